@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.28)
+project(Ballast VERSION 0.1.0 LANGUAGES CXX)
+
+option(BALLAST_CORE_ONLY "Build only core/, which needs no gRPC, Protobuf or Prometheus" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+# NDEBUG must match Abseil's own build, whose layouts depend on it.
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_definitions(NDEBUG)
+
+include(cmake/targets.cmake)
+add_subdirectory(core)
+if(NOT BALLAST_CORE_ONLY)
+  add_subdirectory(proto)
+  add_subdirectory(server)
+  add_subdirectory(client)
+  add_subdirectory(tools)
+  enable_testing()
+  add_subdirectory(tests EXCLUDE_FROM_ALL)
+endif()

@@ -1,0 +1,62 @@
+# Each target does its own set-up. Environments, the compiler cache and the record of linted files are kept in
+# CACHE, outside the clone, so that a fresh clone reuses them.
+
+CACHE ?= $(or $(BALLAST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ballast)
+# A compiler takes up to 1.5 GiB.
+JOBS ?= $(shell awk -v cores=$$(nproc) '/MemTotal/ { n = int($$2 / 1572864); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+
+# An environment is named after its file's content, so a changed file gets a new one.
+environment = $(CACHE)/envs/$(1)-$(shell grep -v '^\#' $(2) | sha256sum | cut -c1-12)
+BUILD_ENV := $(call environment,build,environment.yml)
+TEST_ENV := $(call environment,test,tests/environment.yml)
+BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
+
+export BALLAST_CACHE := $(CACHE)
+export CCACHE_DIR ?= $(CACHE)/ccache
+export CCACHE_BASEDIR := $(CURDIR)
+
+IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
+IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=
+CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
+
+.PHONY: build demo test lint format bench clean build-environment test-environment
+.NOTPARALLEL:
+
+build: $(CONFIGURED)
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS)
+
+demo: build
+	@scripts/demo.sh
+
+test: build test-environment
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests
+	build/bin/unit_tests --gtest_brief=1
+	$(IN_TEST_ENV) python -m pytest
+
+lint: build test-environment
+	$(IN_TEST_ENV) python scripts/lint.py --jobs $(JOBS) --cache "$(CACHE)/linted"
+
+format: test-environment
+	$(IN_TEST_ENV) python scripts/lint.py --format
+
+bench: build test-environment
+	@scripts/environment.sh tests/bench/environment.yml "$(BENCH_ENV)"
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench
+	build/bin/kernel_bench
+	$(IN_TEST_ENV) python -m tests.bench.serving --ollama "$(BENCH_ENV)/bin/ollama" --work "$(CACHE)/bench"
+
+clean:
+	rm -rf build
+
+build-environment:
+	@scripts/environment.sh environment.yml "$(BUILD_ENV)"
+
+test-environment:
+	@scripts/environment.sh tests/environment.yml "$(TEST_ENV)"
+
+$(CONFIGURED): | build-environment
+	@rm -f build/.configured-*
+	$(IN_BUILD_ENV) cmake -S . -B build -G Ninja --fresh --log-level=WARNING \
+	  -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++" \
+	  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
+	@touch $@

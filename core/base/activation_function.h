@@ -1,0 +1,9 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ballast {
+
+enum class ActivationFunction : uint8_t { kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu };
+
+}  // namespace ballast

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#include "core/base/format.h"
+
+namespace ballast {
+
+enum class ErrorCode : uint8_t {
+  kInvalidArgument,     // The caller asked for something wrong.
+  kNotFound,            // No such model.
+  kFailedPrecondition,  // Files are damaged, changed or unsupported, or the model is unloaded.
+  kResourceExhausted,   // It can never fit, or it is past a stated limit.
+  kNoRoom,              // The budget is taken now. Callers see it only if waiting cannot help.
+  kUnavailable,         // Worth a retry.
+  kCancelled,
+  kDeadlineExceeded,
+  kUnimplemented,
+  kInternal,
+};
+
+// The project's one exception. The message is for the user: what was wrong, where, and what to do.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+template <typename... Args>
+[[noreturn]] void Fail(ErrorCode code, std::format_string<const Args&...> pattern, const Args&... args) {
+  throw Error(code, Format(pattern, args...));
+}
+
+// For a request or a setting that is wrong.
+template <typename... Args>
+[[noreturn]] void FailArgument(std::format_string<const Args&...> pattern, const Args&... args) {
+  Fail(ErrorCode::kInvalidArgument, pattern, args...);
+}
+
+// For a file that is missing, damaged or unsupported.
+template <typename... Args>
+[[noreturn]] void FailFile(std::format_string<const Args&...> pattern, const Args&... args) {
+  Fail(ErrorCode::kFailedPrecondition, pattern, args...);
+}
+
+// The exception being handled, as an Error. Call it inside a catch block.
+Error CurrentError();
+
+// The system's words for an errno value.
+std::string SystemMessage(int error_number);
+
+}  // namespace ballast

@@ -1,0 +1,122 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/memory/memory_manager.h"
+#include "core/paging/pager.h"
+#include "core/schedule/model_listing.h"
+
+namespace ballast {
+
+struct ModelRef {
+  std::string name;
+  std::string version;  // Empty for the one that is served.
+};
+
+// What is left unset comes from the model's generation_config.json.
+struct GenerateRequest {
+  ModelRef model;
+  std::optional<std::string> text;  // If unset, `ids` is the prompt.
+  std::vector<int32_t> ids;
+
+  std::optional<int64_t> max_tokens;
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<uint64_t> seed;
+  std::vector<std::string> stops;
+  bool ignore_eos = false;
+
+  bool stream = false;  // A piece for each token, rather than one at the end.
+  bool want_logits = false;
+  bool want_prompt_ids = false;
+};
+
+enum class FinishReason : uint8_t {
+  kEos,
+  kStop,
+  kLength,   // max_tokens
+  kContext,  // The model's context is full.
+  kMemory,   // No max_tokens was given, and the budget holds no longer a sequence.
+};
+
+struct GeneratedPiece {
+  std::optional<std::string> text;  // New text, in whole characters. Unset for a model with no tokenizer.
+  std::vector<int32_t> ids;
+
+  // In the first piece, if asked for.
+  std::vector<float> logits;
+  std::vector<int32_t> prompt_ids;
+
+  std::string version;
+  int64_t prompt_tokens = 0;
+  int64_t generated_tokens = 0;        // So far.
+  Clock::time_point first_token_time;  // Once there is one.
+  std::optional<FinishReason> finish;  // In the last piece.
+};
+
+struct EmbedRequest {
+  ModelRef model;
+  std::vector<std::string> texts;
+  std::vector<std::string> text_pairs;  // None, or one for each text.
+
+  // In place of texts: sequences one after another, with the length of each. The mask and the types are
+  // empty, or as long as the ids.
+  std::vector<int32_t> ids;
+  std::vector<int64_t> lengths;
+  std::vector<int32_t> attention_mask;
+  std::vector<int32_t> token_types;
+
+  bool want_hidden_states = false;
+  bool want_ids = false;
+};
+
+struct Embeddings {
+  std::string version;
+  int64_t count = 0;
+  int64_t width = 0;
+  std::vector<float> vectors;  // [count, width]
+  int64_t tokens = 0;
+
+  // If asked for. Shorter sequences are padded, with zeros and with -1.
+  int64_t longest = 0;
+  int64_t hidden = 0;
+  std::vector<float> hidden_states;  // [count, longest, hidden]
+  std::vector<int32_t> ids;          // [count, longest]
+};
+
+struct ModelDetails {
+  ModelListing listing;
+  std::string architecture;
+  bool generates = false;
+  bool has_tokenizer = false;
+  DType dtype = DType::kF32;
+  DType state_dtype = DType::kF32;
+  int64_t parameters = 0;
+  int64_t weight_bytes = 0;
+  int64_t layers = 0;
+  int64_t hidden = 0;
+  int64_t vocabulary = 0;
+  int64_t context = 0;
+  int64_t embedding_width = 0;
+  int64_t state_bytes_per_token = 0;
+  double offload = 0;
+  bool pinned = false;
+  std::vector<std::string> resident;
+  std::optional<double> idle_timeout_seconds;
+};
+
+struct MemoryReport {
+  std::vector<DeviceMemory> devices;
+  std::vector<ModelPaging> models;
+  int64_t resident_bytes = 0;  // The kernel's figures for the process.
+  int64_t peak_resident_bytes = 0;
+};
+
+}  // namespace ballast

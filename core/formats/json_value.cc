@@ -1,0 +1,167 @@
+#include "core/formats/json_value.h"
+
+#include <algorithm>
+#include <limits>
+#include <nlohmann/json.hpp>
+
+#include "core/base/arithmetic.h"
+#include "core/base/error.h"
+#include "core/base/utf8.h"
+
+namespace ballast {
+namespace {
+
+// Printing and comparing a document recurse, so its depth is bounded before it is built.
+void CheckDepth(std::string_view text, std::string_view source) {
+  constexpr int kDeepest = 64;
+  int depth = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == ']' || c == '}') {
+      --depth;
+    } else if ((c == '[' || c == '{') && ++depth > kDeepest) {
+      FailFile("{} is nested more than {} deep", source, kDeepest);
+    }
+  }
+}
+
+}  // namespace
+
+struct JsonValue::Document {
+  Reservation charge;
+  nlohmann::json root;
+  std::string source;
+};
+
+JsonValue::JsonValue(nlohmann::json&& document, std::string source, Reservation charge)
+    : document_(std::make_shared<Document>(std::move(charge), std::move(document), std::move(source))),
+      value_(&document_->root) {}
+
+JsonValue JsonValue::Parse(std::string_view text, std::string source, Reservation charge) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
+    FailFile("{} is in UTF-16; save it as UTF-8", source);
+  }
+  CheckDepth(text, source);
+  nlohmann::json document;
+  try {
+    document = nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    const std::string_view what = error.what();
+    FailFile("{} is not valid JSON: {}", source, RepairUtf8(what.substr(what.find("] ") + 2, 200)));
+  }
+  return {std::move(document), std::move(source), std::move(charge)};
+}
+
+JsonValue JsonValue::Read(const File& file, int64_t offset, int64_t bytes, MemoryManager& memory) {
+  Reservation charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, SaturatingMul(bytes, kExpansion));
+  return Parse(file.Read(offset, bytes), file.path(), std::move(charge));
+}
+
+JsonValue JsonValue::Read(const Path& path, MemoryManager& memory) {
+  const File file(path);
+  file.RefuseLfsPointer();
+  JsonValue value = Read(file, 0, file.size(), memory);
+  if (!value.present()) value.Refuse("but a document is expected");
+  return value;
+}
+
+JsonValue JsonValue::Child(const nlohmann::json* value, std::string field) const {
+  JsonValue child;
+  child.document_ = document_;
+  child.value_ = value;
+  child.field_ = std::move(field);
+  return child;
+}
+
+JsonValue JsonValue::operator[](std::string_view key) const {
+  const nlohmann::json* member = nullptr;
+  if (present()) {
+    if (!value_->is_object()) Refuse("but an object is expected");
+    if (const auto found = value_->find(key); found != value_->end()) member = &*found;
+  }
+  return Child(member, field_.empty() ? std::string(key) : Format("{}.{}", field_, key));
+}
+
+bool JsonValue::present() const { return value_ != nullptr && !value_->is_null(); }
+bool JsonValue::is_string() const { return value_ != nullptr && value_->is_string(); }
+bool JsonValue::is_array() const { return value_ != nullptr && value_->is_array(); }
+
+int64_t JsonValue::Int(int64_t least, int64_t most) const {
+  if (present() && value_->is_number_integer()) {
+    const bool huge = value_->is_number_unsigned() && value_->get<uint64_t>() > std::numeric_limits<int64_t>::max();
+    const auto value = value_->get<int64_t>();
+    if (!huge && value >= least && value <= most) return value;
+  }
+  Refuse(Format("but a whole number from {} to {} is expected", least, most));
+}
+
+double JsonValue::Number() const {
+  if (!present() || !value_->is_number()) Refuse("but a number is expected");
+  return value_->get<double>();
+}
+
+double JsonValue::PositiveOr(double fallback) const {
+  const double value = NumberOr(fallback);
+  if (value <= 0) Refuse("but a number above 0 is expected");
+  return value;
+}
+
+bool JsonValue::Bool() const {
+  if (!present() || !value_->is_boolean()) Refuse("but true or false is expected");
+  return value_->get<bool>();
+}
+
+std::string JsonValue::String() const {
+  if (!is_string()) Refuse("but a string is expected");
+  return value_->get<std::string>();
+}
+
+std::vector<JsonValue> JsonValue::Items() const {
+  if (!is_array()) Refuse("but a list is expected");
+  constexpr size_t kMostItems = 1 << 15;  // The handles are not in the document's charge.
+  if (value_->size() > kMostItems) Refuse(Format("but at most {} items are expected", kMostItems));
+  std::vector<JsonValue> items;
+  items.reserve(value_->size());
+  for (const nlohmann::json& item : *value_) items.push_back(Child(&item, Format("{}[{}]", field_, items.size())));
+  return items;
+}
+
+std::vector<JsonValue> JsonValue::AsList() const {
+  if (!present()) return {};
+  return is_array() ? Items() : std::vector{*this};
+}
+
+std::vector<std::pair<std::string, JsonValue>> JsonValue::Members() const {
+  if (!present() || !value_->is_object()) Refuse("but an object is expected");
+  std::vector<std::pair<std::string, JsonValue>> members;
+  members.reserve(value_->size());
+  for (auto member = value_->begin(); member != value_->end(); ++member) {
+    members.emplace_back(member.key(), (*this)[member.key()]);
+  }
+  return members;
+}
+
+size_t JsonValue::OneOf(std::span<const std::string_view> supported) const {
+  const auto found = std::ranges::find(supported, String());
+  if (found == supported.end()) Refuse("which is not supported; supported are: " + Joined(supported));
+  return found - supported.begin();
+}
+
+void JsonValue::RefuseUnless(std::string_view neutral) const {
+  if (!present() || *value_ == nlohmann::json::parse(neutral)) return;
+  Refuse(neutral == "null" ? "which is not supported" : Format("which is not supported; only {} is", neutral));
+}
+
+void JsonValue::Refuse(std::string_view problem) const {
+  constexpr size_t kLongest = 80;
+  std::string found = missing() ? "missing" : value_->dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+  if (found.size() > kLongest) found = found.substr(0, kLongest) + "...";
+  FailFile("{}: {} is {}, {}", document_ ? document_->source : "JSON",
+           field_.empty() ? "the content" : Quoted(field_), found, problem);
+}
+
+}  // namespace ballast

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/os/file.h"
+
+namespace ballast {
+
+struct ModelFolder {
+  Path path;                  // Where config.json is.
+  std::string version = "1";  // The number of its version folder, if it has one.
+};
+
+// Throws kInvalidArgument unless `name` is `model` or `org/model`, in printable text.
+void CheckModelName(std::string_view name);
+
+// The folder to read for a model at `path`: itself, its highest numbered version, or, in a Hugging Face
+// cache, the snapshot of its main branch.
+ModelFolder ResolveModelFolder(const Path& path);
+
+// The model called `name` under the first of `roots` that has it.
+std::optional<ModelFolder> FindModel(const std::vector<Path>& roots, std::string_view name);
+
+// Every model that FindModel() would find.
+std::map<std::string, ModelFolder> ListModels(const std::vector<Path>& roots);
+
+// The name of a repository's folder in a Hugging Face cache: models--org--name.
+std::string HubFolderName(std::string_view repository);
+
+}  // namespace ballast

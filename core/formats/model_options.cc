@@ -1,0 +1,82 @@
+#include "core/formats/model_options.h"
+
+#include <fnmatch.h>
+
+#include <array>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+
+namespace ballast {
+namespace {
+
+constexpr std::array<std::string_view, 10> kKeys = {"offload",     "resident", "pinned", "idle_timeout", "max_context",
+                                                    "state_dtype", "dtype",    "device", "quantize",     "base"};
+
+std::optional<DType> ReadDType(const std::string& value) {
+  if (Lowercase(value) == "auto") return std::nullopt;
+  const std::optional<DType> dtype = ParseDType(Trimmed(value));
+  if (!dtype) FailArgument("{} is not f32, f16 or bf16", Quoted(value));
+  return dtype;
+}
+
+void Set(ModelOptions& options, std::string_view key, const std::vector<std::string>& values) {
+  if (key == "resident") {
+    options.resident = values;
+    return;
+  }
+  const std::string& value = OnlyValue(values);
+  if (key == "offload") {
+    options.offload = ParseNumber(value).value_or(-1);
+    if (options.offload < 0 || options.offload > 1) FailArgument("{} is not a share from 0 to 1", Quoted(value));
+  } else if (key == "pinned") {
+    const std::optional<bool> pinned = ParseBool(value);
+    if (!pinned) FailArgument("{} is not true or false", Quoted(value));
+    options.pinned = *pinned;
+  } else if (key == "idle_timeout") {
+    options.idle_timeout = ParseDuration(value);
+  } else if (key == "max_context") {
+    options.max_context = ParseInteger(value).value_or(0);
+    if (*options.max_context < 1) FailArgument("{} is not a number of tokens above 0", Quoted(value));
+  } else if (key == "state_dtype") {
+    options.state_dtype = ReadDType(value);
+  } else if (key == "dtype") {
+    options.dtype = ReadDType(value);
+  } else if (key == "device") {
+    const std::string device = Lowercase(value);
+    if (device != "cpu" && device != "auto") FailArgument("{} is not available; use cpu", Quoted(value));
+  } else {
+    FailArgument("it is not supported");
+  }
+}
+
+void Apply(const Settings& settings, ErrorCode code, std::string_view source, ModelOptions& options) {
+  for (const auto& [written, values] : settings) {
+    const std::string key = KnownKey(written, kKeys);
+    try {
+      Set(options, key, values);
+    } catch (const Error& error) {
+      Fail(code, "{}option '{}': {}", source, key, error.what());
+    }
+  }
+  if (options.pinned && options.offload > 0) {
+    Fail(code, "{}'pinned' keeps every weight and 'offload' streams some; set only one", source);
+  }
+}
+
+}  // namespace
+
+ModelOptions ModelOptions::Read(const Path& folder, const Settings& overrides) {
+  ModelOptions options;
+  if (const Path path = folder / kOptionsFile; IdentifyFile(path)) {
+    Apply(ReadSettingsFile(path, kKeys), ErrorCode::kFailedPrecondition, path.native() + ": ", options);
+  }
+  Apply(overrides, ErrorCode::kInvalidArgument, "", options);
+  return options;
+}
+
+bool MatchesWeight(const std::string& pattern, const std::string& weight) {
+  return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 || weight.find(pattern) != std::string::npos;
+}
+
+}  // namespace ballast

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/formats/settings_file.h"
+
+namespace ballast {
+
+inline constexpr std::string_view kOptionsFile = "ballast.yaml";
+
+// How one model is served. docs/models.md describes each.
+struct ModelOptions {
+  double offload = 0;
+  std::vector<std::string> resident;
+  bool pinned = false;
+  std::optional<std::chrono::milliseconds> idle_timeout;
+  std::optional<int64_t> max_context;
+  std::optional<DType> state_dtype;
+  std::optional<DType> dtype;
+
+  // The folder's ballast.yaml, if any, under the options of a load call. Faults in the file throw
+  // kFailedPrecondition, and those in `overrides` kInvalidArgument.
+  static ModelOptions Read(const Path& folder, const Settings& overrides);
+};
+
+// Whether a `resident` pattern covers a weight: as a glob of its whole name, or else as a part of it.
+bool MatchesWeight(const std::string& pattern, const std::string& weight);
+
+}  // namespace ballast

@@ -1,0 +1,111 @@
+#include "core/formats/safetensors.h"
+
+#include <bit>
+#include <set>
+
+#include "core/base/arithmetic.h"
+#include "core/base/error.h"
+#include "core/formats/json_value.h"
+
+namespace ballast {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "weights are read in place");
+
+constexpr int64_t kLengthBytes = 8;
+constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
+
+StoredTensor ReadEntry(const std::string& name, const JsonValue& entry, const std::shared_ptr<const File>& file,
+                       int64_t data_start) {
+  StoredTensor tensor{.file = file, .dtype_name = entry["dtype"].String()};
+  tensor.dtype = ParseDType(tensor.dtype_name);
+  for (const JsonValue& size : entry["shape"].Items()) tensor.shape.push_back(size.Int(0, kSaturated));
+  const std::vector<JsonValue> offsets = entry["data_offsets"].Items();
+  if (offsets.size() != 2) entry["data_offsets"].Refuse("but a start and an end are expected");
+  const int64_t begin = offsets[0].Int(0, kSaturated);
+  const int64_t end = offsets[1].Int(begin, kSaturated);
+  if (data_start + end > file->size()) {
+    FailFile("{} is truncated: it has {} bytes, but tensor {} ends at byte {}; download or copy it again",
+             file->path().native(), file->size(), Quoted(name), data_start + end);
+  }
+  tensor.offset = data_start + begin;
+  tensor.bytes = end - begin;
+  if (tensor.dtype && SaturatingMul(ElementCount(tensor.shape), SizeOf(*tensor.dtype)) != tensor.bytes) {
+    FailFile("{} is damaged: tensor {} has {} bytes, which does not match {} of shape {}", file->path().native(),
+             Quoted(name), tensor.bytes, tensor.dtype_name, FormatShape(tensor.shape));
+  }
+  return tensor;
+}
+
+void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
+  const auto file = std::make_shared<const File>(path);
+  file->RefuseLfsPointer();
+  uint64_t length = 0;
+  if (file->size() >= kLengthBytes) file->Read(0, kLengthBytes, &length);
+  if (length > kLongestHeader) {
+    FailFile("{} is not a safetensors file: its first bytes give a header of {} bytes", path.native(), length);
+  }
+  const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);
+  if (data_start > file->size()) {
+    FailFile("{} is truncated: it has {} bytes, which ends inside its header; download or copy it again",
+             path.native(), file->size());
+  }
+  const JsonValue header = JsonValue::Read(*file, kLengthBytes, data_start - kLengthBytes, memory);
+  checkpoint.charge.Grow(8 * data_start);
+  for (const auto& [name, entry] : header.Members()) {
+    if (name == "__metadata__") continue;
+    if (!checkpoint.tensors.emplace(name, ReadEntry(name, entry, file, data_start)).second) {
+      FailFile("{}: tensor {} is also in another shard", path.native(), Quoted(name));
+    }
+  }
+  checkpoint.files.push_back(file);
+}
+
+std::set<std::string> ShardNames(const Path& index_path, MemoryManager& memory) {
+  std::set<std::string> names;
+  for (const auto& [tensor, shard] : JsonValue::Read(index_path, memory)["weight_map"].Members()) {
+    const std::string name = shard.String();
+    if (name.find('/') != std::string::npos) shard.Refuse("but a file in the model's own folder is expected");
+    names.insert(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::string FormatShape(std::span<const int64_t> shape) {
+  constexpr size_t kMostShown = 8;
+  std::string text = "[";
+  for (size_t i = 0; i < shape.size() && i < kMostShown; ++i) text += Format("{}{}", i > 0 ? ", " : "", shape[i]);
+  return text + (shape.size() > kMostShown ? ", ...]" : "]");
+}
+
+int64_t ElementCount(std::span<const int64_t> shape) {
+  int64_t count = 1;
+  for (const int64_t size : shape) count = SaturatingMul(count, size);
+  return count;
+}
+
+Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {
+  Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)};
+  const Path single = folder / "model.safetensors";
+  const Path index = folder / "model.safetensors.index.json";
+  if (IdentifyFile(single)) {
+    AddFile(single, memory, checkpoint);
+  } else if (IdentifyFile(index)) {
+    for (const std::string& shard : ShardNames(index, memory)) {
+      if (!IdentifyFile(folder / shard)) {
+        FailFile("{} is missing, though {} names it", (folder / shard).native(), index.filename().native());
+      }
+      AddFile(folder / shard, memory, checkpoint);
+    }
+  } else {
+    FailFile("{} is missing, and so is {}{}", single.native(), index.filename().native(),
+             IdentifyFile(folder / "pytorch_model.bin")
+                 ? "; pytorch_model.bin is a pickle, which is not read: save the model as safetensors"
+                 : "");
+  }
+  return checkpoint;
+}
+
+}  // namespace ballast

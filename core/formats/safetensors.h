@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/memory/memory_manager.h"
+#include "core/os/file.h"
+
+namespace ballast {
+
+using Shape = std::vector<int64_t>;
+
+std::string FormatShape(std::span<const int64_t> shape);
+int64_t ElementCount(std::span<const int64_t> shape);
+
+struct StoredTensor {
+  std::shared_ptr<const File> file;
+  int64_t offset = 0;  // From the start of the file, and not aligned.
+  int64_t bytes = 0;
+  Shape shape;
+  std::string dtype_name;
+  std::optional<DType> dtype;  // Nothing for types that cannot be weights here.
+};
+
+// The tensors of a model folder: model.safetensors, or the shards that its index names. Only headers are
+// read. Each tensor lies inside its file and has the size that its shape says.
+struct Checkpoint {
+  // Throws kFailedPrecondition, naming the file and the cause.
+  static Checkpoint Open(const Path& folder, MemoryManager& memory);
+
+  Reservation charge;
+  std::map<std::string, StoredTensor, std::less<>> tensors;
+  std::vector<std::shared_ptr<const File>> files;
+};
+
+}  // namespace ballast

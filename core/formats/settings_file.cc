@@ -1,0 +1,71 @@
+#include "core/formats/settings_file.h"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+
+namespace ballast {
+namespace {
+
+constexpr int64_t kLongestFile = 16 * kKiB;  // Parsed, even this much stays within the runtime's headroom.
+
+std::string Folded(std::string_view key) {
+  std::string folded = Lowercase(Trimmed(key));
+  std::ranges::replace(folded, '-', '_');
+  return folded;
+}
+
+std::vector<std::string> ValuesOf(const YAML::Node& node, std::string_view key) {
+  if (node.IsScalar()) return {node.Scalar()};
+  std::vector<std::string> values;
+  size_t bytes = 0;  // Aliases can repeat a long value many times.
+  for (const auto& item : node) {
+    if (!node.IsSequence() || !item.IsScalar()) FailArgument("'{}' takes a value or a list of values", key);
+    bytes += values.emplace_back(item.Scalar()).size();
+    if (bytes > kLongestFile) FailArgument("'{}' is too long", key);
+  }
+  return values;
+}
+
+}  // namespace
+
+std::string KnownKey(std::string_view key, std::span<const std::string_view> known) {
+  const auto found = std::ranges::find(known, Folded(key), Folded);
+  if (found == known.end()) FailArgument("unknown key {}; {}", Quoted(key), Suggestion(key, known));
+  return std::string(*found);
+}
+
+Settings ReadSettingsFile(const Path& path, std::span<const std::string_view> known) {
+  const File file(path);
+  if (file.size() > kLongestFile) FailFile("{} is larger than {}", path.native(), FormatBytes(kLongestFile));
+  Settings settings;
+  int line = 0;
+  try {
+    for (const YAML::Node& document : YAML::LoadAll(file.Read(0, file.size()))) {
+      if (document.IsNull()) continue;
+      line = document.Mark().line;
+      if (!document.IsMap()) FailArgument("expected lines of the form `key: value`");
+      for (const auto& entry : document) {
+        line = entry.first.Mark().line;
+        const std::string key = KnownKey(entry.first.Scalar(), known);
+        if (settings.contains(key)) FailArgument("'{}' is set twice", key);
+        if (!entry.second.IsNull()) settings[key] = ValuesOf(entry.second, key);
+      }
+    }
+  } catch (const YAML::Exception& error) {
+    FailFile("{}, line {}: not valid YAML: {}", path.native(), error.mark.line + 1, error.msg);
+  } catch (const Error& error) {
+    FailFile("{}, line {}: {}", path.native(), line + 1, error.what());
+  }
+  return settings;
+}
+
+const std::string& OnlyValue(const std::vector<std::string>& values) {
+  if (values.size() != 1) FailArgument("it takes one value, but has {}", values.size());
+  return values[0];
+}
+
+}  // namespace ballast

@@ -1,0 +1,184 @@
+#include "core/kernels/attention.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/kernels/parallel.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/kernels/attention.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/contrib/math/math-inl.h>
+#include "core/kernels/vectors-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace ballast::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kQueriesAtOnce = 6;  // By two vectors, 12 sums in registers.
+constexpr int64_t kLargestHead = 512;
+constexpr float kLowest = -1e30F;
+
+// out[r] = out[r] * keep[r] + sum over k of a[r][k] * b[k], for kVectors vectors of columns.
+template <int64_t kRows, int64_t kVectors, typename T>
+HWY_INLINE void Accumulate(const float* a, int64_t a_stride, const T* b, int64_t b_stride, int64_t depth,
+                           const float* keep, float* out, int64_t out_stride) {
+  std::array<Vector, kRows * kVectors> sums;
+#pragma GCC unroll 12
+  for (int64_t i = 0; i < kRows * kVectors; ++i) {
+    const float* from = out + i / kVectors * out_stride + i % kVectors * kLanes;
+    sums[i] = keep == nullptr ? hn::Zero(kTag) : hn::Mul(hn::Load(kTag, from), hn::Set(kTag, keep[i / kVectors]));
+  }
+  for (int64_t k = 0; k < depth; ++k) {
+    std::array<Vector, kVectors> row;
+    for (int64_t v = 0; v < kVectors; ++v) row[v] = LoadWide(b + k * b_stride + v * kLanes);
+#pragma GCC unroll 12
+    for (int64_t i = 0; i < kRows * kVectors; ++i) {
+      sums[i] = hn::MulAdd(hn::Set(kTag, a[i / kVectors * a_stride + k]), row[i % kVectors], sums[i]);
+    }
+  }
+#pragma GCC unroll 12
+  for (int64_t i = 0; i < kRows * kVectors; ++i) {
+    hn::Store(sums[i], kTag, out + i / kVectors * out_stride + i % kVectors * kLanes);
+  }
+}
+
+// One query's softmax so far.
+struct Softmax {
+  int64_t first = 0;  // The positions it sees.
+  int64_t end = 0;
+  float highest = kLowest;
+  float total = 0;
+
+  // Turns a block's scores into weights. Returns the factor that brings earlier blocks to their scale.
+  HWY_INLINE float Fold(float* scores, int64_t position) {
+    for (int64_t i = 0; i < std::min(first - position, kBlockTokens); ++i) scores[i] = 2 * kLowest;
+    for (int64_t i = std::max<int64_t>(end - position, 0); i < kBlockTokens; ++i) scores[i] = 2 * kLowest;
+    Vector top = hn::Set(kTag, highest);
+    for (int64_t i = 0; i < kBlockTokens; i += kLanes) top = hn::Max(top, hn::Load(kTag, scores + i));
+    const float next = hn::ReduceMax(kTag, top);
+    Vector sum = hn::Zero(kTag);
+    for (int64_t i = 0; i < kBlockTokens; i += kLanes) {
+      // Weights this small change nothing, and as denormals they would slow the products down.
+      const Vector exponent = hn::Sub(hn::Load(kTag, scores + i), hn::Set(kTag, next));
+      const auto negligible = hn::Lt(exponent, hn::Set(kTag, -60.0F));
+      const Vector weight = hn::IfThenZeroElse(negligible, hn::Exp(kTag, hn::IfThenZeroElse(negligible, exponent)));
+      hn::Store(weight, kTag, scores + i);
+      sum = hn::Add(sum, weight);
+    }
+    const float keep = next == highest ? 1 : std::exp(highest - next);
+    highest = next;
+    total = total * keep + hn::ReduceSum(kTag, sum);
+    return keep;
+  }
+};
+
+// The queries that share a state head are numbered token by token; this does kRows of them from `first`.
+template <int64_t kRows, typename T>
+void AttendTile(const Attention& a, int64_t head, int64_t first) {
+  const KvLayout& layout = a.state.layout;
+  const int64_t size = layout.head_size;
+  const int64_t padded = layout.padded_head_size();
+  const int64_t group = a.queries.width / size / layout.heads;
+  const auto place = [&](const Rows& rows, int64_t r) {
+    return rows[(first + r) / group] + (head * group + (first + r) % group) * size;
+  };
+
+  HWY_ALIGN std::array<float, kRows * kLargestHead> queries;
+  HWY_ALIGN std::array<float, kRows * kLargestHead> mixed;
+  HWY_ALIGN std::array<float, kRows * kBlockTokens> scores;
+  std::array<Softmax, kRows> softmax;
+  std::array<float, kRows> keep;
+  std::fill_n(mixed.begin(), kRows * padded, 0);
+  for (int64_t r = 0; r < kRows; ++r) {
+    const float* query = place(a.queries, r);
+    for (int64_t i = 0; i < size; ++i) queries[r * size + i] = query[i] * a.scale;
+    softmax[r].end = a.causal ? a.length - a.queries.count + (first + r) / group + 1 : a.length;
+    softmax[r].first = a.window > 0 ? std::max<int64_t>(softmax[r].end - a.window, 0) : 0;
+  }
+
+  const int64_t end = softmax[kRows - 1].end;
+  for (int64_t block = softmax[0].first / kBlockTokens; block * kBlockTokens < end; ++block) {
+    const T* keys = reinterpret_cast<const T*>(a.state.blocks[block]) + head * layout.head_elements();
+    const T* values = keys + layout.key_elements();
+    const int64_t tokens = std::min(kBlockTokens, end - block * kBlockTokens);
+    for (int64_t at = 0; at < tokens; at += 2 * kLanes) {
+      Accumulate<kRows, 2>(queries.data(), size, keys + at, kBlockTokens, size, nullptr, &scores[at], kBlockTokens);
+    }
+    for (int64_t r = 0; r < kRows; ++r) keep[r] = softmax[r].Fold(&scores[r * kBlockTokens], block * kBlockTokens);
+    int64_t at = 0;
+    for (; at + 2 * kLanes <= padded; at += 2 * kLanes) {
+      Accumulate<kRows, 2>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at], padded);
+    }
+    if (at < padded) {
+      Accumulate<kRows, 1>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at], padded);
+    }
+  }
+  for (int64_t r = 0; r < kRows; ++r) {
+    float* out = place(a.out, r);
+    const float share = 1 / softmax[r].total;
+    for (int64_t i = 0; i < size; ++i) out[i] = mixed[r * padded + i] * share;
+  }
+}
+
+void AttendAll(const Attention& a) {
+  const KvLayout& layout = a.state.layout;
+  const int64_t queries = a.queries.count * (a.queries.width / layout.head_size / layout.heads);
+  const int64_t tiles = CeilDiv(queries, kQueriesAtOnce);
+  ParallelFor(layout.heads * tiles, [&](int64_t task) HWY_ATTR {
+    const int64_t first = task % tiles * kQueriesAtOnce;
+    WithElement(layout.dtype, [&](auto element) HWY_ATTR {
+      WithCount<kQueriesAtOnce>(queries - first, [&](auto rows) HWY_ATTR {
+        AttendTile<decltype(rows)::value, decltype(element)>(a, task / tiles, first);
+      });
+    });
+  });
+}
+
+template <typename T>
+void StoreHead(const KvBlocks& state, int64_t head, int64_t position, const Rows& keys, const Rows& values) {
+  const KvLayout& layout = state.layout;
+  const int64_t size = layout.head_size;
+  for (int64_t token = 0; token < keys.count; ++token) {
+    const int64_t slot = (position + token) % kBlockTokens;
+    T* to = reinterpret_cast<T*>(state.blocks[(position + token) / kBlockTokens]) + head * layout.head_elements();
+    T* value_to = to + layout.key_elements() + slot * layout.padded_head_size();
+    const float* key = keys[token] + head * size;
+    const float* value = values[token] + head * size;
+    for (int64_t i = 0; i < size; ++i) to[i * kBlockTokens + slot] = hwy::ConvertScalarTo<T>(key[i]);
+    for (int64_t i = 0; i < size; ++i) value_to[i] = hwy::ConvertScalarTo<T>(value[i]);
+  }
+}
+
+void StoreAll(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values) {
+  constexpr int64_t kLeastParallelElements = 2048;
+  const int64_t heads = keys.count * keys.width < kLeastParallelElements ? state.layout.heads : 1;
+  ParallelFor(state.layout.heads / heads, [&](int64_t task) HWY_ATTR {
+    WithElement(state.layout.dtype, [&](auto element) HWY_ATTR {
+      for (int64_t head = task * heads; head < (task + 1) * heads; ++head) {
+        StoreHead<decltype(element)>(state, head, position, keys, values);
+      }
+    });
+  });
+}
+
+}  // namespace
+}  // namespace ballast::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ballast {
+
+HWY_EXPORT(AttendAll);
+HWY_EXPORT(StoreAll);
+
+void StoreKv(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values) {
+  HWY_DYNAMIC_DISPATCH(StoreAll)(state, position, keys, values);
+}
+
+void Attend(const Attention& attention) { HWY_DYNAMIC_DISPATCH(AttendAll)(attention); }
+
+}  // namespace ballast
+#endif

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "core/cache/kv_state.h"
+#include "core/kernels/rows.h"
+
+namespace ballast {
+
+struct KvBlocks {
+  KvLayout layout;
+  std::span<std::byte* const> blocks;  // By position / kBlockTokens.
+};
+
+// Writes the keys and values of consecutive tokens, the first at `position`.
+void StoreKv(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values);
+
+struct Attention {
+  Rows queries;  // Heads side by side. Each run of them shares one head of the state.
+  Rows out;
+  KvBlocks state;
+  int64_t length = 0;  // Tokens in the state.
+  bool causal = true;  // If so, the queries are those of its last tokens.
+  int64_t window = 0;  // How many tokens a causal query sees, itself included; 0 for all.
+  float scale = 1;
+};
+
+// Folds the blocks in order with an online softmax, so it needs one block at a time and no scratch memory.
+void Attend(const Attention& attention);
+
+}  // namespace ballast

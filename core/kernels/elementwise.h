@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/base/activation_function.h"
+#include "core/kernels/rows.h"
+
+namespace ballast {
+
+// Normalizes each run of `width` columns: as a layer norm with a bias, and as an RMS norm without one.
+// `out` may be `x`.
+void Normalize(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon, const Rows& out);
+
+// x = function(x), times `factor` if that is not null.
+void Activate(const Rows& x, ActivationFunction function, const Rows* factor);
+
+// x += addend. An addend with a stride of 0 is one row for all.
+void Add(const Rows& x, const Rows& addend);
+
+// Rotates column i of each head with column i + half, where each row of `angles` has `half` cosines and then
+// `half` sines.
+void Rotate(const Rows& x, const Rows& angles);
+
+}  // namespace ballast

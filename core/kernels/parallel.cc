@@ -1,0 +1,30 @@
+#include "core/kernels/parallel.h"
+
+#include <omp.h>
+
+#include <atomic>
+
+namespace ballast {
+
+void SetComputeThreads(int threads) { omp_set_num_threads(threads); }
+
+int ComputeThreads() { return omp_get_max_threads(); }
+
+void RunTasks(int64_t tasks, void (*run)(const void* context, int64_t task), const void* context) {
+  if (tasks == 1 || ComputeThreads() == 1) {
+    for (int64_t task = 0; task < tasks; ++task) run(context, task);
+    return;
+  }
+  // Each thread's first task is its own, which spares the smallest jobs a contended counter.
+  alignas(64) std::atomic<int64_t> taken = 0;
+#pragma omp parallel default(none) shared(taken) firstprivate(tasks, run, context)
+  {
+    const int64_t threads = omp_get_num_threads();
+    for (int64_t task = omp_get_thread_num(); task < tasks; task = threads + taken++) {
+      run(context, task);
+      if (tasks <= threads) break;
+    }
+  }
+}
+
+}  // namespace ballast

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ballast {
+
+// Kernels run on the calling thread's OpenMP team, which is also LibTorch's: a second pool would spin beside
+// it. No result depends on the number of threads.
+void SetComputeThreads(int threads);
+int ComputeThreads();
+
+void RunTasks(int64_t tasks, void (*run)(const void* context, int64_t task), const void* context);
+
+// Calls body(task) for each task from 0, on whichever thread is free. It must not throw.
+template <typename Body>
+void ParallelFor(int64_t tasks, const Body& body) {
+  RunTasks(tasks, [](const void* context, int64_t task) { (*static_cast<const Body*>(context))(task); }, &body);
+}
+
+}  // namespace ballast

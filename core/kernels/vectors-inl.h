@@ -1,0 +1,87 @@
+// What the kernels share. Highway compiles it once for each instruction set, hence the toggling guard.
+
+#if defined(BALLAST_KERNELS_VECTORS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef BALLAST_KERNELS_VECTORS_INL
+#undef BALLAST_KERNELS_VECTORS_INL
+#else
+#define BALLAST_KERNELS_VECTORS_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "core/base/dtype.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ballast::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::CappedTag<float, 16>;
+using Vector = hn::Vec<Tag>;
+inline constexpr Tag kTag;
+inline constexpr int64_t kLanes = hn::MaxLanes(Tag());
+
+// Loads a vector of stored elements, at any alignment, as f32.
+template <typename T>
+HWY_INLINE Vector LoadWide(const T* from) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(kTag, from);
+  } else {
+    return hn::PromoteTo(kTag, hn::LoadU(hn::Rebind<T, Tag>(), from));
+  }
+}
+
+// The same for `count` elements, up to a vector's, with zeros after them. It reads no further, since what
+// follows may not be pinned.
+template <typename T>
+HWY_INLINE Vector LoadWide(const T* from, int64_t count) {
+  if (count >= kLanes) return LoadWide(from);
+  std::array<T, kLanes> padded{};
+  std::memcpy(static_cast<void*>(padded.data()), from, count * sizeof(T));
+  return LoadWide(padded.data());
+}
+
+// Calls visit(at, count) for each vector of `size` elements. The count is a constant in all but the last.
+template <typename Visit>
+HWY_INLINE void ForEachVector(int64_t size, const Visit& visit) {
+  int64_t at = 0;
+  for (; at + kLanes <= size; at += kLanes) visit(at, kLanes);
+  if (at < size) visit(at, size - at);
+}
+
+HWY_INLINE void Store(Vector value, float* to, int64_t count) {
+  if (count >= kLanes) {
+    hn::StoreU(value, kTag, to);
+  } else {
+    hn::StoreN(value, kTag, to, count);
+  }
+}
+
+// Calls visit(T()) with the element type of `dtype`.
+template <typename Visit>
+HWY_INLINE void WithElement(DType dtype, const Visit& visit) {
+  if (dtype == DType::kF32) visit(float{});
+  if (dtype == DType::kF16) visit(hwy::float16_t{});
+  if (dtype == DType::kBF16) visit(hwy::bfloat16_t{});
+}
+
+// Calls visit(std::integral_constant<int64_t, count>()), for a count from 1 to kMost.
+template <int64_t kMost, typename Visit>
+HWY_INLINE void WithCount(int64_t count, const Visit& visit) {
+  if (count >= kMost) {
+    visit(std::integral_constant<int64_t, kMost>());
+  } else if constexpr (kMost > 1) {
+    WithCount<kMost - 1>(count, visit);
+  }
+}
+
+}  // namespace ballast::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/memory/ledger.h"
+#include "core/memory/reservation.h"
+
+namespace ballast {
+
+// Holds memory that it can give up on demand. Never called under the manager's lock.
+class Reclaimer {
+ public:
+  virtual ~Reclaimer() = default;
+
+  virtual int64_t Reclaimable() const = 0;
+
+  // Frees about `bytes`. False if there was nothing left to free.
+  virtual bool Reclaim(int64_t bytes) = 0;
+};
+
+struct DeviceBudget {
+  std::string name;
+  int64_t bytes = 0;
+};
+
+struct DeviceMemory {
+  DeviceBudget budget;
+  Ledger ledger;
+  std::array<int64_t, 3> committed{};  // By tenure.
+
+  int64_t committed_for(Tenure tenure) const { return committed[static_cast<size_t>(tenure)]; }
+  int64_t committed_total() const { return committed[0] + committed[1] + committed[2]; }
+  int64_t free() const { return budget.bytes - ledger.total().used(); }
+};
+
+// The one arbiter of memory. For each device it keeps two sums within the budget:
+//
+//   charges      what is in memory now (the ledger);
+//   commitments  the most that can be in memory without being evictable.
+//
+// Every charge is either evictable or covered by a commitment. So a covered charge can always be met by
+// evicting, and whoever holds a commitment finishes without waiting on anyone: there is no deadlock.
+//
+// Thread-safe, apart from setting reclaimers and the listener, which is done before and after all other
+// use. Its lock is the innermost in the process: nothing is called or locked under it.
+class MemoryManager {
+ public:
+  enum class Holding : uint8_t {
+    kEvictable,  // Asked when a charge does not fit.
+    kCommitted,  // Asked when a commitment does not fit.
+  };
+
+  explicit MemoryManager(std::vector<DeviceBudget> budgets);
+  explicit MemoryManager(int64_t host_bytes) : MemoryManager({{"cpu", host_bytes}}) {}
+
+  // It must cover what is committed and charged.
+  void SetBudget(int64_t bytes, DeviceId device = kHost);
+
+  // Reclaimers are asked in the order they were added.
+  void AddReclaimer(Reclaimer& reclaimer, Holding holding, DeviceId device = kHost);
+  void RemoveReclaimer(const Reclaimer& reclaimer);
+
+  // Called, with no lock held, whenever a request's commitment shrinks.
+  void SetReleaseListener(std::function<void()> listener) { release_listener_ = std::move(listener); }
+
+  // These three throw kNoRoom, with the bytes needed and the budget, if reclaiming cannot make room.
+  Commitment Commit(Tenure tenure, int64_t bytes, DeviceId device = kHost);
+  // For memory that is evictable, or that a commitment of the caller's covers.
+  Reservation Charge(Purpose purpose, int64_t bytes, DeviceId device = kHost);
+  // Commits and charges.
+  Reservation Reserve(Purpose purpose, Tenure tenure, int64_t bytes, DeviceId device = kHost);
+
+  // Charge() without reclaiming.
+  std::optional<Reservation> TryCharge(Purpose purpose, int64_t bytes, DeviceId device = kHost);
+
+  DeviceMemory Snapshot(DeviceId device = kHost) const;
+  std::vector<DeviceMemory> SnapshotAll() const;
+
+  // Throws kNoRoom or kResourceExhausted for something that needs `bytes` where only `room` can be had.
+  [[noreturn]] void Refuse(bool may_wait, std::string_view what, int64_t bytes, int64_t room,
+                           std::string_view advice, DeviceId device = kHost) const;
+
+ private:
+  friend class Commitment;
+  friend class Reservation;
+
+  struct Source {
+    Reclaimer* reclaimer;
+    Holding holding;
+    DeviceId device;
+  };
+
+  void AddCommitment(DeviceId device, Tenure tenure, int64_t bytes);
+  void RemoveCommitment(DeviceId device, Tenure tenure, int64_t bytes);
+  void AddCharge(DeviceId device, Purpose purpose, int64_t bytes);
+  void RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes);
+
+  // Each returns the bytes that are lacking, or 0 once it has succeeded.
+  int64_t TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes);
+  int64_t TryAddCharge(DeviceId device, Purpose purpose, int64_t bytes);
+
+  int64_t Reclaimable(DeviceId device, Holding holding) const;
+  bool Reclaim(DeviceId device, Holding holding, int64_t bytes);
+
+  std::vector<Source> sources_;
+  std::function<void()> release_listener_;
+  std::atomic<int64_t> heap_slack_ = 0;
+
+  mutable std::mutex mutex_;
+  std::vector<DeviceMemory> devices_;  // Guarded by mutex_.
+};
+
+}  // namespace ballast

@@ -1,0 +1,59 @@
+#include "core/memory/reservation.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/memory/memory_manager.h"
+
+namespace ballast {
+
+void Commitment::Grow(int64_t bytes) {
+  if (bytes == 0) return;
+  manager_->AddCommitment(device_, tenure_, bytes);
+  bytes_ += bytes;
+}
+
+void Commitment::Shrink(int64_t bytes) {
+  if (bytes == 0) return;
+  bytes_ -= bytes;
+  manager_->RemoveCommitment(device_, tenure_, bytes);
+}
+
+void Commitment::Swap(Commitment& other) noexcept {
+  std::swap(manager_, other.manager_);
+  std::swap(device_, other.device_);
+  std::swap(tenure_, other.tenure_);
+  std::swap(bytes_, other.bytes_);
+}
+
+Reservation::Reservation(MemoryManager* manager, DeviceId device, Purpose purpose, int64_t bytes,
+                         Commitment commitment)
+    : manager_(manager), device_(device), purpose_(purpose), bytes_(bytes), commitment_(std::move(commitment)) {}
+
+void Reservation::Grow(int64_t bytes) {
+  commitment_.Grow(bytes);
+  try {
+    manager_->AddCharge(device_, purpose_, bytes);
+  } catch (...) {
+    commitment_.Shrink(bytes);
+    throw;
+  }
+  bytes_ += bytes;
+}
+
+void Reservation::Shrink(int64_t bytes) {
+  if (bytes == 0) return;
+  bytes_ -= bytes;
+  manager_->RemoveCharge(device_, purpose_, bytes);
+  commitment_.Shrink(std::min(bytes, commitment_.bytes()));
+}
+
+void Reservation::Swap(Reservation& other) noexcept {
+  std::swap(manager_, other.manager_);
+  std::swap(device_, other.device_);
+  std::swap(purpose_, other.purpose_);
+  std::swap(bytes_, other.bytes_);
+  std::swap(commitment_, other.commitment_);
+}
+
+}  // namespace ballast

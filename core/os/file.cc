@@ -1,0 +1,114 @@
+#include "core/os/file.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <cerrno>
+
+#include "core/base/error.h"
+
+namespace ballast {
+namespace {
+
+FileIdentity IdentityOf(const struct stat& status) {
+  return {status.st_dev, status.st_ino, status.st_size,
+          status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec};
+}
+
+[[noreturn]] void FailSystem(std::string_view verb, const Path& path) {
+  const int error = errno;
+  FailFile("cannot {} {}: {}", verb, path.native(), SystemMessage(error));
+}
+
+}  // namespace
+
+std::optional<FileIdentity> IdentifyFile(const Path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return std::nullopt;
+  return IdentityOf(status);
+}
+
+// O_NONBLOCK keeps a named pipe in a file's place from hanging the caller.
+File::File(Path path) : path_(std::move(path)), fd_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status{};
+  if (!fd_ || fstat(fd(), &status) != 0) FailSystem("open", path_);
+  if (!S_ISREG(status.st_mode)) FailFile("{} is not a regular file", path_.native());
+  identity_ = IdentityOf(status);
+}
+
+void File::Read(int64_t offset, int64_t bytes, void* to) const {
+  for (int64_t done = 0; done < bytes;) {
+    const ssize_t got = pread(fd(), static_cast<char*>(to) + done, bytes - done, offset + done);
+    if (got == 0) FailChanged();
+    if (got < 0 && errno != EINTR) FailSystem("read", path_);
+    if (got > 0) done += got;
+  }
+}
+
+std::string File::Read(int64_t offset, int64_t bytes) const {
+  std::string content(bytes, '\0');
+  Read(offset, bytes, content.data());
+  return content;
+}
+
+bool File::Changed() const {
+  struct stat status{};
+  return fstat(fd(), &status) != 0 || IdentityOf(status) != identity_;
+}
+
+void File::FailChanged() const {
+  FailFile("{} changed or became unreadable while in use; try again once it is whole", path_.native());
+}
+
+void File::RefuseLfsPointer() const {
+  constexpr std::string_view kMark = "version https://git-lfs";
+  if (size() >= std::ssize(kMark) && Read(0, std::ssize(kMark)) == kMark) {
+    FailFile("{} is a Git LFS pointer, not the file itself; run `git lfs pull` there, or use `ballast pull`",
+             path_.native());
+  }
+}
+
+std::optional<std::string> ReadSystemFile(const Path& path) {
+  constexpr size_t kLongest = 1 << 20;
+  const Descriptor fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  if (!fd) return std::nullopt;
+  std::string content;
+  std::array<char, 4096> buffer;
+  while (content.size() < kLongest) {
+    const ssize_t got = read(fd.get(), buffer.data(), buffer.size());
+    if (got == 0) return content;
+    if (got < 0 && errno != EINTR) break;
+    if (got > 0) content.append(buffer.data(), got);
+  }
+  return std::nullopt;
+}
+
+void WriteAll(int fd, std::string_view bytes, const Path& path) {
+  while (!bytes.empty()) {
+    const ssize_t put = write(fd, bytes.data(), bytes.size());
+    if (put < 0 && errno != EINTR) FailSystem("write", path);
+    if (put > 0) bytes.remove_prefix(put);
+  }
+}
+
+void WriteFileAtomically(const Path& path, std::string_view content) {
+  const Path draft = path.native() + ".new";
+  const Descriptor fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  if (!fd) FailSystem("write", path);
+  WriteAll(fd.get(), content, path);
+  if (fsync(fd.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) FailSystem("write", path);
+  const Descriptor folder(open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder) fsync(folder.get());
+}
+
+Descriptor LockFile(const Path& path, bool wait) {
+  Descriptor fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644));
+  if (!fd) FailSystem("create", path);
+  if (flock(fd.get(), LOCK_EX | (wait ? 0 : LOCK_NB)) == 0) return fd;
+  if (errno != EWOULDBLOCK) FailSystem("lock", path);
+  return {};
+}
+
+}  // namespace ballast

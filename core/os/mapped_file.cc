@@ -1,0 +1,137 @@
+#include "core/os/mapped_file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+#include <mutex>
+
+#include "core/base/arithmetic.h"
+#include "core/base/error.h"
+#include "core/os/anonymous_buffer.h"
+
+namespace ballast {
+
+// A mapping that the SIGBUS handler knows. Lock-free, since the handler reads it.
+struct GuardedRange {
+  std::atomic<std::byte*> begin = nullptr;
+  std::atomic<int64_t> bytes = 0;
+  std::atomic<bool> faulted = false;
+};
+
+namespace {
+
+constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older C libraries do not name.
+
+std::array<GuardedRange, 8192> guarded_ranges;
+struct sigaction previous_action;
+
+void OnBusError(int /*signal*/, siginfo_t* info, void* /*context*/) {
+  const auto* address = static_cast<const std::byte*>(info->si_addr);
+  for (GuardedRange& range : guarded_ranges) {
+    std::byte* begin = range.begin;
+    if (begin == nullptr || address < begin || address >= begin + range.bytes) continue;
+    range.faulted = true;
+    // Reads of untouched anonymous memory share the zero page, so this takes no memory.
+    if (mmap(begin, range.bytes, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != MAP_FAILED) {
+      return;
+    }
+  }
+  sigaction(SIGBUS, &previous_action, nullptr);  // Not ours: the retried access meets the old handler.
+}
+
+GuardedRange* Guard(std::byte* begin, int64_t bytes) {
+  static std::once_flag installed;
+  std::call_once(installed, [] {
+    struct sigaction action{};
+    action.sa_sigaction = OnBusError;
+    action.sa_flags = SA_SIGINFO;
+    sigaction(SIGBUS, &action, &previous_action);
+  });
+  for (GuardedRange& range : guarded_ranges) {
+    std::byte* vacant = nullptr;
+    if (!range.begin.compare_exchange_strong(vacant, begin)) continue;
+    range.faulted = false;
+    range.bytes = bytes;
+    return &range;
+  }
+  return nullptr;
+}
+
+// Reserves a page more than needed, maps the file at the boundary inside, and returns the rest.
+std::byte* MapAligned(const File& file, int64_t bytes) {
+  void* reserved = mmap(nullptr, bytes + kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (reserved == MAP_FAILED) FailFile("cannot map {}: {}", file.path().native(), SystemMessage(errno));
+  const auto address = reinterpret_cast<intptr_t>(reserved);
+  const int64_t lead = RoundUp(address, kPageBytes) - address;
+  std::byte* data = static_cast<std::byte*>(reserved) + lead;
+  if (mmap(data, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.fd(), 0) == MAP_FAILED) {
+    const int error = errno;
+    munmap(reserved, bytes + kPageBytes);
+    FailFile("cannot map {}: {}", file.path().native(), SystemMessage(error));
+  }
+  if (lead > 0) munmap(reserved, lead);
+  munmap(data + bytes, kPageBytes - lead);
+  return data;
+}
+
+}  // namespace
+
+MappedFile::MappedFile(std::shared_ptr<const File> file, PageCache page_cache)
+    : file_(std::move(file)), page_cache_(page_cache), bytes_(AnonymousBuffer::Footprint(file_->size())) {
+  data_ = MapAligned(*file_, bytes_);
+  guard_ = Guard(data_, bytes_);
+  if (guard_ == nullptr) {
+    munmap(data_, bytes_);
+    Fail(ErrorCode::kResourceExhausted, "{} weight files are open, which is the limit; unload some models",
+         guarded_ranges.size());
+  }
+  const bool large_pages = madvise(data_, bytes_, MADV_HUGEPAGE) == 0;
+  if (page_cache_ == PageCache::kDrop) {
+    // Readahead would refill the cache, but without large pages a fault then reads only 4 KiB.
+    if (large_pages) madvise(data_, bytes_, MADV_RANDOM);
+    fdatasync(file_->fd());  // The dirty pages of a fresh copy cannot be dropped.
+    posix_fadvise(file_->fd(), 0, 0, POSIX_FADV_DONTNEED);
+  }
+}
+
+MappedFile::~MappedFile() {
+  guard_->bytes = 0;
+  guard_->begin = nullptr;
+  munmap(data_, bytes_);
+  if (page_cache_ == PageCache::kDrop) posix_fadvise(file_->fd(), 0, 0, POSIX_FADV_DONTNEED);
+}
+
+int64_t MappedFile::page_count() const { return CeilDiv(bytes_, kPageBytes); }
+
+int64_t MappedFile::PageBytes(int64_t page) const { return std::min(kPageBytes, bytes_ - page * kPageBytes); }
+
+void MappedFile::Load(int64_t page) const {
+  std::byte* begin = data_ + page * kPageBytes;
+  if (madvise(begin, PageBytes(page), kPopulateRead) == 0) return;
+  // Linux before 5.14 lacks the call, and a cut file fails it. Touching serves for the one and marks the
+  // other.
+  for (int64_t at = 0; at < PageBytes(page); at += 4 * kKiB) {
+    [[maybe_unused]] const std::byte touched = *static_cast<const volatile std::byte*>(begin + at);
+  }
+}
+
+void MappedFile::Evict(int64_t page) const {
+  madvise(data_ + page * kPageBytes, PageBytes(page), MADV_DONTNEED);
+  if (page_cache_ == PageCache::kDrop) {
+    posix_fadvise(file_->fd(), page * kPageBytes, PageBytes(page), POSIX_FADV_DONTNEED);
+  }
+}
+
+// A cut inside the last small page, or an overwrite in place, raises no signal.
+bool MappedFile::Intact() const { return !guard_->faulted && !file_->Changed(); }
+
+void MappedFile::Verify() const {
+  if (!Intact()) file_->FailChanged();
+}
+
+}  // namespace ballast

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "core/base/units.h"
+#include "core/os/file.h"
+
+namespace ballast {
+
+// The unit in which weights enter and leave memory.
+inline constexpr int64_t kPageBytes = 2 * kMiB;
+
+// Whether pages that leave the process also leave the kernel's cache.
+enum class PageCache : uint8_t { kKeep, kDrop };
+
+struct GuardedRange;
+
+// A file mapped read-only on a page boundary. A fault maps its neighbours too, but never across that
+// boundary, so touching only loaded pages keeps the resident size at exactly those pages.
+//
+// If the file is cut short under the mapping, reads give zeros instead of SIGBUS and Verify() throws.
+// Thread-safe.
+class MappedFile {
+ public:
+  MappedFile(std::shared_ptr<const File> file, PageCache page_cache);
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  const std::byte* data() const { return data_; }
+  int64_t page_count() const;
+
+  // What the page adds to the resident size. Only the last is short.
+  int64_t PageBytes(int64_t page) const;
+
+  void Load(int64_t page) const;
+  void Evict(int64_t page) const;
+
+  // False if anything read from the mapping so far may be wrong.
+  bool Intact() const;
+  void Verify() const;
+
+ private:
+  std::shared_ptr<const File> file_;
+  PageCache page_cache_;
+  int64_t bytes_;
+  std::byte* data_ = nullptr;
+  GuardedRange* guard_ = nullptr;
+};
+
+}  // namespace ballast

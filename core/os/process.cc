@@ -1,0 +1,58 @@
+#include "core/os/process.h"
+
+#include <malloc.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "core/base/format.h"
+#include "core/base/units.h"
+#include "core/os/file.h"
+
+namespace ballast {
+
+int64_t ResidentBytes() {
+  // Far cheaper than /proc/self/status, and this is read after every step.
+  const std::string pages = ReadSystemFile("/proc/self/statm").value_or("");
+  return FindField(std::string_view(pages).substr(pages.find(' ') + 1), "").value_or(0) * sysconf(_SC_PAGESIZE);
+}
+
+int64_t PeakResidentBytes() {
+  return FindField(ReadSystemFile("/proc/self/status").value_or(""), "VmHWM:").value_or(0) * kKiB;
+}
+
+void ConfigureHeap() {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  mallopt(M_ARENA_MAX, 1);  // Each arena would keep free memory of its own.
+  mallopt(M_MMAP_THRESHOLD, 64 * kKiB);
+  mallopt(M_TRIM_THRESHOLD, 512 * kKiB);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+void TrimHeap() { malloc_trim(0); }
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+std::optional<std::string> Environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe): set only at start.
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+std::optional<int64_t> FindField(std::string_view text, std::string_view key) {
+  while (!text.starts_with(key)) {
+    const size_t end = text.find('\n');
+    if (end == std::string_view::npos) return std::nullopt;
+    text.remove_prefix(end + 1);
+  }
+  text = Trimmed(text.substr(key.size()));
+  return ParseInteger(text.substr(0, text.find_first_of(" \n")));
+}
+
+}  // namespace ballast

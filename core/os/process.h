@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ballast {
+
+// The kernel's figures for this process: VmRSS and VmHWM.
+int64_t ResidentBytes();
+int64_t PeakResidentBytes();
+
+// Sets up malloc so that freed memory leaves the process. Call it before any thread starts.
+void ConfigureHeap();
+
+// Gives the heap's free memory back to the kernel.
+void TrimHeap();
+
+// Raises the limit on open files to the most that is allowed.
+void RaiseDescriptorLimit();
+
+// Nothing if the variable is unset or empty.
+std::optional<std::string> Environment(const std::string& name);
+
+// The number after `key` at the start of a line, in text laid out like /proc/meminfo.
+std::optional<int64_t> FindField(std::string_view text, std::string_view key);
+
+}  // namespace ballast

@@ -1,0 +1,98 @@
+#include "core/os/system_limits.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <ranges>
+#include <vector>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/os/process.h"
+
+namespace ballast {
+namespace {
+
+std::vector<std::string> Split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (const auto part : std::views::split(text, separator)) parts.emplace_back(part.begin(), part.end());
+  return parts;
+}
+
+bool Lists(std::string_view list, std::string_view controller) {
+  return std::ranges::count(Split(list, ','), controller) > 0;
+}
+
+// This process's path in the v1 hierarchy of `controller`, or in the v2 one if that is empty.
+std::optional<std::string> OwnCgroup(const Path& root, std::string_view controller) {
+  for (const std::string& line : Split(ReadSystemFile(root / "proc/self/cgroup").value_or(""), '\n')) {
+    const std::vector<std::string> fields = Split(line, ':');
+    if (fields.size() < 3 || !(controller.empty() ? fields[1].empty() : Lists(fields[1], controller))) continue;
+    return line.substr(fields[0].size() + fields[1].size() + 2);
+  }
+  return std::nullopt;
+}
+
+// The folders of this process's cgroup and of each ancestor that is visible, for v1 and v2 together.
+std::vector<Path> CgroupFolders(const Path& root, std::string_view controller) {
+  std::vector<Path> folders;
+  for (const std::string& line : Split(ReadSystemFile(root / "proc/self/mountinfo").value_or(""), '\n')) {
+    const std::vector<std::string> fields = Split(line, ' ');
+    const auto dash = std::ranges::find(fields, "-");
+    if (dash - fields.begin() < 5 || fields.end() - dash < 4) continue;
+    const bool v2 = dash[1] == "cgroup2";
+    if (!v2 && (dash[1] != "cgroup" || !Lists(dash[3], controller))) continue;
+    const std::optional<std::string> own = OwnCgroup(root, v2 ? "" : controller);
+    if (!own) continue;
+    Path folder = root / Path(fields[4]).relative_path();
+    folders.push_back(folder);
+    // In a container the mount starts part of the way down the path.
+    for (const Path& part : Path(*own).lexically_relative(fields[3])) {
+      if (part == "." || part == "..") break;
+      folders.push_back(folder /= part);
+    }
+  }
+  return folders;
+}
+
+// Nothing for "max", for -1 and for a missing file.
+std::optional<int64_t> ReadLimit(const Path& file, std::string_view key = "") {
+  const std::optional<int64_t> limit = FindField(ReadSystemFile(file).value_or(""), key);
+  return limit && *limit > 0 ? limit : std::nullopt;
+}
+
+}  // namespace
+
+MemoryCapacity ReadMemoryCapacity(const Path& root) {
+  const std::optional<int64_t> ram_kib = ReadLimit(root / "proc/meminfo", "MemTotal:");
+  if (!ram_kib) FailFile("cannot read MemTotal from /proc/meminfo; Ballast needs /proc to be mounted");
+  MemoryCapacity capacity{*ram_kib * kKiB, "RAM"};
+  for (const Path& folder : CgroupFolders(root, "memory")) {
+    for (const std::optional<int64_t> limit :
+         {ReadLimit(folder / "memory.max"), ReadLimit(folder / "memory.high"),
+          ReadLimit(folder / "memory.limit_in_bytes"),
+          ReadLimit(folder / "memory.stat", "hierarchical_memory_limit ")}) {
+      if (limit && *limit < capacity.bytes) capacity = {*limit, "the cgroup limit"};
+    }
+  }
+  return capacity;
+}
+
+int ReadCpuCount(const Path& root) {
+  cpu_set_t allowed;
+  int64_t count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                       : sysconf(_SC_NPROCESSORS_ONLN);
+  for (const Path& folder : CgroupFolders(root, "cpu")) {
+    std::optional<int64_t> quota = ReadLimit(folder / "cpu.cfs_quota_us");
+    std::optional<int64_t> period = ReadLimit(folder / "cpu.cfs_period_us");
+    const std::vector<std::string> v2 = Split(ReadSystemFile(folder / "cpu.max").value_or(""), ' ');
+    if (v2.size() == 2) {
+      quota = ParseInteger(v2[0]);
+      period = ParseInteger(v2[1]);
+    }
+    if (quota && period && *period > 0) count = std::min(count, *quota / *period);
+  }
+  return static_cast<int>(std::max<int64_t>(count, 1));
+}
+
+}  // namespace ballast

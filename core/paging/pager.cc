@@ -1,0 +1,130 @@
+#include "core/paging/pager.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace ballast {
+namespace {
+
+// Left out of the shares, for the slice in use and the pages read ahead of it. Nothing is evicted until the
+// room is needed, so models that fit only with it still stay whole.
+constexpr int64_t kStreamingBytes = 28 * kMiB;
+
+}  // namespace
+
+Pager::Tenant::Tenant(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay,
+                      double offload, int64_t copied)
+    : pager_(pager), pages_(std::move(pages)), copied_(copied) {
+  int64_t total = 0;
+  for (const size_t index : SpreadOrder(pages_.size() - stay)) {
+    ranked_.push_back(pages_[stay + index]);
+    total += ranked_.back()->bytes();
+  }
+  const auto allowed = static_cast<int64_t>(static_cast<double>(total) * (1 - offload));
+  int64_t wanted = 0;
+  while (keepable_ < ranked_.size() && wanted + ranked_[keepable_]->bytes() <= allowed) {
+    wanted += ranked_[keepable_++]->bytes();
+  }
+
+  pager_.pool_.Use(pages_);
+  const std::scoped_lock lock(pager_.mutex_);
+  const bool counted = pager_.counters_.contains(model) || pager_.counters_.size() < kMostCountedModels;
+  PagePool::Payer& counters = pager_.counters_[counted ? model : std::string(kOtherModels)];
+  if (!counters) counters = std::make_shared<PagingCounters>();
+  counters_ = counters;
+  counters_->paged_in += copied_;
+  pager_.tenants_.push_back(this);
+  pager_.residencies_.push_back({.wanted = wanted});
+}
+
+Pager::Tenant::~Tenant() {
+  {
+    const std::scoped_lock lock(pager_.mutex_);
+    ApplyShare(0);
+    const auto index = static_cast<ptrdiff_t>(pager_.IndexOf(*this));
+    pager_.tenants_.erase(pager_.tenants_.begin() + index);
+    pager_.residencies_.erase(pager_.residencies_.begin() + index);
+  }
+  pager_.pool_.Abandon(pages_);
+  counters_->evicted += copied_;
+}
+
+void Pager::Tenant::BeginPass(bool looping) {
+  const int64_t evictable = pager_.Reclaimable();
+  const int64_t capacity = pager_.memory_.Snapshot().free() + evictable - kStreamingBytes;
+  const std::scoped_lock lock(pager_.mutex_);
+  AssignShares(pager_.residencies_, pager_.IndexOf(*this), looping, ++pager_.passes_, capacity);
+  for (size_t i = 0; i < pager_.tenants_.size(); ++i) {
+    pager_.tenants_[i]->ApplyShare(pager_.residencies_[i].share);
+  }
+}
+
+void Pager::Tenant::Rest() {
+  const std::scoped_lock lock(pager_.mutex_);
+  pager_.residencies_[pager_.IndexOf(*this)].looping = false;
+}
+
+PagePool::Pages Pager::Tenant::Kept() const {
+  const std::scoped_lock lock(pager_.mutex_);
+  return PagePool::Pages(ranked_).first(kept_);
+}
+
+int64_t Pager::Tenant::ResidentBytes() const { return copied_ + pager_.pool_.ResidentBytes(pages_); }
+
+void Pager::Tenant::ApplyShare(int64_t share) {
+  const size_t before = kept_;
+  while (kept_bytes_ > share) kept_bytes_ -= ranked_[--kept_]->bytes();
+  while (kept_ < keepable_ && kept_bytes_ + ranked_[kept_]->bytes() <= share) {
+    kept_bytes_ += ranked_[kept_++]->bytes();
+  }
+  const PagePool::Pages ranked(ranked_);
+  if (kept_ > before) pager_.pool_.Keep(ranked.subspan(before, kept_ - before));
+  if (kept_ < before) pager_.pool_.StopKeeping(ranked.subspan(kept_, before - kept_));
+}
+
+Pager::Pager(MemoryManager& memory, PageCache page_cache)
+    : memory_(memory), window_(memory.Commit(Tenure::kStanding, kWindowBytes)), pool_(memory, page_cache) {
+  memory_.AddReclaimer(*this, MemoryManager::Holding::kEvictable);
+}
+
+Pager::~Pager() { memory_.RemoveReclaimer(*this); }
+
+std::vector<ModelPaging> Pager::Report() const {
+  const std::scoped_lock lock(mutex_);
+  std::vector<ModelPaging> report;
+  for (const auto& [model, counters] : counters_) {
+    report.push_back({model, 0, counters->paged_in, counters->evicted});
+    for (const Tenant* tenant : tenants_) {
+      if (tenant->counters_ == counters) report.back().resident += tenant->ResidentBytes();
+    }
+  }
+  return report;
+}
+
+int64_t Pager::Reclaimable() const { return std::max<int64_t>(pool_.resident_bytes() - pool_.pinned_bytes(), 0); }
+
+bool Pager::Reclaim(int64_t bytes) {
+  while (!pool_.EvictSpare(bytes)) {
+    // Another thread may have just made pages spare, as it took the last of the shares.
+    if (!ShrinkShares(bytes)) return pool_.EvictSpare(bytes);
+  }
+  return true;
+}
+
+size_t Pager::IndexOf(const Tenant& tenant) const {
+  return std::ranges::find(tenants_, &tenant) - tenants_.begin();
+}
+
+bool Pager::ShrinkShares(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  for (const size_t index : EvictionOrder(residencies_, passes_)) {
+    Tenant& tenant = *tenants_[index];
+    if (tenant.kept_ == 0) continue;
+    tenant.ApplyShare(std::max<int64_t>(tenant.kept_bytes_ - bytes, 0));
+    residencies_[index].share = tenant.kept_bytes_;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace ballast

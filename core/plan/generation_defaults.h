@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/formats/json_value.h"
+#include "core/text/vocabulary.h"
+
+namespace ballast {
+
+struct Sampling {
+  double temperature = 0;  // 0 is greedy.
+  int64_t top_k = 0;       // 0 is off.
+  double top_p = 1;
+  double min_p = 0;
+  double repetition_penalty = 1;
+
+  // Throws kInvalidArgument, naming the parameter that is out of range.
+  void Check() const;
+};
+
+// What a request gets where it says nothing.
+struct GenerationDefaults {
+  // `generation` is generation_config.json, if there is one. Throws kFailedPrecondition for a setting that
+  // would change the answer and is not implemented.
+  static GenerationDefaults Read(const JsonValue& config, const JsonValue& generation);
+
+  Sampling sampling;
+  std::optional<int64_t> max_tokens;
+  std::vector<TokenId> end_tokens;
+  std::vector<std::string> stops;
+};
+
+}  // namespace ballast

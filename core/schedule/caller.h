@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/base/error.h"
+#include "core/memory/reservation.h"
+
+namespace ballast {
+
+// Whoever waits for a job. All of these are called on the scheduler's thread, and must not block.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+
+  // The job ends before its next step. After this or Backlogged() changes, wake the scheduler.
+  virtual bool Cancelled() const { return false; }
+
+  // The caller has not read what it was sent, so the job rests.
+  virtual bool Backlogged() const { return false; }
+
+  // The job has left the queue.
+  virtual void Started() {}
+
+  // Covers the reply and its copies on the way out. Keep it until they are gone.
+  virtual void HoldReply(std::shared_ptr<const Reservation> /*charge*/) {}
+
+  // Called once, last, when the job's memory is free again.
+  virtual void Finish(std::optional<Error> error) = 0;
+};
+
+}  // namespace ballast

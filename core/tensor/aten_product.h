@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+
+#include "core/kernels/matmul.h"
+
+namespace ballast {
+
+// Multiplies by bf16 weights with ATen, which rounds the input and the result to bf16. Where the CPU has bf16
+// instructions, oneDNN does that faster than any f32 kernel can.
+class AtenProduct {
+ public:
+  // Fewer tokens than this do not repay its overhead.
+  static constexpr int64_t kLeastTokens = 32;
+
+  explicit AtenProduct(const Rows& x);
+  ~AtenProduct();
+
+  // `product.x` is the rows given above, and its weights are bf16, output-major and on an even address.
+  void Multiply(const Product& product) const;
+
+ private:
+  struct Input;
+  std::unique_ptr<Input> input_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,147 @@
+#include "core/tensor/cpu_context.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+#include "core/kernels/elementwise.h"
+#include "core/kernels/matmul.h"
+#include "core/tensor/aten_product.h"
+
+namespace ballast {
+
+Activation CpuContext::Gather(WeightId table, std::span<const int32_t> rows) {
+  Activation out(std::ssize(rows), plan_.hidden);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) weights_.ReadRow(table, rows[i], out.rows()[i]);
+  return out;
+}
+
+Activation CpuContext::Select(const Activation& x, std::span<const int32_t> rows) {
+  Activation out(std::ssize(rows), x.rows().width);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) std::copy_n(x.rows()[rows[i]], x.rows().width, out.rows()[i]);
+  return out;
+}
+
+void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
+  const DType dtype = weights_.DTypeOf(linear.weight);
+  const bool suits_aten =
+      aten_for_bf16_ && dtype == DType::kBF16 && !linear.input_major && x.count >= AtenProduct::kLeastTokens;
+  std::optional<AtenProduct> aten;
+  Activation storage;
+  std::optional<PackedInput> packed;
+
+  // A slice is a run of stored rows: some of the outputs, or in GPT-2's layout some of the inputs.
+  const int64_t rows = linear.input_major ? linear.inputs : linear.outputs;
+  const int64_t slice_rows = weights_.SliceRows(linear.weight);
+  for (int64_t first = 0; first < rows; first += slice_rows) {
+    const int64_t count = std::min(slice_rows, rows - first);
+    const PinnedRows slice = weights_.PinRows(linear.weight, first, count);
+    const Product product{.x = linear.input_major ? x.Columns(first, count) : x,
+                          .y = linear.input_major ? y : y.Columns(first, count),
+                          .weights = slice.data,
+                          .dtype = dtype,
+                          .input_major = linear.input_major,
+                          .overwrite = overwrite && (first == 0 || !linear.input_major)};
+    if (x.count < kLeastTokensToPack) {
+      MultiplyStreaming(product);
+    } else if (suits_aten && reinterpret_cast<uintptr_t>(slice.data) % 2 == 0) {
+      if (!aten) aten.emplace(x);
+      aten->Multiply(product);
+    } else {
+      if (!packed) {
+        storage = Activation(1, PackedInput::Floats(x));
+        packed.emplace(x, storage.rows().data);
+      }
+      MultiplyPacked(product, *packed, linear.input_major ? first : 0);
+    }
+  }
+  if (const float* bias = weights_.Vector(linear.bias)) ballast::Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
+}
+
+Activation CpuContext::Linear(const Activation& x, const LinearSpec& linear) {
+  Activation y(x.rows().count, linear.outputs);
+  Multiply(x.rows(), linear, y.rows(), true);
+  return y;
+}
+
+void CpuContext::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
+  Multiply(x.rows(), linear, sum.rows(), false);
+}
+
+Activation CpuContext::Normalize(const Activation& x, const NormSpec& norm) {
+  Activation y(x.rows().count, x.rows().width);
+  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias), norm.epsilon, y.rows());
+  return y;
+}
+
+void CpuContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
+  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias), norm.epsilon, x.rows());
+}
+
+void CpuContext::AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
+                                     const Segment& segment) const {
+  const KvLayout layout{plan_.kv_heads, plan_.head_size, DType::kF32};
+  const Activation storage(CeilDiv(segment.count, kBlockTokens), layout.block_bytes() / 4);
+  const Rows& block_rows = storage.rows();
+  std::fill_n(block_rows.data, block_rows.count * block_rows.width, 0);
+  std::vector<std::byte*> blocks(block_rows.count);
+  for (int64_t i = 0; i < block_rows.count; ++i) blocks[i] = reinterpret_cast<std::byte*>(block_rows[i]);
+  attention.state = {layout, blocks};
+  attention.causal = false;
+  // Masked tokens still ask, but are left out of the state. Each run of the others is stored at once.
+  const auto begin = segment.attended.begin();
+  for (auto run = begin; run != segment.attended.end();) {
+    const auto run_end = std::find(run, segment.attended.end(), 0);
+    const int64_t count = run_end - run;
+    if (count > 0) StoreKv(attention.state, attention.length, keys.Slice(run - begin, count), values.Slice(run - begin, count));
+    attention.length += count;
+    run = count > 0 ? run_end : run + 1;
+  }
+  ballast::Attend(attention);
+}
+
+Activation CpuContext::Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                              int64_t layer) {
+  Activation out(queries.rows().count, queries.rows().width);
+  for (const Segment& segment : batch_.segments) {
+    const auto own = [&](const Activation& x) { return x.rows().Slice(segment.first_row, segment.count); };
+    Attention attention{.queries = own(queries),
+                        .out = own(out),
+                        .window = plan_.blocks[layer].window,
+                        .scale = plan_.blocks[layer].attention_scale};
+    if (segment.state == nullptr) {
+      AttendWithinSegment(attention, own(keys), own(values), segment);
+      continue;
+    }
+    attention.state = {segment.state->layout(), segment.state->blocks(layer)};
+    attention.length = segment.state->size();
+    StoreKv(attention.state, attention.length - segment.count, own(keys), own(values));
+    ballast::Attend(attention);
+  }
+  return out;
+}
+
+void CpuContext::Add(const Activation& sum, const Activation& x) { ballast::Add(sum.rows(), x.rows()); }
+
+void CpuContext::Rotate(const Activation& x) {
+  if (angles_.rows().data == nullptr) {
+    const RotarySpec& rotary = plan_.rotary;
+    const int64_t half = std::ssize(rotary.frequencies);
+    angles_ = Activation(x.rows().count, 2 * half);
+    for (int64_t token = 0; token < x.rows().count; ++token) {
+      for (int64_t i = 0; i < half; ++i) {
+        // Rounded to f32 before the sine, as the models were trained.
+        const float angle = static_cast<float>(batch_.positions[token]) * rotary.frequencies[i];
+        angles_.rows()[token][i] = std::cos(angle) * rotary.magnitude;
+        angles_.rows()[token][half + i] = std::sin(angle) * rotary.magnitude;
+      }
+    }
+  }
+  ballast::Rotate(x.rows(), angles_.rows());
+}
+
+void CpuContext::Activate(const Activation& x, const Activation* factor) {
+  ballast::Activate(x.rows(), plan_.activation, factor == nullptr ? nullptr : &factor->rows());
+}
+
+}  // namespace ballast

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "core/kernels/attention.h"
+#include "core/schedule/model_weights.h"
+#include "core/tensor/stage_context.h"
+
+namespace ballast {
+
+// Runs stages on the CPU, pinning one slice of one weight at a time.
+class CpuContext final : public StageContext {
+ public:
+  // With `aten_for_bf16`, many tokens go through bf16 matrices with AtenProduct.
+  CpuContext(const Plan& plan, ModelWeights& weights, const Batch& batch, bool aten_for_bf16)
+      : plan_(plan), weights_(weights), batch_(batch), aten_for_bf16_(aten_for_bf16) {}
+
+  const Batch& batch() const override { return batch_; }
+  Activation Gather(WeightId table, std::span<const int32_t> rows) override;
+  Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Linear(const Activation& x, const LinearSpec& linear) override;
+  Activation Normalize(const Activation& x, const NormSpec& norm) override;
+  Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                    int64_t layer) override;
+  void Add(const Activation& sum, const Activation& x) override;
+  void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
+  void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
+  void Rotate(const Activation& x) override;
+  void Activate(const Activation& x, const Activation* factor) override;
+
+ private:
+  void Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
+  void AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values, const Segment& segment) const;
+
+  const Plan& plan_;
+  ModelWeights& weights_;
+  const Batch& batch_;
+  const bool aten_for_bf16_;
+  Activation angles_;  // Made at the first Rotate().
+};
+
+}  // namespace ballast

@@ -1,0 +1,142 @@
+#include "core/tensor/metered_allocator.h"
+
+#include <c10/core/CPUAllocator.h>
+
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <new>
+
+#include "core/base/arithmetic.h"
+#include "core/base/units.h"
+#include "core/os/anonymous_buffer.h"
+
+namespace ballast {
+
+struct Meter {
+  Reservation reservation;
+  int64_t live = 0;
+  int64_t kept = 0;
+  int64_t extended = 0;
+  bool open = true;
+  std::multimap<int64_t, void*> kept_blocks;  // By size.
+
+  void FreeKeptDownTo(int64_t bytes) {
+    while (kept > bytes && !kept_blocks.empty()) {
+      const auto largest = std::prev(kept_blocks.end());
+      std::free(largest->second);
+      kept -= largest->first;
+      kept_blocks.erase(largest);
+    }
+  }
+};
+
+namespace {
+
+// Precedes each block's data. LibTorch's raw interface hands the deleter nothing but the data's address.
+struct alignas(64) Header {
+  std::shared_ptr<Meter> meter;  // Null outside a scope, where the runtime's charge covers it.
+  int64_t bytes = 0;
+};
+
+std::mutex meter_mutex;  // Guards the current meter and every Meter's fields.
+std::shared_ptr<Meter> current_meter;
+
+// What malloc takes for it, when it maps whole pages.
+int64_t BlockBytes(size_t data_bytes) {
+  const int64_t bytes = RoundUp(static_cast<int64_t>(data_bytes), 64) + 3 * static_cast<int64_t>(sizeof(Header));
+  return bytes < 32 * kKiB ? bytes : AnonymousBuffer::Footprint(bytes);
+}
+
+void* AllocateBlock(int64_t bytes) {
+  void* block = std::aligned_alloc(alignof(Header), bytes - 2 * sizeof(Header));
+  if (block == nullptr) throw std::bad_alloc();
+  return block;
+}
+
+void* Draw(Meter& meter, int64_t bytes) {
+  void* block = nullptr;
+  if (const auto kept = meter.kept_blocks.find(bytes); kept != meter.kept_blocks.end()) {
+    block = kept->second;
+    meter.kept_blocks.erase(kept);
+    meter.kept -= bytes;
+  } else {
+    const int64_t spare = meter.reservation.bytes() - meter.live - bytes;
+    meter.FreeKeptDownTo(spare);
+    if (spare < 0) {
+      meter.reservation.Grow(-spare);
+      meter.extended -= spare;
+    }
+    block = AllocateBlock(bytes);
+  }
+  meter.live += bytes;
+  return block;
+}
+
+void Free(void* data) {
+  if (data == nullptr) return;
+  Header* header = static_cast<Header*>(data) - 1;
+  const auto [meter, bytes] = std::move(*header);
+  header->~Header();
+  const std::scoped_lock lock(meter_mutex);
+  if (meter) meter->live -= bytes;
+  if (meter && meter->open) {
+    meter->kept_blocks.emplace(bytes, header);
+    meter->kept += bytes;
+    return;
+  }
+  std::free(header);
+  if (meter) meter->reservation.Shrink(bytes);
+}
+
+class MeteredAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t size) override {
+    void* data = nullptr;
+    if (size > 0) {
+      const int64_t bytes = BlockBytes(std::min<size_t>(size, kSaturated));
+      const std::scoped_lock lock(meter_mutex);
+      void* block = current_meter ? Draw(*current_meter, bytes) : AllocateBlock(bytes);
+      data = new (block) Header{current_meter, bytes} + 1;
+    }
+    return {data, data, Free, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return Free; }
+
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+};
+
+}  // namespace
+
+void InstallMeteredAllocator() {
+  // oneDNN and ideep keep compiled code for each shape, and MKL keeps its buffers: hundreds of MiB unbounded.
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16", 1);
+  setenv("LRU_CACHE_CAPACITY", "16", 1);
+  setenv("MKL_DISABLE_FAST_MM", "1", 1);
+  // NOLINTEND(concurrency-mt-unsafe)
+  static MeteredAllocator allocator;
+  c10::SetCPUAllocator(&allocator, /*priority=*/100);
+}
+
+MeteredScope::MeteredScope(Reservation reservation) : meter_(std::make_shared<Meter>()) {
+  meter_->reservation = std::move(reservation);
+  const std::scoped_lock lock(meter_mutex);
+  current_meter = meter_;
+}
+
+MeteredScope::~MeteredScope() {
+  const std::scoped_lock lock(meter_mutex);
+  current_meter = nullptr;
+  meter_->open = false;
+  meter_->FreeKeptDownTo(0);
+  meter_->reservation.Shrink(meter_->reservation.bytes() - meter_->live);
+}
+
+int64_t MeteredScope::extended_bytes() const {
+  const std::scoped_lock lock(meter_mutex);
+  return meter_->extended;
+}
+
+}  // namespace ballast

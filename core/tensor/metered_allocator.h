@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "core/memory/reservation.h"
+
+namespace ballast {
+
+// Routes LibTorch's host memory through the meter, and bounds the caches that its libraries keep outside it.
+// Call it before any thread starts and any tensor exists.
+void InstallMeteredAllocator();
+
+struct Meter;
+
+// While it lives, host tensors made on any thread draw on `reservation`. When that runs out it is extended,
+// and if it cannot be, the allocation throws kNoRoom. Tensors that outlive the scope stay charged. One scope
+// exists at a time.
+//
+// Freed blocks are kept within the reservation, since each layer asks for the same sizes again.
+class MeteredScope {
+ public:
+  explicit MeteredScope(Reservation reservation);
+  MeteredScope(const MeteredScope&) = delete;
+  MeteredScope& operator=(const MeteredScope&) = delete;
+  ~MeteredScope();
+
+  // What has been added to the reservation.
+  int64_t extended_bytes() const;
+
+ private:
+  std::shared_ptr<Meter> meter_;
+};
+
+}  // namespace ballast

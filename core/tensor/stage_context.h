@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/cache/kv_state.h"
+#include "core/plan/plan.h"
+#include "core/tensor/activation.h"
+
+namespace ballast {
+
+// Consecutive tokens of one sequence within a batch.
+struct Segment {
+  int64_t first_row = 0;
+  int64_t count = 0;
+
+  // A generator's, already extended by these tokens. Null for an encoder, which sees the segment whole.
+  KvState* state = nullptr;
+
+  // An encoder's: for each token, whether others attend to it.
+  std::span<const uint8_t> attended;
+};
+
+// The tokens of one step, sequence after sequence, with no padding.
+struct Batch {
+  std::vector<int32_t> ids;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> types;
+  std::vector<Segment> segments;
+  std::vector<int32_t> logit_rows;  // The tokens whose logits a generator wants.
+};
+
+// All that a stage can do, for one step. It sees weights only through here, so paging, the kernels and the
+// device are handled once, for every architecture.
+class StageContext {
+ public:
+  virtual ~StageContext() = default;
+
+  virtual const Batch& batch() const = 0;
+
+  virtual Activation Gather(WeightId table, std::span<const int32_t> rows) = 0;
+  virtual Activation Select(const Activation& x, std::span<const int32_t> rows) = 0;
+
+  virtual Activation Linear(const Activation& x, const LinearSpec& linear) = 0;
+  virtual Activation Normalize(const Activation& x, const NormSpec& norm) = 0;
+
+  // Stores the keys and values in the layer's state, and attends over it.
+  virtual Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                            int64_t layer) = 0;
+
+  // These change their first argument.
+  virtual void Add(const Activation& sum, const Activation& x) = 0;
+  virtual void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) = 0;
+  virtual void NormalizeInPlace(const Activation& x, const NormSpec& norm) = 0;
+  virtual void Rotate(const Activation& x) = 0;
+  virtual void Activate(const Activation& x, const Activation* factor) = 0;
+};
+
+}  // namespace ballast

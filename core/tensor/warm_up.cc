@@ -1,0 +1,51 @@
+#include "core/tensor/warm_up.h"
+
+#include <ATen/Parallel.h>
+
+#include <algorithm>
+
+#include "core/kernels/elementwise.h"
+#include "core/kernels/matmul.h"
+#include "core/kernels/parallel.h"
+#include "core/tensor/activation.h"
+#include "core/tensor/aten_product.h"
+
+namespace ballast {
+namespace {
+
+Activation Zeros(int64_t count, int64_t width) {
+  Activation zeros(count, width);
+  std::fill_n(zeros.rows().data, count * width, 0);
+  return zeros;
+}
+
+}  // namespace
+
+void WarmUp(int threads, bool aten_for_bf16) {
+  at::set_num_threads(threads);  // Else its first operator would reset the team to its own default.
+  SetComputeThreads(threads);
+  constexpr int64_t kTokens = 256;
+  constexpr int64_t kInputs = 256;
+  const int64_t outputs = int64_t{96} * ComputeThreads();
+  const Activation x = Zeros(kTokens, kInputs);
+  const Activation y = Zeros(kTokens, outputs);
+  const Activation weights = Zeros(outputs, kInputs);
+  const Activation storage(1, PackedInput::Floats(x.rows()));
+  const auto product = [&](int64_t tokens, DType dtype) {
+    return Product{x.rows().Slice(0, tokens), y.rows().Slice(0, tokens),
+                   reinterpret_cast<const std::byte*>(weights.rows().data), dtype};
+  };
+  const PackedInput packed(x.rows(), storage.rows().data);
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+    MultiplyStreaming(product(1, dtype));
+    MultiplyPacked(product(kTokens, dtype), packed, 0);
+  }
+  Activate(y.rows(), ActivationFunction::kSilu, nullptr);
+  // More shapes than oneDNN's cache holds, so that it is full when measured.
+  for (int64_t tokens = AtenProduct::kLeastTokens; aten_for_bf16 && tokens <= kTokens; tokens += 11) {
+    const Product bf16 = product(tokens, DType::kBF16);
+    AtenProduct(bf16.x).Multiply(bf16);
+  }
+}
+
+}  // namespace ballast

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/text/pre_tokenizer.h"
+#include "core/text/vocabulary.h"
+
+namespace ballast {
+
+struct AddedToken {
+  std::string content;
+  TokenId id = 0;
+  bool special = false;
+  bool single_word = false;  // It does not match inside a word.
+  bool strips_left = false;  // It takes the white space on that side with it.
+  bool strips_right = false;
+};
+
+// Finds added tokens in text: the leftmost first, and of those the longest.
+class AddedTokenMatcher {
+ public:
+  void Add(AddedToken token);
+
+  // Hands over the tokens and the text between them, in order, until either sink returns false.
+  bool Split(TextPiece piece, const PieceSink& on_text, const std::function<bool(TokenId)>& on_token) const;
+
+ private:
+  std::array<std::vector<AddedToken>, 256> by_first_byte_;  // Longest first.
+};
+
+}  // namespace ballast

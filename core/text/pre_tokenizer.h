@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory_resource>
+#include <string_view>
+#include <vector>
+
+#include "core/formats/json_value.h"
+
+namespace ballast {
+
+struct TextPiece {
+  std::string_view text;
+  bool leads = false;  // It starts where the whole input does.
+};
+
+// Takes pieces in order, and returns false once it has had enough.
+using PieceSink = std::function<bool(TextPiece)>;
+
+// The `pre_tokenizer` stage of tokenizer.json: it cuts normalized text into words.
+class PreTokenizer {
+ public:
+  using Step = std::function<bool(TextPiece, std::pmr::memory_resource*, const PieceSink&)>;
+
+  PreTokenizer() = default;
+  explicit PreTokenizer(const JsonValue& stage);
+
+  // False if the sink stopped it.
+  bool Split(TextPiece piece, std::pmr::memory_resource* heap, const PieceSink& sink) const;
+
+ private:
+  std::vector<Step> steps_;
+};
+
+}  // namespace ballast

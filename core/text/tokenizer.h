@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <memory_resource>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+
+#include "core/memory/memory_manager.h"
+#include "core/memory/metered_resource.h"
+#include "core/text/added_tokens.h"
+#include "core/text/normalizer.h"
+#include "core/text/post_processor.h"
+#include "core/text/pre_tokenizer.h"
+#include "core/text/token_decoder.h"
+#include "core/text/word_model.h"
+
+namespace ballast {
+
+// The pipeline that a tokenizer.json describes. Its `padding` and `truncation` are left to the caller, as
+// in transformers. Immutable, and so thread-safe.
+//
+// Encoding takes all its working memory from the caller's `heap`, and throws kInvalidArgument for text
+// that is not UTF-8.
+class Tokenizer {
+ public:
+  // Charged as metadata. Throws kFailedPrecondition, naming the field, for a step that is not supported.
+  Tokenizer(const File& file, MemoryManager& memory);
+
+  // With special tokens. Nothing if that makes more than `limit` tokens; the rest is then not read.
+  std::optional<TokenIds> Encode(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+
+  // With special tokens, and cut to `limit` tokens at the end of the longer text.
+  Encoding EncodeTruncated(std::string_view text, std::optional<std::string_view> pair, int64_t limit,
+                           std::pmr::memory_resource* heap) const;
+
+  // The bytes that a token adds to the text; none for a special token. `first` if no text precedes it.
+  std::string Decode(TokenId id, bool first) const;
+
+  bool IsSpecial(TokenId id) const;
+
+  int64_t bytes() const { return heap_.bytes(); }
+  int64_t longest_token() const { return longest_token_; }
+
+ private:
+  void ReadAddedTokens(const JsonValue& tokens);
+
+  // Stops soon after `limit` tokens.
+  TokenIds EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+
+  MeteredResource heap_;
+  Vocabulary vocabulary_{&heap_};
+  std::unordered_map<TokenId, AddedToken> added_;
+  AddedTokenMatcher raw_tokens_;
+  AddedTokenMatcher normalized_tokens_;
+  Normalizer normalizer_;
+  PreTokenizer pre_tokenizer_;
+  std::unique_ptr<WordModel> model_;
+  PostProcessor post_processor_;
+  TokenDecoder decoder_;
+  int64_t longest_token_ = 0;
+  bool covers_every_byte_ = false;  // No text is dropped or shrunk, so its length bounds its tokens.
+};
+
+// Lets models whose tokenizer.json has the same content share one Tokenizer. Not thread-safe.
+class TokenizerPool {
+ public:
+  explicit TokenizerPool(MemoryManager& memory) : memory_(memory) {}
+
+  std::shared_ptr<const Tokenizer> Open(const Path& path);
+
+ private:
+  MemoryManager& memory_;
+  std::map<std::pair<int64_t, uint64_t>, std::weak_ptr<const Tokenizer>> by_size_and_hash_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <memory_resource>
+#include <string_view>
+#include <vector>
+
+#include "core/formats/json_value.h"
+#include "core/text/tokenizer_file.h"
+#include "core/text/vocabulary.h"
+
+namespace ballast {
+
+using TokenIds = std::pmr::vector<TokenId>;
+
+// The `model` stage of tokenizer.json: it turns one word into tokens.
+class WordModel {
+ public:
+  virtual ~WordModel() = default;
+
+  // Appends to `ids`, and takes its working memory from their allocator.
+  virtual void Encode(std::string_view word, TokenIds& ids) const = 0;
+};
+
+// The vocabulary and the heap must outlive the result.
+std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary, const MergeList& merges,
+                                   std::pmr::memory_resource* heap);
+std::unique_ptr<WordModel> MakeWordPiece(const JsonValue& model, const Vocabulary& vocabulary);
+
+}  // namespace ballast

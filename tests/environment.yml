@@ -1,0 +1,22 @@
+# Reference implementations, stock clients and linters. Only make test, lint and bench install these.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=*=cpu*
+  - transformers>=5.17,<6
+  - tritonclient
+  - grpcio
+  - protobuf
+  - grpcurl
+  - prometheus_client
+  - pytest
+  - ruff=0.16
+  - mypy
+  - clang-tools=22
+  - scikit-learn
+  - pillow
+  - pip
+  - pip:
+      - sentence-transformers>=5.3,<6  # conda-forge's build holds transformers at 4
