@@ -37,7 +37,8 @@ std::string Quoted(std::string_view text) {
     if (next.valid() && next.code >= 0x20 && (next.code < 0x7f || next.code >= 0xa0)) {
       out += text.substr(0, next.size);
     } else {
-      for (const char byte : text.substr(0, next.size)) out += Format("\\x{:02x}", static_cast<uint8_t>(byte));
+      for (const char byte : text.substr(0, next.size))
+        out += Format("\\x{:02x}", static_cast<uint8_t>(byte));
     }
     text.remove_prefix(next.size);
   }

@@ -37,8 +37,8 @@ void ReadTexts(const EmbedRequest& request, const Model& model, Sequences& out) 
     std::pmr::string second(&out.heap);
     std::optional<std::string_view> pair;
     if (!request.text_pairs.empty()) pair = prepared(request.text_pairs[i], second);
-    const Encoding encoding =
-        tokenizer.EncodeTruncated(prepared(request.texts[i], first), pair, model.pooling().longest_text, &out.heap);
+    const Encoding encoding = tokenizer.EncodeTruncated(prepared(request.texts[i], first), pair,
+                                                        model.pooling().longest_text, &out.heap);
     out.ids.insert(out.ids.end(), encoding.ids.begin(), encoding.ids.end());
     out.types.insert(out.types.end(), encoding.types.begin(), encoding.types.end());
     out.starts.push_back(std::ssize(out.ids));
@@ -48,8 +48,11 @@ void ReadTexts(const EmbedRequest& request, const Model& model, Sequences& out) 
 
 void ReadIds(const EmbedRequest& request, Sequences& out) {
   for (const int64_t length : request.lengths) out.starts.push_back(out.starts.back() + length);
-  const auto fits = [&](const std::vector<int32_t>& list) { return list.empty() || list.size() == request.ids.size(); };
-  if (out.starts.back() != std::ssize(request.ids) || !fits(request.attention_mask) || !fits(request.token_types)) {
+  const auto fits = [&](const std::vector<int32_t>& list) {
+    return list.empty() || list.size() == request.ids.size();
+  };
+  if (out.starts.back() != std::ssize(request.ids) || !fits(request.attention_mask) ||
+      !fits(request.token_types)) {
     FailArgument("the attention mask and the token types must have the shape of the ids");
   }
   CheckIds(request.attention_mask, 2, "attention mask value", "its range");
@@ -60,7 +63,8 @@ void ReadIds(const EmbedRequest& request, Sequences& out) {
   out.attended.resize(out.ids.size(), 1);
 }
 
-std::unique_ptr<Sequences> ReadSequences(const EmbedRequest& request, const Model& model, MemoryManager& memory) {
+std::unique_ptr<Sequences> ReadSequences(const EmbedRequest& request, const Model& model,
+                                         MemoryManager& memory) {
   auto sequences = std::make_unique<Sequences>(memory);
   if (!request.texts.empty() && !request.lengths.empty()) FailArgument("give texts or token ids, not both");
   if (request.texts.empty()) {
@@ -74,8 +78,8 @@ std::unique_ptr<Sequences> ReadSequences(const EmbedRequest& request, const Mode
   for (int64_t i = 0; i < sequences->count(); ++i) {
     const int64_t length = sequences->LengthOf(i);
     if (length > model.context()) {
-      FailArgument("sequence {} has {} tokens, which is longer than the context of model {}, which is {}", i, length,
-                   Quoted(model.name()), model.context());
+      FailArgument("sequence {} has {} tokens, which is longer than the context of model {}, which is {}", i,
+                   length, Quoted(model.name()), model.context());
     }
     if (std::ranges::count(std::span(sequences->attended).subspan(sequences->starts[i], length), 1) == 0) {
       FailArgument("sequence {} has no token to attend to", i);
@@ -86,7 +90,8 @@ std::unique_ptr<Sequences> ReadSequences(const EmbedRequest& request, const Mode
 
 class EmbedJob final : public Job {
  public:
-  EmbedJob(const JobServices& services, EmbedRequest request, Caller& caller, std::function<void(Embeddings)> send)
+  EmbedJob(const JobServices& services, EmbedRequest request, Caller& caller,
+           std::function<void(Embeddings)> send)
       : services_(services), request_(std::move(request)), caller_(caller), send_(std::move(send)) {}
 
   ~EmbedJob() override {
@@ -95,14 +100,16 @@ class EmbedJob final : public Job {
 
   bool Start(bool its_turn) override {
     Lease model = AcquireVersion(services_.registry, request_.model);
-    if (model->plan().generates()) FailArgument("model {} is a generator: it does not embed", Quoted(model->name()));
+    if (model->plan().generates())
+      FailArgument("model {} is a generator: it does not embed", Quoted(model->name()));
     std::unique_ptr<Sequences> sequences = ReadSequences(request_, *model, services_.memory);
     Embeddings result{.version = model->folder().version,
                       .count = sequences->count(),
                       .width = std::ssize(model->pooling().modes) * model->plan().hidden,
                       .tokens = std::ssize(sequences->ids),
                       .hidden = model->plan().hidden};
-    for (int64_t i = 0; i < result.count; ++i) result.longest = std::max(result.longest, sequences->LengthOf(i));
+    for (int64_t i = 0; i < result.count; ++i)
+      result.longest = std::max(result.longest, sequences->LengthOf(i));
     const int64_t padded = result.count * result.longest;
     const int64_t states = request_.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
     const int64_t ids = request_.want_ids ? padded : 0;
@@ -119,7 +126,8 @@ class EmbedJob final : public Job {
     }
     if (!its_turn) return false;
     Commitment commitment = services_.memory.Commit(Tenure::kRequest, work);
-    reply_ = std::make_shared<Reservation>(services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, reply));
+    reply_ =
+        std::make_shared<Reservation>(services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, reply));
     caller_.HoldReply(reply_);
     work_ = std::move(commitment);
     model_ = std::move(model);

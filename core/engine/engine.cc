@@ -37,11 +37,13 @@ ModelDetails DetailsOf(const Model& model) {
       .vocabulary = plan.vocabulary,
       .context = model.context(),
       .embedding_width = plan.generates() ? 0 : std::ssize(model.pooling().modes) * plan.hidden,
-      .state_bytes_per_token = plan.generates() ? std::ssize(plan.blocks) * state.block_bytes() / kBlockTokens : 0,
+      .state_bytes_per_token =
+          plan.generates() ? std::ssize(plan.blocks) * state.block_bytes() / kBlockTokens : 0,
       .offload = options.offload,
       .pinned = options.pinned,
       .resident = options.resident};
-  if (options.idle_timeout) details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
+  if (options.idle_timeout)
+    details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
   return details;
 }
 
@@ -124,12 +126,15 @@ int64_t Engine::Calibrate() {
 
 void Engine::SetBudget(int64_t bytes) { parts_->memory.SetBudget(bytes); }
 
-void Engine::Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send) {
-  parts_->scheduler.Submit(MakeGenerateJob(parts_->services, std::move(request), *caller, std::move(send)), caller);
+void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
+                      std::function<void(GeneratedPiece)> send) {
+  parts_->scheduler.Submit(MakeGenerateJob(parts_->services, std::move(request), *caller, std::move(send)),
+                           caller);
 }
 
 void Engine::Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send) {
-  parts_->scheduler.Submit(MakeEmbedJob(parts_->services, std::move(request), *caller, std::move(send)), caller);
+  parts_->scheduler.Submit(MakeEmbedJob(parts_->services, std::move(request), *caller, std::move(send)),
+                           caller);
 }
 
 void Engine::List(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send) {
@@ -144,16 +149,19 @@ void Engine::Show(ModelRef model, const CallerPtr& caller, std::function<void(Mo
 
 void Engine::Load(std::string name, Path path, Settings options, const CallerPtr& caller,
                   std::function<void(ModelDetails)> send) {
-  parts_->Control(caller, [this, name = std::move(name), path = std::move(path), options = std::move(options),
-                           send = std::move(send)] { send(DetailsOf(*parts_->registry.Load(name, path, options))); });
+  parts_->Control(caller,
+                  [this, name = std::move(name), path = std::move(path), options = std::move(options),
+                   send = std::move(send)] { send(DetailsOf(*parts_->registry.Load(name, path, options))); });
 }
 
 void Engine::Unload(std::string name, const CallerPtr& caller) {
-  parts_->scheduler.Submit(MakeControlJob([this, name = std::move(name)] { return parts_->registry.Unload(name); }), caller);
+  parts_->scheduler.Submit(
+      MakeControlJob([this, name = std::move(name)] { return parts_->registry.Unload(name); }), caller);
 }
 
 void Engine::Evict(std::string name, const CallerPtr& caller) {
-  parts_->scheduler.Submit(MakeControlJob([this, name = std::move(name)] { return parts_->registry.Evict(name); }), caller);
+  parts_->scheduler.Submit(
+      MakeControlJob([this, name = std::move(name)] { return parts_->registry.Evict(name); }), caller);
 }
 
 void Engine::Preload(const std::string& name) {

@@ -11,13 +11,16 @@
 namespace ballast {
 
 int64_t Executor::BytesFor(const Model& model, int64_t tokens) const {
-  const bool aten = aten_for_bf16_ && model.weights().dtype() == DType::kBF16 && tokens >= AtenProduct::kLeastTokens;
+  const bool aten =
+      aten_for_bf16_ && model.weights().dtype() == DType::kBF16 && tokens >= AtenProduct::kLeastTokens;
   // oneDNN may repack a slice, and takes scratch memory for each thread.
-  const int64_t library = aten ? std::min(kSliceBytes, model.weights().stored_bytes()) + ComputeThreads() * kMiB : 0;
+  const int64_t library =
+      aten ? std::min(kSliceBytes, model.weights().stored_bytes()) + ComputeThreads() * kMiB : 0;
   return StepBytes(model.plan(), tokens, model.plan().generates() ? 1 : 0) + library;
 }
 
-void Executor::Run(Model& model, const Batch& batch, bool looping, const std::function<void(const Rows&)>& consume) {
+void Executor::Run(Model& model, const Batch& batch, bool looping,
+                   const std::function<void(const Rows&)>& consume) {
   const MeteredScope scope(memory_.Charge(Purpose::kActivations, BytesFor(model, std::ssize(batch.ids))));
   Activation result;
   {

@@ -21,10 +21,9 @@ class Executor {
   // that another step on this model will follow.
   void Run(Model& model, const Batch& batch, bool looping, const std::function<void(const Rows&)>& consume);
 
-  private:
+ private:
   MemoryManager& memory_;
   const bool aten_for_bf16_;
-  
 };
 
 }  // namespace ballast

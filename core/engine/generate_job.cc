@@ -24,7 +24,8 @@ TokenIds ReadPrompt(const GenerateRequest& request, const Model& model, MeteredR
   }
   if (!prompt) {
     FailArgument("the prompt{} is longer than the context of model {}, which is {} tokens; shorten it",
-                 request.text ? "" : Format(" of {} tokens", request.ids.size()), Quoted(model.name()), model.context());
+                 request.text ? "" : Format(" of {} tokens", request.ids.size()), Quoted(model.name()),
+                 model.context());
   }
   if (prompt->empty()) FailArgument("the prompt is empty");
   CheckIds(*prompt, model.plan().vocabulary, "token id", "the vocabulary");
@@ -34,7 +35,8 @@ TokenIds ReadPrompt(const GenerateRequest& request, const Model& model, MeteredR
 std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& model) {
   if (request.stops.empty()) return model.defaults().stops;
   TokenizerOf(model);
-  if (request.stops.size() > kMostStops) FailArgument("there are {} stop strings; the most is {}", request.stops.size(), kMostStops);
+  if (request.stops.size() > kMostStops)
+    FailArgument("there are {} stop strings; the most is {}", request.stops.size(), kMostStops);
   for (const std::string& stop : request.stops) {
     if (stop.empty() || stop.size() > kLongestStop || ValidUtf8Prefix(stop) != stop.size()) {
       FailArgument("stop string {} is not UTF-8 of 1 to {} bytes", Quoted(stop), kLongestStop);
@@ -50,7 +52,8 @@ Generation::Terms ReadTerms(const GenerateRequest& request, const Model& model, 
                    .top_k = request.top_k.value_or(defaults.sampling.top_k),
                    .top_p = request.top_p.value_or(defaults.sampling.top_p),
                    .min_p = request.min_p.value_or(defaults.sampling.min_p),
-                   .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty)},
+                   .repetition_penalty =
+                       request.repetition_penalty.value_or(defaults.sampling.repetition_penalty)},
       .seed = request.seed ? *request.seed : std::random_device()(),
       .max_tokens = request.max_tokens.value_or(defaults.max_tokens.value_or(model.context())),
       .stops = ReadStops(request, model)};
@@ -101,8 +104,8 @@ class GenerateJob final : public Job {
     };
     if (!request_.max_tokens && need(terms.max_tokens) > room - kOpenEndedMargin) {
       const auto lengths = std::views::iota(int64_t{1}, terms.max_tokens + 1);
-      const auto too_long =
-          std::ranges::partition_point(lengths, [&](int64_t length) { return need(length) <= room - kOpenEndedMargin; });
+      const auto too_long = std::ranges::partition_point(
+          lengths, [&](int64_t length) { return need(length) <= room - kOpenEndedMargin; });
       terms.max_tokens = std::max<int64_t>(too_long - lengths.begin(), 1);
       terms.at_max_tokens = FinishReason::kMemory;
     }

@@ -39,7 +39,8 @@ Generation::Generation(const JobServices& services, Lease model, const GenerateR
       text_(terms_.stops) {
   const Need need(services, *model_, request, prompt_tokens_, terms_.max_tokens);
   work_ = services.memory.Commit(Tenure::kRequest, need.work);
-  reply_charge_ = std::make_shared<Reservation>(services.memory.Reserve(Purpose::kRequests, Tenure::kRequest, need.reply));
+  reply_charge_ = std::make_shared<Reservation>(
+      services.memory.Reserve(Purpose::kRequests, Tenure::kRequest, need.reply));
   tokens_.reserve(prompt_tokens_ + terms_.max_tokens);
   tokens_.assign(prompt.begin(), prompt.end());
   piece_.version = model_->folder().version;
@@ -83,7 +84,8 @@ std::optional<GeneratedPiece> Generation::Step() {
 }
 
 void Generation::TakeLogits(const Rows& logits) {
-  if (request_.want_logits && piece_.generated_tokens == 0) piece_.logits.assign(logits.data, logits.data + logits.width);
+  if (request_.want_logits && piece_.generated_tokens == 0)
+    piece_.logits.assign(logits.data, logits.data + logits.width);
   if (terms_.max_tokens > 0) {
     const Reservation sampler = services_.memory.Charge(Purpose::kActivations, SamplerBytes(logits.width));
     AddToken(PickToken(std::span(logits.data, logits.width), tokens_, terms_.sampling, terms_.seed));

@@ -26,8 +26,8 @@ class Generation {
 
   // What a sequence holds at most: for its steps and state, and for its tokens and reply.
   struct Need {
-    Need(const JobServices& services, const Model& model, const GenerateRequest& request, int64_t prompt_tokens,
-         int64_t max_tokens);
+    Need(const JobServices& services, const Model& model, const GenerateRequest& request,
+         int64_t prompt_tokens, int64_t max_tokens);
 
     int64_t total() const { return work + reply; }
 

@@ -41,7 +41,8 @@ Lease AcquireVersion(Registry& registry, const ModelRef& model) {
 
 const Tokenizer& TokenizerOf(const Model& model) {
   if (model.tokenizer() == nullptr) {
-    FailArgument("model {} has no tokenizer.json, so it takes and gives token ids, not text", Quoted(model.name()));
+    FailArgument("model {} has no tokenizer.json, so it takes and gives token ids, not text",
+                 Quoted(model.name()));
   }
   return *model.tokenizer();
 }
@@ -49,8 +50,8 @@ const Tokenizer& TokenizerOf(const Model& model) {
 void CheckIds(std::span<const int32_t> ids, int64_t limit, std::string_view what, std::string_view range) {
   const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id < 0 || id >= limit; });
   if (outside == ids.end()) return;
-  FailArgument("{} {} at position {} is outside {}, which is 0 to {}", what, *outside, outside - ids.begin(), range,
-               limit - 1);
+  FailArgument("{} {} at position {} is outside {}, which is 0 to {}", what, *outside, outside - ids.begin(),
+               range, limit - 1);
 }
 
 }  // namespace ballast

@@ -14,7 +14,9 @@ struct Candidate {
   TokenId id;
 };
 
-bool Likelier(const Candidate& a, const Candidate& b) { return a.weight != b.weight ? a.weight > b.weight : a.id < b.id; }
+bool Likelier(const Candidate& a, const Candidate& b) {
+  return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
+}
 
 // SplitMix64's mixing function.
 uint64_t Mix(uint64_t x) {
@@ -35,7 +37,8 @@ void Penalize(std::span<float> logits, std::span<const TokenId> history, double 
   for (const TokenId id : history) {
     if (done[id]) continue;
     done[id] = true;
-    logits[id] = static_cast<float>(std::clamp(logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty, -1e38, 1e38));
+    logits[id] = static_cast<float>(
+        std::clamp(logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty, -1e38, 1e38));
   }
 }
 
@@ -46,7 +49,8 @@ void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < least; });
   std::ranges::sort(candidates, Likelier);
   size_t kept = 0;
-  for (double sum = 0; kept < candidates.size() && sum < top_p * total; ++kept) sum += candidates[kept].weight;
+  for (double sum = 0; kept < candidates.size() && sum < top_p * total; ++kept)
+    sum += candidates[kept].weight;
   candidates.resize(kept);
 }
 
@@ -77,7 +81,8 @@ TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, con
     candidates.resize(sampling.top_k);
   }
   for (Candidate& candidate : candidates) {
-    candidate.weight = std::exp(static_cast<float>(std::max(-1e3, (candidate.weight - highest) / sampling.temperature)));
+    candidate.weight =
+        std::exp(static_cast<float>(std::max(-1e3, (candidate.weight - highest) / sampling.temperature)));
   }
   if (sampling.top_p < 1) KeepNucleus(candidates, sampling.top_p);
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < sampling.min_p; });

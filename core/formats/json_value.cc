@@ -1,8 +1,9 @@
 #include "core/formats/json_value.h"
 
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <limits>
-#include <nlohmann/json.hpp>
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
@@ -92,7 +93,8 @@ bool JsonValue::is_array() const { return value_ != nullptr && value_->is_array(
 
 int64_t JsonValue::Int(int64_t least, int64_t most) const {
   if (present() && value_->is_number_integer()) {
-    const bool huge = value_->is_number_unsigned() && value_->get<uint64_t>() > std::numeric_limits<int64_t>::max();
+    const bool huge =
+        value_->is_number_unsigned() && value_->get<uint64_t>() > std::numeric_limits<int64_t>::max();
     const auto value = value_->get<int64_t>();
     if (!huge && value >= least && value <= most) return value;
   }
@@ -126,7 +128,8 @@ std::vector<JsonValue> JsonValue::Items() const {
   if (value_->size() > kMostItems) Refuse(Format("but at most {} items are expected", kMostItems));
   std::vector<JsonValue> items;
   items.reserve(value_->size());
-  for (const nlohmann::json& item : *value_) items.push_back(Child(&item, Format("{}[{}]", field_, items.size())));
+  for (const nlohmann::json& item : *value_)
+    items.push_back(Child(&item, Format("{}[{}]", field_, items.size())));
   return items;
 }
 
@@ -153,12 +156,14 @@ size_t JsonValue::OneOf(std::span<const std::string_view> supported) const {
 
 void JsonValue::RefuseUnless(std::string_view neutral) const {
   if (!present() || *value_ == nlohmann::json::parse(neutral)) return;
-  Refuse(neutral == "null" ? "which is not supported" : Format("which is not supported; only {} is", neutral));
+  Refuse(neutral == "null" ? "which is not supported"
+                           : Format("which is not supported; only {} is", neutral));
 }
 
 void JsonValue::Refuse(std::string_view problem) const {
   constexpr size_t kLongest = 80;
-  std::string found = missing() ? "missing" : value_->dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
+  std::string found =
+      missing() ? "missing" : value_->dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
   if (found.size() > kLongest) found = found.substr(0, kLongest) + "...";
   FailFile("{}: {} is {}, {}", document_ ? document_->source : "JSON",
            field_.empty() ? "the content" : Quoted(field_), found, problem);

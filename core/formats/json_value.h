@@ -1,8 +1,9 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include <cstdint>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <span>
 #include <string>
 #include <string_view>
@@ -51,7 +52,9 @@ class JsonValue {
   double NumberOr(double fallback) const { return present() ? Number() : fallback; }
   double PositiveOr(double fallback) const;
   bool BoolOr(bool fallback) const { return present() ? Bool() : fallback; }
-  std::string StringOr(std::string_view fallback) const { return present() ? String() : std::string(fallback); }
+  std::string StringOr(std::string_view fallback) const {
+    return present() ? String() : std::string(fallback);
+  }
 
   // Items(), with a lone value as a list of one and nothing as an empty list.
   std::vector<JsonValue> AsList() const;

@@ -20,7 +20,8 @@ bool IsFolder(const Path& path) {
 std::vector<Path> Subfolders(const Path& path) {
   std::vector<Path> folders;
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end; entry.increment(error)) {
+  for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
     if (IsFolder(entry->path())) folders.push_back(entry->path());
   }
   return folders;
@@ -45,16 +46,18 @@ std::optional<Path> Snapshot(const Path& repository) {
   }
   const std::vector<Path> snapshots = Subfolders(repository / "snapshots");
   if (snapshots.empty()) return std::nullopt;
-  return std::ranges::max(snapshots, {},
-                          [](const Path& path) { return IdentifyFile(path).value_or(FileIdentity()).modified_ns; });
+  return std::ranges::max(snapshots, {}, [](const Path& path) {
+    return IdentifyFile(path).value_or(FileIdentity()).modified_ns;
+  });
 }
 
 }  // namespace
 
 void CheckModelName(std::string_view name) {
   if (IsModelName(name)) return;
-  FailArgument("{} is not a model name: use `name` or `org/name`, in up to 200 bytes, not starting with a dot",
-               Quoted(name));
+  FailArgument(
+      "{} is not a model name: use `name` or `org/name`, in up to 200 bytes, not starting with a dot",
+      Quoted(name));
 }
 
 ModelFolder ResolveModelFolder(const Path& path) {

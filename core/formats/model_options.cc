@@ -10,8 +10,9 @@
 namespace ballast {
 namespace {
 
-constexpr std::array<std::string_view, 10> kKeys = {"offload",     "resident", "pinned", "idle_timeout", "max_context",
-                                                    "state_dtype", "dtype",    "device", "quantize",     "base"};
+constexpr std::array<std::string_view, 10> kKeys = {"offload",     "resident",    "pinned", "idle_timeout",
+                                                    "max_context", "state_dtype", "dtype",  "device",
+                                                    "quantize",    "base"};
 
 std::optional<DType> ReadDType(const std::string& value) {
   if (Lowercase(value) == "auto") return std::nullopt;
@@ -28,7 +29,8 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
   const std::string& value = OnlyValue(values);
   if (key == "offload") {
     options.offload = ParseNumber(value).value_or(-1);
-    if (options.offload < 0 || options.offload > 1) FailArgument("{} is not a share from 0 to 1", Quoted(value));
+    if (options.offload < 0 || options.offload > 1)
+      FailArgument("{} is not a share from 0 to 1", Quoted(value));
   } else if (key == "pinned") {
     const std::optional<bool> pinned = ParseBool(value);
     if (!pinned) FailArgument("{} is not true or false", Quoted(value));

@@ -15,8 +15,8 @@ static_assert(std::endian::native == std::endian::little, "weights are read in p
 constexpr int64_t kLengthBytes = 8;
 constexpr uint64_t kLongestHeader = 100'000'000;  // The format's own limit.
 
-StoredTensor ReadEntry(const std::string& name, const JsonValue& entry, const std::shared_ptr<const File>& file,
-                       int64_t data_start) {
+StoredTensor ReadEntry(const std::string& name, const JsonValue& entry,
+                       const std::shared_ptr<const File>& file, int64_t data_start) {
   StoredTensor tensor{.file = file, .dtype_name = entry["dtype"].String()};
   tensor.dtype = ParseDType(tensor.dtype_name);
   for (const JsonValue& size : entry["shape"].Items()) tensor.shape.push_back(size.Int(0, kSaturated));
@@ -31,8 +31,8 @@ StoredTensor ReadEntry(const std::string& name, const JsonValue& entry, const st
   tensor.offset = data_start + begin;
   tensor.bytes = end - begin;
   if (tensor.dtype && SaturatingMul(ElementCount(tensor.shape), SizeOf(*tensor.dtype)) != tensor.bytes) {
-    FailFile("{} is damaged: tensor {} has {} bytes, which does not match {} of shape {}", file->path().native(),
-             Quoted(name), tensor.bytes, tensor.dtype_name, FormatShape(tensor.shape));
+    FailFile("{} is damaged: tensor {} has {} bytes, which does not match {} of shape {}",
+             file->path().native(), Quoted(name), tensor.bytes, tensor.dtype_name, FormatShape(tensor.shape));
   }
   return tensor;
 }
@@ -43,7 +43,8 @@ void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
   uint64_t length = 0;
   if (file->size() >= kLengthBytes) file->Read(0, kLengthBytes, &length);
   if (length > kLongestHeader) {
-    FailFile("{} is not a safetensors file: its first bytes give a header of {} bytes", path.native(), length);
+    FailFile("{} is not a safetensors file: its first bytes give a header of {} bytes", path.native(),
+             length);
   }
   const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);
   if (data_start > file->size()) {
@@ -76,7 +77,8 @@ std::set<std::string> ShardNames(const Path& index_path, MemoryManager& memory) 
 std::string FormatShape(std::span<const int64_t> shape) {
   constexpr size_t kMostShown = 8;
   std::string text = "[";
-  for (size_t i = 0; i < shape.size() && i < kMostShown; ++i) text += Format("{}{}", i > 0 ? ", " : "", shape[i]);
+  for (size_t i = 0; i < shape.size() && i < kMostShown; ++i)
+    text += Format("{}{}", i > 0 ? ", " : "", shape[i]);
   return text + (shape.size() > kMostShown ? ", ...]" : "]");
 }
 

@@ -29,7 +29,8 @@ HWY_INLINE void Accumulate(const float* a, int64_t a_stride, const T* b, int64_t
 #pragma GCC unroll 12
   for (int64_t i = 0; i < kRows * kVectors; ++i) {
     const float* from = out + i / kVectors * out_stride + i % kVectors * kLanes;
-    sums[i] = keep == nullptr ? hn::Zero(kTag) : hn::Mul(hn::Load(kTag, from), hn::Set(kTag, keep[i / kVectors]));
+    sums[i] =
+        keep == nullptr ? hn::Zero(kTag) : hn::Mul(hn::Load(kTag, from), hn::Set(kTag, keep[i / kVectors]));
   }
   for (int64_t k = 0; k < depth; ++k) {
     std::array<Vector, kVectors> row;
@@ -64,7 +65,8 @@ struct Softmax {
       // Weights this small change nothing, and as denormals they would slow the products down.
       const Vector exponent = hn::Sub(hn::Load(kTag, scores + i), hn::Set(kTag, next));
       const auto negligible = hn::Lt(exponent, hn::Set(kTag, -60.0F));
-      const Vector weight = hn::IfThenZeroElse(negligible, hn::Exp(kTag, hn::IfThenZeroElse(negligible, exponent)));
+      const Vector weight =
+          hn::IfThenZeroElse(negligible, hn::Exp(kTag, hn::IfThenZeroElse(negligible, exponent)));
       hn::Store(weight, kTag, scores + i);
       sum = hn::Add(sum, weight);
     }
@@ -105,15 +107,19 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     const T* values = keys + layout.key_elements();
     const int64_t tokens = std::min(kBlockTokens, end - block * kBlockTokens);
     for (int64_t at = 0; at < tokens; at += 2 * kLanes) {
-      Accumulate<kRows, 2>(queries.data(), size, keys + at, kBlockTokens, size, nullptr, &scores[at], kBlockTokens);
+      Accumulate<kRows, 2>(queries.data(), size, keys + at, kBlockTokens, size, nullptr, &scores[at],
+                           kBlockTokens);
     }
-    for (int64_t r = 0; r < kRows; ++r) keep[r] = softmax[r].Fold(&scores[r * kBlockTokens], block * kBlockTokens);
+    for (int64_t r = 0; r < kRows; ++r)
+      keep[r] = softmax[r].Fold(&scores[r * kBlockTokens], block * kBlockTokens);
     int64_t at = 0;
     for (; at + 2 * kLanes <= padded; at += 2 * kLanes) {
-      Accumulate<kRows, 2>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at], padded);
+      Accumulate<kRows, 2>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at],
+                           padded);
     }
     if (at < padded) {
-      Accumulate<kRows, 1>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at], padded);
+      Accumulate<kRows, 1>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at],
+                           padded);
     }
   }
   for (int64_t r = 0; r < kRows; ++r) {
@@ -143,7 +149,8 @@ void StoreHead(const KvBlocks& state, int64_t head, int64_t position, const Rows
   const int64_t size = layout.head_size;
   for (int64_t token = 0; token < keys.count; ++token) {
     const int64_t slot = (position + token) % kBlockTokens;
-    T* to = reinterpret_cast<T*>(state.blocks[(position + token) / kBlockTokens]) + head * layout.head_elements();
+    T* to =
+        reinterpret_cast<T*>(state.blocks[(position + token) / kBlockTokens]) + head * layout.head_elements();
     T* value_to = to + layout.key_elements() + slot * layout.padded_head_size();
     const float* key = keys[token] + head * size;
     const float* value = values[token] + head * size;

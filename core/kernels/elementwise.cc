@@ -34,7 +34,9 @@ HWY_INLINE Vector Constant(float value) { return hn::Set(kTag, value); }
 HWY_INLINE Vector ClampedExp(Vector x) { return hn::Exp(kTag, hn::Clamp(x, Constant(-60), Constant(60))); }
 
 // x * sigmoid(gate)
-HWY_INLINE Vector Gated(Vector x, Vector gate) { return hn::Div(x, hn::Add(Constant(1), ClampedExp(hn::Neg(gate)))); }
+HWY_INLINE Vector Gated(Vector x, Vector gate) {
+  return hn::Div(x, hn::Add(Constant(1), ClampedExp(hn::Neg(gate))));
+}
 
 // With erfc from Abramowitz and Stegun, 7.1.26, whose error is under 1.5e-7.
 HWY_INLINE Vector Gelu(Vector x) {
@@ -44,7 +46,8 @@ HWY_INLINE Vector Gelu(Vector x) {
   for (const float term : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
     series = hn::MulAdd(series, t, Constant(term));
   }
-  const Vector tail = hn::Mul(hn::Mul(series, hn::Mul(t, Constant(0.5F))), ClampedExp(hn::Neg(hn::Mul(z, z))));
+  const Vector tail =
+      hn::Mul(hn::Mul(series, hn::Mul(t, Constant(0.5F))), ClampedExp(hn::Neg(hn::Mul(z, z))));
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, Constant(0)), tail, hn::Sub(Constant(1), tail)));
 }
 
@@ -56,7 +59,8 @@ HWY_INLINE Vector Apply(ActivationFunction function, Vector x) {
     case ActivationFunction::kGelu:
       return Gelu(x);
     case ActivationFunction::kGeluTanh:  // (1 + tanh(u)) / 2 is sigmoid(2u).
-      return Gated(x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), Constant(kTanhScale * 0.044715F), Constant(kTanhScale))));
+      return Gated(
+          x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), Constant(kTanhScale * 0.044715F), Constant(kTanhScale))));
     case ActivationFunction::kQuickGelu:
       return Gated(x, hn::Mul(x, Constant(1.702F)));
     case ActivationFunction::kRelu:
@@ -69,23 +73,28 @@ void ActivateAll(const Rows& x, ActivationFunction function, const Rows* factor)
   ForEachRow(x, [&](int64_t row) HWY_ATTR {
     ForEachVector(x.width, [&](int64_t at, int64_t count) HWY_ATTR {
       const Vector value = Apply(function, LoadWide(x[row] + at, count));
-      Store(factor == nullptr ? value : hn::Mul(value, LoadWide((*factor)[row] + at, count)), x[row] + at, count);
+      Store(factor == nullptr ? value : hn::Mul(value, LoadWide((*factor)[row] + at, count)), x[row] + at,
+            count);
     });
   });
 }
 
-void NormalizeRun(const float* x, int64_t width, const float* weight, const float* bias, float epsilon, float* out) {
+void NormalizeRun(const float* x, int64_t width, const float* weight, const float* bias, float epsilon,
+                  float* out) {
   Vector mean = hn::Zero(kTag);
   if (bias != nullptr) {
-    ForEachVector(width, [&](int64_t at, int64_t count) HWY_ATTR { mean = hn::Add(mean, LoadWide(x + at, count)); });
+    ForEachVector(width,
+                  [&](int64_t at, int64_t count) HWY_ATTR { mean = hn::Add(mean, LoadWide(x + at, count)); });
     mean = Constant(hn::ReduceSum(kTag, mean) / static_cast<float>(width));
   }
   Vector squares = hn::Zero(kTag);
   ForEachVector(width, [&](int64_t at, int64_t count) HWY_ATTR {
-    const Vector centred = hn::IfThenElseZero(hn::FirstN(kTag, count), hn::Sub(LoadWide(x + at, count), mean));
+    const Vector centred =
+        hn::IfThenElseZero(hn::FirstN(kTag, count), hn::Sub(LoadWide(x + at, count), mean));
     squares = hn::MulAdd(centred, centred, squares);
   });
-  const Vector scale = Constant(1 / std::sqrt(hn::ReduceSum(kTag, squares) / static_cast<float>(width) + epsilon));
+  const Vector scale =
+      Constant(1 / std::sqrt(hn::ReduceSum(kTag, squares) / static_cast<float>(width) + epsilon));
   ForEachVector(width, [&](int64_t at, int64_t count) HWY_ATTR {
     const Vector unit = hn::Mul(hn::Sub(LoadWide(x + at, count), mean), scale);
     const Vector shift = bias == nullptr ? hn::Zero(kTag) : LoadWide(bias + at, count);
@@ -96,7 +105,8 @@ void NormalizeRun(const float* x, int64_t width, const float* weight, const floa
 void NormalizeAll(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon,
                   const Rows& out) {
   ForEachRow(x, [&](int64_t row) HWY_ATTR {
-    for (int64_t at = 0; at < x.width; at += width) NormalizeRun(x[row] + at, width, weight, bias, epsilon, out[row] + at);
+    for (int64_t at = 0; at < x.width; at += width)
+      NormalizeRun(x[row] + at, width, weight, bias, epsilon, out[row] + at);
   });
 }
 
@@ -136,7 +146,8 @@ HWY_EXPORT(NormalizeAll);
 HWY_EXPORT(AddAll);
 HWY_EXPORT(RotateAll);
 
-void Normalize(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon, const Rows& out) {
+void Normalize(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon,
+               const Rows& out) {
   HWY_DYNAMIC_DISPATCH(NormalizeAll)(x, width, weight, bias, epsilon, out);
 }
 

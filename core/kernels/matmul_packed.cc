@@ -56,11 +56,12 @@ struct Lookahead {
 };
 
 template <bool kInputMajor>
-HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_RESTRICT x, int64_t inputs, bool first,
-                             float* HWY_RESTRICT tile) {
+HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_RESTRICT x, int64_t inputs,
+                             bool first, float* HWY_RESTRICT tile) {
   std::array<Vector, 2 * kTileOutputs> sums;
 #pragma GCC unroll 24
-  for (int64_t i = 0; i < 2 * kTileOutputs; ++i) sums[i] = first ? hn::Zero(kTag) : hn::Load(kTag, tile + i * kLanes);
+  for (int64_t i = 0; i < 2 * kTileOutputs; ++i)
+    sums[i] = first ? hn::Zero(kTag) : hn::Load(kTag, tile + i * kLanes);
 #pragma GCC unroll 4
   for (int64_t k = 0; k < inputs; ++k) {
     const Vector low = hn::Load(kTag, x + k * kTileTokens);
@@ -77,8 +78,8 @@ HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_R
 }
 
 // Widens `rows` runs of `count` elements. Each run is padded with zeros to a whole vector.
-void WidenPanel(const std::byte* from, DType dtype, int64_t from_stride, int64_t rows, int64_t count, float* to,
-                int64_t to_stride) {
+void WidenPanel(const std::byte* from, DType dtype, int64_t from_stride, int64_t rows, int64_t count,
+                float* to, int64_t to_stride) {
   WithElement(dtype, [&](auto element) HWY_ATTR {
     for (int64_t row = 0; row < rows; ++row) {
       const auto* run = reinterpret_cast<const decltype(element)*>(from) + row * from_stride;
@@ -118,15 +119,17 @@ void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64
     const int64_t inputs = std::min(kPanelInputs, p.x.width - input);
     const int64_t runs = kInputMajor ? inputs : y.width;
     const int64_t run = kInputMajor ? y.width : inputs;
-    WidenPanel(corner(input), p.dtype, stride, runs, run, panel.data(), kInputMajor ? kPanelOutputs : kPanelInputs);
+    WidenPanel(corner(input), p.dtype, stride, runs, run, panel.data(),
+               kInputMajor ? kPanelOutputs : kPanelInputs);
     const bool more = input + inputs < p.x.width;
     Lookahead next{corner(input + inputs), CeilDiv(run * element, 64) + 1, stride * element, more ? runs : 0};
     const int64_t lines = CeilDiv(next.lines_per_row * runs, token_tiles * CeilDiv(y.width, kTileOutputs));
     for (int64_t tile = 0; tile < token_tiles; ++tile) {
       for (int64_t n = 0; n < y.width; n += kTileOutputs) {
         next.Advance(lines);
-        MultiplyTile<kInputMajor>(&panel[n * kOutputStep<kInputMajor>], x + tile * tile_stride + input * kTileTokens,
-                                  inputs, input == 0, &sums[(tile * kPanelOutputs + n) * kTileTokens]);
+        MultiplyTile<kInputMajor>(&panel[n * kOutputStep<kInputMajor>],
+                                  x + tile * tile_stride + input * kTileTokens, inputs, input == 0,
+                                  &sums[(tile * kPanelOutputs + n) * kTileTokens]);
       }
     }
   }
@@ -134,7 +137,8 @@ void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64
 }
 
 void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
-  const int64_t outputs = std::min(kPanelOutputs, RoundUp(CeilDiv(p.y.width, ComputeThreads()), kTileOutputs));
+  const int64_t outputs =
+      std::min(kPanelOutputs, RoundUp(CeilDiv(p.y.width, ComputeThreads()), kTileOutputs));
   const int64_t tile_stride = packed.inputs * kTileTokens;
   ParallelFor(CeilDiv(p.y.width, outputs), [&](int64_t task) HWY_ATTR {
     const int64_t output = task * outputs;

@@ -48,7 +48,8 @@ HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t
   constexpr int64_t kLine = std::max<int64_t>(64 / sizeof(T), kLanes);
   int64_t at = 0;
   for (; at + kLine <= width; at += kLine) {
-    for (int64_t r = 0; r < kRows; ++r) __builtin_prefetch(first + r * gap * width + at + kPrefetchBytes / sizeof(T));
+    for (int64_t r = 0; r < kRows; ++r)
+      __builtin_prefetch(first + r * gap * width + at + kPrefetchBytes / sizeof(T));
 #pragma GCC unroll 4
     for (int64_t lane = 0; lane < kLine; lane += kLanes) add(at + lane, kLanes);
   }
@@ -103,7 +104,8 @@ HWY_INLINE void AddScaledRows(const Product& p, const T* weights, int64_t row, i
 
 template <typename T>
 HWY_FLATTEN void InputMajor(const Product& p, const T* weights, int64_t begin, int64_t end) {
-  for (int64_t token = 0; p.overwrite && token < p.x.count; ++token) std::fill(p.y[token] + begin, p.y[token] + end, 0);
+  for (int64_t token = 0; p.overwrite && token < p.x.count; ++token)
+    std::fill(p.y[token] + begin, p.y[token] + end, 0);
   const int64_t gap = p.x.width / kStreams;
   for (int64_t row = 0; row < gap; ++row) AddScaledRows<kStreams>(p, weights, row, gap, begin, end);
   for (int64_t row = gap * kStreams; row < p.x.width; ++row) AddScaledRows<1>(p, weights, row, 0, begin, end);

@@ -14,7 +14,8 @@ void RunTasks(int64_t tasks, void (*run)(const void* context, int64_t task), con
 // Calls body(task) for each task from 0, on whichever thread is free. It must not throw.
 template <typename Body>
 void ParallelFor(int64_t tasks, const Body& body) {
-  RunTasks(tasks, [](const void* context, int64_t task) { (*static_cast<const Body*>(context))(task); }, &body);
+  RunTasks(
+      tasks, [](const void* context, int64_t task) { (*static_cast<const Body*>(context))(task); }, &body);
 }
 
 }  // namespace ballast

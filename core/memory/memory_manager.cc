@@ -99,7 +99,8 @@ void MemoryManager::AddCommitment(DeviceId device, Tenure tenure, int64_t bytes)
     // Nothing is given up for a commitment that would fail anyway.
     const int64_t reclaimable = Reclaimable(device, Holding::kCommitted);
     if (reclaimable < lacking) Refuse(true, "the work", bytes, bytes - lacking + reclaimable, "", device);
-    if (!Reclaim(device, Holding::kCommitted, lacking)) Refuse(true, "the work", bytes, bytes - lacking, "", device);
+    if (!Reclaim(device, Holding::kCommitted, lacking))
+      Refuse(true, "the work", bytes, bytes - lacking, "", device);
   }
 }
 

@@ -28,7 +28,11 @@ void Commitment::Swap(Commitment& other) noexcept {
 
 Reservation::Reservation(MemoryManager* manager, DeviceId device, Purpose purpose, int64_t bytes,
                          Commitment commitment)
-    : manager_(manager), device_(device), purpose_(purpose), bytes_(bytes), commitment_(std::move(commitment)) {}
+    : manager_(manager),
+      device_(device),
+      purpose_(purpose),
+      bytes_(bytes),
+      commitment_(std::move(commitment)) {}
 
 void Reservation::Grow(int64_t bytes) {
   commitment_.Grow(bytes);

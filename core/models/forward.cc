@@ -1,6 +1,5 @@
 #include "core/models/forward.h"
 
-
 namespace ballast {
 namespace {
 

@@ -6,7 +6,8 @@ namespace {
 Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
   const Activation all = context.Linear(x, block.query_key_value);
   const int64_t width = block.query_key_value.inputs;
-  return context.Attend(all.Columns(0, width), all.Columns(width, width), all.Columns(2 * width, width), layer);
+  return context.Attend(all.Columns(0, width), all.Columns(width, width), all.Columns(2 * width, width),
+                        layer);
 }
 
 }  // namespace

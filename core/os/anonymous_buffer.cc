@@ -17,7 +17,8 @@ int64_t AnonymousBuffer::Footprint(int64_t bytes) {
 AnonymousBuffer::AnonymousBuffer(int64_t bytes) : size_(bytes) {
   if (bytes == 0) return;
   // One call for all the pages is several times cheaper than a fault for each.
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+  void* data =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (data == MAP_FAILED) throw std::bad_alloc();
   data_ = static_cast<std::byte*>(data);
 }

@@ -15,7 +15,8 @@ namespace ballast {
 int64_t ResidentBytes() {
   // Far cheaper than /proc/self/status, and this is read after every step.
   const std::string pages = ReadSystemFile("/proc/self/statm").value_or("");
-  return FindField(std::string_view(pages).substr(pages.find(' ') + 1), "").value_or(0) * sysconf(_SC_PAGESIZE);
+  return FindField(std::string_view(pages).substr(pages.find(' ') + 1), "").value_or(0) *
+         sysconf(_SC_PAGESIZE);
 }
 
 int64_t PeakResidentBytes() {

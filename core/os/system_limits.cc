@@ -27,7 +27,8 @@ bool Lists(std::string_view list, std::string_view controller) {
 std::optional<std::string> OwnCgroup(const Path& root, std::string_view controller) {
   for (const std::string& line : Split(ReadSystemFile(root / "proc/self/cgroup").value_or(""), '\n')) {
     const std::vector<std::string> fields = Split(line, ':');
-    if (fields.size() < 3 || !(controller.empty() ? fields[1].empty() : Lists(fields[1], controller))) continue;
+    if (fields.size() < 3 || !(controller.empty() ? fields[1].empty() : Lists(fields[1], controller)))
+      continue;
     return line.substr(fields[0].size() + fields[1].size() + 2);
   }
   return std::nullopt;

@@ -172,7 +172,8 @@ void PagePool::Prefetch(Pages upcoming, const Payer& payer) {
 void PagePool::CancelPrefetch() {
   Lock lock(mutex_);
   to_prefetch_.clear();
-  settled_.wait(lock, [&] { return std::ranges::none_of(prefetched_, [](Page* p) { return InTransit(*p); }); });
+  settled_.wait(lock,
+                [&] { return std::ranges::none_of(prefetched_, [](Page* p) { return InTransit(*p); }); });
   for (Page* page : prefetched_) page->prefetched = false;
   prefetched_.clear();
 }

@@ -34,8 +34,6 @@ class PagedWeights {
     const std::byte* data() const { return data_; }
 
    private:
-    
-
     PagedWeights& owner_;
     PagePool::Pages pages_;
     const std::byte* data_;

@@ -101,7 +101,9 @@ std::vector<ModelPaging> Pager::Report() const {
   return report;
 }
 
-int64_t Pager::Reclaimable() const { return std::max<int64_t>(pool_.resident_bytes() - pool_.pinned_bytes(), 0); }
+int64_t Pager::Reclaimable() const {
+  return std::max<int64_t>(pool_.resident_bytes() - pool_.pinned_bytes(), 0);
+}
 
 bool Pager::Reclaim(int64_t bytes) {
   while (!pool_.EvictSpare(bytes)) {

@@ -50,8 +50,8 @@ std::vector<const StoredTensor*> BindWeights(const Plan& plan, const Checkpoint&
   const std::set<const StoredTensor*> used(bound.begin(), bound.end());
   for (const auto& [name, tensor] : checkpoint.tensors) {
     if (used.contains(&tensor) || plan.Ignores(name)) continue;
-    FailFile("{}: tensor {} has no place in the {} model that config.json describes", tensor.file->path().native(),
-             Quoted(name), plan.model_type);
+    FailFile("{}: tensor {} has no place in the {} model that config.json describes",
+             tensor.file->path().native(), Quoted(name), plan.model_type);
   }
   return bound;
 }

@@ -14,8 +14,8 @@ WeightId AddWeight(Plan& plan, std::string name, Shape shape, WeightUse use) {
 
 ActivationFunction ReadActivation(const JsonValue& name, ActivationFunction fallback) {
   using enum ActivationFunction;
-  constexpr std::array<std::string_view, 8> kNames = {"silu",      "swish",             "gelu",       "gelu_new",
-                                                      "gelu_fast", "gelu_pytorch_tanh", "quick_gelu", "relu"};
+  constexpr std::array<std::string_view, 8> kNames = {
+      "silu", "swish", "gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "quick_gelu", "relu"};
   constexpr std::array kFunctions = {kSilu, kSilu, kGelu, kGeluTanh, kGeluTanh, kGeluTanh, kQuickGelu, kRelu};
   return name.present() ? kFunctions[name.OneOf(kNames)] : fallback;
 }
@@ -24,7 +24,8 @@ void ReadEvenHeads(const JsonValue& heads, Plan& plan) {
   plan.heads = plan.kv_heads = heads.IntOr(12, 1, kWidestLayer);
   plan.head_size = plan.hidden / plan.heads;
   if (plan.hidden % plan.heads != 0 || plan.head_size > kLargestHead) {
-    heads.Refuse(Format("but it must divide the hidden size {} into heads of at most {}", plan.hidden, kLargestHead));
+    heads.Refuse(
+        Format("but it must divide the hidden size {} into heads of at most {}", plan.hidden, kLargestHead));
   }
 }
 

@@ -56,7 +56,8 @@ GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonV
   if (const JsonValue most = generation["max_new_tokens"]; most.present()) {
     defaults.max_tokens = most.Int(1, kLargestTokenId);
   }
-  for (const JsonValue& id : (generation["eos_token_id"].present() ? generation : config)["eos_token_id"].AsList()) {
+  for (const JsonValue& id :
+       (generation["eos_token_id"].present() ? generation : config)["eos_token_id"].AsList()) {
     defaults.end_tokens.push_back(static_cast<TokenId>(id.Int(-1, kLargestTokenId)));
   }
   for (const JsonValue& stop : generation["stop_strings"].AsList()) defaults.stops.push_back(stop.String());

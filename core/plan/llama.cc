@@ -12,9 +12,11 @@ void ReadHeads(const JsonValue& config, Plan& plan) {
   const bool mistral_default = kv_heads.missing() && plan.model_type == "mistral";
   plan.kv_heads = kv_heads.IntOr(mistral_default ? 8 : plan.heads, 1, plan.heads);
   if (plan.heads % plan.kv_heads != 0) kv_heads.Refuse(Format("but it must divide the {} heads", plan.heads));
-  plan.head_size = config["head_dim"].IntOr(plan.model_type == "qwen3" ? 128 : plan.hidden / plan.heads, 2, kLargestHead);
+  plan.head_size =
+      config["head_dim"].IntOr(plan.model_type == "qwen3" ? 128 : plan.hidden / plan.heads, 2, kLargestHead);
   if (plan.head_size % 2 != 0 || plan.head_size < 2 || plan.head_size > kLargestHead) {
-    config["head_dim"].Refuse(Format("and heads of {} are not an even size up to {}", plan.head_size, kLargestHead));
+    config["head_dim"].Refuse(
+        Format("and heads of {} are not an even size up to {}", plan.head_size, kLargestHead));
   }
 }
 
@@ -41,7 +43,8 @@ std::vector<int64_t> ReadWindows(const JsonValue& config, std::string_view model
       if (!slides) windows[i] = 0;
     }
   } else if (qwen) {
-    std::fill_n(windows.begin(), std::min(config["max_window_layers"].IntOr(28, 0, kLargestTable), layers), 0);
+    std::fill_n(windows.begin(), std::min(config["max_window_layers"].IntOr(28, 0, kLargestTable), layers),
+                0);
   }
   return windows;
 }
@@ -56,7 +59,8 @@ void DescribeLlama(const JsonValue& config, Plan& plan) {
   plan.vocabulary = config["vocab_size"].IntOr(qwen2 || qwen3 ? 151936 : 32000, 1, kLargestTable);
   plan.hidden = config["hidden_size"].IntOr(4096, 1, kWidestLayer);
   plan.inner = config["intermediate_size"].Int(1, kWidestLayer);
-  plan.context = config["max_position_embeddings"].IntOr(llama ? 2048 : (qwen2 || qwen3 ? 32768 : 131072), 1, kLargestTable);
+  plan.context = config["max_position_embeddings"].IntOr(llama ? 2048 : (qwen2 || qwen3 ? 32768 : 131072), 1,
+                                                         kLargestTable);
   plan.activation = ReadActivation(config["hidden_act"], ActivationFunction::kSilu);
   ReadHeads(config, plan);
   plan.rotary = DescribeRotary(config, plan.head_size, plan.context);
@@ -85,7 +89,8 @@ void DescribeLlama(const JsonValue& config, Plan& plan) {
       block.query_norm = AddNorm(plan, at + "self_attn.q_norm", plan.head_size, epsilon, false);
       block.key_norm = AddNorm(plan, at + "self_attn.k_norm", plan.head_size, epsilon, false);
     }
-    block.attention_output = AddLinear(plan, at + "self_attn.o_proj", query_width, plan.hidden, attention_bias);
+    block.attention_output =
+        AddLinear(plan, at + "self_attn.o_proj", query_width, plan.hidden, attention_bias);
     block.mlp_norm = AddNorm(plan, at + "post_attention_layernorm", plan.hidden, epsilon, false);
     block.gate = AddLinear(plan, at + "mlp.gate_proj", plan.hidden, plan.inner, mlp_bias);
     block.up = AddLinear(plan, at + "mlp.up_proj", plan.hidden, plan.inner, mlp_bias);

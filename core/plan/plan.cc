@@ -37,8 +37,8 @@ Plan Plan::Describe(const JsonValue& config) {
   const JsonValue type = config["model_type"];
   const std::vector<JsonValue> classes = config["architectures"].AsList();
   if (!classes.empty() && std::ranges::count(types, type.String()) == 0) {
-    type.Refuse(Format("and its architecture {} is not supported; supported are: {}", Quoted(classes[0].String()),
-                       Joined(types)));
+    type.Refuse(Format("and its architecture {} is not supported; supported are: {}",
+                       Quoted(classes[0].String()), Joined(types)));
   }
   const Architecture& architecture = Architectures()[type.OneOf(types)];
   for (const JsonValue& name : classes) name.OneOf(architecture.classes);
@@ -68,8 +68,8 @@ std::vector<int64_t> Plan::Windows() const {
 
 bool Plan::Ignores(std::string_view tensor) const {
   const std::string name(tensor);
-  return std::ranges::any_of(ignored,
-                             [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
+  return std::ranges::any_of(
+      ignored, [&](const std::string& glob) { return fnmatch(glob.c_str(), name.c_str(), 0) == 0; });
 }
 
 }  // namespace ballast

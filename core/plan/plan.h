@@ -96,9 +96,9 @@ struct Plan {
   NormSpec final_norm;
   LinearSpec head;
 
-  std::vector<WeightSpec> weights;       // In the order of use.
-  std::string optional_prefix;           // Checkpoints of the bare model leave it off their names.
-  std::vector<std::string> ignored;      // Globs.
+  std::vector<WeightSpec> weights;   // In the order of use.
+  std::string optional_prefix;       // Checkpoints of the bare model leave it off their names.
+  std::vector<std::string> ignored;  // Globs.
 };
 
 }  // namespace ballast

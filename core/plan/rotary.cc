@@ -26,7 +26,8 @@ void ScaleLikeLlama3(const JsonValue& rope, double trained_context, RotarySpec& 
   }
 }
 
-void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, double factor, RotarySpec& rotary) {
+void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, double factor,
+                   RotarySpec& rotary) {
   const auto pairs = static_cast<double>(rotary.frequencies.size());
   // The pair of columns that turns this many times over the trained context.
   const auto pair_turning = [&](double turns) {
@@ -42,7 +43,8 @@ void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, d
   last = std::min(last, 2 * pairs - 1);
   if (first == last) last += 0.001;
   for (size_t i = 0; i < rotary.frequencies.size(); ++i) {
-    rotary.frequencies[i] = Blend(rotary.frequencies[i], factor, 1 - (static_cast<double>(i) - first) / (last - first));
+    rotary.frequencies[i] =
+        Blend(rotary.frequencies[i], factor, 1 - (static_cast<double>(i) - first) / (last - first));
   }
   const auto gain = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
   const double above = rope["mscale"].NumberOr(0);
@@ -59,7 +61,8 @@ RotarySpec DescribeRotary(const JsonValue& config, int64_t head_size, int64_t& c
   const double base = rope["rope_theta"].PositiveOr(
       config["rope_theta"].PositiveOr(config["rope_parameters"]["rope_theta"].PositiveOr(10000)));
   config["partial_rotary_factor"].RefuseUnless("1");
-  for (const std::string_view per_layer : {"full_attention", "sliding_attention"}) rope[per_layer].RefuseUnless("null");
+  for (const std::string_view per_layer : {"full_attention", "sliding_attention"})
+    rope[per_layer].RefuseUnless("null");
   rope["partial_rotary_factor"].RefuseUnless("1");
 
   RotarySpec rotary;

@@ -13,13 +13,15 @@ namespace {
 using Mode = SentencePooling::Mode;
 
 std::vector<Mode> ReadModes(const JsonValue& config) {
-  constexpr std::array<std::string_view, 6> kNames = {"cls",          "max",      "mean", "mean_sqrt_len_tokens",
-                                                      "weightedmean", "lasttoken"};
+  constexpr std::array<std::string_view, 6> kNames = {
+      "cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"};
   constexpr std::array<std::string_view, 6> kFlags = {
-      "pooling_mode_cls_token",            "pooling_mode_max_tokens",          "pooling_mode_mean_tokens",
-      "pooling_mode_mean_sqrt_len_tokens", "pooling_mode_weightedmean_tokens", "pooling_mode_lasttoken"};
+      "pooling_mode_cls_token",           "pooling_mode_max_tokens",
+      "pooling_mode_mean_tokens",         "pooling_mode_mean_sqrt_len_tokens",
+      "pooling_mode_weightedmean_tokens", "pooling_mode_lasttoken"};
   std::vector<Mode> modes;
-  for (const JsonValue& name : config["pooling_mode"].AsList()) modes.push_back(static_cast<Mode>(name.OneOf(kNames)));
+  for (const JsonValue& name : config["pooling_mode"].AsList())
+    modes.push_back(static_cast<Mode>(name.OneOf(kNames)));
   if (modes.size() > kNames.size()) config["pooling_mode"].Refuse("which repeats a mode");
   if (!modes.empty()) return modes;
   for (size_t i = 0; i < kFlags.size(); ++i) {
@@ -60,12 +62,14 @@ SentencePooling SentencePooling::Read(const Path& folder, int64_t context, Memor
   SentencePooling pooling;
   for (const JsonValue& module : read("modules.json").AsList()) {
     const std::string type = module["type"].String();
-    const std::string kind = type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
+    const std::string kind =
+        type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
     if (kind == "Transformer") {
       module["path"].RefuseUnless(R"("")");
     } else if (kind == "Pooling") {
       const std::string path = module["path"].String();
-      if (path.find('/') != std::string::npos || path == "..") module["path"].Refuse("but a subfolder is expected");
+      if (path.find('/') != std::string::npos || path == "..")
+        module["path"].Refuse("but a subfolder is expected");
       pooling.modes = ReadModes(read(Path(path) / "config.json", true));
     } else if (kind == "Normalize") {
       pooling.normalize = true;
@@ -90,7 +94,8 @@ void SentencePooling::Apply(const float* states, int64_t width, std::span<const 
   for (int64_t i = 0; i < std::ssize(modes); ++i) Pool(modes[i], states, width, attended, out + i * width);
   if (!normalize) return;
   const std::span embedding(out, modes.size() * width);
-  const double length = std::sqrt(std::inner_product(embedding.begin(), embedding.end(), embedding.begin(), 0.0));
+  const double length =
+      std::sqrt(std::inner_product(embedding.begin(), embedding.end(), embedding.begin(), 0.0));
   for (float& value : embedding) value = static_cast<float>(value / std::max(length, 1e-12));
 }
 

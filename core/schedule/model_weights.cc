@@ -116,7 +116,8 @@ int64_t ModelWeights::SliceRows(WeightId matrix) const {
 PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count) {
   const Weight& weight = weights_[matrix];
   if (!weight.extent) return {.data = weight.copy + first * weight.row_bytes};
-  PinnedRows rows{.pin = paged_->PinSlice(*weight.extent, first * weight.row_bytes, count * weight.row_bytes)};
+  PinnedRows rows{.pin =
+                      paged_->PinSlice(*weight.extent, first * weight.row_bytes, count * weight.row_bytes)};
   rows.data = rows.pin->data();
   return rows;
 }

@@ -39,12 +39,14 @@ bool Registry::HasSeen(std::string_view name) const {
 }
 
 Lease Registry::Open(const std::string& name, const ModelFolder& folder, const Settings& options) {
-  const Lease model(new Model(name, folder, options, {memory_, pager_, tokenizers_}), [](const Model* closed) {
-    delete closed;
-    TrimHeap();
-  });
+  const Lease model(new Model(name, folder, options, {memory_, pager_, tokenizers_}),
+                    [](const Model* closed) {
+                      delete closed;
+                      TrimHeap();
+                    });
   Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {} weights", Quoted(name), folder.path.native(),
-      model->plan().model_type, FormatBytes(model->weights().stored_bytes()), NameOf(model->weights().dtype()));
+      model->plan().model_type, FormatBytes(model->weights().stored_bytes()),
+      NameOf(model->weights().dtype()));
   return model;
 }
 
@@ -81,7 +83,8 @@ Lease Registry::Acquire(const std::string& name) {
     if (!entry.open) entry.open = Open(name, folder, registration.options);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kNoRoom) throw;
-    if (entry.problem != error.what()) Log(LogLevel::kWarning, "cannot open {}: {}", Quoted(name), error.what());
+    if (entry.problem != error.what())
+      Log(LogLevel::kWarning, "cannot open {}: {}", Quoted(name), error.what());
     entry.problem = error.what();
     // Options that do not suit the model are no fault of this caller's.
     if (error.code() == ErrorCode::kInvalidArgument) FailFile("model {}: {}", Quoted(name), error.what());

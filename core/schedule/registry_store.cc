@@ -1,6 +1,7 @@
 #include "core/schedule/registry_store.h"
 
 #include <nlohmann/json.hpp>
+
 #include <system_error>
 
 #include "core/base/error.h"
@@ -49,7 +50,9 @@ RegistryStore::RegistryStore(const Path& folder) {
   if (folder.empty()) return;
   std::error_code error;
   std::filesystem::create_directories(folder, error);
-  if (error) FailFile("cannot create the state folder {}: {}; choose another with --state-dir", folder.native(), error.message());
+  if (error)
+    FailFile("cannot create the state folder {}: {}; choose another with --state-dir", folder.native(),
+             error.message());
   lock_ = LockFile(folder / "lock", false);
   if (!lock_) FailFile("another ballastd is using {}; give this one its own --state-dir", folder.native());
   file_ = std::filesystem::absolute(folder) / "registry.json";
@@ -73,7 +76,8 @@ void RegistryStore::Set(const std::string& name, const Registration& registratio
   if (registration == Registration()) next.erase(name);
   const std::string text = Serialize(next);
   if (std::ssize(text) > kLargestFile) {
-    Fail(ErrorCode::kResourceExhausted, "the names, paths and options of loaded models would pass {}; serve them through --models",
+    Fail(ErrorCode::kResourceExhausted,
+         "the names, paths and options of loaded models would pass {}; serve them through --models",
          FormatBytes(kLargestFile));
   }
   if (!file_.empty()) WriteFileAtomically(file_, text);

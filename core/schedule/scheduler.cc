@@ -54,7 +54,8 @@ void Scheduler::Stop() {
 int64_t Scheduler::RequestBytes() const { return memory_.Snapshot().committed_for(Tenure::kRequest); }
 
 void Scheduler::Finish(Task& task, std::optional<Error> error) {
-  if (error && error->code() == ErrorCode::kInternal) Log(LogLevel::kError, "a request failed: {}", error->what());
+  if (error && error->code() == ErrorCode::kInternal)
+    Log(LogLevel::kError, "a request failed: {}", error->what());
   task.job = nullptr;
   finished_since_refusal_ = true;
   std::exchange(task.caller, nullptr)->Finish(std::move(error));

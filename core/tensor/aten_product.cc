@@ -29,7 +29,8 @@ void AtenProduct::Multiply(const Product& product) const {
   ParallelFor(y.count, [&](int64_t token) {
     float* to = y[token];
     const at::BFloat16* from = sums + token * y.width;
-    for (int64_t n = 0; n < y.width; ++n) to[n] = (product.overwrite ? 0 : to[n]) + static_cast<float>(from[n]);
+    for (int64_t n = 0; n < y.width; ++n)
+      to[n] = (product.overwrite ? 0 : to[n]) + static_cast<float>(from[n]);
   });
 }
 

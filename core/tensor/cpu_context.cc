@@ -18,7 +18,8 @@ Activation CpuContext::Gather(WeightId table, std::span<const int32_t> rows) {
 
 Activation CpuContext::Select(const Activation& x, std::span<const int32_t> rows) {
   Activation out(std::ssize(rows), x.rows().width);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) std::copy_n(x.rows()[rows[i]], x.rows().width, out.rows()[i]);
+  for (int64_t i = 0; i < std::ssize(rows); ++i)
+    std::copy_n(x.rows()[rows[i]], x.rows().width, out.rows()[i]);
   return out;
 }
 
@@ -55,7 +56,8 @@ void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y
       MultiplyPacked(product, *packed, linear.input_major ? first : 0);
     }
   }
-  if (const float* bias = weights_.Vector(linear.bias)) ballast::Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
+  if (const float* bias = weights_.Vector(linear.bias))
+    ballast::Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
 }
 
 Activation CpuContext::Linear(const Activation& x, const LinearSpec& linear) {
@@ -70,12 +72,14 @@ void CpuContext::AddLinear(const Activation& sum, const Activation& x, const Lin
 
 Activation CpuContext::Normalize(const Activation& x, const NormSpec& norm) {
   Activation y(x.rows().count, x.rows().width);
-  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias), norm.epsilon, y.rows());
+  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias),
+                     norm.epsilon, y.rows());
   return y;
 }
 
 void CpuContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
-  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias), norm.epsilon, x.rows());
+  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias),
+                     norm.epsilon, x.rows());
 }
 
 void CpuContext::AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
@@ -93,7 +97,9 @@ void CpuContext::AttendWithinSegment(Attention attention, const Rows& keys, cons
   for (auto run = begin; run != segment.attended.end();) {
     const auto run_end = std::find(run, segment.attended.end(), 0);
     const int64_t count = run_end - run;
-    if (count > 0) StoreKv(attention.state, attention.length, keys.Slice(run - begin, count), values.Slice(run - begin, count));
+    if (count > 0)
+      StoreKv(attention.state, attention.length, keys.Slice(run - begin, count),
+              values.Slice(run - begin, count));
     attention.length += count;
     run = count > 0 ? run_end : run + 1;
   }

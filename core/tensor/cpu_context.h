@@ -28,7 +28,8 @@ class CpuContext final : public StageContext {
 
  private:
   void Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
-  void AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values, const Segment& segment) const;
+  void AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
+                           const Segment& segment) const;
 
   const Plan& plan_;
   ModelWeights& weights_;

@@ -44,7 +44,8 @@ std::shared_ptr<Meter> current_meter;
 
 // What malloc takes for it, when it maps whole pages.
 int64_t BlockBytes(size_t data_bytes) {
-  const int64_t bytes = RoundUp(static_cast<int64_t>(data_bytes), 64) + 3 * static_cast<int64_t>(sizeof(Header));
+  const int64_t bytes =
+      RoundUp(static_cast<int64_t>(data_bytes), 64) + 3 * static_cast<int64_t>(sizeof(Header));
   return bytes < 32 * kKiB ? bytes : AnonymousBuffer::Footprint(bytes);
 }
 
@@ -104,7 +105,9 @@ class MeteredAllocator final : public c10::Allocator {
 
   c10::DeleterFnPtr raw_deleter() const override { return Free; }
 
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 };
 
 }  // namespace

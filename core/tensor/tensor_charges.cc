@@ -29,7 +29,8 @@ using StorageSet = std::map<const c10::StorageImpl*, c10::Storage>;
 
 StorageSet StoragesOf(const at::Tensor& tensor) {
   StorageSet storages;
-  for (const at::Tensor& part : DenseParts(tensor)) storages[part.storage().unsafeGetStorageImpl()] = part.storage();
+  for (const at::Tensor& part : DenseParts(tensor))
+    storages[part.storage().unsafeGetStorageImpl()] = part.storage();
   return storages;
 }
 

@@ -39,8 +39,9 @@ bool AddedTokenMatcher::Split(TextPiece piece, const PieceSink& on_text,
   };
   for (size_t at = 0; at < text.size();) {
     const std::vector<AddedToken>& candidates = by_first_byte_[static_cast<uint8_t>(text[at])];
-    const auto token = std::ranges::find_if(
-        candidates, [&](const AddedToken& candidate) { return text.substr(at).starts_with(candidate.content); });
+    const auto token = std::ranges::find_if(candidates, [&](const AddedToken& candidate) {
+      return text.substr(at).starts_with(candidate.content);
+    });
     if (token == candidates.end()) {
       ++at;
       continue;
@@ -48,7 +49,8 @@ bool AddedTokenMatcher::Split(TextPiece piece, const PieceSink& on_text,
     const std::string_view before = text.substr(0, at);
     at += token->content.size();
     if (token->single_word && TouchesWord(before, text.substr(at))) continue;
-    const size_t stripped = token->strips_left ? TrailingSpace(before.substr(std::min(done, before.size()))) : 0;
+    const size_t stripped =
+        token->strips_left ? TrailingSpace(before.substr(std::min(done, before.size()))) : 0;
     if (!flush(before.size() - stripped) || !on_token(token->id)) return false;
     done = at + (token->strips_right ? LeadingSpace(text.substr(at)) : 0);
   }

@@ -12,7 +12,8 @@ namespace {
 
 class Bpe final : public WordModel {
  public:
-  Bpe(const JsonValue& model, const Vocabulary& vocabulary, const MergeList& merges, std::pmr::memory_resource* heap)
+  Bpe(const JsonValue& model, const Vocabulary& vocabulary, const MergeList& merges,
+      std::pmr::memory_resource* heap)
       : vocabulary_(vocabulary),
         merges_(merges.size() * 3 / 2 + 2, heap),
         fuse_unknown_(model["fuse_unk"].BoolOr(false)),
@@ -22,7 +23,8 @@ class Bpe final : public WordModel {
     model["end_of_word_suffix"].RefuseUnless(R"("")");
     if (model["unk_token"].present()) unknown_ = vocabulary.Find(model["unk_token"].String());
     if (model["byte_fallback"].BoolOr(false)) {
-      for (size_t byte = 0; byte < 256; ++byte) byte_tokens_[byte] = vocabulary.Find(Format("<0x{:02X}>", byte));
+      for (size_t byte = 0; byte < 256; ++byte)
+        byte_tokens_[byte] = vocabulary.Find(Format("<0x{:02X}>", byte));
     }
     for (size_t rank = 0; rank < merges.size(); ++rank) {
       const std::string_view left = merges.Half(2 * rank);
@@ -31,7 +33,8 @@ class Bpe final : public WordModel {
       const auto second = vocabulary.Find(right);
       const auto merged = vocabulary.Find({left.data(), left.size() + right.size()});  // They are adjacent.
       if (!first || !second || !merged) {
-        model.Refuse(Format("whose merge of {} and {} is not in its vocabulary", Quoted(left), Quoted(right)));
+        model.Refuse(
+            Format("whose merge of {} and {} is not in its vocabulary", Quoted(left), Quoted(right)));
       }
       merges_[SlotOf(*first, *second)] = {*first, *second, *merged, static_cast<int32_t>(rank)};
     }
@@ -71,7 +74,8 @@ class Bpe final : public WordModel {
   };
 
   size_t SlotOf(TokenId left, TokenId right) const {
-    const uint64_t hash = ((static_cast<uint64_t>(left) << 32) | static_cast<uint32_t>(right)) * 0x9e3779b97f4a7c15;
+    const uint64_t hash =
+        ((static_cast<uint64_t>(left) << 32) | static_cast<uint32_t>(right)) * 0x9e3779b97f4a7c15;
     size_t slot = ((hash >> 32) * merges_.size()) >> 32;
     while (merges_[slot].rank >= 0 && (merges_[slot].left != left || merges_[slot].right != right)) {
       if (++slot == merges_.size()) slot = 0;
@@ -142,8 +146,8 @@ class Bpe final : public WordModel {
 
 }  // namespace
 
-std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary, const MergeList& merges,
-                                   std::pmr::memory_resource* heap) {
+std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary,
+                                   const MergeList& merges, std::pmr::memory_resource* heap) {
   return std::make_unique<Bpe>(model, vocabulary, merges, heap);
 }
 

@@ -53,7 +53,8 @@ Step DropMarks(bool all) {
 void CleanText(std::string_view text, std::pmr::string& out) {
   ForEachChar(text, [&](int32_t code, std::string_view bytes) {
     const utf8proc_category_t kind = utf8proc_category(code);
-    const bool control = kind == UTF8PROC_CATEGORY_CC || kind == UTF8PROC_CATEGORY_CF || kind == UTF8PROC_CATEGORY_CO;
+    const bool control =
+        kind == UTF8PROC_CATEGORY_CC || kind == UTF8PROC_CATEGORY_CF || kind == UTF8PROC_CATEGORY_CO;
     if (code == 0xfffd || (control && code != '\t' && code != '\n' && code != '\r')) return;
     out += IsWhiteSpace(code) ? " " : bytes;
   });
@@ -68,7 +69,8 @@ void IsolateIdeographs(std::string_view text, std::pmr::string& out) {
                                                               {0x2b920, 0x2ceaf},
                                                               {0x2f800, 0x2fa1f}}};
   ForEachChar(text, [&](int32_t code, std::string_view bytes) {
-    if (std::ranges::any_of(kRanges, [&](const auto& range) { return code >= range[0] && code <= range[1]; })) {
+    if (std::ranges::any_of(kRanges,
+                            [&](const auto& range) { return code >= range[0] && code <= range[1]; })) {
       out.append(" ").append(bytes).append(" ");
     } else {
       out += bytes;
@@ -121,8 +123,9 @@ void AppendLowercase(std::string_view text, std::pmr::string& out) {
 }
 
 Normalizer::Normalizer(const JsonValue& stage) {
-  constexpr std::array<std::string_view, 10> kTypes = {"BertNormalizer", "NFC",          "NFD",     "NFKC",    "NFKD",
-                                                       "Lowercase",      "StripAccents", "Prepend", "Replace", "Strip"};
+  constexpr std::array<std::string_view, 10> kTypes = {
+      "BertNormalizer", "NFC",          "NFD",     "NFKC",    "NFKD",
+      "Lowercase",      "StripAccents", "Prepend", "Replace", "Strip"};
   for (const JsonValue& step : PipelineSteps(stage, "normalizers")) {
     const std::string_view type = kTypes[step["type"].OneOf(kTypes)];
     if (type == "BertNormalizer") {

@@ -44,9 +44,9 @@ Pattern::Pattern(std::string_view source, bool literal) {
   const std::string regex = literal ? std::string(source) : WithUnicodeSpaces(source);
   int error = 0;
   size_t offset = 0;
-  pcre2_code* code = pcre2_compile(reinterpret_cast<PCRE2_SPTR>(regex.c_str()), regex.size(),
-                                   PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C),
-                                   &error, &offset, nullptr);
+  pcre2_code* code = pcre2_compile(
+      reinterpret_cast<PCRE2_SPTR>(regex.c_str()), regex.size(),
+      PCRE2_UTF | (literal ? PCRE2_LITERAL : PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C), &error, &offset, nullptr);
   if (code == nullptr) FailFile("{}", Pcre2Message(error));
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // Without it, the interpreter runs.
   compiled_ = std::make_shared<Compiled>(Compiled{{code, pcre2_code_free}});
@@ -66,11 +66,12 @@ std::optional<Pattern::Match> Pattern::Find(std::string_view text, size_t from) 
   if (from >= text.size()) return std::nullopt;
   thread_local const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
-  const int result = pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(),
-                                 from, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, data.get(), nullptr);
+  const int result = pcre2_match(compiled_->code.get(), reinterpret_cast<PCRE2_SPTR>(text.data()),
+                                 text.size(), from, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, data.get(), nullptr);
   if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
   if (result < 0) {
-    Fail(ErrorCode::kResourceExhausted, "the tokenizer's pattern gave up on this text: {}", Pcre2Message(result));
+    Fail(ErrorCode::kResourceExhausted, "the tokenizer's pattern gave up on this text: {}",
+         Pcre2Message(result));
   }
   const size_t* span = pcre2_get_ovector_pointer(data.get());
   return Match{span[0], span[1]};

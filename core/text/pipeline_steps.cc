@@ -18,7 +18,8 @@ std::vector<JsonValue> PipelineSteps(const JsonValue& stage, std::string_view li
 
 Metaspace::Metaspace(const JsonValue& step) : mark(step["replacement"].String()) {
   constexpr std::array<std::string_view, 3> kSchemes = {"always", "first", "never"};
-  if (step["prepend_scheme"].present()) prepend = static_cast<Prepend>(step["prepend_scheme"].OneOf(kSchemes));
+  if (step["prepend_scheme"].present())
+    prepend = static_cast<Prepend>(step["prepend_scheme"].OneOf(kSchemes));
   if (!step["add_prefix_space"].BoolOr(true)) prepend = Prepend::kNever;
 }
 

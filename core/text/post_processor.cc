@@ -17,7 +17,8 @@ TokenId ReadNamedId(const JsonValue& pair) {
 
 }  // namespace
 
-std::vector<PostProcessor::Slot> PostProcessor::ReadTemplate(const JsonValue& slots, const JsonValue& specials) {
+std::vector<PostProcessor::Slot> PostProcessor::ReadTemplate(const JsonValue& slots,
+                                                             const JsonValue& specials) {
   constexpr size_t kMostSlots = 256;
   std::vector<Slot> result;
   for (const JsonValue& slot : slots.Items()) {

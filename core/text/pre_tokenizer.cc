@@ -17,11 +17,12 @@ using Heap = std::pmr::memory_resource;
 enum class Delimiter : uint8_t { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
 
 constexpr std::string_view kPunctuation = R"([\p{P}!-/:-@\[-`{-~])";
-constexpr std::string_view kGpt2Words = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 Delimiter ReadDelimiter(const JsonValue& behavior) {
-  constexpr std::array<std::string_view, 5> kNames = {"Removed", "Isolated", "MergedWithPrevious", "MergedWithNext",
-                                                      "Contiguous"};
+  constexpr std::array<std::string_view, 5> kNames = {"Removed", "Isolated", "MergedWithPrevious",
+                                                      "MergedWithNext", "Contiguous"};
   return behavior.present() ? static_cast<Delimiter>(behavior.OneOf(kNames)) : Delimiter::kIsolated;
 }
 
@@ -86,8 +87,8 @@ void AddSteps(std::string_view type, const JsonValue& step, std::vector<Step>& s
     if (step["use_regex"].BoolOr(true)) steps.push_back(SplitOn(Pattern(kGpt2Words), Delimiter::kIsolated));
     steps.emplace_back(SpellBytes);
   } else if (type == "Split") {
-    steps.push_back(
-        SplitOn(Pattern::Read(step["pattern"]), ReadDelimiter(step["behavior"]), step["invert"].BoolOr(false)));
+    steps.push_back(SplitOn(Pattern::Read(step["pattern"]), ReadDelimiter(step["behavior"]),
+                            step["invert"].BoolOr(false)));
   } else if (type == "Metaspace") {
     const Metaspace metaspace(step);
     steps.push_back(MarkSpaces(metaspace));
@@ -111,8 +112,9 @@ void AddSteps(std::string_view type, const JsonValue& step, std::vector<Step>& s
 }  // namespace
 
 PreTokenizer::PreTokenizer(const JsonValue& stage) {
-  constexpr std::array<std::string_view, 8> kTypes = {"ByteLevel",   "Split",      "Metaspace",       "Digits",
-                                                      "Punctuation", "Whitespace", "WhitespaceSplit", "BertPreTokenizer"};
+  constexpr std::array<std::string_view, 8> kTypes = {"ByteLevel",       "Split",           "Metaspace",
+                                                      "Digits",          "Punctuation",     "Whitespace",
+                                                      "WhitespaceSplit", "BertPreTokenizer"};
   for (const JsonValue& step : PipelineSteps(stage, "pretokenizers")) {
     AddSteps(kTypes[step["type"].OneOf(kTypes)], step, steps_);
   }

@@ -11,7 +11,8 @@ std::string TextStream::Add(std::string_view bytes) {
   if (stopped_) return "";
   partial_ += bytes;
   std::string_view rest = partial_;
-  while (!rest.empty() && FirstChar(rest).code != Utf8Char::kCutShort) rest.remove_prefix(FirstChar(rest).size);
+  while (!rest.empty() && FirstChar(rest).code != Utf8Char::kCutShort)
+    rest.remove_prefix(FirstChar(rest).size);
   const size_t whole = partial_.size() - rest.size();
   held_ += RepairUtf8(std::string_view(partial_).substr(0, whole));
   partial_.erase(0, whole);
@@ -34,6 +35,8 @@ std::string TextStream::Add(std::string_view bytes) {
   return text;
 }
 
-std::string TextStream::Finish() { return std::exchange(held_, "") + RepairUtf8(std::exchange(partial_, "")); }
+std::string TextStream::Finish() {
+  return std::exchange(held_, "") + RepairUtf8(std::exchange(partial_, ""));
+}
 
 }  // namespace ballast

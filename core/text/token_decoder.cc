@@ -39,8 +39,8 @@ Step JoinWordPieces(const JsonValue& step) {
 // After Fuse it sees the whole text as one token, so only the first token loses anything.
 Step Strip(const JsonValue& step, bool fused) {
   step["stop"].RefuseUnless("0");
-  return [content = step["content"].String(), count = step["start"].IntOr(0, 0, 1000), fused](std::string token,
-                                                                                              bool first) {
+  return [content = step["content"].String(), count = step["start"].IntOr(0, 0, 1000), fused](
+             std::string token, bool first) {
     for (int64_t i = 0; i < count && (first || !fused) && token.starts_with(content); ++i) {
       token.erase(0, content.size());
     }
@@ -60,8 +60,10 @@ Step ReadStep(std::string_view type, const JsonValue& step, bool fused) {
                const std::string& token, bool /*first*/) { return Replaced(pattern, token, content); };
   }
   const Metaspace metaspace(step);
-  return [mark = Pattern::Literal(metaspace.mark), prepends = metaspace.prepend != Metaspace::Prepend::kNever](
-             const std::string& token, bool first) { return Replaced(mark, token, first && prepends ? "" : " "); };
+  return [mark = Pattern::Literal(metaspace.mark),
+          prepends = metaspace.prepend != Metaspace::Prepend::kNever](const std::string& token, bool first) {
+    return Replaced(mark, token, first && prepends ? "" : " ");
+  };
 }
 
 }  // namespace

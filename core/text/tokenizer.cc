@@ -17,7 +17,8 @@ constexpr int64_t kAddedTokenBytes = 256;
 // Files from before 2021 do not name their model.
 bool IsWordPiece(const JsonValue& model) {
   constexpr std::array<std::string_view, 2> kTypes = {"BPE", "WordPiece"};
-  return model["type"].present() ? model["type"].OneOf(kTypes) == 1 : model["max_input_chars_per_word"].present();
+  return model["type"].present() ? model["type"].OneOf(kTypes) == 1
+                                 : model["max_input_chars_per_word"].present();
 }
 
 }  // namespace
@@ -79,7 +80,8 @@ TokenIds Tokenizer::EncodeWords(std::string_view text, int64_t limit, std::pmr::
   const PieceSink on_normalized = [&](TextPiece piece) { return pre_tokenizer_.Split(piece, heap, on_word); };
   const PieceSink on_raw = [&](TextPiece piece) {
     std::pmr::string storage(heap);
-    return normalized_tokens_.Split({normalizer_.Apply(piece.text, storage), piece.leads}, on_normalized, on_token);
+    return normalized_tokens_.Split({normalizer_.Apply(piece.text, storage), piece.leads}, on_normalized,
+                                    on_token);
   };
   raw_tokens_.Split({text, true}, on_raw, on_token);
   return ids;
@@ -94,8 +96,8 @@ std::optional<TokenIds> Tokenizer::Encode(std::string_view text, int64_t limit,
   return ids;
 }
 
-Encoding Tokenizer::EncodeTruncated(std::string_view text, std::optional<std::string_view> pair, int64_t limit,
-                                    std::pmr::memory_resource* heap) const {
+Encoding Tokenizer::EncodeTruncated(std::string_view text, std::optional<std::string_view> pair,
+                                    int64_t limit, std::pmr::memory_resource* heap) const {
   const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(pair.has_value()), 0);
   if (!pair) {
     TokenIds ids = EncodeWords(text, room, heap);

@@ -1,10 +1,10 @@
 #include "core/text/tokenizer_file.h"
 
+#include <nlohmann/json.hpp>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <istream>
-#include <nlohmann/json.hpp>
 #include <streambuf>
 
 #include "core/base/error.h"
@@ -92,7 +92,8 @@ class Splitter final : public nlohmann::json_sax<Json> {
   bool end_array() override { return Close(); }
 
   bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    FailFile("{} is not valid JSON in UTF-8, at byte {} of {}", file_.path().native(), position, file_.size());
+    FailFile("{} is not valid JSON in UTF-8, at byte {} of {}", file_.path().native(), position,
+             file_.size());
   }
 
  private:

@@ -15,7 +15,8 @@ inline constexpr TokenId kLargestTokenId = (1 << 24) - 1;
 // Tokens and their ids, both ways, in about 25 bytes a token beside the text.
 class Vocabulary {
  public:
-  explicit Vocabulary(std::pmr::memory_resource* heap) : text_(heap), entries_(heap), slots_(heap), by_id_(heap) {}
+  explicit Vocabulary(std::pmr::memory_resource* heap)
+      : text_(heap), entries_(heap), slots_(heap), by_id_(heap) {}
 
   // Add() every token, then Seal() once before any lookup.
   void Add(std::string_view token, TokenId id);
