@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <string_view>
 
 namespace ballast {
 
@@ -15,6 +16,13 @@ inline constexpr int64_t kSaturated = std::numeric_limits<int64_t>::max() / 1024
 constexpr int64_t SaturatingMul(int64_t a, int64_t b) {
   int64_t product = 0;
   return __builtin_mul_overflow(a, b, &product) || product > kSaturated ? kSaturated : product;
+}
+
+// Of up to four bytes.
+constexpr uint32_t ReadBigEndian(std::string_view bytes) {
+  uint32_t value = 0;
+  for (const char byte : bytes) value = value << 8 | static_cast<uint8_t>(byte);
+  return value;
 }
 
 }  // namespace ballast

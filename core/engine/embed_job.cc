@@ -67,6 +67,8 @@ std::unique_ptr<Sequences> ReadSequences(const EmbedRequest& request, const Mode
                                          MemoryManager& memory) {
   auto sequences = std::make_unique<Sequences>(memory);
   if (!request.texts.empty() && !request.lengths.empty()) FailArgument("give texts or token ids, not both");
+  if (request.texts.empty() && !request.text_pairs.empty()) FailArgument("text pairs need texts");
+  CheckBatchSize(std::ssize(request.texts) + std::ssize(request.lengths));
   if (request.texts.empty()) {
     ReadIds(request, *sequences);
   } else {

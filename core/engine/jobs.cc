@@ -40,10 +40,7 @@ Lease AcquireVersion(Registry& registry, const ModelRef& model) {
 }
 
 const Tokenizer& TokenizerOf(const Model& model) {
-  if (model.tokenizer() == nullptr) {
-    FailArgument("model {} has no tokenizer.json, so it takes and gives token ids, not text",
-                 Quoted(model.name()));
-  }
+  if (model.tokenizer() == nullptr) FailNoTokenizer(model.name());
   return *model.tokenizer();
 }
 

@@ -61,6 +61,11 @@ struct GeneratedPiece {
   std::optional<FinishReason> finish;  // In the last piece.
 };
 
+// Throws kInvalidArgument, for a model with no tokenizer.json that was given text or asked for it.
+[[noreturn]] void FailNoTokenizer(std::string_view model);
+// Throws kResourceExhausted for more sequences than one request may have.
+void CheckBatchSize(int64_t sequences);
+
 struct EmbedRequest {
   ModelRef model;
   std::vector<std::string> texts;

@@ -62,17 +62,17 @@ void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
   checkpoint.files.push_back(file);
 }
 
-std::set<std::string> ShardNames(const Path& index_path, MemoryManager& memory) {
+}  // namespace
+
+std::set<std::string> ShardNames(const JsonValue& index) {
   std::set<std::string> names;
-  for (const auto& [tensor, shard] : JsonValue::Read(index_path, memory)["weight_map"].Members()) {
+  for (const auto& [tensor, shard] : index["weight_map"].Members()) {
     const std::string name = shard.String();
     if (name.find('/') != std::string::npos) shard.Refuse("but a file in the model's own folder is expected");
     names.insert(name);
   }
   return names;
 }
-
-}  // namespace
 
 std::string FormatShape(std::span<const int64_t> shape) {
   constexpr size_t kMostShown = 8;
@@ -95,7 +95,7 @@ Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {
   if (IdentifyFile(single)) {
     AddFile(single, memory, checkpoint);
   } else if (IdentifyFile(index)) {
-    for (const std::string& shard : ShardNames(index, memory)) {
+    for (const std::string& shard : ShardNames(JsonValue::Read(index, memory))) {
       if (!IdentifyFile(folder / shard)) {
         FailFile("{} is missing, though {} names it", (folder / shard).native(), index.filename().native());
       }

@@ -4,11 +4,13 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/base/dtype.h"
+#include "core/formats/json_value.h"
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
 
@@ -18,6 +20,9 @@ using Shape = std::vector<int64_t>;
 
 std::string FormatShape(std::span<const int64_t> shape);
 int64_t ElementCount(std::span<const int64_t> shape);
+
+// The files that a model.safetensors.index.json names.
+std::set<std::string> ShardNames(const JsonValue& index);
 
 struct StoredTensor {
   std::shared_ptr<const File> file;

@@ -5,12 +5,19 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <ctime>
 
 #include "core/base/format.h"
 #include "core/base/units.h"
 #include "core/os/file.h"
 
 namespace ballast {
+
+namespace {
+
+const std::time_t kStartTime = std::time(nullptr);
+
+}  // namespace
 
 int64_t ResidentBytes() {
   // Far cheaper than /proc/self/status, and this is read after every step.
@@ -21,6 +28,20 @@ int64_t ResidentBytes() {
 
 int64_t PeakResidentBytes() {
   return FindField(ReadSystemFile("/proc/self/status").value_or(""), "VmHWM:").value_or(0) * kKiB;
+}
+
+ProcessUsage ReadProcessUsage() {
+  const std::string status = ReadSystemFile("/proc/self/status").value_or("");
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  std::error_code ignored;
+  return {.virtual_bytes = FindField(status, "VmSize:").value_or(0) * kKiB,
+          .threads = FindField(status, "Threads:").value_or(0),
+          // Less the one that lists them.
+          .descriptors = std::distance(std::filesystem::directory_iterator("/proc/self/fd", ignored), {}) - 1,
+          .descriptor_limit = static_cast<int64_t>(limit.rlim_cur),
+          .cpu_seconds = static_cast<double>(std::clock()) / CLOCKS_PER_SEC,
+          .start_seconds = kStartTime};
 }
 
 void ConfigureHeap() {

@@ -11,6 +11,17 @@ namespace ballast {
 int64_t ResidentBytes();
 int64_t PeakResidentBytes();
 
+struct ProcessUsage {
+  int64_t virtual_bytes = 0;
+  int64_t threads = 0;
+  int64_t descriptors = 0;
+  int64_t descriptor_limit = 0;
+  double cpu_seconds = 0;
+  int64_t start_seconds = 0;  // Since 1970.
+};
+
+ProcessUsage ReadProcessUsage();
+
 // Sets up malloc so that freed memory leaves the process. Call it before any thread starts.
 void ConfigureHeap();
 

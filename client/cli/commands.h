@@ -1,0 +1,28 @@
+#pragma once
+
+#include <CLI/App.hpp>
+
+#include <string>
+
+#include "client/client.h"
+
+namespace ballast {
+
+// The options that every command takes.
+struct GlobalOptions {
+  Client Connect() const;
+
+  std::string server{kDefaultServer};
+  std::string timeout;
+  bool json = false;
+};
+
+// Each adds some commands, which run when the command line is parsed.
+void AddModelCommands(CLI::App& app, const GlobalOptions& global);
+void AddInferenceCommands(CLI::App& app, const GlobalOptions& global);
+void AddMemoryCommands(CLI::App& app, const GlobalOptions& global);
+
+// "MODEL_STATE_LOADED" as "loaded".
+std::string LastWord(std::string_view enum_name);
+
+}  // namespace ballast

@@ -1,0 +1,137 @@
+#include <CLI/CLI.hpp>
+
+#include <cmath>
+#include <iostream>
+#include <iterator>
+#include <numeric>
+
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "core/base/utf8.h"
+
+namespace ballast {
+namespace {
+
+// "-" is standard input.
+std::string ReadText(const std::string& argument) {
+  std::string text = argument == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : argument;
+  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
+    FailArgument("the text is not UTF-8, at byte {}", valid);
+  return text;
+}
+
+bool PrintPiece(const v1::GenerateResponse& piece) {
+  std::cout << piece.text();
+  for (const int32_t id : piece.ids()) {
+    if (!piece.has_text()) std::cout << id << ' ';
+  }
+  return !std::cout.flush().fail();
+}
+
+void ExplainEnd(const v1::GenerateResponse& reply) {
+  if (reply.finish_reason() == v1::FINISH_REASON_CONTEXT)
+    std::cerr << "stopped: the model's context is full\n";
+  if (reply.finish_reason() == v1::FINISH_REASON_MEMORY)
+    std::cerr << "stopped: a longer sequence would not fit in the daemon's --memory\n";
+}
+
+void AddGenerate(CLI::App& app, const GlobalOptions& global) {
+  using Request = v1::GenerateRequest;
+  const auto request = std::make_shared<Request>();
+  CLI::App* command = app.add_subcommand("generate", "Continue a prompt");
+  command->add_option("NAME", *request->mutable_model())->required();
+  const CLI::Option* prompt = command->add_option("PROMPT", "The text, or - for standard input")->required();
+  const CLI::Option* ids =
+      command->add_flag("--ids", "PROMPT is token ids, with commas or spaces between them");
+  const auto number = [&]<typename T>(const char* flag, void (Request::*set)(T), const char* help) {
+    command->add_option_function<T>(flag, [request, set](const T& value) { ((*request).*set)(value); }, help);
+  };
+  number("-n,--max-tokens", &Request::set_max_tokens, "The most new tokens");
+  number("--temperature", &Request::set_temperature, "0 is greedy");
+  number("--top-k", &Request::set_top_k, "Sample from this many tokens");
+  number("--top-p", &Request::set_top_p, "Sample from this much probability");
+  number("--min-p", &Request::set_min_p, "Leave out tokens less likely than this share of the likeliest");
+  number("--repetition-penalty", &Request::set_repetition_penalty, "1 is none");
+  number("--seed", &Request::set_seed, "Makes sampling repeatable");
+  command->add_option("--stop", "End before this text; repeatable")
+      ->option_text("TEXT")
+      ->take_all()
+      ->each([request](const std::string& stop) { request->add_stop(stop); });
+  command->add_flag_callback(
+      "--ignore-eos", [request] { request->set_ignore_eos(true); }, "Go on past the model's end of text");
+  command->callback([&global, request, prompt, ids] {
+    std::string text = ReadText(prompt->as<std::string>());
+    if (ids->count() == 0) {
+      request->set_text(text);
+    } else {
+      std::ranges::replace(text, ',', ' ');
+      std::istringstream words(text);
+      for (std::string word; words >> word;) {
+        const std::optional<int64_t> id = ParseInteger(word);
+        if (!id || !std::in_range<int32_t>(*id)) FailArgument("{} is not a token id", Quoted(word));
+        request->mutable_tokens()->add_ids(static_cast<int32_t>(*id));
+      }
+    }
+    const v1::GenerateResponse reply =
+        global.Connect().Generate(*request, global.json ? nullptr : PrintPiece);
+    if (global.json) {
+      PrintJson(reply);
+    } else {
+      std::cout << '\n' << std::flush;
+      ExplainEnd(reply);
+    }
+  });
+}
+
+double Dot(const v1::Embedding& a, const v1::Embedding& b) {
+  return std::inner_product(a.values().begin(), a.values().end(), b.values().begin(), 0.0);
+}
+
+// One text's vector, or how alike several are.
+void PrintEmbeddings(const v1::EmbedRequest& request, const v1::EmbedResponse& reply) {
+  const auto& all = reply.embeddings();
+  if (all.size() == 1) {
+    std::string line;
+    for (const float value : all[0].values()) line += Format("{} ", value);
+    std::cout << Trimmed(line) << '\n';
+    return;
+  }
+  std::vector<std::vector<std::string>> rows = {
+      {Format("cosine similarity in {} dimensions", all[0].values_size())}};
+  for (int i = 0; i < all.size(); ++i) {
+    rows[0].push_back(std::to_string(i + 1));
+    rows.push_back({Format("{} {}", i + 1, Quoted(request.texts(i)))});
+    for (const v1::Embedding& other : all) {
+      rows.back().push_back(
+          Format("{:.2f}", Dot(all[i], other) / std::sqrt(Dot(all[i], all[i]) * Dot(other, other))));
+    }
+  }
+  PrintTable(rows, 1);
+}
+
+void AddEmbed(CLI::App& app, const GlobalOptions& global) {
+  const auto request = std::make_shared<v1::EmbedRequest>();
+  CLI::App* command = app.add_subcommand(
+      "embed", "Print a text's embedding, or how alike several are; --json gives every vector");
+  command->add_option("NAME", *request->mutable_model())->required();
+  // With extra arguments allowed, a text in brackets would be taken for a list.
+  const CLI::Option* texts = command->add_option("TEXT", "A text, or - for standard input")
+                                 ->required()
+                                 ->expected(1, -1)
+                                 ->allow_extra_args(false)
+                                 ->take_all();
+  command->callback([&global, request, texts] {
+    for (const std::string& text : texts->results()) request->add_texts(ReadText(text));
+    const v1::EmbedResponse reply = global.Connect().Embed(*request);
+    global.json ? PrintJson(reply) : PrintEmbeddings(*request, reply);
+  });
+}
+
+}  // namespace
+
+void AddInferenceCommands(CLI::App& app, const GlobalOptions& global) {
+  AddGenerate(app, global);
+  AddEmbed(app, global);
+}
+
+}  // namespace ballast

@@ -1,0 +1,157 @@
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/hub/pull.h"
+
+namespace ballast {
+namespace {
+
+void PrintModels(const v1::ListModelsResponse& list) {
+  if (list.models().empty()) {
+    std::cout << "no models: start ballastd with --models DIR, or run `ballast load NAME PATH`\n";
+    return;
+  }
+  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "RESIDENT"}};
+  for (const v1::Model& model : list.models()) {
+    rows.push_back(
+        {model.name(), LastWord(v1::ModelState_Name(model.state())), FormatBytes(model.resident_bytes())});
+  }
+  PrintTable(rows, 2);
+  for (const v1::Model& model : list.models()) {
+    if (!model.problem().empty()) std::cout << Format("\n{}: {}\n", model.name(), model.problem());
+  }
+}
+
+void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
+  std::vector<std::vector<std::string>> rows = {
+      {"name", model.name()},
+      {"version", model.version()},
+      {"path", model.path()},
+      {"architecture",
+       Format("{} {}, {} layers of {}", details.architecture(), LastWord(v1::ModelKind_Name(details.kind())),
+              details.layers(), details.hidden_size())},
+      {"parameters", std::to_string(details.parameters())},
+      {"weights", Format("{} of {}, {} resident", FormatBytes(details.weight_bytes()), details.dtype(),
+                         FormatBytes(model.resident_bytes()))},
+      {"vocabulary", Format("{} tokens{}", details.vocabulary_size(),
+                            details.has_tokenizer() ? "" : ", with no tokenizer")},
+      {"context", Format("{} tokens", details.max_context())}};
+  if (details.kind() == v1::MODEL_KIND_ENCODER) {
+    rows.push_back({"embedding", Format("{} dimensions", details.embedding_size())});
+  } else {
+    rows.push_back({"state", Format("{} of {} a token", FormatBytes(details.state_bytes_per_token()),
+                                    details.state_dtype())});
+  }
+  if (details.offload() > 0) rows.push_back({"offload", Format("{}", details.offload())});
+  if (details.pinned()) rows.push_back({"pinned", "true"});
+  for (const std::string& pattern : details.resident()) rows.push_back({"resident", pattern});
+  if (details.has_idle_timeout_seconds())
+    rows.push_back({"idle_timeout", Format("{}s", details.idle_timeout_seconds())});
+  PrintTable(rows);
+}
+
+void AddLoad(CLI::App& app, const GlobalOptions& global) {
+  const auto request = std::make_shared<v1::LoadModelRequest>();
+  CLI::App* command = app.add_subcommand("load", "Serve a model, or swap a live name to new files");
+  command->add_option("NAME", *request->mutable_model())->required();
+  command->add_option("PATH", *request->mutable_path(), "Its folder, on the daemon's machine");
+  const auto add = [request](const std::string& key, const std::string& value) {
+    v1::ModelOption& option = *request->add_options();
+    option.set_key(key);
+    option.set_value(value);
+  };
+  for (const auto& [key, help] : std::initializer_list<std::pair<std::string, std::string>>{
+           {"offload", "The share of its weights, 0 to 1, that always streams"},
+           {"resident", "A pattern of weights that never leave; repeatable"},
+           {"idle-timeout", "Evict it after this long unused"},
+           {"max-context", "The longest sequence, in tokens"},
+           {"state-dtype", "The precision of its KV: f32, f16 or bf16"}}) {
+    command->add_option("--" + key, help)
+        ->option_text("VALUE")
+        ->take_all()
+        ->each([add, key](const std::string& value) { add(key, value); });
+  }
+  command->add_flag("--pinned", "Keep all of it in memory")->each([add](const std::string& value) {
+    add("pinned", value);
+  });
+  command->add_option("-o,--option", "Any option of ballast.yaml; repeatable")
+      ->option_text("KEY=VALUE")
+      ->take_all()
+      ->each([add](const std::string& pair) {
+        const size_t equals = pair.find('=');
+        if (equals == std::string::npos) FailArgument("--option takes KEY=VALUE, not {}", Quoted(pair));
+        add(pair.substr(0, equals), pair.substr(equals + 1));
+      });
+  command->callback([&global, request] {
+    // The daemon has another working folder.
+    if (!request->path().empty()) request->set_path(std::filesystem::absolute(request->path()));
+    const v1::LoadModelResponse reply = global.Connect().Load(*request);
+    if (global.json) {
+      PrintJson(reply);
+    } else {
+      std::cout << Format("loaded {}: {} of {} weights\n", reply.model().name(),
+                          FormatBytes(reply.details().weight_bytes()), reply.details().dtype());
+    }
+  });
+}
+
+void AddRelease(CLI::App& app, const GlobalOptions& global, const std::string& verb, const std::string& help,
+                void (Client::*release)(const std::string&) const) {
+  const auto name = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand(verb, help);
+  command->add_option("NAME", *name)->required();
+  command->callback([&global, verb, release, name] {
+    (global.Connect().*release)(*name);
+    std::cout << (global.json ? "{}\n" : Format("{}ed {}\n", verb, *name));
+  });
+}
+
+void AddPull(CLI::App& app, const GlobalOptions& global) {
+  CLI::App* command =
+      app.add_subcommand("pull", "Download a model into the Hugging Face cache; needs no daemon");
+  const CLI::Option* repository = command->add_option("REPO", "As in org/name")->required();
+  const auto revision = std::make_shared<std::string>("main");
+  command->add_option("--revision", *revision, "A branch, a tag or a commit")->capture_default_str();
+  command->callback([&global, repository, revision] {
+    const Hub hub = Hub::FromEnvironment();
+    const auto name = repository->as<std::string>();
+    ProgressBar bar;
+    const Pulled pulled = Pull(hub, name, *revision, std::bind_front(&ProgressBar::Show, &bar));
+    if (global.json) {
+      std::cout << nlohmann::json{{"model", name},
+                                  {"commit", pulled.commit},
+                                  {"path", pulled.folder.native()},
+                                  {"bytes", pulled.bytes}}
+                << '\n';
+    } else {
+      std::cout << Format("pulled {} ({}); serve it with {}\n", name, FormatBytes(pulled.bytes),
+                          *revision == "main" ? "ballastd --models " + hub.cache.native()
+                                              : "ballast load NAME " + pulled.folder.native());
+    }
+  });
+}
+
+}  // namespace
+
+void AddModelCommands(CLI::App& app, const GlobalOptions& global) {
+  app.add_subcommand("list", "List the models")->callback([&global] {
+    const v1::ListModelsResponse list = global.Connect().List();
+    global.json ? PrintJson(list) : PrintModels(list);
+  });
+  CLI::App* show = app.add_subcommand("show", "Describe a model");
+  const CLI::Option* name = show->add_option("NAME", "")->required();
+  show->callback([&global, name] {
+    const v1::ShowModelResponse reply = global.Connect().Show(name->as<std::string>());
+    global.json ? PrintJson(reply) : PrintDetails(reply.model(), reply.details());
+  });
+  AddLoad(app, global);
+  AddRelease(app, global, "unload", "Free a model, and stop serving it until the next load", &Client::Unload);
+  AddRelease(app, global, "evict", "Free a model; the next request opens it again", &Client::Evict);
+  AddPull(app, global);
+}
+
+}  // namespace ballast

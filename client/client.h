@@ -1,0 +1,50 @@
+#pragma once
+
+#include <ballast/v1/ballast.pb.h>
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/base/error.h"
+
+namespace ballast {
+
+inline constexpr std::string_view kDefaultServer = "127.0.0.1:8001";
+
+// A connection to ballastd. Calls block, and throw Error with the daemon's code and message. Thread-safe.
+//
+//   ballast::Client client("127.0.0.1:8001");
+//   ballast::v1::GenerateRequest request;
+//   request.set_model("openai-community/gpt2");
+//   request.set_text("A ship's ballast");
+//   std::cout << client.Generate(request).text();
+class Client {
+ public:
+  // Takes each reply as it comes, and returns false to stop the generation.
+  using PieceHandler = std::function<bool(const v1::GenerateResponse&)>;
+
+  // Connects on first use. `timeout` is for each call.
+  explicit Client(const std::string& server, std::optional<std::chrono::milliseconds> timeout = std::nullopt);
+  ~Client();
+
+  // Returns the replies joined into one.
+  v1::GenerateResponse Generate(const v1::GenerateRequest& request,
+                                const PieceHandler& on_piece = nullptr) const;
+  v1::EmbedResponse Embed(const v1::EmbedRequest& request) const;
+
+  v1::ListModelsResponse List() const;
+  v1::ShowModelResponse Show(const std::string& model) const;
+  v1::LoadModelResponse Load(const v1::LoadModelRequest& request) const;
+  void Unload(const std::string& model) const;
+  void Evict(const std::string& model) const;
+  v1::GetMemoryResponse Memory() const;
+
+ private:
+  struct Connection;
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,89 @@
+#include "client/hub/hub.h"
+
+#include <algorithm>
+#include <cctype>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/formats/json_value.h"
+#include "core/os/process.h"
+
+namespace ballast {
+namespace {
+
+bool IsHash(std::string_view text) {
+  return (text.size() == 40 || text.size() == 64) &&
+         std::ranges::all_of(text, [](uint8_t c) { return std::isxdigit(c) != 0; });
+}
+
+std::optional<std::string> EitherVariable(const char* name, const char* older_name) {
+  const std::optional<std::string> value = Environment(name);
+  return value ? value : Environment(older_name);
+}
+
+}  // namespace
+
+Hub Hub::FromEnvironment() {
+  const Path caches = Environment("XDG_CACHE_HOME").value_or(Environment("HOME").value_or(".") + "/.cache");
+  const Path home = Environment("HF_HOME").value_or(caches / "huggingface");
+  Hub hub{.endpoint = Environment("HF_ENDPOINT").value_or("https://huggingface.co"),
+          .token = EitherVariable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
+          .cache = EitherVariable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE").value_or(home / "hub"),
+          .offline = ParseBool(Environment("HF_HUB_OFFLINE").value_or("")).value_or(false)};
+  while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
+  if (!hub.token) hub.token = ReadSystemFile(Environment("HF_TOKEN_PATH").value_or(home / "token"));
+  if (hub.token) hub.token = std::string(Trimmed(*hub.token));
+  return hub;
+}
+
+void CheckResponse(const HttpRequest& request, const HttpResponse& response) {
+  if (response.status / 100 == 2) return;
+  if (response.status == 401 || response.status == 403) {
+    FailFile("{} is refused ({}): the model is private, gated or misspelt; {}", request.url, response.status,
+             request.token ? "check that the token gives access to it" : "if you have access, set HF_TOKEN");
+  }
+  if (response.status == 404)
+    Fail(ErrorCode::kNotFound, "the hub has no {}; check the name and the revision", request.url);
+  Fail(ErrorCode::kUnavailable, "cannot fetch {}: HTTP status {}", request.url, response.status);
+}
+
+Revision Hub::Resolve(const std::string& repository, const std::string& revision) const {
+  if (offline) Fail(ErrorCode::kUnavailable, "HF_HUB_OFFLINE is set, so nothing is downloaded");
+  std::string name = EscapeUrlPath(revision);
+  for (size_t slash = 0; (slash = name.find('/')) != std::string::npos;) name.replace(slash, 1, "%2F");
+  const HttpRequest request{Format("{}/api/models/{}/revision/{}", endpoint, EscapeUrlPath(repository), name),
+                            token};
+  std::string body;
+  CheckResponse(request, Fetch(request, [&](int64_t /*status*/, std::string_view data) { body += data; }));
+
+  const JsonValue answer = JsonValue::Parse(body, request.url);
+  Revision result{.commit = answer["sha"].String()};
+  if (!IsHash(result.commit)) answer["sha"].Refuse("but a commit is expected");
+  for (const JsonValue& file : answer["siblings"].Items()) result.files.push_back(file["rfilename"].String());
+  return result;
+}
+
+RemoteFile Hub::Describe(const std::string& repository, const std::string& commit,
+                         const std::string& file) const {
+  RemoteFile remote{.request = {Format("{}/{}/resolve/{}/{}", endpoint, EscapeUrlPath(repository), commit,
+                                       EscapeUrlPath(file)),
+                                token}};
+  HttpRequest head = remote.request;
+  head.head = true;
+  HttpResponse response = Fetch(head, [](int64_t /*status*/, std::string_view /*data*/) {});
+  CheckResponse(head, response);
+
+  // A large file lies elsewhere, and the redirect to it carries its hash and size.
+  const auto header = [&](const char* linked, const char* own) {
+    return response.headers[response.headers.contains(linked) ? linked : own];
+  };
+  remote.hash = header("x-linked-etag", "etag");
+  if (remote.hash.starts_with("W/")) remote.hash.erase(0, 2);
+  std::erase(remote.hash, '"');
+  remote.size = ParseInteger(header("x-linked-size", "content-length")).value_or(-1);
+  if (!IsHash(remote.hash) || remote.size < 0)
+    FailFile("{} comes with no hash or no size, so it cannot be checked", head.url);
+  return remote;
+}
+
+}  // namespace ballast

@@ -1,0 +1,91 @@
+#include "client/hub/pull.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "client/hub/download.h"
+#include "core/base/error.h"
+#include "core/formats/json_value.h"
+#include "core/formats/model_folder.h"
+#include "core/formats/safetensors.h"
+
+namespace ballast {
+namespace {
+
+constexpr std::string_view kSingle = "model.safetensors";
+constexpr std::string_view kIndex = "model.safetensors.index.json";
+
+bool IsDescription(const std::string& file) {
+  constexpr std::array kGlobs = {"config.json",
+                                 "generation_config.json",
+                                 "tokenizer.json",
+                                 "tokenizer_config.json",
+                                 "special_tokens_map.json",
+                                 "chat_template.jinja",
+                                 "modules.json",
+                                 "sentence_bert_config.json",
+                                 "config_sentence_transformers.json",
+                                 "[0-9]_*/config.json",
+                                 "ballast.yaml"};
+  return std::ranges::any_of(
+      kGlobs, [&](const char* glob) { return fnmatch(glob, file.c_str(), FNM_PATHNAME) == 0; });
+}
+
+std::set<std::string> ShardsOf(const Path& index) {
+  const File file(index);
+  return ShardNames(JsonValue::Parse(file.Read(0, file.size()), index));
+}
+
+}  // namespace
+
+Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,
+            const PullProgress& on_progress) {
+  CheckModelName(repository);
+  if (revision.empty() || revision.starts_with('/') || revision.find("..") != std::string::npos) {
+    FailArgument("{} is not a branch, a tag or a commit", Quoted(revision));
+  }
+  const Revision found = hub.Resolve(repository, revision);
+  const auto has = [&](std::string_view file) { return std::ranges::count(found.files, file) > 0; };
+  if (!has("config.json") || (!has(kSingle) && !has(kIndex))) {
+    FailFile("{} has no {}, so Ballast cannot serve it", repository,
+             has("config.json") ? kSingle : "config.json");
+  }
+
+  const Path home = std::filesystem::absolute(hub.cache) / HubFolderName(repository);
+  const Path locks = hub.cache / ".locks" / home.filename();
+  Pulled pulled{.folder = home / "snapshots" / found.commit, .commit = found.commit};
+  const auto fetch = [&](const std::string& name) {
+    const RemoteFile file = hub.Describe(repository, found.commit, name);
+    const Path blob = home / "blobs" / file.hash;
+    const Path link = pulled.folder / name;
+    for (const Path& folder : {locks, blob.parent_path(), link.parent_path()})
+      std::filesystem::create_directories(folder);
+    const Descriptor lock = LockFile(locks / (file.hash + ".lock"), true);
+    const auto is_whole = [&](const Path& path) {
+      return IdentifyFile(path).value_or(FileIdentity{.size = -1}).size == file.size;
+    };
+    pulled.bytes += file.size;
+    if (is_whole(link)) return;
+    if (!is_whole(blob)) Download(file, blob, [&](int64_t have) { on_progress(name, have, file.size); });
+    std::filesystem::remove(link);
+    std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  };
+
+  for (const std::string& file : found.files) {
+    if (IsDescription(file)) fetch(file);
+  }
+  fetch(std::string(has(kSingle) ? kSingle : kIndex));
+  if (!has(kSingle)) std::ranges::for_each(ShardsOf(pulled.folder / kIndex), fetch);
+
+  if (revision != found.commit) {
+    const Path reference = home / "refs" / revision;
+    std::filesystem::create_directories(reference.parent_path());
+    WriteFileAtomically(reference, found.commit);
+  }
+  return pulled;
+}
+
+}  // namespace ballast

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "client/hub/hub.h"
+
+namespace ballast {
+
+struct Pulled {
+  Path folder;
+  std::string commit;
+  int64_t bytes = 0;
+};
+
+using PullProgress = std::function<void(const std::string& file, int64_t have, int64_t size)>;
+
+// Puts the files that serving a model needs into the hub's cache, laid out as huggingface_hub does, so that
+// each uses what the other has downloaded. The revision points to them only once they are all there.
+Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,
+            const PullProgress& on_progress);
+
+}  // namespace ballast

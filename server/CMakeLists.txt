@@ -1,0 +1,17 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(Protobuf CONFIG REQUIRED)
+find_package(gRPC CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
+find_package(ZLIB REQUIRED)
+# Its package file would link TLS and compression, which nothing here uses.
+find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+
+ballast_library(admission admission PUBLIC ballast_memory protobuf::libprotobuf PRIVATE ZLIB::ZLIB)
+ballast_library(stats stats PUBLIC ballast_engine PRIVATE prometheus-cpp::core)
+ballast_library(rpc rpc PUBLIC ballast_admission ballast_stats gRPC::grpc++)
+ballast_library(services services PUBLIC ballast_rpc ballast_messages)
+ballast_library(server . PUBLIC ballast_services PRIVATE CLI11::CLI11)
+target_include_directories(ballast_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+
+add_executable(ballastd main.cc)
+target_link_libraries(ballastd PRIVATE ballast_server)

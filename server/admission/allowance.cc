@@ -1,0 +1,79 @@
+#include "server/admission/allowance.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/base/log.h"
+
+namespace ballast {
+
+Allowance::Grant::Grant(Allowance& owner, int64_t amount) : owner_(&owner), amount_(amount) {
+  if (owner.memory_ == nullptr) return;
+  try {
+    charge_ = owner.memory_->Charge(Purpose::kRequests, amount);
+  } catch (const Error& error) {
+    // The commitment rules this out, and a callback has nobody to throw to.
+    Log(LogLevel::kError, "committed memory could not be charged: {}", error.what());
+  }
+}
+
+void Allowance::Grant::Swap(Grant& other) noexcept {
+  std::swap(owner_, other.owner_);
+  std::swap(amount_, other.amount_);
+  std::swap(charge_, other.charge_);
+}
+
+void Allowance::Grant::ShrinkTo(int64_t amount) {
+  if (amount >= amount_) return;
+  charge_.Shrink(std::max<int64_t>(charge_.bytes() - amount, 0));
+  owner_->Return(std::exchange(amount_, amount) - amount);
+}
+
+Allowance::Allowance(int64_t capacity, MemoryManager& memory)
+    : capacity_(capacity), memory_(&memory), commitment_(memory.Commit(Tenure::kStanding, capacity)) {}
+
+std::optional<Allowance::Grant> Allowance::TryTake(int64_t amount) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (amount > capacity_ - taken_) return std::nullopt;
+    taken_ += amount;
+  }
+  return Grant(*this, amount);
+}
+
+void Allowance::Take(int64_t amount, const void* asker, std::function<void(Grant)> granted) {
+  std::unique_lock lock(mutex_);
+  waiters_.push_back({amount, asker, std::move(granted)});
+  ServeWaiters(lock);
+}
+
+void Allowance::Withdraw(const void* asker) {
+  std::list<Waiter> withdrawn;  // Its callback may own grants, so it ends after the lock.
+  std::unique_lock lock(mutex_);
+  const auto found = std::ranges::find(waiters_, asker, &Waiter::asker);
+  if (found == waiters_.end()) return;
+  withdrawn.splice(withdrawn.end(), waiters_, found);
+  ServeWaiters(lock);
+}
+
+void Allowance::Return(int64_t amount) {
+  std::unique_lock lock(mutex_);
+  taken_ -= amount;
+  ServeWaiters(lock);
+}
+
+void Allowance::ServeWaiters(std::unique_lock<std::mutex>& lock) {
+  // One thread serves at a time, which keeps the order, and keeps callbacks from nesting.
+  if (std::exchange(serving_, true)) return;
+  while (!waiters_.empty() && waiters_.front().amount <= capacity_ - taken_) {
+    Waiter waiter = std::move(waiters_.front());
+    waiters_.pop_front();
+    taken_ += waiter.amount;
+    lock.unlock();
+    std::exchange(waiter.granted, nullptr)(Grant(*this, waiter.amount));
+    lock.lock();
+  }
+  serving_ = false;
+}
+
+}  // namespace ballast

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "core/memory/memory_manager.h"
+
+namespace ballast {
+
+// A fixed amount that is handed out in parts, in order of asking. Thread-safe.
+class Allowance {
+ public:
+  // A part, which returns when this ends. That may run others' callbacks, so hold no lock then. Move-only.
+  class Grant {
+   public:
+    Grant() = default;
+    Grant(Grant&& other) noexcept { Swap(other); }
+    Grant& operator=(Grant other) noexcept {
+      Swap(other);
+      return *this;
+    }
+    ~Grant() { ShrinkTo(0); }
+
+    int64_t amount() const { return amount_; }
+    void ShrinkTo(int64_t amount);
+
+   private:
+    friend class Allowance;
+    Grant(Allowance& owner, int64_t amount);
+    void Swap(Grant& other) noexcept;
+
+    Allowance* owner_ = nullptr;
+    int64_t amount_ = 0;
+    Reservation charge_;
+  };
+
+  // Of things that are only counted.
+  explicit Allowance(int64_t capacity) : capacity_(capacity) {}
+  // Of bytes: committed for good, and charged to requests while they are granted.
+  Allowance(int64_t capacity, MemoryManager& memory);
+
+  int64_t capacity() const { return capacity_; }
+
+  // Goes ahead of those who wait.
+  std::optional<Grant> TryTake(int64_t amount);
+  // Calls `granted`, now or on the thread that makes room. `amount` is no more than the capacity.
+  void Take(int64_t amount, const void* asker, std::function<void(Grant)> granted);
+  // Forgets what `asker` still waits for.
+  void Withdraw(const void* asker);
+
+ private:
+  struct Waiter {
+    int64_t amount;
+    const void* asker;
+    std::function<void(Grant)> granted;
+  };
+
+  void Return(int64_t amount);
+  void ServeWaiters(std::unique_lock<std::mutex>& lock);
+
+  const int64_t capacity_;
+  MemoryManager* memory_ = nullptr;
+  Commitment commitment_;
+
+  std::mutex mutex_;  // Guards what follows. Nothing is called under it.
+  int64_t taken_ = 0;
+  std::list<Waiter> waiters_;
+  bool serving_ = false;
+};
+
+}  // namespace ballast

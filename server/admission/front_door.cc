@@ -1,0 +1,163 @@
+#include "server/admission/front_door.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cerrno>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "core/base/error.h"
+#include "core/base/log.h"
+#include "server/admission/frame_scanner.h"
+
+namespace ballast {
+namespace {
+
+constexpr uint64_t kStopKey = 0;
+constexpr uint64_t kListenerKey = 1;
+constexpr size_t kChunkBytes = 16 * kKiB;
+
+[[noreturn]] void FailSystem(std::string_view what) {
+  const int error = errno;
+  Fail(ErrorCode::kUnavailable, "cannot {}: {}", what, SystemMessage(error));
+}
+
+std::pair<Descriptor, Descriptor> SocketPair() {
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    FailSystem("make a socket pair");
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+// Copies until either socket would block, holding at most a chunk in `pending`. False once one has closed.
+bool Relay(int from, int to, std::string& pending, FrameScanner* scanner) {
+  std::array<char, kChunkBytes> chunk;
+  while (true) {
+    while (!pending.empty()) {
+      const ssize_t sent = send(to, pending.data(), pending.size(), MSG_NOSIGNAL);
+      if (sent < 0) return errno == EAGAIN;
+      pending.erase(0, sent);
+    }
+    const ssize_t got = recv(from, chunk.data(), chunk.size(), 0);
+    if (got <= 0) {
+      const bool open = got < 0 && errno == EAGAIN;
+      pending.shrink_to_fit();
+      return open;
+    }
+    if (scanner == nullptr) {
+      pending.assign(chunk.data(), got);
+    } else {
+      scanner->Scan({chunk.data(), static_cast<size_t>(got)}, pending);
+    }
+  }
+}
+
+}  // namespace
+
+struct FrontDoor::Connection {
+  Connection(Allowance::Grant grant, Descriptor outer, Descriptor inner, MessageBoard& board, uint64_t key)
+      : charge(std::move(grant)), client(std::move(outer)), server(std::move(inner)), scanner(board, key) {}
+
+  // Replies first, so that gRPC's last words reach a client that is still sending.
+  bool Pump() {
+    return Relay(server.get(), client.get(), to_client, nullptr) &&
+           Relay(client.get(), server.get(), to_server, &scanner);
+  }
+
+  Allowance::Grant charge;
+  Descriptor client;
+  Descriptor server;
+  FrameScanner scanner;
+  std::string to_client;
+  std::string to_server;
+};
+
+FrontDoor::FrontDoor(Admission& admission, MessageBoard& board, std::function<void(Descriptor)> hand_over)
+    : admission_(admission),
+      board_(board),
+      hand_over_(std::move(hand_over)),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)),
+      stop_event_(eventfd(0, EFD_CLOEXEC)),
+      next_key_(kListenerKey + 1) {
+  Watch(stop_event_.get(), kStopKey, EPOLLIN);
+  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+}
+
+FrontDoor::~FrontDoor() {
+  thread_.request_stop();
+  eventfd_write(stop_event_.get(), 1);
+  thread_.join();
+  for (const auto& [key, connection] : connections_) connection->Pump();
+}
+
+void FrontDoor::Open(Descriptor listener) {
+  const std::scoped_lock lock(mutex_);
+  listener_ = std::move(listener);
+  Watch(listener_.get(), kListenerKey, EPOLLIN);
+}
+
+Descriptor FrontDoor::Connect() {
+  auto [outer, inner] = SocketPair();
+  const std::scoped_lock lock(mutex_);
+  Adopt(std::move(inner));
+  return std::move(outer);
+}
+
+void FrontDoor::Watch(int fd, uint64_t key, uint32_t events) const {
+  epoll_event event{.events = events | EPOLLET, .data = {.u64 = key}};
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) FailSystem("watch a socket");
+}
+
+void FrontDoor::Adopt(Descriptor client) {
+  std::optional<Allowance::Grant> charge = admission_.peers.TryTake(Admission::kConnectionBytes);
+  if (!charge) {
+    Fail(ErrorCode::kUnavailable, "connections and calls fill their {} of the budget; raise --memory",
+         FormatBytes(admission_.peers.capacity()));
+  }
+  auto [outer, inner] = SocketPair();
+  const uint64_t key = next_key_++;
+  Watch(client.get(), key, EPOLLIN | EPOLLOUT);
+  Watch(outer.get(), key, EPOLLIN | EPOLLOUT);
+  connections_[key] =
+      std::make_unique<Connection>(std::move(*charge), std::move(client), std::move(outer), board_, key);
+  hand_over_(std::move(inner));
+}
+
+void FrontDoor::AcceptAll() {
+  while (true) {
+    Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!client && errno == ECONNABORTED) continue;
+    if (!client) return;
+    const int on = 1;
+    setsockopt(client.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    try {
+      Adopt(std::move(client));
+      refusing_ = false;
+    } catch (const Error& error) {
+      if (!std::exchange(refusing_, true))
+        Log(LogLevel::kWarning, "refusing new connections: {}", error.what());
+    }
+  }
+}
+
+void FrontDoor::Run(const std::stop_token& stop) {
+  std::array<epoll_event, 64> events{};
+  while (!stop.stop_requested()) {
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+    const std::scoped_lock lock(mutex_);
+    for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
+      const uint64_t key = event.data.u64;
+      if (key == kListenerKey) AcceptAll();
+      const auto found = connections_.find(key);
+      if (found != connections_.end() && !found->second->Pump()) connections_.erase(found);
+    }
+  }
+}
+
+}  // namespace ballast

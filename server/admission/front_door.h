@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "core/os/descriptor.h"
+#include "server/admission/admission.h"
+#include "server/admission/message_board.h"
+
+namespace ballast {
+
+// Stands between clients and gRPC, which tells nobody a message's size until it has buffered all of it. One
+// thread relays every connection through a FrameScanner, so that a call can be admitted, or refused, by the
+// exact size of its message while flow control still keeps that message on the client.
+class FrontDoor {
+ public:
+  // `hand_over` takes gRPC's end of each connection.
+  FrontDoor(Admission& admission, MessageBoard& board, std::function<void(Descriptor)> hand_over);
+  // Passes on what gRPC has already written, and closes every connection.
+  ~FrontDoor();
+
+  // Starts to accept connections. Call it once.
+  void Open(Descriptor listener);
+  // The client's end of a connection from inside the process.
+  Descriptor Connect();
+
+ private:
+  struct Connection;
+
+  void Run(const std::stop_token& stop);
+  void Watch(int fd, uint64_t key, uint32_t events) const;
+  void AcceptAll();
+  void Adopt(Descriptor client);
+
+  Admission& admission_;
+  MessageBoard& board_;
+  std::function<void(Descriptor)> hand_over_;
+  Descriptor epoll_;
+  Descriptor stop_event_;
+
+  std::mutex mutex_;  // Guards what follows. It is the outermost lock in the process.
+  Descriptor listener_;
+  std::map<uint64_t, std::unique_ptr<Connection>> connections_;
+  uint64_t next_key_;
+  bool refusing_ = false;
+
+  std::jthread thread_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,148 @@
+#include "server/config.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/error.h"
+#include "core/os/process.h"
+#include "core/os/system_limits.h"
+
+namespace ballast {
+namespace {
+
+using Form = ConfigKey::Form;
+
+template <typename Enum>
+Enum Choose(const std::string& value, std::initializer_list<std::string_view> names) {
+  const auto* found = std::ranges::find(names, Lowercase(Trimmed(value)));
+  if (found == names.end()) FailArgument("{} is not one of {}", Quoted(value), Joined(names));
+  return static_cast<Enum>(found - names.begin());
+}
+
+int64_t Count(const std::string& value, int64_t most) {
+  const int64_t count = ParseInteger(value).value_or(0);
+  if (count < 1 || count > most) FailArgument("{} is not a number from 1 to {}", Quoted(value), most);
+  return count;
+}
+
+Path Folder(const std::string& value) {
+  if (value.empty()) FailArgument("the folder's name is empty");
+  const std::optional<std::string> home = Environment("HOME");
+  return std::filesystem::absolute(value.starts_with("~/") && home ? *home + value.substr(1) : value);
+}
+
+Path DefaultStateFolder() {
+  if (const std::optional<std::string> state = Environment("XDG_STATE_HOME")) return Path(*state) / "ballast";
+  if (const std::optional<std::string> home = Environment("HOME"))
+    return Path(*home) / ".local/state/ballast";
+  FailArgument("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
+}
+
+constexpr auto kKeys =
+    std::to_array<ConfigKey>({
+        {"models", "DIR", "A folder of model folders, or a Hugging Face cache. Repeatable.",
+         [](Config& config, const std::string& value) {
+           if (!std::filesystem::is_directory(Folder(value))) FailArgument("there is no folder {}", value);
+           config.engine.model_folders.push_back(Folder(value));
+         },
+         Form::kPathList},
+        {"preload", "NAME", "A model to load before reporting ready. Repeatable.",
+         [](Config& config, const std::string& value) { config.preload.push_back(value); }, Form::kList},
+        {"memory", "SIZE",
+         "The most that the whole process may hold. Default: 85% of the cgroup limit, else of RAM.",
+         [](Config& config, const std::string& value) {
+           config.memory = std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity().bytes), 1);
+         }},
+        {"device", "auto|cpu", "Where models run.",
+         [](Config& /*config*/, const std::string& value) { Choose<int>(value, {"auto", "cpu"}); }},
+        {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
+         [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
+        {"http", "HOST:PORT", "/metrics, /healthz and /readyz. Default: 127.0.0.1:8002.",
+         [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
+        {"insecure", "", "Listen off loopback, though anyone who can connect may use and manage the daemon.",
+         [](Config& config, const std::string& value) {
+           const std::optional<bool> insecure = ParseBool(value);
+           if (!insecure) FailArgument("{} is not true or false", Quoted(value));
+           config.insecure = *insecure;
+         },
+         Form::kSwitch},
+        {"state-dir", "DIR",
+         "Where load and unload calls are remembered. Default: ballast in the XDG state folder.",
+         [](Config& config, const std::string& value) { config.engine.state_folder = Folder(value); },
+         Form::kPath},
+        {"max-request-bytes", "SIZE",
+         "The largest request. Default: 64 MiB, or a 32nd of the budget if less.",
+         [](Config& config, const std::string& value) {
+           const int64_t bytes = ParseBytes(value, config.memory);
+           if (bytes < kKiB || bytes > kGiB) FailArgument("{} is not from 1 KiB to 1 GiB", Quoted(value));
+           config.max_request_bytes = bytes;
+         }},
+        {"max-queue", "N", "The most requests that wait, over all connections. Default: 256.",
+         [](Config& config, const std::string& value) { config.max_queue = Count(value, 1'000'000); }},
+        {"threads", "N", "Compute threads. Default: the CPU quota or affinity.",
+         [](Config& config, const std::string& value) {
+           config.engine.threads = static_cast<int>(Count(value, 1024));
+         }},
+        {"page-cache", "keep|drop", "Whether evicted weights also leave the kernel's cache. Default: keep.",
+         [](Config& config, const std::string& value) {
+           config.engine.page_cache = Choose<PageCache>(value, {"keep", "drop"});
+         }},
+        {"matmul", "auto|highway|aten",
+         "What multiplies prompts by bf16 weights. Default: ATen if the CPU has bf16 instructions.",
+         [](Config& config, const std::string& value) {
+           config.engine.matmul = Choose<MatmulBackend>(value, {"auto", "highway", "aten"});
+         }},
+        {"stall-timeout", "TIME", "How long a client may take to send or read one message. Default: 30s.",
+         [](Config& config, const std::string& value) {
+           config.stall_timeout = ParseDuration(value);
+           if (config.stall_timeout.count() == 0) FailArgument("it must be more than 0");
+         }},
+        {"drain-timeout", "TIME", "How long requests may go on after SIGTERM. Default: 30s.",
+         [](Config& config, const std::string& value) { config.drain_timeout = ParseDuration(value); }},
+        {"log-level", "debug|info|warning|error", "Default: info.",
+         [](Config& config, const std::string& value) {
+           config.log_level = Choose<LogLevel>(value, {"debug", "info", "warning", "error"});
+         }},
+        {"log-format", "text|json", "Default: text.",
+         [](Config& config,
+            const std::string& value) { config.log_format = Choose<LogFormat>(value, {"text", "json"}); }},
+    });
+
+}  // namespace
+
+std::span<const ConfigKey> ConfigKeys() { return kKeys; }
+
+Config Config::From(const Settings& settings) {
+  Config config;
+  config.engine.threads = ReadCpuCount();
+  if (!settings.contains("memory")) {
+    const MemoryCapacity capacity = ReadMemoryCapacity();
+    config.memory = capacity.bytes / 100 * 85;
+    config.memory_source = "85% of " + capacity.source;
+  }
+  for (const ConfigKey& key : kKeys) {
+    const auto found = settings.find(key.name);
+    if (found == settings.end()) continue;
+    try {
+      if (!key.is_list()) OnlyValue(found->second);
+      for (const std::string& value : found->second) key.set(config, value);
+    } catch (const Error& error) {
+      FailArgument("--{}: {}", key.name, error.what());
+    }
+  }
+  if (config.engine.state_folder.empty()) config.engine.state_folder = DefaultStateFolder();
+  for (const Endpoint& endpoint : {config.listen, config.http}) {
+    if (!config.insecure && !endpoint.IsLoopback()) {
+      FailArgument(
+          "{} is not loopback, and callers are not authenticated; add --insecure if the network is trusted",
+          endpoint.ToString());
+    }
+  }
+  return config;
+}
+
+AdmissionLimits Config::LimitsAt(int64_t budget) const {
+  return {budget, max_request_bytes.value_or(std::min(64 * kMiB, budget / 32)), max_queue};
+}
+
+}  // namespace ballast

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/log.h"
+#include "core/engine/engine.h"
+#include "core/formats/settings_file.h"
+#include "server/admission/admission.h"
+#include "server/admission/endpoint.h"
+
+namespace ballast {
+
+// ballastd's settings. docs/configuration.md describes each.
+struct Config {
+  // Interprets settings by key, with defaults for the rest. Throws kInvalidArgument, naming the key.
+  static Config From(const Settings& settings);
+
+  // The limits as they would be with that budget.
+  AdmissionLimits LimitsAt(int64_t budget) const;
+
+  EngineOptions engine;
+  std::vector<std::string> preload;
+  int64_t memory = 0;
+  std::string memory_source = "--memory";
+  Endpoint listen{"127.0.0.1", 8001};
+  Endpoint http{"127.0.0.1", 8002};
+  bool insecure = false;
+  std::optional<int64_t> max_request_bytes;
+  int64_t max_queue = 256;
+  std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
+  std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
+  LogLevel log_level = LogLevel::kInfo;
+  LogFormat log_format = LogFormat::kText;
+};
+
+// One setting: a flag, a key of the configuration file, and a BALLAST_ variable.
+struct ConfigKey {
+  enum class Form : uint8_t { kValue, kSwitch, kList, kPath, kPathList };
+
+  std::string_view name;
+  std::string_view placeholder;
+  std::string_view help;
+  void (*set)(Config& config, const std::string& value);
+  Form form = Form::kValue;
+
+  bool is_list() const { return form == Form::kList || form == Form::kPathList; }
+  bool is_path() const { return form == Form::kPath || form == Form::kPathList; }
+};
+
+std::span<const ConfigKey> ConfigKeys();
+
+}  // namespace ballast

@@ -1,0 +1,163 @@
+#include "server/rpc/exchange.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "server/admission/message_cost.h"
+#include "server/rpc/call.h"
+#include "server/rpc/status.h"
+
+namespace ballast {
+namespace {
+
+std::string Flatten(grpc::ByteBuffer& wire) {
+  std::string flat;
+  flat.reserve(wire.Length());
+  std::vector<grpc::Slice> slices;
+  if (!wire.Dump(&slices).ok()) FailArgument("the request has no body");
+  wire.Clear();
+  for (grpc::Slice& slice : slices) {
+    flat.append(reinterpret_cast<const char*>(slice.begin()), slice.size());
+    slice = {};
+  }
+  return flat;
+}
+
+class Preliminary final : public Caller {
+ public:
+  Preliminary(ExchangePtr exchange, std::function<void(const std::optional<Error>&)> next)
+      : exchange_(std::move(exchange)), next_(std::move(next)) {}
+
+  bool Cancelled() const override { return exchange_->Cancelled(); }
+
+  void Finish(std::optional<Error> error) override {
+    try {
+      std::exchange(next_, nullptr)(error);
+    } catch (...) {
+      exchange_->Finish(CurrentError());
+    }
+  }
+
+ private:
+  ExchangePtr exchange_;
+  std::function<void(const std::optional<Error>&)> next_;
+};
+
+}  // namespace
+
+Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats)
+    : call_(std::move(call)), admission_(admission) {
+  if (inference_stats == nullptr) return;
+  place_ = admission.queue.TryTake(1);
+  record_.emplace(*inference_stats);
+}
+
+void Exchange::RequirePlace() const {
+  if (record_ && !place_) {
+    Fail(ErrorCode::kUnavailable, "the queue is full, with {} requests; try again, or raise --max-queue",
+         admission_.limits.max_queue);
+  }
+}
+
+std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wire, bool compressed,
+                                                           const google::protobuf::Message& prototype) {
+  std::string flat = Flatten(wire);
+  if (compressed) {
+    std::optional<std::string> inflated = Inflate(flat, admission_.limits.max_request_bytes);
+    if (!inflated) {
+      Fail(ErrorCode::kResourceExhausted,
+           "the request unpacks to more than the limit of {}; raise --max-request-bytes",
+           FormatBytes(admission_.limits.max_request_bytes));
+    }
+    flat.swap(*inflated);
+    inflated.reset();
+    body_.ShrinkTo(Admission::BytesForBody(std::ssize(flat)));
+  }
+  const int64_t parsed = ParsedBytes(flat, *prototype.GetDescriptor());
+  if (std::ssize(flat) > Admission::kTinyBody) CoverParsing(parsed + std::max(parsed, std::ssize(flat)));
+  std::shared_ptr<google::protobuf::Message> message(prototype.New());
+  if (!message->ParseFromString(flat)) {
+    FailArgument("the request is not a valid {}; its strings must be UTF-8",
+                 std::string_view(prototype.GetTypeName()));
+  }
+  return message;
+}
+
+void Exchange::CoverParsing(int64_t bytes) {
+  if (bytes <= body_.amount()) return;
+  if (bytes > admission_.bodies.capacity()) {
+    Fail(ErrorCode::kResourceExhausted,
+         "the request has so many fields that parsing it needs {}, and the limit is {}; send fewer, or raise "
+         "--max-request-bytes",
+         FormatBytes(bytes), FormatBytes(admission_.bodies.capacity()));
+  }
+  // To wait for more while holding some could deadlock.
+  std::optional<Allowance::Grant> more = admission_.bodies.TryTake(bytes - body_.amount());
+  if (!more)
+    Fail(ErrorCode::kUnavailable, "parsing the request needs {}, which others hold now; try again",
+         FormatBytes(bytes));
+  parsing_ = std::move(*more);
+}
+
+void Exchange::Enqueue(std::string_view model) {
+  if (record_) record_->SetModel(model);
+  RequirePlace();
+}
+
+void Exchange::Send(const google::protobuf::Message& reply) {
+  const size_t size = reply.ByteSizeLong();
+  if (std::cmp_greater(size, std::numeric_limits<int32_t>::max())) {
+    Fail(ErrorCode::kResourceExhausted, "the reply is past Protobuf's limit of 2 GiB; ask for less at once");
+  }
+  const grpc::Slice bytes(size);
+  std::ignore = reply.SerializeWithCachedSizesToArray(const_cast<uint8_t*>(bytes.begin()));
+  call_->Write(grpc::ByteBuffer(&bytes, 1), reply_charge_);
+}
+
+void Exchange::SendAndFinish(const google::protobuf::Message& reply) {
+  Send(reply);
+  Finish(std::nullopt);
+}
+
+void Exchange::CountTokens(const GeneratedPiece& piece) {
+  if (record_) record_->AddTokens(std::ssize(piece.ids), piece.first_token_time);
+}
+
+std::shared_ptr<Caller> Exchange::Then(std::function<void(const std::optional<Error>&)> next) {
+  return std::make_shared<Preliminary>(shared_from_this(), std::move(next));
+}
+
+std::shared_ptr<Caller> Exchange::ThenSend(const google::protobuf::Message& reply) {
+  return Then([this, &reply](const std::optional<Error>& error) {
+    if (!error) Send(reply);
+    Finish(error);
+  });
+}
+
+bool Exchange::Cancelled() const { return call_->ended(); }
+bool Exchange::Backlogged() const { return call_->backlogged(); }
+
+void Exchange::Started() {
+  place_.reset();
+  if (record_) record_->Start();
+}
+
+void Exchange::Finish(std::optional<Error> error) {
+  if (error && error->code() == ErrorCode::kCancelled) error = call_->Cause();
+  if (record_) record_->Finish(StatusName(error));
+  place_.reset();
+  body_ = {};
+  parsing_ = {};
+  reply_charge_ = nullptr;
+  if (error && error_reply_) {
+    Send(*error_reply_(*error));
+    error.reset();
+  }
+  call_->EndExchange(std::move(error));
+}
+
+}  // namespace ballast

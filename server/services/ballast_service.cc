@@ -1,0 +1,225 @@
+#include <ballast/v1/ballast.pb.h>
+
+#include <span>
+#include <utility>
+
+#include "core/base/utf8.h"
+#include "server/services/services.h"
+
+namespace ballast {
+namespace {
+
+template <typename T>
+std::optional<T> If(bool present, T value) {
+  return present ? std::optional(value) : std::nullopt;
+}
+
+std::vector<std::string> Taken(google::protobuf::RepeatedPtrField<std::string>* strings) {
+  return {std::make_move_iterator(strings->begin()), std::make_move_iterator(strings->end())};
+}
+
+v1::FinishReason ToProto(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kEos:
+      return v1::FINISH_REASON_EOS;
+    case FinishReason::kStop:
+      return v1::FINISH_REASON_STOP;
+    case FinishReason::kLength:
+      return v1::FINISH_REASON_LENGTH;
+    case FinishReason::kContext:
+      return v1::FINISH_REASON_CONTEXT;
+    case FinishReason::kMemory:
+      break;
+  }
+  return v1::FINISH_REASON_MEMORY;
+}
+
+v1::ModelState ToProto(ModelListing::State state) {
+  switch (state) {
+    case ModelListing::State::kAvailable:
+      return v1::MODEL_STATE_AVAILABLE;
+    case ModelListing::State::kLoaded:
+      return v1::MODEL_STATE_LOADED;
+    case ModelListing::State::kUnloaded:
+      return v1::MODEL_STATE_UNLOADED;
+    case ModelListing::State::kFailed:
+      break;
+  }
+  return v1::MODEL_STATE_FAILED;
+}
+
+void Fill(const ModelListing& listing, v1::Model& out) {
+  out.set_name(listing.name);
+  out.set_version(listing.version);
+  out.set_path(RepairUtf8(listing.path));
+  out.set_state(ToProto(listing.state));
+  out.set_problem(RepairUtf8(listing.problem));
+  out.set_resident_bytes(listing.resident_bytes);
+}
+
+void Fill(const ModelDetails& details, v1::ModelDetails& out) {
+  out.set_kind(details.generates ? v1::MODEL_KIND_GENERATOR : v1::MODEL_KIND_ENCODER);
+  out.set_architecture(details.architecture);
+  out.set_dtype(NameOf(details.dtype));
+  out.set_parameters(details.parameters);
+  out.set_weight_bytes(details.weight_bytes);
+  out.set_layers(details.layers);
+  out.set_hidden_size(details.hidden);
+  out.set_vocabulary_size(details.vocabulary);
+  out.set_has_tokenizer(details.has_tokenizer);
+  out.set_embedding_size(details.embedding_width);
+  out.set_state_bytes_per_token(details.state_bytes_per_token);
+  out.set_max_context(details.context);
+  out.set_state_dtype(NameOf(details.state_dtype));
+  out.set_offload(details.offload);
+  for (const std::string& pattern : details.resident) out.add_resident(RepairUtf8(pattern));
+  out.set_pinned(details.pinned);
+  if (details.idle_timeout_seconds) out.set_idle_timeout_seconds(*details.idle_timeout_seconds);
+}
+
+void Fill(const Account& account, v1::MemoryAccount& out) {
+  out.set_used_bytes(account.used());
+  out.set_peak_bytes(account.peak);
+  out.set_allocated_bytes(account.allocated);
+  out.set_freed_bytes(account.freed);
+}
+
+template <typename Response>
+std::function<void(ModelDetails)> SendDetails(const ExchangePtr& exchange) {
+  return [exchange](const ModelDetails& details) {
+    Response reply;
+    Fill(details.listing, *reply.mutable_model());
+    Fill(details, *reply.mutable_details());
+    exchange->Send(reply);
+  };
+}
+
+void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchange) {
+  exchange->Enqueue(in.model());
+  GenerateRequest request{.model = {in.model()},
+                          .ids = {in.tokens().ids().begin(), in.tokens().ids().end()},
+                          .max_tokens = If(in.has_max_tokens(), in.max_tokens()),
+                          .temperature = If(in.has_temperature(), in.temperature()),
+                          .top_k = If(in.has_top_k(), in.top_k()),
+                          .top_p = If(in.has_top_p(), in.top_p()),
+                          .min_p = If(in.has_min_p(), in.min_p()),
+                          .repetition_penalty = If(in.has_repetition_penalty(), in.repetition_penalty()),
+                          .seed = If(in.has_seed(), in.seed()),
+                          .stops = Taken(in.mutable_stop()),
+                          .ignore_eos = in.ignore_eos(),
+                          .stream = true,
+                          .want_logits = in.return_logits(),
+                          .want_prompt_ids = in.return_prompt_ids()};
+  if (in.has_text()) request.text = std::move(*in.mutable_text());
+  engine.Generate(std::move(request), exchange, [exchange](const GeneratedPiece& piece) {
+    exchange->CountTokens(piece);
+    v1::GenerateResponse reply;
+    if (piece.text) reply.set_text(*piece.text);
+    reply.mutable_ids()->Assign(piece.ids.begin(), piece.ids.end());
+    if (piece.finish) reply.set_finish_reason(ToProto(*piece.finish));
+    reply.set_prompt_tokens(piece.prompt_tokens);
+    reply.set_generated_tokens(piece.generated_tokens);
+    reply.mutable_logits()->Assign(piece.logits.begin(), piece.logits.end());
+    reply.mutable_prompt_ids()->Assign(piece.prompt_ids.begin(), piece.prompt_ids.end());
+    exchange->Send(reply);
+  });
+}
+
+void Embed(Engine& engine, v1::EmbedRequest& in, const ExchangePtr& exchange) {
+  exchange->Enqueue(in.model());
+  EmbedRequest request{.model = {in.model()},
+                       .texts = Taken(in.mutable_texts()),
+                       .text_pairs = Taken(in.mutable_text_pairs())};
+  for (const v1::TokenIds& tokens : in.tokens()) {
+    request.ids.insert(request.ids.end(), tokens.ids().begin(), tokens.ids().end());
+    request.lengths.push_back(tokens.ids_size());
+  }
+  engine.Embed(std::move(request), exchange, [exchange](const Embeddings& result) {
+    v1::EmbedResponse reply;
+    for (int64_t i = 0; i < result.count; ++i) {
+      const std::span values = std::span(result.vectors).subspan(i * result.width, result.width);
+      reply.add_embeddings()->mutable_values()->Assign(values.begin(), values.end());
+    }
+    reply.set_prompt_tokens(result.tokens);
+    exchange->Send(reply);
+  });
+}
+
+void List(Engine& engine, v1::ListModelsRequest& /*in*/, const ExchangePtr& exchange) {
+  engine.List(exchange, [exchange](const std::vector<ModelListing>& listings) {
+    v1::ListModelsResponse reply;
+    for (const ModelListing& listing : listings) Fill(listing, *reply.add_models());
+    exchange->Send(reply);
+  });
+}
+
+void Show(Engine& engine, v1::ShowModelRequest& in, const ExchangePtr& exchange) {
+  engine.Show({in.model()}, exchange, SendDetails<v1::ShowModelResponse>(exchange));
+}
+
+void Load(Engine& engine, v1::LoadModelRequest& in, const ExchangePtr& exchange) {
+  Settings options;
+  for (const v1::ModelOption& option : in.options()) options[option.key()].push_back(option.value());
+  engine.Load(in.model(), in.path(), std::move(options), exchange,
+              SendDetails<v1::LoadModelResponse>(exchange));
+}
+
+void Unload(Engine& engine, v1::UnloadModelRequest& in, const ExchangePtr& exchange) {
+  engine.Unload(in.model(), exchange->ThenSend(v1::UnloadModelResponse::default_instance()));
+}
+
+void Evict(Engine& engine, v1::EvictModelRequest& in, const ExchangePtr& exchange) {
+  engine.Evict(in.model(), exchange->ThenSend(v1::EvictModelResponse::default_instance()));
+}
+
+void GetMemory(Engine& engine, v1::GetMemoryRequest& /*in*/, const ExchangePtr& exchange) {
+  const MemoryReport report = engine.Report();
+  v1::GetMemoryResponse reply;
+  for (const DeviceMemory& device : report.devices) {
+    v1::DeviceMemory& out = *reply.add_devices();
+    out.set_device(device.budget.name);
+    out.set_budget_bytes(device.budget.bytes);
+    out.set_committed_bytes(device.committed_total());
+    Fill(device.ledger.total(), *out.mutable_total());
+    for (size_t i = 0; i < kPurposeNames.size(); ++i) {
+      v1::PurposeMemory& purpose = *out.add_purposes();
+      purpose.set_purpose(kPurposeNames[i]);
+      Fill(device.ledger.accounts()[i], *purpose.mutable_account());
+    }
+  }
+  for (const ModelPaging& model : report.models) {
+    v1::ModelMemory& out = *reply.add_models();
+    out.set_model(model.model);
+    out.set_device(report.devices[kHost].budget.name);
+    out.set_resident_bytes(model.resident);
+    out.set_paged_in_bytes(model.paged_in);
+    out.set_evicted_bytes(model.evicted);
+  }
+  reply.set_process_resident_bytes(report.resident_bytes);
+  reply.set_process_peak_resident_bytes(report.peak_resident_bytes);
+  exchange->SendAndFinish(reply);
+}
+
+template <typename Request>
+void Add(MethodTable& methods, Engine& engine, std::string_view name, MethodTraits traits,
+         void (*handle)(Engine&, Request&, const ExchangePtr&)) {
+  methods.Add<Request>(kBallastService, name, traits,
+                       [&engine, handle](const auto& request, const ExchangePtr& exchange) {
+                         handle(engine, *request, exchange);
+                       });
+}
+
+}  // namespace
+
+void AddBallastService(MethodTable& methods, Engine& engine) {
+  Add(methods, engine, "Generate", {.inference = true}, Generate);
+  Add(methods, engine, "Embed", {.inference = true}, Embed);
+  Add(methods, engine, "ListModels", {}, List);
+  Add(methods, engine, "ShowModel", {}, Show);
+  Add(methods, engine, "LoadModel", {}, Load);
+  Add(methods, engine, "UnloadModel", {}, Unload);
+  Add(methods, engine, "EvictModel", {}, Evict);
+  Add(methods, engine, "GetMemory", {.outlasts_drain = true}, GetMemory);
+}
+
+}  // namespace ballast

@@ -1,0 +1,162 @@
+#include "server/services/triton_infer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "server/rpc/status.h"
+#include "server/services/triton_parameters.h"
+#include "server/services/triton_tensors.h"
+
+namespace ballast {
+namespace {
+
+using inference::ModelInferRequest;
+using inference::ModelInferResponse;
+
+constexpr size_t kLongestId = 1024;  // Every reply repeats it.
+
+std::string_view NameOf(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kEos:
+      return "eos";
+    case FinishReason::kStop:
+      return "stop";
+    case FinishReason::kLength:
+      return "length";
+    case FinishReason::kContext:
+      return "context";
+    case FinishReason::kMemory:
+      break;
+  }
+  return "memory";
+}
+
+inference::InferParameter& Parameter(ModelInferResponse& reply, const char* name) {
+  return (*reply.mutable_parameters())[name];
+}
+
+// What every reply to one request has in common.
+struct Replier {
+  bool Wants(std::string_view output) const { return std::ranges::count(outputs, output) > 0; }
+
+  void Send(ModelInferResponse reply, const std::string& version, int64_t prompt_tokens, bool last) const {
+    reply.set_model_name(model);
+    reply.set_model_version(version);
+    reply.set_id(id);
+    Parameter(reply, "prompt_tokens").set_int64_param(prompt_tokens);
+    Parameter(reply, "cached_tokens").set_int64_param(0);
+    if (!streaming) {
+      exchange->Send(reply);
+      return;
+    }
+    Parameter(reply, "triton_final_response").set_bool_param(last);
+    inference::ModelStreamInferResponse wrapper;
+    *wrapper.mutable_infer_response() = std::move(reply);
+    exchange->Send(wrapper);
+  }
+
+  ExchangePtr exchange;
+  bool streaming;
+  std::string model;
+  std::string id;
+  std::vector<std::string_view> outputs;
+};
+
+void SendPiece(const Replier& replier, const GeneratedPiece& piece) {
+  replier.exchange->CountTokens(piece);
+  ModelInferResponse reply;
+  for (const std::string_view name : replier.outputs) {
+    if (name == "text_output") AddOutput(reply, name, piece.text.value_or(""));
+    if (name == "output_ids") AddOutput(reply, name, {1, std::ssize(piece.ids)}, piece.ids);
+    if (name == "logits" && !piece.logits.empty())
+      AddOutput(reply, name, {1, std::ssize(piece.logits)}, piece.logits);
+    if (name == "token_ids" && !piece.prompt_ids.empty())
+      AddOutput(reply, name, {1, piece.prompt_tokens}, piece.prompt_ids);
+  }
+  if (piece.finish) Parameter(reply, "finish_reason").set_string_param(NameOf(*piece.finish));
+  replier.Send(std::move(reply), piece.version, piece.prompt_tokens, piece.finish.has_value());
+}
+
+void Generate(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs,
+              const Replier& replier) {
+  GenerateRequest request{.model = {in.model_name(), in.model_version()},
+                          .ids = inputs.Integers("input_ids"),
+                          .stream = inputs.Flag("stream").value_or(true) && replier.streaming,
+                          .want_logits = replier.Wants("logits"),
+                          .want_prompt_ids = replier.Wants("token_ids")};
+  if (inputs.Has("text_input")) request.text = std::move(inputs.Strings("text_input")[0]);
+  ApplyGenerationParameters(
+      in, inputs.Has("sampling_parameters") ? inputs.Strings("sampling_parameters")[0] : "", request);
+  // Tokens that nobody is to see are not made.
+  if (!replier.Wants("text_output") && !replier.Wants("output_ids"))
+    request.max_tokens = std::min<int64_t>(request.max_tokens.value_or(0), 0);
+  engine.Generate(std::move(request), replier.exchange,
+                  [replier](const GeneratedPiece& piece) { SendPiece(replier, piece); });
+}
+
+void SendEmbeddings(const Replier& replier, const Embeddings& result) {
+  ModelInferResponse reply;
+  for (const std::string_view name : replier.outputs) {
+    if (name == "embedding") AddOutput(reply, name, {result.count, result.width}, result.vectors);
+    if (name == "last_hidden_state")
+      AddOutput(reply, name, {result.count, result.longest, result.hidden}, result.hidden_states);
+    if (name == "token_ids") AddOutput(reply, name, {result.count, result.longest}, result.ids);
+  }
+  replier.Send(std::move(reply), result.version, result.tokens, true);
+}
+
+void Embed(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs, const Replier& replier) {
+  EmbedRequest request{.model = {in.model_name(), in.model_version()},
+                       .texts = inputs.Strings("text_input"),
+                       .text_pairs = inputs.Strings("text_pair"),
+                       .ids = inputs.Integers("input_ids"),
+                       .attention_mask = inputs.Integers("attention_mask"),
+                       .token_types = inputs.Integers("token_type_ids"),
+                       .want_hidden_states = replier.Wants("last_hidden_state"),
+                       .want_ids = replier.Wants("token_ids")};
+  for (const std::string_view name : {"attention_mask", "token_type_ids"}) {
+    if (inputs.Has(name) &&
+        (!inputs.Has("input_ids") || inputs.ShapeOf(name) != inputs.ShapeOf("input_ids"))) {
+      FailArgument("input '{}' needs 'input_ids' of the same shape", name);
+    }
+  }
+  if (inputs.Has("input_ids"))
+    request.lengths.assign(inputs.ShapeOf("input_ids")[0], inputs.ShapeOf("input_ids")[1]);
+  engine.Embed(std::move(request), replier.exchange,
+               [replier](const Embeddings& result) { SendEmbeddings(replier, result); });
+}
+
+std::unique_ptr<google::protobuf::Message> ErrorReply(const std::string& id, const Error& error) {
+  auto reply = std::make_unique<inference::ModelStreamInferResponse>();
+  reply->set_error_message(Format("{}: {}", StatusName(error), ToStatus(error).error_message()));
+  reply->mutable_infer_response()->set_id(id);
+  Parameter(*reply->mutable_infer_response(), "triton_final_response").set_bool_param(true);
+  return reply;
+}
+
+}  // namespace
+
+void Infer(Engine& engine, std::shared_ptr<const ModelInferRequest> request, const ExchangePtr& exchange,
+           bool streaming) {
+  if (request->id().size() > kLongestId) FailArgument("the request's id is longer than {} bytes", kLongestId);
+  if (streaming)
+    exchange->ReplyToErrors([id = request->id()](const Error& error) { return ErrorReply(id, error); });
+  exchange->Enqueue(request->model_name());
+  RefuseSequences(*request);
+
+  // What the tensors mean depends on the kind of model.
+  ModelRef name{request->model_name(), request->model_version()};
+  const auto model = std::make_shared<ModelDetails>();
+  engine.Show(std::move(name),
+              exchange->Then([&engine, request = std::move(request), exchange, streaming,
+                              model](const std::optional<Error>& error) {
+                if (error) throw Error(*error);
+                const Replier replier{exchange, streaming, request->model_name(), request->id(),
+                                      ChooseOutputs(*request, *model)};
+                (model->generates ? Generate : Embed)(engine, *request, InputTensors(*request, *model),
+                                                      replier);
+              }),
+              [model](ModelDetails details) { *model = std::move(details); });
+}
+
+}  // namespace ballast

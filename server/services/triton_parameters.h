@@ -1,0 +1,25 @@
+#pragma once
+
+#include <inference/inference.pb.h>
+
+#include <string_view>
+
+#include "core/engine/requests.h"
+#include "core/formats/settings_file.h"
+
+namespace ballast {
+
+// Everything here throws kInvalidArgument, naming the parameter.
+
+// Applies the JSON object of a `sampling_parameters` tensor, if it is not empty, and then the request's own
+// parameters. Unknown ones are ignored; those that would change the answer and are not implemented are
+// refused.
+void ApplyGenerationParameters(const inference::ModelInferRequest& in, std::string_view sampling_parameters,
+                               GenerateRequest& out);
+
+void RefuseSequences(const inference::ModelInferRequest& in);
+
+// The model options of a load call, with `path` among them: its parameters, and the members of its `config`.
+Settings ReadLoadOptions(const inference::RepositoryModelLoadRequest& in);
+
+}  // namespace ballast

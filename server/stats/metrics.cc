@@ -1,0 +1,144 @@
+#include "server/stats/metrics.h"
+
+#include <prometheus/metric_family.h>
+#include <prometheus/text_serializer.h>
+
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "core/os/process.h"
+
+namespace ballast {
+namespace {
+
+using prometheus::MetricType;
+using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+double Seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
+
+// Collects families. Each Add() is to the one declared last.
+class Scrape {
+ public:
+  void Declare(MetricType type, std::string name, std::string help) {
+    families_.push_back({.name = std::move(name), .help = std::move(help), .type = type});
+  }
+
+  template <typename Number>
+  void Add(Labels labels, Number value) {
+    prometheus::ClientMetric& metric = Series(std::move(labels));
+    metric.counter.value = metric.gauge.value = static_cast<double>(value);
+  }
+
+  void Add(Labels labels, const Histogram& histogram) {
+    prometheus::ClientMetric::Histogram& out = Series(std::move(labels)).histogram;
+    out.sample_sum = Seconds(histogram.sum);
+    for (size_t i = 0; i < histogram.buckets.size(); ++i) {
+      out.sample_count += histogram.buckets[i];
+      out.bucket.push_back({out.sample_count, i < Histogram::kBounds.size()
+                                                  ? Histogram::kBounds[i]
+                                                  : std::numeric_limits<double>::infinity()});
+    }
+  }
+
+  std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
+
+ private:
+  prometheus::ClientMetric& Series(Labels labels) {
+    prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
+    metric.label = std::move(labels);
+    return metric;
+  }
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+void AddMemory(const MemoryReport& report, Scrape& scrape) {
+  scrape.Declare(MetricType::Gauge, "ballast_memory_budget_bytes", "The budget in force.");
+  for (const DeviceMemory& device : report.devices)
+    scrape.Add({{"device", device.budget.name}}, device.budget.bytes);
+  scrape.Declare(MetricType::Gauge, "ballast_memory_peak_bytes", "The most that the ledger has held.");
+  for (const DeviceMemory& device : report.devices)
+    scrape.Add({{"device", device.budget.name}}, device.ledger.total().peak);
+
+  const auto by_purpose = [&](MetricType type, const char* name, const char* help, auto figure) {
+    scrape.Declare(type, name, help);
+    for (const DeviceMemory& device : report.devices) {
+      for (size_t i = 0; i < kPurposeNames.size(); ++i) {
+        scrape.Add({{"device", device.budget.name}, {"purpose", std::string(kPurposeNames[i])}},
+                   std::invoke(figure, device.ledger.accounts()[i]));
+      }
+    }
+  };
+  by_purpose(MetricType::Gauge, "ballast_memory_used_bytes", "Bytes charged now.", &Account::used);
+  by_purpose(MetricType::Counter, "ballast_memory_allocated_bytes_total", "Bytes ever charged.",
+             &Account::allocated);
+  by_purpose(MetricType::Counter, "ballast_memory_freed_bytes_total", "Bytes ever released.",
+             &Account::freed);
+
+  const auto by_model = [&](MetricType type, const char* name, const char* help,
+                            int64_t ModelPaging::* figure) {
+    scrape.Declare(type, name, help);
+    for (const ModelPaging& model : report.models) {
+      scrape.Add({{"model", model.model}, {"device", report.devices[kHost].budget.name}}, model.*figure);
+    }
+  };
+  by_model(MetricType::Gauge, "ballast_model_resident_bytes", "A model's weights in memory.",
+           &ModelPaging::resident);
+  by_model(MetricType::Counter, "ballast_paged_in_bytes_total", "Weights brought into memory.",
+           &ModelPaging::paged_in);
+  by_model(MetricType::Counter, "ballast_evicted_bytes_total", "Weights that have left memory.",
+           &ModelPaging::evicted);
+}
+
+void AddRequests(const RequestStats::ByModel& models, Scrape& scrape) {
+  scrape.Declare(MetricType::Counter, "ballast_requests_total",
+                 "Inference requests that have ended, by gRPC status.");
+  for (const auto& [model, stats] : models) {
+    for (const auto& [code, count] : stats.by_code)
+      scrape.Add({{"model", model}, {"code", std::string(code)}}, count);
+  }
+  const auto by_model = [&](MetricType type, const char* name, const char* help, auto figure) {
+    scrape.Declare(type, name, help);
+    for (const auto& [model, stats] : models) scrape.Add({{"model", model}}, stats.*figure);
+  };
+  by_model(MetricType::Histogram, "ballast_request_duration_seconds", "From a request's arrival to its end.",
+           &ModelStats::duration);
+  by_model(MetricType::Histogram, "ballast_time_to_first_token_seconds",
+           "From a request's arrival to its first token.", &ModelStats::first_token);
+  by_model(MetricType::Counter, "ballast_generated_tokens_total", "Tokens generated.",
+           &ModelStats::generated_tokens);
+  by_model(MetricType::Gauge, "ballast_queued_requests", "Requests that have not started.",
+           &ModelStats::queued);
+}
+
+void AddProcess(const MemoryReport& report, Scrape& scrape) {
+  const auto single = [&](MetricType type, const char* name, const char* help, auto value) {
+    scrape.Declare(type, name, help);
+    scrape.Add({}, value);
+  };
+  const ProcessUsage usage = ReadProcessUsage();
+  single(MetricType::Gauge, "process_resident_memory_bytes", "The resident size.", report.resident_bytes);
+  single(MetricType::Gauge, "ballast_process_peak_resident_bytes", "The kernel's peak resident size, VmHWM.",
+         report.peak_resident_bytes);
+  single(MetricType::Gauge, "process_virtual_memory_bytes",
+         "The address space in use, mapped files included.", usage.virtual_bytes);
+  single(MetricType::Counter, "process_cpu_seconds_total", "CPU time, user and system.", usage.cpu_seconds);
+  single(MetricType::Gauge, "process_open_fds", "Open file descriptors.", usage.descriptors);
+  single(MetricType::Gauge, "process_max_fds", "The limit on file descriptors.", usage.descriptor_limit);
+  single(MetricType::Gauge, "process_threads", "Threads.", usage.threads);
+  single(MetricType::Gauge, "process_start_time_seconds", "When the process started, since 1970.",
+         usage.start_seconds);
+}
+
+}  // namespace
+
+std::string RenderMetrics(const MemoryReport& memory, const RequestStats::ByModel& requests) {
+  Scrape scrape;
+  AddMemory(memory, scrape);
+  AddRequests(requests, scrape);
+  AddProcess(memory, scrape);
+  return scrape.Text();
+}
+
+}  // namespace ballast
