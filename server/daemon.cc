@@ -7,6 +7,7 @@
 #include "core/os/system_limits.h"
 #include "server/http_server.h"
 #include "server/rpc/grpc_server.h"
+#include "server/rpc/library_log.h"
 #include "server/services/services.h"
 #include "server/stats/metrics.h"
 
@@ -90,6 +91,7 @@ struct Shutdown {
 
 void RunDaemon(Config config) {
   const StopSignals signals;
+  CaptureLibraryLogs();
   Descriptor listener = config.listen.Listen();
   Engine engine(config.engine);
   // A budget too small to hold even a connection is measured all the same, to say what would do.

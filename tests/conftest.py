@@ -1,0 +1,53 @@
+import pytest
+
+from tests.support import models
+from tests.support.daemon import Daemon
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts daemons that end with the test, and checks that each kept its promises."""
+    daemons = []
+
+    def start_daemon(*flags, **options):
+        options.setdefault("state", tmp_path / f"state-{len(daemons)}")
+        daemons.append(Daemon(*flags, **options))
+        return daemons[-1]
+
+    yield start_daemon
+    for daemon in daemons:
+        daemon.close()
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    """A folder of small models, which no test changes."""
+    folder = tmp_path_factory.mktemp("zoo")
+    models.save(folder / "llama", models.llama(), tokenizer="byte_level")
+    models.save(folder / "ids-only", models.llama())
+    models.save(folder / "bert", models.bert(), tokenizer="word_piece")
+    # It can generate for longer than any test waits.
+    models.save(folder / "endless", models.llama(max_position_embeddings=200_000), tokenizer="byte_level")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def shared(zoo, tmp_path_factory):
+    """A daemon for tests that need none of their own. Each loads its models under names of its own."""
+    with Daemon("--models", zoo, state=tmp_path_factory.mktemp("state")) as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def serve(shared, tmp_path):
+    """Loads a folder into the shared daemon, and returns its name there."""
+    names = []
+
+    def load(folder, **options):
+        names.append(f"{tmp_path.name}-{len(names)}")
+        shared.load(names[-1], folder, **options)
+        return names[-1]
+
+    yield load
+    for name in names:
+        shared.triton.unload_model(name)

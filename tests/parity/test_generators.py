@@ -1,0 +1,136 @@
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.support import models
+from tests.support.daemon import ids_of
+from tests.support.models import assert_close, gpt2, llama, logits_of, random_ids, reference
+
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 175}
+
+VARIANTS = {
+    "llama": llama,
+    "llama-tied": lambda: llama(tie_word_embeddings=True, num_key_value_heads=3),
+    "llama-biases": lambda: llama(attention_bias=True, mlp_bias=True, hidden_act="gelu", rms_norm_eps=0.1),
+    "llama-wide-heads": lambda: llama(head_dim=70, num_attention_heads=6, num_key_value_heads=2),
+    "llama3-rope": lambda: llama(rope_parameters=LLAMA3 | {"rope_theta": 500.0}),
+    "linear-rope": lambda: llama(rope_parameters={"rope_type": "linear", "factor": 3.0, "rope_theta": 900.0}),
+    "mistral-window": lambda: llama("mistral", sliding_window=37),
+    "mistral-no-window": lambda: llama("mistral", sliding_window=None),
+    "qwen2": lambda: llama("qwen2"),
+    "qwen2-some-windows": lambda: llama(
+        "qwen2", use_sliding_window=True, sliding_window=21, max_window_layers=1
+    ),
+    "qwen3": lambda: llama("qwen3", head_dim=40, tie_word_embeddings=True),
+    "qwen3-yarn": lambda: llama("qwen3", attention_bias=True, rope_parameters=YARN | {"rope_theta": 1e4}),
+    "gpt2": gpt2,
+    "gpt2-options": lambda: gpt2(
+        n_inner=203,
+        activation_function="relu",
+        scale_attn_by_inverse_layer_idx=True,
+        tie_word_embeddings=False,
+    ),
+    "gpt2-unscaled": lambda: gpt2(
+        scale_attn_weights=False, activation_function="quick_gelu", layer_norm_epsilon=0.1
+    ),
+}
+# One token, either side of each kernel's threshold, and more than two steps.
+LENGTHS = [1, 5, 13, 33, 257, 601]
+
+
+def assert_matches(daemon, name, folder, dtype=torch.float32):
+    model = reference(folder)
+    ids = random_ids(max(LENGTHS))
+    expected = logits_of(model, ids)
+    for length in LENGTHS:
+        assert_close(daemon.logits(name, ids[:length]), expected[length - 1], dtype)
+
+    # Each token that it decodes from its state is the reference's best, or within the tolerance of it.
+    new = ids_of(daemon.generate(name, ids[:20], max_tokens=60, ignore_eos=True))
+    steps = logits_of(model, ids[:20] + new)[19:-1]
+    assert len(new) == 60
+    assert_close(steps[np.arange(60), new], steps.max(axis=1), dtype)
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_logits_match_transformers(shared, serve, tmp_path, variant):
+    folder = models.save(tmp_path, VARIANTS[variant]())
+    assert_matches(shared, serve(folder), folder)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("variant", ["llama-biases", "mistral-window", "qwen2", "qwen3", "gpt2"])
+def test_sharded_16_bit_checkpoints_match(shared, serve, tmp_path, variant, dtype):
+    folder = models.save(tmp_path, VARIANTS[variant](), dtype, max_shard_size="200KB")
+    assert len(list(folder.glob("*.safetensors"))) > 2
+    assert_matches(shared, serve(folder), folder, dtype)
+
+
+def test_f32_state_brings_a_bf16_checkpoint_within_the_f32_tolerance(start, tmp_path):
+    folder = models.save(tmp_path / "m", llama(), torch.bfloat16)
+    daemon = start("--matmul", "highway")
+    daemon.load("m", folder, state_dtype="f32")
+    assert_matches(daemon, "m", folder)
+
+
+def test_aten_matches_on_bf16_prompts(start, tmp_path):
+    folder = models.save(tmp_path / "m", llama(intermediate_size=1001, mlp_bias=True), torch.bfloat16)
+    aten, highway = (start("--matmul", backend, "--models", tmp_path) for backend in ("aten", "highway"))
+    assert_matches(aten, "m", folder, torch.bfloat16)
+    assert not np.array_equal(aten.logits("m", random_ids(64)), highway.logits("m", random_ids(64)))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda: llama(intermediate_size=30_011, num_hidden_layers=1), lambda: gpt2(n_inner=30_011, n_layer=1)],
+    ids=["llama", "gpt2"],
+)
+def test_matrices_of_several_slices_match(shared, serve, tmp_path, make):
+    folder = models.save(tmp_path, make())
+    assert_matches(shared, serve(folder, offload=1), folder)
+
+
+def test_a_config_as_transformers_4_wrote_it_gives_the_same_logits(shared, serve, tmp_path):
+    new = models.save(tmp_path / "new", VARIANTS["llama3-rope"]())
+    old = models.save(tmp_path / "old", VARIANTS["llama3-rope"]())
+    models.edit_json(
+        old / "config.json",
+        "rope_parameters",
+        "dtype",
+        "head_dim",
+        "mlp_bias",
+        rope_theta=500,
+        rope_scaling=LLAMA3,
+        torch_dtype="float32",
+    )
+    assert np.array_equal(
+        shared.logits(serve(old), random_ids(90)), shared.logits(serve(new), random_ids(90))
+    )
+
+
+def test_an_old_gpt2_checkpoint_with_no_prefix_and_unused_buffers_matches(shared, serve, tmp_path):
+    folder = models.save(tmp_path, gpt2())
+    weights = {
+        name.removeprefix("transformer."): value
+        for name, value in load_file(folder / "model.safetensors").items()
+    }
+    save_file(
+        weights | {"h.0.attn.bias": torch.ones(1, 1, 7, 7, dtype=torch.uint8)}, folder / "model.safetensors"
+    )
+    assert_close(shared.logits(serve(folder), random_ids(9)), logits_of(gpt2(), random_ids(9))[-1])
+
+
+def test_logits_do_not_depend_on_the_number_of_threads(start, zoo):
+    one, three = (start("--models", zoo, "--threads", threads) for threads in (1, 3))
+    for length in LENGTHS:
+        assert np.array_equal(
+            one.logits("llama", random_ids(length)), three.logits("llama", random_ids(length))
+        )

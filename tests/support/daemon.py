@@ -1,0 +1,252 @@
+"""Runs the real ballastd, and talks to it with stock clients."""
+
+import contextlib
+import json
+import os
+import queue
+import re
+import subprocess
+import threading
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from prometheus_client.parser import text_string_to_metric_families
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from tests.support.protos import ROOT, Service
+
+BIN = ROOT / "build/bin"
+MIB = 1 << 20
+PATIENCE = 120  # Seconds after which waiting for an event counts as a hang.
+
+
+def environment(**extra):
+    return {key: value for key, value in os.environ.items() if not key.startswith("BALLAST_")} | extra
+
+
+def run(program, *arguments, env=None, stdin=None):
+    command = [BIN / program, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment(**env or {}), input=stdin, timeout=900
+    )
+
+
+def eventually(condition):
+    """Waits for a state that the daemon shows but does not announce."""
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "it never came about"
+        time.sleep(0.01)
+
+
+@contextlib.contextmanager
+def refused(code, *fragments):
+    """Expects a gRPC status whose message has each fragment."""
+    with pytest.raises((grpc.RpcError, InferenceServerException)) as caught:
+        yield
+    error = caught.value
+    status, message = (
+        (error.code(), error.details())
+        if isinstance(error, grpc.RpcError)
+        else (error.status(), error.message())
+    )
+    assert str(status) == f"StatusCode.{code}", message
+    for fragment in fragments:
+        assert fragment in message
+
+
+def tensors(**inputs):
+    made = []
+    for name, value in inputs.items():
+        array = np.array([value], dtype=object) if isinstance(value, str | bytes) else np.asarray(value)
+        if array.dtype.kind == "U":
+            array = np.array(value, dtype=object)
+        made.append(triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)))
+        made[-1].set_data_from_numpy(array)
+    return made
+
+
+def prompt_tensors(prompt):
+    return (
+        tensors(text_input=prompt) if isinstance(prompt, str | bytes) else tensors(input_ids=[list(prompt)])
+    )
+
+
+def text_of(result):
+    return result.as_numpy("text_output")[0].decode()
+
+
+def ids_of(result):
+    return result.as_numpy("output_ids")[0].tolist()
+
+
+def parameter_of(result, name):
+    value = result.get_response().parameters[name]
+    return getattr(value, value.WhichOneof("parameter_choice"))
+
+
+class Stream:
+    """One ModelStreamInfer call, on a connection of its own."""
+
+    def __init__(self, address):
+        self.events = queue.Queue()
+        self.client = triton.InferenceServerClient(address)
+        self.client.start_stream(lambda result, error: self.events.put(error or result))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.stop_stream(cancel_requests=True)
+        self.client.close()
+
+    def send(self, model, inputs, request_id="", **parameters):
+        self.client.async_stream_infer(model, inputs, request_id=request_id, parameters=parameters)
+
+    def next(self):
+        return self.events.get(timeout=PATIENCE)
+
+    def until_final(self):
+        replies = [self.next()]
+        while not parameter_of(replies[-1], "triton_final_response"):
+            replies.append(self.next())
+        return replies
+
+
+class Daemon:
+    def __init__(self, *flags, state, memory="512MiB", env=None):
+        command = [BIN / "ballastd", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state-dir", state]
+        command += ["--memory", memory] if memory else []
+        self.process = subprocess.Popen(
+            list(map(str, [*command, *flags])),
+            stderr=subprocess.PIPE,
+            text=True,
+            env=environment(**env or {}),
+        )
+        self.log = ""
+        self.logged = threading.Condition()
+        self.reader = threading.Thread(target=self._read_log, daemon=True)
+        self.reader.start()
+        self.address, self.http = self.await_log(r"gRPC on (\S+) and HTTP on (\S+),").groups()
+        self.await_log(r'[ "]ready\b')
+        self.triton = triton.InferenceServerClient(self.address)
+        self.channel = self.connect()
+        self.api = Service(self.channel, "ballast.v1.Ballast")
+        self.budget = self.api.GetMemory().devices[0].budget_bytes
+
+    def _read_log(self):
+        for line in self.process.stderr:
+            with self.logged:
+                self.log += line
+                self.logged.notify_all()
+        with self.logged:
+            self.log += "\0"
+            self.logged.notify_all()
+
+    def await_log(self, pattern):
+        with self.logged:
+            self.logged.wait_for(lambda: re.search(pattern, self.log) or self.log.endswith("\0"), PATIENCE)
+            match = re.search(pattern, self.log)
+        assert match, self.log
+        return match
+
+    def connect(self, **options):
+        options = {
+            "max_receive_message_length": -1,
+            "use_local_subchannel_pool": 1,
+            "enable_http_proxy": 0,
+        } | options
+        return grpc.insecure_channel(self.address, [(f"grpc.{key}", value) for key, value in options.items()])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        """Stops it, and checks what must hold after any test."""
+        running = self.process.poll() is None
+        peak = self.status("VmHWM") if running else 0
+        self.triton.close()
+        self.channel.close()
+        self.process.terminate()
+        try:
+            code = self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        self.reader.join()
+        assert code == 0 or (code == -9 and not running), self.log
+        assert peak <= self.budget
+        assert "more than was reserved" not in self.log
+        assert not re.search(r'Z error:|"level":"error"', self.log), self.log
+
+    def status(self, field):
+        """A size from the kernel, in bytes."""
+        return (
+            int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1])
+            * 1024
+        )
+
+    def get(self, path):
+        try:
+            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+                f"http://{self.http}{path}"
+            ) as response:
+                return response.status, response.read().decode()
+        except urllib.error.HTTPError as error:
+            return error.code, error.read().decode()
+
+    def families(self):
+        return list(text_string_to_metric_families(self.get("/metrics")[1]))
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        samples = [sample for family in self.families() for sample in family.samples]
+        return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
+
+    def used(self, purpose):
+        return self.metric("ballast_memory_used_bytes", purpose=purpose)
+
+    def state_of(self, name):
+        (model,) = [model for model in self.api.ListModels().models if model.name == name]
+        return (
+            model.DESCRIPTOR.fields_by_name["state"]
+            .enum_type.values_by_number[model.state]
+            .name.split("_")[-1]
+        )
+
+    def cli(self, *arguments, **options):
+        return run("ballast", *arguments, env={"BALLAST_SERVER": self.address}, **options)
+
+    def load(self, name, folder=None, **options):
+        self.triton.load_model(name, config=json.dumps(options | ({"path": str(folder)} if folder else {})))
+
+    def infer(self, model, inputs, outputs=(), **parameters):
+        outputs = [triton.InferRequestedOutput(name) for name in outputs]
+        return self.triton.infer(
+            model, inputs, outputs=outputs or None, parameters=parameters, client_timeout=600
+        )
+
+    def generate(self, model, prompt, **parameters):
+        return self.infer(model, prompt_tensors(prompt), **parameters)
+
+    def logits(self, model, prompt):
+        return self.infer(model, prompt_tensors(prompt), ["logits"]).as_numpy("logits")[0]
+
+    def embed(self, model, output="embedding", **inputs):
+        return self.infer(model, tensors(**inputs), [output]).as_numpy(output)
+
+    def hold(self, model="endless", max_tokens=100_000, **fields):
+        """Starts a generation that goes on until it is cancelled."""
+        call = self.api.Generate(
+            model=model, tokens={"ids": [5]}, ignore_eos=True, max_tokens=max_tokens, **fields
+        )
+        next(call)
+        return call

@@ -1,0 +1,116 @@
+"""Small random models with awkward sizes, written by transformers, and its answers for them."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from huggingface_hub import snapshot_download
+
+from tests.support import tokenizer_kinds
+from tests.support.daemon import run
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+VOCABULARY = 613
+# Relative to the largest value.
+TOLERANCE = {torch.float32: 1e-3, torch.float16: 3e-2, torch.bfloat16: 3e-2}
+
+
+def randomized(model, seed=0):
+    """Gives every weight, norms and biases too, a value that matters to the answer."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            noise = torch.randn(weight.shape, generator=generator)
+            if weight.dim() == 2:
+                weight.copy_(noise * 1.2 / min(weight.shape) ** 0.5)
+            else:
+                weight.copy_(noise * 0.2 + name.endswith("weight"))
+    return model.eval()
+
+
+def llama(family="llama", seed=0, **changes):
+    config = {
+        "vocab_size": VOCABULARY, "hidden_size": 78, "intermediate_size": 301, "num_hidden_layers": 3,
+        "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 26, "max_position_embeddings": 700,
+        "bos_token_id": 1, "eos_token_id": 2,
+    }  # fmt: skip
+    config = transformers.AutoConfig.for_model(family, **config | changes)
+    return randomized(transformers.AutoModelForCausalLM.from_config(config), seed)
+
+
+def gpt2(**changes):
+    config = {"vocab_size": VOCABULARY, "n_embd": 95, "n_head": 5, "n_layer": 3, "n_positions": 700}
+    return randomized(
+        transformers.GPT2LMHeadModel(
+            transformers.GPT2Config(bos_token_id=1, eos_token_id=2, **config | changes)
+        )
+    )
+
+
+def bert(kind=transformers.BertModel, **changes):
+    config = {
+        "vocab_size": VOCABULARY, "hidden_size": 87, "intermediate_size": 211, "num_hidden_layers": 2,
+        "num_attention_heads": 3, "max_position_embeddings": 300,
+    }  # fmt: skip
+    return randomized(kind(transformers.BertConfig(**config | changes)))
+
+
+def save(folder, model, dtype=torch.float32, tokenizer=None, **options):
+    model.to(dtype).save_pretrained(folder, **options)
+    if tokenizer:
+        tokenizer_kinds.make(tokenizer).save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def synthesize(folder, **config):
+    """A larger model, made without holding it in memory."""
+    defaults = {"model_type": "llama", "dtype": "bfloat16", "vocab_size": 4000, "hidden_size": 1024, "num_attention_heads": 16,
+                "num_key_value_heads": 4, "intermediate_size": 4500, "num_hidden_layers": 2}  # fmt: skip
+    folder.mkdir(parents=True)
+    (folder / "shape.json").write_text(json.dumps(defaults | config))
+    result = run("ballast-synth", folder / "shape.json", folder)
+    assert result.returncode == 0, result.stderr
+    return folder
+
+
+def edit_json(path, *dropped, **changes):
+    content = json.loads(path.read_text()) | changes
+    path.write_text(json.dumps({key: value for key, value in content.items() if key not in dropped}))
+
+
+def download(repository):
+    patterns = [
+        "*config*.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "modules.json",
+        "special_tokens_map.json",
+    ]
+    try:
+        return snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["onnx/*", "coreml/*"])
+    except OSError as error:
+        pytest.skip(f"{repository} cannot be downloaded: {type(error).__name__}")
+
+
+def reference(folder, kind=transformers.AutoModelForCausalLM):
+    """The saved weights, computing in f32."""
+    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+
+
+def logits_of(model, ids):
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0].numpy()
+
+
+def random_ids(count, seed=0):
+    return np.random.default_rng(seed).integers(3, VOCABULARY, count).tolist()
+
+
+def assert_close(found, expected, dtype=torch.float32):
+    expected = np.asarray(expected)
+    assert found.shape == expected.shape
+    assert np.abs(found - expected).max() <= TOLERANCE[dtype] * np.abs(expected).max()

@@ -1,0 +1,30 @@
+"""The project's own messages, from the descriptors that the build writes."""
+
+from pathlib import Path
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Apart from the default pool, where tritonclient has the same names.
+POOL = descriptor_pool.DescriptorPool()
+for file in descriptor_pb2.FileDescriptorSet.FromString(
+    (ROOT / "build/proto/descriptors.bin").read_bytes()
+).file:
+    POOL.Add(file)
+
+
+class Service:
+    """Calls a service's methods with the request's fields as keywords."""
+
+    def __init__(self, channel, name):
+        self.channel = channel
+        self.descriptor = POOL.FindServiceByName(name)
+
+    def __getattr__(self, name):
+        method = self.descriptor.methods_by_name[name]
+        request = message_factory.GetMessageClass(method.input_type)
+        response = message_factory.GetMessageClass(method.output_type)
+        kind = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
+        call = kind(f"/{self.descriptor.full_name}/{name}", request.SerializeToString, response.FromString)
+        return lambda timeout=300, **fields: call(request(**fields), timeout=timeout)
