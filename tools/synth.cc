@@ -29,7 +29,9 @@ float NextRandom(uint64_t& state) {
 
 void WriteWeights(const Plan& plan, DType dtype, const Path& path) {
   std::vector<WeightSpec> weights = plan.weights;
-  std::erase_if(weights, [](const WeightSpec& weight) { return !weight.tied_to.empty(); });
+  std::erase_if(weights, [](const WeightSpec& weight) {
+    return !weight.tied_to.empty() && weight.use == WeightUse::kMatrix;
+  });
   std::ranges::sort(weights, {}, &WeightSpec::name);  // As the safetensors library lays them out.
 
   Json header = {{"__metadata__", {{"format", "pt"}}}};

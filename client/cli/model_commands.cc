@@ -121,6 +121,7 @@ void AddPull(CLI::App& app, const GlobalOptions& global) {
     const auto name = repository->as<std::string>();
     ProgressBar bar;
     const Pulled pulled = Pull(hub, name, *revision, std::bind_front(&ProgressBar::Show, &bar));
+    if (!pulled.unreachable.empty()) std::cerr << pulled.unreachable << "; using the copy in the cache\n";
     if (global.json) {
       std::cout << nlohmann::json{{"model", name},
                                   {"commit", pulled.commit},

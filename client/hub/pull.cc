@@ -39,6 +39,21 @@ std::set<std::string> ShardsOf(const Path& index) {
   return ShardNames(JsonValue::Parse(file.Read(0, file.size()), index));
 }
 
+// What the revision pointed to when it was last pulled, if its weights are there.
+std::optional<Pulled> FindCached(const Path& home, const std::string& revision) {
+  Pulled cached{.commit = std::string(Trimmed(ReadSystemFile(home / "refs" / revision).value_or(revision)))};
+  cached.folder = home / "snapshots" / cached.commit;
+  std::set<std::string> files = {std::string(kSingle)};
+  if (IdentifyFile(cached.folder / kIndex)) files = ShardsOf(cached.folder / kIndex);
+  files.insert("config.json");
+  for (const std::string& name : files) {
+    const std::optional<FileIdentity> file = IdentifyFile(cached.folder / name);
+    if (!file) return std::nullopt;
+    cached.bytes += file->size;
+  }
+  return cached;
+}
+
 }  // namespace
 
 Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,
@@ -47,14 +62,22 @@ Pulled Pull(const Hub& hub, const std::string& repository, const std::string& re
   if (revision.empty() || revision.starts_with('/') || revision.find("..") != std::string::npos) {
     FailArgument("{} is not a branch, a tag or a commit", Quoted(revision));
   }
-  const Revision found = hub.Resolve(repository, revision);
+  const Path home = std::filesystem::absolute(hub.cache) / HubFolderName(repository);
+  Revision found;
+  try {
+    found = hub.Resolve(repository, revision);
+  } catch (const Error& error) {
+    std::optional<Pulled> cached = FindCached(home, revision);
+    if (error.code() != ErrorCode::kUnavailable || !cached) throw;
+    cached->unreachable = error.what();
+    return *cached;
+  }
   const auto has = [&](std::string_view file) { return std::ranges::count(found.files, file) > 0; };
   if (!has("config.json") || (!has(kSingle) && !has(kIndex))) {
     FailFile("{} has no {}, so Ballast cannot serve it", repository,
              has("config.json") ? kSingle : "config.json");
   }
 
-  const Path home = std::filesystem::absolute(hub.cache) / HubFolderName(repository);
   const Path locks = hub.cache / ".locks" / home.filename();
   Pulled pulled{.folder = home / "snapshots" / found.commit, .commit = found.commit};
   const auto fetch = [&](const std::string& name) {

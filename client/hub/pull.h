@@ -12,6 +12,7 @@ struct Pulled {
   Path folder;
   std::string commit;
   int64_t bytes = 0;
+  std::string unreachable;  // If not empty: why the hub could not be asked, so that this is the cache's copy.
 };
 
 using PullProgress = std::function<void(const std::string& file, int64_t have, int64_t size)>;

@@ -19,7 +19,7 @@ struct Product {
 };
 
 // From this many tokens on, packing them and multiplying in tiles beats streaming the weights.
-inline constexpr int64_t kLeastTokensToPack = 12;
+inline constexpr int64_t kLeastTokensToPack = 16;
 
 // For a few tokens, where memory bandwidth is the limit.
 void MultiplyStreaming(const Product& product);

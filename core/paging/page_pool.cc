@@ -123,10 +123,20 @@ void PagePool::PinOne(Lock& lock, Page& page, const Payer& payer) {
       settled_.wait(lock);
       continue;
     }
+    // Claimed first, so that no prefetcher makes room for it as well.
+    page.state = Page::State::kLoading;
+    Reservation charge;
     lock.unlock();  // Charging may come back here to evict.
-    Reservation charge = memory_.Charge(Purpose::kWeights, page.bytes());
+    try {
+      charge = memory_.Charge(Purpose::kWeights, page.bytes());
+    } catch (...) {
+      lock.lock();
+      page.state = Page::State::kAbsent;
+      settled_.notify_all();
+      throw;
+    }
     lock.lock();
-    if (page.state == Page::State::kAbsent) Load(lock, page, std::move(charge), payer);
+    Load(lock, page, std::move(charge), payer);
   }
 }
 
@@ -141,7 +151,6 @@ void PagePool::Pin(Pages pages, const Payer& payer) {
   try {
     for (Page* page : pages) PinOne(lock, *page, payer);
   } catch (...) {
-    if (!lock) lock.lock();
     for (Page* page : pages) UnpinOne(*page);
     throw;
   }

@@ -43,7 +43,7 @@ VARIANTS = {
     ),
 }
 # One token, either side of each kernel's threshold, and more than two steps.
-LENGTHS = [1, 5, 13, 33, 257, 601]
+LENGTHS = [1, 5, 17, 33, 257, 601]
 
 
 def assert_matches(daemon, name, folder, dtype=torch.float32):

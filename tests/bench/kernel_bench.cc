@@ -1,0 +1,81 @@
+// Times Ballast's matrix kernels beside ATen's, on weights too large for the CPU's caches.
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/rand.h>
+
+#include <algorithm>
+#include <functional>
+#include <iostream>
+
+#include "core/base/format.h"
+#include "core/base/units.h"
+#include "core/engine/engine.h"
+#include "core/kernels/instruction_sets.h"
+#include "core/kernels/matmul.h"
+#include "core/os/system_limits.h"
+#include "core/tensor/warm_up.h"
+
+namespace ballast {
+namespace {
+
+constexpr int64_t kInputs = 2048;
+constexpr int64_t kOutputs = 2048;
+
+// The best of a few sweeps over all the matrices, in seconds for each.
+double Time(const at::Tensor& weights, const std::function<void(const at::Tensor&)>& multiply) {
+  double best = 1e9;
+  for (int sweep = 0; sweep < 3; ++sweep) {
+    const Clock::time_point start = Clock::now();
+    const auto elapsed = [&] { return std::chrono::duration<double>(Clock::now() - start).count(); };
+    int64_t done = 0;
+    for (; done < weights.size(0) && elapsed() < 0.5; ++done) multiply(weights[done]);
+    best = std::min(best, elapsed() / static_cast<double>(done));
+  }
+  return best;
+}
+
+void Compare(DType dtype, at::ScalarType type) {
+  const at::Tensor weights = at::rand({128 / SizeOf(dtype), kOutputs, kInputs}).to(type);
+  for (const int64_t tokens : {1, 2, 4, 8, 12, 16, 32, 256}) {
+    const at::Tensor x = at::rand({tokens, kInputs});
+    const at::Tensor y = at::rand({tokens, kOutputs});
+    const auto product = [&](const at::Tensor& matrix) {
+      return Product{{x.data_ptr<float>(), tokens, kInputs, kInputs},
+                     {y.data_ptr<float>(), tokens, kOutputs, kOutputs},
+                     static_cast<const std::byte*>(matrix.data_ptr()),
+                     dtype,
+                     false,
+                     true};
+    };
+    const at::Tensor storage = at::rand({PackedInput::Floats(product(weights).x)});
+    const at::Tensor narrow = x.to(type);
+    const double streaming =
+        Time(weights, [&](const at::Tensor& matrix) { MultiplyStreaming(product(matrix)); });
+    const double packed = Time(weights, [&](const at::Tensor& matrix) {
+      MultiplyPacked(product(matrix), PackedInput(product(matrix).x, storage.data_ptr<float>()), 0);
+    });
+    const double aten = Time(weights, [&](const at::Tensor& matrix) { at::linear(narrow, matrix); });
+    const double chosen = tokens < kLeastTokensToPack ? streaming : packed;
+    const double giga = 2e-9 * static_cast<double>(tokens * kInputs * kOutputs);
+    std::cout << Format("{:>5} {:>7} {:>10.1f} {:>8.1f} {:>8.1f} {:>12.2f} {:>13.1f}\n", NameOf(dtype),
+                        tokens, giga / streaming, giga / packed, giga / aten, aten / chosen,
+                        1e-9 * static_cast<double>(kInputs * kOutputs * SizeOf(dtype)) / chosen);
+  }
+}
+
+}  // namespace
+
+}  // namespace ballast
+
+int main() {
+  using ballast::DType;
+  ballast::Engine::PrepareProcess();
+  ballast::WarmUp(ballast::ReadCpuCount(), false);
+  std::cout << ballast::AvailableInstructionSets()[0] << ", " << ballast::ReadCpuCount()
+            << " threads, GFLOP/s\n"
+            << "dtype  tokens  streaming   packed     ATen  ours / ATen  weights GB/s\n";
+  ballast::Compare(DType::kBF16, at::kBFloat16);
+  ballast::Compare(DType::kF16, at::kHalf);
+  ballast::Compare(DType::kF32, at::kFloat);
+}

@@ -1,0 +1,118 @@
+"""Measures the daemon from outside, beside a peer. docs/benchmarks.md gives the method."""
+
+import argparse
+import os
+import random
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from tests.bench.ollama import Ollama
+from tests.support.daemon import MIB, Daemon, ids_of, parameter_of, run
+from tests.support.protos import ROOT
+
+SMALL, LARGE = "SmolLM2-135M-Instruct", "SmolLM2-1.7B"
+THREADS = min(len(os.sched_getaffinity(0)), 8)
+ROUNDS = 7
+
+
+def prompt(tokens):
+    """Both tokenizers give a token for each digit. No two prompts are alike, so no cache helps."""
+    return "".join(random.choices("0123456789", k=tokens))
+
+
+def timed(action, *arguments):
+    time.sleep(0.3)  # Until the other server's threads have stopped spinning.
+    start = time.perf_counter()
+    result = action(*arguments)
+    return time.perf_counter() - start, result
+
+
+def generator(daemon):
+    def generate(name, text, max_tokens):
+        result = daemon.generate(name, text, max_tokens=max_tokens, ignore_eos=True)
+        return parameter_of(result, "prompt_tokens"), len(ids_of(result))
+
+    return generate
+
+
+def decode_rate(generate, name, tokens):
+    short, _ = timed(generate, name, prompt(8), 1)
+    long, (_, made) = timed(generate, name, prompt(8), tokens + 1)
+    return (made - 1) / (long - short)
+
+
+def prefill_rate(generate, name, tokens):
+    seconds, (read, _) = timed(generate, name, prompt(tokens), 1)
+    assert read - tokens in (0, 1)
+    return read / seconds
+
+
+def medians(measure, subjects, rounds=ROUNDS):
+    """Measures the subjects in turn, so that a busy moment hits them alike. The first round warms up."""
+    samples = [[measure(subject) for subject in subjects] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
+
+
+def serve(models, *flags, memory):
+    return Daemon(
+        "--models",
+        models,
+        "--threads",
+        THREADS,
+        *flags,
+        state=tempfile.mkdtemp(dir=models.parent / "state"),
+        memory=memory,
+    )
+
+
+def resident_beside_ollama(models, program):
+    with serve(models, memory="1GiB") as daemon, Ollama(program, models.parent / "ollama", THREADS) as ollama:
+        ollama.create(SMALL, models / SMALL)
+        kind = ollama.post("show", model=SMALL)["details"]["quantization_level"]
+        print(f"\n135M, resident, {THREADS} threads; Ollama holds the weights as {kind}")
+        for label, rate, tokens in [("decode", decode_rate, 128), ("prefill of 256", prefill_rate, 256)]:
+            ours, theirs = medians(
+                lambda generate, rate=rate, tokens=tokens: rate(generate, SMALL, tokens),
+                [generator(daemon), ollama.generate],
+            )
+            print(
+                f"  {label:<16} Ballast {ours:7.1f} tokens/s, Ollama {theirs:7.1f}: {ours / theirs:.2f} times"
+            )
+
+
+def larger_than_memory(models):
+    print(f"\n1.7B ({(models / LARGE / 'model.safetensors').stat().st_size / 1e9:.1f} GB), decode")
+    resident = None
+    for memory, page_cache in [("4GiB", "keep"), ("384MiB", "keep"), ("384MiB", "drop")]:
+        with serve(models, "--page-cache", page_cache, memory=memory) as daemon:
+            (rate,) = medians(lambda generate: decode_rate(generate, LARGE, 6), [generator(daemon)], rounds=2)
+            resident = resident or rate
+            peak = daemon.status("VmHWM") / MIB
+            print(
+                f"  --memory {memory:<6} --page-cache {page_cache}: {rate:5.2f} tokens/s, {rate / resident:.2f} of resident, VmHWM {peak:.0f} MiB"
+            )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ollama", required=True)
+    parser.add_argument("--work", type=Path, required=True, help="where 4 GB of models are kept between runs")
+    parser.add_argument("only", nargs="*", help="the benchmarks to run; default: all")
+    arguments = parser.parse_args()
+    models = arguments.work.absolute() / "models"
+    (arguments.work / "state").mkdir(parents=True, exist_ok=True)
+    for name in (SMALL, LARGE):
+        if not (models / name / "config.json").exists():
+            run("ballast-synth", ROOT / f"tools/shapes/{name}.json", models / name).check_returncode()
+    benchmarks = {
+        "resident": lambda: resident_beside_ollama(models, arguments.ollama),
+        "streaming": lambda: larger_than_memory(models),
+    }
+    for name in arguments.only or benchmarks:
+        benchmarks[name]()
+
+
+if __name__ == "__main__":
+    main()

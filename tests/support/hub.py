@@ -1,0 +1,78 @@
+"""A model hub on loopback, which can be told to misbehave."""
+
+import hashlib
+import http.server
+import json
+import threading
+
+COMMIT = "c0ffee" + "0" * 34
+
+
+class Hub(http.server.ThreadingHTTPServer):
+    """Serves a folder as org/name. Weights are redirected to another host name, as large files are."""
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.files = {
+            str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()
+        }
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.token = None
+        self.ends_at = None  # No byte of the weights from here on is sent.
+        self.corrupts = self.ignores_ranges = False
+        self.downloads = []  # Of each: the file, the first byte, and the Authorization header.
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def reply(self, status, body=b"", sent=None, **headers):
+        self.send_response(status)
+        for key, value in {"Content_Length": len(body), **headers}.items():
+            self.send_header(key.replace("_", "-"), value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body[:sent])
+
+    def do_GET(self):
+        hub, name = self.server, self.path.split(f"/{COMMIT}/")[-1]
+        if self.path.startswith("/storage/"):
+            self.send_file(name, "storage-has-etags-of-its-own")
+        elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
+            self.reply(401)
+        elif self.path == "/api/models/org/name/revision/main":
+            self.reply(
+                200,
+                json.dumps({"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}).encode(),
+            )
+        elif name not in hub.files:
+            self.reply(404)
+        elif name.endswith(".safetensors"):
+            content, location = hub.files[name], f"http://localhost:{hub.server_port}/storage/{COMMIT}/{name}"
+            self.reply(
+                302,
+                Location=location,
+                X_Linked_ETag=f'"{hashlib.sha256(content).hexdigest()}"',
+                X_Linked_Size=len(content),
+            )
+        else:
+            self.send_file(
+                name, hashlib.sha1(b"blob %d\0" % len(hub.files[name]) + hub.files[name]).hexdigest()
+            )
+
+    do_HEAD = do_GET
+
+    def send_file(self, name, etag):
+        hub, weights = self.server, name.endswith(".safetensors")
+        first = 0 if hub.ignores_ranges else int(self.headers.get("Range", "bytes=0-")[6:-1])
+        content = hub.files[name][::-1] if weights and hub.corrupts else hub.files[name]
+        if self.command == "GET":
+            hub.downloads.append((name, first, self.headers["Authorization"]))
+        self.reply(
+            206 if first else 200,
+            content[first:],
+            hub.ends_at - first if weights and hub.ends_at else None,
+            ETag=f'"{etag}"',
+        )

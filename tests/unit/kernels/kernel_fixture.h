@@ -1,0 +1,49 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <vector>
+
+#include "core/base/dtype.h"
+#include "core/kernels/instruction_sets.h"
+#include "core/kernels/parallel.h"
+#include "core/kernels/rows.h"
+#include "core/os/anonymous_buffer.h"
+#include "tests/support/fixtures.h"
+
+namespace ballast {
+
+// Random activations, with a gap after each row.
+struct Matrix {
+  Matrix(Dice& dice, int64_t count, int64_t width, float scale = 1)
+      : values(count * (width + 3)), rows{values.data(), count, width, width + 3} {
+    for (float& value : values) value = scale * dice.Real();
+  }
+  Matrix(const Matrix& other) : values(other.values), rows(other.rows) { rows.data = values.data(); }
+
+  std::vector<float> values;
+  Rows rows;
+};
+
+// Runs a test with each instruction set that this CPU has.
+class KernelTest : public testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    UseInstructionSet(GetParam());
+    SetComputeThreads(2);
+  }
+  void TearDown() override { UseInstructionSet(AvailableInstructionSets()[0]); }
+
+  Dice dice{1};
+};
+
+inline constexpr std::array kDTypes = {DType::kF32, DType::kF16, DType::kBF16};
+
+inline float Rounded(float value, DType dtype) {
+  float stored = 0;
+  Narrow(&value, 1, dtype, &stored);
+  Widen(&stored, dtype, 1, &value);
+  return value;
+}
+
+}  // namespace ballast

@@ -1,0 +1,88 @@
+#include "core/kernels/matmul.h"
+
+#include <sys/mman.h>
+
+#include <cmath>
+
+#include "core/base/units.h"
+#include "tests/unit/kernels/kernel_fixture.h"
+
+namespace ballast {
+namespace {
+
+using Matmul = KernelTest;
+INSTANTIATE_TEST_SUITE_P(Each, Matmul, testing::ValuesIn(AvailableInstructionSets()));
+
+// Weights that end at a page which may not be read, or one byte before it, on an odd address.
+class GuardedWeights {
+ public:
+  GuardedWeights(Dice& dice, int64_t count, DType dtype, bool odd)
+      : values(count), buffer_(AnonymousBuffer::Footprint(count * 4 + 1) + 64 * kKiB) {
+    std::byte* guard = buffer_.data() + buffer_.size() - 64 * kKiB;
+    mprotect(guard, 64 * kKiB, PROT_NONE);
+    data = guard - count * SizeOf(dtype) - (odd ? 1 : 0);
+    for (float& value : values) value = Rounded(dice.Real(), dtype);
+    Narrow(values.data(), count, dtype, data);
+  }
+
+  std::vector<float> values;
+  std::byte* data;
+
+ private:
+  AnonymousBuffer buffer_;
+};
+
+void Packed(const Product& product) {
+  const AnonymousBuffer storage(PackedInput::Floats(product.x) * 4);
+  MultiplyPacked(product, PackedInput(product.x, reinterpret_cast<float*>(storage.data())), 0);
+}
+
+void ExpectPlainProduct(const Product& p, const std::vector<float>& weights, const Matrix& before) {
+  for (int64_t token = 0; token < p.x.count; ++token) {
+    for (int64_t n = 0; n < p.y.width; ++n) {
+      double sum = p.overwrite ? 0 : before.rows[token][n];
+      double magnitude = std::abs(sum);
+      for (int64_t k = 0; k < p.x.width; ++k) {
+        const double term =
+            double{p.x[token][k]} * weights[p.input_major ? k * p.y.width + n : n * p.x.width + k];
+        sum += term;
+        magnitude += std::abs(term);
+      }
+      // Each addition rounds once, and the errors add up like a random walk.
+      ASSERT_NEAR(p.y[token][n], sum, magnitude * 0x1p-23 * (1 + std::sqrt(p.x.width))) << token << ", " << n;
+    }
+    ASSERT_EQ(p.y[token][p.y.width], before.rows[token][p.y.width]) << "it wrote past a row";
+  }
+}
+
+TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
+  constexpr auto kShapes = std::to_array<std::array<int64_t, 3>>({{1, 1, 1},
+                                                                  {1, 577, 131},
+                                                                  {2, 64, 48},
+                                                                  {3, 31, 1025},
+                                                                  {5, 200, 7},
+                                                                  {8, 385, 97},
+                                                                  {11, 33, 301},
+                                                                  {17, 193, 49},
+                                                                  {33, 400, 13},
+                                                                  {259, 37, 55}});
+  for (const auto& [tokens, inputs, outputs] : kShapes) {
+    for (const DType dtype : kDTypes) {
+      for (int variant = 0; variant < 8; ++variant) {
+        SCOPED_TRACE(
+            Format("{} x {} x {} of {}, variant {}", tokens, inputs, outputs, NameOf(dtype), variant));
+        const GuardedWeights weights(dice, inputs * outputs, dtype, dice.Roll(0, 1) == 1);
+        const Matrix x(dice, tokens, inputs);
+        const Matrix before(dice, tokens, outputs);
+        const Matrix y =
+            before;  // NOLINT(performance-unnecessary-copy-initialization): written through its rows.
+        const Product product{x.rows, y.rows, weights.data, dtype, (variant & 1) != 0, (variant & 2) != 0};
+        ((variant & 4) != 0 ? Packed : MultiplyStreaming)(product);
+        ExpectPlainProduct(product, weights.values, before);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ballast

@@ -1,0 +1,11 @@
+#include <gtest/gtest.h>
+
+#include "core/base/log.h"
+#include "core/tensor/metered_allocator.h"
+
+int main(int argc, char** argv) {
+  ballast::InstallMeteredAllocator();
+  ballast::ConfigureLog(ballast::LogLevel::kError, ballast::LogFormat::kText);
+  testing::InitGoogleTest(&argc, argv);
+  return RUN_ALL_TESTS();
+}
