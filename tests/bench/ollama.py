@@ -51,7 +51,9 @@ class Ollama:
         """Returns the counts of prompt tokens and of new ones."""
         options = {
             "num_predict": max_tokens,
-            "temperature": 0,
+            "temperature": 1,
+            "top_k": 40,
+            "top_p": 1,
             "repeat_penalty": 1,
             "num_thread": self.threads,
             "num_gpu": 0,

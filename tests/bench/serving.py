@@ -30,8 +30,12 @@ def timed(action, *arguments):
 
 
 def generator(daemon):
+    """Both servers sample, since Ollama gives up on a model that greedily repeats itself."""
+
     def generate(name, text, max_tokens):
-        result = daemon.generate(name, text, max_tokens=max_tokens, ignore_eos=True)
+        result = daemon.generate(
+            name, text, max_tokens=max_tokens, temperature=1.0, top_k=40, ignore_eos=True
+        )
         return parameter_of(result, "prompt_tokens"), len(ids_of(result))
 
     return generate
@@ -91,7 +95,8 @@ def larger_than_memory(models):
             resident = resident or rate
             peak = daemon.status("VmHWM") / MIB
             print(
-                f"  --memory {memory:<6} --page-cache {page_cache}: {rate:5.2f} tokens/s, {rate / resident:.2f} of resident, VmHWM {peak:.0f} MiB"
+                f"  --memory {memory:<6} --page-cache {page_cache}: {rate:5.2f} tokens/s, "
+                f"{rate / resident:.2f} of resident, VmHWM {peak:.0f} MiB"
             )
 
 

@@ -49,10 +49,22 @@ def test_wrong_inputs(shared, model, inputs, fragments):
 
 @pytest.mark.parametrize(
     "parameter",
-    [{"max_tokens": -1}, {"max_tokens": 1.5}, {"temperature": -1}, {"temperature": "hot"}, {"temperature": float("nan")}, {"top_p": 0}, {"top_k": -5},
-     {"repetition_penalty": 0}, {"stop": ""}, {"ignore_eos": "maybe"}, {"presence_penalty": 0.5}, {"num_beams": 4}],
+    [
+        {"max_tokens": -1},
+        {"max_tokens": 1.5},
+        {"temperature": -1},
+        {"temperature": "hot"},
+        {"temperature": float("nan")},
+        {"top_p": 0},
+        {"top_k": -5},
+        {"repetition_penalty": 0},
+        {"stop": ""},
+        {"ignore_eos": "maybe"},
+        {"presence_penalty": 0.5},
+        {"num_beams": 4},
+    ],
     ids=str,
-)  # fmt: skip
+)
 def test_wrong_or_unimplemented_parameters(shared, parameter):
     with refused("INVALID_ARGUMENT", *parameter):
         shared.generate("llama", "text", **parameter)
@@ -89,9 +101,15 @@ def test_wrong_outputs_versions_and_kinds(shared):
 
 @pytest.mark.parametrize(
     ("name", "datatype", "shape", "raw"),
-    [("input_ids", "INT64", [1, 2], b"\0" * 15), ("input_ids", "INT64", [1, 2**62], b""), ("input_ids", "INT64", [1, -1], b""),
-     ("text_input", "BYTES", [1], b"\xff\xff\xff\xffx"), ("text_input", "BYTES", [1], b"\1\0"), ("text_input", "BYTES", [1], b"\1\0\0\0xy")],
-)  # fmt: skip
+    [
+        ("input_ids", "INT64", [1, 2], b"\0" * 15),
+        ("input_ids", "INT64", [1, 2**62], b""),
+        ("input_ids", "INT64", [1, -1], b""),
+        ("text_input", "BYTES", [1], b"\xff\xff\xff\xffx"),
+        ("text_input", "BYTES", [1], b"\1\0"),
+        ("text_input", "BYTES", [1], b"\1\0\0\0xy"),
+    ],
+)
 def test_contents_that_do_not_match_their_shape(shared, name, datatype, shape, raw):
     request = service_pb2.ModelInferRequest(
         model_name="llama",

@@ -5,10 +5,12 @@ import pytest
 from tests.support.daemon import refused
 
 FAMILIES = """
-    ballast_memory_budget_bytes ballast_memory_peak_bytes ballast_memory_used_bytes ballast_memory_allocated_bytes_total
-    ballast_memory_freed_bytes_total ballast_model_resident_bytes ballast_paged_in_bytes_total ballast_evicted_bytes_total
-    ballast_requests_total ballast_request_duration_seconds ballast_time_to_first_token_seconds ballast_generated_tokens_total
-    ballast_queued_requests process_resident_memory_bytes process_cpu_seconds_total process_open_fds process_start_time_seconds
+    ballast_memory_budget_bytes ballast_memory_peak_bytes ballast_memory_used_bytes
+    ballast_memory_allocated_bytes_total ballast_memory_freed_bytes_total ballast_model_resident_bytes
+    ballast_paged_in_bytes_total ballast_evicted_bytes_total ballast_requests_total
+    ballast_request_duration_seconds ballast_time_to_first_token_seconds ballast_generated_tokens_total
+    ballast_queued_requests process_resident_memory_bytes process_cpu_seconds_total process_open_fds
+    process_start_time_seconds
 """
 
 

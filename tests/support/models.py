@@ -68,8 +68,16 @@ def save(folder, model, dtype=torch.float32, tokenizer=None, **options):
 
 def synthesize(folder, **config):
     """A larger model, made without holding it in memory."""
-    defaults = {"model_type": "llama", "dtype": "bfloat16", "vocab_size": 4000, "hidden_size": 1024, "num_attention_heads": 16,
-                "num_key_value_heads": 4, "intermediate_size": 4500, "num_hidden_layers": 2}  # fmt: skip
+    defaults = {
+        "model_type": "llama",
+        "dtype": "bfloat16",
+        "vocab_size": 4000,
+        "hidden_size": 1024,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 4,
+        "intermediate_size": 4500,
+        "num_hidden_layers": 2,
+    }
     folder.mkdir(parents=True)
     (folder / "shape.json").write_text(json.dumps(defaults | config))
     result = run("ballast-synth", folder / "shape.json", folder)

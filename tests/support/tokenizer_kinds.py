@@ -1,4 +1,4 @@
-"""Small tokenizers with each family's pipeline, trained by the tokenizers library, and text to try them on."""
+"""Small tokenizers with each family's pipeline, trained by the tokenizers library, and text for them."""
 
 import functools
 import json
@@ -72,7 +72,10 @@ def _after_split(first):
 
 
 def _words(digits):
-    pattern = rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    pattern = (
+        rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}|"
+        r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
     return _after_split(pre_tokenizers.Split(Regex(pattern), "isolated"))
 
 
