@@ -48,6 +48,8 @@ def system_includes(compiler: str) -> list[str]:
         [compiler, "-xc++", "-E", "-v", "-"], input="", capture_output=True, text=True, check=True
     ).stderr
     folders = report.split("<...> search starts here:")[1].split("End of search list")[0].split()
+    # The compiler's own limits.h would hide the C library's.
+    folders.sort(key=lambda folder: (Path(folder) / "syslimits.h").exists())
     return [
         "-nostdlibinc",
         *(("-isystem" if "c++" in folder else "-idirafter") + folder for folder in folders),

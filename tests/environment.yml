@@ -15,6 +15,7 @@ dependencies:
   - ruff=0.16
   - mypy
   - clang-tools=22
+  - clang-22  # For the intrinsics that clang-tidy reads.
   - scikit-learn
   - pillow
   - pip

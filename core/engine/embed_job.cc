@@ -153,7 +153,8 @@ class EmbedJob final : public Job {
                                 .count = length,
                                 .attended = std::span(all.attended).subspan(all.starts[next_], length)});
       for (int32_t position = 0; position < length; ++position) batch.positions.push_back(position);
-    } while (++next_ < all.count() && all.starts[next_ + 1] - begin <= kStepTokens);
+      ++next_;
+    } while (next_ < all.count() && all.starts[next_ + 1] - begin <= kStepTokens);
     batch.ids.assign(all.ids.begin() + begin, all.ids.begin() + all.starts[next_]);
     batch.types.assign(all.types.begin() + begin, all.types.begin() + all.starts[next_]);
 

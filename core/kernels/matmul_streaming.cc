@@ -45,11 +45,11 @@ HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t
       }
     }
   };
+  constexpr int64_t kAhead = kPrefetchBytes / sizeof(T);
   constexpr int64_t kLine = std::max<int64_t>(64 / sizeof(T), kLanes);
   int64_t at = 0;
   for (; at + kLine <= width; at += kLine) {
-    for (int64_t r = 0; r < kRows; ++r)
-      __builtin_prefetch(first + r * gap * width + at + kPrefetchBytes / sizeof(T));
+    for (int64_t r = 0; r < kRows; ++r) __builtin_prefetch(first + r * gap * width + at + kAhead);
 #pragma GCC unroll 4
     for (int64_t lane = 0; lane < kLine; lane += kLanes) add(at + lane, kLanes);
   }

@@ -123,7 +123,7 @@ void MemoryManager::RemoveCommitment(DeviceId device, Tenure tenure, int64_t byt
 
 void MemoryManager::RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes) {
   const bool on_heap = device == kHost && (purpose == Purpose::kRequests || purpose == Purpose::kMetadata);
-  if (on_heap && (heap_slack_ += bytes) > kMostHeapSlack) {
+  if (on_heap && heap_slack_.fetch_add(bytes) + bytes > kMostHeapSlack) {
     heap_slack_ = 0;
     TrimHeap();
   }

@@ -23,7 +23,7 @@ class Caller {
   virtual void Started() {}
 
   // Covers the reply and its copies on the way out. Keep it until they are gone.
-  virtual void HoldReply(std::shared_ptr<const Reservation> /*charge*/) {}
+  virtual void HoldReply(const std::shared_ptr<const Reservation>& /*charge*/) {}
 
   // Called once, last, when the job's memory is free again.
   virtual void Finish(std::optional<Error> error) = 0;

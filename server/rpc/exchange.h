@@ -51,7 +51,7 @@ class Exchange final : public Caller, public std::enable_shared_from_this<Exchan
   bool Cancelled() const override;
   bool Backlogged() const override;
   void Started() override;
-  void HoldReply(std::shared_ptr<const Reservation> charge) override { reply_charge_ = std::move(charge); }
+  void HoldReply(const std::shared_ptr<const Reservation>& charge) override { reply_charge_ = charge; }
   void Finish(std::optional<Error> error) override;
 
  private:

@@ -74,8 +74,8 @@ TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
         const GuardedWeights weights(dice, inputs * outputs, dtype, dice.Roll(0, 1) == 1);
         const Matrix x(dice, tokens, inputs);
         const Matrix before(dice, tokens, outputs);
-        const Matrix y =
-            before;  // NOLINT(performance-unnecessary-copy-initialization): written through its rows.
+        // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
+        const Matrix y = before;
         const Product product{x.rows, y.rows, weights.data, dtype, (variant & 1) != 0, (variant & 2) != 0};
         ((variant & 4) != 0 ? Packed : MultiplyStreaming)(product);
         ExpectPlainProduct(product, weights.values, before);
