@@ -29,8 +29,9 @@ demo: build
 	@scripts/demo.sh
 
 test: build test-environment
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan
 	build/bin/unit_tests --gtest_brief=1
+	build/bin/unit_tests_tsan --gtest_brief=1
 	$(IN_TEST_ENV) python -m pytest
 
 lint: build test-environment

@@ -75,6 +75,20 @@ struct Client::Connection {
     return response;
   }
 
+  // Reads replies until they end, or `on_reply` returns false.
+  template <typename Request, typename Response, typename Handler>
+  void Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(grpc::ClientContext*,
+                                                                            const Request&),
+              const Request& request, const Handler& on_reply) {
+    grpc::ClientContext context;
+    Prepare(context);
+    const auto reader = (stub.*method)(&context, request);
+    for (Response reply; reader->Read(&reply);) {
+      if (!on_reply(reply)) return;  // The context's end cancels the call.
+    }
+    Check(reader->Finish());
+  }
+
   std::string server;
   std::optional<std::chrono::milliseconds> timeout;
   std::shared_ptr<grpc::Channel> channel = OpenChannel(server);
@@ -88,18 +102,13 @@ Client::~Client() = default;
 
 v1::GenerateResponse Client::Generate(const v1::GenerateRequest& request,
                                       const PieceHandler& on_piece) const {
-  grpc::ClientContext context;
-  connection_->Prepare(context);
-  const auto reader = connection_->stub.Generate(&context, request);
   v1::GenerateResponse whole;
   std::string text;
-  bool wanted = true;
-  for (v1::GenerateResponse piece; wanted && reader->Read(&piece);) {
+  connection_->Stream(&Stub::Generate, request, [&](const v1::GenerateResponse& piece) {
     text += piece.text();
     whole.MergeFrom(piece);
-    wanted = !on_piece || on_piece(piece);
-  }
-  if (wanted) connection_->Check(reader->Finish());  // Else the context's end cancels the call.
+    return !on_piece || on_piece(piece);
+  });
   if (whole.has_text()) whole.set_text(std::move(text));
   return whole;
 }
@@ -122,8 +131,48 @@ void Client::Unload(const std::string& model) const {
 void Client::Evict(const std::string& model) const {
   connection_->Call(&Stub::EvictModel, About<v1::EvictModelRequest>(model));
 }
-v1::GetMemoryResponse Client::Memory() const {
-  return connection_->Call(&Stub::GetMemory, v1::GetMemoryRequest());
+
+v1::ListConversationsResponse Client::ListConversations(const std::string& model) const {
+  return connection_->Call(&Stub::ListConversations, About<v1::ListConversationsRequest>(model));
+}
+
+void Client::DeleteConversation(const std::string& model, const std::string& id) const {
+  auto request = About<v1::DeleteConversationRequest>(model);
+  request.set_id(id);
+  connection_->Call(&Stub::DeleteConversation, request);
+}
+
+v1::GetMemoryResponse Client::Memory(bool with_history) const {
+  v1::GetMemoryRequest request;
+  request.set_history(with_history);
+  return connection_->Call(&Stub::GetMemory, request);
+}
+
+void Client::WatchMemory(std::chrono::milliseconds interval,
+                         const std::function<bool(const v1::GetMemoryResponse&)>& on_report) const {
+  v1::WatchMemoryRequest request;
+  request.set_interval_seconds(std::chrono::duration<double>(interval).count());
+  connection_->Stream(&Stub::WatchMemory, request, on_report);
+}
+
+void Client::ResetCounters() const { connection_->Call(&Stub::ResetCounters, v1::ResetCountersRequest()); }
+
+v1::TrimResponse Client::Trim(bool aggressive) const {
+  v1::TrimRequest request;
+  request.set_aggressive(aggressive);
+  return connection_->Call(&Stub::Trim, request);
+}
+
+void Client::SetBudget(int64_t bytes) const {
+  v1::SetBudgetRequest request;
+  request.set_budget_bytes(bytes);
+  connection_->Call(&Stub::SetBudget, request);
+}
+
+void Client::SetGcThreshold(std::optional<int64_t> bytes) const {
+  v1::SetGcThresholdRequest request;
+  if (bytes) request.set_threshold_bytes(*bytes);
+  connection_->Call(&Stub::SetGcThreshold, request);
 }
 
 }  // namespace ballast

@@ -40,7 +40,20 @@ class Client {
   v1::LoadModelResponse Load(const v1::LoadModelRequest& request) const;
   void Unload(const std::string& model) const;
   void Evict(const std::string& model) const;
-  v1::GetMemoryResponse Memory() const;
+
+  // Of one model, or of all if that is empty.
+  v1::ListConversationsResponse ListConversations(const std::string& model = "") const;
+  void DeleteConversation(const std::string& model, const std::string& id) const;
+
+  v1::GetMemoryResponse Memory(bool with_history = false) const;
+  // Hands over a report at each interval, until `on_report` returns false.
+  void WatchMemory(std::chrono::milliseconds interval,
+                   const std::function<bool(const v1::GetMemoryResponse&)>& on_report) const;
+  void ResetCounters() const;
+  v1::TrimResponse Trim(bool aggressive) const;
+  void SetBudget(int64_t bytes) const;
+  // Nothing to follow the budget, and 0 for never.
+  void SetGcThreshold(std::optional<int64_t> bytes) const;
 
  private:
   struct Connection;

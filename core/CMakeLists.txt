@@ -18,18 +18,18 @@ target_include_directories(ballast_aten SYSTEM INTERFACE ${TORCH_INCLUDE_DIR})
 target_link_libraries(ballast_aten INTERFACE ${TORCH_CPU_LIBRARY} ${C10_LIBRARY})
 
 # A folder depends only on those above it.
-ballast_library(base base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy PkgConfig::utf8proc)
+ballast_library(base base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy PkgConfig::utf8proc PkgConfig::xxhash)
 ballast_library(os os PUBLIC ballast_base)
 ballast_library(memory memory PUBLIC ballast_os)
 ballast_library(paging paging PUBLIC ballast_memory)
-ballast_library(cache cache PUBLIC ballast_memory)
 ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp)
+ballast_library(cache cache PUBLIC ballast_formats)
 ballast_library(text text PUBLIC ballast_formats PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc PkgConfig::xxhash)
 ballast_library(plan plan PUBLIC ballast_text ballast_cache)
 ballast_library(schedule schedule PUBLIC ballast_plan ballast_paging)
 ballast_library(kernels kernels PUBLIC ballast_cache PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # No folder above this line includes LibTorch.
-ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels PRIVATE ballast_aten)
+ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels PRIVATE ballast_aten ${CMAKE_DL_LIBS})
 ballast_library(models models PUBLIC ballast_tensor)
 ballast_library(engine engine PUBLIC ballast_models)
 

@@ -38,6 +38,13 @@ Path DefaultStateFolder() {
   FailArgument("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
 }
 
+void UseDefaultBudget(Config& config) {
+  const MemoryCapacity capacity = ReadMemoryCapacity(config.engine.system_root);
+  config.memory = capacity.bytes / 100 * 85;
+  config.memory_source = "85% of " + capacity.source;
+}
+
+// They are applied in this order, so a percentage is of what comes before it.
 constexpr auto kKeys =
     std::to_array<ConfigKey>({
         {"models", "DIR", "A folder of model folders, or a Hugging Face cache. Repeatable.",
@@ -48,10 +55,18 @@ constexpr auto kKeys =
          Form::kPathList},
         {"preload", "NAME", "A model to load before reporting ready. Repeatable.",
          [](Config& config, const std::string& value) { config.preload.push_back(value); }, Form::kList},
+        {"system-root", "DIR", "Where /proc and /sys are read from, for limits and pressure. Default: /.",
+         [](Config& config, const std::string& value) {
+           config.engine.system_root = Folder(value);
+           UseDefaultBudget(config);
+         },
+         Form::kPath},
         {"memory", "SIZE",
          "The most that the whole process may hold. Default: 85% of the cgroup limit, else of RAM.",
          [](Config& config, const std::string& value) {
-           config.memory = std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity().bytes), 1);
+           config.memory =
+               std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity(config.engine.system_root).bytes), 1);
+           config.memory_source = "--memory";
          }},
         {"device", "auto|cpu", "Where models run.",
          [](Config& /*config*/, const std::string& value) { Choose<int>(value, {"auto", "cpu"}); }},
@@ -67,9 +82,39 @@ constexpr auto kKeys =
          },
          Form::kSwitch},
         {"state-dir", "DIR",
-         "Where load and unload calls are remembered. Default: ballast in the XDG state folder.",
+         "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
+         "folder.",
          [](Config& config, const std::string& value) { config.engine.state_folder = Folder(value); },
          Form::kPath},
+        {"disk", "SIZE", "The most that conversations and spilled state take there. Default: 10GiB.",
+         [](Config& config, const std::string& value) { config.engine.disk = ParseBytes(value); }},
+        {"activation-cache", "auto|SIZE|0",
+         "The most that cached prefixes and results take. Default: a quarter of the room above the floor.",
+         [](Config& config, const std::string& value) {
+           config.engine.activation_cache = ParseBytesOrAuto(value, config.memory);
+         }},
+        {"state-cache", "auto|SIZE|0",
+         "The most memory that conversations take between turns. Default: the same.",
+         [](Config& config, const std::string& value) {
+           config.engine.state_cache = ParseBytesOrAuto(value, config.memory);
+         }},
+        {"conversation-ttl", "TIME",
+         "How long a conversation lasts after its last turn; 0 is for ever. Default: 24h.",
+         [](Config& config, const std::string& value) {
+           config.engine.conversation_lifetime = ParseDuration(value);
+         }},
+        {"gc-threshold", "auto|SIZE|0",
+         "Bytes freed into the allocators that trigger a trim; 0 is off. Default: a third of the budget.",
+         [](Config& config, const std::string& value) {
+           config.engine.gc_threshold = ParseBytesOrAuto(value, config.memory);
+         }},
+        {"pressure-threshold", "F",
+         "How full other processes may push the host or the cgroup before it sheds. Default: 0.85.",
+         [](Config& config, const std::string& value) {
+           const double share = ParseNumber(value).value_or(0);
+           if (share <= 0 || share > 1) FailArgument("{} is not a share above 0 and up to 1", Quoted(value));
+           config.engine.pressure_threshold = share;
+         }},
         {"max-request-bytes", "SIZE",
          "The largest request. Default: 64 MiB, or a 32nd of the budget if less.",
          [](Config& config, const std::string& value) {
@@ -115,11 +160,7 @@ std::span<const ConfigKey> ConfigKeys() { return kKeys; }
 Config Config::From(const Settings& settings) {
   Config config;
   config.engine.threads = ReadCpuCount();
-  if (!settings.contains("memory")) {
-    const MemoryCapacity capacity = ReadMemoryCapacity();
-    config.memory = capacity.bytes / 100 * 85;
-    config.memory_source = "85% of " + capacity.source;
-  }
+  UseDefaultBudget(config);
   for (const ConfigKey& key : kKeys) {
     const auto found = settings.find(key.name);
     if (found == settings.end()) continue;

@@ -24,7 +24,7 @@ struct Config {
   EngineOptions engine;
   std::vector<std::string> preload;
   int64_t memory = 0;
-  std::string memory_source = "--memory";
+  std::string memory_source;
   Endpoint listen{"127.0.0.1", 8001};
   Endpoint http{"127.0.0.1", 8002};
   bool insecure = false;

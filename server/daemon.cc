@@ -8,6 +8,7 @@
 #include "server/http_server.h"
 #include "server/rpc/grpc_server.h"
 #include "server/rpc/library_log.h"
+#include "server/services/memory_service.h"
 #include "server/services/services.h"
 #include "server/stats/metrics.h"
 
@@ -39,26 +40,16 @@ class StopSignals {
   sigset_t signals_{};
 };
 
-int64_t AdmissionBytes(const Config& config, int64_t budget) {
-  const AdmissionLimits limits = config.LimitsAt(budget);
-  return limits.PeerBytes() + limits.BodyBytes();
-}
-
-// `floor` includes what admission has set aside, which itself grows with the budget.
-void CheckBudget(const Config& config, int64_t floor, int64_t admission_bytes) {
-  const auto enough = [&](int64_t budget) {
-    return budget >= floor - admission_bytes + AdmissionBytes(config, budget);
-  };
-  if (!enough(config.memory)) {
-    int64_t least = RoundUp(config.memory, kMiB);
-    while (!enough(least)) least += kMiB;
-    constexpr int64_t kNoise = 4 * kMiB;  // Between one start's measurement and the next.
+void CheckBudget(const Config& config, int64_t least) {
+  constexpr int64_t kNoise = 4 * kMiB;  // Between one start's measurement and the next.
+  if (config.memory < least) {
     Fail(ErrorCode::kResourceExhausted,
          "a budget of {} ({}) is under the floor measured here, for the libraries, the weight window and one "
          "request; use --memory {}MiB or more",
-         FormatBytes(config.memory), config.memory_source, (least + kNoise) / kMiB);
+         FormatBytes(config.memory), config.memory_source, CeilDiv(least + kNoise, kMiB));
   }
-  if (const MemoryCapacity capacity = ReadMemoryCapacity(); config.memory > capacity.bytes) {
+  if (const MemoryCapacity capacity = ReadMemoryCapacity(config.engine.system_root);
+      config.memory > capacity.bytes) {
     Log(LogLevel::kWarning,
         "the budget of {} is more than {}, {}, so it cannot keep the daemon from being killed",
         FormatBytes(config.memory), capacity.source, FormatBytes(capacity.bytes));
@@ -79,11 +70,17 @@ void Drain(const Config& config, GrpcServer& grpc, const StopSignals& signals) {
 // Whatever holds a request lets go of it before the server that it came from ends.
 struct Shutdown {
   ~Shutdown() {
-    health.Enter(Health::Phase::kStopping);
+    EndWatches();
     engine.Stop();
   }
 
+  void EndWatches() const {
+    health.Enter(Health::Phase::kStopping);
+    memory.Stop();
+  }
+
   Health& health;
+  MemoryService& memory;
   Engine& engine;
 };
 
@@ -105,14 +102,21 @@ void RunDaemon(Config config) {
   AddTritonService(methods, engine, health, stats);
   AddReflectionService(methods);
   health.AddMethods(methods);
+  MemoryService memory_service(methods, engine);
   GrpcServer grpc(methods, admission, stats, [&engine] { engine.Wake(); }, config.stall_timeout);
-  const Shutdown shutdown{health, engine};
+  const Shutdown shutdown{health, memory_service, engine};
 
-  const auto metrics = [&] { return RenderMetrics(engine.Report(), stats.Snapshot()); };
+  const auto metrics = [&] { return RenderMetrics(engine.Totals(), stats.Snapshot()); };
   metrics();
   grpc.WarmUp(Format("/{}/GetMemory", kBallastService));
-  CheckBudget(config, engine.Calibrate(), AdmissionBytes(config, provisional));
-  engine.SetBudget(config.memory);
+  const BudgetFollower follower{.bytes_at =
+                                    [&config](int64_t budget) {
+                                      return config.LimitsAt(budget).PeerBytes() +
+                                             config.LimitsAt(budget).BodyBytes();
+                                    },
+                                .follow = [&](int64_t budget) { admission.Resize(config.LimitsAt(budget)); }};
+  CheckBudget(config, engine.Calibrate(follower, provisional));
+  engine.Start(config.memory);
 
   const HttpServer http(config.http, [&health] { return health.ready(); }, metrics);
   grpc.Open(std::move(listener));
@@ -130,7 +134,7 @@ void RunDaemon(Config config) {
   Log(LogLevel::kInfo, "ready");
 
   signals.Await();
-  health.Enter(Health::Phase::kStopping);
+  shutdown.EndWatches();
   Drain(config, grpc, signals);
 }
 

@@ -7,5 +7,24 @@ target_link_libraries(unit_tests PRIVATE ballast_server ballast_aten GTest::gmoc
 target_compile_options(unit_tests PRIVATE -O1)
 add_test(NAME unit COMMAND unit_tests)
 
+# The folders below LibTorch again, with their tests, under ThreadSanitizer.
+set(sanitized_libraries)
+foreach(folder base os memory paging formats cache text plan schedule kernels)
+  get_target_property(sources ballast_${folder} SOURCES)
+  file(GLOB tests CONFIGURE_DEPENDS unit/${folder}/*.cc)
+  add_library(tsan_${folder} OBJECT ${sources} ${tests})
+  # The folder's own flags and dependencies. Its objects come first, so its library adds nothing.
+  target_include_directories(tsan_${folder} SYSTEM PRIVATE $<FILTER:$<TARGET_PROPERTY:ballast_${folder},INCLUDE_DIRECTORIES>,EXCLUDE,^${PROJECT_SOURCE_DIR}$>)
+  target_compile_definitions(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_DEFINITIONS>)
+  target_compile_options(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_OPTIONS> -O1 -g1 -fsanitize=thread)
+  target_link_libraries(tsan_${folder} PUBLIC ballast_${folder} GTest::gmock)
+  set_target_properties(tsan_${folder} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  list(APPEND sanitized_libraries tsan_${folder})
+endforeach()
+add_executable(unit_tests_tsan)
+target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_libraries} GTest::gmock_main)
+target_link_options(unit_tests_tsan PRIVATE -fsanitize=thread)
+add_test(NAME unit_tsan COMMAND unit_tests_tsan)
+
 add_executable(kernel_bench bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE ballast_engine ballast_aten)

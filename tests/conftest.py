@@ -26,6 +26,9 @@ def zoo(tmp_path_factory):
     models.save(folder / "llama", models.llama(), tokenizer="byte_level")
     models.save(folder / "ids-only", models.llama())
     models.save(folder / "bert", models.bert(), tokenizer="word_piece")
+    models.save(folder / "windowed", models.llama("mistral", sliding_window=40))
+    models.save(folder / "mamba", models.mamba())
+    models.save(folder / "mamba2", models.mamba2())
     # It can generate for longer than any test waits.
     models.save(folder / "endless", models.llama(max_position_embeddings=200_000), tokenizer="byte_level")
     return folder

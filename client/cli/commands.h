@@ -22,6 +22,9 @@ void AddModelCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global);
 void AddMemoryCommands(CLI::App& app, const GlobalOptions& global);
 
+// Of a time in seconds since 1970, and never negative.
+double SecondsAgo(double time);
+
 // "MODEL_STATE_LOADED" as "loaded".
 std::string LastWord(std::string_view enum_name);
 

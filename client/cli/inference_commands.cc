@@ -59,6 +59,19 @@ void AddGenerate(CLI::App& app, const GlobalOptions& global) {
       ->each([request](const std::string& stop) { request->add_stop(stop); });
   command->add_flag_callback(
       "--ignore-eos", [request] { request->set_ignore_eos(true); }, "Go on past the model's end of text");
+  CLI::Option* conversation =
+      command->add_option("-c,--conversation", "Go on from this conversation's earlier turns")
+          ->option_text("ID")
+          ->each([request](const std::string& id) { request->mutable_conversation()->set_id(id); });
+  command
+      ->add_flag_callback(
+          "--start", [request] { request->mutable_conversation()->set_start(true); },
+          "Begin the conversation")
+      ->needs(conversation);
+  command
+      ->add_flag_callback(
+          "--end", [request] { request->mutable_conversation()->set_end(true); }, "Delete it after this turn")
+      ->needs(conversation);
   command->callback([&global, request, prompt, ids] {
     std::string text = ReadText(prompt->as<std::string>());
     if (ids->count() == 0) {
@@ -132,11 +145,35 @@ void AddEmbed(CLI::App& app, const GlobalOptions& global) {
   });
 }
 
+void PrintConversations(const v1::ListConversationsResponse& list) {
+  std::vector<std::vector<std::string>> rows = {{"MODEL", "ID", "STATE", "TOKENS", "IDLE"}};
+  for (const v1::Conversation& each : list.conversations()) {
+    rows.push_back({each.model(), Quoted(each.id()), LastWord(v1::StatePlace_Name(each.state())),
+                    std::to_string(each.tokens()), Format("{:.0f}s", SecondsAgo(each.last_turn_seconds()))});
+  }
+  PrintTable(rows, 3);
+}
+
+void AddConversations(CLI::App& app, const GlobalOptions& global) {
+  const auto model = std::make_shared<std::string>();
+  CLI::App* command = app.add_subcommand("conversations", "List the conversations, or delete one");
+  CLI::Option* name = command->add_option("NAME", *model, "Only this model's");
+  const CLI::Option* doomed =
+      command->add_option("--delete", "Delete this one")->option_text("ID")->needs(name);
+  command->callback([&global, model, doomed] {
+    const Client client = global.Connect();
+    if (!doomed->empty()) client.DeleteConversation(*model, doomed->as<std::string>());
+    const v1::ListConversationsResponse list = client.ListConversations(*model);
+    global.json ? PrintJson(list) : PrintConversations(list);
+  });
+}
+
 }  // namespace
 
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global) {
   AddGenerate(app, global);
   AddEmbed(app, global);
+  AddConversations(app, global);
 }
 
 }  // namespace ballast

@@ -1,5 +1,7 @@
 #include <CLI/CLI.hpp>
+#include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 
 #include "client/cli/commands.h"
@@ -8,45 +10,154 @@
 namespace ballast {
 namespace {
 
+using Table = std::vector<std::vector<std::string>>;
+
+void PrintSection(const Table& rows, size_t first_number) {
+  PrintTable(rows, first_number);
+  std::cout << '\n';
+}
+
 std::vector<std::string> Row(const std::string& name, const v1::MemoryAccount& account) {
   return {name, FormatBytes(account.used_bytes()), FormatBytes(account.peak_bytes()),
           FormatBytes(account.allocated_bytes()), FormatBytes(account.freed_bytes())};
 }
 
-void PrintReport(const v1::GetMemoryResponse& report) {
-  for (const v1::DeviceMemory& device : report.devices()) {
-    std::vector<std::vector<std::string>> rows = {
-        {Format("{}, budget {}", device.device(), FormatBytes(device.budget_bytes())), "USED", "PEAK",
-         "ALLOCATED", "FREED"}};
-    for (const v1::PurposeMemory& purpose : device.purposes()) {
-      if (purpose.account().allocated_bytes() > 0)
-        rows.push_back(Row("  " + purpose.purpose(), purpose.account()));
-    }
-    rows.push_back(Row("  total", device.total()));
-    PrintTable(rows, 1);
-    std::cout << '\n';
+void PrintDevice(const v1::DeviceMemory& device) {
+  Table rows = {{Format("{}, budget {}", device.device(), FormatBytes(device.budget_bytes())), "USED", "PEAK",
+                 "ALLOCATED", "FREED"}};
+  for (const v1::PurposeMemory& purpose : device.purposes()) {
+    if (purpose.account().allocated_bytes() > 0)
+      rows.push_back(Row("  " + purpose.purpose(), purpose.account()));
   }
+  rows.push_back(Row("  total", device.total()));
+  PrintSection(rows, 1);
+}
+
+void PrintSummary(const v1::GetMemoryResponse& report) {
+  std::string runs;
+  int64_t released = 0;
+  for (const v1::GcCount& count : report.gc()) {
+    runs += Format("{} {}, ", count.runs(), count.reason());
+    released += count.released_bytes();
+  }
+  const v1::HostMemory& host = report.host();
+  const v1::DeviceMemory& cpu = report.devices(0);
+  const int64_t threshold = report.gc_threshold_bytes();
+  Table rows = {
+      {"GC runs", Format("{}releasing {}; {}", runs, FormatBytes(released),
+                         threshold == 0 ? "no threshold" : "the threshold is " + FormatBytes(threshold))},
+      {"conversations", std::to_string(report.conversations())},
+      {"host", Format("{} free of {}{}", FormatBytes(host.free_bytes()), FormatBytes(host.total_bytes()),
+                      host.capacity_bytes() < host.total_bytes()
+                          ? ", with a cgroup limit of " + FormatBytes(host.capacity_bytes())
+                          : "")},
+      {"pressure",
+       Format("{}, at {:.0f}% full; the budget in force is {}", host.under_pressure() ? "YES" : "none",
+              100 * host.pressure_ratio(), FormatBytes(cpu.limit_bytes()))}};
+  for (const std::string& gpu : host.gpus()) rows.push_back({"GPU", gpu});
+  rows.push_back({"the kernel's figures",
+                  Format("{} resident, {} at the peak", FormatBytes(report.process_resident_bytes()),
+                         FormatBytes(report.process_peak_resident_bytes()))});
+  PrintTable(rows);
+}
+
+void PrintReport(const v1::GetMemoryResponse& report) {
+  if (report.history_size() > 0) {
+    Table rows = {{"SECONDS AGO", "USED", "IN FORCE", "RESIDENT"}};
+    for (const v1::MemorySample& sample : report.history()) {
+      rows.push_back({Format("{:.0f}", SecondsAgo(sample.time_seconds())), FormatBytes(sample.used_bytes()),
+                      FormatBytes(sample.limit_bytes()), FormatBytes(sample.process_resident_bytes())});
+    }
+    PrintSection(rows, 0);
+  }
+  std::ranges::for_each(report.devices(), PrintDevice);
   if (!report.models().empty()) {
-    std::vector<std::vector<std::string>> rows = {{"MODEL", "DEVICE", "RESIDENT", "PAGED IN", "EVICTED"}};
+    Table rows = {{"MODEL", "DEVICE", "RESIDENT", "PAGED IN", "EVICTED"}};
     for (const v1::ModelMemory& model : report.models()) {
       rows.push_back({model.model(), model.device(), FormatBytes(model.resident_bytes()),
                       FormatBytes(model.paged_in_bytes()), FormatBytes(model.evicted_bytes())});
     }
-    PrintTable(rows, 2);
-    std::cout << '\n';
+    PrintSection(rows, 2);
   }
-  std::cout << Format("the kernel's figures: {} resident, {} at the peak\n",
-                      FormatBytes(report.process_resident_bytes()),
-                      FormatBytes(report.process_peak_resident_bytes()));
+  Table rows = {{"CACHE", "USED", "CAPACITY", "ENTRIES", "HITS", "MISSES", "EVICTIONS"}};
+  for (const v1::CacheMemory& cache : report.caches()) {
+    rows.push_back({cache.cache(), FormatBytes(cache.bytes()), FormatBytes(cache.capacity_bytes())});
+    for (const int64_t count : {cache.entries(), cache.hits(), cache.misses(), cache.evictions()})
+      rows.back().push_back(std::to_string(count));
+  }
+  PrintSection(rows, 1);
+  PrintSummary(report);
+}
+
+void AddMemory(CLI::App& app, const GlobalOptions& global) {
+  CLI::App* command = app.add_subcommand("memory", "Show who holds what");
+  CLI::Option* watch = command->add_flag("--watch", "Show it again and again");
+  const CLI::Option* interval = command->add_option("--interval", "Between reports")
+                                    ->option_text("TIME")
+                                    ->default_str("1s")
+                                    ->needs(watch);
+  const CLI::Option* history = command->add_flag("--history", "Add the last ten minutes")->excludes(watch);
+  const CLI::Option* reset = command->add_flag("--reset", "First restart the report's counters and peaks");
+  command->callback([&global, watch, interval, history, reset] {
+    const Client client = global.Connect();
+    if (reset->count() > 0) client.ResetCounters();
+    const auto print = [&](const v1::GetMemoryResponse& report) {
+      if (watch->count() > 0 && !global.json)
+        std::cout << (isatty(STDOUT_FILENO) != 0 ? "\033[H\033[J" : "\n");
+      global.json ? PrintJson(report) : PrintReport(report);
+      return !std::cout.flush().fail();
+    };
+    if (watch->count() > 0) {
+      client.WatchMemory(ParseDuration(interval->as<std::string>()), print);
+    } else {
+      print(client.Memory(history->count() > 0));
+    }
+  });
+}
+
+void AddTrim(CLI::App& app, const GlobalOptions& global) {
+  CLI::App* command = app.add_subcommand("trim", "Drop cold cache entries, and trim the allocators");
+  const CLI::Option* aggressive =
+      command->add_flag("--aggressive", "Also drop every cache entry and all idle weights");
+  command->callback([&global, aggressive] {
+    const v1::TrimResponse reply = global.Connect().Trim(aggressive->count() > 0);
+    if (global.json) {
+      PrintJson(reply);
+    } else {
+      std::cout << Format("released {}\n", FormatBytes(reply.released_bytes()));
+    }
+  });
+}
+
+void AddBudget(CLI::App& app, const GlobalOptions& global) {
+  CLI::App* command =
+      app.add_subcommand("budget", "Show or change the budget and the GC threshold, until the daemon stops");
+  const CLI::Option* size = command->add_option("SIZE", "As for ballastd --memory");
+  const CLI::Option* threshold =
+      command->add_option("--gc-threshold", "As for ballastd")->option_text("auto|SIZE|0");
+  command->callback([&global, size, threshold] {
+    const Client client = global.Connect();
+    const v1::GetMemoryResponse before = client.Memory();
+    const int64_t budget = size->empty()
+                               ? before.devices(0).budget_bytes()
+                               : ParseBytes(size->as<std::string>(), before.host().capacity_bytes());
+    const std::optional<int64_t> bytes =
+        threshold->empty() ? std::nullopt : ParseBytesOrAuto(threshold->as<std::string>(), budget);
+    if (!size->empty()) client.SetBudget(budget);
+    if (!threshold->empty()) client.SetGcThreshold(bytes);
+    const int64_t gc = client.Memory().gc_threshold_bytes();
+    std::cout << (global.json ? Format("{{\"budget_bytes\":{},\"gc_threshold_bytes\":{}}}\n", budget, gc)
+                              : Format("the budget is {}, and the GC threshold {}\n", FormatBytes(budget),
+                                       gc == 0 ? "is off" : FormatBytes(gc)));
+  });
 }
 
 }  // namespace
 
 void AddMemoryCommands(CLI::App& app, const GlobalOptions& global) {
-  app.add_subcommand("memory", "Show who holds what")->callback([&global] {
-    const v1::GetMemoryResponse report = global.Connect().Memory();
-    global.json ? PrintJson(report) : PrintReport(report);
-  });
+  AddMemory(app, global);
+  AddTrim(app, global);
+  AddBudget(app, global);
 }
 
 }  // namespace ballast

@@ -42,6 +42,8 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
       {"context", Format("{} tokens", details.max_context())}};
   if (details.kind() == v1::MODEL_KIND_ENCODER) {
     rows.push_back({"embedding", Format("{} dimensions", details.embedding_size())});
+  } else if (details.state_bytes_per_sequence() > 0) {
+    rows.push_back({"state", Format("{} a sequence", FormatBytes(details.state_bytes_per_sequence()))});
   } else {
     rows.push_back({"state", Format("{} of {} a token", FormatBytes(details.state_bytes_per_token()),
                                     details.state_dtype())});

@@ -49,6 +49,9 @@ template <typename... Args>
   Fail(ErrorCode::kFailedPrecondition, pattern, args...);
 }
 
+// What a request gets while the daemon stops.
+inline Error StoppingError() { return {ErrorCode::kUnavailable, "the daemon is stopping"}; }
+
 // The exception being handled, as an Error. Call it inside a catch block.
 Error CurrentError();
 

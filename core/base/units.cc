@@ -54,6 +54,11 @@ int64_t ParseBytes(std::string_view text, std::optional<int64_t> whole) {
   return std::llround(*amount * *scale);
 }
 
+std::optional<int64_t> ParseBytesOrAuto(std::string_view text, int64_t whole) {
+  if (Lowercase(Trimmed(text)) == "auto") return std::nullopt;
+  return ParseBytes(text, whole);
+}
+
 std::string FormatBytes(int64_t bytes) {
   if (bytes < kKiB) return Format("{} B", bytes);
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};

@@ -18,6 +18,8 @@ using Clock = std::chrono::steady_clock;
 // KiB, Ki and a lone K (as in Docker) are powers of 1024. Throws kInvalidArgument.
 int64_t ParseBytes(std::string_view text, std::optional<int64_t> whole = std::nullopt);
 
+// The same, or nothing for "auto".
+std::optional<int64_t> ParseBytesOrAuto(std::string_view text, int64_t whole);
 std::string FormatBytes(int64_t bytes);
 
 // Reads "30s", "500ms", "5 min", "2h", or a number of seconds. Throws kInvalidArgument.

@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "core/cache/conversation_listing.h"
+#include "core/engine/engine_options.h"
+#include "core/engine/memory_report.h"
 #include "core/engine/requests.h"
 #include "core/formats/settings_file.h"
 #include "core/os/mapped_file.h"
@@ -13,24 +16,10 @@
 
 namespace ballast {
 
-enum class MatmulBackend : uint8_t {
-  kAuto,  // ATen for prompts on bf16 weights if the CPU has bf16 instructions, else Highway.
-  kHighway,
-  kAten,
-};
-
-struct EngineOptions {
-  std::vector<Path> model_folders;
-  Path state_folder;  // Empty to store nothing.
-  int threads = 1;
-  PageCache page_cache = PageCache::kKeep;
-  MatmulBackend matmul = MatmulBackend::kAuto;
-};
-
 // Ballast without its transports: validation, defaults, scheduling and memory. Thread-safe.
 //
 // Call PrepareProcess() first, then construct it, start whatever else lives in the process, and call
-// Calibrate() and SetBudget(). Only then send requests.
+// Calibrate() and Start(). Only then send requests.
 //
 // Requests return at once. Results go to `send`, and then the outcome to the caller's Finish(), on the
 // scheduler's thread.
@@ -44,9 +33,10 @@ class Engine {
   explicit Engine(EngineOptions options);
   ~Engine();
 
-  // Warms up, measures the runtime, and returns the smallest budget that the engine can work in.
-  int64_t Calibrate();
-  void SetBudget(int64_t bytes);
+  // Warms up, measures the runtime, and returns the smallest budget that the engine can work in. `follower`
+  // holds its commitment for the budget `sized_for`.
+  int64_t Calibrate(BudgetFollower follower, int64_t sized_for);
+  void Start(int64_t budget);
 
   void Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send);
   void Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send);
@@ -61,13 +51,28 @@ class Engine {
             std::function<void(ModelDetails)> send);
 
   // Each finishes once the model's running requests have, and its memory is free.
-  void Unload(std::string name, const CallerPtr& caller);
-  void Evict(std::string name, const CallerPtr& caller);
+  void Unload(const std::string& name, const CallerPtr& caller);
+  void Evict(const std::string& name, const CallerPtr& caller);
 
   // Opens a model, even one that was unloaded, and reads as much of it as fits. Blocks, and throws.
   void Preload(const std::string& name);
 
+  // Of one model, or of all if that is empty.
+  void ListConversations(std::string model, const CallerPtr& caller,
+                         std::function<void(std::vector<ConversationListing>)> send);
+  void DeleteConversation(ConversationName name, const CallerPtr& caller);
+
+  // Sends how far the resident size fell.
+  void Trim(bool aggressive, const CallerPtr& caller, std::function<void(int64_t)> send);
+  // Finishes once memory is within the new budget.
+  void SetBudget(int64_t bytes, const CallerPtr& caller);
+  // Nothing to follow the budget, and 0 for never.
+  void SetGcThreshold(std::optional<int64_t> bytes, const CallerPtr& caller);
+
+  // Counted from the start, and from the last reset.
+  MemoryReport Totals() const;
   MemoryReport Report() const;
+  void ResetCounters();
 
   // Whether the name has been found to be a model's.
   bool HasSeen(std::string_view model) const;

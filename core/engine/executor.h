@@ -14,14 +14,14 @@ class Executor {
  public:
   Executor(MemoryManager& memory, bool aten_for_bf16) : memory_(memory), aten_for_bf16_(aten_for_bf16) {}
 
-  // What Run() charges, and so what the caller's commitment must cover.
-  int64_t BytesFor(const Model& model, int64_t tokens) const;
+  // The most that a step over that many tokens of that many jobs charges, sampling included.
+  int64_t RoomFor(const Model& model, int64_t tokens, int64_t jobs) const;
 
-  // Hands the result to `consume` once the weights are known not to have changed meanwhile. `looping` says
-  // that another step on this model will follow.
-  void Run(Model& model, const Batch& batch, bool looping, const std::function<void(const Rows&)>& consume);
+  // Hands the result to `consume` once the weights are known not to have changed meanwhile.
+  void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume);
 
  private:
+  int64_t TensorBytes(const Model& model, int64_t tokens, int64_t logit_rows, bool spilled) const;
   MemoryManager& memory_;
   const bool aten_for_bf16_;
 };

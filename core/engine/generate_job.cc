@@ -1,126 +1,168 @@
 #include <algorithm>
-#include <random>
-#include <ranges>
+#include <utility>
 
-#include "core/base/utf8.h"
 #include "core/engine/generation.h"
 #include "core/engine/jobs.h"
+#include "core/engine/sampler.h"
+#include "core/engine/sequence.h"
 
 namespace ballast {
 namespace {
 
-constexpr size_t kMostStops = 32;
-constexpr size_t kLongestStop = 256;
-
-// Left free by a request that takes all that fits, for the runtime's charge to grow into.
-constexpr int64_t kOpenEndedMargin = 4 * kMiB;
-
-TokenIds ReadPrompt(const GenerateRequest& request, const Model& model, MeteredResource& heap) {
-  std::optional<TokenIds> prompt;
-  if (request.text) {
-    prompt = TokenizerOf(model).Encode(*request.text, model.context(), &heap);
-  } else if (std::ssize(request.ids) <= model.context()) {
-    prompt.emplace(request.ids.begin(), request.ids.end(), &heap);
-  }
-  if (!prompt) {
-    FailArgument("the prompt{} is longer than the context of model {}, which is {} tokens; shorten it",
-                 request.text ? "" : Format(" of {} tokens", request.ids.size()), Quoted(model.name()),
-                 model.context());
-  }
-  if (prompt->empty()) FailArgument("the prompt is empty");
-  CheckIds(*prompt, model.plan().vocabulary, "token id", "the vocabulary");
-  return std::move(*prompt);
-}
-
-std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& model) {
-  if (request.stops.empty()) return model.defaults().stops;
-  TokenizerOf(model);
-  if (request.stops.size() > kMostStops)
-    FailArgument("there are {} stop strings; the most is {}", request.stops.size(), kMostStops);
-  for (const std::string& stop : request.stops) {
-    if (stop.empty() || stop.size() > kLongestStop || ValidUtf8Prefix(stop) != stop.size()) {
-      FailArgument("stop string {} is not UTF-8 of 1 to {} bytes", Quoted(stop), kLongestStop);
-    }
-  }
-  return request.stops;
-}
-
-Generation::Terms ReadTerms(const GenerateRequest& request, const Model& model, int64_t prompt_tokens) {
-  const GenerationDefaults& defaults = model.defaults();
-  Generation::Terms terms{
-      .sampling = {.temperature = request.temperature.value_or(defaults.sampling.temperature),
-                   .top_k = request.top_k.value_or(defaults.sampling.top_k),
-                   .top_p = request.top_p.value_or(defaults.sampling.top_p),
-                   .min_p = request.min_p.value_or(defaults.sampling.min_p),
-                   .repetition_penalty =
-                       request.repetition_penalty.value_or(defaults.sampling.repetition_penalty)},
-      .seed = request.seed ? *request.seed : std::random_device()(),
-      .max_tokens = request.max_tokens.value_or(defaults.max_tokens.value_or(model.context())),
-      .stops = ReadStops(request, model)};
-  terms.sampling.Check();
-  if (terms.max_tokens < 0) FailArgument("max_tokens is {}, but it must be 0 or more", terms.max_tokens);
-  // The last token is never read back, so a prompt that fills the context still gets one.
-  if (const int64_t left = std::max<int64_t>(model.context() - prompt_tokens, 1); terms.max_tokens > left) {
-    terms.max_tokens = left;
-    terms.at_max_tokens = FinishReason::kContext;
-  }
-  return terms;
-}
-
-class GenerateJob final : public Job {
+class GenerateJob final : public BatchedJob {
  public:
   GenerateJob(const JobServices& services, GenerateRequest request, Caller& caller,
               std::function<void(GeneratedPiece)> send)
-      : services_(services), request_(std::move(request)), caller_(caller), send_(std::move(send)) {}
+      : BatchedJob(caller), services_(services), request_(std::move(request)), send_(std::move(send)) {}
 
-  bool Start(bool its_turn) override {
-    const Lease model = AcquireVersion(services_.registry, request_.model);
-    if (!model->plan().generates()) {
+  Admission Start(bool its_turn) override {
+    if (request_.conversation && !turn_)
+      turn_.emplace(services_.conversations,
+                    ConversationName{request_.model.name, request_.conversation->id});
+    if (turn_ && !turn_->first()) return Admission::kAwaitsOthers;
+    const Lease model = AcquireVersion(services_.registry, request_.model, opening_);
+    if (!model) return Admission::kAwaitsLoad;
+    if (!model->plan().generates())
       FailArgument("model {} is an encoder: it embeds, and does not generate", Quoted(model->name()));
-    }
+
     MeteredResource heap(services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
-    const TokenIds prompt = ReadPrompt(request_, *model, heap);
-    Generation::Terms terms = ReadTerms(request_, *model, std::ssize(prompt));
-    FitToBudget(*model, std::ssize(prompt), services_.registry.RoomFor(*model) - heap.bytes(), terms);
-    if (!its_turn) return false;
-    generation_ = std::make_unique<Generation>(services_, model, request_, prompt, std::move(terms));
-    caller_.HoldReply(generation_->reply_charge());
+    TokenIds prompt(&heap);
+    if (turn_ && !request_.conversation->start) ReadHistory(*model, prompt);
+    AppendPrompt(request_, *model, prompt);
+    terms_.emplace(request_, *model, std::ssize(prompt));
+    terms_->FitToBudget(services_, *model, request_, services_.registry.RoomFor(*model) - heap.bytes());
+    return its_turn && Admit(model, prompt) ? Admission::kStarted : Admission::kNeedsRoom;
+  }
+
+  bool cancellable() const override { return !turn_ || !turn_->saving(); }
+
+ private:
+  void ReadHistory(const Model& model, TokenIds& tokens) const {
+    const ConversationFile file = turn_->Open();
+    if (file.vocabulary != model.plan().vocabulary) {
+      FailFile("conversation {} is in a vocabulary of {} tokens, and model {} now has {}; start it again",
+               Quoted(file.name.id), file.vocabulary, Quoted(model.name()), model.plan().vocabulary);
+    }
+    tokens.resize(file.size);
+    file.ReadTokens(tokens);
+    CheckIds(tokens, file.vocabulary, "the conversation's token", "the vocabulary");
+  }
+
+  // Takes all that it holds, or nothing.
+  bool Admit(const Lease& model, std::span<const TokenId> prompt) {
+    const int64_t most_tokens = std::ssize(prompt) + terms_->max_tokens;
+    const GenerationNeed need(services_, *model, request_, std::ssize(prompt), terms_->max_tokens);
+    auto charge = std::make_shared<Reservation>(
+        services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, need.own));
+    if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
+
+    if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(*model, request_, prompt);
+    if (!key_ || !services_.cache.HasResult(*key_)) {
+      auto hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
+      auto sequence = std::make_unique<Sequence>(services_, *model, prompt, most_tokens, need.blocks);
+      if (!services_.pool.Sustainable(services_.registry.Reclaimable())) return false;
+      hold_ = std::move(hold);
+      sequence_ = std::move(sequence);
+    }
+    model_ = model;
+    charge_ = std::move(charge);
+    caller_.HoldReply(charge_);
+    generation_.emplace(*model, request_, *terms_, prompt, *charge_);
+
+    if (const CachedResult* result = key_ ? services_.cache.FindResult(*key_) : nullptr) {
+      replay_ = result->ids;
+      generation_->Begin(result->values, std::ssize(prompt));
+      return true;
+    }
+    if (turn_ && !request_.conversation->start) {
+      if (std::optional<SequenceState> state = services_.states.Take(turn_->name(), model->identity()))
+        sequence_->Resume(std::move(*state));
+    }
+    if (terms_->max_tokens == 0 && !request_.want_logits) generation_->Begin({}, sequence_->cached_tokens());
     return true;
   }
 
-  Progress Step() override {
-    std::optional<GeneratedPiece> piece = generation_->Step();
-    if (!piece) return Progress::kMore;
-    const bool last = piece->finish.has_value();
-    send_(std::move(*piece));
-    return last ? Progress::kDone : Progress::kMore;
+  Progress Continue() override {
+    while (!sequence_ && !generation_->finished()) {
+      if (caller_.Backlogged()) return Progress::kAwaitsOthers;
+      generation_->AddToken(replay_.at(generation_->generated_tokens()));
+      if (!generation_->finished()) SendPiece();
+    }
+    if (!generation_->finished()) return Progress::kWantsStep;
+    // The last reply acknowledges the turn, so it waits until that is on disk.
+    if (turn_ && !SaveTurn()) return Progress::kAwaitsOthers;
+    if (key_ && sequence_) {
+      services_.cache.AddResult(*key_, model_->identity(), sequence_->tokens().subspan(terms_->prompt_tokens),
+                                logits_, ActivationCache::Entry::kMayEvict);
+    }
+    SendPiece();
+    return Progress::kDone;
   }
 
- private:
-  // Refuses a request that can never fit, or shortens one that named no length.
-  void FitToBudget(const Model& model, int64_t prompt_tokens, int64_t room, Generation::Terms& terms) const {
-    const auto need = [&](int64_t max_tokens) {
-      return Generation::Need(services_, model, request_, prompt_tokens, max_tokens).total();
-    };
-    if (!request_.max_tokens && need(terms.max_tokens) > room - kOpenEndedMargin) {
-      const auto lengths = std::views::iota(int64_t{1}, terms.max_tokens + 1);
-      const auto too_long = std::ranges::partition_point(
-          lengths, [&](int64_t length) { return need(length) <= room - kOpenEndedMargin; });
-      terms.max_tokens = std::max<int64_t>(too_long - lengths.begin(), 1);
-      terms.at_max_tokens = FinishReason::kMemory;
+  bool SaveTurn() {
+    const bool ends = request_.conversation->end;
+    if (!turn_->saving())
+      ends ? turn_->Delete() : turn_->Save(model_->plan().vocabulary, sequence_->tokens());
+    if (!turn_->Saved()) return false;
+    if (!ends) services_.states.Put(turn_->name(), model_->identity(), sequence_->TakeState());
+    return true;
+  }
+
+  void SendPiece() {
+    if (std::optional<GeneratedPiece> piece = generation_->TakePiece()) send_(std::move(*piece));
+  }
+
+  bool decoding() const override { return sequence_->pending() == 1; }
+
+  int64_t Offer(int64_t most, bool /*leads*/) override {
+    sequence_->Reuse();
+    return std::min(sequence_->pending(), most);
+  }
+
+  bool Join(int64_t tokens, Batch& batch) override {
+    if (!sequence_->Join(tokens, batch)) return false;
+    logit_row_ = std::ssize(batch.logit_rows);
+    const bool reaches_end = sequence_->pending() == 0;
+    if (reaches_end) batch.logit_rows.push_back(static_cast<int32_t>(batch.ids.size() - 1));
+    batch.more_to_come =
+        batch.more_to_come || !reaches_end || generation_->generated_tokens() + 1 < terms_->max_tokens;
+    return true;
+  }
+
+  void Settle() override { sequence_->Restore(); }
+
+  void Take(const Batch& /*batch*/, const Rows& result) override {
+    sequence_->EndStep();
+    if (sequence_->pending() > 0) return;
+    const std::span logits(result[logit_row_], result.width);
+    if (generation_->generated_tokens() == 0) {
+      if (key_ && request_.want_logits) logits_.assign(logits.begin(), logits.end());
+      generation_->Begin(logits, sequence_->cached_tokens());
     }
-    if (need(terms.max_tokens) <= room) return;
-    services_.memory.Refuse(false,
-                            Format("a prompt of {} tokens and {} new ones on model {}", prompt_tokens,
-                                   terms.max_tokens, Quoted(model.name())),
-                            need(terms.max_tokens), room, "shorten the prompt, lower max_tokens, or ");
+    if (generation_->finished()) return;
+    const Reservation sampler = services_.memory.Charge(Purpose::kActivations, SamplerBytes(result.width));
+    const TokenId token = PickToken(logits, sequence_->tokens(), terms_->sampling, terms_->seed);
+    sequence_->Append(token);
+    generation_->AddToken(token);
+    if (!generation_->finished()) SendPiece();
   }
 
   JobServices services_;
   GenerateRequest request_;
-  Caller& caller_;
   std::function<void(GeneratedPiece)> send_;
-  std::unique_ptr<Generation> generation_;
+  Registry::Pending opening_;
+  std::optional<GenerationTerms> terms_;
+
+  std::shared_ptr<Reservation> charge_;
+  std::unique_ptr<Batcher::Hold> hold_;
+  std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.
+  std::optional<Conversations::Turn> turn_;
+  std::optional<Generation> generation_;
+  int64_t logit_row_ = 0;
+
+  std::optional<Digest> key_;  // Of its result.
+  std::vector<TokenId> replay_;
+  std::vector<float> logits_;
 };
 
 }  // namespace

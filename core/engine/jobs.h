@@ -4,10 +4,10 @@
 #include <memory>
 #include <span>
 
-#include "core/engine/executor.h"
+#include "core/cache/conversations.h"
+#include "core/engine/batcher.h"
 #include "core/engine/requests.h"
 #include "core/schedule/registry.h"
-#include "core/schedule/scheduler.h"
 
 namespace ballast {
 
@@ -16,6 +16,11 @@ struct JobServices {
   MemoryManager& memory;
   Registry& registry;
   Executor& executor;
+  Batcher& batcher;
+  StatePool& pool;
+  ActivationCache& cache;
+  StateCache& states;
+  Conversations& conversations;
 };
 
 // A reply exists as the engine's result, as a message, and as that message's bytes.
@@ -26,12 +31,10 @@ std::unique_ptr<Job> MakeGenerateJob(const JobServices& services, GenerateReques
 std::unique_ptr<Job> MakeEmbedJob(const JobServices& services, EmbedRequest request, Caller& caller,
                                   std::function<void(Embeddings)> send);
 
-// Runs `action` at once, and finishes when the models that it returns have closed.
-std::unique_ptr<Job> MakeControlJob(std::function<Registry::Closing()> action);
-
 // What requests share.
 
-Lease AcquireVersion(Registry& registry, const ModelRef& model);
+// Null while the model is being opened.
+Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pending& pending);
 
 // Throws kInvalidArgument if the model has none.
 const Tokenizer& TokenizerOf(const Model& model);

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "core/base/dtype.h"
-#include "core/memory/memory_manager.h"
-#include "core/paging/pager.h"
+#include "core/base/units.h"
 #include "core/schedule/model_listing.h"
 
 namespace ballast {
@@ -17,12 +16,19 @@ struct ModelRef {
   std::string version;  // Empty for the one that is served.
 };
 
+// A request's place in a conversation: its input follows all the earlier input and output.
+struct ConversationTurn {
+  std::string id;
+  bool start = false;  // It begins the conversation, in place of any of that id.
+  bool end = false;    // The conversation is deleted afterwards.
+};
+
 // What is left unset comes from the model's generation_config.json.
 struct GenerateRequest {
   ModelRef model;
   std::optional<std::string> text;  // If unset, `ids` is the prompt.
   std::vector<int32_t> ids;
-
+  std::optional<ConversationTurn> conversation;
   std::optional<int64_t> max_tokens;
   std::optional<double> temperature;
   std::optional<int64_t> top_k;
@@ -55,7 +61,8 @@ struct GeneratedPiece {
   std::vector<int32_t> prompt_ids;
 
   std::string version;
-  int64_t prompt_tokens = 0;
+  int64_t prompt_tokens = 0;           // With a conversation's earlier ones.
+  int64_t cached_tokens = 0;           // Those of them that were not computed again.
   int64_t generated_tokens = 0;        // So far.
   Clock::time_point first_token_time;  // Once there is one.
   std::optional<FinishReason> finish;  // In the last piece.
@@ -88,6 +95,7 @@ struct Embeddings {
   int64_t width = 0;
   std::vector<float> vectors;  // [count, width]
   int64_t tokens = 0;
+  int64_t cached_tokens = 0;
 
   // If asked for. Shorter sequences are padded, with zeros and with -1.
   int64_t longest = 0;
@@ -111,17 +119,11 @@ struct ModelDetails {
   int64_t context = 0;
   int64_t embedding_width = 0;
   int64_t state_bytes_per_token = 0;
+  int64_t state_bytes_per_sequence = 0;  // A recurrent model's.
   double offload = 0;
   bool pinned = false;
   std::vector<std::string> resident;
   std::optional<double> idle_timeout_seconds;
-};
-
-struct MemoryReport {
-  std::vector<DeviceMemory> devices;
-  std::vector<ModelPaging> models;
-  int64_t resident_bytes = 0;  // The kernel's figures for the process.
-  int64_t peak_resident_bytes = 0;
 };
 
 }  // namespace ballast

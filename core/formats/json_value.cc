@@ -12,8 +12,13 @@
 namespace ballast {
 namespace {
 
-// Printing and comparing a document recurse, so its depth is bounded before it is built.
-void CheckDepth(std::string_view text, std::string_view source) {
+constexpr std::string_view kInfinity = "Infinity";
+constexpr std::string_view kNearlyInfinity = "1.0e+308";  // As long, so that messages keep their columns.
+
+// Printing and comparing a document recurse, so its depth is bounded before it is built. Returns
+// where it has a bare Infinity, which is not JSON, but is how Python writes it.
+std::vector<size_t> Survey(std::string_view text, std::string_view source) {
+  std::vector<size_t> infinities;
   constexpr int kDeepest = 64;
   int depth = 0;
   bool in_string = false;
@@ -22,12 +27,15 @@ void CheckDepth(std::string_view text, std::string_view source) {
     if (c == '"') in_string = !in_string;
     if (in_string) {
       if (c == '\\') ++i;
+    } else if (text.substr(i).starts_with(kInfinity)) {
+      infinities.push_back(i);
     } else if (c == ']' || c == '}') {
       --depth;
     } else if ((c == '[' || c == '{') && ++depth > kDeepest) {
       FailFile("{} is nested more than {} deep", source, kDeepest);
     }
   }
+  return infinities;
 }
 
 }  // namespace
@@ -46,7 +54,11 @@ JsonValue JsonValue::Parse(std::string_view text, std::string source, Reservatio
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     FailFile("{} is in UTF-16; save it as UTF-8", source);
   }
-  CheckDepth(text, source);
+  std::string mended;
+  for (const size_t at : Survey(text, source)) {
+    if (mended.empty()) text = mended = text;
+    std::ranges::copy(kNearlyInfinity, &mended[at]);
+  }
   nlohmann::json document;
   try {
     document = nlohmann::json::parse(text);
@@ -90,6 +102,8 @@ JsonValue JsonValue::operator[](std::string_view key) const {
 bool JsonValue::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonValue::is_string() const { return value_ != nullptr && value_->is_string(); }
 bool JsonValue::is_array() const { return value_ != nullptr && value_->is_array(); }
+
+bool JsonValue::is_object() const { return value_ != nullptr && value_->is_object(); }
 
 int64_t JsonValue::Int(int64_t least, int64_t most) const {
   if (present() && value_->is_number_integer()) {

@@ -38,6 +38,7 @@ class JsonValue {
   bool present() const;  // Neither missing nor null.
   bool is_string() const;
   bool is_array() const;
+  bool is_object() const;
 
   int64_t Int(int64_t least, int64_t most) const;
   double Number() const;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
+#include <vector>
 
 #include "core/kernels/parallel.h"
 
@@ -101,9 +103,21 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     softmax[r].first = a.window > 0 ? std::max<int64_t>(softmax[r].end - a.window, 0) : 0;
   }
 
-  const int64_t end = softmax[kRows - 1].end;
-  for (int64_t block = softmax[0].first / kBlockTokens; block * kBlockTokens < end; ++block) {
-    const T* keys = reinterpret_cast<const T*>(a.state.blocks[block]) + head * layout.head_elements();
+  const auto carried = [&](int64_t r) {
+    return a.carry[(first + r) / group] + 2 * (head * group + (first + r) % group);
+  };
+  for (int64_t r = 0; a.resumes && r < kRows; ++r) {
+    std::copy_n(place(a.out, r), size, &mixed[r * padded]);
+    softmax[r].highest = carried(r)[0];
+    softmax[r].total = carried(r)[1];
+  }
+
+  const int64_t given = (a.state.first + std::ssize(a.state.blocks)) * kBlockTokens;
+  const int64_t end = std::min(softmax[kRows - 1].end, given);
+  for (int64_t block = std::max(softmax[0].first / kBlockTokens, a.state.first); block * kBlockTokens < end;
+       ++block) {
+    const T* keys =
+        reinterpret_cast<const T*>(a.state.blocks[block - a.state.first]) + head * layout.head_elements();
     const T* values = keys + layout.key_elements();
     const int64_t tokens = std::min(kBlockTokens, end - block * kBlockTokens);
     for (int64_t at = 0; at < tokens; at += 2 * kLanes) {
@@ -124,16 +138,27 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
   }
   for (int64_t r = 0; r < kRows; ++r) {
     float* out = place(a.out, r);
-    const float share = 1 / softmax[r].total;
+    if (given < a.length)
+      std::tie(carried(r)[0], carried(r)[1]) = std::pair(softmax[r].highest, softmax[r].total);
+    const float share = given < a.length ? 1 : 1 / softmax[r].total;
     for (int64_t i = 0; i < size; ++i) out[i] = mixed[r * padded + i] * share;
   }
 }
 
-void AttendAll(const Attention& a) {
-  const KvLayout& layout = a.state.layout;
-  const int64_t queries = a.queries.count * (a.queries.width / layout.head_size / layout.heads);
-  const int64_t tiles = CeilDiv(queries, kQueriesAtOnce);
-  ParallelFor(layout.heads * tiles, [&](int64_t task) HWY_ATTR {
+void AttendAll(std::span<const Attention> attentions) {
+  if (attentions.empty()) return;
+  const KvLayout& layout = attentions[0].state.layout;
+  const int64_t group = attentions[0].queries.width / layout.head_size / layout.heads;
+  std::vector<int64_t> ends;  // Of each one's tasks.
+  for (const Attention& a : attentions)
+    ends.push_back((ends.empty() ? 0 : ends.back()) +
+                   layout.heads * CeilDiv(a.queries.count * group, kQueriesAtOnce));
+  ParallelFor(ends.back(), [&](int64_t any) HWY_ATTR {
+    const auto end = std::ranges::upper_bound(ends, any);
+    const Attention& a = attentions[end - ends.begin()];
+    const int64_t queries = a.queries.count * group;
+    const int64_t tiles = CeilDiv(queries, kQueriesAtOnce);
+    const int64_t task = any - (*end - layout.heads * tiles);
     const int64_t first = task % tiles * kQueriesAtOnce;
     WithElement(layout.dtype, [&](auto element) HWY_ATTR {
       WithCount<kQueriesAtOnce>(queries - first, [&](auto rows) HWY_ATTR {
@@ -149,8 +174,8 @@ void StoreHead(const KvBlocks& state, int64_t head, int64_t position, const Rows
   const int64_t size = layout.head_size;
   for (int64_t token = 0; token < keys.count; ++token) {
     const int64_t slot = (position + token) % kBlockTokens;
-    T* to =
-        reinterpret_cast<T*>(state.blocks[(position + token) / kBlockTokens]) + head * layout.head_elements();
+    T* to = reinterpret_cast<T*>(state.blocks[(position + token) / kBlockTokens - state.first]) +
+            head * layout.head_elements();
     T* value_to = to + layout.key_elements() + slot * layout.padded_head_size();
     const float* key = keys[token] + head * size;
     const float* value = values[token] + head * size;
@@ -185,7 +210,7 @@ void StoreKv(const KvBlocks& state, int64_t position, const Rows& keys, const Ro
   HWY_DYNAMIC_DISPATCH(StoreAll)(state, position, keys, values);
 }
 
-void Attend(const Attention& attention) { HWY_DYNAMIC_DISPATCH(AttendAll)(attention); }
+void Attend(std::span<const Attention> attentions) { HWY_DYNAMIC_DISPATCH(AttendAll)(attentions); }
 
 }  // namespace ballast
 #endif

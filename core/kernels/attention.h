@@ -4,14 +4,15 @@
 #include <cstdint>
 #include <span>
 
-#include "core/cache/kv_state.h"
+#include "core/cache/state_shape.h"
 #include "core/kernels/rows.h"
 
 namespace ballast {
 
 struct KvBlocks {
   KvLayout layout;
-  std::span<std::byte* const> blocks;  // By position / kBlockTokens.
+  std::span<std::byte* const> blocks;  // Each of kBlockTokens positions.
+  int64_t first = 0;                   // The index of the first of them.
 };
 
 // Writes the keys and values of consecutive tokens, the first at `position`.
@@ -25,9 +26,15 @@ struct Attention {
   bool causal = true;  // If so, the queries are those of its last tokens.
   int64_t window = 0;  // How many tokens a causal query sees, itself included; 0 for all.
   float scale = 1;
+
+  // The state may be given in runs of blocks, in order, with the same result to the bit. Between them, `out`
+  // and `carry`, which has two floats for each head of a query, hold the sums so far.
+  Rows carry;
+  bool resumes = false;  // This is not the first run.
 };
 
 // Folds the blocks in order with an online softmax, so it needs one block at a time and no scratch memory.
-void Attend(const Attention& attention);
+// Each of them has the same layout.
+void Attend(std::span<const Attention> attentions);
 
 }  // namespace ballast

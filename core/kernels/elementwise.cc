@@ -30,9 +30,6 @@ void ForEachRow(const Rows& x, const Body& body) {
 
 HWY_INLINE Vector Constant(float value) { return hn::Set(kTag, value); }
 
-// The clamp keeps the result finite and normal; beyond it, no caller can tell the difference.
-HWY_INLINE Vector ClampedExp(Vector x) { return hn::Exp(kTag, hn::Clamp(x, Constant(-60), Constant(60))); }
-
 // x * sigmoid(gate)
 HWY_INLINE Vector Gated(Vector x, Vector gate) {
   return hn::Div(x, hn::Add(Constant(1), ClampedExp(hn::Neg(gate))));

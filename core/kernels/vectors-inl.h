@@ -7,6 +7,7 @@
 #define BALLAST_KERNELS_VECTORS_INL
 #endif
 
+#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <array>
@@ -61,6 +62,11 @@ HWY_INLINE void Store(Vector value, float* to, int64_t count) {
   } else {
     hn::StoreN(value, kTag, to, count);
   }
+}
+
+// The clamp keeps the result finite and normal; beyond it, no caller can tell the difference.
+HWY_INLINE Vector ClampedExp(Vector x) {
+  return hn::Exp(kTag, hn::Clamp(x, hn::Set(kTag, -60.0F), hn::Set(kTag, 60.0F)));
 }
 
 // Calls visit(T()) with the element type of `dtype`.

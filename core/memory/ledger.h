@@ -27,6 +27,7 @@ struct Account {
   int64_t allocated = 0;
   int64_t freed = 0;
   int64_t peak = 0;
+  int64_t recent_peak = 0;  // Since ResetPeaks().
 
   int64_t used() const { return allocated - freed; }
 };
@@ -36,6 +37,11 @@ class Ledger {
  public:
   void Charge(Purpose purpose, int64_t bytes);
   void Release(Purpose purpose, int64_t bytes);
+  // Leaves the total as it is.
+  void Move(Purpose from, Purpose to, int64_t bytes);
+  void ResetPeaks();
+  // The figures as if counting had begun at `start`, when the peaks were reset, with what was in use then.
+  Ledger Since(const Ledger& start) const;
 
   const Account& of(Purpose purpose) const { return accounts_[static_cast<size_t>(purpose)]; }
   const std::array<Account, kPurposeNames.size()>& accounts() const { return accounts_; }

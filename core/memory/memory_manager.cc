@@ -5,6 +5,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
+#include "core/base/log.h"
 #include "core/base/units.h"
 #include "core/os/process.h"
 
@@ -15,6 +16,16 @@ namespace {
 // released without a trim; the runtime's headroom covers it.
 constexpr int64_t kMostHeapSlack = 2 * kMiB;
 
+// Releases the lock before it writes.
+void Trace(std::unique_lock<std::mutex>& lock, std::string_view verb, const DeviceMemory& memory,
+           Purpose purpose, int64_t bytes) {
+  const int64_t used = memory.ledger.total().used();
+  lock.unlock();
+  if (bytes > 0)
+    Log(LogLevel::kDebug, "{} {} bytes of {} on {}, which now holds {}", verb, bytes,
+        kPurposeNames[static_cast<size_t>(purpose)], memory.budget.name, used);
+}
+
 }  // namespace
 
 MemoryManager::MemoryManager(std::vector<DeviceBudget> budgets) {
@@ -24,6 +35,25 @@ MemoryManager::MemoryManager(std::vector<DeviceBudget> budgets) {
 void MemoryManager::SetBudget(int64_t bytes, DeviceId device) {
   const std::scoped_lock lock(mutex_);
   devices_[device].budget.bytes = bytes;
+}
+
+void MemoryManager::Squeeze(int64_t limit, DeviceId device) {
+  const std::scoped_lock lock(mutex_);
+  devices_[device].squeezed_to = limit;
+}
+
+void MemoryManager::Shed(DeviceId device) {
+  for (bool more = true; more;) {
+    const DeviceMemory memory = Snapshot(device);
+    const int64_t excess = memory.committed_total() - memory.limit();
+    more = (excess > 0 && Reclaim(device, Holding::kCommitted, excess)) ||
+           (memory.free() < 0 && Reclaim(device, Holding::kEvictable, -memory.free()));
+  }
+}
+
+void MemoryManager::ResetPeaks() {
+  const std::scoped_lock lock(mutex_);
+  for (DeviceMemory& device : devices_) device.ledger.ResetPeaks();
 }
 
 void MemoryManager::AddReclaimer(Reclaimer& reclaimer, Holding holding, DeviceId device) {
@@ -56,6 +86,31 @@ std::optional<Reservation> MemoryManager::TryCharge(Purpose purpose, int64_t byt
   return Reservation(this, device, purpose, bytes, Commitment(this, device, Tenure::kRequest));
 }
 
+std::optional<Commitment> MemoryManager::TryCommit(Tenure tenure, int64_t bytes, bool displace,
+                                                   DeviceId device) {
+  Commitment commitment(this, device, tenure);
+  if (bytes == 0) return commitment;
+  if ((displace ? DisplaceAndCommit(device, tenure, bytes, true)
+                : TryAddCommitment(device, tenure, bytes, true)) > 0)
+    return std::nullopt;
+  commitment.bytes_ = bytes;
+  return commitment;
+}
+
+std::optional<Reservation> MemoryManager::TryReserve(Purpose purpose, int64_t bytes, bool displace,
+                                                     DeviceId device) {
+  std::optional<Commitment> commitment = TryCommit(Tenure::kReclaimable, bytes, displace, device);
+  if (!commitment) return std::nullopt;
+  AddCharge(device, purpose, bytes);
+  return Reservation(this, device, purpose, bytes, std::move(*commitment));
+}
+
+int64_t MemoryManager::Obtainable(DeviceId device) const {
+  const DeviceMemory memory = Snapshot(device);
+  return std::max<int64_t>(
+      memory.limit() - memory.committed_total() + Reclaimable(device, Holding::kCommitted), 0);
+}
+
 DeviceMemory MemoryManager::Snapshot(DeviceId device) const {
   const std::scoped_lock lock(mutex_);
   return devices_[device];
@@ -73,35 +128,55 @@ void MemoryManager::Refuse(bool may_wait, std::string_view what, int64_t bytes, 
        "{} needs {} ({} bytes), but only {} of the {} budget of {} can be had for it; {}raise {} by at "
        "least {} MiB",
        what, FormatBytes(bytes), bytes, FormatBytes(std::max<int64_t>(room, 0)), budget.name,
-       FormatBytes(budget.bytes), advice, device == kHost ? "--memory" : "that budget",
+       FormatBytes(budget.bytes), advice, device == kHost ? "--memory" : "--disk",
        CeilDiv(bytes - room, kMiB));
 }
 
-int64_t MemoryManager::TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes) {
+int64_t MemoryManager::TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes, bool optional) {
   const std::scoped_lock lock(mutex_);
   DeviceMemory& memory = devices_[device];
-  const int64_t lacking = bytes - (memory.budget.bytes - memory.committed_total());
+  const int64_t lacking =
+      bytes + memory.committed_total() - (optional ? memory.limit() : memory.budget.bytes);
   if (lacking > 0) return lacking;
   memory.committed[static_cast<size_t>(tenure)] += bytes;
   return 0;
 }
 
 int64_t MemoryManager::TryAddCharge(DeviceId device, Purpose purpose, int64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   DeviceMemory& memory = devices_[device];
-  if (bytes > memory.free()) return bytes - memory.free();
+  if (bytes > 0 && bytes > memory.free()) return bytes - memory.free();
   memory.ledger.Charge(purpose, bytes);
+  Trace(lock, "charged", memory, purpose, bytes);
   return 0;
 }
 
+int64_t MemoryManager::DisplaceAndCommit(DeviceId device, Tenure tenure, int64_t bytes, bool optional) {
+  int64_t lacking = TryAddCommitment(device, tenure, bytes, optional);
+  if (lacking == 0) return 0;
+  // Nothing is given up for a commitment that would fail anyway.
+  if (const int64_t beyond = lacking - Reclaimable(device, Holding::kCommitted); beyond > 0) return beyond;
+  while (lacking > 0 && Reclaim(device, Holding::kCommitted, lacking))
+    lacking = TryAddCommitment(device, tenure, bytes, optional);
+  return lacking;
+}
+
 void MemoryManager::AddCommitment(DeviceId device, Tenure tenure, int64_t bytes) {
-  while (const int64_t lacking = TryAddCommitment(device, tenure, bytes)) {
-    // Nothing is given up for a commitment that would fail anyway.
-    const int64_t reclaimable = Reclaimable(device, Holding::kCommitted);
-    if (reclaimable < lacking) Refuse(true, "the work", bytes, bytes - lacking + reclaimable, "", device);
-    if (!Reclaim(device, Holding::kCommitted, lacking))
+  if (TryAddCommitment(device, tenure, bytes, false) == 0) return;
+  const auto displace = [&] {
+    if (const int64_t lacking = DisplaceAndCommit(device, tenure, bytes, false))
       Refuse(true, "the work", bytes, bytes - lacking, "", device);
+  };
+  if (owner_.run && tenure != Tenure::kRequest) {
+    owner_.run(displace);
+  } else {
+    displace();
   }
+}
+
+void MemoryManager::MoveCharge(DeviceId device, Purpose from, Purpose to, int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  devices_[device].ledger.Move(from, to, bytes);
 }
 
 void MemoryManager::AddCharge(DeviceId device, Purpose purpose, int64_t bytes) {
@@ -118,7 +193,7 @@ void MemoryManager::RemoveCommitment(DeviceId device, Tenure tenure, int64_t byt
     const std::scoped_lock lock(mutex_);
     devices_[device].committed[static_cast<size_t>(tenure)] -= bytes;
   }
-  if (tenure == Tenure::kRequest && release_listener_) release_listener_();
+  if (tenure == Tenure::kRequest && owner_.on_release) owner_.on_release();
 }
 
 void MemoryManager::RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes) {
@@ -127,8 +202,9 @@ void MemoryManager::RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes
     heap_slack_ = 0;
     TrimHeap();
   }
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   devices_[device].ledger.Release(purpose, bytes);
+  Trace(lock, "released", devices_[device], purpose, bytes);
 }
 
 int64_t MemoryManager::Reclaimable(DeviceId device, Holding holding) const {

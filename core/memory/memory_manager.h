@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -33,11 +35,15 @@ struct DeviceBudget {
 struct DeviceMemory {
   DeviceBudget budget;
   Ledger ledger;
-  std::array<int64_t, 3> committed{};  // By tenure.
+  std::array<int64_t, 4> committed{};  // By tenure.
+  int64_t squeezed_to = std::numeric_limits<int64_t>::max();
 
   int64_t committed_for(Tenure tenure) const { return committed[static_cast<size_t>(tenure)]; }
-  int64_t committed_total() const { return committed[0] + committed[1] + committed[2]; }
-  int64_t free() const { return budget.bytes - ledger.total().used(); }
+  int64_t committed_firmly() const { return committed[0] + committed[1] + committed[2]; }
+  int64_t committed_total() const { return committed_firmly() + committed_for(Tenure::kReclaimable); }
+  // The budget in force, which pressure lowers. Only what a request cannot do without goes past it.
+  int64_t limit() const { return std::min(budget.bytes, squeezed_to); }
+  int64_t free() const { return std::max(limit(), committed_total()) - ledger.total().used(); }
 };
 
 // The one arbiter of memory. For each device it keeps two sums within the budget:
@@ -48,7 +54,7 @@ struct DeviceMemory {
 // Every charge is either evictable or covered by a commitment. So a covered charge can always be met by
 // evicting, and whoever holds a commitment finishes without waiting on anyone: there is no deadlock.
 //
-// Thread-safe, apart from setting reclaimers and the listener, which is done before and after all other
+// Thread-safe, apart from setting reclaimers and the owner, which is done before and after all other
 // use. Its lock is the innermost in the process: nothing is called or locked under it.
 class MemoryManager {
  public:
@@ -57,18 +63,29 @@ class MemoryManager {
     kCommitted,  // Asked when a commitment does not fit.
   };
 
+  // The thread whose structures the reclaimers of commitments are.
+  struct Owner {
+    // Runs an action there, and waits. Commitments for requests do not go through it: only that thread, and
+    // the kernels that it is waiting for, make them.
+    std::function<void(const std::function<void()>&)> run;
+    // Called, with no lock held, whenever a request's commitment shrinks.
+    std::function<void()> on_release;
+  };
+
   explicit MemoryManager(std::vector<DeviceBudget> budgets);
   explicit MemoryManager(int64_t host_bytes) : MemoryManager({{"cpu", host_bytes}}) {}
 
-  // It must cover what is committed and charged.
+  // After lowering either, call Shed().
   void SetBudget(int64_t bytes, DeviceId device = kHost);
+  void Squeeze(int64_t limit, DeviceId device = kHost);
+  // Reclaims until the limit holds, or nothing more can be. For the owner's thread.
+  void Shed(DeviceId device = kHost);
 
   // Reclaimers are asked in the order they were added.
   void AddReclaimer(Reclaimer& reclaimer, Holding holding, DeviceId device = kHost);
   void RemoveReclaimer(const Reclaimer& reclaimer);
 
-  // Called, with no lock held, whenever a request's commitment shrinks.
-  void SetReleaseListener(std::function<void()> listener) { release_listener_ = std::move(listener); }
+  void SetOwner(Owner owner) { owner_ = std::move(owner); }
 
   // These three throw kNoRoom, with the bytes needed and the budget, if reclaiming cannot make room.
   Commitment Commit(Tenure tenure, int64_t bytes, DeviceId device = kHost);
@@ -80,6 +97,16 @@ class MemoryManager {
   // Charge() without reclaiming.
   std::optional<Reservation> TryCharge(Purpose purpose, int64_t bytes, DeviceId device = kHost);
 
+  // For what one can do without: these stay within the limit, and are for the owner's thread. If `displace`,
+  // they reclaim others' commitments.
+  std::optional<Commitment> TryCommit(Tenure tenure, int64_t bytes, bool displace, DeviceId device = kHost);
+  // Its tenure is kReclaimable.
+  std::optional<Reservation> TryReserve(Purpose purpose, int64_t bytes, bool displace,
+                                        DeviceId device = kHost);
+  // The most that they could get.
+  int64_t Obtainable(DeviceId device) const;
+
+  void ResetPeaks();
   DeviceMemory Snapshot(DeviceId device = kHost) const;
   std::vector<DeviceMemory> SnapshotAll() const;
 
@@ -102,15 +129,17 @@ class MemoryManager {
   void AddCharge(DeviceId device, Purpose purpose, int64_t bytes);
   void RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes);
 
+  void MoveCharge(DeviceId device, Purpose from, Purpose to, int64_t bytes);
   // Each returns the bytes that are lacking, or 0 once it has succeeded.
-  int64_t TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes);
+  int64_t TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes, bool optional);
+  int64_t DisplaceAndCommit(DeviceId device, Tenure tenure, int64_t bytes, bool optional);
   int64_t TryAddCharge(DeviceId device, Purpose purpose, int64_t bytes);
 
   int64_t Reclaimable(DeviceId device, Holding holding) const;
   bool Reclaim(DeviceId device, Holding holding, int64_t bytes);
 
   std::vector<Source> sources_;
-  std::function<void()> release_listener_;
+  Owner owner_;
   std::atomic<int64_t> heap_slack_ = 0;
 
   mutable std::mutex mutex_;

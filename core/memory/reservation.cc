@@ -52,6 +52,11 @@ void Reservation::Shrink(int64_t bytes) {
   commitment_.Shrink(std::min(bytes, commitment_.bytes()));
 }
 
+void Reservation::Relabel(Purpose purpose) {
+  if (bytes_ > 0 && purpose != purpose_) manager_->MoveCharge(device_, purpose_, purpose, bytes_);
+  purpose_ = purpose;
+}
+
 void Reservation::Swap(Reservation& other) noexcept {
   std::swap(manager_, other.manager_);
   std::swap(device_, other.device_);

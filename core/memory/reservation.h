@@ -11,12 +11,14 @@ class MemoryManager;
 // Indexes the budgets that the MemoryManager was made with.
 using DeviceId = int;
 inline constexpr DeviceId kHost = 0;
+inline constexpr DeviceId kDisk = 1;  // The state folder.
 
 // How long a commitment lasts, which tells whether waiting for it can help.
 enum class Tenure : uint8_t {
-  kStanding,  // Until an operator acts: the runtime, the weight window, pinned weights.
-  kModel,     // While a model is open. Idle models are closed on demand.
-  kRequest,   // Until a request has been answered.
+  kStanding,     // Until an operator acts: the runtime, the weight window, pinned weights.
+  kModel,        // While a model is open. Idle models are closed on demand.
+  kRequest,      // Until a request has been answered.
+  kReclaimable,  // Until it is wanted: caches, and state that can be spilled.
 };
 
 // The right to hold memory that cannot be evicted. It takes none by itself, so weights may use the room
@@ -66,6 +68,8 @@ class Reservation {
   // Commits and charges `bytes` more. Throws kNoRoom, and changes nothing, if the budget cannot cover it.
   void Grow(int64_t bytes);
   void Shrink(int64_t bytes);
+  // Counts it under another purpose.
+  void Relabel(Purpose purpose);
 
  private:
   friend class MemoryManager;

@@ -13,8 +13,19 @@ Activation Embed(StageContext& context, const Plan& plan) {
 }
 
 auto BlockOf(Family family) {
-  if (family == Family::kLlama) return RunLlamaBlock;
-  return family == Family::kGpt2 ? RunGpt2Block : RunBertBlock;
+  switch (family) {
+    case Family::kLlama:
+      return RunLlamaBlock;
+    case Family::kGpt2:
+      return RunGpt2Block;
+    case Family::kMamba:
+      return RunMambaBlock;
+    case Family::kMamba2:
+      return RunMamba2Block;
+    case Family::kBert:
+      break;
+  }
+  return RunBertBlock;
 }
 
 }  // namespace

@@ -93,9 +93,9 @@ void WriteAll(int fd, std::string_view bytes, const Path& path) {
   }
 }
 
-void WriteFileAtomically(const Path& path, std::string_view content) {
+void WriteFileAtomically(const Path& path, std::string_view content, mode_t mode) {
   const Path draft = path.native() + ".new";
-  const Descriptor fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644));
+  const Descriptor fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));
   if (!fd) FailSystem("write", path);
   WriteAll(fd.get(), content, path);
   if (fsync(fd.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) FailSystem("write", path);

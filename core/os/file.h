@@ -59,7 +59,7 @@ std::optional<std::string> ReadSystemFile(const Path& path);
 void WriteAll(int fd, std::string_view bytes, const Path& path);
 
 // After a crash at any moment, `path` holds its old content or all of `content`.
-void WriteFileAtomically(const Path& path, std::string_view content);
+void WriteFileAtomically(const Path& path, std::string_view content, mode_t mode = 0644);
 
 // Takes an advisory lock that lasts as long as the descriptor. Empty if another process has it, unless
 // told to `wait`.

@@ -30,6 +30,10 @@ int64_t PeakResidentBytes() {
   return FindField(ReadSystemFile("/proc/self/status").value_or(""), "VmHWM:").value_or(0) * kKiB;
 }
 
+int64_t AnonymousBytes() {
+  return FindField(ReadSystemFile("/proc/self/status").value_or(""), "RssAnon:").value_or(0) * kKiB;
+}
+
 ProcessUsage ReadProcessUsage() {
   const std::string status = ReadSystemFile("/proc/self/status").value_or("");
   rlimit limit{};

@@ -10,6 +10,8 @@ namespace ballast {
 // The kernel's figures for this process: VmRSS and VmHWM.
 int64_t ResidentBytes();
 int64_t PeakResidentBytes();
+// The part of the resident size that is no file's.
+int64_t AnonymousBytes();
 
 struct ProcessUsage {
   int64_t virtual_bytes = 0;

@@ -57,26 +57,61 @@ std::vector<Path> CgroupFolders(const Path& root, std::string_view controller) {
 }
 
 // Nothing for "max", for -1 and for a missing file.
-std::optional<int64_t> ReadLimit(const Path& file, std::string_view key = "") {
-  const std::optional<int64_t> limit = FindField(ReadSystemFile(file).value_or(""), key);
+std::optional<int64_t> ReadLimit(const Path& file) {
+  const std::optional<int64_t> limit = FindField(ReadSystemFile(file).value_or(""), "");
   return limit && *limit > 0 ? limit : std::nullopt;
+}
+
+// Nothing unless it has a limit under `ram`.
+std::optional<MemoryPool> ReadCgroupPool(const Path& folder, int64_t ram) {
+  const std::string stat = ReadSystemFile(folder / "memory.stat").value_or("");
+  MemoryPool pool{.capacity = ram};
+  for (const std::optional<int64_t> limit :
+       {ReadLimit(folder / "memory.max"), ReadLimit(folder / "memory.high"),
+        ReadLimit(folder / "memory.limit_in_bytes"), FindField(stat, "hierarchical_memory_limit ")}) {
+    if (limit > 0) pool.capacity = std::min(pool.capacity, *limit);
+  }
+  if (pool.capacity == ram) return std::nullopt;
+  const std::optional<int64_t> v2 = ReadLimit(folder / "memory.current");
+  pool.used = v2 ? *v2 : ReadLimit(folder / "memory.usage_in_bytes").value_or(0);
+  // Shared memory and tmpfs are not on these lists, and cannot be taken back.
+  for (const std::string_view cache : {"active_file ", "inactive_file ", "slab_reclaimable "}) {
+    pool.used -= FindField(stat, Format("{}{}", v2 ? "" : "total_", cache)).value_or(0);
+  }
+  pool.used = std::max<int64_t>(pool.used, 0);
+  return pool;
 }
 
 }  // namespace
 
-MemoryCapacity ReadMemoryCapacity(const Path& root) {
-  const std::optional<int64_t> ram_kib = ReadLimit(root / "proc/meminfo", "MemTotal:");
-  if (!ram_kib) FailFile("cannot read MemTotal from /proc/meminfo; Ballast needs /proc to be mounted");
-  MemoryCapacity capacity{*ram_kib * kKiB, "RAM"};
+std::vector<MemoryPool> ReadMemoryPools(const Path& root) {
+  const std::string host = ReadSystemFile(root / "proc/meminfo").value_or("");
+  const int64_t ram = FindField(host, "MemTotal:").value_or(0) * kKiB;
+  if (ram <= 0)
+    FailFile("cannot read MemTotal from {}; Ballast needs /proc to be mounted",
+             (root / "proc/meminfo").native());
+  std::vector<MemoryPool> pools = {{ram, ram - FindField(host, "MemAvailable:").value_or(ram / kKiB) * kKiB}};
   for (const Path& folder : CgroupFolders(root, "memory")) {
-    for (const std::optional<int64_t> limit :
-         {ReadLimit(folder / "memory.max"), ReadLimit(folder / "memory.high"),
-          ReadLimit(folder / "memory.limit_in_bytes"),
-          ReadLimit(folder / "memory.stat", "hierarchical_memory_limit ")}) {
-      if (limit && *limit < capacity.bytes) capacity = {*limit, "the cgroup limit"};
+    if (const std::optional<MemoryPool> pool = ReadCgroupPool(folder, ram)) pools.push_back(*pool);
+  }
+  return pools;
+}
+
+MemoryCapacity ReadMemoryCapacity(const Path& root) {
+  const std::vector<MemoryPool> pools = ReadMemoryPools(root);
+  return {std::ranges::min(pools, {}, &MemoryPool::capacity).capacity,
+          pools.size() > 1 ? "the cgroup limit" : "RAM"};
+}
+
+std::vector<std::string> ReadGpuNames(const Path& root) {
+  std::vector<std::string> names;
+  std::error_code no_driver;
+  for (const auto& gpu : std::filesystem::directory_iterator(root / "proc/driver/nvidia/gpus", no_driver)) {
+    for (const std::string& line : Split(ReadSystemFile(gpu.path() / "information").value_or(""), '\n')) {
+      if (line.starts_with("Model:")) names.emplace_back(Trimmed(std::string_view(line).substr(6)));
     }
   }
-  return capacity;
+  return names;
 }
 
 int ReadCpuCount(const Path& root) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "core/os/file.h"
 
@@ -15,6 +16,18 @@ struct MemoryCapacity {
 // The tightest limit of this process's cgroup and its ancestors, v1 or v2, or the host's RAM if that is
 // less. /proc and /sys are looked for under `root`.
 MemoryCapacity ReadMemoryCapacity(const Path& root = "/");
+
+// The host's memory, or a cgroup's that has a limit.
+struct MemoryPool {
+  int64_t capacity = 0;
+  int64_t used = 0;  // Without the page cache, which the kernel takes back freely.
+};
+
+// The host, and then each limited cgroup that this process is in, at any depth.
+std::vector<MemoryPool> ReadMemoryPools(const Path& root = "/");
+
+// Those that NVIDIA's driver lists.
+std::vector<std::string> ReadGpuNames(const Path& root = "/");
 
 // The CPUs this process may use: its affinity, or its cgroup's quota (rounded down) if that is less.
 int ReadCpuCount(const Path& root = "/");

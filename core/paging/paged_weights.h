@@ -71,6 +71,8 @@ class PagedWeights {
   std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes);
 
   void Rest() { tenant_->Rest(); }
+  // Evicts all that can be, apart from pages that another model keeps.
+  void Release() { tenant_->Release(); }
 
   // False if a file has changed under its mapping, so that what was read may be wrong.
   bool Intact() const;

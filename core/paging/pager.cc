@@ -64,6 +64,15 @@ void Pager::Tenant::Rest() {
   pager_.residencies_[pager_.IndexOf(*this)].looping = false;
 }
 
+void Pager::Tenant::Release() {
+  {
+    const std::scoped_lock lock(pager_.mutex_);
+    ApplyShare(0);
+    pager_.residencies_[pager_.IndexOf(*this)].share = 0;
+  }
+  pager_.pool_.EvictIfSpare(ranked_);
+}
+
 PagePool::Pages Pager::Tenant::Kept() const {
   const std::scoped_lock lock(pager_.mutex_);
   return PagePool::Pages(ranked_).first(kept_);

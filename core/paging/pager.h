@@ -50,6 +50,8 @@ class Pager final : public Reclaimer {
 
     // Says that no more passes are planned.
     void Rest();
+    // Gives up its share, and evicts it.
+    void Release();
 
     // The pages of its share.
     PagePool::Pages Kept() const;

@@ -3,14 +3,10 @@
 #include <array>
 
 namespace ballast {
-namespace {
-
 WeightId AddWeight(Plan& plan, std::string name, Shape shape, WeightUse use) {
   plan.weights.push_back({.name = std::move(name), .shape = std::move(shape), .use = use});
   return static_cast<WeightId>(plan.weights.size() - 1);
 }
-
-}  // namespace
 
 ActivationFunction ReadActivation(const JsonValue& name, ActivationFunction fallback) {
   using enum ActivationFunction;

@@ -13,6 +13,7 @@ void DescribeLlama(const JsonValue& config, Plan& plan);
 void DescribeGpt2(const JsonValue& config, Plan& plan);
 void DescribeBert(const JsonValue& config, Plan& plan);
 
+void DescribeMamba(const JsonValue& config, Plan& plan);
 RotarySpec DescribeRotary(const JsonValue& config, int64_t head_size, int64_t& context);
 
 // What the descriptions share.
@@ -27,6 +28,7 @@ ActivationFunction ReadActivation(const JsonValue& name, ActivationFunction fall
 // Sets the heads of a model whose heads divide `plan.hidden` among them.
 void ReadEvenHeads(const JsonValue& heads, Plan& plan);
 
+WeightId AddWeight(Plan& plan, std::string name, Shape shape, WeightUse use);
 WeightId AddTable(Plan& plan, const std::string& module, int64_t rows);
 LinearSpec AddLinear(Plan& plan, const std::string& module, int64_t inputs, int64_t outputs, bool bias,
                      bool input_major = false);

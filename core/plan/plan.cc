@@ -17,14 +17,16 @@ struct Architecture {
   std::vector<std::string_view> classes;
 };
 
-const std::array<Architecture, 6>& Architectures() {
-  static const std::array<Architecture, 6> architectures = {{
+const std::array<Architecture, 8>& Architectures() {
+  static const std::array<Architecture, 8> architectures = {{
       {"llama", DescribeLlama, {"LlamaForCausalLM", "LLaMAForCausalLM"}},
       {"mistral", DescribeLlama, {"MistralForCausalLM"}},
       {"qwen2", DescribeLlama, {"Qwen2ForCausalLM"}},
       {"qwen3", DescribeLlama, {"Qwen3ForCausalLM"}},
       {"gpt2", DescribeGpt2, {"GPT2LMHeadModel", "GPT2Model"}},
       {"bert", DescribeBert, {"BertModel", "BertForMaskedLM", "BertForPreTraining"}},
+      {"mamba", DescribeMamba, {"MambaForCausalLM"}},
+      {"mamba2", DescribeMamba, {"Mamba2ForCausalLM"}},
   }};
   return architectures;
 }
@@ -59,11 +61,9 @@ Plan Plan::Describe(const JsonValue& config) {
   return plan;
 }
 
-std::vector<int64_t> Plan::Windows() const {
-  std::vector<int64_t> windows;
-  windows.reserve(blocks.size());
-  for (const BlockSpec& block : blocks) windows.push_back(block.window);
-  return windows;
+int64_t Plan::WidestWindow() const {
+  const auto [narrowest, widest] = std::ranges::minmax_element(blocks, {}, &BlockSpec::window);
+  return narrowest->window == 0 ? 0 : widest->window;
 }
 
 bool Plan::Ignores(std::string_view tensor) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/base/activation_function.h"
+#include "core/base/scan_spec.h"
 #include "core/formats/json_value.h"
 #include "core/formats/safetensors.h"
 
@@ -15,9 +16,11 @@ using WeightId = int32_t;
 inline constexpr WeightId kNoWeight = -1;
 
 enum class WeightUse : uint8_t {
-  kVector,  // A norm or a bias: copied, as f32.
-  kTable,   // An embedding: its rows are read one at a time.
-  kMatrix,  // Multiplied: paged in slices, or copied if it is small.
+  kVector,     // A norm or a bias: copied, as f32.
+  kByChannel,  // The same, but turned so that its first dimension, the channels, comes last.
+  kDecay,      // The same again, with each x as -exp(x).
+  kTable,      // An embedding: its rows are read one at a time.
+  kMatrix,     // Multiplied: paged in slices, or copied if it is small.
 };
 
 struct WeightSpec {
@@ -43,7 +46,19 @@ struct NormSpec {
   float epsilon = 0;
 };
 
-// One transformer layer. A family leaves out the parts it does not have.
+// The weights of a Mamba layer. `selection` and `step` are Mamba's; `step_bias` and `output_norm` are
+// Mamba-2's.
+struct MixerSpec {
+  NormSpec input_norm, output_norm;
+  LinearSpec input, selection, step, output;
+  WeightId conv = kNoWeight;
+  WeightId conv_bias = kNoWeight;
+  WeightId step_bias = kNoWeight;
+  WeightId decay = kNoWeight;
+  WeightId skip = kNoWeight;
+};
+
+// One layer. A family leaves out the parts it does not have.
 struct BlockSpec {
   NormSpec attention_norm;
   LinearSpec query, key, value;
@@ -52,6 +67,7 @@ struct BlockSpec {
   LinearSpec attention_output;
   NormSpec mlp_norm;
   LinearSpec gate, up, down;
+  MixerSpec mixer;
   int64_t window = 0;  // How many tokens a query sees, itself included; 0 for all.
   float attention_scale = 0;
 };
@@ -61,7 +77,7 @@ struct RotarySpec {
   float magnitude = 1;
 };
 
-enum class Family : uint8_t { kLlama, kGpt2, kBert };
+enum class Family : uint8_t { kLlama, kGpt2, kBert, kMamba, kMamba2 };
 
 // An architecture, described once and without LibTorch. The loader validates a checkpoint against it,
 // requests are sized by it, and the layers run from it.
@@ -70,7 +86,11 @@ struct Plan {
   static Plan Describe(const JsonValue& config);
 
   bool generates() const { return head.weight != kNoWeight; }
-  std::vector<int64_t> Windows() const;
+  bool recurrent() const { return scan.channels > 0; }
+  // The most tokens that a query of any layer sees; 0 for all.
+  int64_t WidestWindow() const;
+  // One of the first layer's large matrices.
+  WeightId typical_matrix() const { return recurrent() ? blocks[0].mixer.input.weight : blocks[0].up.weight; }
 
   // Whether a tensor that the plan does not name is known to have no effect on the answer.
   bool Ignores(std::string_view tensor) const;
@@ -87,6 +107,7 @@ struct Plan {
   int64_t head_size = 0;
   ActivationFunction activation = ActivationFunction::kSilu;
   RotarySpec rotary;
+  ScanSpec scan;
 
   WeightId token_table = kNoWeight;
   WeightId position_table = kNoWeight;

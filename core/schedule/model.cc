@@ -39,6 +39,17 @@ Model::Model(std::string name, ModelFolder folder, const Settings& overrides, co
   if (Watch(path / "tokenizer.json")) tokenizer_ = services.tokenizers.Open(path / "tokenizer.json");
   if (stays()) LoadStayingWeights(services.memory);
   weights_->Verify();
+  identity_ = Identify();
+}
+
+CacheOwner Model::Identify() const {
+  CacheOwner owner{.name = CacheOwner::NameOf(name_)};
+  owner.weights = owner.name.WithNumbers(state_layout().dtype);
+  for (const auto& [path, file] : sources_) {
+    if (file && path.filename() != kOptionsFile)
+      owner.weights = owner.weights.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
+  }
+  return owner;
 }
 
 bool Model::Watch(const Path& path) {
@@ -56,6 +67,9 @@ void Model::ReadDescription(MemoryManager& memory) {
   if (context() > plan_.context) {
     FailArgument("option 'max_context': {} is past the model's own context of {} tokens", context(),
                  plan_.context);
+  }
+  if (plan_.recurrent() && options_.state_dtype.value_or(DType::kF32) != DType::kF32) {
+    FailArgument("option 'state_dtype': the state of a recurrent model is always f32");
   }
   if (plan_.generates()) {
     const Path generation = path / "generation_config.json";
@@ -82,7 +96,15 @@ void Model::LoadStayingWeights(MemoryManager& memory) {
 }
 
 KvLayout Model::state_layout() const {
-  return {plan_.kv_heads, plan_.head_size, options_.state_dtype.value_or(weights_->dtype())};
+  return {plan_.kv_heads, plan_.head_size,
+          options_.state_dtype.value_or(plan_.recurrent() ? DType::kF32 : weights_->dtype())};
+}
+
+StateShape Model::state_shape() const {
+  return {.layers = std::ssize(plan_.blocks),
+          .slab_bytes = plan_.recurrent() ? 4 * plan_.scan.state_floats() : state_layout().block_bytes(),
+          .window = plan_.WidestWindow(),
+          .recurrent = plan_.recurrent()};
 }
 
 int64_t Model::held_bytes() const {

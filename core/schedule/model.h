@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/cache/kv_state.h"
+#include "core/cache/activation_cache.h"
 #include "core/formats/model_folder.h"
 #include "core/formats/model_options.h"
 #include "core/plan/generation_defaults.h"
@@ -48,6 +48,9 @@ class Model {
   // The longest sequence, in tokens.
   int64_t context() const { return options_.max_context.value_or(plan_.context); }
   KvLayout state_layout() const;
+  StateShape state_shape() const;
+  // Its name, and all that its answers depend on: the same whenever it is opened from the same files.
+  const CacheOwner& identity() const { return identity_; }
 
   // Some of its weights never leave, so it is not closed to make room.
   bool stays() const { return options_.pinned || !options_.resident.empty(); }
@@ -63,6 +66,7 @@ class Model {
   bool Watch(const Path& path);
   void ReadDescription(MemoryManager& memory);
   void LoadStayingWeights(MemoryManager& memory);
+  CacheOwner Identify() const;
 
   Reservation charge_;
   std::string name_;
@@ -74,6 +78,7 @@ class Model {
   SentencePooling pooling_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::unique_ptr<ModelWeights> weights_;
+  CacheOwner identity_;
 };
 
 }  // namespace ballast

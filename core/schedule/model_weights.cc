@@ -1,6 +1,7 @@
 #include "core/schedule/model_weights.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <set>
 
@@ -14,9 +15,13 @@ namespace {
 constexpr int64_t kLargestCopy = 64 * kKiB;
 constexpr int64_t kCopyAlignment = 64;
 
+bool IsWidened(const WeightSpec& spec) {
+  return spec.use != WeightUse::kTable && spec.use != WeightUse::kMatrix;
+}
+
 // 0 for a weight that stays in its file.
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {
-  if (spec.use == WeightUse::kVector) return RoundUp(ElementCount(spec.shape) * 4, kCopyAlignment);
+  if (IsWidened(spec)) return RoundUp(ElementCount(spec.shape) * 4, kCopyAlignment);
   return tensor.bytes < kLargestCopy ? RoundUp(tensor.bytes, kCopyAlignment) : 0;
 }
 
@@ -25,6 +30,22 @@ void ReadWidened(const File& file, int64_t offset, DType dtype, int64_t count, f
   std::byte* raw = reinterpret_cast<std::byte*>(out + count) - count * SizeOf(dtype);
   file.Read(offset, count * SizeOf(dtype), raw);
   if (dtype != DType::kF32) Widen(raw, dtype, count, out);
+}
+
+// Reads [channels][width] as [width][channels], a few channels at a time.
+void ReadByChannel(const WeightSpec& spec, const StoredTensor& tensor, float* out) {
+  constexpr int64_t kChannelsAtOnce = 64;
+  const int64_t channels = spec.shape[0];
+  const int64_t width = ElementCount(spec.shape) / channels;
+  std::vector<float> run(kChannelsAtOnce * width);
+  for (int64_t first = 0; first < channels; first += kChannelsAtOnce) {
+    const int64_t count = std::min(kChannelsAtOnce, channels - first) * width;
+    ReadWidened(*tensor.file, tensor.offset + first * width * SizeOf(*tensor.dtype), *tensor.dtype, count,
+                run.data());
+    for (int64_t i = 0; i < count; ++i)
+      out[i % width * channels + first + i / width] =
+          spec.use == WeightUse::kDecay ? -std::exp(run[i]) : run[i];
+  }
 }
 
 std::vector<bool> FindStaying(const Plan& plan, const ModelOptions& options) {
@@ -36,7 +57,7 @@ std::vector<bool> FindStaying(const Plan& plan, const ModelOptions& options) {
     }
     if (!matched) {
       FailArgument("option 'resident': {} matches no weight; their names are like '{}'", Quoted(pattern),
-                   plan.weights[plan.blocks[0].up.weight].name);
+                   plan.weights[plan.typical_matrix()].name);
     }
   }
   return stays;
@@ -66,7 +87,7 @@ ModelWeights::ModelWeights(const std::string& model, const Plan& plan, const Che
     parameters_ += ElementCount(tensor->shape);
     stored_bytes_ += tensor->bytes;
   }
-  dtype_ = weights_[plan.blocks[0].up.weight].dtype;
+  dtype_ = weights_[plan.typical_matrix()].dtype;
   CopySmall(plan, stored, memory);
   paged_ = std::make_unique<PagedWeights>(pager, model, extents, options.offload, copied_bytes());
 }
@@ -85,6 +106,8 @@ void ModelWeights::CopySmall(const Plan& plan, const std::vector<const StoredTen
     Weight& weight = weights_[i];
     if (spec.use == WeightUse::kVector) {
       ReadWidened(*weight.file, weight.offset, weight.dtype, spec.shape[0], reinterpret_cast<float*>(next));
+    } else if (IsWidened(spec)) {
+      ReadByChannel(spec, *stored[i], reinterpret_cast<float*>(next));
     } else {
       weight.file->Read(weight.offset, stored[i]->bytes, next);
     }

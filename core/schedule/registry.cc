@@ -15,12 +15,15 @@ constexpr int64_t kBudgetPerIdleByte = 8;
 
 }  // namespace
 
-Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager)
-    : roots_(std::move(roots)), store_(state_folder), memory_(memory), pager_(pager), tokenizers_(memory) {
-  memory_.AddReclaimer(*this, MemoryManager::Holding::kCommitted);
-}
-
-Registry::~Registry() { memory_.RemoveReclaimer(*this); }
+Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
+                   Hooks hooks)
+    : roots_(std::move(roots)),
+      store_(state_folder),
+      memory_(memory),
+      pager_(pager),
+      hooks_(std::move(hooks)),
+      tokenizers_(memory),
+      loader_(hooks_.wake) {}
 
 ModelFolder Registry::Locate(const std::string& name, const Registration& registration) const {
   if (!registration.path.empty()) return ResolveModelFolder(registration.path);
@@ -38,16 +41,57 @@ bool Registry::HasSeen(std::string_view name) const {
   return entries_.contains(name);
 }
 
-Lease Registry::Open(const std::string& name, const ModelFolder& folder, const Settings& options) {
-  const Lease model(new Model(name, folder, options, {memory_, pager_, tokenizers_}),
-                    [](const Model* closed) {
-                      delete closed;
-                      TrimHeap();
-                    });
-  Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {} weights", Quoted(name), folder.path.native(),
-      model->plan().model_type, FormatBytes(model->weights().stored_bytes()),
-      NameOf(model->weights().dtype()));
-  return model;
+Registry::Pending Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
+                                         const Settings& options) {
+  auto opening = std::make_shared<Opening>();
+  opening->future = loader_.Run([this, name, folder, options] {
+    return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_}), [](const Model* closed) {
+      delete closed;
+      TrimHeap();
+    });
+  });
+  return openings_[name] = opening;
+}
+
+void Registry::Install(const std::string& name, Opening& opening) {
+  try {
+    const Lease model = opening.future.get();
+    if (opening.registration) store_.Set(name, *opening.registration);
+    Entry& entry = EntryOf(name);
+    Close(entry, "it has been replaced");
+    entry.open = model;
+    opening.model = Use(entry);
+    Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {} weights", Quoted(name),
+        model->folder().path.native(), model->plan().model_type, FormatBytes(model->weights().stored_bytes()),
+        NameOf(model->weights().dtype()));
+    hooks_.opened(*model);
+  } catch (...) {
+    const Error& error = opening.error.emplace(CurrentError());
+    if (opening.registration || error.code() == ErrorCode::kNoRoom) return;
+    if (std::exchange(EntryOf(name).problem, error.what()) != error.what()) {
+      Log(LogLevel::kWarning, "cannot open {}: {}", Quoted(name), error.what());
+    }
+    // Options that do not suit the model are no fault of the callers'.
+    if (error.code() == ErrorCode::kInvalidArgument) {
+      opening.error =
+          Error(ErrorCode::kFailedPrecondition, Format("model {}: {}", Quoted(name), error.what()));
+    }
+  }
+}
+
+void Registry::CollectOpened() {
+  std::erase_if(openings_, [this](const auto& pair) {
+    const bool ready = IsReady(pair.second->future);
+    if (ready) Install(pair.first, *pair.second);
+    return ready;
+  });
+}
+
+Lease Registry::Claim(Pending& pending) {
+  if (pending->future.valid()) return nullptr;
+  const Pending opening = std::exchange(pending, nullptr);
+  if (opening->error) throw Error(*opening->error);
+  return opening->model;
 }
 
 Lease Registry::Use(Entry& entry) {
@@ -65,7 +109,8 @@ void Registry::Close(Entry& entry, std::string_view reason) {
   std::erase_if(entry.closing, [](const auto& model) { return model.expired(); });
 }
 
-Lease Registry::Acquire(const std::string& name) {
+Lease Registry::Acquire(const std::string& name, Pending& pending) {
+  if (pending) return Claim(pending);
   const Registration registration = store_.Get(name);
   ModelFolder folder;
   try {
@@ -79,41 +124,38 @@ Lease Registry::Acquire(const std::string& name) {
   if (entry.open && (entry.open->folder().path != folder.path || entry.open->Stale())) {
     Close(entry, "its files have changed");
   }
-  try {
-    if (!entry.open) entry.open = Open(name, folder, registration.options);
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::kNoRoom) throw;
-    if (entry.problem != error.what())
-      Log(LogLevel::kWarning, "cannot open {}: {}", Quoted(name), error.what());
-    entry.problem = error.what();
-    // Options that do not suit the model are no fault of this caller's.
-    if (error.code() == ErrorCode::kInvalidArgument) FailFile("model {}: {}", Quoted(name), error.what());
-    throw;
+  if (entry.open) return Use(entry);
+  const auto found = openings_.find(name);
+  if (found == openings_.end()) {
+    pending = BeginOpening(name, folder, registration.options);
+  } else if (!found->second->registration) {  // The failure of a load call would not be this request's.
+    pending = found->second;
   }
-  return Use(entry);
+  return nullptr;
 }
 
-Lease Registry::Load(const std::string& name, const Path& path, const Settings& options) {
+Lease Registry::Load(const std::string& name, const Path& path, const std::optional<Settings>& options,
+                     Pending& pending) {
+  if (pending) return Claim(pending);
   CheckModelName(name);
+  if (openings_.contains(name)) return nullptr;
   const Registration before = store_.Get(name);
-  const Registration next{path.empty() ? before.path : std::filesystem::absolute(path), options};
+  const Registration next{path.empty() ? before.path : std::filesystem::absolute(path),
+                          options.value_or(before.options)};
   if (!next.path.empty() && !IdentifyFile(next.path)) {
     Fail(ErrorCode::kNotFound, "there is no folder {} on the daemon's machine", Quoted(next.path.native()));
   }
   const ModelFolder folder = Locate(name, next);
-  Lease model = HasSeen(name) ? EntryOf(name).open : nullptr;
-  if (!model || next != before || model->folder().path != folder.path || model->Stale()) {
-    const Lease old = model;  // So that making room for the new one does not close it.
-    model = Open(name, folder, options);
-  }
-  store_.Set(name, next);
-  Entry& entry = EntryOf(name);
-  if (entry.open != model) Close(entry, "it has been replaced");
-  entry.open = std::move(model);
-  return Use(entry);
+  const Lease model = HasSeen(name) ? EntryOf(name).open : nullptr;
+  if (model && next == before && model->folder().path == folder.path && !model->Stale())
+    return Use(EntryOf(name));
+  pending = BeginOpening(name, folder, next.options);
+  pending->registration = next;
+  return nullptr;
 }
 
-Registry::Closing Registry::Unload(const std::string& name) {
+std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
+  if (openings_.contains(name)) return std::nullopt;
   Registration registration = store_.Get(name);
   if (!HasSeen(name)) Locate(name, registration);
   registration.unloaded = true;
@@ -123,7 +165,8 @@ Registry::Closing Registry::Unload(const std::string& name) {
   return entry.closing;
 }
 
-Registry::Closing Registry::Evict(const std::string& name) {
+std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
+  if (openings_.contains(name)) return std::nullopt;
   if (!HasSeen(name)) Locate(name, store_.Get(name));
   Entry& entry = EntryOf(name);
   Close(entry, "it is evicted");
@@ -154,15 +197,27 @@ std::vector<ModelListing> Registry::List() const {
 
 int64_t Registry::RoomFor(const Model& model) const {
   const DeviceMemory memory = memory_.Snapshot();
-  int64_t room = memory.budget.bytes - memory.committed_for(Tenure::kStanding) - model.held_bytes();
-  for (const auto& [name, entry] : entries_) {
-    if (entry.open && entry.open.get() != &model && entry.open->stays()) room -= entry.open->held_bytes();
-  }
-  return room;
+  return memory.budget.bytes - memory.committed_for(Tenure::kStanding) - model.held_bytes() -
+         StayingBytes(&model);
 }
 
-std::optional<Clock::time_point> Registry::CloseIdle(Clock::time_point now) {
-  std::optional<Clock::time_point> next;
+int64_t Registry::StayingBytes(const Model* except) const {
+  int64_t bytes = 0;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.open && entry.open.get() != except && entry.open->stays()) bytes += entry.open->held_bytes();
+  }
+  return bytes;
+}
+
+void Registry::ReleaseIdle() {
+  for (auto& [name, entry] : entries_) {
+    if (entry.closable()) Close(entry, "its memory is wanted");
+    if (entry.idle()) entry.open->weights().paged().Release();
+  }
+}
+
+Clock::time_point Registry::CloseIdle(Clock::time_point now) {
+  Clock::time_point next = Clock::time_point::max();
   int64_t closable = 0;
   for (auto& [name, entry] : entries_) {
     if (!entry.idle()) continue;
@@ -173,7 +228,7 @@ std::optional<Clock::time_point> Registry::CloseIdle(Clock::time_point now) {
         Close(entry, "it has been idle");
         continue;
       }
-      next = std::min(next.value_or(Clock::time_point::max()), since + *timeout);
+      next = std::min(next, since + *timeout);
     }
     if (entry.closable()) ++closable;
   }

@@ -1,14 +1,17 @@
 #pragma once
 
+#include <functional>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
+#include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/base/worker.h"
 #include "core/schedule/model.h"
 #include "core/schedule/model_listing.h"
 #include "core/schedule/registry_store.h"
@@ -19,40 +22,54 @@ namespace ballast {
 using Lease = std::shared_ptr<Model>;
 
 // Which name means which files, and which models are open. A model opens on first use, opens again when its
-// files change, and closes when it is idle and memory is wanted.
+// files change, and closes when it is idle and memory is wanted. Opening runs on a thread of its own, so a
+// call that must wait for it returns nothing, and is to be made again after a wake.
 //
 // Only the scheduler's thread may use it, or hold a lease; HasSeen() is the exception.
 class Registry final : public Reclaimer {
+  struct Opening;
+
  public:
   // Each is gone once the requests that still use it have finished.
   using Closing = std::vector<std::weak_ptr<Model>>;
+  // What one request is waiting for. Pass the same one to each of its calls.
+  using Pending = std::shared_ptr<Opening>;
 
-  Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager);
-  ~Registry() override;
+  struct Hooks {
+    std::function<void()> wake;                // Called on another thread.
+    std::function<void(const Model&)> opened;  // It now serves its name.
+  };
+
+  Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
+           Hooks hooks);
 
   // Throws kNotFound, or kFailedPrecondition if it is unloaded or its files are bad.
-  Lease Acquire(const std::string& name);
-
-  // Serves the name from `path`, or from where it was before if that is empty. If it throws, the name is
-  // served as before.
-  Lease Load(const std::string& name, const Path& path, const Settings& options);
-
-  // Load() with the path and options that the name had last.
-  Lease Reload(const std::string& name) { return Load(name, {}, store_.Get(name).options); }
-
+  Lease Acquire(const std::string& name, Pending& pending);
+  // Serves the name from `path`, or from where it was before if that is empty; with no `options`, with those
+  // it had. If it throws, the name is served as before.
+  Lease Load(const std::string& name, const Path& path, const std::optional<Settings>& options,
+             Pending& pending);
   // Closes it and stops serving it.
-  Closing Unload(const std::string& name);
-
+  std::optional<Closing> Unload(const std::string& name);
   // Closes it until its next use.
-  Closing Evict(const std::string& name);
+  std::optional<Closing> Evict(const std::string& name);
 
   std::vector<ModelListing> List() const;
-
   // The most that a request on `model` could ever commit.
   int64_t RoomFor(const Model& model) const;
+  // What the models that are never closed for room hold, apart from their weights and from `except`.
+  int64_t StayingBytes(const Model* except = nullptr) const;
 
+  // Puts the models that have opened in their places. Call it between rounds of requests, so that those which
+  // wait for one model go on in order.
+  void CollectOpened();
+  bool loading() const { return !openings_.empty(); }
   // Closes the models that have been idle for too long, or are too many. Returns when to call it again.
-  std::optional<Clock::time_point> CloseIdle(Clock::time_point now);
+  Clock::time_point CloseIdle(Clock::time_point now);
+  // Frees all that idle models hold, except weights that are to stay.
+  void ReleaseIdle();
+  // Returns once no model is being opened. Nothing is opened afterwards.
+  void Stop() { loader_.Stop(); }
 
   // Whether the name has been found to be a model's. Thread-safe.
   bool HasSeen(std::string_view name) const;
@@ -61,6 +78,13 @@ class Registry final : public Reclaimer {
   bool Reclaim(int64_t bytes) override;
 
  private:
+  struct Opening {
+    std::optional<Registration> registration;  // Of a load call.
+    std::future<Lease> future;                 // Until it is collected, and then one of these:
+    Lease model;
+    std::optional<Error> error;
+  };
+
   struct Entry {
     Lease open;
     Closing closing;
@@ -74,7 +98,9 @@ class Registry final : public Reclaimer {
 
   ModelFolder Locate(const std::string& name, const Registration& registration) const;
   Entry& EntryOf(const std::string& name);
-  Lease Open(const std::string& name, const ModelFolder& folder, const Settings& options);
+  Pending BeginOpening(const std::string& name, const ModelFolder& folder, const Settings& options);
+  void Install(const std::string& name, Opening& opening);
+  Lease Claim(Pending& pending);
   Lease Use(Entry& entry);
   static void Close(Entry& entry, std::string_view reason);
 
@@ -82,11 +108,13 @@ class Registry final : public Reclaimer {
   RegistryStore store_;
   MemoryManager& memory_;
   Pager& pager_;
-  TokenizerPool tokenizers_;
+  const Hooks hooks_;
+  TokenizerPool tokenizers_;  // The loader's alone.
   std::map<std::string, Entry, std::less<>> entries_;
+  std::map<std::string, Pending, std::less<>> openings_;
   int64_t uses_ = 0;
-
   mutable std::mutex names_mutex_;  // Held to add to entries_, and to search it from another thread.
+  Worker loader_;
 };
 
 }  // namespace ballast

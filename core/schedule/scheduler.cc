@@ -1,39 +1,58 @@
 #include "core/schedule/scheduler.h"
 
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "core/base/log.h"
 
 namespace ballast {
 namespace {
 
-constexpr size_t kMostRunning = 16;  // More would only slow each of them down.
+// Room also comes from changes that nobody announces, as when pressure eases.
+constexpr auto kRetryInterval = std::chrono::milliseconds(500);
 
-Error Stopping() { return {ErrorCode::kUnavailable, "the daemon is stopping"}; }
+thread_local const Scheduler* running_here = nullptr;
+
 Error Cancelled() { return {ErrorCode::kCancelled, "the request was cancelled"}; }
 
 }  // namespace
 
-Scheduler::Scheduler(MemoryManager& memory, Upkeep upkeep) : memory_(memory), upkeep_(std::move(upkeep)) {
-  memory_.SetReleaseListener([this] { Wake(); });
+Scheduler::Scheduler(MemoryManager& memory, Hooks hooks) : memory_(memory), hooks_(std::move(hooks)) {
+  memory_.SetOwner({.run = [this](const std::function<void()>& action) { Execute(action); },
+                    .on_release = [this] { Wake(); }});
   thread_ = std::thread([this] { Run(); });
 }
 
 Scheduler::~Scheduler() {
   Stop();
-  memory_.SetReleaseListener(nullptr);
+  memory_.SetOwner({});
 }
 
 void Scheduler::Submit(std::unique_ptr<Job> job, std::shared_ptr<Caller> caller) {
   std::unique_lock lock(mutex_);
   if (stopping_) {
     lock.unlock();
-    caller->Finish(Stopping());
+    caller->Finish(StoppingError());
     return;
   }
   arrivals_.push_back({std::move(job), std::move(caller)});
   wake_ = true;
   woken_.notify_one();
+}
+
+void Scheduler::Execute(const std::function<void()>& action) {
+  if (running_here == this) {
+    action();
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  if (stopping_) throw StoppingError();
+  std::future<void> done = actions_.emplace_back(action).get_future();
+  wake_ = true;
+  woken_.notify_one();
+  lock.unlock();
+  done.get();
 }
 
 void Scheduler::Wake() {
@@ -57,95 +76,127 @@ void Scheduler::Finish(Task& task, std::optional<Error> error) {
   if (error && error->code() == ErrorCode::kInternal)
     Log(LogLevel::kError, "a request failed: {}", error->what());
   task.job = nullptr;
-  finished_since_refusal_ = true;
+  room_changed_ = true;
   std::exchange(task.caller, nullptr)->Finish(std::move(error));
 }
 
-// True if the task has been taken: it runs, or it has failed.
-bool Scheduler::TryStart(Task& task, bool its_turn) {
-  // Only this thread makes requests' commitments. If there are none now, no wait can bring more room.
-  const int64_t held_by_others = RequestBytes();
-  its_turn = its_turn && running_.size() < kMostRunning;
+bool Scheduler::Alone(const Task& task) const {
+  const auto loads = [&](const Task& other) {
+    return &other != &task && other.job && other.admission == Job::Admission::kAwaitsLoad;
+  };
+  return running_.empty() && RequestBytes() == 0 && !hooks_.loading() &&
+         std::ranges::none_of(waiting_, loads);
+}
+
+void Scheduler::TryStart(Task& task, bool its_turn) {
   try {
-    if (task.job->Start(its_turn)) {
-      task.caller->Started();
-      running_.push_back(std::move(task));
-      return true;
-    }
+    task.admission = task.job->Start(its_turn && running_.size() < kMostRunning);
   } catch (...) {
     Error error = CurrentError();
-    if (error.code() != ErrorCode::kNoRoom || held_by_others == 0) {
+    // Others may have let go since it tried, so only a second refusal with nobody around is final.
+    const bool alone = Alone(task);
+    if (error.code() != ErrorCode::kNoRoom || (std::exchange(task.refused_alone, alone) && alone)) {
       Finish(task, std::move(error));
-      return true;
+      return;
     }
+    room_changed_ = room_changed_ || alone;
+    task.admission = Job::Admission::kNeedsRoom;
   }
-  if (waiting_.empty() || &task == &waiting_.front()) {
-    request_bytes_at_refusal_ = held_by_others;
-    finished_since_refusal_ = false;
-  }
-  return false;
+  task.in_line = task.in_line || task.admission == Job::Admission::kNeedsRoom;
+  if (task.admission != Job::Admission::kStarted) return;
+  task.caller->Started();
+  running_.push_back(std::move(task));
 }
 
-void Scheduler::StartWaiting() {
-  if (!finished_since_refusal_ && RequestBytes() >= request_bytes_at_refusal_) return;
-  while (!waiting_.empty() && TryStart(waiting_.front(), true)) waiting_.pop_front();
-}
-
-// True if any job got further.
-bool Scheduler::StepAll() {
-  bool progressed = false;
+// True if it is worth another round at once.
+bool Scheduler::StartWaiting() {
+  const Clock::time_point now = hooks_.now();
+  bool retry =
+      std::exchange(room_changed_, false) || RequestBytes() < request_bytes_at_retry_ || now >= next_retry_;
+  if (retry) next_retry_ = now + kRetryInterval;
+  bool its_turn = true;
   for (Task& task : waiting_) {
-    if (task.caller->Cancelled()) Finish(task, Cancelled());
-    progressed = progressed || task.caller == nullptr;
+    if (task.caller->Cancelled()) {
+      Finish(task, Cancelled());
+    } else if (task.admission != Job::Admission::kNeedsRoom || (its_turn && retry)) {
+      TryStart(task, its_turn);
+    }
+    if (task.in_line && task.job) its_turn = false;
+    if (task.in_line && !task.job) retry = true;  // The next in line has its turn.
   }
+  request_bytes_at_retry_ = RequestBytes();
+  waiting_.remove_if([](const Task& task) { return !task.job; });
+  return room_changed_;
+}
+
+bool Scheduler::AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes) {
+  bool progressed = false;
   for (Task& task : running_) {
     std::optional<Error> error;
     Job::Progress progress = Job::Progress::kDone;
     try {
-      if (task.caller->Cancelled()) {
+      if (task.caller->Cancelled() && task.job->cancellable()) {
         error = Cancelled();
       } else {
-        progress = task.caller->Backlogged() ? Job::Progress::kAwaitsOthers : task.job->Step();
+        progress = task.caller->Backlogged() && task.job->cancellable() ? Job::Progress::kAwaitsOthers
+                                                                        : task.job->Advance();
       }
     } catch (...) {
       error = CurrentError();
     }
+    if (progress == Job::Progress::kWantsStep) lanes[task.job->lane()].push_back(task.job.get());
     if (progress == Job::Progress::kDone) Finish(task, std::move(error));
-    progressed = progressed || progress != Job::Progress::kAwaitsOthers;
+    progressed = progressed || progress == Job::Progress::kMore || progress == Job::Progress::kDone;
   }
-  for (std::list<Task>* tasks : {&waiting_, &running_}) {
-    tasks->remove_if([](const Task& task) { return task.caller == nullptr; });
-  }
+  running_.remove_if([](const Task& task) { return !task.job; });
   return progressed;
 }
 
-void Scheduler::Run() {
-  bool progressed = false;
-  std::optional<Clock::time_point> upkeep_due;
-  std::deque<Task> arrivals;
-  while (true) {
-    {
-      std::unique_lock lock(mutex_);
-      const auto ready = [&] { return wake_ || progressed; };
-      if (upkeep_due) {
-        woken_.wait_until(lock, *upkeep_due, ready);
-      } else {
-        woken_.wait(lock, ready);
-      }
-      wake_ = false;
-      arrivals = std::exchange(arrivals_, {});
-      if (stopping_) break;
-    }
-    StartWaiting();
-    for (Task& task : arrivals) {
-      if (!TryStart(task, waiting_.empty())) waiting_.push_back(std::move(task));
-    }
-    progressed = StepAll() || !arrivals.empty();
-    upkeep_due = upkeep_();
+bool Scheduler::StepFairest(const std::map<const void*, std::vector<Job*>>& lanes) {
+  // A lane that rests neither saves up time nor owes any: it comes back level with the one that is furthest
+  // behind.
+  lane_times_.remove_if([&](const auto& lane) { return !lanes.contains(lane.first); });
+  const auto by_time = [](const auto& a, const auto& b) { return a.second < b.second; };
+  const Clock::duration least =
+      lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, by_time).second;
+  for (const auto& [lane, jobs] : lanes) {
+    if (std::ranges::count(lane_times_, lane, [](const auto& entry) { return entry.first; }) == 0)
+      lane_times_.emplace_back(lane, least);
   }
-  for (Task& task : running_) Finish(task, Stopping());
-  for (Task& task : waiting_) Finish(task, Stopping());
-  for (Task& task : arrivals) Finish(task, Stopping());
+  lane_times_.sort(by_time);
+  for (auto& [lane, time] : lane_times_) {
+    const Clock::time_point start = hooks_.now();
+    if (!hooks_.step(lanes.at(lane))) continue;
+    time += hooks_.now() - start;
+    return true;
+  }
+  return false;
+}
+
+void Scheduler::Run() {
+  running_here = this;
+  bool progressed = false;
+  Clock::time_point upkeep_due = Clock::time_point::max();
+  for (bool stopped = false; !stopped;) {
+    std::unique_lock lock(mutex_);
+    woken_.wait_until(lock, std::min(upkeep_due, Clock::now() + std::chrono::hours(1)),
+                      [&] { return wake_ || progressed; });
+    wake_ = false;
+    stopped = stopping_;
+    waiting_.splice(waiting_.end(), arrivals_);
+    std::deque<std::packaged_task<void()>> actions = std::exchange(actions_, {});
+    lock.unlock();
+
+    for (std::packaged_task<void()>& action : actions) action();
+    if (stopped) break;
+    upkeep_due = hooks_.upkeep();
+    std::map<const void*, std::vector<Job*>> lanes;
+    progressed = StartWaiting();
+    progressed = AdvanceRunning(lanes) || progressed;
+    progressed = StepFairest(lanes) || progressed;
+  }
+  for (Task& task : running_) Finish(task, StoppingError());
+  for (Task& task : waiting_) Finish(task, StoppingError());
 }
 
 }  // namespace ballast

@@ -1,78 +1,87 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
+#include <future>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <thread>
 
 #include "core/base/units.h"
 #include "core/memory/memory_manager.h"
 #include "core/schedule/caller.h"
+#include "core/schedule/job.h"
 
 namespace ballast {
 
-// Work that the scheduler runs in steps. If either method throws, that job alone fails.
-class Job {
- public:
-  enum class Progress : uint8_t { kMore, kDone, kAwaitsOthers };
-
-  virtual ~Job() = default;
-
-  // Validates the request and commits all that it will need. To wait for room it returns false, or throws
-  // kNoRoom, holding nothing, and is started again later. If `its_turn` is false, it validates but must not
-  // take memory ahead of those who wait.
-  virtual bool Start(bool its_turn) = 0;
-
-  virtual Progress Step() = 0;
-};
-
-// Runs jobs on one thread, a step of each in turn. Jobs start in order of arrival, each once its whole need
-// is committed, so a job that has started always finishes. Thread-safe.
+// Runs jobs on one thread. They start in order of arrival, and join and leave between steps. Each step serves
+// one lane, the one that has had the least time. Thread-safe.
 class Scheduler {
  public:
-  // Runs between rounds of steps, and returns when it next wants to, if the scheduler is idle by then.
-  using Upkeep = std::function<std::optional<Clock::time_point>()>;
+  static constexpr size_t kMostRunning = 64;
 
-  Scheduler(MemoryManager& memory, Upkeep upkeep);
+  struct Hooks {
+    // Runs one step for as many of a lane's jobs as fit; they come oldest first. False if none could run.
+    std::function<bool(std::span<Job* const>)> step;
+    // Runs between steps, and returns when it next wants to, if the scheduler is idle by then.
+    std::function<Clock::time_point()> upkeep;
+    // Whether a model is being opened, which holds memory that will be free again.
+    std::function<bool()> loading = [] { return false; };
+    std::function<Clock::time_point()> now = Clock::now;
+  };
+
+  Scheduler(MemoryManager& memory, Hooks hooks);
   ~Scheduler();
 
   void Submit(std::unique_ptr<Job> job, std::shared_ptr<Caller> caller);
+  // Runs `action` on the scheduler's thread between steps, and waits. Throws what it throws, or kUnavailable.
+  void Execute(const std::function<void()>& action);
   void Wake();
-
   // Fails, as unavailable, the jobs that are left and any that come later. Returns after the current step.
   void Stop();
+  bool stopping() const { return stopping_; }
 
  private:
   struct Task {
-    std::unique_ptr<Job> job;
+    std::unique_ptr<Job> job;  // Null once it has finished or moved.
     std::shared_ptr<Caller> caller;
+    std::optional<Job::Admission> admission;
+    bool in_line = false;        // It has been told to wait for room.
+    bool refused_alone = false;  // And last time nothing else held any.
   };
 
   void Run();
-  bool TryStart(Task& task, bool its_turn);
-  void StartWaiting();
-  bool StepAll();
+  bool StartWaiting();
+  void TryStart(Task& task, bool its_turn);
+  bool Alone(const Task& task) const;
+  bool AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes);
+  bool StepFairest(const std::map<const void*, std::vector<Job*>>& lanes);
   void Finish(Task& task, std::optional<Error> error);
   int64_t RequestBytes() const;
 
   MemoryManager& memory_;
-  Upkeep upkeep_;
+  const Hooks hooks_;
 
   // The scheduler's thread alone uses these.
   std::list<Task> waiting_;
   std::list<Task> running_;
-  int64_t request_bytes_at_refusal_ = 0;
-  bool finished_since_refusal_ = false;
+  std::list<std::pair<const void*, Clock::duration>> lane_times_;  // Those that have waited longest first.
+  bool room_changed_ = false;
+  int64_t request_bytes_at_retry_ = 0;
+  Clock::time_point next_retry_;
 
   std::mutex mutex_;  // Guards what follows. Nothing is called under it.
   std::condition_variable woken_;
-  std::deque<Task> arrivals_;
+  std::list<Task> arrivals_;
+  std::deque<std::packaged_task<void()>> actions_;
   bool wake_ = false;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_ = false;
 
   std::thread thread_;
 };

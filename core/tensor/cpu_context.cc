@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "core/base/error.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/matmul.h"
 #include "core/tensor/aten_product.h"
@@ -36,6 +37,7 @@ void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y
   const int64_t slice_rows = weights_.SliceRows(linear.weight);
   for (int64_t first = 0; first < rows; first += slice_rows) {
     const int64_t count = std::min(slice_rows, rows - first);
+    if (batch_.abandoned()) Fail(ErrorCode::kCancelled, "the request was cancelled");
     const PinnedRows slice = weights_.PinRows(linear.weight, first, count);
     const Product product{.x = linear.input_major ? x.Columns(first, count) : x,
                           .y = linear.input_major ? y : y.Columns(first, count),
@@ -80,51 +82,6 @@ Activation CpuContext::Normalize(const Activation& x, const NormSpec& norm) {
 void CpuContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
   ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias),
                      norm.epsilon, x.rows());
-}
-
-void CpuContext::AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
-                                     const Segment& segment) const {
-  const KvLayout layout{plan_.kv_heads, plan_.head_size, DType::kF32};
-  const Activation storage(CeilDiv(segment.count, kBlockTokens), layout.block_bytes() / 4);
-  const Rows& block_rows = storage.rows();
-  std::fill_n(block_rows.data, block_rows.count * block_rows.width, 0);
-  std::vector<std::byte*> blocks(block_rows.count);
-  for (int64_t i = 0; i < block_rows.count; ++i) blocks[i] = reinterpret_cast<std::byte*>(block_rows[i]);
-  attention.state = {layout, blocks};
-  attention.causal = false;
-  // Masked tokens still ask, but are left out of the state. Each run of the others is stored at once.
-  const auto begin = segment.attended.begin();
-  for (auto run = begin; run != segment.attended.end();) {
-    const auto run_end = std::find(run, segment.attended.end(), 0);
-    const int64_t count = run_end - run;
-    if (count > 0)
-      StoreKv(attention.state, attention.length, keys.Slice(run - begin, count),
-              values.Slice(run - begin, count));
-    attention.length += count;
-    run = count > 0 ? run_end : run + 1;
-  }
-  ballast::Attend(attention);
-}
-
-Activation CpuContext::Attend(const Activation& queries, const Activation& keys, const Activation& values,
-                              int64_t layer) {
-  Activation out(queries.rows().count, queries.rows().width);
-  for (const Segment& segment : batch_.segments) {
-    const auto own = [&](const Activation& x) { return x.rows().Slice(segment.first_row, segment.count); };
-    Attention attention{.queries = own(queries),
-                        .out = own(out),
-                        .window = plan_.blocks[layer].window,
-                        .scale = plan_.blocks[layer].attention_scale};
-    if (segment.state == nullptr) {
-      AttendWithinSegment(attention, own(keys), own(values), segment);
-      continue;
-    }
-    attention.state = {segment.state->layout(), segment.state->blocks(layer)};
-    attention.length = segment.state->size();
-    StoreKv(attention.state, attention.length - segment.count, own(keys), own(values));
-    ballast::Attend(attention);
-  }
-  return out;
 }
 
 void CpuContext::Add(const Activation& sum, const Activation& x) { ballast::Add(sum.rows(), x.rows()); }

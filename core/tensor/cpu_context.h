@@ -10,9 +10,11 @@ namespace ballast {
 class CpuContext final : public StageContext {
  public:
   // With `aten_for_bf16`, many tokens go through bf16 matrices with AtenProduct.
-  CpuContext(const Plan& plan, ModelWeights& weights, const Batch& batch, bool aten_for_bf16)
-      : plan_(plan), weights_(weights), batch_(batch), aten_for_bf16_(aten_for_bf16) {}
+  CpuContext(const Plan& plan, ModelWeights& weights, const KvLayout& layout, const Batch& batch,
+             bool aten_for_bf16)
+      : plan_(plan), weights_(weights), layout_(layout), batch_(batch), aten_for_bf16_(aten_for_bf16) {}
 
+  const Plan& plan() const override { return plan_; }
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
@@ -20,6 +22,9 @@ class CpuContext final : public StageContext {
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
                     int64_t layer) override;
+  Activation Scan(const Activation& x, const Activation& step, const Activation& write,
+                  const Activation& read, int64_t layer) override;
+  void Convolve(const Activation& x, int64_t layer) override;
   void Add(const Activation& sum, const Activation& x) override;
   void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
@@ -30,12 +35,20 @@ class CpuContext final : public StageContext {
   void Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
   void AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
                            const Segment& segment) const;
+  void Remember(SequenceState& state, int64_t layer, const Rows& keys, const Rows& values);
+  // Calls advance(row, count, state) for each segment's part of a layer's recurrent state, stopping for
+  // snapshots.
+  void Recur(int64_t layer, int64_t offset, int64_t floats,
+             const std::function<void(int64_t, int64_t, float*)>& advance);
+  std::byte* StagingFor(const SequenceState& state);
 
   const Plan& plan_;
   ModelWeights& weights_;
+  const KvLayout layout_;
   const Batch& batch_;
   const bool aten_for_bf16_;
-  Activation angles_;  // Made at the first Rotate().
+  Activation angles_;   // Made at the first Rotate().
+  Activation staging_;  // Spilled state passes through it.
 };
 
 }  // namespace ballast

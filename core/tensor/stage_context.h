@@ -1,14 +1,21 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "core/cache/kv_state.h"
+#include "core/cache/sequence_state.h"
 #include "core/plan/plan.h"
 #include "core/tensor/activation.h"
 
 namespace ballast {
+
+// A copy to make of a recurrent state, into a resident block.
+struct Snapshot {
+  int64_t after = 0;  // Tokens of its segment.
+  BlockPtr block;
+};
 
 // Consecutive tokens of one sequence within a batch.
 struct Segment {
@@ -16,7 +23,8 @@ struct Segment {
   int64_t count = 0;
 
   // A generator's, already extended by these tokens. Null for an encoder, which sees the segment whole.
-  KvState* state = nullptr;
+  SequenceState* state = nullptr;
+  std::span<const Snapshot> snapshots;  // In order.
 
   // An encoder's: for each token, whether others attend to it.
   std::span<const uint8_t> attended;
@@ -29,6 +37,10 @@ struct Batch {
   std::vector<int32_t> types;
   std::vector<Segment> segments;
   std::vector<int32_t> logit_rows;  // The tokens whose logits a generator wants.
+  bool spilled = false;             // Some of the segments' state is on disk.
+  bool more_to_come = false;        // Another step on this model will follow.
+  // Asked between slices of weights. Once it is true, the step throws kCancelled.
+  std::function<bool()> abandoned = [] { return false; };
 };
 
 // All that a stage can do, for one step. It sees weights only through here, so paging, the kernels and the
@@ -37,6 +49,7 @@ class StageContext {
  public:
   virtual ~StageContext() = default;
 
+  virtual const Plan& plan() const = 0;
   virtual const Batch& batch() const = 0;
 
   virtual Activation Gather(WeightId table, std::span<const int32_t> rows) = 0;
@@ -49,7 +62,12 @@ class StageContext {
   virtual Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
                             int64_t layer) = 0;
 
+  // Advances the layer's recurrent state by the selective scan, and returns what is read from it.
+  virtual Activation Scan(const Activation& x, const Activation& step, const Activation& write,
+                          const Activation& read, int64_t layer) = 0;
+
   // These change their first argument.
+  virtual void Convolve(const Activation& x, int64_t layer) = 0;
   virtual void Add(const Activation& sum, const Activation& x) = 0;
   virtual void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) = 0;
   virtual void NormalizeInPlace(const Activation& x, const NormSpec& norm) = 0;

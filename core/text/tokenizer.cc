@@ -87,11 +87,12 @@ TokenIds Tokenizer::EncodeWords(std::string_view text, int64_t limit, std::pmr::
   return ids;
 }
 
-std::optional<TokenIds> Tokenizer::Encode(std::string_view text, int64_t limit,
+std::optional<TokenIds> Tokenizer::Encode(std::string_view text, int64_t limit, bool with_special_tokens,
                                           std::pmr::memory_resource* heap) const {
   // Normalizing can shorten text a few times over; past that, a huge prompt is refused without any work.
   if (covers_every_byte_ && std::ssize(text) / 4 > limit * longest_token_) return std::nullopt;
-  TokenIds ids = post_processor_.Apply(EncodeWords(text, limit, heap), nullptr).ids;
+  TokenIds ids = EncodeWords(text, limit, heap);
+  if (with_special_tokens) ids = post_processor_.Apply(ids, nullptr).ids;
   if (std::ssize(ids) > limit) return std::nullopt;
   return ids;
 }

@@ -30,8 +30,9 @@ class Tokenizer {
   // Charged as metadata. Throws kFailedPrecondition, naming the field, for a step that is not supported.
   Tokenizer(const File& file, MemoryManager& memory);
 
-  // With special tokens. Nothing if that makes more than `limit` tokens; the rest is then not read.
-  std::optional<TokenIds> Encode(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+  // Nothing if it makes more than `limit` tokens; the rest is then not read.
+  std::optional<TokenIds> Encode(std::string_view text, int64_t limit, bool with_special_tokens,
+                                 std::pmr::memory_resource* heap) const;
 
   // With special tokens, and cut to `limit` tokens at the end of the longer text.
   Encoding EncodeTruncated(std::string_view text, std::optional<std::string_view> pair, int64_t limit,

@@ -11,7 +11,14 @@ int64_t AdmissionLimits::PeerBytes() const {
 }
 
 int64_t AdmissionLimits::BodyBytes() const {
-  return Admission::BytesForBody(max_request_bytes) + budget / 64;
+  return Admission::BytesForBody(max_request_bytes) + std::min(budget / 64, 64 * kMiB);
+}
+
+void Admission::Resize(const AdmissionLimits& limits) {
+  max_request_bytes = std::min<int64_t>(max_request_bytes, limits.max_request_bytes);
+  peers.Resize(limits.PeerBytes());
+  bodies.Resize(limits.BodyBytes());
+  max_request_bytes = limits.max_request_bytes;
 }
 
 int64_t Admission::BytesForBody(int64_t size) {

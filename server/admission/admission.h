@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/base/counter.h"
 #include "core/base/units.h"
 #include "server/admission/allowance.h"
 
@@ -27,10 +28,16 @@ struct Admission {
   // What a body takes on its way from the wire to the engine, unless it is made of very many small fields.
   static int64_t BytesForBody(int64_t size);
 
-  Admission(const AdmissionLimits& set, MemoryManager& memory)
-      : limits(set), peers(set.PeerBytes(), memory), bodies(set.BodyBytes(), memory), queue(set.max_queue) {}
+  Admission(const AdmissionLimits& limits, MemoryManager& memory)
+      : max_request_bytes(limits.max_request_bytes),
+        peers(limits.PeerBytes(), memory),
+        bodies(limits.BodyBytes(), memory),
+        queue(limits.max_queue) {}
 
-  const AdmissionLimits limits;
+  // For a new budget. The queue keeps its length.
+  void Resize(const AdmissionLimits& limits);
+
+  Counter max_request_bytes;
   Allowance peers;  // Connections and calls.
   Allowance bodies;
   Allowance queue;  // Inference requests that have not started.

@@ -29,8 +29,27 @@ void Allowance::Grant::ShrinkTo(int64_t amount) {
   owner_->Return(std::exchange(amount_, amount) - amount);
 }
 
-Allowance::Allowance(int64_t capacity, MemoryManager& memory)
-    : capacity_(capacity), memory_(&memory), commitment_(memory.Commit(Tenure::kStanding, capacity)) {}
+Allowance::Allowance(int64_t capacity, MemoryManager& memory) : memory_(&memory), capacity_(0), target_(0) {
+  Resize(capacity);
+}
+
+int64_t Allowance::capacity() const {
+  const std::scoped_lock lock(mutex_);
+  return capacity_;
+}
+
+void Allowance::Resize(int64_t capacity) {
+  std::unique_lock lock(mutex_);
+  target_ = capacity;
+  if (const int64_t lacking = capacity - capacity_; lacking > 0) {
+    lock.unlock();
+    Commitment more = memory_->Commit(Tenure::kStanding, lacking);
+    lock.lock();
+    commitments_.push_back(std::move(more));
+    capacity_ += lacking;
+  }
+  ServeWaiters(lock);
+}
 
 std::optional<Allowance::Grant> Allowance::TryTake(int64_t amount) {
   {
@@ -43,7 +62,7 @@ std::optional<Allowance::Grant> Allowance::TryTake(int64_t amount) {
 
 void Allowance::Take(int64_t amount, const void* asker, std::function<void(Grant)> granted) {
   std::unique_lock lock(mutex_);
-  waiters_.push_back({amount, asker, std::move(granted)});
+  waiters_.push_back({std::min(amount, capacity_), asker, std::move(granted)});
   ServeWaiters(lock);
 }
 
@@ -74,6 +93,13 @@ void Allowance::ServeWaiters(std::unique_lock<std::mutex>& lock) {
     lock.lock();
   }
   serving_ = false;
+  // Those who wait asked for no more than there was, so it shrinks only when they are gone.
+  while (waiters_.empty() && capacity_ > std::max(target_, taken_)) {
+    const int64_t spare = std::min(capacity_ - std::max(target_, taken_), commitments_.back().bytes());
+    commitments_.back().Shrink(spare);
+    capacity_ -= spare;
+    if (commitments_.back().bytes() == 0) commitments_.pop_back();
+  }
 }
 
 }  // namespace ballast

@@ -6,6 +6,7 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "core/memory/memory_manager.h"
 
@@ -39,15 +40,17 @@ class Allowance {
   };
 
   // Of things that are only counted.
-  explicit Allowance(int64_t capacity) : capacity_(capacity) {}
+  explicit Allowance(int64_t capacity) : capacity_(capacity), target_(capacity) {}
   // Of bytes: committed for good, and charged to requests while they are granted.
   Allowance(int64_t capacity, MemoryManager& memory);
 
-  int64_t capacity() const { return capacity_; }
+  int64_t capacity() const;
+  // For one of bytes. Growing throws kNoRoom. Shrinking takes effect as the grants return.
+  void Resize(int64_t capacity);
 
   // Goes ahead of those who wait.
   std::optional<Grant> TryTake(int64_t amount);
-  // Calls `granted`, now or on the thread that makes room. `amount` is no more than the capacity.
+  // Calls `granted`, now or on the thread that makes room. It gets no more than the capacity.
   void Take(int64_t amount, const void* asker, std::function<void(Grant)> granted);
   // Forgets what `asker` still waits for.
   void Withdraw(const void* asker);
@@ -62,11 +65,12 @@ class Allowance {
   void Return(int64_t amount);
   void ServeWaiters(std::unique_lock<std::mutex>& lock);
 
-  const int64_t capacity_;
   MemoryManager* memory_ = nullptr;
-  Commitment commitment_;
 
-  std::mutex mutex_;  // Guards what follows. Nothing is called under it.
+  mutable std::mutex mutex_;  // Guards what follows. No callback runs under it.
+  int64_t capacity_;
+  int64_t target_;
+  std::vector<Commitment> commitments_;  // Together, the capacity.
   int64_t taken_ = 0;
   std::list<Waiter> waiters_;
   bool serving_ = false;

@@ -49,7 +49,7 @@ void Call::OnAnnounced(std::optional<Announcement> announcement) {
   Admission& admission = services_.admission;
   const auto exchange = std::make_shared<Exchange>(shared_from_this(), admission,
                                                    traits.inference ? &services_.stats : nullptr);
-  const int64_t limit = admission.limits.max_request_bytes;
+  const int64_t limit = admission.max_request_bytes;
   const auto [size, compressed] = *announcement;
   try {
     if (size > limit) {
@@ -181,7 +181,7 @@ Error Call::Cause() const {
 void Call::Drain() {
   const std::scoped_lock lock(mutex_);
   if (!method_.traits.client_streams || !std::exchange(more_requests_, false) || ended_) return;
-  error_ = Error(ErrorCode::kUnavailable, "the daemon is stopping");
+  error_ = StoppingError();
   Advance();
 }
 

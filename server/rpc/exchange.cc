@@ -59,7 +59,7 @@ Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStat
 void Exchange::RequirePlace() const {
   if (record_ && !place_) {
     Fail(ErrorCode::kUnavailable, "the queue is full, with {} requests; try again, or raise --max-queue",
-         admission_.limits.max_queue);
+         admission_.queue.capacity());
   }
 }
 
@@ -67,11 +67,11 @@ std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wir
                                                            const google::protobuf::Message& prototype) {
   std::string flat = Flatten(wire);
   if (compressed) {
-    std::optional<std::string> inflated = Inflate(flat, admission_.limits.max_request_bytes);
+    std::optional<std::string> inflated = Inflate(flat, admission_.max_request_bytes);
     if (!inflated) {
       Fail(ErrorCode::kResourceExhausted,
            "the request unpacks to more than the limit of {}; raise --max-request-bytes",
-           FormatBytes(admission_.limits.max_request_bytes));
+           FormatBytes(admission_.max_request_bytes));
     }
     flat.swap(*inflated);
     inflated.reset();

@@ -39,13 +39,13 @@ std::optional<Ticket> TicketOf(const grpc::GenericCallbackServerContext& context
   return ParseTicket({text.data(), text.size()});
 }
 
-void BoundBuffers(const AdmissionLimits& limits, grpc::ServerBuilder& builder) {
+void BoundBuffers(int64_t max_queue, grpc::ServerBuilder& builder) {
   // A client may send this much of a message before it is admitted, and the window never grows by itself.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 * kKiB);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_TCP_MAX_READ_CHUNK_SIZE, 16 * kKiB);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
-                             static_cast<int>(std::min<int64_t>(limits.max_queue + 128, 512)));
+                             static_cast<int>(std::min<int64_t>(max_queue + 128, 512)));
   // Calls apply the limit themselves, before reading, and while they inflate.
   builder.SetMaxReceiveMessageSize(-1);
   builder.AddChannelArgument(GRPC_ARG_ENABLE_PER_MESSAGE_DECOMPRESSION, 0);
@@ -63,7 +63,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
         services_{admission, board_, stats, std::move(wake_engine)},
         door_(admission, board_, [this](Descriptor end) { HandOver(std::move(end)); }) {
     grpc::ServerBuilder builder;
-    BoundBuffers(admission.limits, builder);
+    BoundBuffers(admission.queue.capacity(), builder);
     builder.RegisterCallbackGenericService(this);
     builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(), listener_);
     server_ = builder.BuildAndStart();
@@ -116,7 +116,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
           if (calls_.empty()) changed_.notify_all();
         });
     const std::scoped_lock lock(mutex_);
-    if (draining_ && !method->traits.outlasts_drain) Fail(ErrorCode::kUnavailable, "the daemon is stopping");
+    if (draining_ && !method->traits.outlasts_drain) throw StoppingError();
     calls_[call.get()] = call;
     return call;
   }

@@ -4,15 +4,10 @@
 #include <utility>
 
 #include "core/base/utf8.h"
-#include "server/services/services.h"
+#include "server/services/engine_methods.h"
 
 namespace ballast {
 namespace {
-
-template <typename T>
-std::optional<T> If(bool present, T value) {
-  return present ? std::optional(value) : std::nullopt;
-}
 
 std::vector<std::string> Taken(google::protobuf::RepeatedPtrField<std::string>* strings) {
   return {std::make_move_iterator(strings->begin()), std::make_move_iterator(strings->end())};
@@ -69,6 +64,7 @@ void Fill(const ModelDetails& details, v1::ModelDetails& out) {
   out.set_has_tokenizer(details.has_tokenizer);
   out.set_embedding_size(details.embedding_width);
   out.set_state_bytes_per_token(details.state_bytes_per_token);
+  out.set_state_bytes_per_sequence(details.state_bytes_per_sequence);
   out.set_max_context(details.context);
   out.set_state_dtype(NameOf(details.state_dtype));
   out.set_offload(details.offload);
@@ -77,11 +73,9 @@ void Fill(const ModelDetails& details, v1::ModelDetails& out) {
   if (details.idle_timeout_seconds) out.set_idle_timeout_seconds(*details.idle_timeout_seconds);
 }
 
-void Fill(const Account& account, v1::MemoryAccount& out) {
-  out.set_used_bytes(account.used());
-  out.set_peak_bytes(account.peak);
-  out.set_allocated_bytes(account.allocated);
-  out.set_freed_bytes(account.freed);
+v1::StatePlace ToProto(StatePlace place) {
+  if (place == StatePlace::kNowhere) return v1::STATE_PLACE_NONE;
+  return place == StatePlace::kInMemory ? v1::STATE_PLACE_MEMORY : v1::STATE_PLACE_DISK;
 }
 
 template <typename Response>
@@ -110,6 +104,8 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
                           .stream = true,
                           .want_logits = in.return_logits(),
                           .want_prompt_ids = in.return_prompt_ids()};
+  if (in.has_conversation())
+    request.conversation = {in.conversation().id(), in.conversation().start(), in.conversation().end()};
   if (in.has_text()) request.text = std::move(*in.mutable_text());
   engine.Generate(std::move(request), exchange, [exchange](const GeneratedPiece& piece) {
     exchange->CountTokens(piece);
@@ -118,6 +114,7 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
     reply.mutable_ids()->Assign(piece.ids.begin(), piece.ids.end());
     if (piece.finish) reply.set_finish_reason(ToProto(*piece.finish));
     reply.set_prompt_tokens(piece.prompt_tokens);
+    reply.set_cached_tokens(piece.cached_tokens);
     reply.set_generated_tokens(piece.generated_tokens);
     reply.mutable_logits()->Assign(piece.logits.begin(), piece.logits.end());
     reply.mutable_prompt_ids()->Assign(piece.prompt_ids.begin(), piece.prompt_ids.end());
@@ -141,6 +138,7 @@ void Embed(Engine& engine, v1::EmbedRequest& in, const ExchangePtr& exchange) {
       reply.add_embeddings()->mutable_values()->Assign(values.begin(), values.end());
     }
     reply.set_prompt_tokens(result.tokens);
+    reply.set_cached_tokens(result.cached_tokens);
     exchange->Send(reply);
   });
 }
@@ -172,54 +170,39 @@ void Evict(Engine& engine, v1::EvictModelRequest& in, const ExchangePtr& exchang
   engine.Evict(in.model(), exchange->ThenSend(v1::EvictModelResponse::default_instance()));
 }
 
-void GetMemory(Engine& engine, v1::GetMemoryRequest& /*in*/, const ExchangePtr& exchange) {
-  const MemoryReport report = engine.Report();
-  v1::GetMemoryResponse reply;
-  for (const DeviceMemory& device : report.devices) {
-    v1::DeviceMemory& out = *reply.add_devices();
-    out.set_device(device.budget.name);
-    out.set_budget_bytes(device.budget.bytes);
-    out.set_committed_bytes(device.committed_total());
-    Fill(device.ledger.total(), *out.mutable_total());
-    for (size_t i = 0; i < kPurposeNames.size(); ++i) {
-      v1::PurposeMemory& purpose = *out.add_purposes();
-      purpose.set_purpose(kPurposeNames[i]);
-      Fill(device.ledger.accounts()[i], *purpose.mutable_account());
-    }
-  }
-  for (const ModelPaging& model : report.models) {
-    v1::ModelMemory& out = *reply.add_models();
-    out.set_model(model.model);
-    out.set_device(report.devices[kHost].budget.name);
-    out.set_resident_bytes(model.resident);
-    out.set_paged_in_bytes(model.paged_in);
-    out.set_evicted_bytes(model.evicted);
-  }
-  reply.set_process_resident_bytes(report.resident_bytes);
-  reply.set_process_peak_resident_bytes(report.peak_resident_bytes);
-  exchange->SendAndFinish(reply);
+void ListConversations(Engine& engine, v1::ListConversationsRequest& in, const ExchangePtr& exchange) {
+  engine.ListConversations(in.model(), exchange,
+                           [exchange](const std::vector<ConversationListing>& listings) {
+                             v1::ListConversationsResponse reply;
+                             for (const ConversationListing& listing : listings) {
+                               v1::Conversation& out = *reply.add_conversations();
+                               out.set_model(listing.name.model);
+                               out.set_id(listing.name.id);
+                               out.set_tokens(listing.tokens);
+                               out.set_state(ToProto(listing.state));
+                               out.set_last_turn_seconds(SecondsSince1970(listing.last_turn));
+                             }
+                             exchange->Send(reply);
+                           });
 }
 
-template <typename Request>
-void Add(MethodTable& methods, Engine& engine, std::string_view name, MethodTraits traits,
-         void (*handle)(Engine&, Request&, const ExchangePtr&)) {
-  methods.Add<Request>(kBallastService, name, traits,
-                       [&engine, handle](const auto& request, const ExchangePtr& exchange) {
-                         handle(engine, *request, exchange);
-                       });
+void DeleteConversation(Engine& engine, v1::DeleteConversationRequest& in, const ExchangePtr& exchange) {
+  engine.DeleteConversation({in.model(), in.id()},
+                            exchange->ThenSend(v1::DeleteConversationResponse::default_instance()));
 }
 
 }  // namespace
 
 void AddBallastService(MethodTable& methods, Engine& engine) {
-  Add(methods, engine, "Generate", {.inference = true}, Generate);
-  Add(methods, engine, "Embed", {.inference = true}, Embed);
-  Add(methods, engine, "ListModels", {}, List);
-  Add(methods, engine, "ShowModel", {}, Show);
-  Add(methods, engine, "LoadModel", {}, Load);
-  Add(methods, engine, "UnloadModel", {}, Unload);
-  Add(methods, engine, "EvictModel", {}, Evict);
-  Add(methods, engine, "GetMemory", {.outlasts_drain = true}, GetMemory);
+  AddEngineMethod(methods, engine, "Generate", {.inference = true}, Generate);
+  AddEngineMethod(methods, engine, "Embed", {.inference = true}, Embed);
+  AddEngineMethod(methods, engine, "ListModels", {}, List);
+  AddEngineMethod(methods, engine, "ShowModel", {}, Show);
+  AddEngineMethod(methods, engine, "LoadModel", {}, Load);
+  AddEngineMethod(methods, engine, "UnloadModel", {}, Unload);
+  AddEngineMethod(methods, engine, "EvictModel", {}, Evict);
+  AddEngineMethod(methods, engine, "ListConversations", {}, ListConversations);
+  AddEngineMethod(methods, engine, "DeleteConversation", {}, DeleteConversation);
 }
 
 }  // namespace ballast

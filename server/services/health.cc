@@ -40,7 +40,7 @@ void Health::AddMethods(MethodTable& methods) {
 
 void Health::Watch(const ExchangePtr& exchange, bool known) {
   const std::scoped_lock lock(mutex_);
-  if (phase_ == Phase::kStopping) Fail(ErrorCode::kUnavailable, "the daemon is stopping");
+  if (phase_ == Phase::kStopping) throw StoppingError();
   std::erase_if(watchers_, [](const auto& watcher) { return watcher.first->Cancelled(); });
   exchange->HoldBody({});  // It may last for ever, and needs its request no more.
   exchange->Send(Answer(known, ready()));
@@ -52,7 +52,7 @@ void Health::Enter(Phase phase) {
   phase_ = phase;
   for (const auto& [exchange, known] : watchers_) {
     if (known) exchange->Send(Answer(true, ready()));
-    if (phase == Phase::kStopping) exchange->Finish(Error(ErrorCode::kUnavailable, "the daemon is stopping"));
+    if (phase == Phase::kStopping) exchange->Finish(StoppingError());
   }
   if (phase == Phase::kStopping) watchers_.clear();
 }

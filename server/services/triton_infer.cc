@@ -39,12 +39,13 @@ inference::InferParameter& Parameter(ModelInferResponse& reply, const char* name
 struct Replier {
   bool Wants(std::string_view output) const { return std::ranges::count(outputs, output) > 0; }
 
-  void Send(ModelInferResponse reply, const std::string& version, int64_t prompt_tokens, bool last) const {
+  void Send(ModelInferResponse reply, const std::string& version, int64_t prompt_tokens,
+            int64_t cached_tokens, bool last) const {
     reply.set_model_name(model);
     reply.set_model_version(version);
     reply.set_id(id);
     Parameter(reply, "prompt_tokens").set_int64_param(prompt_tokens);
-    Parameter(reply, "cached_tokens").set_int64_param(0);
+    Parameter(reply, "cached_tokens").set_int64_param(cached_tokens);
     if (!streaming) {
       exchange->Send(reply);
       return;
@@ -74,21 +75,24 @@ void SendPiece(const Replier& replier, const GeneratedPiece& piece) {
       AddOutput(reply, name, {1, piece.prompt_tokens}, piece.prompt_ids);
   }
   if (piece.finish) Parameter(reply, "finish_reason").set_string_param(NameOf(*piece.finish));
-  replier.Send(std::move(reply), piece.version, piece.prompt_tokens, piece.finish.has_value());
+  replier.Send(std::move(reply), piece.version, piece.prompt_tokens, piece.cached_tokens,
+               piece.finish.has_value());
 }
 
 void Generate(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs,
               const Replier& replier) {
   GenerateRequest request{.model = {in.model_name(), in.model_version()},
                           .ids = inputs.Integers("input_ids"),
+                          .conversation = ReadTurn(in),
                           .stream = inputs.Flag("stream").value_or(true) && replier.streaming,
                           .want_logits = replier.Wants("logits"),
                           .want_prompt_ids = replier.Wants("token_ids")};
   if (inputs.Has("text_input")) request.text = std::move(inputs.Strings("text_input")[0]);
   ApplyGenerationParameters(
       in, inputs.Has("sampling_parameters") ? inputs.Strings("sampling_parameters")[0] : "", request);
-  // Tokens that nobody is to see are not made.
-  if (!replier.Wants("text_output") && !replier.Wants("output_ids"))
+  // Tokens that nobody is to see are not made, unless a conversation is told to have them.
+  if (!replier.Wants("text_output") && !replier.Wants("output_ids") &&
+      !(request.conversation && request.max_tokens))
     request.max_tokens = std::min<int64_t>(request.max_tokens.value_or(0), 0);
   engine.Generate(std::move(request), replier.exchange,
                   [replier](const GeneratedPiece& piece) { SendPiece(replier, piece); });
@@ -102,10 +106,13 @@ void SendEmbeddings(const Replier& replier, const Embeddings& result) {
       AddOutput(reply, name, {result.count, result.longest, result.hidden}, result.hidden_states);
     if (name == "token_ids") AddOutput(reply, name, {result.count, result.longest}, result.ids);
   }
-  replier.Send(std::move(reply), result.version, result.tokens, true);
+  replier.Send(std::move(reply), result.version, result.tokens, result.cached_tokens, true);
 }
 
 void Embed(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs, const Replier& replier) {
+  if (ReadTurn(in))
+    FailArgument("model {} is an encoder, so it has no conversations: leave out 'sequence_id'",
+                 Quoted(in.model_name()));
   EmbedRequest request{.model = {in.model_name(), in.model_version()},
                        .texts = inputs.Strings("text_input"),
                        .text_pairs = inputs.Strings("text_pair"),
@@ -142,7 +149,6 @@ void Infer(Engine& engine, std::shared_ptr<const ModelInferRequest> request, con
   if (streaming)
     exchange->ReplyToErrors([id = request->id()](const Error& error) { return ErrorReply(id, error); });
   exchange->Enqueue(request->model_name());
-  RefuseSequences(*request);
 
   // What the tensors mean depends on the kind of model.
   ModelRef name{request->model_name(), request->model_version()};

@@ -158,13 +158,23 @@ void ApplyGenerationParameters(const inference::ModelInferRequest& in, std::stri
   }
 }
 
-void RefuseSequences(const inference::ModelInferRequest& in) {
-  const auto id = in.parameters().find("sequence_id");
-  if (id == in.parameters().end()) return;
-  if (id->second.int64_param() != 0 || id->second.uint64_param() != 0 || !id->second.string_param().empty()) {
+std::optional<ConversationTurn> ReadTurn(const inference::ModelInferRequest& in) {
+  const auto value = [&](const char* name) {
+    return in.parameters().contains(name) ? ToJson(in.parameters().at(name)) : Json();
+  };
+  const auto flag = [&](const char* name) {
+    return !value(name).is_null() && Read(name, value(name), ParseBool, "true or false");
+  };
+  const Json id = value("sequence_id");
+  if (id.is_boolean() || id.is_number_float())
+    FailArgument("parameter 'sequence_id' must be a whole number or a string");
+  const ConversationTurn turn{id.is_null() || id == 0 ? "" : TextOf(id), flag("sequence_start"),
+                              flag("sequence_end")};
+  if (!turn.id.empty()) return turn;
+  if (turn.start || turn.end)
     FailArgument(
-        "parameter 'sequence_id' names a conversation, which is not implemented; send the whole prompt");
-  }
+        "parameters 'sequence_start' and 'sequence_end' need a 'sequence_id' that is not 0 or empty");
+  return std::nullopt;
 }
 
 Settings ReadLoadOptions(const inference::RepositoryModelLoadRequest& in) {

@@ -17,7 +17,8 @@ namespace ballast {
 void ApplyGenerationParameters(const inference::ModelInferRequest& in, std::string_view sampling_parameters,
                                GenerateRequest& out);
 
-void RefuseSequences(const inference::ModelInferRequest& in);
+// From sequence_id, sequence_start and sequence_end. An id of 0 or "" is none, as in Triton.
+std::optional<ConversationTurn> ReadTurn(const inference::ModelInferRequest& in);
 
 // The model options of a load call, with `path` among them: its parameters, and the members of its `config`.
 Settings ReadLoadOptions(const inference::RepositoryModelLoadRequest& in);

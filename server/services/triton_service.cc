@@ -127,7 +127,8 @@ void AddServerMethods(MethodTable& methods, const Health& health) {
         inference::ServerMetadataResponse reply;
         reply.set_name(kPlatform);
         reply.set_version(BALLAST_VERSION);
-        for (const char* extension : {"model_repository", "model_configuration", "statistics", "parameters"})
+        for (const char* extension :
+             {"model_repository", "model_configuration", "statistics", "parameters", "sequence"})
           reply.add_extensions(extension);
         exchange->SendAndFinish(reply);
       });

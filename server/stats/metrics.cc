@@ -41,6 +41,13 @@ class Scrape {
     }
   }
 
+  // Declares a family of one series.
+  template <typename Number>
+  void Single(MetricType type, const char* name, const char* help, Number value) {
+    Declare(type, name, help);
+    Add({}, value);
+  }
+
   std::string Text() const { return prometheus::TextSerializer().Serialize(families_); }
 
  private:
@@ -54,9 +61,16 @@ class Scrape {
 };
 
 void AddMemory(const MemoryReport& report, Scrape& scrape) {
-  scrape.Declare(MetricType::Gauge, "ballast_memory_budget_bytes", "The budget in force.");
+  scrape.Declare(MetricType::Gauge, "ballast_memory_budget_bytes", "The budget that the daemon was given.");
   for (const DeviceMemory& device : report.devices)
     scrape.Add({{"device", device.budget.name}}, device.budget.bytes);
+  scrape.Declare(MetricType::Gauge, "ballast_memory_limit_bytes",
+                 "The budget in force, which pressure lowers.");
+  for (const DeviceMemory& device : report.devices)
+    scrape.Add({{"device", device.budget.name}}, device.limit());
+  scrape.Declare(MetricType::Gauge, "ballast_memory_pressure_ratio",
+                 "How full the host or the fullest cgroup is, without the page cache.");
+  scrape.Add({{"device", report.devices[kHost].budget.name}}, report.host.pressure_ratio);
   scrape.Declare(MetricType::Gauge, "ballast_memory_peak_bytes", "The most that the ledger has held.");
   for (const DeviceMemory& device : report.devices)
     scrape.Add({{"device", device.budget.name}}, device.ledger.total().peak);
@@ -91,6 +105,41 @@ void AddMemory(const MemoryReport& report, Scrape& scrape) {
            &ModelPaging::evicted);
 }
 
+void AddUpkeep(const MemoryReport& report, Scrape& scrape) {
+  const auto by_reason = [&](const char* name, const char* help, Counter GcCount::* figure) {
+    scrape.Declare(MetricType::Counter, name, help);
+    for (size_t i = 0; i < kGcReasonNames.size(); ++i) {
+      scrape.Add({{"device", report.devices[kHost].budget.name}, {"reason", std::string(kGcReasonNames[i])}},
+                 report.gc[i].*figure);
+    }
+  };
+  by_reason("ballast_gc_runs_total", "Trims of the allocators.", &GcCount::runs);
+  by_reason("ballast_gc_released_bytes_total", "What they gave back.", &GcCount::released_bytes);
+
+  const auto by_cache = [&](MetricType type, const char* name, const char* help,
+                            Counter CacheStats::* figure) {
+    scrape.Declare(type, name, help);
+    for (size_t i = 0; i < kCacheNames.size(); ++i)
+      scrape.Add({{"cache", std::string(kCacheNames[i])}}, report.caches[i].*figure);
+  };
+  by_cache(MetricType::Gauge, "ballast_cache_bytes", "The memory that a cache holds.", &CacheStats::bytes);
+  by_cache(MetricType::Counter, "ballast_cache_hits_total", "Lookups that found something.",
+           &CacheStats::hits);
+  by_cache(MetricType::Counter, "ballast_cache_misses_total", "Lookups that found nothing.",
+           &CacheStats::misses);
+  by_cache(MetricType::Counter, "ballast_cache_evictions_total", "Entries that have left memory.",
+           &CacheStats::evictions);
+
+  scrape.Single(MetricType::Gauge, "ballast_conversations", "Conversations that can be continued.",
+                report.conversations);
+  scrape.Single(MetricType::Counter, "ballast_steps_total", "Passes over a model's weights.", report.steps);
+  scrape.Single(MetricType::Counter, "ballast_step_requests_total",
+                "Requests in those steps; over their number, the batch size.", report.batched_jobs);
+  scrape.Single(MetricType::Counter, "ballast_preemptions_total",
+                "Times that a running sequence's state was spilled or dropped to make room.",
+                report.preemptions);
+}
+
 void AddRequests(const RequestStats::ByModel& models, Scrape& scrape) {
   scrape.Declare(MetricType::Counter, "ballast_requests_total",
                  "Inference requests that have ended, by gRPC status.");
@@ -113,22 +162,21 @@ void AddRequests(const RequestStats::ByModel& models, Scrape& scrape) {
 }
 
 void AddProcess(const MemoryReport& report, Scrape& scrape) {
-  const auto single = [&](MetricType type, const char* name, const char* help, auto value) {
-    scrape.Declare(type, name, help);
-    scrape.Add({}, value);
-  };
   const ProcessUsage usage = ReadProcessUsage();
-  single(MetricType::Gauge, "process_resident_memory_bytes", "The resident size.", report.resident_bytes);
-  single(MetricType::Gauge, "ballast_process_peak_resident_bytes", "The kernel's peak resident size, VmHWM.",
-         report.peak_resident_bytes);
-  single(MetricType::Gauge, "process_virtual_memory_bytes",
-         "The address space in use, mapped files included.", usage.virtual_bytes);
-  single(MetricType::Counter, "process_cpu_seconds_total", "CPU time, user and system.", usage.cpu_seconds);
-  single(MetricType::Gauge, "process_open_fds", "Open file descriptors.", usage.descriptors);
-  single(MetricType::Gauge, "process_max_fds", "The limit on file descriptors.", usage.descriptor_limit);
-  single(MetricType::Gauge, "process_threads", "Threads.", usage.threads);
-  single(MetricType::Gauge, "process_start_time_seconds", "When the process started, since 1970.",
-         usage.start_seconds);
+  scrape.Single(MetricType::Gauge, "process_resident_memory_bytes", "The resident size.",
+                report.resident_bytes);
+  scrape.Single(MetricType::Gauge, "ballast_process_peak_resident_bytes",
+                "The kernel's peak resident size, VmHWM.", report.peak_resident_bytes);
+  scrape.Single(MetricType::Gauge, "process_virtual_memory_bytes",
+                "The address space in use, mapped files included.", usage.virtual_bytes);
+  scrape.Single(MetricType::Counter, "process_cpu_seconds_total", "CPU time, user and system.",
+                usage.cpu_seconds);
+  scrape.Single(MetricType::Gauge, "process_open_fds", "Open file descriptors.", usage.descriptors);
+  scrape.Single(MetricType::Gauge, "process_max_fds", "The limit on file descriptors.",
+                usage.descriptor_limit);
+  scrape.Single(MetricType::Gauge, "process_threads", "Threads.", usage.threads);
+  scrape.Single(MetricType::Gauge, "process_start_time_seconds", "When the process started, since 1970.",
+                usage.start_seconds);
 }
 
 }  // namespace
@@ -136,6 +184,7 @@ void AddProcess(const MemoryReport& report, Scrape& scrape) {
 std::string RenderMetrics(const MemoryReport& memory, const RequestStats::ByModel& requests) {
   Scrape scrape;
   AddMemory(memory, scrape);
+  AddUpkeep(memory, scrape);
   AddRequests(requests, scrape);
   AddProcess(memory, scrape);
   return scrape.Text();

@@ -1,6 +1,7 @@
 """Measures the daemon from outside, beside a peer. docs/benchmarks.md gives the method."""
 
 import argparse
+import functools
 import os
 import random
 import statistics
@@ -100,6 +101,76 @@ def larger_than_memory(models):
             )
 
 
+def streams_rate(daemon, name, streams, tokens):
+    """New tokens a second over all streams, from their first tokens to their last."""
+    calls = [
+        daemon.api.Generate(
+            model=name, text=prompt(2), max_tokens=tokens + 3, ignore_eos=True, temperature=1.0, top_k=40
+        )
+        for _ in range(streams)
+    ]
+
+    def read(count):
+        for _ in range(count):
+            for call in calls:
+                next(call)
+        return time.perf_counter()
+
+    start = read(2)
+    seconds = read(tokens) - start
+    for call in calls:
+        list(call)
+    return streams * tokens / seconds
+
+
+def batching(models):
+    print("\nconcurrent streams, tokens/s in all")
+    cases = [
+        ("135M, resident", SMALL, "1GiB", "keep", 64, 5),
+        ("1.7B in 384MiB, --page-cache drop", LARGE, "384MiB", "drop", 5, 2),
+    ]
+    for label, name, memory, page_cache, tokens, rounds in cases:
+        with serve(models, "--page-cache", page_cache, memory=memory) as daemon:
+            one, eight = medians(functools.partial(streams_rate, daemon, name, tokens=tokens), [1, 8], rounds)
+            print(f"  {label}: one {one:.2f}, eight {eight:.2f}: {eight / one:.2f} times")
+
+
+def cached_prefix(models):
+    with serve(models, memory="1GiB") as daemon:
+        generate, prefix = generator(daemon), prompt(1000)
+        cold, warm = medians(
+            lambda text: timed(generate, SMALL, text() + prompt(8), 1)[0],
+            [lambda: prompt(1000), lambda: prefix],
+            rounds=5,
+        )
+    print(
+        f"\n135M, first token after 1,000 + 8: {1e3 * cold:.0f} ms, and {1e3 * warm:.0f} ms with the 1,000 cached: {cold / warm:.1f} times"
+    )
+
+
+def unused_models(models):
+    with tempfile.TemporaryDirectory() as state:
+
+        def footprint(daemon):
+            daemon.api.ListModels()
+            return daemon.status("VmRSS"), daemon.metric("process_open_fds")
+
+        with Daemon(state=state) as daemon:
+            before = footprint(daemon)
+            for number in range(1000):
+                daemon.load(f"model-{number}", models / SMALL)
+                daemon.api.EvictModel(model=f"model-{number}")
+            used = footprint(daemon)
+        with Daemon(state=state) as daemon:
+            assert len(daemon.api.ListModels().models) == 1000
+            restarted = footprint(daemon)
+    print("\n1,000 registered models that are not in use")
+    for label, (resident, descriptors) in [("loaded and evicted", used), ("after a restart", restarted)]:
+        print(
+            f"  {label}: {(resident - before[0]) / MIB:+.1f} MiB, {descriptors - before[1]:+.0f} descriptors"
+        )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ollama", required=True)
@@ -114,6 +185,9 @@ def main():
     benchmarks = {
         "resident": lambda: resident_beside_ollama(models, arguments.ollama),
         "streaming": lambda: larger_than_memory(models),
+        "batching": lambda: batching(models),
+        "prefix": lambda: cached_prefix(models),
+        "unused": lambda: unused_models(models),
     }
     for name in arguments.only or benchmarks:
         benchmarks[name]()

@@ -21,21 +21,20 @@ GENERATORS = ["llama", "qwen", "gpt2"]
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     """Models that together are four times the budget. The first is larger than it alone."""
-    folder = tmp_path_factory.mktemp("large")
-    models.synthesize(folder / "llama", num_hidden_layers=14, vocab_size=20_000)
-    models.synthesize(folder / "qwen", model_type="qwen2", dtype="float16", num_hidden_layers=7)
-    models.synthesize(folder / "gpt2", model_type="gpt2", dtype="float32", num_hidden_layers=5)
-    models.synthesize(folder / "bert", model_type="bert", dtype="float32", num_hidden_layers=3)
-    assert sum(path.stat().st_size for path in folder.glob("*/*.safetensors")) > 4 * BUDGET
-    yield folder
-    for path in folder.glob("*/*.safetensors"):
-        path.unlink()
+    shapes = {
+        "llama": {"num_hidden_layers": 14, "vocab_size": 20_000},
+        "qwen": {"model_type": "qwen2", "dtype": "float16", "num_hidden_layers": 7},
+        "gpt2": {"model_type": "gpt2", "dtype": "float32", "num_hidden_layers": 5},
+        "bert": {"model_type": "bert", "dtype": "float32", "num_hidden_layers": 3},
+    }
+    with models.synthesized(tmp_path_factory.mktemp("large"), shapes, more_than=4 * BUDGET) as folder:
+        yield folder
 
 
 def answers(daemon):
     """Every model in turn, with a prompt of one step and one of two."""
     found = []
-    for prompt in (PROMPT, models.random_ids(270)):
+    for prompt in (PROMPT, models.random_ids(270, seed=1)):
         found += [daemon.logits(name, prompt) for name in GENERATORS]
         found += [daemon.embed("bert", input_ids=[prompt])]
     return found + [

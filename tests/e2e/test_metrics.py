@@ -5,6 +5,8 @@ import pytest
 from tests.support.daemon import refused
 
 FAMILIES = """
+    ballast_memory_pressure_ratio ballast_gc_runs_total ballast_gc_released_bytes_total ballast_cache_bytes
+    ballast_cache_hits_total ballast_cache_misses_total ballast_cache_evictions_total
     ballast_memory_budget_bytes ballast_memory_peak_bytes ballast_memory_used_bytes
     ballast_memory_allocated_bytes_total ballast_memory_freed_bytes_total ballast_model_resident_bytes
     ballast_paged_in_bytes_total ballast_evicted_bytes_total ballast_requests_total
@@ -31,6 +33,7 @@ def test_allocated_minus_freed_is_used_in_every_scrape_under_load(shared):
                 (s.name, s.labels.get("purpose")): s.value
                 for family in shared.families()
                 for s in family.samples
+                if s.labels.get("device") == "cpu"
             }
             for purpose in ("weights", "activations", "state", "requests", "runtime"):
                 allocated, freed, used = (

@@ -5,7 +5,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import models
 from tests.support.daemon import ids_of
-from tests.support.models import assert_close, gpt2, llama, logits_of, random_ids, reference
+from tests.support.models import assert_close, gpt2, llama, logits_of, mamba, mamba2, random_ids, reference
 
 LLAMA3 = {
     "rope_type": "llama3",
@@ -31,6 +31,19 @@ VARIANTS = {
     ),
     "qwen3": lambda: llama("qwen3", head_dim=40, tie_word_embeddings=True),
     "qwen3-yarn": lambda: llama("qwen3", attention_bias=True, rope_parameters=YARN | {"rope_theta": 1e4}),
+    "mamba": mamba,
+    "mamba-options": lambda: mamba(
+        use_bias=True,
+        use_conv_bias=False,
+        conv_kernel=2,
+        expand=3,
+        time_step_rank=7,
+        tie_word_embeddings=False,
+    ),
+    "mamba2": mamba2,
+    "mamba2-options": lambda: mamba2(
+        use_bias=True, conv_kernel=5, n_groups=1, time_step_limit=(0.4, 0.9), tie_word_embeddings=True
+    ),
     "gpt2": gpt2,
     "gpt2-options": lambda: gpt2(
         n_inner=203,
@@ -48,16 +61,13 @@ LENGTHS = [1, 5, 17, 33, 257, 601]
 
 def assert_matches(daemon, name, folder, dtype=torch.float32):
     model = reference(folder)
-    ids = random_ids(max(LENGTHS))
-    expected = logits_of(model, ids)
     for length in LENGTHS:
-        assert_close(daemon.logits(name, ids[:length]), expected[length - 1], dtype)
+        ids = random_ids(length, seed=length)  # So that no prefix is cached.
+        assert_close(daemon.logits(name, ids), logits_of(model, ids)[-1], dtype)
 
-    # Each token that it decodes from its state is the reference's best, or within the tolerance of it.
-    new = ids_of(daemon.generate(name, ids[:20], max_tokens=60, ignore_eos=True))
-    steps = logits_of(model, ids[:20] + new)[19:-1]
-    assert len(new) == 60
-    assert_close(steps[np.arange(60), new], steps.max(axis=1), dtype)
+    models.assert_greedy(
+        model, ids[:20], ids_of(daemon.generate(name, ids[:20], max_tokens=60, ignore_eos=True)), 60, dtype
+    )
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -67,9 +77,11 @@ def test_logits_match_transformers(shared, serve, tmp_path, variant):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("variant", ["llama-biases", "mistral-window", "qwen2", "qwen3", "gpt2"])
+@pytest.mark.parametrize(
+    "variant", ["llama-biases", "mistral-window", "qwen2", "qwen3", "gpt2", "mamba", "mamba2"]
+)
 def test_sharded_16_bit_checkpoints_match(shared, serve, tmp_path, variant, dtype):
-    folder = models.save(tmp_path, VARIANTS[variant](), dtype, max_shard_size="200KB")
+    folder = models.save(tmp_path, VARIANTS[variant](), dtype, max_shard_size="60KB")
     assert len(list(folder.glob("*.safetensors"))) > 2
     assert_matches(shared, serve(folder), folder, dtype)
 
@@ -114,6 +126,11 @@ def test_a_config_as_transformers_4_wrote_it_gives_the_same_logits(shared, serve
     assert np.array_equal(
         shared.logits(serve(old), random_ids(90)), shared.logits(serve(new), random_ids(90))
     )
+
+
+def test_a_mamba2_config_with_a_bare_infinity_matches(shared, serve, tmp_path):
+    models.edit_json(models.save(tmp_path, mamba2()) / "config.json", time_step_limit=[0.0, float("inf")])
+    assert_matches(shared, serve(tmp_path), tmp_path)
 
 
 def test_an_old_gpt2_checkpoint_with_no_prefix_and_unused_buffers_matches(shared, serve, tmp_path):

@@ -55,12 +55,13 @@ def test_the_repetition_penalty_matches_transformers(shared, zoo):
 
 
 def test_a_seed_repeats_and_no_seed_does_not(shared):
-    def sample(**seed):
+    def sample(length=30, **seed):
         return ids_of(
-            shared.generate("llama", PROMPT, max_tokens=30, temperature=2.0, ignore_eos=True, **seed)
+            shared.generate("llama", PROMPT, max_tokens=length, temperature=2.0, ignore_eos=True, **seed)
         )
 
-    assert sample(seed=7) == sample(seed=7) != sample(seed=8)
+    # The lengths differ, so that the cache does not answer.
+    assert sample(seed=7) == sample(31, seed=7)[:30] != sample(seed=8)
     assert sample() != sample()
 
 

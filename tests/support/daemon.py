@@ -1,10 +1,12 @@
 """Runs the real ballastd, and talks to it with stock clients."""
 
+import collections
 import contextlib
 import json
 import os
 import queue
 import re
+import signal
 import subprocess
 import threading
 import time
@@ -89,6 +91,15 @@ def ids_of(result):
 def parameter_of(result, name):
     value = result.get_response().parameters[name]
     return getattr(value, value.WhichOneof("parameter_choice"))
+
+
+def state_name(message):
+    """The last word of its `state` enum."""
+    return (
+        message.DESCRIPTOR.fields_by_name["state"]
+        .enum_type.values_by_number[message.state]
+        .name.split("_")[-1]
+    )
 
 
 class Stream:
@@ -212,15 +223,11 @@ class Daemon:
         return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
     def used(self, purpose):
-        return self.metric("ballast_memory_used_bytes", purpose=purpose)
+        return self.metric("ballast_memory_used_bytes", device="cpu", purpose=purpose)
 
     def state_of(self, name):
         (model,) = [model for model in self.api.ListModels().models if model.name == name]
-        return (
-            model.DESCRIPTOR.fields_by_name["state"]
-            .enum_type.values_by_number[model.state]
-            .name.split("_")[-1]
-        )
+        return state_name(model)
 
     def cli(self, *arguments, **options):
         return run("ballast", *arguments, env={"BALLAST_SERVER": self.address}, **options)
@@ -228,10 +235,15 @@ class Daemon:
     def load(self, name, folder=None, **options):
         self.triton.load_model(name, config=json.dumps(options | ({"path": str(folder)} if folder else {})))
 
-    def infer(self, model, inputs, outputs=(), **parameters):
+    def infer(self, model, inputs, outputs=(), sequence=None, **parameters):
         outputs = [triton.InferRequestedOutput(name) for name in outputs]
         return self.triton.infer(
-            model, inputs, outputs=outputs or None, parameters=parameters, client_timeout=600
+            model,
+            inputs,
+            outputs=outputs or None,
+            parameters=parameters,
+            client_timeout=600,
+            **sequence or {},
         )
 
     def generate(self, model, prompt, **parameters):
@@ -242,6 +254,32 @@ class Daemon:
 
     def embed(self, model, output="embedding", **inputs):
         return self.infer(model, tensors(**inputs), [output]).as_numpy(output)
+
+    @contextlib.contextmanager
+    def paused(self):
+        """What is sent meanwhile arrives together."""
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+    @contextlib.contextmanager
+    def reading(self, call):
+        """Reads a generation meanwhile, and then cancels it. It must not have failed."""
+
+        def read():
+            with contextlib.suppress(grpc.RpcError):
+                collections.deque(call, 0)
+
+        reader = threading.Thread(target=read)
+        reader.start()
+        try:
+            yield
+        finally:
+            call.cancel()
+            reader.join()
+        assert call.code() == grpc.StatusCode.CANCELLED
 
     def hold(self, model="endless", max_tokens=100_000, **fields):
         """Starts a generation that goes on until it is cancelled."""

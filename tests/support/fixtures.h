@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "core/base/error.h"
-#include "core/os/file.h"
+#include "core/os/mapped_file.h"
 
 namespace ballast {
 
@@ -40,6 +40,13 @@ class Scratch {
  private:
   Path path_;
 };
+
+// Every byte of a page is its number.
+inline std::string NumberedPages(int64_t count) {
+  std::string content;
+  for (int64_t page = 0; page < count; ++page) content.append(kPageBytes, static_cast<char>(page));
+  return content;
+}
 
 // The same numbers on every run.
 class Dice {

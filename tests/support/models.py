@@ -1,5 +1,6 @@
 """Small random models with awkward sizes, written by transformers, and its answers for them."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -51,6 +52,31 @@ def gpt2(**changes):
     )
 
 
+def mamba(**changes):
+    config = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 53,
+        "state_size": 11,
+        "num_hidden_layers": 3,
+        "eos_token_id": 2,
+    }
+    return randomized(transformers.MambaForCausalLM(transformers.MambaConfig(**config | changes)))
+
+
+def mamba2(**changes):
+    config = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 57,
+        "num_heads": 6,
+        "head_dim": 19,
+        "n_groups": 2,
+        "state_size": 13,
+        "num_hidden_layers": 3,
+        "chunk_size": 64,
+    }
+    return randomized(transformers.Mamba2ForCausalLM(transformers.Mamba2Config(**config | changes)))
+
+
 def bert(kind=transformers.BertModel, **changes):
     config = {
         "vocab_size": VOCABULARY, "hidden_size": 87, "intermediate_size": 211, "num_hidden_layers": 2,
@@ -85,6 +111,16 @@ def synthesize(folder, **config):
     return folder
 
 
+@contextlib.contextmanager
+def synthesized(root, shapes, more_than):
+    """A folder of such models, by name, whose weights are deleted afterwards."""
+    files = [synthesize(root / name, **shape) / "model.safetensors" for name, shape in shapes.items()]
+    assert sum(path.stat().st_size for path in files) > more_than
+    yield root
+    for path in files:
+        path.unlink()
+
+
 def edit_json(path, *dropped, **changes):
     content = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({key: value for key, value in content.items() if key not in dropped}))
@@ -112,6 +148,13 @@ def reference(folder, kind=transformers.AutoModelForCausalLM):
 def logits_of(model, ids):
     with torch.no_grad():
         return model(torch.tensor([ids])).logits[0].numpy()
+
+
+def assert_greedy(model, prompt, new, count, dtype=torch.float32):
+    """Each new token is the reference's best, or within the tolerance of it."""
+    steps = logits_of(model, prompt + new)[len(prompt) - 1 : -1]
+    assert len(new) == count
+    assert_close(steps[np.arange(count), new], steps.max(axis=1), dtype)
 
 
 def random_ids(count, seed=0):

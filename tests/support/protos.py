@@ -21,10 +21,19 @@ class Service:
         self.channel = channel
         self.descriptor = POOL.FindServiceByName(name)
 
+    def future(self, name, **fields):
+        call, request = self.bind(name)
+        return call.future(request(**fields), timeout=300)
+
     def __getattr__(self, name):
+        call, request = self.bind(name)
+        return lambda timeout=300, **fields: call(request(**fields), timeout=timeout)
+
+    def bind(self, name):
         method = self.descriptor.methods_by_name[name]
         request = message_factory.GetMessageClass(method.input_type)
         response = message_factory.GetMessageClass(method.output_type)
         kind = self.channel.unary_stream if method.server_streaming else self.channel.unary_unary
-        call = kind(f"/{self.descriptor.full_name}/{name}", request.SerializeToString, response.FromString)
-        return lambda timeout=300, **fields: call(request(**fields), timeout=timeout)
+        return kind(
+            f"/{self.descriptor.full_name}/{name}", request.SerializeToString, response.FromString
+        ), request

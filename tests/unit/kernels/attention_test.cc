@@ -51,10 +51,21 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
     const int64_t past = length - count;
     StoreKv(attention.state, 0, keys.rows.Slice(0, past), values.rows.Slice(0, past));
     StoreKv(attention.state, past, keys.rows.Slice(past, count), values.rows.Slice(past, count));
-    Attend(attention);
+    Attend({&attention, 1});
     SCOPED_TRACE(round);
     for (int64_t i = 0; i < count * heads; ++i)
       ExpectPlainAttention(attention, keys.rows, values.rows, i / heads, i % heads);
+
+    // A block at a time, as spilled state comes, gives the same bits.
+    const Matrix carry(dice, count, 2 * heads);
+    Matrix in_runs = out;
+    for (int64_t block = 0; block < std::ssize(blocks); ++block) {
+      const Attention run{queries.rows, in_runs.rows, {layout, {&blocks[block], 1}, block},
+                          length,       causal,       attention.window,
+                          1.5F,         carry.rows,   block > 0};
+      Attend({&run, 1});
+    }
+    ASSERT_EQ(in_runs.values, out.values);
   }
 }
 

@@ -30,7 +30,11 @@ class KernelTest : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     UseInstructionSet(GetParam());
+#ifdef __SANITIZE_THREAD__
+    SetComputeThreads(1);  // It cannot see OpenMP's barriers.
+#else
     SetComputeThreads(2);
+#endif
   }
   void TearDown() override { UseInstructionSet(AvailableInstructionSets()[0]); }
 

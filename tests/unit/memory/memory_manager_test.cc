@@ -30,10 +30,10 @@ TEST(MemoryManager, CountsAllocatedFreedAndPeakByDeviceAndPurpose) {
   const Reservation moved = std::move(weights);
 
   const Ledger ledger = memory.Snapshot().ledger;
-  EXPECT_THAT(ledger.of(Purpose::kWeights), testing::FieldsAre(30, 10, 30));
-  EXPECT_THAT(ledger.of(Purpose::kState), testing::FieldsAre(20, 20, 20));
-  EXPECT_THAT(ledger.total(), testing::FieldsAre(50, 30, 50));
-  EXPECT_THAT(memory.Snapshot(1).ledger.total(), testing::FieldsAre(7, 0, 7));
+  EXPECT_THAT(ledger.of(Purpose::kWeights), testing::FieldsAre(30, 10, 30, testing::_));
+  EXPECT_THAT(ledger.of(Purpose::kState), testing::FieldsAre(20, 20, 20, testing::_));
+  EXPECT_THAT(ledger.total(), testing::FieldsAre(50, 30, 50, testing::_));
+  EXPECT_THAT(memory.Snapshot(1).ledger.total(), testing::FieldsAre(7, 0, 7, testing::_));
 }
 
 TEST(MemoryManager, ReclaimsOnlyWhatAChargeLacksAndInOrder) {

@@ -49,8 +49,26 @@ TEST_F(SystemLimits, V1TakesTheHierarchicalLimitAndKnowsUnlimited) {
   root.Write("proc/self/mountinfo", "31 25 0:27 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n");
   root.Write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "9223372036854771712\n");
   EXPECT_EQ(Capacity(), 16 * kGiB);
-  root.Write("sys/fs/cgroup/memory/job/memory.stat", "cache 5\nhierarchical_memory_limit 3221225472\n");
+  root.Write("sys/fs/cgroup/memory/job/memory.stat",
+             "cache 5\nhierarchical_memory_limit 3221225472\nactive_file 1\ntotal_active_file 30\n");
+  root.Write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "100\n");
+  EXPECT_EQ(ReadMemoryPools(root.path()).back().used, 70);
   EXPECT_EQ(Capacity(), 3 * kGiB);
+}
+
+TEST_F(SystemLimits, EachLimitedCgroupIsAPoolAndItsPageCacheIsNotUse) {
+  MountV2("/pod/app");
+  root.Write("proc/meminfo", "MemTotal: 100 kB\nMemFree: 1 kB\nMemAvailable: 60 kB\n");
+  root.Write("sys/fs/cgroup/pod/memory.max", "9000\n");
+  root.Write("sys/fs/cgroup/pod/memory.current", "8000\n");
+  root.Write("sys/fs/cgroup/pod/memory.stat",
+             "file 5000\nshmem 2000\ninactive_file 1000\nactive_file 2000\n");
+  root.Write("sys/fs/cgroup/pod/app/memory.high", "4000\n");
+  root.Write("sys/fs/cgroup/pod/app/memory.current", "700\n");
+  using testing::FieldsAre;
+  EXPECT_THAT(
+      ReadMemoryPools(root.path()),
+      testing::ElementsAre(FieldsAre(100 * kKiB, 40 * kKiB), FieldsAre(9000, 5000), FieldsAre(4000, 700)));
 }
 
 TEST_F(SystemLimits, ACpuQuotaLimitsTheThreadsButNeverToNone) {

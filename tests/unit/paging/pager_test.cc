@@ -8,11 +8,7 @@ class Paging : public testing::Test {
  protected:
   static constexpr int64_t kPages = 40;
 
-  Paging() {
-    std::string content;
-    for (int64_t page = 0; page < kPages; ++page) content.append(kPageBytes, static_cast<char>(page));
-    folder.Write("weights", content);
-  }
+  Paging() { folder.Write("weights", NumberedPages(kPages)); }
 
   Extent Pages(int64_t first, int64_t count, bool stays = false) const {
     return {std::make_shared<File>(folder.path() / "weights"), first * kPageBytes, count * kPageBytes, stays};

@@ -1,0 +1,20 @@
+#include "core/base/digest.h"
+
+#include <xxhash.h>
+
+#include <array>
+
+#include "core/base/format.h"
+
+namespace ballast {
+
+Digest Digest::With(std::string_view bytes) const {
+  const XXH128_hash_t own = XXH3_128bits(bytes.data(), bytes.size());
+  const std::array<uint64_t, 4> both = {high, low, own.high64, own.low64};
+  const XXH128_hash_t joined = XXH3_128bits(both.data(), sizeof(both));
+  return {joined.high64, joined.low64};
+}
+
+std::string Digest::Hex() const { return Format("{:016x}{:016x}", high, low); }
+
+}  // namespace ballast

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <future>
+#include <mutex>
+#include <thread>
+#include <type_traits>
+
+namespace ballast {
+
+// A thread for work that would hold up the scheduler. It runs tasks in order. Thread-safe.
+class Worker {
+ public:
+  // `done` is called on its thread after each task.
+  explicit Worker(std::function<void()> done);
+
+  template <typename Task>
+  std::future<std::invoke_result_t<Task>> Run(Task task) {
+    auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(std::move(task));
+    auto result = packaged->get_future();
+    Post([packaged] { (*packaged)(); });
+    return result;
+  }
+
+  // Returns after the current task. The rest never run.
+  void Stop();
+
+ private:
+  void Post(std::function<void()> task);
+
+  std::mutex mutex_;
+  std::condition_variable_any posted_;
+  std::deque<std::function<void()>> tasks_;
+  std::jthread thread_;
+};
+
+template <typename T>
+bool IsReady(const std::future<T>& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
+}  // namespace ballast

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <future>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/base/worker.h"
+#include "core/cache/conversation_file.h"
+#include "core/cache/state_cache.h"
+
+namespace ballast {
+
+// The conversations that exist, each a file of tokens within the disk's quota, and the order of their turns.
+// Only the scheduler's thread uses it.
+class Conversations {
+ public:
+  using Time = std::chrono::system_clock::time_point;
+
+  // One request's place in line, and its change to the conversation. Until that is saved, nothing has
+  // changed.
+  class Turn {
+   public:
+    // Throws kInvalidArgument for an id that is empty, too long or not UTF-8.
+    Turn(Conversations& all, ConversationName name);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    const ConversationName& name() const { return name_; }
+    // Those before it have ended. The rest is for then.
+    bool first() const { return all_.lines_.at(name_).front() == this; }
+
+    // Throws kNotFound.
+    void RequireExisting() const;
+    // Also throws kFailedPrecondition if it is damaged.
+    ConversationFile Open() const;
+    // Sets aside what saving that many tokens needs. Throws kResourceExhausted.
+    void Prepare(int64_t tokens);
+    // Each starts to write. `tokens` must last until Saved() is true.
+    void Save(int64_t vocabulary, std::span<const int32_t> tokens);
+    void Delete();
+    // True once it is on disk. Throws if it could not be written.
+    bool Saved();
+    bool saving() const { return writing_.valid(); }
+
+   private:
+    Conversations& all_;
+    ConversationName name_;
+    Reservation entry_charge_;
+    Reservation disk_;
+    std::optional<int64_t> saved_tokens_;  // Nothing if it is being deleted.
+    std::future<void> writing_;
+  };
+
+  // Finds those of earlier runs. `wake` is called, on another thread, after each write.
+  Conversations(const Path& folder, std::chrono::milliseconds lifetime, MemoryManager& memory,
+                StateCache& states, std::function<void()> wake);
+
+  // Of one model, or of all if that is empty.
+  std::vector<ConversationListing> List(std::string_view model) const;
+  int64_t Count(std::string_view model) const;
+  // Deletes those whose last turn is older than their lifetime.
+  void Expire(Time now);
+  // Thread-safe.
+  int64_t size() const { return size_; }
+  // Nothing is written afterwards.
+  void Stop() { writer_.Stop(); }
+
+ private:
+  struct Entry {
+    Reservation charge;
+    Reservation disk;
+    int64_t tokens = 0;
+    Time last_turn;
+  };
+
+  void Find(const Path& file);
+  Path PathOf(const ConversationName& name) const { return folder_ / ConversationFile::NameOf(name); }
+
+  const Path folder_;
+  const std::chrono::milliseconds lifetime_;
+  MemoryManager& memory_;
+  StateCache& states_;
+  std::map<ConversationName, Entry> entries_;
+  std::map<ConversationName, std::deque<const Turn*>> lines_;
+  Counter size_;
+  Time next_expiry_;  // No earlier than this.
+  Worker writer_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <optional>
+
+#include "core/base/counter.h"
+#include "core/cache/sequence_state.h"
+
+namespace ballast {
+
+// Gives running sequences their blocks, the oldest first. When memory is short the youngest are spilled, and
+// go on from disk; when the disk is short too, they are dropped and wait to be recomputed. So the oldest
+// always grows, and there is no deadlock. Only the scheduler's thread uses it.
+class StatePool final : public Reclaimer {
+ public:
+  // A running sequence. It is younger than those made before it.
+  class Member {
+   public:
+    // It will hold at most `peak_blocks`, and is likely to hold `expected_blocks`.
+    Member(StatePool& pool, const StateShape& shape, int64_t peak_blocks, int64_t expected_blocks);
+    Member(const Member&) = delete;
+    Member& operator=(const Member&) = delete;
+    ~Member();
+
+    // Gets the blocks for `tokens` more. False if it must wait for an older sequence to finish.
+    bool Grow(int64_t tokens);
+    // Brings spilled blocks back, as far as there is room to spare.
+    void Restore();
+    bool oldest() const { return pool_.members_.front() == this; }
+
+    SequenceState state;
+    bool stepping = false;  // It is part of the step being built or run, so it is not dropped.
+
+   private:
+    friend class StatePool;
+    std::optional<Reservation> ReserveBlock(int64_t spare);
+    BlockPtr NewBlock();
+
+    StatePool& pool_;
+    const int64_t peak_blocks_;
+    const int64_t expected_blocks_;
+    bool started_ = false;
+    std::optional<int64_t> dropped_at_;  // The pool's departures then.
+  };
+
+  // No block moves while this lives, since kernels hold their addresses.
+  class Freeze {
+   public:
+    explicit Freeze(StatePool& pool) : pool_(pool) { pool_.frozen_ = true; }
+    Freeze(const Freeze&) = delete;
+    Freeze& operator=(const Freeze&) = delete;
+    ~Freeze() { pool_.frozen_ = false; }
+
+   private:
+    StatePool& pool_;
+  };
+
+  // Add it as the last reclaimer of commitments.
+  StatePool(MemoryManager& memory, SpillFolder& spills) : memory_(memory), spills_(spills) {}
+
+  // The most blocks that one sequence could hold with that much memory, and the disk.
+  int64_t MostBlocks(const StateShape& shape, int64_t memory_bytes) const;
+  // Whether each member could finish if it were the oldest, and they are likely to fit in memory together.
+  // `idle_bytes` are commitments that would be given up for them.
+  bool Sustainable(int64_t idle_bytes) const;
+  // Sequences that have been spilled or dropped for an older one.
+  int64_t preemptions() const { return preemptions_; }
+
+  int64_t Reclaimable() const override;
+  bool Reclaim(int64_t bytes) override;
+
+ private:
+  bool DropYoungerThan(const Member& member);
+
+  MemoryManager& memory_;
+  SpillFolder& spills_;
+  std::list<Member*> members_;     // The oldest first.
+  const Member* asker_ = nullptr;  // Only those younger than it give way.
+  bool frozen_ = false;
+  int64_t departures_ = 0;
+  Counter preemptions_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/base/units.h"
+#include "core/os/mapped_file.h"
+
+namespace ballast {
+
+enum class MatmulBackend : uint8_t {
+  kAuto,  // ATen for prompts on bf16 weights if the CPU has bf16 instructions, else Highway.
+  kHighway,
+  kAten,
+};
+
+// docs/configuration.md describes each. Those that are optional follow the budget if they are unset.
+struct EngineOptions {
+  std::vector<Path> model_folders;
+  Path state_folder;
+  int64_t disk = 10 * kGiB;
+  int threads = 1;
+  PageCache page_cache = PageCache::kKeep;
+  MatmulBackend matmul = MatmulBackend::kAuto;
+  std::optional<int64_t> activation_cache;
+  std::optional<int64_t> state_cache;
+  std::chrono::milliseconds conversation_lifetime = std::chrono::hours(24);  // 0 for ever.
+  std::optional<int64_t> gc_threshold;
+  double pressure_threshold = 0.85;
+  Path system_root = "/";
+};
+
+// Something outside the engine that holds a standing commitment, sized by the budget.
+struct BudgetFollower {
+  std::function<int64_t(int64_t budget)> bytes_at = [](int64_t /*budget*/) { return 0; };
+  // Called on the scheduler's thread.
+  std::function<void(int64_t budget)> follow = [](int64_t /*budget*/) {};
+};
+
+}  // namespace ballast

@@ -1,0 +1,151 @@
+#include "core/engine/generation_terms.h"
+
+#include <algorithm>
+#include <random>
+#include <ranges>
+
+#include "core/base/utf8.h"
+#include "core/plan/footprint.h"
+
+namespace ballast {
+namespace {
+
+constexpr size_t kMostStops = 32;
+constexpr size_t kLongestStop = 256;
+constexpr int64_t kWireIdBytes = 8;
+// Left free by a request that takes all that fits, for the runtime's charge to grow into.
+constexpr int64_t kOpenEndedMargin = 4 * kMiB;
+// Such a request goes to disk only if it would get fewer tokens than this in memory.
+constexpr int64_t kLeastOpenEndedTokens = 256;
+
+std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& model) {
+  if (request.stops.empty()) return model.defaults().stops;
+  TokenizerOf(model);
+  if (request.stops.size() > kMostStops)
+    FailArgument("there are {} stop strings; the most is {}", request.stops.size(), kMostStops);
+  for (const std::string& stop : request.stops) {
+    if (stop.empty() || stop.size() > kLongestStop || ValidUtf8Prefix(stop) != stop.size()) {
+      FailArgument("stop string {} is not UTF-8 of 1 to {} bytes", Quoted(stop), kLongestStop);
+    }
+  }
+  return request.stops;
+}
+
+// The largest number up to `most` that `fits`, or 0.
+int64_t Largest(int64_t most, const std::function<bool(int64_t)>& fits) {
+  const auto numbers = std::views::iota(int64_t{1}, most + 1);
+  return static_cast<int64_t>(std::ranges::partition_point(numbers, fits) - numbers.begin());
+}
+
+}  // namespace
+
+void AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history) {
+  const int64_t limit = model.context() - std::ssize(history);
+  std::pmr::memory_resource* heap = history.get_allocator().resource();
+  std::optional<TokenIds> own;
+  if (request.text) {
+    // The special tokens that open a text belong at the start of a conversation only.
+    own = TokenizerOf(model).Encode(*request.text, limit, history.empty(), heap);
+  } else if (std::ssize(request.ids) <= limit) {
+    own.emplace(request.ids.begin(), request.ids.end(), heap);
+  }
+  if (!own) {
+    FailArgument("the prompt{}{} is longer than the context of model {}, which is {} tokens; shorten it",
+                 request.text ? "" : Format(" of {} tokens", request.ids.size()),
+                 history.empty() ? "" : Format(", after the conversation's {} tokens,", history.size()),
+                 Quoted(model.name()), model.context());
+  }
+  CheckIds(*own, model.plan().vocabulary, "token id", "the vocabulary");
+  history.insert(history.end(), own->begin(), own->end());
+  if (history.empty()) FailArgument("the prompt is empty");
+}
+
+GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& model, int64_t tokens)
+    : prompt_tokens(tokens),
+      seed(request.seed ? *request.seed : std::random_device()()),
+      stops(ReadStops(request, model)) {
+  const GenerationDefaults& defaults = model.defaults();
+  sampling = {
+      .temperature = request.temperature.value_or(defaults.sampling.temperature),
+      .top_k = request.top_k.value_or(defaults.sampling.top_k),
+      .top_p = request.top_p.value_or(defaults.sampling.top_p),
+      .min_p = request.min_p.value_or(defaults.sampling.min_p),
+      .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty)};
+  sampling.Check();
+  max_tokens = request.max_tokens.value_or(defaults.max_tokens.value_or(model.context()));
+  if (max_tokens < 0) FailArgument("max_tokens is {}, but it must be 0 or more", max_tokens);
+  // The last token is never read back, so a prompt that fills the context still gets one.
+  if (const int64_t left = std::max<int64_t>(model.context() - prompt_tokens, 1); max_tokens > left) {
+    max_tokens = left;
+    at_max_tokens = FinishReason::kContext;
+  }
+}
+
+GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
+                               const GenerateRequest& request, int64_t prompt_tokens, int64_t max_tokens) {
+  const StateShape shape = model.state_shape();
+  const int64_t tokens = prompt_tokens + max_tokens;
+  step = services.executor.RoomFor(model, std::min(prompt_tokens, kStepTokens), 1);
+  blocks = shape.PeakBlocks(tokens, kStepTokens);
+  // Logits have a fourth copy, for the cache.
+  const int64_t sent = (request.stream ? 0 : max_tokens * (kWireIdBytes + kTextBytesPerToken)) +
+                       (request.want_logits ? model.plan().vocabulary * 6 : 0) +
+                       (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0);
+  // Each token is kept, has a share of a key and of a table of blocks, and is copied when a conversation is
+  // saved.
+  own = 4 * kKiB + tokens * (request.conversation ? 10 : 6) + blocks * shape.bookkeeping_bytes() +
+        kReplyCopies * sent;
+}
+
+void GenerationTerms::FitToBudget(const JobServices& services, const Model& model,
+                                  const GenerateRequest& request, int64_t room) {
+  const StateShape shape = model.state_shape();
+  const int64_t disk_blocks = services.pool.MostBlocks(shape, 0);
+  const auto bytes = [&](int64_t new_tokens, int64_t spilled) {
+    const GenerationNeed need(services, model, request, prompt_tokens, new_tokens);
+    return need.step + need.own +
+           SaturatingMul(std::max<int64_t>(need.blocks - spilled, 0), shape.block_charge());
+  };
+  if (!request.max_tokens) {
+    const int64_t open_room = room - kOpenEndedMargin;
+    // Its reply is reserved whole, so that may take only a part of the room.
+    const int64_t in_memory = Largest(max_tokens, [&](int64_t tokens) {
+      return bytes(tokens, 0) <= open_room &&
+             bytes(tokens, kSaturated) - bytes(0, kSaturated) <= open_room / 16;
+    });
+    const int64_t with_disk = Largest(std::min(max_tokens, kLeastOpenEndedTokens), [&](int64_t tokens) {
+      return bytes(tokens, disk_blocks) <= open_room;
+    });
+    if (const int64_t most = std::max({in_memory, with_disk, int64_t{1}}); most < max_tokens) {
+      max_tokens = most;
+      at_max_tokens = FinishReason::kMemory;
+    }
+  }
+  const int64_t needed = bytes(max_tokens, disk_blocks);
+  if (needed <= room) return;
+  const bool disk_helps = bytes(max_tokens, kSaturated) <= room;
+  services.memory.Refuse(false,
+                         Format("a prompt of {} tokens and {} new ones on model {}", prompt_tokens,
+                                max_tokens, Quoted(model.name())),
+                         needed, room,
+                         disk_helps ? "shorten the prompt, lower max_tokens, raise --disk, or "
+                                    : "shorten the prompt, lower max_tokens, or ");
+}
+
+std::optional<Digest> GenerationTerms::ResultKey(const Model& model, const GenerateRequest& request,
+                                                 std::span<const TokenId> prompt) const {
+  const bool greedy = sampling.temperature == 0 || max_tokens == 0;
+  if (request.conversation || (!greedy && !request.seed) || (max_tokens == 0 && !request.want_logits))
+    return std::nullopt;
+  Digest key =
+      model.identity()
+          .weights.With("generate")
+          .WithAll(prompt)
+          .WithNumbers(max_tokens, sampling.repetition_penalty, request.ignore_eos, request.want_logits);
+  if (!greedy)
+    key = key.WithNumbers(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, seed);
+  for (const std::string& stop : stops) key = key.With(stop);
+  return key;
+}
+
+}  // namespace ballast

@@ -1,0 +1,119 @@
+#include "core/kernels/scan.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/base/arithmetic.h"
+#include "core/kernels/parallel.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/kernels/scan.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/contrib/math/math-inl.h>
+#include "core/kernels/vectors-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace ballast::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t kTaskChannels = 256;
+constexpr int64_t kChains = 4;  // Sums of the output, so that no multiply-add waits for the last.
+
+void ConvolveAll(const Rows& x, int64_t width, const float* weights, const float* bias, float* past) {
+  ParallelFor(CeilDiv(x.width, kTaskChannels), [&](int64_t task) HWY_ATTR {
+    const int64_t first = task * kTaskChannels;
+    for (int64_t token = 0; token < x.count; ++token) {
+      ForEachVector(std::min(kTaskChannels, x.width - first), [&](int64_t offset, int64_t count) HWY_ATTR {
+        const int64_t at = first + offset;
+        Vector sum = bias == nullptr ? hn::Zero(kTag) : LoadWide(bias + at, count);
+        for (int64_t k = 0; k < width; ++k) {
+          const Vector input = LoadWide((k + 1 < width ? past + k * x.width : x[token]) + at, count);
+          sum = hn::MulAdd(input, LoadWide(weights + k * x.width + at, count), sum);
+          if (k > 0) Store(input, past + (k - 1) * x.width + at, count);
+        }
+        Store(sum, x[token] + at, count);
+      });
+    }
+  });
+}
+
+HWY_INLINE Vector Softplus(Vector x) {
+  return hn::IfThenElse(hn::Gt(x, hn::Set(kTag, 20.0F)), x, hn::Log1p(kTag, ClampedExp(x)));
+}
+
+// Runs every token through up to one vector of channels, whose state, [state_size][count], stays in the L1
+// cache.
+template <bool kHeads>
+HWY_INLINE void ScanChannels(const SelectiveScan& s, int64_t head, int64_t channel, int64_t count) {
+  const ScanSpec& spec = s.spec;
+  const int64_t size = spec.state_size;
+  const int64_t group = kHeads ? head / (spec.heads / spec.groups) * size : 0;
+  const Vector skip = kHeads ? hn::Set(kTag, s.skip[head]) : LoadWide(s.skip + channel, count);
+  float* state = s.state + channel * size;
+  for (int64_t token = 0; token < s.x.count; ++token) {
+    Vector step = Softplus(kHeads ? hn::Set(kTag, s.step[token][head] + s.step_bias[head])
+                                  : LoadWide(s.step[token] + channel, count));
+    step = hn::Clamp(step, hn::Set(kTag, spec.least_step), hn::Set(kTag, spec.most_step));
+    const Vector shared = kHeads ? ClampedExp(hn::Mul(step, hn::Set(kTag, s.decay[head]))) : step;
+    const Vector x = LoadWide(s.x[token] + channel, count);
+    const Vector input = hn::Mul(step, x);
+    const float* write = s.write[token] + group;
+    const float* read = s.read[token] + group;
+
+    std::array<Vector, kChains> sums;
+    sums.fill(hn::Zero(kTag));
+    const auto advance = [&](int64_t n, Vector& sum) HWY_ATTR {
+      const Vector kept =
+          kHeads ? shared : ClampedExp(hn::Mul(step, LoadWide(s.decay + n * spec.channels + channel, count)));
+      const Vector next =
+          hn::MulAdd(kept, LoadWide(state + n * count, count), hn::Mul(input, hn::Set(kTag, write[n])));
+      Store(next, state + n * count, count);
+      sum = hn::MulAdd(next, hn::Set(kTag, read[n]), sum);
+    };
+    int64_t n = 0;
+    for (; n + kChains <= size; n += kChains) {
+      for (int64_t i = 0; i < kChains; ++i) advance(n + i, sums[i]);
+    }
+    for (; n < size; ++n) advance(n, sums[0]);
+    Store(hn::MulAdd(skip, x, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))),
+          s.out[token] + channel, count);
+  }
+}
+
+template <bool kHeads>
+HWY_FLATTEN void ScanRun(const SelectiveScan& s, int64_t head, int64_t first, int64_t channels) {
+  ForEachVector(channels, [&](int64_t at, int64_t count)
+                              HWY_ATTR { ScanChannels<kHeads>(s, head, first + at, count); });
+}
+
+void ScanAll(const SelectiveScan& s) {
+  const bool heads = s.spec.heads > 0;
+  const int64_t run = heads ? s.spec.head_size : kTaskChannels / 4;
+  ParallelFor(CeilDiv(s.spec.channels, run), [&](int64_t task) HWY_ATTR {
+    (heads ? ScanRun<true> : ScanRun<false>)(s, task, task * run,
+                                             std::min(run, s.spec.channels - task * run));
+  });
+}
+
+}  // namespace
+}  // namespace ballast::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ballast {
+
+HWY_EXPORT(ConvolveAll);
+HWY_EXPORT(ScanAll);
+
+void Convolve(const Rows& x, int64_t width, const float* weights, const float* bias, float* past) {
+  HWY_DYNAMIC_DISPATCH(ConvolveAll)(x, width, weights, bias, past);
+}
+
+void Scan(const SelectiveScan& scan) { HWY_DYNAMIC_DISPATCH(ScanAll)(scan); }
+
+}  // namespace ballast
+#endif

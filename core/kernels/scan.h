@@ -1,0 +1,31 @@
+#pragma once
+
+#include "core/base/scan_spec.h"
+#include "core/kernels/rows.h"
+
+namespace ballast {
+
+// Both go token by token, so a sequence gives the same bits however it is cut into calls.
+
+// Replaces `x` by its causal convolution, channel by channel. `weights` is [width][channels], `bias` may be
+// null, and `past` is the last width - 1 inputs, oldest first.
+void Convolve(const Rows& x, int64_t width, const float* weights, const float* bias, float* past);
+
+// For each token and channel, with d = softplus(step):  state = exp(d * decay) * state + d * x * write,
+// out = state . read + skip * x.
+struct SelectiveScan {
+  ScanSpec spec;
+  Rows x;
+  Rows step;   // For each head, or without heads each channel.
+  Rows write;  // [groups][state_size]
+  Rows read;
+  Rows out;
+  const float* step_bias = nullptr;  // For each head.
+  const float* decay = nullptr;      // For each head, or [state_size][channels].
+  const float* skip = nullptr;       // For each head or channel.
+  float* state = nullptr;            // channels * state_size, in an order of the kernel's own.
+};
+
+void Scan(const SelectiveScan& scan);
+
+}  // namespace ballast

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstring>
+
+#include "core/base/units.h"
+#include "core/cache/state_cache.h"
+#include "core/cache/state_pool.h"
+#include "tests/support/fixtures.h"
+
+namespace ballast {
+
+// The caches and the pool as the engine puts them together, with room measured in blocks.
+struct StateFixture {
+  static constexpr StateShape kShape{.layers = 2, .slab_bytes = 32 * kKiB};
+  static constexpr int64_t kBlock = 64 * kKiB;
+
+  // The extra half block is for bookkeeping.
+  StateFixture(int64_t memory_blocks, int64_t disk_blocks)
+      : memory({{"cpu", memory_blocks * kBlock + kBlock / 2}, {"disk", disk_blocks * kBlock}}) {
+    for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&cache, &states, &pool})
+      memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted);
+  }
+
+  BlockPtr NewBlock() {
+    return std::make_shared<StateBlock>(kShape, memory.TryReserve(Purpose::kState, kBlock, true).value());
+  }
+
+  // Marks the block at `index`, as a step would write it.
+  static void Write(SequenceState& state, int64_t index, int64_t mark) {
+    std::vector<std::byte> staging(kShape.staged_slabs() * kShape.slab_bytes);
+    state.Update(1, index, index + 1, staging.data(),
+                 [&](int64_t /*first*/, auto slabs) { std::memcpy(slabs[0], &mark, sizeof(mark)); });
+  }
+
+  static std::vector<int64_t> Marks(SequenceState& state) {
+    std::vector<std::byte> staging(kShape.staged_slabs() * kShape.slab_bytes);
+    std::vector<int64_t> marks;
+    state.Read(1, 0, state.size() / kBlockTokens, staging.data(), [&](int64_t /*first*/, auto slabs) {
+      for (const std::byte* slab : slabs) std::memcpy(&marks.emplace_back(), slab, sizeof(int64_t));
+    });
+    return marks;
+  }
+
+  Scratch folder;
+  MemoryManager memory;
+  SpillFolder spills{folder.path(), memory};
+  ActivationCache cache{memory};
+  StateCache states{memory, spills, cache};
+  StatePool pool{memory, spills};
+};
+
+}  // namespace ballast
