@@ -14,7 +14,7 @@ foreach(folder base os memory paging formats cache text plan schedule kernels)
   file(GLOB tests CONFIGURE_DEPENDS unit/${folder}/*.cc)
   add_library(tsan_${folder} OBJECT ${sources} ${tests})
   # The folder's own flags and dependencies. Its objects come first, so its library adds nothing.
-  target_include_directories(tsan_${folder} SYSTEM PRIVATE $<FILTER:$<TARGET_PROPERTY:ballast_${folder},INCLUDE_DIRECTORIES>,EXCLUDE,^${PROJECT_SOURCE_DIR}$>)
+  target_include_directories(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},INCLUDE_DIRECTORIES>)
   target_compile_definitions(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_DEFINITIONS>)
   target_compile_options(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_OPTIONS> -O1 -g1 -fsanitize=thread)
   target_link_libraries(tsan_${folder} PUBLIC ballast_${folder} GTest::gmock)

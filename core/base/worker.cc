@@ -4,18 +4,22 @@
 
 namespace ballast {
 
-Worker::Worker(std::function<void()> done)
-    : thread_([this, done = std::move(done)](const std::stop_token& stop) {
-        std::unique_lock lock(mutex_);
-        while (posted_.wait(lock, stop, [this] { return !tasks_.empty(); }) && !stop.stop_requested()) {
-          std::function<void()> task = std::move(tasks_.front());
-          tasks_.pop_front();
-          lock.unlock();
-          std::exchange(task, nullptr)();
-          done();
-          lock.lock();
-        }
-      }) {}
+Worker::Worker(int threads, const std::function<void()>& done) {
+  for (int i = 0; i < threads; ++i)
+    threads_.emplace_back([this, done](const std::stop_token& stop) { Work(stop, done); });
+}
+
+void Worker::Work(const std::stop_token& stop, const std::function<void()>& done) {
+  std::unique_lock lock(mutex_);
+  while (posted_.wait(lock, stop, [this] { return !tasks_.empty(); }) && !stop.stop_requested()) {
+    std::function<void()> task = std::move(tasks_.front());
+    tasks_.pop_front();
+    lock.unlock();
+    std::exchange(task, nullptr)();
+    done();
+    lock.lock();
+  }
+}
 
 void Worker::Post(std::function<void()> task) {
   const std::scoped_lock lock(mutex_);
@@ -24,8 +28,8 @@ void Worker::Post(std::function<void()> task) {
 }
 
 void Worker::Stop() {
-  thread_.request_stop();
-  if (thread_.joinable()) thread_.join();
+  for (std::jthread& thread : threads_) thread.request_stop();
+  threads_.clear();
 }
 
 }  // namespace ballast

@@ -8,14 +8,15 @@
 #include <mutex>
 #include <thread>
 #include <type_traits>
+#include <vector>
 
 namespace ballast {
 
-// A thread for work that would hold up the scheduler. It runs tasks in order. Thread-safe.
+// Threads for work that would hold up the scheduler. Tasks begin in order. Thread-safe.
 class Worker {
  public:
-  // `done` is called on its thread after each task.
-  explicit Worker(std::function<void()> done);
+  // `done` is called after each task, on its thread.
+  Worker(int threads, const std::function<void()>& done);
 
   template <typename Task>
   std::future<std::invoke_result_t<Task>> Run(Task task) {
@@ -25,16 +26,17 @@ class Worker {
     return result;
   }
 
-  // Returns after the current task. The rest never run.
+  // Returns after the tasks that have begun. The rest never run.
   void Stop();
 
  private:
   void Post(std::function<void()> task);
+  void Work(const std::stop_token& stop, const std::function<void()>& done);
 
   std::mutex mutex_;
   std::condition_variable_any posted_;
   std::deque<std::function<void()>> tasks_;
-  std::jthread thread_;
+  std::vector<std::jthread> threads_;
 };
 
 template <typename T>

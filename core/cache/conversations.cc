@@ -11,6 +11,7 @@ namespace ballast {
 namespace {
 
 constexpr size_t kLongestId = 256;
+constexpr int kWriters = 4;  // Each waits for the disk, which commits theirs together.
 constexpr int64_t kBudgetPerEntryByte = 32;
 
 int64_t EntryBytes(const ConversationName& name) {
@@ -20,8 +21,8 @@ int64_t EntryBytes(const ConversationName& name) {
 }  // namespace
 
 Conversations::Conversations(const Path& folder, std::chrono::milliseconds lifetime, MemoryManager& memory,
-                             StateCache& states, std::function<void()> wake)
-    : folder_(folder), lifetime_(lifetime), memory_(memory), states_(states), writer_(std::move(wake)) {
+                             StateCache& states, const std::function<void()>& wake)
+    : folder_(folder), lifetime_(lifetime), memory_(memory), states_(states), writer_(kWriters, wake) {
   std::filesystem::create_directories(folder_);
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     if (entry.path().extension() == ".new") std::filesystem::remove(entry);  // A write that was cut short.

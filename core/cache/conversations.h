@@ -60,7 +60,7 @@ class Conversations {
 
   // Finds those of earlier runs. `wake` is called, on another thread, after each write.
   Conversations(const Path& folder, std::chrono::milliseconds lifetime, MemoryManager& memory,
-                StateCache& states, std::function<void()> wake);
+                StateCache& states, const std::function<void()>& wake);
 
   // Of one model, or of all if that is empty.
   std::vector<ConversationListing> List(std::string_view model) const;

@@ -22,7 +22,7 @@ int64_t Executor::TensorBytes(const Model& model, int64_t tokens, int64_t logit_
       aten_for_bf16_ && model.weights().dtype() == DType::kBF16 && tokens >= AtenProduct::kLeastTokens;
   // oneDNN may repack a slice, and takes scratch memory for each thread.
   const int64_t library =
-      aten ? std::min(kSliceBytes, model.weights().stored_bytes()) + ComputeThreads() * kMiB : 0;
+      aten ? std::min(kSliceBytes, model.weights().stored_bytes()) + (4 + ComputeThreads()) * kMiB : 0;
   const StateShape shape = model.state_shape();
   const int64_t staging =
       spilled ? shape.staged_slabs() * shape.slab_bytes + 8 * tokens * model.plan().heads : 0;

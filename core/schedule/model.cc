@@ -83,16 +83,20 @@ void Model::ReadDescription(MemoryManager& memory) {
 
 void Model::LoadStayingWeights(MemoryManager& memory) {
   const int64_t bytes = weights_->paged().staying_bytes();
-  const DeviceMemory now = memory.Snapshot();
-  const int64_t room =
-      now.budget.bytes - now.committed_for(Tenure::kStanding) - held_bytes() - kLeastWorkingBytes;
-  if (bytes > room) {
+  const auto require_room = [&](int64_t taken) {
+    const DeviceMemory now = memory.Snapshot();
+    const int64_t room =
+        now.budget.bytes - now.committed_for(Tenure::kStanding) + taken - held_bytes() - kLeastWorkingBytes;
+    if (bytes <= room) return;
     memory.Refuse(false,
                   Format("keeping the {} weights of {} in memory", options_.pinned ? "pinned" : "resident",
                          Quoted(name_)),
                   bytes, room, "let them stream, or ");
-  }
-  weights_->paged().LoadStaying(memory.Commit(Tenure::kStanding, bytes));
+  };
+  require_room(0);
+  Commitment commitment = memory.Commit(Tenure::kStanding, bytes);
+  require_room(bytes);  // Another model may have been pinned meanwhile.
+  weights_->paged().LoadStaying(std::move(commitment));
 }
 
 KvLayout Model::state_layout() const {

@@ -12,6 +12,7 @@ namespace {
 // Idle models stay open, to answer sooner, up to this many and this part of the budget.
 constexpr int64_t kMostIdleModels = 64;
 constexpr int64_t kBudgetPerIdleByte = 8;
+constexpr int kLoaders = 4;  // So that reading a large pinned model does not keep a small one from opening.
 
 }  // namespace
 
@@ -23,7 +24,7 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
       pager_(pager),
       hooks_(std::move(hooks)),
       tokenizers_(memory),
-      loader_(hooks_.wake) {}
+      loader_(kLoaders, hooks_.wake) {}
 
 ModelFolder Registry::Locate(const std::string& name, const Registration& registration) const {
   if (!registration.path.empty()) return ResolveModelFolder(registration.path);

@@ -22,7 +22,7 @@ namespace ballast {
 using Lease = std::shared_ptr<Model>;
 
 // Which name means which files, and which models are open. A model opens on first use, opens again when its
-// files change, and closes when it is idle and memory is wanted. Opening runs on a thread of its own, so a
+// files change, and closes when it is idle and memory is wanted. Opening runs on other threads, so a
 // call that must wait for it returns nothing, and is to be made again after a wake.
 //
 // Only the scheduler's thread may use it, or hold a lease; HasSeen() is the exception.
@@ -109,7 +109,7 @@ class Registry final : public Reclaimer {
   MemoryManager& memory_;
   Pager& pager_;
   const Hooks hooks_;
-  TokenizerPool tokenizers_;  // The loader's alone.
+  TokenizerPool tokenizers_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::map<std::string, Pending, std::less<>> openings_;
   int64_t uses_ = 0;

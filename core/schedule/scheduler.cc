@@ -48,11 +48,22 @@ void Scheduler::Execute(const std::function<void()>& action) {
   }
   std::unique_lock lock(mutex_);
   if (stopping_) throw StoppingError();
-  std::future<void> done = actions_.emplace_back(action).get_future();
+  // Not through the future, which would leave the exception to whichever thread lets go last.
+  std::exception_ptr failure;
+  std::future<void> done = actions_
+                               .emplace_back([&] {
+                                 try {
+                                   action();
+                                 } catch (...) {
+                                   failure = std::current_exception();
+                                 }
+                               })
+                               .get_future();
   wake_ = true;
   woken_.notify_one();
   lock.unlock();
   done.get();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void Scheduler::Wake() {
@@ -90,7 +101,9 @@ bool Scheduler::Alone(const Task& task) const {
 
 void Scheduler::TryStart(Task& task, bool its_turn) {
   try {
-    task.admission = task.job->Start(its_turn && running_.size() < kMostRunning);
+    const auto stepping =
+        std::ranges::count_if(running_, [](const Task& other) { return other.job->lane() != nullptr; });
+    task.admission = task.job->Start(its_turn && stepping < kMostRunning);
   } catch (...) {
     Error error = CurrentError();
     // Others may have let go since it tried, so only a second refusal with nobody around is final.

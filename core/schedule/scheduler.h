@@ -24,7 +24,8 @@ namespace ballast {
 // one lane, the one that has had the least time. Thread-safe.
 class Scheduler {
  public:
-  static constexpr size_t kMostRunning = 64;
+  // Of the jobs that have a lane.
+  static constexpr int64_t kMostRunning = 64;
 
   struct Hooks {
     // Runs one step for as many of a lane's jobs as fit; they come oldest first. False if none could run.

@@ -130,6 +130,7 @@ std::string Tokenizer::Decode(TokenId id, bool first) const {
 }
 
 std::shared_ptr<const Tokenizer> TokenizerPool::Open(const Path& path) {
+  const std::scoped_lock lock(mutex_);
   std::erase_if(by_size_and_hash_, [](const auto& entry) { return entry.second.expired(); });
   const File file(path);
   const std::pair key(file.size(), HashFile(file));

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <memory_resource>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -66,7 +67,7 @@ class Tokenizer {
   bool covers_every_byte_ = false;  // No text is dropped or shrunk, so its length bounds its tokens.
 };
 
-// Lets models whose tokenizer.json has the same content share one Tokenizer. Not thread-safe.
+// Lets models whose tokenizer.json has the same content share one Tokenizer. Thread-safe.
 class TokenizerPool {
  public:
   explicit TokenizerPool(MemoryManager& memory) : memory_(memory) {}
@@ -75,6 +76,7 @@ class TokenizerPool {
 
  private:
   MemoryManager& memory_;
+  std::mutex mutex_;  // Held while one is read, so that two who want the same share it.
   std::map<std::pair<int64_t, uint64_t>, std::weak_ptr<const Tokenizer>> by_size_and_hash_;
 };
 

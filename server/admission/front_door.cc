@@ -102,6 +102,11 @@ void FrontDoor::Open(Descriptor listener) {
   Watch(listener_.get(), kListenerKey, EPOLLIN);
 }
 
+void FrontDoor::Close() {
+  const std::scoped_lock lock(mutex_);
+  listener_ = {};
+}
+
 Descriptor FrontDoor::Connect() {
   auto [outer, inner] = SocketPair();
   const std::scoped_lock lock(mutex_);

@@ -25,6 +25,8 @@ class FrontDoor {
 
   // Starts to accept connections. Call it once.
   void Open(Descriptor listener);
+  // Stops accepting. The connections that there are go on.
+  void Close();
   // The client's end of a connection from inside the process.
   Descriptor Connect();
 

@@ -72,7 +72,10 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
         std::jthread([this, stall_timeout](const std::stop_token& stop) { Sweep(stop, stall_timeout); });
   }
 
-  ~Service() override { server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1)); }
+  ~Service() override {
+    door_.Close();
+    server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(1));
+  }
 
   FrontDoor& door() { return door_; }
 

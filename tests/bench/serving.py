@@ -153,6 +153,7 @@ def unused_models(models):
 
         def footprint(daemon):
             daemon.api.ListModels()
+            daemon.triton.is_server_ready()  # Both clients are connected.
             return daemon.status("VmRSS"), daemon.metric("process_open_fds")
 
         with Daemon(state=state) as daemon:

@@ -83,7 +83,9 @@ def test_a_request_past_the_limit_is_refused_unread(daemon):
 @pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
 def test_compressed_requests_work_and_have_the_same_limit(daemon, compression):
     call = daemon.channel.unary_unary(INFER, response_deserializer=service_pb2.ModelInferResponse.FromString)
-    assert call(request(MIB), compression=compression) == call(request())
+    assert (
+        call(request(MIB), compression=compression).raw_output_contents == call(request()).raw_output_contents
+    )
     with refused("RESOURCE_EXHAUSTED", "unpacks to more", "--max-request-bytes"):
         call(request(300 * MIB), compression=compression)
 

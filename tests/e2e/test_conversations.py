@@ -1,8 +1,11 @@
+import concurrent.futures
+import contextlib
 import json
 import shutil
 
 import numpy as np
 import pytest
+from tritonclient.utils import InferenceServerException
 
 from tests.support import models, tokenizer_kinds
 from tests.support.daemon import (
@@ -154,6 +157,31 @@ def test_turns_sent_at_once_run_in_order(start, zoo):
         replies = [stream.next() for _ in range(20)]
     history = turn(daemon, "llama", [3]).as_numpy("token_ids")[0].tolist()
     assert (history[:-1:2], history[1::2]) == (list(range(3, 23)), [ids_of(reply)[0] for reply in replies])
+
+
+def test_every_acknowledged_turn_survives_kill_9_under_load(start, zoo, tmp_path):
+    daemon, histories = start("--models", zoo, state=tmp_path), {number: [] for number in range(1, 9)}
+
+    def talk(number):
+        with contextlib.suppress(InferenceServerException):
+            while True:
+                result = turn(daemon, "endless", [number], number, start=not histories[number], max_tokens=1)
+                histories[number] += [number, *ids_of(result)]
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        talks = [pool.submit(talk, number) for number in histories]
+        eventually(lambda: min(map(len, histories.values())) > 20 or any(each.done() for each in talks))
+        daemon.process.kill()
+    daemon.process.wait()
+    restarted = start("--models", zoo, state=tmp_path)
+    for number, history in histories.items():
+        stored = turn(restarted, "endless", [0], number).as_numpy("token_ids")[0].tolist()[:-1]
+        # One more may have been written, and not acknowledged.
+        assert (stored[: len(history)], len(stored) - len(history) in (0, 2), len(history) > 20) == (
+            history,
+            True,
+            True,
+        )
 
 
 def test_a_turn_that_fails_or_is_cancelled_changes_nothing(start, zoo):

@@ -90,7 +90,7 @@ def test_as_a_cgroup_fills_it_sheds_keeps_serving_and_grows_back(start, folder, 
         ).cached_tokens
         == 70
     )
-    assert daemon.status("VmRSS") <= 260 * MIB
+    assert daemon.used("weights") < 96 * MIB
 
     machine.fill(daemon.status("RssAnon"))
     daemon.await_log("memory pressure has ended")

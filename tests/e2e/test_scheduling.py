@@ -1,6 +1,7 @@
 """Batches, preemption and long sequences."""
 
 import concurrent.futures
+import functools
 
 import numpy as np
 import pytest
@@ -24,6 +25,12 @@ WIDE = {
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
     return models.synthesize(tmp_path_factory.mktemp("wide") / "wide", **WIDE).parent
+
+
+@pytest.fixture
+def start(start):
+    """The room in these budgets must be the same on every CPU, and oneDNN raises the floor on some."""
+    return functools.partial(start, "--matmul", "highway")
 
 
 def together(calls):

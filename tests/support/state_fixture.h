@@ -27,19 +27,20 @@ struct StateFixture {
 
   // Marks the block at `index`, as a step would write it.
   static void Write(SequenceState& state, int64_t index, int64_t mark) {
-    std::vector<std::byte> staging(kShape.staged_slabs() * kShape.slab_bytes);
     state.Update(1, index, index + 1, staging.data(),
                  [&](int64_t /*first*/, auto slabs) { std::memcpy(slabs[0], &mark, sizeof(mark)); });
   }
 
   static std::vector<int64_t> Marks(SequenceState& state) {
-    std::vector<std::byte> staging(kShape.staged_slabs() * kShape.slab_bytes);
     std::vector<int64_t> marks;
     state.Read(1, 0, state.size() / kBlockTokens, staging.data(), [&](int64_t /*first*/, auto slabs) {
       for (const std::byte* slab : slabs) std::memcpy(&marks.emplace_back(), slab, sizeof(int64_t));
     });
     return marks;
   }
+
+  static inline std::vector<std::byte> staging =
+      std::vector<std::byte>(kShape.staged_slabs() * kShape.slab_bytes);
 
   Scratch folder;
   MemoryManager memory;
