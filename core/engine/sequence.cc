@@ -13,6 +13,9 @@ namespace ballast {
 namespace {
 
 constexpr int kMostDamages = 3;
+// For one prompt. Mamba-2's are tens of MiB each, and copying more of them would slow the prompt down.
+constexpr int64_t kSnapshotBytes = 128 * kMiB;
+constexpr int64_t kFewestSnapshots = 4;
 constexpr int64_t kMostSnapshots = 64;
 // Admission expects an answer of this length, and preemption deals with those that go on.
 constexpr int64_t kLikelyNewTokens = 256;
@@ -89,8 +92,9 @@ void Sequence::ReuseSnapshot(int64_t usable) {
 // any other prompt half of what it shares, and the rest halve the gaps.
 void Sequence::ChooseSnapshots() {
   const int64_t last = (prompt_tokens_ - 1) / kBlockTokens;
-  const int64_t affordable =
-      std::min(services_.cache.capacity() / 2 / member_.state.shape().block_charge(), kMostSnapshots);
+  const int64_t bytes = member_.state.shape().block_charge();
+  const int64_t affordable = std::min(services_.cache.capacity() / 2 / bytes,
+                                      std::clamp(kSnapshotBytes / bytes, kFewestSnapshots, kMostSnapshots));
   std::vector<int64_t> all(last);
   std::iota(all.begin(), all.end(), 1);
   snapshot_blocks_.resize(std::min(last, affordable));

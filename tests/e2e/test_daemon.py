@@ -1,12 +1,15 @@
 """Configuration, start and stop."""
 
+import concurrent.futures
+import contextlib
 import json
 import re
 import signal
 
+import grpc
 import pytest
 
-from tests.support.daemon import MIB, PATIENCE, Stream, prompt_tensors, refused, run
+from tests.support.daemon import MIB, PATIENCE, Stream, eventually, prompt_tensors, refused, run
 from tests.support.protos import ROOT, Service
 
 
@@ -126,6 +129,29 @@ def test_the_drain_timeout_or_a_second_signal_ends_what_is_left(start, zoo, time
     with refused("UNAVAILABLE", "stopping"):
         list(running)
     assert daemon.process.wait(PATIENCE) == 0
+
+
+def test_it_stops_cleanly_while_clients_keep_connecting(start, zoo):
+    daemon = start("--models", zoo)
+
+    def keep_asking(model):
+        codes = set()
+        while daemon.process.poll() is None:
+            with daemon.connect() as channel:
+                call = Service(channel, "ballast.v1.Ballast").Generate(
+                    model=model, tokens={"ids": [3]}, max_tokens=20, temperature=1.0
+                )
+                with contextlib.suppress(grpc.RpcError):
+                    list(call)
+                codes.add(call.code().name)
+        return codes
+
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        clients = [pool.submit(keep_asking, model) for model in ["llama", "mamba"] * 4]
+        eventually(lambda: daemon.metric("ballast_requests_total", code="OK") > 20)
+        daemon.process.terminate()
+    assert set.union(*(client.result() for client in clients)) <= {"OK", "UNAVAILABLE", "CANCELLED"}
+    assert daemon.process.returncode == 0
 
 
 def test_the_manual_has_every_flag():
