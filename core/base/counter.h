@@ -15,9 +15,8 @@ class Counter {
     return *this;
   }
 
-  operator int64_t() const {
-    return value_.load(std::memory_order_relaxed);
-  }  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  operator int64_t() const { return value_.load(std::memory_order_relaxed); }
   Counter& operator+=(int64_t amount) { return *this = *this + amount; }
   Counter& operator-=(int64_t amount) { return *this += -amount; }
   Counter& operator++() { return *this += 1; }

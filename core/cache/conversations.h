@@ -80,7 +80,7 @@ class Conversations {
     Time last_turn;
   };
 
-  void Find(const Path& file);
+  void Find(const Path& path);
   Path PathOf(const ConversationName& name) const { return folder_ / ConversationFile::NameOf(name); }
 
   const Path folder_;

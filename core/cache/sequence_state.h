@@ -33,6 +33,8 @@ class SequenceState {
   void Adopt(BlockPtr block, int64_t index);
   // Makes a recurrent state, which has its block, that of a resident snapshot after `size` tokens.
   void CopyFrom(const StateBlock& snapshot, int64_t size);
+  // With one of the same content.
+  void Replace(int64_t index, BlockPtr block) { blocks_[index] = std::move(block); }
   // Lets go of the blocks that no later token can see.
   void Slide();
   void Clear() { *this = SequenceState(shape_); }

@@ -30,6 +30,7 @@ SpillFolder::SpillFolder(Path folder, MemoryManager& memory) : folder_(std::move
 }
 
 std::unique_ptr<SpillFile> SpillFolder::Create(int64_t bytes) {
+  if (frozen_) return nullptr;
   std::optional<Reservation> charge = memory_.TryReserve(Purpose::kState, bytes, true, kDisk);
   if (!charge) return nullptr;
   const Path path = folder_ / Format("{}.spill", ++created_);

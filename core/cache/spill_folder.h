@@ -30,9 +30,23 @@ class SpillFile {
 // Where state goes when memory is short. Nothing in it outlasts the process. Not thread-safe.
 class SpillFolder {
  public:
+  // Nothing is spilled while this lives, since kernels hold blocks' addresses.
+  class Freeze {
+   public:
+    explicit Freeze(SpillFolder& folder) : folder_(folder) { folder_.frozen_ = true; }
+    Freeze(const Freeze&) = delete;
+    Freeze& operator=(const Freeze&) = delete;
+    ~Freeze() { folder_.frozen_ = false; }
+
+   private:
+    SpillFolder& folder_;
+  };
+
   // Empties the folder.
   SpillFolder(Path folder, MemoryManager& memory);
 
+  // The most that the quota could give now.
+  int64_t Obtainable() const { return frozen_ ? 0 : memory_.Obtainable(kDisk); }
   // Null if the quota, or the disk itself, has no room.
   std::unique_ptr<SpillFile> Create(int64_t bytes);
 
@@ -41,6 +55,7 @@ class SpillFolder {
   MemoryManager& memory_;
   int64_t created_ = 0;
   bool failing_ = false;
+  bool frozen_ = false;
 };
 
 }  // namespace ballast

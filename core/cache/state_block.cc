@@ -47,17 +47,12 @@ bool StateBlock::Spill(SpillFolder& folder) {
   return true;
 }
 
-bool StateBlock::Restore(Reservation charge) {
-  buffer_ = AnonymousBuffer(shape_.block_bytes());
+BlockPtr StateBlock::ReadBack(Reservation charge) const {
+  auto copy = std::make_shared<StateBlock>(shape_, std::move(charge));
   for (int64_t layer = 0; layer < shape_.layers; ++layer) {
-    if (ReadSlab(layer, slab(layer))) continue;
-    buffer_ = {};
-    return false;
+    if (!ReadSlab(layer, copy->slab(layer))) return nullptr;
   }
-  charge_ = std::move(charge);
-  file_ = nullptr;
-  AddCacheHolds(0);
-  return true;
+  return copy;
 }
 
 void StateBlock::AddCacheHolds(int count) {

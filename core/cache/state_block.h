@@ -28,9 +28,11 @@ class StateBlock {
   bool ReadSlab(int64_t layer, std::span<std::byte> out) const;
   bool WriteSlab(int64_t layer, std::span<const std::byte> in);
 
-  // Each is false, and changes nothing, if it cannot be done.
+  // False, with nothing changed, if it cannot be done.
   bool Spill(SpillFolder& folder);
-  bool Restore(Reservation charge);
+  // A resident copy of a spilled block, or null if it is damaged. The block itself stays spilled, since a
+  // cache that shares it has stopped counting it.
+  std::shared_ptr<StateBlock> ReadBack(Reservation charge) const;
 
   // While any cache holds it, it is charged as `cache`, and else as `state`.
   void AddCacheHolds(int count);

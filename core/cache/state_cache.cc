@@ -81,7 +81,7 @@ void StateCache::SpillOrDrop(Items::iterator item) {
   ++stats_.evictions;
   stats_.bytes -= std::exchange(item->resident, 0);
   // One that the disk could not hold anyway takes no other's place there.
-  const bool may_fit = item->state.resident_bytes() <= memory_.Obtainable(kDisk);
+  const bool may_fit = item->state.resident_bytes() <= spills_.Obtainable();
   item->moving = true;
   const bool spilled = may_fit && std::ranges::all_of(item->state.blocks(), [&](const BlockPtr& block) {
                          return !block || !block->resident() || block->Spill(spills_);

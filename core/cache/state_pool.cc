@@ -69,11 +69,13 @@ bool StatePool::Member::Grow(int64_t tokens) {
 
 void StatePool::Member::Restore() {
   // The last blocks are the ones that are written to.
-  for (const BlockPtr& block : state.blocks() | std::views::reverse) {
+  for (int64_t index = std::ssize(state.blocks()) - 1; index >= 0; --index) {
+    const BlockPtr& block = state.blocks()[index];
     if (!block || block->resident()) continue;
     std::optional<Reservation> charge = ReserveBlock(kSpareBytes);
-    // Damage shows when the step reads the block.
-    if (!charge || !block->Restore(std::move(*charge))) return;
+    BlockPtr copy = charge ? block->ReadBack(std::move(*charge)) : nullptr;
+    if (!copy) return;  // Damage shows when the step reads the block.
+    state.Replace(index, std::move(copy));
   }
 }
 
@@ -101,15 +103,15 @@ bool StatePool::Sustainable(int64_t idle_bytes) const {
 int64_t StatePool::Reclaimable() const {
   int64_t bytes = 0;
   for (const Member* member : members_ | std::views::reverse) {
-    if (frozen_ || member == asker_) break;
+    if (member == asker_) break;
     bytes += member->state.resident_bytes();
   }
-  return std::min(bytes, bytes == 0 ? 0 : memory_.Obtainable(kDisk));
+  return bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable());
 }
 
 bool StatePool::Reclaim(int64_t /*bytes*/) {
   for (Member* member : members_ | std::views::reverse) {
-    if (frozen_ || member == asker_) break;
+    if (member == asker_) break;
     const auto& blocks = member->state.blocks();
     const auto found =
         std::ranges::find_if(blocks, [](const BlockPtr& block) { return block && block->resident(); });

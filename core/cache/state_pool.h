@@ -44,18 +44,6 @@ class StatePool final : public Reclaimer {
     std::optional<int64_t> dropped_at_;  // The pool's departures then.
   };
 
-  // No block moves while this lives, since kernels hold their addresses.
-  class Freeze {
-   public:
-    explicit Freeze(StatePool& pool) : pool_(pool) { pool_.frozen_ = true; }
-    Freeze(const Freeze&) = delete;
-    Freeze& operator=(const Freeze&) = delete;
-    ~Freeze() { pool_.frozen_ = false; }
-
-   private:
-    StatePool& pool_;
-  };
-
   // Add it as the last reclaimer of commitments.
   StatePool(MemoryManager& memory, SpillFolder& spills) : memory_(memory), spills_(spills) {}
 
@@ -77,7 +65,7 @@ class StatePool final : public Reclaimer {
   SpillFolder& spills_;
   std::list<Member*> members_;     // The oldest first.
   const Member* asker_ = nullptr;  // Only those younger than it give way.
-  bool frozen_ = false;
+
   int64_t departures_ = 0;
   Counter preemptions_;
 };

@@ -41,10 +41,11 @@ struct Batcher::Draft {
   int64_t covered = 0;
 };
 
-Batcher::Batcher(MemoryManager& memory, Executor& executor, StatePool& pool, std::function<bool()> stopping)
+Batcher::Batcher(MemoryManager& memory, Executor& executor, SpillFolder& spills,
+                 std::function<bool()> stopping)
     : memory_(memory),
       executor_(executor),
-      pool_(pool),
+      spills_(spills),
       stopping_(std::move(stopping)),
       room_(memory.Commit(Tenure::kRequest, 0)) {}
 
@@ -85,7 +86,7 @@ void Batcher::Run(Draft& draft) {
     return stopping_() ||
            std::ranges::all_of(draft.jobs, [](const BatchedJob* job) { return job->caller_.Cancelled(); });
   };
-  const StatePool::Freeze freeze(pool_);
+  const SpillFolder::Freeze freeze(spills_);
   executor_.Run(draft.model, batch, [&](const Rows& result) {
     for (BatchedJob* job : draft.jobs) {
       try {

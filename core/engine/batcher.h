@@ -5,7 +5,8 @@
 #include <set>
 #include <span>
 
-#include "core/cache/state_pool.h"
+#include "core/base/counter.h"
+#include "core/cache/spill_folder.h"
 #include "core/engine/executor.h"
 #include "core/schedule/caller.h"
 #include "core/schedule/job.h"
@@ -65,7 +66,7 @@ class Batcher {
   };
 
   // Once `stopping` is true, a step ends early.
-  Batcher(MemoryManager& memory, Executor& executor, StatePool& pool, std::function<bool()> stopping);
+  Batcher(MemoryManager& memory, Executor& executor, SpillFolder& spills, std::function<bool()> stopping);
 
   // The scheduler's hook. The jobs are BatchedJobs of one model.
   bool Step(std::span<Job* const> jobs);
@@ -84,7 +85,7 @@ class Batcher {
 
   MemoryManager& memory_;
   Executor& executor_;
-  StatePool& pool_;
+  SpillFolder& spills_;
   std::function<bool()> stopping_;
   std::multiset<int64_t> needs_;
   Commitment room_;

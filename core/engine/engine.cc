@@ -106,7 +106,7 @@ struct Engine::Parts {
   Conversations conversations{options.state_folder / "conversations", options.conversation_lifetime, memory,
                               states, [this] { scheduler.Wake(); }};
   Executor executor{memory, aten_for_bf16};
-  Batcher batcher{memory, executor, pool, [this] { return scheduler.stopping(); }};
+  Batcher batcher{memory, executor, spills, [this] { return scheduler.stopping(); }};
   JobServices services{memory, registry, executor, batcher, pool, cache, states, conversations};
   Housekeeping housekeeping{services, options};
   BudgetFollower follower;

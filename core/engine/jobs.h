@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/cache/conversations.h"
+#include "core/cache/state_pool.h"
 #include "core/engine/batcher.h"
 #include "core/engine/requests.h"
 #include "core/schedule/registry.h"

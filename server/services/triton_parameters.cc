@@ -168,8 +168,8 @@ std::optional<ConversationTurn> ReadTurn(const inference::ModelInferRequest& in)
   const Json id = value("sequence_id");
   if (id.is_boolean() || id.is_number_float())
     FailArgument("parameter 'sequence_id' must be a whole number or a string");
-  const ConversationTurn turn{id.is_null() || id == 0 ? "" : TextOf(id), flag("sequence_start"),
-                              flag("sequence_end")};
+  ConversationTurn turn{id.is_null() || id == 0 ? "" : TextOf(id), flag("sequence_start"),
+                        flag("sequence_end")};
   if (!turn.id.empty()) return turn;
   if (turn.start || turn.end)
     FailArgument(

@@ -25,7 +25,7 @@ class Scrape {
   }
 
   template <typename Number>
-  void Add(Labels labels, Number value) {
+  void Add(Labels labels, const Number& value) {
     prometheus::ClientMetric& metric = Series(std::move(labels));
     metric.counter.value = metric.gauge.value = static_cast<double>(value);
   }
@@ -43,7 +43,7 @@ class Scrape {
 
   // Declares a family of one series.
   template <typename Number>
-  void Single(MetricType type, const char* name, const char* help, Number value) {
+  void Single(MetricType type, const char* name, const char* help, const Number& value) {
     Declare(type, name, help);
     Add({}, value);
   }

@@ -144,7 +144,8 @@ def cached_prefix(models):
             rounds=5,
         )
     print(
-        f"\n135M, first token after 1,000 + 8: {1e3 * cold:.0f} ms, and {1e3 * warm:.0f} ms with the 1,000 cached: {cold / warm:.1f} times"
+        f"\n135M, first token after 1,000 + 8: {1e3 * cold:.0f} ms, "
+        f"and {1e3 * warm:.0f} ms with the 1,000 cached: {cold / warm:.1f} times"
     )
 
 

@@ -222,6 +222,18 @@ def test_the_disk_quota_holds_and_spilled_state_gives_way_to_tokens(start, zoo, 
     turn(daemon, "llama", [3], 41, start=True)
 
 
+def test_conversations_that_share_a_prefix_hold_no_memory_once_spilled(start, zoo):
+    daemon, shared = start("--models", zoo), random_ids(200)
+    assert [
+        parameter_of(turn(daemon, "llama", shared, number, start=True), "cached_tokens") for number in (1, 2)
+    ] == [0, 192]
+    daemon.api.Trim(aggressive=True)
+    ended = turn(daemon, "llama", [3], 1, end=True)
+    daemon.api.Trim(aggressive=True)
+    assert daemon.used("cache") == daemon.metric("ballast_cache_bytes") < 8192
+    assert np.array_equal(turn(daemon, "llama", [3], 2).as_numpy("output_ids"), ended.as_numpy("output_ids"))
+
+
 def test_conversations_expire(start, zoo, tmp_path):
     daemon = start("--models", zoo, "--conversation-ttl", "200ms", state=tmp_path / "state")
     turn(daemon, "llama", TURNS[0], start=True)

@@ -100,6 +100,16 @@ TEST_F(Caching, ConversationsSpillInLruOrderAndThenAreDropped) {
   EXPECT_FALSE(states.Take({"m", "d"}, {owner.name, Key('x')}));
 }
 
+TEST_F(Caching, NoBlockMovesDuringAStepThoughAConversationSharesIt) {
+  StatePool::Member running(pool, kShape, 1, 1);
+  ASSERT_TRUE(running.Grow(kBlockTokens));
+  states.SetCapacity(5 * kBlock);
+  states.Put({"m", "a"}, owner, running.state);
+  const SpillFolder::Freeze freeze(spills);
+  EXPECT_FALSE(memory.TryCommit(Tenure::kRequest, 20 * kBlock, true));
+  EXPECT_FALSE(running.state.spilled());
+}
+
 TEST_F(Caching, AnyDamageToASpilledBlockIsNoticed) {
   const std::vector<std::function<void(const Path&)>> damages = {
       [](const Path& file) { std::fstream(file).seekp(kBlock - 1).put('x'); },

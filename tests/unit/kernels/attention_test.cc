@@ -58,14 +58,16 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
 
     // A block at a time, as spilled state comes, gives the same bits.
     const Matrix carry(dice, count, 2 * heads);
-    Matrix in_runs = out;
+    const Matrix in_runs(dice, count, heads * layout.head_size);
     for (int64_t block = 0; block < std::ssize(blocks); ++block) {
       const Attention run{queries.rows, in_runs.rows, {layout, {&blocks[block], 1}, block},
                           length,       causal,       attention.window,
                           1.5F,         carry.rows,   block > 0};
       Attend({&run, 1});
     }
-    ASSERT_EQ(in_runs.values, out.values);
+    for (int64_t token = 0; token < count; ++token) {
+      ASSERT_TRUE(std::equal(out.rows[token], out.rows[token] + out.rows.width, in_runs.rows[token]));
+    }
   }
 }
 

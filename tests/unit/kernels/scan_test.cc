@@ -19,7 +19,8 @@ TEST_P(Scanning, TheConvolutionMatchesAPlainLoopAcrossCalls) {
     const Matrix x(dice, kTokens, kChannels);
     const Matrix learned(dice, 2, width * kChannels);
     const float* bias = width == 2 ? nullptr : learned.rows[1];
-    Matrix out = x;
+    const Matrix out(dice, kTokens, kChannels);
+    std::copy_n(x.rows.data, x.values.size(), out.rows.data);
     std::vector<float> past((width - 1) * kChannels);
     for (const auto& [first, count] : kCalls)
       Convolve(out.rows.Slice(first, count), width, learned.rows[0], bias, past.data());
