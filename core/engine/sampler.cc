@@ -42,6 +42,22 @@ void Penalize(std::span<float> logits, std::span<const TokenId> history, double 
   }
 }
 
+// The `count` highest logits, as weights. Most fail one comparison, and are never stored.
+std::vector<Candidate> Highest(std::span<const float> logits, int64_t count) {
+  std::vector<Candidate> kept(count);
+  for (TokenId id = 0; id < count; ++id) kept[id] = {logits[id], id};
+  if (count == std::ssize(logits)) return kept;
+  std::ranges::make_heap(kept, Likelier);
+  for (auto id = static_cast<TokenId>(count); id < std::ssize(logits); ++id) {
+    if (logits[id] <= kept.front().weight) continue;
+    std::ranges::pop_heap(kept, Likelier);
+    kept.back() = {logits[id], id};
+    std::ranges::push_heap(kept, Likelier);
+  }
+  std::ranges::sort_heap(kept, Likelier);
+  return kept;
+}
+
 void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
   const double total = Total(candidates);
   // Tokens under this weight cannot add up to the tail that is cut, so they need no sorting.
@@ -74,12 +90,8 @@ TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, con
   }
   if (sampling.temperature == 0) return best;
 
-  std::vector<Candidate> candidates(logits.size());
-  for (TokenId id = 0; id < std::ssize(logits); ++id) candidates[id] = {logits[id], id};
-  if (sampling.top_k > 0 && sampling.top_k < std::ssize(candidates)) {
-    std::ranges::partial_sort(candidates, candidates.begin() + sampling.top_k, Likelier);
-    candidates.resize(sampling.top_k);
-  }
+  std::vector<Candidate> candidates =
+      Highest(logits, sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(logits)) : std::ssize(logits));
   for (Candidate& candidate : candidates) {
     candidate.weight =
         std::exp(static_cast<float>(std::max(-1e3, (candidate.weight - highest) / sampling.temperature)));

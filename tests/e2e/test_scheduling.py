@@ -33,6 +33,12 @@ def start(start):
     return functools.partial(start, "--matmul", "highway")
 
 
+def shared_steps(daemon):
+    """How many steps had a second request, once a held one has been cancelled."""
+    eventually(lambda: daemon.metric("ballast_requests_total", code="CANCELLED") == 1)
+    return daemon.metric("ballast_step_requests_total") - daemon.metric("ballast_steps_total")
+
+
 def together(calls):
     with concurrent.futures.ThreadPoolExecutor(len(calls)) as pool:
         return list(pool.map(lambda call: call(), calls))
@@ -43,8 +49,7 @@ def test_requests_join_a_running_batch_and_a_long_prompt_does_not_stop_it(start,
     prompt = models.random_ids(2000)
     with daemon.reading(daemon.hold()):
         found = daemon.logits("endless", prompt)
-    steps, requests = (daemon.metric(name) for name in ("ballast_steps_total", "ballast_step_requests_total"))
-    assert 4 <= requests - steps <= 8  # The prompt takes 8 steps, shared unless the reader was behind.
+    assert 4 <= shared_steps(daemon) <= 8  # The prompt takes 8, and shares each unless the reader is behind.
     models.assert_close(found, models.logits_of(models.reference(zoo / "endless"), prompt)[-1])
 
 
@@ -123,13 +128,12 @@ def test_a_batch_shrinks_when_memory_is_short(start, tmp_path):
     sizes = []
     for memory in ("1GiB", BUDGET):
         daemon = start("--models", tmp_path / "m", "--preload", "wordy", memory=memory)
-        results = together(
-            [
-                lambda n=n, daemon=daemon: daemon.generate("wordy", [n], max_tokens=12, ignore_eos=True)
+        with daemon.paused():
+            calls = [
+                daemon.api.Generate(model="wordy", tokens={"ids": [n]}, max_tokens=12, ignore_eos=True)
                 for n in range(32)
             ]
-        )
-        assert [len(ids_of(result)) for result in results] == [12] * 32
+        assert [len(list(call)) for call in calls] == [12] * 32
         sizes.append(daemon.api.GetMemory().devices[0].purposes[2].account.peak_bytes / (4 * MIB))
     assert sizes[0] > 20 > sizes[1] > 4
 
@@ -140,8 +144,8 @@ def test_a_deadline_ends_a_request_that_waits_for_room(start, wide):
     with refused("DEADLINE_EXCEEDED"):
         list(daemon.api.Generate(model="wide", tokens={"ids": [4]}, max_tokens=2000, timeout=0.3))
     eventually(lambda: daemon.metric("ballast_requests_total", code="DEADLINE_EXCEEDED") == 1)
-    assert daemon.metric("ballast_step_requests_total") == daemon.metric("ballast_steps_total")
     running.cancel()
+    assert shared_steps(daemon) == 0
 
 
 def test_a_cancel_stops_a_step_that_is_paging(start, tmp_path):
