@@ -54,16 +54,9 @@ def gc_runs(daemon, reason):
 @pytest.mark.parametrize("version", [1, 2])
 def test_as_a_cgroup_fills_it_sheds_keeps_serving_and_grows_back(start, folder, tmp_path, version):
     machine = Machine(tmp_path / "machine", version, 1000 * MIB)
-    daemon = start(
-        "--models",
-        folder,
-        "--system-root",
-        machine.root,
-        "--pressure-threshold",
-        0.8,
-        "--activation-cache",
-        0,
-    )
+    # With Highway the floor is the same on every CPU.
+    flags = ["--pressure-threshold", 0.8, "--activation-cache", 0, "--matmul", "highway"]
+    daemon = start("--models", folder, "--system-root", machine.root, *flags)
     expected = daemon.logits("m", PROMPT)
     list(
         daemon.api.Generate(
@@ -90,7 +83,7 @@ def test_as_a_cgroup_fills_it_sheds_keeps_serving_and_grows_back(start, folder, 
         ).cached_tokens
         == 70
     )
-    assert daemon.used("weights") < 96 * MIB
+    assert daemon.status("VmRSS") <= min(260 * MIB, limit_of(daemon))
 
     machine.fill(daemon.status("RssAnon"))
     daemon.await_log("memory pressure has ended")
