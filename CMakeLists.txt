@@ -3,6 +3,8 @@ project(Ballast VERSION 0.1.0 LANGUAGES CXX)
 
 option(BALLAST_CORE_ONLY "Build only core/, which needs no gRPC, Protobuf or Prometheus" OFF)
 
+option(BALLAST_CUDA "Run models on NVIDIA GPUs, with a CUDA build of LibTorch" OFF)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -18,11 +20,13 @@ add_compile_definitions(NDEBUG)
 
 include(cmake/targets.cmake)
 add_subdirectory(core)
+add_subdirectory(tools)
+add_subdirectory(tests/gpu EXCLUDE_FROM_ALL)
 if(NOT BALLAST_CORE_ONLY)
   add_subdirectory(proto)
   add_subdirectory(server)
   add_subdirectory(client)
-  add_subdirectory(tools)
+  
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)
 endif()

@@ -7,7 +7,15 @@ JOBS ?= $(shell awk -v cores=$$(nproc) '/MemTotal/ { n = int($$2 / 1572864); pri
 
 # An environment is named after its file's content, so a changed file gets a new one.
 environment = $(CACHE)/envs/$(1)-$(shell grep -v '^\#' $(2) | sha256sum | cut -c1-12)
-BUILD_ENV := $(call environment,build,environment.yml)
+# CUDA=1 builds for NVIDIA GPUs. The solver is told of a driver, so that this works on a machine without one.
+ifeq ($(CUDA),1)
+BUILD_FILE := environment-cuda.yml
+BUILD_ENV := $(call environment,cuda,$(BUILD_FILE))
+export CONDA_OVERRIDE_CUDA := 13.0
+else
+BUILD_FILE := environment.yml
+BUILD_ENV := $(call environment,build,$(BUILD_FILE))
+endif
 TEST_ENV := $(call environment,test,tests/environment.yml)
 BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
 
@@ -19,7 +27,7 @@ IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
 
-.PHONY: build demo test lint format bench clean build-environment test-environment
+.PHONY: build demo test lint format bench gpu-kit gpu-check clean build-environment test-environment
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -29,7 +37,7 @@ demo: build
 	@scripts/demo.sh
 
 test: build test-environment
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated
 	build/bin/unit_tests --gtest_brief=1
 	build/bin/unit_tests_tsan --gtest_brief=1
 	$(IN_TEST_ENV) python -m pytest
@@ -46,18 +54,24 @@ bench: build test-environment
 	build/bin/kernel_bench
 	$(IN_TEST_ENV) python -m tests.bench.serving --ollama "$(BENCH_ENV)/bin/ollama" --work "$(CACHE)/bench"
 
+gpu-kit: build-environment
+	@scripts/gpu-kit.sh "$(BUILD_ENV)" build/gpu-kit
+
+gpu-check:
+	@JOBS=$(JOBS) scripts/gpu-check.sh --device $(or $(DEVICE),cuda:0)
+
 clean:
 	rm -rf build
 
 build-environment:
-	@scripts/environment.sh environment.yml "$(BUILD_ENV)"
+	@scripts/environment.sh $(BUILD_FILE) "$(BUILD_ENV)"
 
 test-environment:
 	@scripts/environment.sh tests/environment.yml "$(TEST_ENV)"
 
 $(CONFIGURED): | build-environment
 	@rm -f build/.configured-*
-	$(IN_BUILD_ENV) cmake -S . -B build -G Ninja --fresh --log-level=WARNING \
+	$(IN_BUILD_ENV) cmake -S . -B build -G Ninja --fresh --log-level=WARNING -DBALLAST_CUDA=$(if $(filter 1,$(CUDA)),ON,OFF) \
 	  -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++" \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
 	@touch $@

@@ -163,9 +163,10 @@ v1::TrimResponse Client::Trim(bool aggressive) const {
   return connection_->Call(&Stub::Trim, request);
 }
 
-void Client::SetBudget(int64_t bytes) const {
+void Client::SetBudget(int64_t bytes, const std::string& device) const {
   v1::SetBudgetRequest request;
   request.set_budget_bytes(bytes);
+  request.set_device(device);
   connection_->Call(&Stub::SetBudget, request);
 }
 

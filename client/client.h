@@ -51,7 +51,7 @@ class Client {
                    const std::function<bool(const v1::GetMemoryResponse&)>& on_report) const;
   void ResetCounters() const;
   v1::TrimResponse Trim(bool aggressive) const;
-  void SetBudget(int64_t bytes) const;
+  void SetBudget(int64_t bytes, const std::string& device = "cpu") const;
   // Nothing to follow the budget, and 0 for never.
   void SetGcThreshold(std::optional<int64_t> bytes) const;
 

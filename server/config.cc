@@ -31,6 +31,12 @@ Path Folder(const std::string& value) {
   return std::filesystem::absolute(value.starts_with("~/") && home ? *home + value.substr(1) : value);
 }
 
+bool Truth(const std::string& value) {
+  const std::optional<bool> truth = ParseBool(value);
+  if (!truth) FailArgument("{} is not true or false", Quoted(value));
+  return *truth;
+}
+
 Path DefaultStateFolder() {
   if (const std::optional<std::string> state = Environment("XDG_STATE_HOME")) return Path(*state) / "ballast";
   if (const std::optional<std::string> home = Environment("HOME"))
@@ -68,19 +74,22 @@ constexpr auto kKeys =
                std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity(config.engine.system_root).bytes), 1);
            config.memory_source = "--memory";
          }},
-        {"device", "auto|cpu", "Where models run.",
-         [](Config& /*config*/, const std::string& value) { Choose<int>(value, {"auto", "cpu"}); }},
+        {"vram", "SIZE",
+         "The most that the process may hold on each GPU, its context included. Default: 90% of each.",
+         [](Config& config, const std::string& value) {
+           ParseBytes(value, kGiB);
+           config.engine.vram = value;
+         }},
+        {"device", "auto|cpu|cuda|cuda:N", "Where models run. Default: on the GPUs, if there are any.",
+         [](Config& config, const std::string& value) { config.engine.device = DeviceChoice::Parse(value); }},
+        {"tf32", "true|false", "Whether a GPU may round f32 products' inputs to TF32. Default: true.",
+         [](Config& config, const std::string& value) { config.engine.tf32 = Truth(value); }},
         {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
          [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
         {"http", "HOST:PORT", "/metrics, /healthz and /readyz. Default: 127.0.0.1:8002.",
          [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
         {"insecure", "", "Listen off loopback, though anyone who can connect may use and manage the daemon.",
-         [](Config& config, const std::string& value) {
-           const std::optional<bool> insecure = ParseBool(value);
-           if (!insecure) FailArgument("{} is not true or false", Quoted(value));
-           config.insecure = *insecure;
-         },
-         Form::kSwitch},
+         [](Config& config, const std::string& value) { config.insecure = Truth(value); }, Form::kSwitch},
         {"state-dir", "DIR",
          "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
          "folder.",
@@ -104,12 +113,13 @@ constexpr auto kKeys =
            config.engine.conversation_lifetime = ParseDuration(value);
          }},
         {"gc-threshold", "auto|SIZE|0",
-         "Bytes freed into the allocators that trigger a trim; 0 is off. Default: a third of the budget.",
+         "Bytes freed into the allocators that trigger a trim; 0 is off. Default: a third of the smallest "
+         "budget.",
          [](Config& config, const std::string& value) {
            config.engine.gc_threshold = ParseBytesOrAuto(value, config.memory);
          }},
         {"pressure-threshold", "F",
-         "How full other processes may push the host or the cgroup before it sheds. Default: 0.85.",
+         "How full other processes may push the host, the cgroup or a GPU before it sheds. Default: 0.85.",
          [](Config& config, const std::string& value) {
            const double share = ParseNumber(value).value_or(0);
            if (share <= 0 || share > 1) FailArgument("{} is not a share above 0 and up to 1", Quoted(value));

@@ -5,6 +5,8 @@
 
 #include "core/base/arithmetic.h"
 #include "core/os/system_limits.h"
+#include "server/command_line.h"
+#include "server/config.h"
 #include "server/http_server.h"
 #include "server/rpc/grpc_server.h"
 #include "server/rpc/library_log.h"
@@ -41,12 +43,11 @@ class StopSignals {
 };
 
 void CheckBudget(const Config& config, int64_t least) {
-  constexpr int64_t kNoise = 4 * kMiB;  // Between one start's measurement and the next.
   if (config.memory < least) {
     Fail(ErrorCode::kResourceExhausted,
          "a budget of {} ({}) is under the floor measured here, for the libraries, the weight window and one "
          "request; use --memory {}MiB or more",
-         FormatBytes(config.memory), config.memory_source, CeilDiv(least + kNoise, kMiB));
+         FormatBytes(config.memory), config.memory_source, CeilDiv(least + kFloorNoise, kMiB));
   }
   if (const MemoryCapacity capacity = ReadMemoryCapacity(config.engine.system_root);
       config.memory > capacity.bytes) {
@@ -83,8 +84,6 @@ struct Shutdown {
   MemoryService& memory;
   Engine& engine;
 };
-
-}  // namespace
 
 void RunDaemon(Config config) {
   const StopSignals signals;
@@ -136,6 +135,26 @@ void RunDaemon(Config config) {
   signals.Await();
   shutdown.EndWatches();
   Drain(config, grpc, signals);
+}
+
+}  // namespace
+
+int DaemonMain(int argc, char** argv, const std::function<void(EngineOptions&)>& adjust) {
+  ConfigureLog(LogLevel::kInfo, LogFormat::kText);
+  try {
+    Engine::PrepareProcess();
+    const std::optional<Settings> settings = GatherSettings(argc, argv);
+    if (!settings) return 0;
+    Config config = Config::From(*settings);
+    if (adjust) adjust(config.engine);
+    ConfigureLog(config.log_level, config.log_format);
+    RunDaemon(std::move(config));
+    Log(LogLevel::kInfo, "stopped");
+    return 0;
+  } catch (...) {
+    LogLine(LogLevel::kError, CurrentError().what());
+    return 1;
+  }
 }
 
 }  // namespace ballast

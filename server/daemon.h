@@ -1,11 +1,13 @@
 #pragma once
 
-#include "server/config.h"
+#include <functional>
+
+#include "core/engine/engine_options.h"
 
 namespace ballast {
 
-// Starts everything, serves until SIGTERM or SIGINT, and drains. Call it before any thread starts. Throws if
-// it cannot start.
-void RunDaemon(Config config);
+// All of ballastd: it reads its settings, and serves until SIGTERM or SIGINT. Returns the exit status.
+// `adjust` sets what no flag does.
+int DaemonMain(int argc, char** argv, const std::function<void(EngineOptions&)>& adjust = nullptr);
 
 }  // namespace ballast

@@ -1,15 +1,20 @@
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cc)
+add_library(simulated_device OBJECT support/simulated_device.cc)
+target_link_libraries(simulated_device PUBLIC ballast_device)
+add_executable(ballastd-simulated support/simulated_daemon.cc)
+target_link_libraries(ballastd-simulated PRIVATE simulated_device ballast_server ballast_aten)
+
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE ballast_server ballast_aten GTest::gmock)
+target_link_libraries(unit_tests PRIVATE simulated_device ballast_server ballast_aten GTest::gmock)
 # Tests are many and run briefly, so compiling them is what takes the time.
 target_compile_options(unit_tests PRIVATE -O1)
 add_test(NAME unit COMMAND unit_tests)
 
 # The folders below LibTorch again, with their tests, under ThreadSanitizer.
 set(sanitized_libraries)
-foreach(folder base os memory paging formats cache text plan schedule kernels)
+foreach(folder base os memory paging device formats cache text plan schedule kernels)
   get_target_property(sources ballast_${folder} SOURCES)
   file(GLOB tests CONFIGURE_DEPENDS unit/${folder}/*.cc)
   add_library(tsan_${folder} OBJECT ${sources} ${tests})
@@ -21,6 +26,7 @@ foreach(folder base os memory paging formats cache text plan schedule kernels)
   set_target_properties(tsan_${folder} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   list(APPEND sanitized_libraries tsan_${folder})
 endforeach()
+target_sources(tsan_device PRIVATE support/simulated_device.cc)
 add_executable(unit_tests_tsan)
 target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_libraries} GTest::gmock_main)
 target_link_options(unit_tests_tsan PRIVATE -fsanitize=thread)

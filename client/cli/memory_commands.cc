@@ -6,6 +6,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "core/base/device_choice.h"
 
 namespace ballast {
 namespace {
@@ -55,6 +56,18 @@ void PrintSummary(const v1::GetMemoryResponse& report) {
        Format("{}, at {:.0f}% full; the budget in force is {}", host.under_pressure() ? "YES" : "none",
               100 * host.pressure_ratio(), FormatBytes(cpu.limit_bytes()))}};
   for (const std::string& gpu : host.gpus()) rows.push_back({"GPU", gpu});
+  for (const v1::DeviceMemory& device : report.devices()) {
+    if (!device.has_gpu()) continue;
+    const v1::GpuMemory& gpu = device.gpu();
+    rows.push_back({device.device(), Format("{}, {} free of {}{}", gpu.product(),
+                                            FormatBytes(gpu.free_bytes()), FormatBytes(gpu.total_bytes()),
+                                            gpu.under_pressure() ? "; PRESSURE holds the budget at " +
+                                                                       FormatBytes(device.limit_bytes())
+                                                                 : "")});
+    rows.push_back({"", Format("context {}, reserved {} ({} at the peak), allocated {}",
+                               FormatBytes(gpu.context_bytes()), FormatBytes(gpu.reserved_bytes()),
+                               FormatBytes(gpu.peak_reserved_bytes()), FormatBytes(gpu.allocated_bytes()))});
+  }
   rows.push_back({"the kernel's figures",
                   Format("{} resident, {} at the peak", FormatBytes(report.process_resident_bytes()),
                          FormatBytes(report.process_peak_resident_bytes()))});
@@ -129,21 +142,34 @@ void AddTrim(CLI::App& app, const GlobalOptions& global) {
   });
 }
 
+v1::DeviceMemory FindDevice(const v1::GetMemoryResponse& report, const std::string& name) {
+  const DeviceChoice choice = DeviceChoice::Parse(name);
+  std::vector<std::string_view> names;
+  for (const v1::DeviceMemory& device : report.devices()) {
+    if (choice.Admits(device.device())) return device;
+    if (device.type() != "disk") names.push_back(device.device());
+  }
+  FailArgument("{} is not one of the daemon's devices: {}", Quoted(name), Joined(names));
+}
+
 void AddBudget(CLI::App& app, const GlobalOptions& global) {
   CLI::App* command =
       app.add_subcommand("budget", "Show or change the budget and the GC threshold, until the daemon stops");
   const CLI::Option* size = command->add_option("SIZE", "As for ballastd --memory");
   const CLI::Option* threshold =
       command->add_option("--gc-threshold", "As for ballastd")->option_text("auto|SIZE|0");
-  command->callback([&global, size, threshold] {
+  const CLI::Option* device = command->add_option("--device", "Whose budget: cpu, or a GPU's")
+                                  ->option_text("cuda:N")
+                                  ->default_str("cpu");
+  command->callback([&global, size, threshold, device] {
     const Client client = global.Connect();
     const v1::GetMemoryResponse before = client.Memory();
-    const int64_t budget = size->empty()
-                               ? before.devices(0).budget_bytes()
-                               : ParseBytes(size->as<std::string>(), before.host().capacity_bytes());
+    const v1::DeviceMemory memory = FindDevice(before, device->as<std::string>());
+    const int64_t whole = memory.has_gpu() ? memory.gpu().total_bytes() : before.host().capacity_bytes();
+    const int64_t budget = size->empty() ? memory.budget_bytes() : ParseBytes(size->as<std::string>(), whole);
     const std::optional<int64_t> bytes =
         threshold->empty() ? std::nullopt : ParseBytesOrAuto(threshold->as<std::string>(), budget);
-    if (!size->empty()) client.SetBudget(budget);
+    if (!size->empty()) client.SetBudget(budget, memory.device());
     if (!threshold->empty()) client.SetGcThreshold(bytes);
     const int64_t gc = client.Memory().gc_threshold_bytes();
     std::cout << (global.json ? Format("{{\"budget_bytes\":{},\"gc_threshold_bytes\":{}}}\n", budget, gc)

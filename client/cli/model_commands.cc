@@ -15,12 +15,12 @@ void PrintModels(const v1::ListModelsResponse& list) {
     std::cout << "no models: start ballastd with --models DIR, or run `ballast load NAME PATH`\n";
     return;
   }
-  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "RESIDENT"}};
+  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT"}};
   for (const v1::Model& model : list.models()) {
-    rows.push_back(
-        {model.name(), LastWord(v1::ModelState_Name(model.state())), FormatBytes(model.resident_bytes())});
+    rows.push_back({model.name(), LastWord(v1::ModelState_Name(model.state())),
+                    model.device().empty() ? "-" : model.device(), FormatBytes(model.resident_bytes())});
   }
-  PrintTable(rows, 2);
+  PrintTable(rows, 3);
   for (const v1::Model& model : list.models()) {
     if (!model.problem().empty()) std::cout << Format("\n{}: {}\n", model.name(), model.problem());
   }
@@ -37,6 +37,7 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
       {"parameters", std::to_string(details.parameters())},
       {"weights", Format("{} of {}, {} resident", FormatBytes(details.weight_bytes()), details.dtype(),
                          FormatBytes(model.resident_bytes()))},
+      {"device", model.device()},
       {"vocabulary", Format("{} tokens{}", details.vocabulary_size(),
                             details.has_tokenizer() ? "" : ", with no tokenizer")},
       {"context", Format("{} tokens", details.max_context())}};

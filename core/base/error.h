@@ -14,6 +14,7 @@ enum class ErrorCode : uint8_t {
   kFailedPrecondition,  // Files are damaged, changed or unsupported, or the model is unloaded.
   kResourceExhausted,   // It can never fit, or it is past a stated limit.
   kNoRoom,              // The budget is taken now. Callers see it only if waiting cannot help.
+  kDeviceFull,          // The driver of a GPU has refused memory that the budget allowed.
   kUnavailable,         // Worth a retry.
   kCancelled,
   kDeadlineExceeded,
@@ -51,6 +52,8 @@ template <typename... Args>
 
 // What a request gets while the daemon stops.
 inline Error StoppingError() { return {ErrorCode::kUnavailable, "the daemon is stopping"}; }
+
+inline Error CancelledError() { return {ErrorCode::kCancelled, "the request was cancelled"}; }
 
 // The exception being handled, as an Error. Call it inside a catch block.
 Error CurrentError();

@@ -5,9 +5,10 @@
 
 namespace ballast {
 
-void ActivationCache::SetCapacity(int64_t bytes) {
-  capacity_ = bytes;
-  while (this->bytes() > capacity_) Evict(std::prev(items_.end()));
+void ActivationCache::SetCapacity(int64_t bytes, DeviceId device) {
+  Shelf& shelf = shelves_[device];
+  capacity_ += bytes - std::exchange(shelf.capacity, bytes);
+  while (shelf.bytes > bytes) Evict(std::prev(shelf.items.end()));
 }
 
 BlockPtr ActivationCache::FindBlock(const Digest& key) const {
@@ -15,15 +16,16 @@ BlockPtr ActivationCache::FindBlock(const Digest& key) const {
   return found == index_.end() ? nullptr : found->second->block;
 }
 
-std::optional<Reservation> ActivationCache::MakeRoom(int64_t bytes, int64_t own, Entry entry,
+std::optional<Reservation> ActivationCache::MakeRoom(Shelf& shelf, int64_t bytes, int64_t own, Entry entry,
                                                      const std::optional<Digest>& spared) {
-  if (bytes > capacity_) return std::nullopt;
+  if (bytes > shelf.capacity) return std::nullopt;
   while (true) {
-    if (this->bytes() + bytes <= capacity_) {
+    if (shelf.bytes + bytes <= shelf.capacity) {
       if (std::optional<Reservation> charge = memory_.TryReserve(Purpose::kCache, own, false)) return charge;
     }
-    if (entry == Entry::kOnlyIfRoom || items_.empty() || items_.back().key == spared) return std::nullopt;
-    Evict(std::prev(items_.end()));
+    if (entry == Entry::kOnlyIfRoom || shelf.items.empty() || shelf.items.back().key == spared)
+      return std::nullopt;
+    Evict(std::prev(shelf.items.end()));
   }
 }
 
@@ -32,11 +34,13 @@ bool ActivationCache::AddBlock(const Digest& key, const std::optional<Digest>& p
   if (index_.contains(key)) return true;
   if (!block->resident() || (parent && !index_.contains(*parent))) return false;
   const int64_t bytes = BlockBytes(block->shape());
-  std::optional<Reservation> charge = MakeRoom(bytes, bytes - block->shape().block_charge(), entry, parent);
+  Shelf& shelf = shelves_[block->shape().home()];
+  std::optional<Reservation> charge =
+      MakeRoom(shelf, bytes, bytes - block->shape().block_charge(), entry, parent);
   if (!charge) return false;
   block->AddCacheHolds(1);
   Insert(
-      parent ? std::next(index_.at(*parent)) : items_.begin(),
+      parent ? std::next(index_.at(*parent)) : shelf.items.begin(),
       {.charge = std::move(*charge), .key = key, .owner = owner, .block = std::move(block), .bytes = bytes});
   return true;
 }
@@ -47,7 +51,8 @@ void ActivationCache::Touch(std::span<const Digest> keys) {
     const auto found = index_.find(key);
     if (found == index_.end()) continue;
     found->second->used = now;
-    items_.splice(items_.begin(), items_, found->second);
+    Items& items = shelves_[found->second->device()].items;
+    items.splice(items.begin(), items, found->second);
   }
 }
 
@@ -65,12 +70,13 @@ void ActivationCache::AddResult(const Digest& key, const CacheOwner& owner, std:
                                 std::span<const float> values, Entry entry) {
   if (index_.contains(key)) return;
   const int64_t bytes = ResultBytes(std::ssize(ids) + std::ssize(values));
-  if (std::optional<Reservation> charge = MakeRoom(bytes, bytes, entry, std::nullopt)) {
-    Insert(items_.begin(), {.charge = std::move(*charge),
-                            .key = key,
-                            .owner = owner,
-                            .result = {{ids.begin(), ids.end()}, {values.begin(), values.end()}},
-                            .bytes = bytes});
+  Shelf& shelf = shelves_[kHost];
+  if (std::optional<Reservation> charge = MakeRoom(shelf, bytes, bytes, entry, std::nullopt)) {
+    Insert(shelf.items.begin(), {.charge = std::move(*charge),
+                                 .key = key,
+                                 .owner = owner,
+                                 .result = {{ids.begin(), ids.end()}, {values.begin(), values.end()}},
+                                 .bytes = bytes});
   }
 }
 
@@ -78,7 +84,9 @@ void ActivationCache::Insert(Items::iterator before, Item item) {
   item.used = Clock::now();
   StatsOf(item).bytes += item.bytes;
   ++StatsOf(item).entries;
-  const auto placed = items_.insert(before, std::move(item));
+  Shelf& shelf = shelves_[item.device()];
+  shelf.bytes += item.bytes;
+  const auto placed = shelf.items.insert(before, std::move(item));
   index_[placed->key] = placed;
 }
 
@@ -89,13 +97,17 @@ void ActivationCache::Evict(Items::iterator item) {
   ++stats.evictions;
   if (item->block.use_count() > 1) item->block->AddCacheHolds(-1);
   index_.erase(item->key);
-  items_.erase(item);
+  Shelf& shelf = shelves_[item->device()];
+  shelf.bytes -= item->bytes;
+  shelf.items.erase(item);
 }
 
 void ActivationCache::DropIf(const std::function<bool(const Item&)>& doomed) {
-  for (auto next = items_.begin(); next != items_.end();) {
-    const auto item = next++;
-    if (doomed(*item)) Evict(item);
+  for (auto& [device, shelf] : shelves_) {
+    for (auto next = shelf.items.begin(); next != shelf.items.end();) {
+      const auto item = next++;
+      if (doomed(*item)) Evict(item);
+    }
   }
 }
 
@@ -103,8 +115,12 @@ void ActivationCache::DropModel(const Digest& name, const std::optional<Digest>&
   DropIf([&](const Item& item) { return item.owner.name == name && item.owner.weights != weights; });
 }
 
-void ActivationCache::DropUnusedSince(Clock::time_point time) {
-  DropIf([&](const Item& item) { return item.used < time; });
+void ActivationCache::DropUnusedSince(Clock::time_point time, DeviceId device) {
+  DropIf([&](const Item& item) { return item.used < time && item.device() == device; });
+}
+
+void ActivationCache::Clear() {
+  DropIf([](const Item& /*item*/) { return true; });
 }
 
 void ActivationCache::DropSpilled() {
@@ -117,18 +133,26 @@ CacheStats ActivationCache::stats(CacheKind kind) const {
   return stats;
 }
 
-// A block that others hold too is counted by them.
-int64_t ActivationCache::Reclaimable() const {
+// A block that others hold too is counted by them. Every item's bookkeeping is on the host.
+int64_t ActivationCache::Reclaimable(DeviceId device) const {
   int64_t bytes = 0;
-  for (const Item& item : items_) bytes += item.block.use_count() > 1 ? item.charge.bytes() : item.bytes;
+  for (const auto& [home, shelf] : shelves_) {
+    for (const Item& item : shelf.items) {
+      if (device == kHost) bytes += item.charge.bytes();
+      if (device == home && item.block.use_count() == 1) bytes += item.bytes - item.charge.bytes();
+    }
+  }
   return bytes;
 }
 
-bool ActivationCache::Reclaim(int64_t bytes) {
-  if (items_.empty()) return false;
-  for (const int64_t target = this->bytes() - bytes; !items_.empty() && this->bytes() > target;)
-    Evict(std::prev(items_.end()));
-  return true;
+bool ActivationCache::Reclaim(int64_t bytes, DeviceId device) {
+  for (auto& [home, shelf] : shelves_) {
+    if (shelf.items.empty() || (home != device && device != kHost)) continue;
+    for (const int64_t target = shelf.bytes - bytes; !shelf.items.empty() && shelf.bytes > target;)
+      Evict(std::prev(shelf.items.end()));
+    return true;
+  }
+  return false;
 }
 
 }  // namespace ballast

@@ -30,8 +30,8 @@ struct CachedResult {
   std::vector<float> values;
 };
 
-// What can be recomputed: blocks of prompts' state, and results. One LRU order, bounded in bytes and inside
-// the budget. Only the scheduler's thread uses it.
+// What can be recomputed: blocks of prompts' state, and results. Each device has one LRU order, bounded in
+// bytes and inside its budget; results are on the host. Only the scheduler's thread uses it.
 class ActivationCache final : public Reclaimer {
  public:
   // Whether an entry may push others out. One that is part of something too large for the cache may not.
@@ -40,8 +40,10 @@ class ActivationCache final : public Reclaimer {
   explicit ActivationCache(MemoryManager& memory) : memory_(memory) {}
   ~ActivationCache() override { Clear(); }
 
-  void SetCapacity(int64_t bytes);
-  int64_t capacity() const { return capacity_; }
+  void SetCapacity(int64_t bytes, DeviceId device = kHost);
+  int64_t capacity(DeviceId device = kHost) const {
+    return shelves_.contains(device) ? shelves_.at(device).capacity : 0;
+  }
 
   // Null if it is not there. It leaves the order and the counts alone.
   BlockPtr FindBlock(const Digest& key) const;
@@ -65,16 +67,16 @@ class ActivationCache final : public Reclaimer {
 
   // Drops a name's entries, except those of the `weights` given.
   void DropModel(const Digest& name, const std::optional<Digest>& weights = std::nullopt);
-  void DropUnusedSince(Clock::time_point time);
+  void DropUnusedSince(Clock::time_point time, DeviceId device);
   // Drops the blocks that another holder has spilled.
   void DropSpilled();
-  void Clear() { DropUnusedSince(Clock::time_point::max()); }
+  void Clear();
 
   // Thread-safe.
   CacheStats stats(CacheKind kind) const;
 
-  int64_t Reclaimable() const override;
-  bool Reclaim(int64_t bytes) override;
+  int64_t Reclaimable(DeviceId device) const override;
+  bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
   static constexpr int64_t kEntryBytes = 320;  // An item, and its place in the index.
@@ -87,21 +89,27 @@ class ActivationCache final : public Reclaimer {
     CachedResult result;
     int64_t bytes = 0;
     Clock::time_point used;
+
+    DeviceId device() const { return block ? block->shape().home() : kHost; }
   };
   using Items = std::list<Item>;
+  struct Shelf {
+    int64_t capacity = 0;
+    int64_t bytes = 0;
+    Items items;  // The newest first.
+  };
 
   // Makes room for `bytes` in all, of which `own` are not yet charged. It never evicts `spared`.
-  std::optional<Reservation> MakeRoom(int64_t bytes, int64_t own, Entry entry,
+  std::optional<Reservation> MakeRoom(Shelf& shelf, int64_t bytes, int64_t own, Entry entry,
                                       const std::optional<Digest>& spared);
   void Insert(Items::iterator before, Item item);
   void Evict(Items::iterator item);
   void DropIf(const std::function<bool(const Item&)>& doomed);
   CacheStats& StatsOf(const Item& item) { return stats_[item.block ? 0 : 1]; }
-  int64_t bytes() const { return stats_[0].bytes + stats_[1].bytes; }
 
   MemoryManager& memory_;
-  Counter capacity_;
-  Items items_;  // The newest first.
+  Counter capacity_;  // Of them all.
+  std::map<DeviceId, Shelf> shelves_;
   std::map<Digest, Items::iterator> index_;
   std::array<CacheStats, 2> stats_;  // By CacheKind.
 };

@@ -9,9 +9,10 @@ bool SequenceState::spilled() const {
   return std::ranges::any_of(blocks_, [](const BlockPtr& block) { return block && !block->resident(); });
 }
 
-int64_t SequenceState::resident_bytes() const {
-  return shape_.block_charge() *
-         std::ranges::count_if(blocks_, [](const BlockPtr& block) { return block && block->resident(); });
+int64_t SequenceState::bytes_on(DeviceId device) const {
+  const int64_t count = std::ranges::count_if(
+      blocks_, [&](const BlockPtr& block) { return block && block->place() == device; });
+  return count == 0 ? 0 : count * shape_.block_charge(device);
 }
 
 bool SequenceState::LacksBlock(int64_t tokens) const {
@@ -25,14 +26,7 @@ void SequenceState::Adopt(BlockPtr block, int64_t index) {
 }
 
 void SequenceState::CopyFrom(const StateBlock& snapshot, int64_t size) {
-  StateBlock& own = *blocks_[0];
-  for (int64_t layer = 0; layer < shape_.layers; ++layer) {
-    if (own.resident()) {
-      std::ranges::copy(snapshot.slab(layer), own.slab(layer).begin());
-    } else if (!own.WriteSlab(layer, snapshot.slab(layer))) {
-      damaged_ = true;
-    }
-  }
+  if (!blocks_[0]->CopyFrom(snapshot)) damaged_ = true;
   size_ = size;
 }
 
@@ -51,12 +45,11 @@ void SequenceState::Visit(int64_t layer, int64_t first, int64_t end, std::byte* 
     for (int64_t i = first, staged = 0; i < end && staged < shape_.staged_slabs(); ++i) {
       const StateBlock& block = *blocks_[i];
       slabs.push_back(block.resident() ? block.slab(layer).data() : staging + size * staged++);
-      if (!block.resident() && !block.ReadSlab(layer, {slabs.back(), size})) damaged_ = true;
+      if (!block.resident()) ReadSlab(i, layer, {slabs.back(), size});
     }
     visit(first, slabs);
     for (int64_t i = 0; writes && i < std::ssize(slabs); ++i) {
-      StateBlock& block = *blocks_[first + i];
-      if (!block.resident() && !block.WriteSlab(layer, {slabs[i], size})) damaged_ = true;
+      if (!blocks_[first + i]->resident()) WriteSlab(first + i, layer, {slabs[i], size});
     }
   }
 }

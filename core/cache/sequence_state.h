@@ -23,7 +23,7 @@ class SequenceState {
   // By position / kBlockTokens; null for those that have left the window.
   const std::vector<BlockPtr>& blocks() const { return blocks_; }
   bool spilled() const;
-  int64_t resident_bytes() const;
+  int64_t bytes_on(DeviceId device) const;
 
   // To grow: add the blocks that are lacking, and then extend.
   bool LacksBlock(int64_t tokens) const;
@@ -37,15 +37,24 @@ class SequenceState {
   void Replace(int64_t index, BlockPtr block) { blocks_[index] = std::move(block); }
   // Lets go of the blocks that no later token can see.
   void Slide();
+  // Takes back an Extend() of attention state, whose step has failed.
+  void Retract(int64_t size) { size_ = size; }
   void Clear() { *this = SequenceState(shape_); }
 
-  // Visits blocks `first` to `end` in order: all at once if they are resident, and else in runs, with spilled
-  // slabs passing through `staging`, which has room for staged_slabs().
+  // On the CPU, visits blocks `first` to `end` in order: all at once if they are resident, and else in runs,
+  // with spilled slabs passing through `staging`, which has room for staged_slabs().
   void Read(int64_t layer, int64_t first, int64_t end, std::byte* staging, const SlabVisitor& visit) {
     Visit(layer, first, end, staging, false, visit);
   }
   void Update(int64_t layer, int64_t first, int64_t end, std::byte* staging, const SlabVisitor& visit) {
     Visit(layer, first, end, staging, true, visit);
+  }
+  // One slab of a block, wherever it is.
+  void ReadSlab(int64_t block, int64_t layer, std::span<std::byte> out) {
+    if (!blocks_[block]->ReadSlab(layer, out)) damaged_ = true;
+  }
+  void WriteSlab(int64_t block, int64_t layer, std::span<const std::byte> in) {
+    if (!blocks_[block]->WriteSlab(layer, in)) damaged_ = true;
   }
   // A visit met a damaged file, so nothing computed from it can be used.
   bool damaged() const { return damaged_; }

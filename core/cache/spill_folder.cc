@@ -29,6 +29,20 @@ SpillFolder::SpillFolder(Path folder, MemoryManager& memory) : folder_(std::move
   }
 }
 
+int64_t SpillFolder::Obtainable(DeviceId from) const {
+  if (frozen_) return 0;
+  return memory_.Obtainable(kDisk) + (from == kHost ? 0 : memory_.Snapshot().uncommitted());
+}
+
+bool SpillFolder::CanTake(int64_t bytes, DeviceId from) const {
+  // The first test spares a walk over all that is spilled.
+  return (!frozen_ && bytes <= memory_.Snapshot(kDisk).uncommitted()) || bytes <= Obtainable(from);
+}
+
+std::optional<Reservation> SpillFolder::ReserveRam(int64_t bytes) {
+  return frozen_ ? std::nullopt : memory_.TryReserve(Purpose::kState, bytes, false);
+}
+
 std::unique_ptr<SpillFile> SpillFolder::Create(int64_t bytes) {
   if (frozen_) return nullptr;
   std::optional<Reservation> charge = memory_.TryReserve(Purpose::kState, bytes, true, kDisk);

@@ -45,8 +45,11 @@ class SpillFolder {
   // Empties the folder.
   SpillFolder(Path folder, MemoryManager& memory);
 
-  // The most that the quota could give now.
-  int64_t Obtainable() const { return frozen_ ? 0 : memory_.Obtainable(kDisk); }
+  // The most that the tiers below a device could take from it now, and whether that is `bytes`.
+  int64_t Obtainable(DeviceId from) const;
+  bool CanTake(int64_t bytes, DeviceId from) const;
+  // For a block that leaves a GPU. It displaces nothing: what RAM holds goes on to disk by its own order.
+  std::optional<Reservation> ReserveRam(int64_t bytes);
   // Null if the quota, or the disk itself, has no room.
   std::unique_ptr<SpillFile> Create(int64_t bytes);
 

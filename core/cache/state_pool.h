@@ -10,8 +10,8 @@
 namespace ballast {
 
 // Gives running sequences their blocks, the oldest first. When memory is short the youngest are spilled, and
-// go on from disk; when the disk is short too, they are dropped and wait to be recomputed. So the oldest
-// always grows, and there is no deadlock. Only the scheduler's thread uses it.
+// go on from RAM or disk; when the disk is short too, they are dropped and wait to be recomputed. So the
+// oldest always grows, and there is no deadlock. Only the scheduler's thread uses it.
 class StatePool final : public Reclaimer {
  public:
   // A running sequence. It is younger than those made before it.
@@ -34,7 +34,7 @@ class StatePool final : public Reclaimer {
 
    private:
     friend class StatePool;
-    std::optional<Reservation> ReserveBlock(int64_t spare);
+    std::optional<Reservation> ReserveBlock(DeviceId device, int64_t spare);
     BlockPtr NewBlock();
 
     StatePool& pool_;
@@ -44,19 +44,19 @@ class StatePool final : public Reclaimer {
     std::optional<int64_t> dropped_at_;  // The pool's departures then.
   };
 
-  // Add it as the last reclaimer of commitments.
+  // Add it as the last reclaimer of commitments, on the host and on each GPU.
   StatePool(MemoryManager& memory, SpillFolder& spills) : memory_(memory), spills_(spills) {}
 
-  // The most blocks that one sequence could hold with that much memory, and the disk.
-  int64_t MostBlocks(const StateShape& shape, int64_t memory_bytes) const;
+  // The most blocks that one sequence could spill: to the disk, and from a GPU into that much RAM.
+  int64_t MostSpilled(const StateShape& shape, int64_t ram_bytes) const;
   // Whether each member could finish if it were the oldest, and they are likely to fit in memory together.
-  // `idle_bytes` are commitments that would be given up for them.
-  bool Sustainable(int64_t idle_bytes) const;
+  // `idle` has commitments that would be given up for them.
+  bool Sustainable(const Reclaimer* idle) const;
   // Sequences that have been spilled or dropped for an older one.
   int64_t preemptions() const { return preemptions_; }
 
-  int64_t Reclaimable() const override;
-  bool Reclaim(int64_t bytes) override;
+  int64_t Reclaimable(DeviceId device) const override;
+  bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
   bool DropYoungerThan(const Member& member);

@@ -7,7 +7,9 @@
 
 namespace ballast {
 
-int64_t StateShape::block_charge() const { return AnonymousBuffer::Footprint(block_bytes()); }
+int64_t StateShape::block_charge(DeviceId device) const {
+  return device >= kFirstGpu ? gpu->Footprint(block_bytes()) : AnonymousBuffer::Footprint(block_bytes());
+}
 
 int64_t StateShape::PeakBlocks(int64_t tokens, int64_t step_tokens) const {
   if (recurrent) return 1;

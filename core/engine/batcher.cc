@@ -14,7 +14,7 @@ constexpr auto kLongestStalemate = std::chrono::seconds(60);
 }  // namespace
 
 BatchedJob::~BatchedJob() {
-  if (model_) model_->weights().paged().Rest();
+  if (model_) model_->weights().Rest();
 }
 
 Job::Progress BatchedJob::Advance() {
@@ -22,58 +22,84 @@ Job::Progress BatchedJob::Advance() {
   return Continue();
 }
 
-Batcher::Hold::Hold(Batcher& batcher, int64_t bytes) : batcher_(batcher) {
-  batcher_.room_.Grow(std::max<int64_t>(bytes - batcher_.room_.bytes(), 0));
-  need_ = batcher_.needs_.insert(bytes);
+Batcher::Hold::Hold(Batcher& batcher, const StepRoom& room) : batcher_(batcher) {
+  try {
+    for (const auto& [device, bytes] : room) {
+      Room& shared = batcher_.rooms_.at(device);
+      shared.commitment.Grow(std::max<int64_t>(bytes - shared.commitment.bytes(), 0));
+      shared.needs.insert(held_[device] = bytes);
+    }
+  } catch (...) {
+    Release();
+    throw;
+  }
 }
 
-Batcher::Hold::~Hold() {
-  batcher_.needs_.erase(need_);
-  batcher_.room_.Shrink(batcher_.room_.bytes() - (batcher_.needs_.empty() ? 0 : *batcher_.needs_.rbegin()));
-  if (batcher_.needs_.empty()) batcher_.stuck_since_.reset();
+Batcher::Hold::~Hold() { Release(); }
+
+void Batcher::Hold::Release() {
+  for (const auto& [device, bytes] : held_) {
+    auto& [needs, commitment] = batcher_.rooms_[device];
+    needs.erase(needs.find(bytes));
+    commitment.Shrink(commitment.bytes() - (needs.empty() ? 0 : *needs.rbegin()));
+    if (device == kHost && needs.empty()) batcher_.stuck_since_.reset();
+  }
 }
 
 struct Batcher::Draft {
   Model& model;
   Batch batch;
   std::vector<BatchedJob*> jobs;
+  int64_t longest = 0;
   std::vector<Commitment> extensions;
-  int64_t covered = 0;
+  StepRoom extended;
 };
 
-Batcher::Batcher(MemoryManager& memory, Executor& executor, SpillFolder& spills,
+Batcher::Batcher(MemoryManager& memory, const Executors& executors, SpillFolder& spills,
                  std::function<bool()> stopping)
-    : memory_(memory),
-      executor_(executor),
-      spills_(spills),
-      stopping_(std::move(stopping)),
-      room_(memory.Commit(Tenure::kRequest, 0)) {}
+    : memory_(memory), executors_(executors), spills_(spills), stopping_(std::move(stopping)) {
+  for (const auto& [device, executor] : executors)
+    rooms_[device].commitment = memory.Commit(Tenure::kRequest, 0, device);
+}
 
-// Whether the step can have `tokens` more, from one more job.
-bool Batcher::Cover(Draft& draft, int64_t tokens) {
-  const int64_t lacking =
-      executor_.RoomFor(draft.model, std::ssize(draft.batch.ids) + tokens, std::ssize(draft.jobs) + 1) -
-      draft.covered;
-  if (lacking <= 0) return true;
-  // Spilling a little state costs less than another pass over the weights.
-  std::optional<Commitment> extension = memory_.TryCommit(Tenure::kReclaimable, lacking, true);
-  if (!extension) return false;
-  draft.extensions.push_back(std::move(*extension));
-  draft.covered += lacking;
+// Whether the step can grow to that size.
+bool Batcher::Cover(Draft& draft, const StepSize& size) {
+  for (const auto& [device, bytes] : RoomFor(draft.model, size)) {
+    const int64_t lacking = bytes - rooms_.at(device).commitment.bytes() - draft.extended[device];
+    if (lacking <= 0) continue;
+    // Spilling a little state costs less than another pass over the weights.
+    std::optional<Commitment> extension = memory_.TryCommit(Tenure::kReclaimable, lacking, true, device);
+    if (!extension) return false;
+    draft.extensions.push_back(std::move(*extension));
+    draft.extended[device] += lacking;
+  }
   return true;
 }
 
 void Batcher::Add(Draft& draft, BatchedJob& job) {
   const bool leads = draft.jobs.empty();
+  if (!leads && (job.retries_ || draft.jobs[0]->retries_)) return;
+  const int64_t longest = std::max(draft.longest, job.length());
   for (int64_t most = kStepTokens - std::ssize(draft.batch.ids); most > 0;) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
-    if (Cover(draft, tokens)) {
-      if (job.Join(tokens, draft.batch)) draft.jobs.push_back(&job);
+    if (Cover(draft, {std::ssize(draft.batch.ids) + tokens, std::ssize(draft.jobs) + 1, longest})) {
+      if (!job.Join(tokens, draft.batch)) return;
+      draft.jobs.push_back(&job);
+      draft.longest = longest;
       return;
     }
     most = std::min(most, tokens) / 2;
   }
+}
+
+void Batcher::Fail(BatchedJob& job, const Error& error) {
+  if (error.code() == ErrorCode::kDeviceFull) {
+    const int64_t reached = job.Rewind();
+    job.retries_ = reached > std::exchange(job.refused_at_, reached);
+    if (job.retries_) return;
+  }
+  job.failure_ = error;
 }
 
 void Batcher::Run(Draft& draft) {
@@ -87,8 +113,9 @@ void Batcher::Run(Draft& draft) {
            std::ranges::all_of(draft.jobs, [](const BatchedJob* job) { return job->caller_.Cancelled(); });
   };
   const SpillFolder::Freeze freeze(spills_);
-  executor_.Run(draft.model, batch, [&](const Rows& result) {
+  executors_.at(draft.model.device())->Run(draft.model, batch, [&](const Rows& result) {
     for (BatchedJob* job : draft.jobs) {
+      job->retries_ = false;
       try {
         job->Take(batch, result);
       } catch (...) {
@@ -102,10 +129,11 @@ bool Batcher::Step(std::span<Job* const> jobs) {
   std::vector<BatchedJob*> order;
   for (Job* job : jobs) order.push_back(static_cast<BatchedJob*>(job));
   BatchedJob& youngest = *order.back();
-  std::ranges::stable_sort(
-      order, {}, [](const BatchedJob* job) { return std::pair(!job->decoding(), job->last_step_); });
+  std::ranges::stable_sort(order, {}, [](const BatchedJob* job) {
+    return std::tuple(!job->retries_, !job->decoding(), job->last_step_);
+  });
 
-  Draft draft{.model = *youngest.model_, .covered = room_.bytes()};
+  Draft draft{.model = *youngest.model_};
   bool failed = false;
   for (BatchedJob* job : order) {
     try {
@@ -115,10 +143,7 @@ bool Batcher::Step(std::span<Job* const> jobs) {
       failed = true;
     }
   }
-  if (draft.jobs.empty()) {
-    if (!failed) BreakStalemate(youngest);
-    return failed || youngest.failure_;
-  }
+  if (draft.jobs.empty()) return failed || BreakStalemate(youngest);
 
   stuck_since_.reset();
   ++steps_;
@@ -128,20 +153,21 @@ bool Batcher::Step(std::span<Job* const> jobs) {
     Run(draft);
   } catch (...) {
     const Error error = stopping_() ? StoppingError() : CurrentError();
-    for (BatchedJob* job : draft.jobs) job->failure_ = error;
+    for (BatchedJob* job : draft.jobs) Fail(*job, error);
   }
   return true;
 }
 
 // Admission sees to it that the oldest sequence can finish, but a lower budget, a pinned model or a full disk
 // can take its room afterwards.
-void Batcher::BreakStalemate(BatchedJob& youngest) {
+bool Batcher::BreakStalemate(BatchedJob& youngest) {
   const Clock::time_point now = Clock::now();
   stuck_since_ = stuck_since_.value_or(now);
-  if (now - *stuck_since_ < kLongestStalemate) return;
+  if (now - *stuck_since_ < kLongestStalemate) return false;
   youngest.failure_ = Error(ErrorCode::kResourceExhausted,
                             "the room that this sequence started with is gone, from memory and from disk; "
                             "raise --memory or --disk");
+  return true;
 }
 
 }  // namespace ballast

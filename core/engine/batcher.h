@@ -15,7 +15,7 @@
 namespace ballast {
 
 // A job whose work is steps of a model, which it shares with others. In each step that it joins, it gets
-// Offer(), Join(), Settle(), and then Take() unless the step fails.
+// Offer(), Join(), Settle(), and then Take() unless the step fails, or Rewind() if it is to be tried again.
 class BatchedJob : public Job {
  public:
   const void* lane() const final { return model_.get(); }
@@ -29,6 +29,8 @@ class BatchedJob : public Job {
   virtual Progress Continue() = 0;
   // It has one token to run, which a step takes before any prompt.
   virtual bool decoding() const { return false; }
+  // How many tokens its sequence has, run or not.
+  virtual int64_t length() const { return 0; }
   // How many of `most` tokens it would run; 0 if it needs more. If it `leads` the batch, it gets what it
   // needs.
   virtual int64_t Offer(int64_t most, bool leads) = 0;
@@ -37,6 +39,8 @@ class BatchedJob : public Job {
   // The batch is complete, and the memory for it has been found.
   virtual void Settle() {}
   virtual void Take(const Batch& batch, const Rows& result) = 0;
+  // Undoes Join(). Returns how far it had got before that.
+  virtual int64_t Rewind() = 0;
 
   Caller& caller_;
   Lease model_;
@@ -45,6 +49,8 @@ class BatchedJob : public Job {
   friend class Batcher;
   std::optional<Error> failure_;
   int64_t last_step_ = 0;
+  int64_t refused_at_ = -1;  // How far it had got when a GPU last ran out of memory under it.
+  bool retries_ = false;     // Its next step is its own, so that only the one at fault fails.
 };
 
 // Builds each step from the jobs that want one, and runs it. Steps run one at a time, so their memory is
@@ -55,18 +61,25 @@ class Batcher {
   // Keeps the room for one job's steps. Throws kNoRoom.
   class Hold {
    public:
-    Hold(Batcher& batcher, int64_t bytes);
+    Hold(Batcher& batcher, const StepRoom& room);
     Hold(const Hold&) = delete;
     Hold& operator=(const Hold&) = delete;
     ~Hold();
 
    private:
+    void Release();
+
     Batcher& batcher_;
-    std::multiset<int64_t>::iterator need_;
+    StepRoom held_;
   };
 
   // Once `stopping` is true, a step ends early.
-  Batcher(MemoryManager& memory, Executor& executor, SpillFolder& spills, std::function<bool()> stopping);
+  Batcher(MemoryManager& memory, const Executors& executors, SpillFolder& spills,
+          std::function<bool()> stopping);
+
+  StepRoom RoomFor(const Model& model, const StepSize& size) const {
+    return executors_.at(model.device())->RoomFor(model, size);
+  }
 
   // The scheduler's hook. The jobs are BatchedJobs of one model.
   bool Step(std::span<Job* const> jobs);
@@ -78,17 +91,23 @@ class Batcher {
  private:
   struct Draft;
 
-  bool Cover(Draft& draft, int64_t tokens);
+  struct Room {
+    std::multiset<int64_t> needs;
+    Commitment commitment;  // For the largest.
+  };
+
+  bool Cover(Draft& draft, const StepSize& size);
   void Add(Draft& draft, BatchedJob& job);
   void Run(Draft& draft);
-  void BreakStalemate(BatchedJob& youngest);
+  static void Fail(BatchedJob& job, const Error& error);
+  // True if it has failed the job.
+  bool BreakStalemate(BatchedJob& youngest);
 
   MemoryManager& memory_;
-  Executor& executor_;
+  const Executors& executors_;
   SpillFolder& spills_;
   std::function<bool()> stopping_;
-  std::multiset<int64_t> needs_;
-  Commitment room_;
+  std::map<DeviceId, Room> rooms_;
   std::optional<Clock::time_point> stuck_since_;
   Counter steps_;
   Counter batched_jobs_;

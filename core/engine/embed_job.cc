@@ -32,14 +32,17 @@ class EmbedJob final : public BatchedJob {
     const int64_t states = request_.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
     const int64_t ids = request_.want_ids ? padded : 0;
     const int64_t reply = kReplyCopies * 4 * (result.count * (result.width + 1) + states + 2 * ids);
-    const int64_t step =
-        services_.executor.RoomFor(*model, std::min(result.tokens, std::max(result.longest, kStepTokens)), 1);
-    const int64_t room = services_.registry.RoomFor(*model) - input->heap.bytes();
-    if (step + reply > room) {
+    const StepRoom step =
+        services_.batcher.RoomFor(*model, {std::min(result.tokens, std::max(result.longest, kStepTokens))});
+    for (const auto& [device, bytes] : step) {
+      const int64_t needed = bytes + (device == kHost ? reply : 0);
+      const int64_t room =
+          services_.registry.RoomFor(*model, device) - (device == kHost ? input->heap.bytes() : 0);
+      if (needed <= room) continue;
       services_.memory.Refuse(false,
                               Format("embedding {} sequences of up to {} tokens on model {}", result.count,
                                      result.longest, Quoted(model->name())),
-                              step + reply, room, "send fewer at once, or ");
+                              needed, room, "send fewer at once, or ", device);
     }
     if (!its_turn) return Admission::kNeedsRoom;
 
@@ -126,6 +129,8 @@ class EmbedJob final : public BatchedJob {
     batch.more_to_come = batch.more_to_come || end_ < missing_.size();
     return true;
   }
+
+  int64_t Rewind() override { return static_cast<int64_t>(next_); }
 
   void Take(const Batch& batch, const Rows& states) override {
     for (size_t at = first_segment_; next_ < end_; ++next_, ++at) {

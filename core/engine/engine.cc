@@ -8,13 +8,15 @@
 
 #include "core/base/log.h"
 #include "core/engine/control_jobs.h"
+#include "core/engine/cpu_executor.h"
+#include "core/engine/gpu_executor.h"
 #include "core/engine/housekeeping.h"
 #include "core/kernels/instruction_sets.h"
-#include "core/kernels/parallel.h"
 #include "core/os/process.h"
 #include "core/schedule/scheduler.h"
+#include "core/tensor/aten_accelerator.h"
+#include "core/tensor/gpu_warm_up.h"
 #include "core/tensor/metered_allocator.h"
-#include "core/tensor/warm_up.h"
 
 namespace ballast {
 namespace {
@@ -28,7 +30,8 @@ ModelDetails DetailsOf(const Model& model) {
                   .version = model.folder().version,
                   .path = model.folder().path,
                   .state = ModelListing::State::kLoaded,
-                  .resident_bytes = model.weights().paged().ResidentBytes()},
+                  .resident_bytes = model.weights().ResidentBytes(),
+                  .device = model.device_name()},
       .architecture = plan.model_type,
       .generates = plan.generates(),
       .has_tokenizer = model.tokenizer() != nullptr,
@@ -52,6 +55,24 @@ ModelDetails DetailsOf(const Model& model) {
   return details;
 }
 
+// Unlimited, until the runtime has been measured.
+std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerator>>& gpus) {
+  std::vector<DeviceBudget> budgets = {{"cpu", kSaturated}, {"disk", kSaturated}};
+  for (const auto& gpu : gpus) budgets.push_back({gpu->traits().name, kSaturated});
+  return budgets;
+}
+
+Executors MakeExecutors(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
+  const bool aten_for_bf16 =
+      options.matmul == MatmulBackend::kAten || (options.matmul == MatmulBackend::kAuto && HasNativeBf16());
+  Executors executors;
+  executors[kHost] = std::make_unique<CpuExecutor>(memory, options.threads, aten_for_bf16);
+  for (const auto& gpu : gpus.all())
+    executors[gpu->device->id()] = std::make_unique<GpuExecutor>(memory, *gpu);
+  if (!gpus.all().empty()) ConfigureGpuKernels(options.tf32);
+  return executors;
+}
+
 class BlockingCaller final : public Caller {
  public:
   void Finish(std::optional<Error> error) override { outcome_.set_value(std::move(error)); }
@@ -70,8 +91,10 @@ struct Engine::Parts {
   explicit Parts(EngineOptions given) : options(std::move(given)) {
     memory.SetBudget(options.disk, kDisk);  // Only now, so that a lower quota loses no conversation.
     scheduler.Execute([this] {
-      for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&registry, &cache, &states, &pool}) {
-        memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted);
+      memory.AddReclaimer(states, MemoryManager::Holding::kCommitted, kDisk);
+      for (const auto& [device, executor] : executors) {
+        for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&registry, &cache, &states, &pool})
+          memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, device);
       }
     });
   }
@@ -82,14 +105,30 @@ struct Engine::Parts {
     states.DropModel(name, weights);
   }
 
+  void StartGpu(const DeviceTraits& gpu) {
+    const int64_t runtime = housekeeping.MeasureRuntime(gpu.id);
+    const int64_t budget = std::min(ParseBytes(options.vram, gpu.capacity), gpu.capacity);
+    if (const int64_t least = housekeeping.Floor(gpu.id); budget < least) {
+      Fail(ErrorCode::kResourceExhausted,
+           "a budget of {} on {} is under the floor measured here, for the context, the weight window and "
+           "one request; use --vram {}MiB or more, or --device cpu",
+           FormatBytes(budget), gpu.name, CeilDiv(least + kFloorNoise, kMiB));
+    }
+    housekeeping.SetBudget(budget, gpu.id);
+    Log(LogLevel::kInfo, "using {} ({}, {}) with a budget of {}; the runtime is charged {} there", gpu.name,
+        gpu.product, FormatBytes(gpu.capacity), FormatBytes(budget), FormatBytes(runtime));
+  }
+
   void Act(const CallerPtr& caller, std::function<void()> action) {
     scheduler.Submit(MakeActionJob(std::move(action)), caller);
   }
 
   const EngineOptions options;
-  const bool aten_for_bf16 =
-      options.matmul == MatmulBackend::kAten || (options.matmul == MatmulBackend::kAuto && HasNativeBf16());
-  MemoryManager memory{{{"cpu", kSaturated}, {"disk", kSaturated}}};
+  std::vector<std::unique_ptr<Accelerator>> opened =
+      (options.open_gpus ? options.open_gpus : OpenAccelerators)(options.device);
+  MemoryManager memory{BudgetsFor(opened)};
+  // Before the pager, so that pinned copies leave RAM before the weights of models that compute there.
+  Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
   // It locks the state folder, so it comes before all else that uses that.
   Registry registry{
@@ -97,6 +136,7 @@ struct Engine::Parts {
       options.state_folder,
       memory,
       pager,
+      gpus,
       {.wake = [this] { scheduler.Wake(); },
        .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); }}};
   SpillFolder spills{options.state_folder / "spill", memory};
@@ -105,10 +145,10 @@ struct Engine::Parts {
   StatePool pool{memory, spills};
   Conversations conversations{options.state_folder / "conversations", options.conversation_lifetime, memory,
                               states, [this] { scheduler.Wake(); }};
-  Executor executor{memory, aten_for_bf16};
-  Batcher batcher{memory, executor, spills, [this] { return scheduler.stopping(); }};
-  JobServices services{memory, registry, executor, batcher, pool, cache, states, conversations};
-  Housekeeping housekeeping{services, options};
+  Executors executors = MakeExecutors(memory, gpus, options);
+  Batcher batcher{memory, executors, spills, [this] { return scheduler.stopping(); }};
+  JobServices services{memory, registry, batcher, pool, cache, states, conversations};
+  Housekeeping housekeeping{services, gpus, options};
   BudgetFollower follower;
 
   mutable std::mutex baseline_mutex;
@@ -135,19 +175,18 @@ Engine::~Engine() { Stop(); }
 int64_t Engine::Calibrate(BudgetFollower follower, int64_t sized_for) {
   int64_t least = 0;
   parts_->scheduler.Execute([&] {
-    WarmUp(parts_->options.threads, parts_->aten_for_bf16);
-    const int64_t runtime = parts_->housekeeping.MeasureRuntime();
-    Log(LogLevel::kInfo, "computing on {} threads with {}{}; the runtime is charged {}", ComputeThreads(),
-        AvailableInstructionSets()[0], parts_->aten_for_bf16 ? ", and ATen for bf16 prompts" : "",
-        FormatBytes(runtime));
+    for (const auto& [device, executor] : parts_->executors) executor->WarmUp();
+    for (const auto& gpu : parts_->gpus.all()) parts_->StartGpu(gpu->device->traits());
+    Log(LogLevel::kInfo, "the runtime is charged {}",
+        FormatBytes(parts_->housekeeping.MeasureRuntime(kHost)));
     parts_->follower = std::move(follower);
     least = parts_->housekeeping.LeastBudget(parts_->follower, sized_for);
   });
-  return std::max(least, PeakResidentBytes());
+  return std::max(least, PeakResidentBytes() - (ResidentBytes() - parts_->options.resident_bytes()));
 }
 
 void Engine::Start(int64_t budget) {
-  parts_->scheduler.Execute([&] { parts_->housekeeping.SetBudget(budget); });
+  parts_->scheduler.Execute([&] { parts_->housekeeping.SetBudget(budget, kHost); });
 }
 
 void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
@@ -183,10 +222,12 @@ void Engine::Load(std::string name, Path path, Settings options, const CallerPtr
 }
 
 void Engine::Unload(const std::string& name, const CallerPtr& caller) {
-  parts_->scheduler.Submit(
-      MakeCloseJob([this, name] { return parts_->registry.Unload(name); },
-                   [this, name] { parts_->Forget(CacheOwner::NameOf(name), std::nullopt); }),
-      caller);
+  parts_->scheduler.Submit(MakeCloseJob([this, name] { return parts_->registry.Unload(name); },
+                                        [this, name] {
+                                          parts_->Forget(CacheOwner::NameOf(name), std::nullopt);
+                                          parts_->gpus.Trim();
+                                        }),
+                           caller);
 }
 
 void Engine::Evict(const std::string& name, const CallerPtr& caller) {
@@ -199,7 +240,7 @@ void Engine::Preload(const std::string& name) {
   parts_->scheduler.Submit(
       MakeOpenJob(
           [&](Registry::Pending& pending) { return parts_->registry.Load(name, {}, std::nullopt, pending); },
-          [](Model& model) { model.weights().paged().LoadShare(); }),
+          [](Model& model) { model.weights().LoadShare(); }),
       caller);
   caller->Await();
 }
@@ -221,32 +262,44 @@ void Engine::DeleteConversation(ConversationName name, const CallerPtr& caller) 
 void Engine::Trim(bool aggressive, const CallerPtr& caller, std::function<void(int64_t)> send) {
   parts_->Act(caller, [this, aggressive, send = std::move(send)] {
     const int64_t before = ResidentBytes();
-    parts_->housekeeping.CleanUp(aggressive, GcReason::kManual);
+    parts_->housekeeping.Trim(aggressive);
     send(std::max<int64_t>(before - ResidentBytes(), 0));
   });
 }
 
-void Engine::SetBudget(int64_t bytes, const CallerPtr& caller) {
+void Engine::SetBudget(std::string device, int64_t bytes, const CallerPtr& caller) {
   Parts& parts = *parts_;
-  const auto set = [&parts, bytes] {
-    const int64_t before = parts.memory.Snapshot().budget.bytes;
-    if (bytes == before) return;
-    if (const int64_t least = parts.housekeeping.LeastBudget(parts.follower, before); bytes < least) {
+  const auto set = [&parts, device, bytes] {
+    const DeviceId id = parts.gpus.IdOf(device);
+    const DeviceBudget before = parts.memory.Snapshot(id).budget;
+    if (bytes == before.bytes) return;
+    const int64_t least = id == kHost ? parts.housekeeping.LeastBudget(parts.follower, before.bytes)
+                                      : parts.housekeeping.Floor(id);
+    if (bytes < least) {
       Fail(ErrorCode::kResourceExhausted,
            "a budget of {} is under the floor for the runtime, the pinned models and one request; use {}MiB "
            "or more",
            FormatBytes(bytes), CeilDiv(least, kMiB));
     }
-    parts.memory.SetBudget(std::max(before, bytes));
-    parts.follower.follow(bytes);
-    parts.housekeeping.SetBudget(bytes);
-    Log(LogLevel::kInfo, "the budget is now {}", FormatBytes(bytes));
+    if (id == kHost) {
+      parts.memory.SetBudget(std::max(before.bytes, bytes));
+      parts.follower.follow(bytes);
+    } else if (const int64_t capacity = parts.gpus.all()[id - kFirstGpu]->device->traits().capacity;
+               bytes > capacity) {
+      FailArgument("a budget of {} is more than the {} that {} has", FormatBytes(bytes),
+                   FormatBytes(capacity), before.name);
+    }
+    parts.housekeeping.SetBudget(bytes, id);
+    Log(LogLevel::kInfo, "the budget{} is now {}", id == kHost ? "" : " of " + before.name,
+        FormatBytes(bytes));
   };
-  const auto reached = [&parts] {
-    parts.memory.Shed();
-    const DeviceMemory memory = parts.memory.Snapshot();
-    return memory.ledger.total().used() <= memory.budget.bytes &&
-           memory.committed_total() <= memory.budget.bytes;
+  const auto reached = [&parts, device = std::move(device)] {
+    const DeviceId id = parts.gpus.IdOf(device);
+    parts.memory.Shed(id);
+    const DeviceMemory memory = parts.memory.Snapshot(id);
+    if (std::max(memory.ledger.total().used(), memory.committed_total()) > memory.budget.bytes) return false;
+    parts.gpus.Trim();
+    return true;
   };
   parts.scheduler.Submit(MakeActionJob(set, reached), caller);
 }
@@ -270,6 +323,7 @@ MemoryReport Engine::Totals() const {
                       .preemptions = parts.pool.preemptions(),
                       .resident_bytes = ResidentBytes(),
                       .peak_resident_bytes = PeakResidentBytes()};
+  for (const auto& gpu : parts.gpus.all()) report.AddPaging(gpu->pager.Report());
   parts.housekeeping.AddToReport(report);
   return report;
 }

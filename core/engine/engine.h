@@ -16,6 +16,9 @@
 
 namespace ballast {
 
+// How far one start's measurement of a floor may be from the next.
+inline constexpr int64_t kFloorNoise = 4 * kMiB;
+
 // Ballast without its transports: validation, defaults, scheduling and memory. Thread-safe.
 //
 // Call PrepareProcess() first, then construct it, start whatever else lives in the process, and call
@@ -33,8 +36,9 @@ class Engine {
   explicit Engine(EngineOptions options);
   ~Engine();
 
-  // Warms up, measures the runtime, and returns the smallest budget that the engine can work in. `follower`
-  // holds its commitment for the budget `sized_for`.
+  // Warms up, measures the runtime, and gives each GPU its budget, or throws kResourceExhausted if that is
+  // too small. Returns the smallest budget that the engine can work in on the host. `follower` holds its
+  // commitment for the budget `sized_for`.
   int64_t Calibrate(BudgetFollower follower, int64_t sized_for);
   void Start(int64_t budget);
 
@@ -64,8 +68,8 @@ class Engine {
 
   // Sends how far the resident size fell.
   void Trim(bool aggressive, const CallerPtr& caller, std::function<void(int64_t)> send);
-  // Finishes once memory is within the new budget.
-  void SetBudget(int64_t bytes, const CallerPtr& caller);
+  // Finishes once memory is within the new budget. `device` is cpu or a GPU's name.
+  void SetBudget(std::string device, int64_t bytes, const CallerPtr& caller);
   // Nothing to follow the budget, and 0 for never.
   void SetGcThreshold(std::optional<int64_t> bytes, const CallerPtr& caller);
 

@@ -6,8 +6,11 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/device_choice.h"
 #include "core/base/units.h"
+#include "core/device/accelerator.h"
 #include "core/os/mapped_file.h"
+#include "core/os/process.h"
 
 namespace ballast {
 
@@ -22,6 +25,9 @@ struct EngineOptions {
   std::vector<Path> model_folders;
   Path state_folder;
   int64_t disk = 10 * kGiB;
+  DeviceChoice device;
+  std::string vram = "90%";  // A size, or a share of each GPU.
+  bool tf32 = true;
   int threads = 1;
   PageCache page_cache = PageCache::kKeep;
   MatmulBackend matmul = MatmulBackend::kAuto;
@@ -31,6 +37,10 @@ struct EngineOptions {
   std::optional<int64_t> gc_threshold;
   double pressure_threshold = 0.85;
   Path system_root = "/";
+
+  // Where tests put a simulated GPU, whose memory is no part of the host's. By default they are LibTorch's.
+  std::function<std::vector<std::unique_ptr<Accelerator>>(const DeviceChoice&)> open_gpus;
+  std::function<int64_t()> resident_bytes = ResidentBytes;
 };
 
 // Something outside the engine that holds a standing commitment, sized by the budget.

@@ -1,50 +1,13 @@
 #include "core/engine/executor.h"
 
 #include "core/base/log.h"
-#include "core/engine/sampler.h"
-#include "core/kernels/parallel.h"
-#include "core/models/forward.h"
-#include "core/plan/footprint.h"
-#include "core/tensor/aten_product.h"
-#include "core/tensor/cpu_context.h"
-#include "core/tensor/metered_allocator.h"
 
 namespace ballast {
 
-int64_t Executor::RoomFor(const Model& model, int64_t tokens, int64_t jobs) const {
-  const Plan& plan = model.plan();
-  return plan.generates() ? TensorBytes(model, tokens, jobs, true) + SamplerBytes(plan.vocabulary)
-                          : TensorBytes(model, tokens, 0, false);
-}
-
-int64_t Executor::TensorBytes(const Model& model, int64_t tokens, int64_t logit_rows, bool spilled) const {
-  const bool aten =
-      aten_for_bf16_ && model.weights().dtype() == DType::kBF16 && tokens >= AtenProduct::kLeastTokens;
-  // oneDNN may repack a slice, and takes scratch memory for each thread.
-  const int64_t library =
-      aten ? std::min(kSliceBytes, model.weights().stored_bytes()) + (4 + ComputeThreads()) * kMiB : 0;
-  const StateShape shape = model.state_shape();
-  const int64_t staging =
-      spilled ? shape.staged_slabs() * shape.slab_bytes + 8 * tokens * model.plan().heads : 0;
-  return StepBytes(model.plan(), tokens, logit_rows) + library + staging;
-}
-
-void Executor::Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) {
-  const MeteredScope scope(
-      memory_.Charge(Purpose::kActivations,
-                     TensorBytes(model, std::ssize(batch.ids), std::ssize(batch.logit_rows), batch.spilled)));
-  Activation result;
-  {
-    const PagedWeights::Pass pass(model.weights().paged(), batch.more_to_come);
-    CpuContext context(model.plan(), model.weights(), model.state_layout(), batch, aten_for_bf16_);
-    result = Forward(context, model.plan());
-  }
-  model.weights().Verify();
-  if (scope.extended_bytes() > 0) {
+void Executor::WarnOfExcess(const Model& model, int64_t bytes) {
+  if (bytes > 0)
     Log(LogLevel::kWarning, "a step of {} needed {} more than was reserved for it", Quoted(model.name()),
-        FormatBytes(scope.extended_bytes()));
-  }
-  consume(result.rows());
+        FormatBytes(bytes));
 }
 
 }  // namespace ballast

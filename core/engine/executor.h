@@ -1,29 +1,40 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
+#include <map>
+#include <memory>
 
-#include "core/kernels/rows.h"
 #include "core/schedule/model.h"
 #include "core/tensor/stage_context.h"
 
 namespace ballast {
 
-// Runs single steps on the CPU, inside their reservations. Only the scheduler's thread uses it.
+struct StepSize {
+  int64_t tokens = 0;
+  int64_t jobs = 1;
+  int64_t longest = 0;  // Of a generator's sequences, with these tokens.
+};
+
+// Bytes on the host and, for a model on a GPU, there.
+using StepRoom = std::map<DeviceId, int64_t>;
+
+// Runs single steps on one device, inside their reservations. Only the scheduler's thread uses it.
 class Executor {
  public:
-  Executor(MemoryManager& memory, bool aten_for_bf16) : memory_(memory), aten_for_bf16_(aten_for_bf16) {}
+  virtual ~Executor() = default;
 
-  // The most that a step over that many tokens of that many jobs charges, sampling included.
-  int64_t RoomFor(const Model& model, int64_t tokens, int64_t jobs) const;
+  // Loads the code and makes the caches that the first steps would, so that they can be measured.
+  virtual void WarmUp() = 0;
+  // The most that a step of that size charges, sampling included.
+  virtual StepRoom RoomFor(const Model& model, const StepSize& size) const = 0;
+  // Hands the result to `consume` once the weights are known not to have changed meanwhile. If it throws
+  // kDeviceFull, it has shed what it could, and the step is worth one more try.
+  virtual void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) = 0;
 
-  // Hands the result to `consume` once the weights are known not to have changed meanwhile.
-  void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume);
-
- private:
-  int64_t TensorBytes(const Model& model, int64_t tokens, int64_t logit_rows, bool spilled) const;
-  MemoryManager& memory_;
-  const bool aten_for_bf16_;
+ protected:
+  static void WarnOfExcess(const Model& model, int64_t bytes);
 };
+
+using Executors = std::map<DeviceId, std::unique_ptr<Executor>>;
 
 }  // namespace ballast

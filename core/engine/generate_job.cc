@@ -30,7 +30,7 @@ class GenerateJob final : public BatchedJob {
     if (turn_ && !request_.conversation->start) ReadHistory(*model, prompt);
     AppendPrompt(request_, *model, prompt);
     terms_.emplace(request_, *model, std::ssize(prompt));
-    terms_->FitToBudget(services_, *model, request_, services_.registry.RoomFor(*model) - heap.bytes());
+    terms_->FitToBudget(services_, *model, request_, heap.bytes());
     return its_turn && Admit(model, prompt) ? Admission::kStarted : Admission::kNeedsRoom;
   }
 
@@ -60,7 +60,7 @@ class GenerateJob final : public BatchedJob {
     if (!key_ || !services_.cache.HasResult(*key_)) {
       auto hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
       auto sequence = std::make_unique<Sequence>(services_, *model, prompt, most_tokens, need.blocks);
-      if (!services_.pool.Sustainable(services_.registry.Reclaimable())) return false;
+      if (!services_.pool.Sustainable(&services_.registry)) return false;
       hold_ = std::move(hold);
       sequence_ = std::move(sequence);
     }
@@ -113,6 +113,9 @@ class GenerateJob final : public BatchedJob {
   }
 
   bool decoding() const override { return sequence_->pending() == 1; }
+
+  int64_t length() const override { return std::ssize(sequence_->tokens()); }
+  int64_t Rewind() override { return sequence_->Rewind(); }
 
   int64_t Offer(int64_t most, bool /*leads*/) override {
     sequence_->Reuse();

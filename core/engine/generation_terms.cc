@@ -85,7 +85,7 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
                                const GenerateRequest& request, int64_t prompt_tokens, int64_t max_tokens) {
   const StateShape shape = model.state_shape();
   const int64_t tokens = prompt_tokens + max_tokens;
-  step = services.executor.RoomFor(model, std::min(prompt_tokens, kStepTokens), 1);
+  step = services.batcher.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
   blocks = shape.PeakBlocks(tokens, kStepTokens);
   // Logits have a fourth copy, for the cache.
   const int64_t sent = (request.stream ? 0 : max_tokens * (kWireIdBytes + kTextBytesPerToken)) +
@@ -98,38 +98,57 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
 }
 
 void GenerationTerms::FitToBudget(const JobServices& services, const Model& model,
-                                  const GenerateRequest& request, int64_t room) {
+                                  const GenerateRequest& request, int64_t held) {
   const StateShape shape = model.state_shape();
-  const int64_t disk_blocks = services.pool.MostBlocks(shape, 0);
-  const auto bytes = [&](int64_t new_tokens, int64_t spilled) {
-    const GenerationNeed need(services, model, request, prompt_tokens, new_tokens);
-    return need.step + need.own +
-           SaturatingMul(std::max<int64_t>(need.blocks - spilled, 0), shape.block_charge());
+  const int64_t host_room = services.registry.RoomFor(model, kHost) - held;
+  const int64_t room = shape.home() == kHost ? host_room : services.registry.RoomFor(model, shape.home());
+  // What it needs on the host apart from its state, and on its model's device with and without that.
+  struct Bytes {
+    int64_t host, stateless, resident, spilling;
   };
+  const auto bytes = [&](int64_t new_tokens) {
+    const GenerationNeed need(services, model, request, prompt_tokens, new_tokens);
+    const int64_t host = need.step.at(kHost) + need.own;
+    const int64_t stateless = shape.home() == kHost ? host : need.step.at(shape.home());
+    const auto with = [&](int64_t blocks) {
+      return stateless + SaturatingMul(std::max<int64_t>(blocks, 0), shape.block_charge());
+    };
+    return Bytes{host, stateless, with(need.blocks),
+                 with(need.blocks - services.pool.MostSpilled(shape, host_room - host))};
+  };
+
   if (!request.max_tokens) {
     const int64_t open_room = room - kOpenEndedMargin;
-    // Its reply is reserved whole, so that may take only a part of the room.
+    const int64_t open_host = host_room - kOpenEndedMargin;
+    const int64_t least_host = bytes(0).host;
+    // Its reply is reserved whole, so that may take only a part of the room. So may a GPU's copy of one
+    // layer's state, which weights would have to stream around.
+    const int64_t least_step = bytes(0).stateless;
     const int64_t in_memory = Largest(max_tokens, [&](int64_t tokens) {
-      return bytes(tokens, 0) <= open_room &&
-             bytes(tokens, kSaturated) - bytes(0, kSaturated) <= open_room / 16;
+      const Bytes need = bytes(tokens);
+      return need.resident <= open_room && need.host <= open_host &&
+             need.host - least_host <= open_host / 16 && need.stateless - least_step <= open_room / 16;
     });
-    const int64_t with_disk = Largest(std::min(max_tokens, kLeastOpenEndedTokens), [&](int64_t tokens) {
-      return bytes(tokens, disk_blocks) <= open_room;
+    const int64_t spilling = Largest(std::min(max_tokens, kLeastOpenEndedTokens), [&](int64_t tokens) {
+      const Bytes need = bytes(tokens);
+      return need.spilling <= open_room && need.host <= open_host;
     });
-    if (const int64_t most = std::max({in_memory, with_disk, int64_t{1}}); most < max_tokens) {
+    if (const int64_t most = std::max({in_memory, spilling, int64_t{1}}); most < max_tokens) {
       max_tokens = most;
       at_max_tokens = FinishReason::kMemory;
     }
   }
-  const int64_t needed = bytes(max_tokens, disk_blocks);
-  if (needed <= room) return;
-  const bool disk_helps = bytes(max_tokens, kSaturated) <= room;
-  services.memory.Refuse(false,
-                         Format("a prompt of {} tokens and {} new ones on model {}", prompt_tokens,
-                                max_tokens, Quoted(model.name())),
-                         needed, room,
-                         disk_helps ? "shorten the prompt, lower max_tokens, raise --disk, or "
-                                    : "shorten the prompt, lower max_tokens, or ");
+
+  const Bytes need = bytes(max_tokens);
+  if (need.spilling <= room && need.host <= host_room) return;
+  const std::string what = Format("a prompt of {} tokens and {} new ones on model {}", prompt_tokens,
+                                  max_tokens, Quoted(model.name()));
+  constexpr std::string_view kAdvice = "shorten the prompt, lower max_tokens, or ";
+  if (need.spilling <= room) services.memory.Refuse(false, what, need.host, host_room, kAdvice);
+  services.memory.Refuse(
+      false, what, need.spilling, room,
+      need.stateless <= room ? "shorten the prompt, lower max_tokens, raise --disk, or " : kAdvice,
+      shape.home());
 }
 
 std::optional<Digest> GenerationTerms::ResultKey(const Model& model, const GenerateRequest& request,

@@ -14,10 +14,10 @@ struct GenerationTerms {
   // Throws kInvalidArgument.
   GenerationTerms(const GenerateRequest& request, const Model& model, int64_t prompt_tokens);
 
-  // Refuses a request that can never fit, and shortens one that named no length. `room` is the memory that it
-  // could ever have.
+  // Refuses a request that can never fit, and shortens one that named no length. `held` is what it has on the
+  // host already.
   void FitToBudget(const JobServices& services, const Model& model, const GenerateRequest& request,
-                   int64_t room);
+                   int64_t held);
   // What the answer depends on, or nothing if it is left to chance.
   std::optional<Digest> ResultKey(const Model& model, const GenerateRequest& request,
                                   std::span<const TokenId> prompt) const;
@@ -38,7 +38,7 @@ struct GenerationNeed {
   GenerationNeed(const JobServices& services, const Model& model, const GenerateRequest& request,
                  int64_t prompt_tokens, int64_t max_tokens);
 
-  int64_t step;    // It shares this with the others.
+  StepRoom step;   // It shares this with the others.
   int64_t blocks;  // Of state, in memory or on disk.
   int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
 };

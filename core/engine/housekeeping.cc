@@ -1,10 +1,10 @@
 #include "core/engine/housekeeping.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/base/log.h"
 #include "core/os/process.h"
-#include "core/tensor/allocators.h"
 
 namespace ballast {
 namespace {
@@ -13,88 +13,81 @@ constexpr auto kWatchInterval = std::chrono::milliseconds(250);
 constexpr auto kSampleInterval = std::chrono::seconds(1);
 constexpr size_t kMostSamples = 600;
 constexpr auto kColdAfter = std::chrono::minutes(1);
-// Weights come back far more cheaply than state is recomputed, so the caches never give way to them. This
-// cap, on each, is what leaves them room.
-constexpr int64_t kRoomPerCacheByte = 4;
 
 }  // namespace
 
-Housekeeping::Housekeeping(const JobServices& services, const EngineOptions& options)
-    : services_(services),
-      options_(options),
-      collector_(services.memory, kHost, TrimHostAllocators),
-      pressure_(options.pressure_threshold),
-      host_{.gpus = ReadGpuNames(options.system_root)} {
-  collector_.SetThreshold(options.gc_threshold);
+Housekeeping::Housekeeping(const JobServices& services, const Gpus& gpus, const EngineOptions& options)
+    : services_(services), options_(options) {
+  watches_[kHost].watch = WatchHost(services.memory, gpus, options);
+  for (const auto& gpu : gpus.all())
+    watches_[gpu->device->id()].watch = WatchGpu(services.memory, *gpu, options);
 }
 
-int64_t Housekeeping::MeasureRuntime() {
-  TrimHostAllocators();
-  return runtime_.emplace(services_.memory, ResidentBytes).bytes();
+int64_t Housekeeping::Floor(DeviceId device) const {
+  return services_.memory.Snapshot(device).committed_for(Tenure::kStanding) +
+         services_.registry.StayingBytes(device) + kLeastWorkingBytes;
 }
 
 int64_t Housekeeping::LeastBudget(const BudgetFollower& follower, int64_t from) const {
-  const int64_t fixed = services_.memory.Snapshot().committed_for(Tenure::kStanding) -
-                        follower.bytes_at(from) + services_.registry.StayingBytes() + kLeastWorkingBytes;
+  const int64_t fixed = Floor(kHost) - follower.bytes_at(from);
   int64_t least = fixed;
   while (least < fixed + follower.bytes_at(least)) least = RoundUp(fixed + follower.bytes_at(least), kMiB);
   return least;
 }
 
-void Housekeeping::SetBudget(int64_t bytes) {
-  services_.memory.SetBudget(bytes);
-  gc_threshold_ = collector_.threshold();
-  watching_ = true;
-  WatchPressure();
+void Housekeeping::SetBudget(int64_t bytes, DeviceId device) {
+  services_.memory.SetBudget(bytes, device);
+  gc_threshold_ = watches_.at(kHost).watch->collector().threshold();
+  watching_ = watching_ || device == kHost;
+  AnswerPressure(watches_.at(device));
 }
 
 void Housekeeping::SetGcThreshold(std::optional<int64_t> bytes) {
-  collector_.SetThreshold(bytes);
-  gc_threshold_ = collector_.threshold();
+  for (auto& [device, watched] : watches_) watched.watch->collector().SetThreshold(bytes);
+  gc_threshold_ = watches_.at(kHost).watch->collector().threshold();
 }
 
-void Housekeeping::WatchPressure() {
+void Housekeeping::AnswerPressure(Watched& watched) {
   MemoryManager& memory = services_.memory;
-  const std::vector<MemoryPool> pools = ReadMemoryPools(options_.system_root);
-  const DeviceMemory before = memory.Snapshot();
-  const bool was_active = pressure_.active();
-  // Mapped weights are page cache, which no pool counts as use.
-  pressure_.Update(pools, AnonymousBytes(), before.budget.bytes, before.ledger.total().used());
+  DeviceWatch& watch = *watched.watch;
+  const DeviceId device = watch.id();
+  const DeviceMemory before = memory.Snapshot(device);
+  watch.Read();
+  const Pressure& pressure = watch.pressure();
+  const bool was_active = std::exchange(watched.under_pressure, pressure.active());
 
-  const int64_t standing = before.committed_for(Tenure::kStanding);
-  const int64_t least = standing + services_.registry.StayingBytes() + kLeastWorkingBytes;
-  const int64_t limit = std::min(std::max(pressure_.limit(), least), before.budget.bytes);
-  memory.Squeeze(limit);
-  const int64_t share = std::max<int64_t>(limit - standing, 0) / kRoomPerCacheByte;
-  services_.cache.SetCapacity(options_.activation_cache.value_or(share));
-  services_.states.SetCapacity(options_.state_cache.value_or(share));
+  const int64_t least = Floor(device);
+  const int64_t limit = std::min(std::max(pressure.limit(), least), before.budget.bytes);
+  memory.Squeeze(limit, device);
+  const int64_t room = std::max<int64_t>(limit - before.committed_for(Tenure::kStanding), 0);
+  services_.cache.SetCapacity(watch.CacheBytes(room, options_.activation_cache), device);
+  services_.states.SetCapacity(watch.CacheBytes(room, options_.state_cache), device);
 
-  if (pressure_.active() && !was_active) {
+  const std::string where = device == kHost ? "memory" : before.budget.name;
+  if (pressure.active() && !was_active) {
     Log(LogLevel::kWarning,
-        "memory pressure has begun: other processes have filled memory to {:.0f}%, so the budget in force is "
-        "{}",
-        100 * pressure_.ratio(), FormatBytes(limit));
+        "memory pressure has begun: other processes have filled {} to {:.0f}%, so the budget in force is {}",
+        where, 100 * pressure.ratio(), FormatBytes(limit));
   }
-  if (was_active && !pressure_.active())
-    Log(LogLevel::kInfo, "memory pressure has ended: the budget in force is {}", FormatBytes(limit));
-  if (pressure_.active() && (!was_active || limit < before.limit() - kMiB))
-    CleanUp(pressure_.limit() <= least, GcReason::kPressure);
-  memory.Shed();
-
-  const std::scoped_lock lock(mutex_);
-  host_.total_bytes = pools[0].capacity;
-  host_.free_bytes = pools[0].capacity - pools[0].used;
-  host_.capacity_bytes = std::ranges::min(pools, {}, &MemoryPool::capacity).capacity;
-  host_.pressure_ratio = pressure_.ratio();
-  host_.under_pressure = pressure_.active();
+  if (was_active && !pressure.active()) {
+    Log(LogLevel::kInfo, "memory pressure has ended{}: the budget in force is {}",
+        device == kHost ? "" : " on " + where, FormatBytes(limit));
+  }
+  if (pressure.active() && (!was_active || limit < before.limit() - kMiB))
+    CleanUp(watch, pressure.limit() <= least, GcReason::kPressure);
+  memory.Shed(device);
 }
 
-void Housekeeping::CleanUp(bool aggressive, GcReason reason) {
+void Housekeeping::CleanUp(DeviceWatch& watch, bool aggressive, GcReason reason) {
   const Clock::time_point cold = aggressive ? Clock::time_point::max() : Clock::now() - kColdAfter;
-  services_.cache.DropUnusedSince(cold);
-  services_.states.SpillUnusedSince(cold);
-  if (aggressive) services_.registry.ReleaseIdle();
-  collector_.Collect(reason);
+  services_.cache.DropUnusedSince(cold, watch.id());
+  services_.states.SpillUnusedSince(cold, watch.id());
+  if (aggressive) services_.registry.ReleaseIdle(watch.id());
+  watch.collector().Collect(reason);
+}
+
+void Housekeeping::Trim(bool aggressive) {
+  for (auto& [device, watched] : watches_) CleanUp(*watched.watch, aggressive, GcReason::kManual);
 }
 
 void Housekeeping::Record() {
@@ -111,13 +104,15 @@ Clock::time_point Housekeeping::Run() {
   if (!watching_) return Clock::time_point::max();
   const Clock::time_point now = Clock::now();
   const Clock::time_point next_close = services_.registry.CloseIdle(now);
-  runtime_->Reconcile();
-  collector_.CollectIfDue();
-  if (now >= next_watch_) {
+  const bool due = now >= next_watch_;
+  if (due) {
     next_watch_ = now + kWatchInterval;
     services_.conversations.Expire(std::chrono::system_clock::now());
+  }
+  for (auto& [device, watched] : watches_) {
     try {
-      WatchPressure();
+      watched.watch->Tend();
+      if (due || watched.watch->surprised()) AnswerPressure(watched);
     } catch (...) {
       Log(LogLevel::kWarning, "cannot watch memory pressure: {}", CurrentError().what());
     }
@@ -130,10 +125,9 @@ Clock::time_point Housekeeping::Run() {
 }
 
 void Housekeeping::AddToReport(MemoryReport& report) const {
-  report.gc = collector_.counts();
+  for (const auto& [device, watched] : watches_ | std::views::reverse) watched.watch->AddToReport(report);
   report.gc_threshold = gc_threshold_;
   const std::scoped_lock lock(mutex_);
-  report.host = host_;
   report.history.assign(history_.begin(), history_.end());
 }
 

@@ -16,7 +16,7 @@ namespace ballast {
 struct JobServices {
   MemoryManager& memory;
   Registry& registry;
-  Executor& executor;
+
   Batcher& batcher;
   StatePool& pool;
   ActivationCache& cache;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/cache/cache_stats.h"
+#include "core/device/accelerator.h"
 #include "core/memory/collector.h"
 #include "core/memory/memory_manager.h"
 #include "core/paging/pager.h"
@@ -23,21 +24,37 @@ struct MemorySample {
 // What the pressure watcher saw last.
 struct HostReport {
   int64_t total_bytes = 0;
-  int64_t free_bytes = 0;      // The page cache counts as free.
-  int64_t capacity_bytes = 0;  // The cgroup's limit, else the total.
+  int64_t free_bytes = 0;         // The page cache counts as free.
+  int64_t capacity_bytes = 0;     // The cgroup's limit, else the total.
+  std::vector<std::string> gpus;  // All that the driver lists, in use or not.
+};
+
+struct DeviceUpkeep {
+  GcCounts gc;
   double pressure_ratio = 0;
   bool under_pressure = false;
-  std::vector<std::string> gpus;
+};
+
+struct GpuReport {
+  DeviceId device = kFirstGpu;
+  std::string product;
+  DriverUsage driver;  // What the pressure watcher saw last.
+  AllocatorUsage allocator;
+  int64_t out_of_memory = 0;  // Times that the driver has refused what the budget allowed.
 };
 
 struct MemoryReport {
   // The figures as if counting had begun at `start`.
   MemoryReport Since(const MemoryReport& start) const;
 
+  // Adds each to the row of its model and device.
+  void AddPaging(const std::vector<ModelPaging>& rows);
+
   std::vector<DeviceMemory> devices;  // By DeviceId.
   std::vector<ModelPaging> models;
   std::array<CacheStats, kCacheNames.size()> caches;
-  GcCounts gc;  // The host's.
+  std::map<DeviceId, DeviceUpkeep> upkeep;  // Of the host and the GPUs.
+  std::vector<GpuReport> gpus;
   int64_t gc_threshold = 0;
   HostReport host;
   std::vector<MemorySample> history;  // The oldest first.

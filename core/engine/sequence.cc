@@ -54,7 +54,7 @@ void Sequence::ExtendKeys() {
 }
 
 void Sequence::Reuse() {
-  if (services_.cache.capacity() == 0 || (counted_ && pending() == 1)) return;
+  if (services_.cache.capacity(model_.device()) == 0 || (counted_ && pending() == 1)) return;
   ExtendKeys();
   const int64_t before = member_.state.size();
   const int64_t usable = (std::ssize(tokens_) - 1) / kBlockTokens;
@@ -93,7 +93,7 @@ void Sequence::ReuseSnapshot(int64_t usable) {
 void Sequence::ChooseSnapshots() {
   const int64_t last = (prompt_tokens_ - 1) / kBlockTokens;
   const int64_t bytes = member_.state.shape().block_charge();
-  const int64_t affordable = std::min(services_.cache.capacity() / 2 / bytes,
+  const int64_t affordable = std::min(services_.cache.capacity(model_.device()) / 2 / bytes,
                                       std::clamp(kSnapshotBytes / bytes, kFewestSnapshots, kMostSnapshots));
   std::vector<int64_t> all(last);
   std::iota(all.begin(), all.end(), 1);
@@ -109,14 +109,13 @@ void Sequence::ChooseSnapshots() {
 void Sequence::PrepareSnapshots(int64_t first, int64_t count) {
   const StateShape& shape = member_.state.shape();
   snapshots_.clear();
-  ExtendKeys();
   for (const int64_t blocks : snapshot_blocks_) {
     const int64_t after = blocks * kBlockTokens - first;
     if (after <= 0 || after > count || services_.cache.FindBlock(keys_[blocks - 1])) continue;
-    if (std::optional<Reservation> charge =
-            services_.memory.TryReserve(Purpose::kState, shape.block_charge(), false)) {
-      snapshots_.push_back({after, std::make_shared<StateBlock>(shape, std::move(*charge))});
-    }
+    std::optional<Reservation> charge =
+        services_.memory.TryReserve(Purpose::kState, shape.block_charge(), false, shape.home());
+    if (BlockPtr block = charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr)
+      snapshots_.push_back({after, std::move(block)});
   }
 }
 
@@ -124,6 +123,7 @@ bool Sequence::Join(int64_t count, Batch& batch) {
   if (!member_.Grow(count)) return false;
   SequenceState& state = member_.state;
   step_start_ = state.size();
+  ExtendKeys();
   PrepareSnapshots(step_start_, count);
   batch.segments.push_back(
       {.first_row = std::ssize(batch.ids), .count = count, .state = &state, .snapshots = snapshots_});
@@ -142,12 +142,24 @@ void Sequence::EndStep() {
     if (++damages_ > kMostDamages)
       FailFile("state that is spilled to the state folder keeps coming back damaged; check its disk");
     Log(LogLevel::kWarning, "spilled state of {} is damaged, and is being recomputed", Quoted(model_.name()));
-    member_.state.Clear();
-    if (std::ssize(tokens_) == prompt_tokens_) cached_tokens_ = 0;
+    StartOver();
   } else {
     Publish();
   }
   snapshots_.clear();
+}
+
+int64_t Sequence::Rewind() {
+  member_.stepping = false;
+  snapshots_.clear();
+  // The step has advanced some layers of a recurrent state, which cannot be undone.
+  member_.state.shape().recurrent ? StartOver() : member_.state.Retract(step_start_);
+  return step_start_;
+}
+
+void Sequence::StartOver() {
+  member_.state.Clear();
+  if (std::ssize(tokens_) == prompt_tokens_) cached_tokens_ = 0;
 }
 
 void Sequence::Publish() {
@@ -161,7 +173,8 @@ void Sequence::Publish() {
   for (; !state.shape().recurrent && published_ < state.size() / kBlockTokens; ++published_) {
     // A prompt, or an answer, that the cache could not hold whole takes no other's place.
     const int64_t whole = (published_ + 1) * kBlockTokens <= prompt_tokens_ ? prompt_tokens_ : most_tokens_;
-    const bool fits = whole / kBlockTokens * ActivationCache::BlockBytes(state.shape()) <= cache.capacity();
+    const bool fits =
+        whole / kBlockTokens * ActivationCache::BlockBytes(state.shape()) <= cache.capacity(model_.device());
     const BlockPtr& block = state.blocks()[published_];
     const std::optional<Digest> parent = published_ > 0 ? std::optional(keys_[published_ - 1]) : std::nullopt;
     if (!block || !cache.AddBlock(keys_[published_], parent, model_.identity(), block,

@@ -37,6 +37,8 @@ class Sequence {
   // token pending again.
   void EndStep();
 
+  // Ends its part in a step that is to be tried again. Returns where that step began.
+  int64_t Rewind();
   SequenceState TakeState() { return std::exchange(member_.state, {}); }
 
  private:
@@ -45,6 +47,7 @@ class Sequence {
   void ReuseSnapshot(int64_t usable);
   void ChooseSnapshots();
   void PrepareSnapshots(int64_t first, int64_t count);
+  void StartOver();
   void Publish();
 
   JobServices services_;

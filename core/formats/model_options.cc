@@ -45,8 +45,7 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
   } else if (key == "dtype") {
     options.dtype = ReadDType(value);
   } else if (key == "device") {
-    const std::string device = Lowercase(value);
-    if (device != "cpu" && device != "auto") FailArgument("{} is not available; use cpu", Quoted(value));
+    options.device = DeviceChoice::Parse(value);
   } else {
     FailArgument("it is not supported");
   }

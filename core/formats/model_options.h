@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/device_choice.h"
 #include "core/base/dtype.h"
 #include "core/formats/settings_file.h"
 
@@ -16,6 +17,7 @@ inline constexpr std::string_view kOptionsFile = "ballast.yaml";
 
 // How one model is served. docs/models.md describes each.
 struct ModelOptions {
+  DeviceChoice device;
   double offload = 0;
   std::vector<std::string> resident;
   bool pinned = false;

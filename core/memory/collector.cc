@@ -1,15 +1,22 @@
 #include "core/memory/collector.h"
 
+#include <algorithm>
+
 #include "core/base/log.h"
 #include "core/base/units.h"
 
 namespace ballast {
 
 int64_t Collector::threshold() const {
-  return threshold_.value_or(memory_.Snapshot(device_).budget.bytes / 3);
+  if (threshold_) return *threshold_;
+  std::vector<DeviceMemory> devices = memory_.SnapshotAll();
+  if (devices.size() > kDisk) devices.erase(devices.begin() + kDisk);
+  return std::ranges::min(devices, {}, [](const DeviceMemory& device) { return device.budget.bytes; })
+             .budget.bytes /
+         3;
 }
 
-// Weights are unmapped, and never pass through an allocator.
+// Weights never rest in an allocator: they go straight back to the kernel or the driver.
 int64_t Collector::Freed() const {
   const Ledger ledger = memory_.Snapshot(device_).ledger;
   return ledger.total().freed - ledger.of(Purpose::kWeights).freed;

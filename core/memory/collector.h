@@ -27,7 +27,7 @@ class Collector {
   Collector(const MemoryManager& memory, DeviceId device, std::function<int64_t()> trim)
       : memory_(memory), device_(device), trim_(std::move(trim)) {}
 
-  // Nothing for a third of the budget, and 0 for never.
+  // Nothing for a third of the smallest budget, and 0 for never.
   void SetThreshold(std::optional<int64_t> bytes) { threshold_ = bytes; }
   int64_t threshold() const;
 

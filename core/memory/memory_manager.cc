@@ -28,6 +28,11 @@ void Trace(std::unique_lock<std::mutex>& lock, std::string_view verb, const Devi
 
 }  // namespace
 
+std::string_view BudgetFlag(DeviceId device) {
+  if (device >= kFirstGpu) return "--vram";
+  return device == kHost ? "--memory" : "--disk";
+}
+
 MemoryManager::MemoryManager(std::vector<DeviceBudget> budgets) {
   for (DeviceBudget& budget : budgets) devices_.push_back({.budget = std::move(budget)});
 }
@@ -128,8 +133,7 @@ void MemoryManager::Refuse(bool may_wait, std::string_view what, int64_t bytes, 
        "{} needs {} ({} bytes), but only {} of the {} budget of {} can be had for it; {}raise {} by at "
        "least {} MiB",
        what, FormatBytes(bytes), bytes, FormatBytes(std::max<int64_t>(room, 0)), budget.name,
-       FormatBytes(budget.bytes), advice, device == kHost ? "--memory" : "--disk",
-       CeilDiv(bytes - room, kMiB));
+       FormatBytes(budget.bytes), advice, BudgetFlag(device), CeilDiv(bytes - room, kMiB));
 }
 
 int64_t MemoryManager::TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes, bool optional) {
@@ -210,14 +214,14 @@ void MemoryManager::RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes
 int64_t MemoryManager::Reclaimable(DeviceId device, Holding holding) const {
   int64_t bytes = 0;
   for (const Source& source : sources_) {
-    if (source.device == device && source.holding == holding) bytes += source.reclaimer->Reclaimable();
+    if (source.device == device && source.holding == holding) bytes += source.reclaimer->Reclaimable(device);
   }
   return bytes;
 }
 
 bool MemoryManager::Reclaim(DeviceId device, Holding holding, int64_t bytes) {
   return std::ranges::any_of(sources_, [&](const Source& source) {
-    return source.device == device && source.holding == holding && source.reclaimer->Reclaim(bytes);
+    return source.device == device && source.holding == holding && source.reclaimer->Reclaim(bytes, device);
   });
 }
 

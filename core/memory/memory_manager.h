@@ -21,11 +21,14 @@ class Reclaimer {
  public:
   virtual ~Reclaimer() = default;
 
-  virtual int64_t Reclaimable() const = 0;
+  virtual int64_t Reclaimable(DeviceId device) const = 0;
 
   // Frees about `bytes`. False if there was nothing left to free.
-  virtual bool Reclaim(int64_t bytes) = 0;
+  virtual bool Reclaim(int64_t bytes, DeviceId device) = 0;
 };
+
+// The flag that sets a device's budget.
+std::string_view BudgetFlag(DeviceId device);
 
 struct DeviceBudget {
   std::string name;
@@ -43,6 +46,7 @@ struct DeviceMemory {
   int64_t committed_total() const { return committed_firmly() + committed_for(Tenure::kReclaimable); }
   // The budget in force, which pressure lowers. Only what a request cannot do without goes past it.
   int64_t limit() const { return std::min(budget.bytes, squeezed_to); }
+  int64_t uncommitted() const { return std::max<int64_t>(limit() - committed_total(), 0); }
   int64_t free() const { return std::max(limit(), committed_total()) - ledger.total().used(); }
 };
 

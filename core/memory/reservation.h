@@ -12,6 +12,7 @@ class MemoryManager;
 using DeviceId = int;
 inline constexpr DeviceId kHost = 0;
 inline constexpr DeviceId kDisk = 1;  // The state folder.
+inline constexpr DeviceId kFirstGpu = 2;
 
 // How long a commitment lasts, which tells whether waiting for it can help.
 enum class Tenure : uint8_t {
@@ -64,6 +65,8 @@ class Reservation {
   ~Reservation() { Shrink(bytes_); }
 
   int64_t bytes() const { return bytes_; }
+
+  DeviceId device() const { return device_; }
 
   // Commits and charges `bytes` more. Throws kNoRoom, and changes nothing, if the budget cannot cover it.
   void Grow(int64_t bytes);

@@ -6,44 +6,44 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/log.h"
-#include "core/os/process.h"
 
 namespace ballast {
 namespace {
 
 // The charge moves only when the measurement has drifted this far, so what fits seldom changes.
-constexpr int64_t kDrift = RuntimeCharge::kHeadroom / 4;
+constexpr int64_t kDrift = RuntimeCharge::kHostHeadroom / 4;
 
 }  // namespace
 
-RuntimeCharge::RuntimeCharge(MemoryManager& memory, std::function<int64_t()> resident_bytes)
-    : memory_(memory), resident_bytes_(std::move(resident_bytes)) {
-  TrimHeap();
-  floor_ = RoundUp(Unowned() + kHeadroom, kMiB);
-  reservation_ = memory_.Reserve(Purpose::kRuntime, Tenure::kStanding, floor_);
+RuntimeCharge::RuntimeCharge(MemoryManager& memory, Gauge gauge) : memory_(memory), gauge_(std::move(gauge)) {
+  gauge_.trim();
+  floor_ = RoundUp(std::max<int64_t>(Unowned(), 0) + gauge_.headroom, kMiB);
+  reservation_ = memory_.Reserve(Purpose::kRuntime, Tenure::kStanding, floor_, gauge_.device);
 }
 
 int64_t RuntimeCharge::Unowned() const {
   // Other threads charge and release meanwhile. Counting all that was charged at any time during the
   // reading keeps their memory from being taken for the runtime's.
-  const int64_t freed_before = memory_.Snapshot().ledger.total().freed;
-  const int64_t resident = resident_bytes_();
-  const int64_t charged = memory_.Snapshot().ledger.total().allocated - freed_before;
-  return resident - (charged - reservation_.bytes());
+  const int64_t freed_before = memory_.Snapshot(gauge_.device).ledger.total().freed;
+  const int64_t held = gauge_.held_bytes();
+  const int64_t charged = memory_.Snapshot(gauge_.device).ledger.total().allocated - freed_before;
+  return held - (charged - reservation_.bytes());
 }
 
 void RuntimeCharge::Reconcile() {
-  const auto wanted = [this] { return std::max(floor_, RoundUp(Unowned() + kHeadroom, kMiB)); };
+  const auto wanted = [this] { return std::max(floor_, RoundUp(Unowned() + gauge_.headroom, kMiB)); };
   const int64_t drift = wanted() - bytes();
   // Requests in flight are charged for more than they use, which makes the runtime look smaller than it is.
-  if (drift < -kDrift && memory_.Snapshot().ledger.of(Purpose::kRequests).used() < kDrift) {
+  if (drift < -kDrift && memory_.Snapshot(gauge_.device).ledger.of(Purpose::kRequests).used() < kDrift) {
     reservation_.Shrink(-drift - kDrift);
   }
   if (drift <= kDrift) return;
-  TrimHeap();
+
+  gauge_.trim();
   try {
     reservation_.Grow(std::max<int64_t>(wanted() - bytes(), 0));
-    Log(LogLevel::kDebug, "the runtime is now charged {}", FormatBytes(bytes()));
+    Log(LogLevel::kDebug, "the runtime is now charged {} on {}", FormatBytes(bytes()),
+        memory_.Snapshot(gauge_.device).budget.name);
     warned_ = false;
   } catch (const Error& error) {
     if (!std::exchange(warned_, true)) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 
 #include "core/base/units.h"
@@ -8,25 +7,32 @@
 
 namespace ballast {
 
-// Charges, as `runtime`, the part of the resident size that has no other owner (libraries, stacks, allocator
-// slack), plus headroom for what a step may add before it is measured again. Not thread-safe.
+// Charges, as `runtime`, the part of what the process holds on a device that has no other owner (libraries,
+// stacks, a GPU's context, allocator slack), plus headroom for what a step may add before it is measured
+// again. Not thread-safe.
 class RuntimeCharge {
  public:
-  static constexpr int64_t kHeadroom = 16 * kMiB;
+  static constexpr int64_t kHostHeadroom = 16 * kMiB;
+
+  struct Gauge {
+    DeviceId device = kHost;
+    int64_t headroom = kHostHeadroom;
+    std::function<int64_t()> held_bytes;
+    std::function<void()> trim;
+  };
 
   // Measures at once, so construct it after a warm-up. Throws kNoRoom if the budget is too small.
-  RuntimeCharge(MemoryManager& memory, std::function<int64_t()> resident_bytes);
+  RuntimeCharge(MemoryManager& memory, Gauge gauge);
 
   // Measures again, between steps, and follows the result up or down.
   void Reconcile();
-
   int64_t bytes() const { return reservation_.bytes(); }
 
  private:
   int64_t Unowned() const;
 
   MemoryManager& memory_;
-  std::function<int64_t()> resident_bytes_;
+  const Gauge gauge_;
   Reservation reservation_;
   int64_t floor_ = 0;
   bool warned_ = false;

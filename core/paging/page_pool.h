@@ -14,14 +14,9 @@
 
 #include "core/memory/memory_manager.h"
 #include "core/os/mapped_file.h"
+#include "core/paging/paging_counters.h"
 
 namespace ballast {
-
-// One model's paging, summed over every time it has been open.
-struct PagingCounters {
-  std::atomic<int64_t> paged_in = 0;
-  std::atomic<int64_t> evicted = 0;
-};
 
 struct PagedFile;
 

@@ -15,26 +15,20 @@ constexpr int64_t kStreamingBytes = 28 * kMiB;
 Pager::Tenant::Tenant(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay,
                       double offload, int64_t copied)
     : pager_(pager), pages_(std::move(pages)), copied_(copied) {
-  int64_t total = 0;
+  std::vector<int64_t> sizes;
   for (const size_t index : SpreadOrder(pages_.size() - stay)) {
     ranked_.push_back(pages_[stay + index]);
-    total += ranked_.back()->bytes();
+    sizes.push_back(ranked_.back()->bytes());
   }
-  const auto allowed = static_cast<int64_t>(static_cast<double>(total) * (1 - offload));
-  int64_t wanted = 0;
-  while (keepable_ < ranked_.size() && wanted + ranked_[keepable_]->bytes() <= allowed) {
-    wanted += ranked_[keepable_++]->bytes();
-  }
+  const Keepable keepable = FindKeepable(sizes, offload);
+  keepable_ = keepable.count;
 
   pager_.pool_.Use(pages_);
   const std::scoped_lock lock(pager_.mutex_);
-  const bool counted = pager_.counters_.contains(model) || pager_.counters_.size() < kMostCountedModels;
-  PagePool::Payer& counters = pager_.counters_[counted ? model : std::string(kOtherModels)];
-  if (!counters) counters = std::make_shared<PagingCounters>();
-  counters_ = counters;
+  counters_ = pager_.counters_.Of(model);
   counters_->paged_in += copied_;
   pager_.tenants_.push_back(this);
-  pager_.residencies_.push_back({.wanted = wanted});
+  pager_.residencies_.push_back({.wanted = keepable.bytes});
 }
 
 Pager::Tenant::~Tenant() {
@@ -50,7 +44,7 @@ Pager::Tenant::~Tenant() {
 }
 
 void Pager::Tenant::BeginPass(bool looping) {
-  const int64_t evictable = pager_.Reclaimable();
+  const int64_t evictable = pager_.Reclaimable(kHost);
   const int64_t capacity = pager_.memory_.Snapshot().free() + evictable - kStreamingBytes;
   const std::scoped_lock lock(pager_.mutex_);
   AssignShares(pager_.residencies_, pager_.IndexOf(*this), looping, ++pager_.passes_, capacity);
@@ -101,8 +95,8 @@ Pager::~Pager() { memory_.RemoveReclaimer(*this); }
 std::vector<ModelPaging> Pager::Report() const {
   const std::scoped_lock lock(mutex_);
   std::vector<ModelPaging> report;
-  for (const auto& [model, counters] : counters_) {
-    report.push_back({model, 0, counters->paged_in, counters->evicted});
+  for (const auto& [model, counters] : counters_.all()) {
+    report.push_back({model, kHost, 0, counters->paged_in, counters->evicted});
     for (const Tenant* tenant : tenants_) {
       if (tenant->counters_ == counters) report.back().resident += tenant->ResidentBytes();
     }
@@ -110,11 +104,11 @@ std::vector<ModelPaging> Pager::Report() const {
   return report;
 }
 
-int64_t Pager::Reclaimable() const {
+int64_t Pager::Reclaimable(DeviceId /*device*/) const {
   return std::max<int64_t>(pool_.resident_bytes() - pool_.pinned_bytes(), 0);
 }
 
-bool Pager::Reclaim(int64_t bytes) {
+bool Pager::Reclaim(int64_t bytes, DeviceId /*device*/) {
   while (!pool_.EvictSpare(bytes)) {
     // Another thread may have just made pages spare, as it took the last of the shares.
     if (!ShrinkShares(bytes)) return pool_.EvictSpare(bytes);

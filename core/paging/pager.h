@@ -16,23 +16,12 @@ namespace ballast {
 // The most of a weight that is pinned at once. It is fixed, so that answers never depend on the budget.
 inline constexpr int64_t kSliceBytes = 8 * kMiB;
 
-struct ModelPaging {
-  std::string model;
-  int64_t resident = 0;
-  int64_t paged_in = 0;
-  int64_t evicted = 0;
-};
-
 // Shares the memory that nothing else needs among the open models, as the residency policy says, and gives
 // it back when the MemoryManager asks. Thread-safe. Its lock comes before the pool's.
 class Pager final : public Reclaimer {
  public:
   // What one slice can pin, wherever it starts. The pager commits this much, once: one step runs at a time.
   static constexpr int64_t kWindowBytes = kSliceBytes + 2 * kPageBytes;
-
-  // Models past this many share the counters of kOtherModels, which bounds the metrics' series.
-  static constexpr size_t kMostCountedModels = 256;
-  static constexpr std::string_view kOtherModels = "(other)";
 
   // An open model's place in the pager. Its pages leave with it.
   class Tenant {
@@ -84,8 +73,8 @@ class Pager final : public Reclaimer {
 
   std::vector<ModelPaging> Report() const;
 
-  int64_t Reclaimable() const override;
-  bool Reclaim(int64_t bytes) override;
+  int64_t Reclaimable(DeviceId device) const override;
+  bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
   size_t IndexOf(const Tenant& tenant) const;
@@ -100,7 +89,7 @@ class Pager final : public Reclaimer {
   mutable std::mutex mutex_;  // Guards what follows, and what each tenant keeps.
   std::vector<Tenant*> tenants_;
   std::vector<Residency> residencies_;  // One for each tenant.
-  std::map<std::string, PagePool::Payer, std::less<>> counters_;
+  PagingTable counters_;
   int64_t passes_ = 0;
 };
 

@@ -47,6 +47,15 @@ void AssignShares(std::span<Residency> models, size_t active, bool looping, int6
   self.share += std::min(free, self.wanted - self.share);
 }
 
+Keepable FindKeepable(std::span<const int64_t> sizes, double offload) {
+  const auto allowed =
+      static_cast<int64_t>(static_cast<double>(std::reduce(sizes.begin(), sizes.end())) * (1 - offload));
+  Keepable keepable;
+  while (keepable.count < sizes.size() && keepable.bytes + sizes[keepable.count] <= allowed)
+    keepable.bytes += sizes[keepable.count++];
+  return keepable;
+}
+
 std::vector<size_t> SpreadOrder(size_t count) {
   std::vector<size_t> order;
   if (count > 0) order.push_back(0);

@@ -28,6 +28,14 @@ void AssignShares(std::span<Residency> models, size_t active, bool looping, int6
 // The models, starting with the one whose next pass looks farthest off.
 std::vector<size_t> EvictionOrder(std::span<const Residency> models, int64_t now);
 
+struct Keepable {
+  size_t count = 0;
+  int64_t bytes = 0;
+};
+
+// The longest prefix of `sizes` that leaves the fraction `offload` of their sum to stream.
+Keepable FindKeepable(std::span<const int64_t> sizes, double offload);
+
 // 0 to count - 1, in an order of which every prefix is spread evenly. Keeping such a prefix of a model's
 // pages leaves compute between the misses, for reads to overlap with.
 std::vector<size_t> SpreadOrder(size_t count);

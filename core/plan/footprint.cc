@@ -34,6 +34,8 @@ Widths WidthsOf(const Plan& plan) {
 
 }  // namespace
 
+int64_t StepWidth(const Plan& plan) { return WidthsOf(plan).tensors; }
+
 int64_t StepBytes(const Plan& plan, int64_t tokens, int64_t logit_rows) {
   const Widths widths = WidthsOf(plan);
   int64_t bytes = (tokens * widths.tensors + RoundUp(tokens, 32) * widths.packed +

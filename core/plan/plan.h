@@ -73,6 +73,8 @@ struct BlockSpec {
 };
 
 struct RotarySpec {
+  // Writes one of each for each frequency.
+  void WriteAngles(int64_t position, float* cosines, float* sines) const;
   std::vector<float> frequencies;  // One for each pair of a head's columns; none without RoPE.
   float magnitude = 1;
 };

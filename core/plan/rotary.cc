@@ -55,6 +55,15 @@ void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, d
 
 }  // namespace
 
+void RotarySpec::WriteAngles(int64_t position, float* cosines, float* sines) const {
+  for (size_t i = 0; i < frequencies.size(); ++i) {
+    // Rounded to f32 before the sine, as the models were trained.
+    const float angle = static_cast<float>(position) * frequencies[i];
+    cosines[i] = std::cos(angle) * magnitude;
+    sines[i] = std::sin(angle) * magnitude;
+  }
+}
+
 RotarySpec DescribeRotary(const JsonValue& config, int64_t head_size, int64_t& context) {
   // transformers 4 writes rope_theta and rope_scaling; 5 writes both inside rope_parameters.
   const JsonValue rope = config[config["rope_scaling"].present() ? "rope_scaling" : "rope_parameters"];

@@ -26,25 +26,34 @@ Model::Model(std::string name, ModelFolder folder, const Settings& overrides, co
   Watch(path / "model.safetensors");
   Watch(path / "model.safetensors.index.json");
   const Checkpoint checkpoint = Checkpoint::Open(path, services.memory);
+  int64_t file_bytes = 0;
   for (const auto& file : checkpoint.files) {
+    file_bytes += file->size();
     sources_.emplace_back(file->path(), file->identity());
     charge_.Grow(CeilDiv(file->size(), kPageBytes) * kBytesPerPage);
   }
-  weights_ =
-      std::make_unique<ModelWeights>(name_, plan_, checkpoint, options_, services.memory, services.pager);
+  weights_ = std::make_unique<ModelWeights>(name_, plan_, checkpoint, options_, services.memory,
+                                            services.pager, services.gpus.Place(options_.device, file_bytes));
   if (options_.dtype && options_.dtype != weights_->dtype()) {
     FailArgument("option 'dtype': the checkpoint is {}, and converting it is not supported",
                  NameOf(weights_->dtype()));
   }
   if (Watch(path / "tokenizer.json")) tokenizer_ = services.tokenizers.Open(path / "tokenizer.json");
-  if (stays()) LoadStayingWeights(services.memory);
+  if (stays() && device() == kHost) LoadStayingWeights(services.memory);
   weights_->Verify();
   identity_ = Identify();
 }
 
+void Model::Attach(MemoryManager& memory) {
+  if (device() == kHost) return;
+  weights_->Attach(name_, plan_, options_.offload);
+  if (stays()) LoadStayingWeights(memory);
+  weights_->Verify();
+}
+
 CacheOwner Model::Identify() const {
   CacheOwner owner{.name = CacheOwner::NameOf(name_)};
-  owner.weights = owner.name.WithNumbers(state_layout().dtype);
+  owner.weights = owner.name.WithNumbers(state_layout().dtype, device());
   for (const auto& [path, file] : sources_) {
     if (file && path.filename() != kOptionsFile)
       owner.weights = owner.weights.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
@@ -82,21 +91,21 @@ void Model::ReadDescription(MemoryManager& memory) {
 }
 
 void Model::LoadStayingWeights(MemoryManager& memory) {
-  const int64_t bytes = weights_->paged().staying_bytes();
+  const int64_t bytes = weights_->staying_bytes();
   const auto require_room = [&](int64_t taken) {
-    const DeviceMemory now = memory.Snapshot();
-    const int64_t room =
-        now.budget.bytes - now.committed_for(Tenure::kStanding) + taken - held_bytes() - kLeastWorkingBytes;
+    const DeviceMemory now = memory.Snapshot(device());
+    const int64_t room = now.budget.bytes - now.committed_for(Tenure::kStanding) + taken -
+                         held_bytes(device()) - kLeastWorkingBytes;
     if (bytes <= room) return;
     memory.Refuse(false,
                   Format("keeping the {} weights of {} in memory", options_.pinned ? "pinned" : "resident",
                          Quoted(name_)),
-                  bytes, room, "let them stream, or ");
+                  bytes, room, "let them stream, or ", device());
   };
   require_room(0);
-  Commitment commitment = memory.Commit(Tenure::kStanding, bytes);
+  Commitment commitment = memory.Commit(Tenure::kStanding, bytes, device());
   require_room(bytes);  // Another model may have been pinned meanwhile.
-  weights_->paged().LoadStaying(std::move(commitment));
+  weights_->LoadStaying(std::move(commitment));
 }
 
 KvLayout Model::state_layout() const {
@@ -105,13 +114,17 @@ KvLayout Model::state_layout() const {
 }
 
 StateShape Model::state_shape() const {
+  const int64_t attention_bytes =
+      device() == kHost ? state_layout().block_bytes() : state_layout().gpu_block_bytes();
   return {.layers = std::ssize(plan_.blocks),
-          .slab_bytes = plan_.recurrent() ? 4 * plan_.scan.state_floats() : state_layout().block_bytes(),
+          .slab_bytes = plan_.recurrent() ? 4 * plan_.scan.state_floats() : attention_bytes,
           .window = plan_.WidestWindow(),
-          .recurrent = plan_.recurrent()};
+          .recurrent = plan_.recurrent(),
+          .gpu = weights_->gpu()};
 }
 
-int64_t Model::held_bytes() const {
+int64_t Model::held_bytes(DeviceId on) const {
+  if (on != kHost) return on == device() ? weights_->gpu_held_bytes() : 0;
   return charge_.bytes() + weights_->copied_bytes() + (tokenizer_ ? tokenizer_->bytes() : 0);
 }
 

@@ -29,10 +29,18 @@ class Model {
     MemoryManager& memory;
     Pager& pager;
     TokenizerPool& tokenizers;
+    Gpus& gpus;
   };
 
   Model(std::string name, ModelFolder folder, const Settings& overrides, const Services& services);
 
+  // Finishes opening it, on the scheduler's thread, which alone may use a GPU's memory.
+  void Attach(MemoryManager& memory);
+
+  DeviceId device() const { return weights_->gpu() == nullptr ? kHost : weights_->gpu()->id(); }
+  std::string device_name() const {
+    return weights_->gpu() == nullptr ? "cpu" : weights_->gpu()->traits().name;
+  }
   const std::string& name() const { return name_; }
   const ModelFolder& folder() const { return folder_; }
   const ModelOptions& options() const { return options_; }
@@ -56,7 +64,7 @@ class Model {
   bool stays() const { return options_.pinned || !options_.resident.empty(); }
 
   // What it commits while open, apart from weights that stay.
-  int64_t held_bytes() const;
+  int64_t held_bytes(DeviceId on) const;
 
   // True once any file that it was read from, or looked for, is different.
   bool Stale() const;

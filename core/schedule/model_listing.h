@@ -19,6 +19,7 @@ struct ModelListing {
   State state = State::kAvailable;
   std::string problem;
   int64_t resident_bytes = 0;
+  std::string device;  // While it is loaded.
 };
 
 }  // namespace ballast

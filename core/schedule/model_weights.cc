@@ -66,8 +66,9 @@ std::vector<bool> FindStaying(const Plan& plan, const ModelOptions& options) {
 }  // namespace
 
 ModelWeights::ModelWeights(const std::string& model, const Plan& plan, const Checkpoint& checkpoint,
-                           const ModelOptions& options, MemoryManager& memory, Pager& pager)
-    : files_(checkpoint.files) {
+                           const ModelOptions& options, MemoryManager& memory, Pager& pager,
+                           std::shared_ptr<Gpu> gpu)
+    : files_(checkpoint.files), gpu_(std::move(gpu)) {
   const std::vector<const StoredTensor*> stored = BindWeights(plan, checkpoint);
   const std::vector<bool> stays = FindStaying(plan, options);
   std::vector<Extent> extents;
@@ -78,7 +79,11 @@ ModelWeights::ModelWeights(const std::string& model, const Plan& plan, const Che
                                                   .offset = tensor.offset,
                                                   .row_bytes = tensor.bytes / spec.shape[0],
                                                   .dtype = tensor.dtype.value_or(DType::kF32)});
-    if (CopiedBytes(spec, tensor) == 0 && (spec.use == WeightUse::kMatrix || stays[i])) {
+    if (gpu_ && spec.use == WeightUse::kMatrix) {
+      weight.gpu_place = std::ssize(gpu_matrices_);
+      gpu_matrices_.push_back({weight.file, weight.offset, spec.shape[0], weight.row_bytes, stays[i],
+                               std::cmp_equal(i, plan.head.weight)});
+    } else if (!gpu_ && CopiedBytes(spec, tensor) == 0 && (spec.use == WeightUse::kMatrix || stays[i])) {
       weight.extent = extents.size();
       extents.push_back({tensor.file, tensor.offset, tensor.bytes, stays[i]});
     }
@@ -88,6 +93,7 @@ ModelWeights::ModelWeights(const std::string& model, const Plan& plan, const Che
     stored_bytes_ += tensor->bytes;
   }
   dtype_ = weights_[plan.typical_matrix()].dtype;
+  gpu_dtype_ = plan.recurrent() ? DType::kF32 : dtype_;
   CopySmall(plan, stored, memory);
   paged_ = std::make_unique<PagedWeights>(pager, model, extents, options.offload, copied_bytes());
 }
@@ -114,6 +120,30 @@ void ModelWeights::CopySmall(const Plan& plan, const std::vector<const StoredTen
     weight.copy = next;
     next += bytes;
   }
+}
+
+void ModelWeights::Attach(const std::string& model, const Plan& plan, double offload) {
+  const auto bytes_of = [this](const WeightSpec& spec) {
+    return IsWidened(spec) ? ElementCount(spec.shape) * SizeOf(gpu_dtype_) : 0;
+  };
+  int64_t total = 0;
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    if (IsWidened(plan.weights[i]))
+      weights_[i].gpu_place =
+          std::exchange(total, total + RoundUp(bytes_of(plan.weights[i]), kCopyAlignment));
+  }
+  const Reservation charge =
+      gpu_->pager.memory().Reserve(Purpose::kStaging, Tenure::kModel, AnonymousBuffer::Footprint(total));
+  const AnonymousBuffer vectors(total);
+  for (size_t i = 0; i < weights_.size(); ++i) {
+    const WeightSpec& spec = plan.weights[i];
+    if (IsWidened(spec))
+      Narrow(Vector(static_cast<WeightId>(i)), ElementCount(spec.shape), gpu_dtype_,
+             vectors.data() + weights_[i].gpu_place);
+  }
+  on_gpu_ =
+      std::make_unique<DeviceWeights>(gpu_->pager, model, std::exchange(gpu_matrices_, {}), offload, total);
+  gpu()->Write({vectors.data(), static_cast<size_t>(total)}, on_gpu_->vectors(), 0);
 }
 
 const float* ModelWeights::Vector(WeightId id) const {

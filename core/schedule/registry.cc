@@ -17,11 +17,12 @@ constexpr int kLoaders = 4;  // So that reading a large pinned model does not ke
 }  // namespace
 
 Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
-                   Hooks hooks)
+                   Gpus& gpus, Hooks hooks)
     : roots_(std::move(roots)),
       store_(state_folder),
       memory_(memory),
       pager_(pager),
+      gpus_(gpus),
       hooks_(std::move(hooks)),
       tokenizers_(memory),
       loader_(kLoaders, hooks_.wake) {}
@@ -46,10 +47,11 @@ Registry::Pending Registry::BeginOpening(const std::string& name, const ModelFol
                                          const Settings& options) {
   auto opening = std::make_shared<Opening>();
   opening->future = loader_.Run([this, name, folder, options] {
-    return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_}), [](const Model* closed) {
-      delete closed;
-      TrimHeap();
-    });
+    return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_, gpus_}),
+                 [](const Model* closed) {
+                   delete closed;
+                   TrimHeap();
+                 });
   });
   return openings_[name] = opening;
 }
@@ -57,14 +59,15 @@ Registry::Pending Registry::BeginOpening(const std::string& name, const ModelFol
 void Registry::Install(const std::string& name, Opening& opening) {
   try {
     const Lease model = opening.future.get();
+    model->Attach(memory_);
     if (opening.registration) store_.Set(name, *opening.registration);
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
     entry.open = model;
     opening.model = Use(entry);
-    Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {} weights", Quoted(name),
+    Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {} weights, on {}", Quoted(name),
         model->folder().path.native(), model->plan().model_type, FormatBytes(model->weights().stored_bytes()),
-        NameOf(model->weights().dtype()));
+        NameOf(model->weights().dtype()), model->device_name());
     hooks_.opened(*model);
   } catch (...) {
     const Error& error = opening.error.emplace(CurrentError());
@@ -187,7 +190,8 @@ std::vector<ModelListing> Registry::List() const {
       listing.state = ModelListing::State::kUnloaded;
     } else if (entry != entries_.end() && entry->second.open) {
       listing.state = ModelListing::State::kLoaded;
-      listing.resident_bytes = entry->second.open->weights().paged().ResidentBytes();
+      listing.resident_bytes = entry->second.open->weights().ResidentBytes();
+      listing.device = entry->second.open->device_name();
     } else if (entry != entries_.end() && !entry->second.problem.empty()) {
       listing.state = ModelListing::State::kFailed;
       listing.problem = entry->second.problem;
@@ -196,24 +200,25 @@ std::vector<ModelListing> Registry::List() const {
   return listings;
 }
 
-int64_t Registry::RoomFor(const Model& model) const {
-  const DeviceMemory memory = memory_.Snapshot();
-  return memory.budget.bytes - memory.committed_for(Tenure::kStanding) - model.held_bytes() -
-         StayingBytes(&model);
+int64_t Registry::RoomFor(const Model& model, DeviceId device) const {
+  const DeviceMemory memory = memory_.Snapshot(device);
+  return memory.budget.bytes - memory.committed_for(Tenure::kStanding) - model.held_bytes(device) -
+         StayingBytes(device, &model);
 }
 
-int64_t Registry::StayingBytes(const Model* except) const {
+int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
   int64_t bytes = 0;
   for (const auto& [name, entry] : entries_) {
-    if (entry.open && entry.open.get() != except && entry.open->stays()) bytes += entry.open->held_bytes();
+    if (entry.open && entry.open.get() != except && entry.open->stays())
+      bytes += entry.open->held_bytes(device);
   }
   return bytes;
 }
 
-void Registry::ReleaseIdle() {
+void Registry::ReleaseIdle(DeviceId device) {
   for (auto& [name, entry] : entries_) {
-    if (entry.closable()) Close(entry, "its memory is wanted");
-    if (entry.idle()) entry.open->weights().paged().Release();
+    if (!entry.idle() || entry.open->held_bytes(device) == 0) continue;
+    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->weights().Release();
   }
 }
 
@@ -234,26 +239,29 @@ Clock::time_point Registry::CloseIdle(Clock::time_point now) {
     if (entry.closable()) ++closable;
   }
   const int64_t allowance = memory_.Snapshot().budget.bytes / kBudgetPerIdleByte;
-  for (; closable > kMostIdleModels || (closable > 1 && Reclaimable() > allowance); --closable) Reclaim(1);
+  for (; closable > kMostIdleModels || (closable > 1 && Reclaimable(kHost) > allowance); --closable)
+    Reclaim(1, kHost);
   return next;
 }
 
-int64_t Registry::Reclaimable() const {
+int64_t Registry::Reclaimable(DeviceId device) const {
   int64_t bytes = 0;
   std::set<const Tokenizer*> counted;
   for (const auto& [name, entry] : entries_) {
     if (!entry.closable()) continue;
-    bytes += entry.open->held_bytes();
-    const Tokenizer* tokenizer = entry.open->tokenizer();
+    bytes += entry.open->held_bytes(device);
+    const Tokenizer* tokenizer = device == kHost ? entry.open->tokenizer() : nullptr;
     if (tokenizer != nullptr && !counted.insert(tokenizer).second) bytes -= tokenizer->bytes();
   }
   return bytes;
 }
 
-bool Registry::Reclaim(int64_t /*bytes*/) {
+bool Registry::Reclaim(int64_t /*bytes*/, DeviceId device) {
   Entry* oldest = nullptr;
   for (auto& [name, entry] : entries_) {
-    if (entry.closable() && (oldest == nullptr || entry.last_use < oldest->last_use)) oldest = &entry;
+    if (entry.closable() && entry.open->held_bytes(device) > 0 &&
+        (oldest == nullptr || entry.last_use < oldest->last_use))
+      oldest = &entry;
   }
   if (oldest != nullptr) Close(*oldest, "its memory is wanted");
   return oldest != nullptr;

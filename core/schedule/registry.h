@@ -40,7 +40,7 @@ class Registry final : public Reclaimer {
     std::function<void(const Model&)> opened;  // It now serves its name.
   };
 
-  Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
+  Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager, Gpus& gpus,
            Hooks hooks);
 
   // Throws kNotFound, or kFailedPrecondition if it is unloaded or its files are bad.
@@ -56,9 +56,9 @@ class Registry final : public Reclaimer {
 
   std::vector<ModelListing> List() const;
   // The most that a request on `model` could ever commit.
-  int64_t RoomFor(const Model& model) const;
+  int64_t RoomFor(const Model& model, DeviceId device) const;
   // What the models that are never closed for room hold, apart from their weights and from `except`.
-  int64_t StayingBytes(const Model* except = nullptr) const;
+  int64_t StayingBytes(DeviceId device, const Model* except = nullptr) const;
 
   // Puts the models that have opened in their places. Call it between rounds of requests, so that those which
   // wait for one model go on in order.
@@ -66,16 +66,16 @@ class Registry final : public Reclaimer {
   bool loading() const { return !openings_.empty(); }
   // Closes the models that have been idle for too long, or are too many. Returns when to call it again.
   Clock::time_point CloseIdle(Clock::time_point now);
-  // Frees all that idle models hold, except weights that are to stay.
-  void ReleaseIdle();
+  // Frees all that idle models hold on a device, except weights that are to stay.
+  void ReleaseIdle(DeviceId device);
   // Returns once no model is being opened. Nothing is opened afterwards.
   void Stop() { loader_.Stop(); }
 
   // Whether the name has been found to be a model's. Thread-safe.
   bool HasSeen(std::string_view name) const;
 
-  int64_t Reclaimable() const override;
-  bool Reclaim(int64_t bytes) override;
+  int64_t Reclaimable(DeviceId device) const override;
+  bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
   struct Opening {
@@ -108,6 +108,7 @@ class Registry final : public Reclaimer {
   RegistryStore store_;
   MemoryManager& memory_;
   Pager& pager_;
+  Gpus& gpus_;
   const Hooks hooks_;
   TokenizerPool tokenizers_;
   std::map<std::string, Entry, std::less<>> entries_;

@@ -14,8 +14,6 @@ constexpr auto kRetryInterval = std::chrono::milliseconds(500);
 
 thread_local const Scheduler* running_here = nullptr;
 
-Error Cancelled() { return {ErrorCode::kCancelled, "the request was cancelled"}; }
-
 }  // namespace
 
 Scheduler::Scheduler(MemoryManager& memory, Hooks hooks) : memory_(memory), hooks_(std::move(hooks)) {
@@ -130,7 +128,7 @@ bool Scheduler::StartWaiting() {
   bool its_turn = true;
   for (Task& task : waiting_) {
     if (task.caller->Cancelled()) {
-      Finish(task, Cancelled());
+      Finish(task, CancelledError());
     } else if (task.admission != Job::Admission::kNeedsRoom || (its_turn && retry)) {
       TryStart(task, its_turn);
     }
@@ -149,7 +147,7 @@ bool Scheduler::AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes) 
     Job::Progress progress = Job::Progress::kDone;
     try {
       if (task.caller->Cancelled() && task.job->cancellable()) {
-        error = Cancelled();
+        error = CancelledError();
       } else {
         progress = task.caller->Backlogged() && task.job->cancellable() ? Job::Progress::kAwaitsOthers
                                                                         : task.job->Advance();

@@ -37,7 +37,7 @@ void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y
   const int64_t slice_rows = weights_.SliceRows(linear.weight);
   for (int64_t first = 0; first < rows; first += slice_rows) {
     const int64_t count = std::min(slice_rows, rows - first);
-    if (batch_.abandoned()) Fail(ErrorCode::kCancelled, "the request was cancelled");
+    if (batch_.abandoned()) throw CancelledError();
     const PinnedRows slice = weights_.PinRows(linear.weight, first, count);
     const Product product{.x = linear.input_major ? x.Columns(first, count) : x,
                           .y = linear.input_major ? y : y.Columns(first, count),
@@ -91,14 +91,8 @@ void CpuContext::Rotate(const Activation& x) {
     const RotarySpec& rotary = plan_.rotary;
     const int64_t half = std::ssize(rotary.frequencies);
     angles_ = Activation(x.rows().count, 2 * half);
-    for (int64_t token = 0; token < x.rows().count; ++token) {
-      for (int64_t i = 0; i < half; ++i) {
-        // Rounded to f32 before the sine, as the models were trained.
-        const float angle = static_cast<float>(batch_.positions[token]) * rotary.frequencies[i];
-        angles_.rows()[token][i] = std::cos(angle) * rotary.magnitude;
-        angles_.rows()[token][half + i] = std::sin(angle) * rotary.magnitude;
-      }
-    }
+    for (int64_t token = 0; token < x.rows().count; ++token)
+      rotary.WriteAngles(batch_.positions[token], angles_.rows()[token], angles_.rows()[token] + half);
   }
   ballast::Rotate(x.rows(), angles_.rows());
 }

@@ -21,6 +21,7 @@ std::pair<grpc::StatusCode, std::string_view> Translate(const std::optional<Erro
       return {grpc::FAILED_PRECONDITION, "FAILED_PRECONDITION"};
     case ErrorCode::kResourceExhausted:
     case ErrorCode::kNoRoom:
+    case ErrorCode::kDeviceFull:
       return {grpc::RESOURCE_EXHAUSTED, "RESOURCE_EXHAUSTED"};
     case ErrorCode::kUnavailable:
       return {grpc::UNAVAILABLE, "UNAVAILABLE"};

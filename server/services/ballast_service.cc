@@ -50,6 +50,7 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_state(ToProto(listing.state));
   out.set_problem(RepairUtf8(listing.problem));
   out.set_resident_bytes(listing.resident_bytes);
+  out.set_device(listing.device);
 }
 
 void Fill(const ModelDetails& details, v1::ModelDetails& out) {

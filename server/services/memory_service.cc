@@ -43,10 +43,27 @@ void AddDevices(const MemoryReport& report, v1::GetMemoryResponse& reply) {
   for (const ModelPaging& model : report.models) {
     v1::ModelMemory& out = *reply.add_models();
     out.set_model(model.model);
-    out.set_device(report.devices[kHost].budget.name);
+    out.set_device(report.devices[model.device].budget.name);
     out.set_resident_bytes(model.resident);
     out.set_paged_in_bytes(model.paged_in);
     out.set_evicted_bytes(model.evicted);
+  }
+}
+
+void AddGpus(const MemoryReport& report, v1::GetMemoryResponse& reply) {
+  for (const GpuReport& gpu : report.gpus) {
+    v1::GpuMemory& out = *reply.mutable_devices(gpu.device)->mutable_gpu();
+    out.set_product(RepairUtf8(gpu.product));
+    out.set_total_bytes(gpu.driver.pool.capacity);
+    out.set_free_bytes(gpu.driver.pool.capacity - gpu.driver.pool.used);
+    out.set_context_bytes(gpu.driver.context);
+    out.set_allocated_bytes(gpu.allocator.allocated);
+    out.set_reserved_bytes(gpu.allocator.reserved);
+    out.set_peak_allocated_bytes(gpu.allocator.peak_allocated);
+    out.set_peak_reserved_bytes(gpu.allocator.peak_reserved);
+    out.set_pressure_ratio(report.upkeep.at(gpu.device).pressure_ratio);
+    out.set_under_pressure(report.upkeep.at(gpu.device).under_pressure);
+    out.set_out_of_memory_errors(gpu.out_of_memory);
   }
 }
 
@@ -63,12 +80,14 @@ void AddCachesAndGc(const MemoryReport& report, v1::GetMemoryResponse& reply) {
     out.set_evictions(stats.evictions);
   }
   reply.set_conversations(report.conversations);
-  for (size_t i = 0; i < kGcReasonNames.size(); ++i) {
-    v1::GcCount& out = *reply.add_gc();
-    out.set_device(report.devices[kHost].budget.name);
-    out.set_reason(kGcReasonNames[i]);
-    out.set_runs(report.gc[i].runs);
-    out.set_released_bytes(report.gc[i].released_bytes);
+  for (const auto& [device, upkeep] : report.upkeep) {
+    for (size_t i = 0; i < kGcReasonNames.size(); ++i) {
+      v1::GcCount& out = *reply.add_gc();
+      out.set_device(report.devices[device].budget.name);
+      out.set_reason(kGcReasonNames[i]);
+      out.set_runs(upkeep.gc[i].runs);
+      out.set_released_bytes(upkeep.gc[i].released_bytes);
+    }
   }
   reply.set_gc_threshold_bytes(report.gc_threshold);
 }
@@ -76,6 +95,7 @@ void AddCachesAndGc(const MemoryReport& report, v1::GetMemoryResponse& reply) {
 v1::GetMemoryResponse ToProto(const MemoryReport& report, bool with_history) {
   v1::GetMemoryResponse reply;
   AddDevices(report, reply);
+  AddGpus(report, reply);
   AddCachesAndGc(report, reply);
   reply.set_process_resident_bytes(report.resident_bytes);
   reply.set_process_peak_resident_bytes(report.peak_resident_bytes);
@@ -83,8 +103,8 @@ v1::GetMemoryResponse ToProto(const MemoryReport& report, bool with_history) {
   host.set_total_bytes(report.host.total_bytes);
   host.set_free_bytes(report.host.free_bytes);
   host.set_capacity_bytes(report.host.capacity_bytes);
-  host.set_pressure_ratio(report.host.pressure_ratio);
-  host.set_under_pressure(report.host.under_pressure);
+  host.set_pressure_ratio(report.upkeep.at(kHost).pressure_ratio);
+  host.set_under_pressure(report.upkeep.at(kHost).under_pressure);
   for (const std::string& gpu : report.host.gpus) host.add_gpus(RepairUtf8(gpu));
   if (!with_history) return reply;
   for (const MemorySample& sample : report.history) {
@@ -117,7 +137,8 @@ void Trim(Engine& engine, v1::TrimRequest& in, const ExchangePtr& exchange) {
 void SetBudget(Engine& engine, v1::SetBudgetRequest& in, const ExchangePtr& exchange) {
   if (in.budget_bytes() <= 0 || in.budget_bytes() > kSaturated)
     FailArgument("a budget of {} bytes makes no sense", in.budget_bytes());
-  engine.SetBudget(in.budget_bytes(), exchange->ThenSend(v1::SetBudgetResponse::default_instance()));
+  engine.SetBudget(in.device().empty() ? "cpu" : in.device(), in.budget_bytes(),
+                   exchange->ThenSend(v1::SetBudgetResponse::default_instance()));
 }
 
 void SetGcThreshold(Engine& engine, v1::SetGcThresholdRequest& in, const ExchangePtr& exchange) {

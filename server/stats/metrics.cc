@@ -69,8 +69,9 @@ void AddMemory(const MemoryReport& report, Scrape& scrape) {
   for (const DeviceMemory& device : report.devices)
     scrape.Add({{"device", device.budget.name}}, device.limit());
   scrape.Declare(MetricType::Gauge, "ballast_memory_pressure_ratio",
-                 "How full the host or the fullest cgroup is, without the page cache.");
-  scrape.Add({{"device", report.devices[kHost].budget.name}}, report.host.pressure_ratio);
+                 "How full a GPU is, or the host or its fullest cgroup without the page cache.");
+  for (const auto& [device, upkeep] : report.upkeep)
+    scrape.Add({{"device", report.devices[device].budget.name}}, upkeep.pressure_ratio);
   scrape.Declare(MetricType::Gauge, "ballast_memory_peak_bytes", "The most that the ledger has held.");
   for (const DeviceMemory& device : report.devices)
     scrape.Add({{"device", device.budget.name}}, device.ledger.total().peak);
@@ -94,7 +95,8 @@ void AddMemory(const MemoryReport& report, Scrape& scrape) {
                             int64_t ModelPaging::* figure) {
     scrape.Declare(type, name, help);
     for (const ModelPaging& model : report.models) {
-      scrape.Add({{"model", model.model}, {"device", report.devices[kHost].budget.name}}, model.*figure);
+      scrape.Add({{"model", model.model}, {"device", report.devices[model.device].budget.name}},
+                 model.*figure);
     }
   };
   by_model(MetricType::Gauge, "ballast_model_resident_bytes", "A model's weights in memory.",
@@ -105,12 +107,35 @@ void AddMemory(const MemoryReport& report, Scrape& scrape) {
            &ModelPaging::evicted);
 }
 
+void AddGpus(const MemoryReport& report, Scrape& scrape) {
+  const auto by_gpu = [&](MetricType type, const char* name, const char* help,
+                          int64_t (*figure)(const GpuReport&)) {
+    scrape.Declare(type, name, help);
+    for (const GpuReport& gpu : report.gpus)
+      scrape.Add({{"device", report.devices[gpu.device].budget.name}}, figure(gpu));
+  };
+  by_gpu(MetricType::Gauge, "ballast_gpu_context_bytes",
+         "What the daemon holds on a GPU outside the allocator.",
+         [](const GpuReport& gpu) { return gpu.driver.context; });
+  by_gpu(MetricType::Gauge, "ballast_gpu_allocated_bytes", "What the allocator has handed out.",
+         [](const GpuReport& gpu) { return gpu.allocator.allocated; });
+  by_gpu(MetricType::Gauge, "ballast_gpu_reserved_bytes", "What the allocator has taken from the driver.",
+         [](const GpuReport& gpu) { return gpu.allocator.reserved; });
+  by_gpu(MetricType::Gauge, "ballast_gpu_peak_reserved_bytes", "The most that it has taken.",
+         [](const GpuReport& gpu) { return gpu.allocator.peak_reserved; });
+  by_gpu(MetricType::Counter, "ballast_gpu_out_of_memory_total",
+         "Times that the driver has refused memory that the budget allowed.",
+         [](const GpuReport& gpu) { return gpu.out_of_memory; });
+}
+
 void AddUpkeep(const MemoryReport& report, Scrape& scrape) {
   const auto by_reason = [&](const char* name, const char* help, Counter GcCount::* figure) {
     scrape.Declare(MetricType::Counter, name, help);
-    for (size_t i = 0; i < kGcReasonNames.size(); ++i) {
-      scrape.Add({{"device", report.devices[kHost].budget.name}, {"reason", std::string(kGcReasonNames[i])}},
-                 report.gc[i].*figure);
+    for (const auto& [device, upkeep] : report.upkeep) {
+      for (size_t i = 0; i < kGcReasonNames.size(); ++i)
+        scrape.Add(
+            {{"device", report.devices[device].budget.name}, {"reason", std::string(kGcReasonNames[i])}},
+            upkeep.gc[i].*figure);
     }
   };
   by_reason("ballast_gc_runs_total", "Trims of the allocators.", &GcCount::runs);
@@ -184,6 +209,7 @@ void AddProcess(const MemoryReport& report, Scrape& scrape) {
 std::string RenderMetrics(const MemoryReport& memory, const RequestStats::ByModel& requests) {
   Scrape scrape;
   AddMemory(memory, scrape);
+  AddGpus(memory, scrape);
   AddUpkeep(memory, scrape);
   AddRequests(requests, scrape);
   AddProcess(memory, scrape);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/paging/pager.h"
+#include "core/paging/paging_counters.h"
 
 namespace ballast {
 
@@ -23,9 +23,9 @@ std::unique_lock<std::mutex> RequestStats::Record::Lock() {
   std::unique_lock lock(stats_.mutex_);
   if (!learned) return lock;
   known_ = true;
-  const bool counted = stats_.models_.size() <= Pager::kMostCountedModels || stats_.models_.contains(model_);
+  const bool counted = stats_.models_.size() <= PagingTable::kMostModels || stats_.models_.contains(model_);
   ModelStats* before =
-      std::exchange(entry_, &stats_.models_[counted ? model_ : std::string(Pager::kOtherModels)]);
+      std::exchange(entry_, &stats_.models_[counted ? model_ : std::string(PagingTable::kOtherModels)]);
   if (!start_) {
     --before->queued;
     ++entry_->queued;

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from tests.bench.ollama import Ollama
-from tests.support.daemon import MIB, Daemon, ids_of, parameter_of, run
-from tests.support.protos import ROOT
+from tests.support.daemon import MIB, Daemon, ids_of, parameter_of
+from tests.support.programs import ROOT, run
 
 SMALL, LARGE = "SmolLM2-135M-Instruct", "SmolLM2-1.7B"
 THREADS = min(len(os.sched_getaffinity(0)), 8)

@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from tests.support import models
-from tests.support.daemon import MIB, eventually, ids_of, parameter_of, refused, run
+from tests.support.daemon import MIB, eventually, ids_of, parameter_of, refused
+from tests.support.programs import run
 
 BUDGET = 288 * MIB
 PROMPT = models.random_ids(40)

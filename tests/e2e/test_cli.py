@@ -4,7 +4,8 @@ import subprocess
 
 import numpy as np
 
-from tests.support.daemon import BIN, ids_of, run, text_of
+from tests.support.daemon import ids_of, text_of
+from tests.support.programs import BIN, run
 
 
 def output(daemon, *arguments, **options):

@@ -9,8 +9,9 @@ import signal
 import grpc
 import pytest
 
-from tests.support.daemon import MIB, PATIENCE, Stream, eventually, prompt_tensors, refused, run
-from tests.support.protos import ROOT, Service
+from tests.support.daemon import MIB, PATIENCE, Stream, eventually, prompt_tensors, refused
+from tests.support.programs import ROOT, run
+from tests.support.protos import Service
 
 
 def test_a_flag_beats_a_variable_which_beats_the_file(start, zoo, tmp_path):

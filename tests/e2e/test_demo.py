@@ -1,8 +1,7 @@
 import shutil
 import subprocess
 
-from tests.support.daemon import environment
-from tests.support.protos import ROOT
+from tests.support.programs import ROOT, environment
 
 
 def test_with_no_network_the_demo_says_so_and_runs_within_its_budget(tmp_path):

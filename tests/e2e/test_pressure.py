@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support import models
-from tests.support.daemon import BIN, MIB, eventually, ids_of, refused
+from tests.support.daemon import MIB, eventually, ids_of, refused
+from tests.support.programs import BIN
 
 PROMPT = models.random_ids(70)
 

@@ -5,8 +5,8 @@ import huggingface_hub
 import pytest
 
 from tests.support import models
-from tests.support.daemon import run
 from tests.support.hub import Hub
+from tests.support.programs import run
 
 WEIGHTS = "model.safetensors"
 

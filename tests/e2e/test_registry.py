@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from tests.support import models
-from tests.support.daemon import eventually, refused, run
+from tests.support.daemon import eventually, refused
+from tests.support.programs import run
 
 PROMPT = [3, 4, 5]
 

@@ -5,64 +5,13 @@ from safetensors.torch import load_file, save_file
 
 from tests.support import models
 from tests.support.daemon import ids_of
-from tests.support.models import assert_close, gpt2, llama, logits_of, mamba, mamba2, random_ids, reference
-
-LLAMA3 = {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 175}
-
-VARIANTS = {
-    "llama": llama,
-    "llama-tied": lambda: llama(tie_word_embeddings=True, num_key_value_heads=3),
-    "llama-biases": lambda: llama(attention_bias=True, mlp_bias=True, hidden_act="gelu", rms_norm_eps=0.1),
-    "llama-wide-heads": lambda: llama(head_dim=70, num_attention_heads=6, num_key_value_heads=2),
-    "llama3-rope": lambda: llama(rope_parameters=LLAMA3 | {"rope_theta": 500.0}),
-    "linear-rope": lambda: llama(rope_parameters={"rope_type": "linear", "factor": 3.0, "rope_theta": 900.0}),
-    "mistral-window": lambda: llama("mistral", sliding_window=37),
-    "mistral-no-window": lambda: llama("mistral", sliding_window=None),
-    "qwen2": lambda: llama("qwen2"),
-    "qwen2-some-windows": lambda: llama(
-        "qwen2", use_sliding_window=True, sliding_window=21, max_window_layers=1
-    ),
-    "qwen3": lambda: llama("qwen3", head_dim=40, tie_word_embeddings=True),
-    "qwen3-yarn": lambda: llama("qwen3", attention_bias=True, rope_parameters=YARN | {"rope_theta": 1e4}),
-    "mamba": mamba,
-    "mamba-options": lambda: mamba(
-        use_bias=True,
-        use_conv_bias=False,
-        conv_kernel=2,
-        expand=3,
-        time_step_rank=7,
-        tie_word_embeddings=False,
-    ),
-    "mamba2": mamba2,
-    "mamba2-options": lambda: mamba2(
-        use_bias=True, conv_kernel=5, n_groups=1, time_step_limit=(0.4, 0.9), tie_word_embeddings=True
-    ),
-    "gpt2": gpt2,
-    "gpt2-options": lambda: gpt2(
-        n_inner=203,
-        activation_function="relu",
-        scale_attn_by_inverse_layer_idx=True,
-        tie_word_embeddings=False,
-    ),
-    "gpt2-unscaled": lambda: gpt2(
-        scale_attn_weights=False, activation_function="quick_gelu", layer_norm_epsilon=0.1
-    ),
-}
-# One token, either side of each kernel's threshold, and more than two steps.
-LENGTHS = [1, 5, 17, 33, 257, 601]
+from tests.support.models import assert_close, gpt2, llama, logits_of, mamba2, random_ids, reference
+from tests.support.variants import LLAMA3, PROMPTS, VARIANTS
 
 
 def assert_matches(daemon, name, folder, dtype=torch.float32):
     model = reference(folder)
-    for length in LENGTHS:
-        ids = random_ids(length, seed=length)  # So that no prefix is cached.
+    for ids in PROMPTS:
         assert_close(daemon.logits(name, ids), logits_of(model, ids)[-1], dtype)
 
     models.assert_greedy(

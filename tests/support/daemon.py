@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import json
-import os
 import queue
 import re
 import signal
@@ -21,22 +20,11 @@ import tritonclient.grpc as triton
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.support.protos import ROOT, Service
+from tests.support.programs import BIN, environment, run
+from tests.support.protos import Service
 
-BIN = ROOT / "build/bin"
 MIB = 1 << 20
 PATIENCE = 120  # Seconds after which waiting for an event counts as a hang.
-
-
-def environment(**extra):
-    return {key: value for key, value in os.environ.items() if not key.startswith("BALLAST_")} | extra
-
-
-def run(program, *arguments, env=None, stdin=None):
-    command = [BIN / program, *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, text=True, env=environment(**env or {}), input=stdin, timeout=900
-    )
 
 
 def eventually(condition):
@@ -131,8 +119,8 @@ class Stream:
 
 
 class Daemon:
-    def __init__(self, *flags, state, memory="512MiB", env=None):
-        command = [BIN / "ballastd", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state-dir", state]
+    def __init__(self, *flags, state, memory="512MiB", env=None, program="ballastd"):
+        command = [BIN / program, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state-dir", state]
         command += ["--memory", memory] if memory else []
         self.process = subprocess.Popen(
             list(map(str, [*command, *flags])),

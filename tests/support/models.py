@@ -2,15 +2,15 @@
 
 import contextlib
 import json
+import unittest
 
 import numpy as np
-import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
 
 from tests.support import tokenizer_kinds
-from tests.support.daemon import run
+from tests.support.programs import run
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -137,7 +137,7 @@ def download(repository):
     try:
         return snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["onnx/*", "coreml/*"])
     except OSError as error:
-        pytest.skip(f"{repository} cannot be downloaded: {type(error).__name__}")
+        raise unittest.SkipTest(f"{repository} cannot be downloaded: {type(error).__name__}") from error
 
 
 def reference(folder, kind=transformers.AutoModelForCausalLM):
@@ -147,7 +147,7 @@ def reference(folder, kind=transformers.AutoModelForCausalLM):
 
 def logits_of(model, ids):
     with torch.no_grad():
-        return model(torch.tensor([ids])).logits[0].numpy()
+        return model(torch.tensor([ids])).logits[0].float().numpy()
 
 
 def assert_greedy(model, prompt, new, count, dtype=torch.float32):
@@ -161,7 +161,18 @@ def random_ids(count, seed=0):
     return np.random.default_rng(seed).integers(3, VOCABULARY, count).tolist()
 
 
+def gpu_tolerance(folder, dtype, prompts):
+    """A GPU rounds activations to the model's type too. In bf16 that alone takes transformers past TOLERANCE on
+    these models, so there the bound is twice transformers' own error."""
+    if dtype != torch.bfloat16:
+        return dtype
+    exact, rounded = reference(folder), transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    pairs = [(logits_of(rounded, ids)[-1], logits_of(exact, ids)[-1]) for ids in prompts]
+    return 2 * max(np.abs(found - expected).max() / np.abs(expected).max() for found, expected in pairs)
+
+
 def assert_close(found, expected, dtype=torch.float32):
+    """`dtype` may be a tolerance itself."""
     expected = np.asarray(expected)
     assert found.shape == expected.shape
-    assert np.abs(found - expected).max() <= TOLERANCE[dtype] * np.abs(expected).max()
+    assert np.abs(found - expected).max() <= TOLERANCE.get(dtype, dtype) * np.abs(expected).max()

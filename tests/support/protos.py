@@ -1,10 +1,8 @@
 """The project's own messages, from the descriptors that the build writes."""
 
-from pathlib import Path
-
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.support.programs import ROOT
 
 # Apart from the default pool, where tritonclient has the same names.
 POOL = descriptor_pool.DescriptorPool()

@@ -17,6 +17,7 @@ struct StateFixture {
   // The extra half block is for bookkeeping.
   StateFixture(int64_t memory_blocks, int64_t disk_blocks)
       : memory({{"cpu", memory_blocks * kBlock + kBlock / 2}, {"disk", disk_blocks * kBlock}}) {
+    memory.AddReclaimer(states, MemoryManager::Holding::kCommitted, kDisk);
     for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&cache, &states, &pool})
       memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted);
   }

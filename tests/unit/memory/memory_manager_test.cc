@@ -11,8 +11,8 @@ namespace {
 
 // Holds charges of 10 bytes.
 struct Hoard final : Reclaimer {
-  int64_t Reclaimable() const override { return 10 * std::ssize(held); }
-  bool Reclaim(int64_t /*bytes*/) override {
+  int64_t Reclaimable(DeviceId /*device*/) const override { return 10 * std::ssize(held); }
+  bool Reclaim(int64_t /*bytes*/, DeviceId /*device*/) override {
     if (held.empty()) return false;
     held.pop_back();
     return true;
@@ -80,14 +80,14 @@ TEST(RuntimeCharge, FollowsThePartOfTheResidentSizeThatHasNoOwner) {
   MemoryManager memory(kGiB);
   const Reservation weights = memory.Charge(Purpose::kWeights, 50 * kMiB);
   int64_t resident = 150 * kMiB;
-  RuntimeCharge runtime(memory, [&] { return resident; });
-  EXPECT_EQ(runtime.bytes(), 100 * kMiB + RuntimeCharge::kHeadroom);
+  RuntimeCharge runtime(memory, {.held_bytes = [&] { return resident; }, .trim = [] {}});
+  EXPECT_EQ(runtime.bytes(), 100 * kMiB + RuntimeCharge::kHostHeadroom);
   resident += 30 * kMiB;
   runtime.Reconcile();
-  EXPECT_EQ(runtime.bytes(), 130 * kMiB + RuntimeCharge::kHeadroom);
+  EXPECT_EQ(runtime.bytes(), 130 * kMiB + RuntimeCharge::kHostHeadroom);
   resident -= 30 * kMiB;
   runtime.Reconcile();
-  EXPECT_LE(runtime.bytes(), 104 * kMiB + RuntimeCharge::kHeadroom);
+  EXPECT_LE(runtime.bytes(), 104 * kMiB + RuntimeCharge::kHostHeadroom);
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ class GrowingJob final : public Job {
     Reservation own = parts_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, 4 * kKiB);
     // It expects to be short, as a long answer does, which is what makes preemption necessary.
     auto member = std::make_unique<StatePool::Member>(parts_.pool, StateFixture::kShape, blocks_, 1);
-    if (!parts_.pool.Sustainable(0)) return Admission::kNeedsRoom;
+    if (!parts_.pool.Sustainable(nullptr)) return Admission::kNeedsRoom;
     own_ = std::move(own);
     member_ = std::move(member);
     return Admission::kStarted;

@@ -49,12 +49,12 @@ class Registering : public testing::Test {
   Scratch state;
   MemoryManager memory{kGiB};
   Pager pager{memory, PageCache::kKeep};
+  Gpus gpus{{}, memory, 1, PageCache::kKeep};
   std::counting_semaphore<> opened{0};
-  Registry registry{{root.path()},
-                    state.path(),
-                    memory,
-                    pager,
-                    {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
+  Registry registry{
+      {root.path()}, state.path(),
+      memory,        pager,
+      gpus,          {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
 };
 
 TEST_F(Registering, OpeningOneModelHoldsUpNoOtherAndItsRequestsShareOneOpening) {

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/device/gpus.h"
+#include "core/engine/executor.h"
+
+namespace ballast {
+
+class GpuExecutor final : public Executor {
+ public:
+  GpuExecutor(MemoryManager& memory, Gpu& gpu);
+
+  void WarmUp() override;
+  StepRoom RoomFor(const Model& model, const StepSize& size) const override;
+  void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) override;
+
+ private:
+  // Returns the result's rows, end to end.
+  std::vector<float> Compute(Model& model, const Batch& batch);
+
+  MemoryManager& memory_;
+  Gpu& gpu_;
+  Commitment scratch_;
+};
+
+}  // namespace ballast

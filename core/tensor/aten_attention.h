@@ -1,0 +1,44 @@
+#pragma once
+
+// Attention and its state on a GPU. Only core/tensor's sources include this.
+
+#include "core/tensor/stage_context.h"
+#include "core/tensor/views.h"
+
+namespace ballast {
+
+// One step's attention, through ATen's fused kernels. Queries, keys and values are [token, head * size].
+class AtenAttention {
+ public:
+  // What fused attention computes in, for a model that computes in `dtype`.
+  static DType DTypeFor(DType dtype, const DeviceTraits& traits);
+
+  // The result is of type `dtype`.
+  AtenAttention(const Plan& plan, const KvLayout& layout, const Batch& batch, c10::Device device, DType dtype)
+      : plan_(plan), layout_(layout), batch_(batch), device_(device), type_(ScalarTypeOf(dtype)) {}
+
+  at::Tensor Run(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values, int64_t layer);
+
+ private:
+  // [token, head, padded size], in the type of attention.
+  at::Tensor Heads(const at::Tensor& x) const;
+  // One layer's slabs of a sequence's blocks from `first` on, end to end: [token, keys and values, head,
+  // padded size].
+  at::Tensor GatherState(SequenceState& state, int64_t layer, int64_t first);
+  void StoreState(SequenceState& state, int64_t layer, int64_t first, int64_t changed,
+                  const at::Tensor& gathered);
+  at::Tensor SlabOf(const StateBlock& block, int64_t layer) const;
+  at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state, const BlockSpec& block) const;
+  at::Tensor AttendWithinSegments(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
+                                  double scale);
+
+  const Plan& plan_;
+  const KvLayout layout_;
+  const Batch& batch_;
+  const c10::Device device_;
+  const at::ScalarType type_;
+  std::vector<std::byte> staging_;  // Spilled slabs pass through it.
+  at::Tensor encoder_mask_;         // The same for every layer.
+};
+
+}  // namespace ballast

@@ -1,0 +1,278 @@
+#include "core/tensor/aten_context.h"
+
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/rms_norm.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/softplus.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/plan/footprint.h"
+#include "core/tensor/aten_attention.h"
+
+namespace ballast {
+namespace {
+
+// The scan works on as many tokens at once as have this much state, and steps through them with one kernel
+// each.
+constexpr int64_t kScanBytes = 16 * kMiB;
+
+int64_t ScanTokens(const ScanSpec& scan) {
+  return std::max<int64_t>(kScanBytes / (4 * scan.channels * scan.state_size), 1);
+}
+
+}  // namespace
+
+struct AtenContext::Tensors {
+  // A copy on the device, of the activations' type.
+  at::Tensor Upload(std::span<const float> values, at::IntArrayRef sizes) const {
+    return ViewOf(values).view(sizes).to(device, at::kFloat, false, true).to(type);
+  }
+
+  c10::InferenceMode inference;
+  c10::Device device;
+  at::ScalarType type;
+  AtenAttention attention;
+  at::Tensor angles;  // Made at the first Rotate(): cosines, and then sines with the sign of their half.
+};
+
+int64_t AtenContext::DeviceBytes(const Plan& plan, const ModelWeights& weights, const KvLayout& layout,
+                                 int64_t tokens, int64_t logit_rows, int64_t longest) {
+  const int64_t size = SizeOf(AtenAttention::DTypeFor(weights.gpu_dtype(), weights.gpu()->traits()));
+  // An operator may copy its input and its result, and the embeddings and the result travel as f32.
+  int64_t bytes = tokens * (2 * size * StepWidth(plan) + 8 * plan.hidden) + logit_rows * plan.vocabulary * 8;
+  if (plan.recurrent()) {
+    const ScanSpec& scan = plan.scan;
+    return bytes + 4 * (2 * std::min(tokens, ScanTokens(scan)) * scan.channels * scan.state_size +
+                        scan.state_floats());
+  }
+  // One layer's keys and values of one sequence, again if attention takes another type, and the masks.
+  int64_t keys = plan.generates() ? longest : tokens;
+  if (const int64_t window = plan.WidestWindow(); window > 0)
+    keys = std::min(keys, window + tokens + kBlockTokens);
+  keys = RoundUp(keys, kBlockTokens);
+  const int64_t elements = keys * 2 * layout.heads * layout.gpu_head_size();
+  const bool converts = layout.dtype != AtenAttention::DTypeFor(weights.gpu_dtype(), weights.gpu()->traits());
+  bytes += elements * (SizeOf(layout.dtype) + (converts ? size : 0));
+  return bytes + (tokens == 1 ? 0 : 2 * size * tokens * keys);
+}
+
+int64_t AtenContext::HostBytes(const Plan& plan, const StateShape& shape, int64_t tokens,
+                               int64_t logit_rows) {
+  return 4 * (tokens * (plan.hidden + 3 * plan.head_size) + logit_rows * plan.vocabulary) +
+         shape.staged_slabs() * shape.slab_bytes + 128 * kKiB;
+}
+
+AtenContext::AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
+                         const KvLayout& layout, const Batch& batch)
+    : plan_(plan), weights_(weights), pass_(pass), layout_(layout), batch_(batch), tensors_([&] {
+        const DeviceTraits& traits = weights.gpu()->traits();
+        const c10::Device device(traits.torch_device);
+        return new Tensors{
+            .device = device,
+            .type = ScalarTypeOf(weights.gpu_dtype()),
+            .attention = {plan, layout, batch, device, AtenAttention::DTypeFor(weights.gpu_dtype(), traits)}};
+      }()) {}
+
+AtenContext::~AtenContext() = default;
+
+std::vector<float> AtenContext::Download(const Activation& x) const {
+  std::vector<float> values(x.rows().count * x.rows().width);
+  if (!values.empty()) ViewOf(std::span(values)).view(x.tensor().sizes()).copy_(x.tensor().to(at::kFloat));
+  return values;
+}
+
+at::Tensor AtenContext::VectorOf(WeightId id) const {
+  return ViewOf(weights_.on_gpu().vectors(), tensors_->device, weights_.GpuPlaceOf(id),
+                {ElementCount(plan_.weights[id].shape)}, tensors_->type);
+}
+
+Activation AtenContext::Gather(WeightId table, std::span<const int32_t> rows) {
+  std::vector<float> values(rows.size() * plan_.hidden);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) weights_.ReadRow(table, rows[i], &values[i * plan_.hidden]);
+  return Activation(tensors_->Upload(values, {std::ssize(rows), plan_.hidden}));
+}
+
+Activation AtenContext::Select(const Activation& x, std::span<const int32_t> rows) {
+  // Copying indexes up would wait for the weights that are on their way.
+  std::vector<at::Tensor> chosen;
+  for (const int32_t row : rows) chosen.push_back(x.tensor().narrow(0, row, 1));
+  return Activation(at::cat(chosen));
+}
+
+void AtenContext::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,
+                           bool overwrite) {
+  const at::ScalarType type = ScalarTypeOf(weights_.DTypeOf(linear.weight));
+  const bool converts = type != y.scalar_type();
+  const at::Tensor input = x.to(type);
+  const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
+  // A slice is a run of stored rows: some of the outputs, or in GPT-2's layout some of the inputs.
+  for (const DeviceWeights::Slice& slice : weights_.on_gpu().SlicesOf(weights_.GpuPlaceOf(linear.weight))) {
+    if (batch_.abandoned()) throw CancelledError();
+    const at::Tensor rows = ViewOf(pass_.Use(slice), tensors_->device, slice.offset,
+                                   {slice.rows, linear.input_major ? linear.outputs : linear.inputs}, type);
+    const bool first = (overwrite || converts) && (slice.first_row == 0 || !linear.input_major);
+    if (linear.input_major) {
+      output.addmm_(input.narrow(1, slice.first_row, slice.rows), rows, first ? 0 : 1);
+    } else {
+      output.narrow(1, slice.first_row, slice.rows).addmm_(input, rows.t(), first ? 0 : 1);
+    }
+  }
+  if (converts) overwrite ? y.copy_(output) : y.add_(output.to(y.scalar_type()));
+  if (linear.bias != kNoWeight) y.add_(VectorOf(linear.bias));
+}
+
+Activation AtenContext::Linear(const Activation& x, const LinearSpec& linear) {
+  at::Tensor y = at::empty({x.rows().count, linear.outputs}, x.tensor().options());
+  Multiply(x.tensor(), linear, y, true);
+  return Activation(std::move(y));
+}
+
+void AtenContext::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
+  Multiply(x.tensor(), linear, sum.tensor(), false);
+}
+
+Activation AtenContext::Normalize(const Activation& x, const NormSpec& norm) {
+  const at::Tensor runs = x.tensor().unflatten(1, {-1, norm.width});
+  const at::Tensor normal =
+      norm.bias == kNoWeight
+          ? at::rms_norm(runs, {norm.width}, VectorOf(norm.weight), norm.epsilon)
+          : at::layer_norm(runs, {norm.width}, VectorOf(norm.weight), VectorOf(norm.bias), norm.epsilon);
+  return Activation(normal.flatten(1));
+}
+
+void AtenContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
+  x.tensor().copy_(Normalize(x, norm).tensor());
+}
+
+void AtenContext::Add(const Activation& sum, const Activation& x) { sum.tensor().add_(x.tensor()); }
+
+void AtenContext::Rotate(const Activation& x) {
+  const int64_t tokens = x.rows().count;
+  const int64_t half = std::ssize(plan_.rotary.frequencies);
+  at::Tensor& angles = tensors_->angles;
+  if (!angles.defined()) {
+    std::vector<float> table(tokens * 3 * half);
+    for (int64_t token = 0; token < tokens; ++token) {
+      float* own = &table[token * 3 * half];
+      plan_.rotary.WriteAngles(batch_.positions[token], own, own + 2 * half);
+      std::transform(own + 2 * half, own + 3 * half, own + half, std::negate());
+    }
+    angles = tensors_->Upload(table, {tokens, 1, 3, half});
+  }
+  const at::Tensor halves = x.tensor().unflatten(1, {-1, 2, half});
+  const at::Tensor swapped = halves.flip(2);
+  halves.mul_(angles.narrow(2, 0, 1)).addcmul_(swapped, angles.narrow(2, 1, 2));
+}
+
+void AtenContext::Activate(const Activation& x, const Activation* factor) {
+  at::Tensor values = x.tensor();
+  switch (plan_.activation) {
+    case ActivationFunction::kSilu:
+      at::silu_(values);
+      break;
+    case ActivationFunction::kGelu:
+      at::gelu_(values);
+      break;
+    case ActivationFunction::kGeluTanh:
+      at::gelu_(values, "tanh");
+      break;
+    case ActivationFunction::kQuickGelu:
+      values.mul_(values.mul(1.702).sigmoid_());
+      break;
+    case ActivationFunction::kRelu:
+      values.relu_();
+      break;
+  }
+  if (factor != nullptr) values.mul_(factor->tensor());
+}
+
+Activation AtenContext::Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                               int64_t layer) {
+  return Activation(
+      tensors_->attention.Run(queries.tensor(), keys.tensor(), values.tensor(), layer).to(tensors_->type));
+}
+
+void AtenContext::Recur(int64_t layer, int64_t offset, int64_t floats,
+                        const std::function<void(int64_t, int64_t, const at::Tensor&)>& advance) {
+  const int64_t slab_floats = plan_.scan.state_floats();
+  const auto slab_of = [&](const StateBlock& block) {
+    return ViewOf(block.on_gpu(), tensors_->device, 4 * layer * slab_floats, {slab_floats}, at::kFloat);
+  };
+  for (const Segment& segment : batch_.segments) {
+    const StateBlock& block = *segment.state->blocks()[0];
+    std::vector<float> staged(block.resident() ? 0 : slab_floats);
+    if (!block.resident()) segment.state->ReadSlab(0, layer, std::as_writable_bytes(std::span(staged)));
+    const at::Tensor slab = block.resident() ? slab_of(block) : tensors_->Upload(staged, {slab_floats});
+    const at::Tensor state = slab.narrow(0, offset, floats);
+
+    int64_t done = 0;
+    for (const Snapshot& snapshot : segment.snapshots) {
+      advance(segment.first_row + done, snapshot.after - done, state);
+      slab_of(*snapshot.block).narrow(0, offset, floats).copy_(state);
+      done = snapshot.after;
+    }
+    if (done < segment.count) advance(segment.first_row + done, segment.count - done, state);
+
+    if (block.resident()) continue;
+    ViewOf(std::span(staged)).copy_(slab);
+    segment.state->WriteSlab(0, layer, std::as_bytes(std::span(staged)));
+  }
+}
+
+void AtenContext::Convolve(const Activation& x, int64_t layer) {
+  const MixerSpec& mixer = plan_.blocks[layer].mixer;
+  const int64_t width = plan_.scan.conv_width;
+  const at::Tensor taps = VectorOf(mixer.conv).view({width, -1});
+  Recur(layer, 0, plan_.scan.conv_floats(), [&](int64_t row, int64_t count, const at::Tensor& state) {
+    const at::Tensor past = state.view({width - 1, plan_.scan.conv_channels});
+    const at::Tensor own = x.tensor().narrow(0, row, count);
+    const at::Tensor inputs = at::cat({past, own});
+    past.copy_(inputs.narrow(0, count, width - 1));
+    own.mul_(taps[width - 1]);
+    for (int64_t k = 0; k + 1 < width; ++k) own.addcmul_(inputs.narrow(0, k, count), taps[k]);
+    if (mixer.conv_bias != kNoWeight) own.add_(VectorOf(mixer.conv_bias));
+  });
+}
+
+// Everything is viewed as [token, group, head, channel of the head, state]. Mamba has one group, and a head
+// for each channel.
+Activation AtenContext::Scan(const Activation& x, const Activation& step, const Activation& write,
+                             const Activation& read, int64_t layer) {
+  const MixerSpec& mixer = plan_.blocks[layer].mixer;
+  const ScanSpec& spec = plan_.scan;
+  const bool second = spec.heads > 0;
+  const int64_t heads = (second ? spec.heads : spec.channels) / spec.groups;
+  const at::Tensor inputs = x.tensor().unflatten(1, {spec.groups, heads, -1, 1});
+  const at::Tensor steps = at::softplus(second ? step.tensor().add(VectorOf(mixer.step_bias)) : step.tensor())
+                               .clamp_(spec.least_step, spec.most_step)
+                               .unflatten(1, {spec.groups, heads, 1, 1});
+  const at::Tensor decay =
+      VectorOf(mixer.decay).view({-1, spec.groups, heads, 1}).permute({1, 2, 3, 0}).contiguous();
+  const auto shared = [&](const Activation& all) {
+    return all.tensor().unflatten(1, {spec.groups, 1, 1, -1});
+  };
+  const at::Tensor out = inputs.mul(VectorOf(mixer.skip).view({spec.groups, heads, 1, 1})).contiguous();
+
+  Recur(layer, spec.conv_floats(), spec.channels * spec.state_size,
+        [&](int64_t row, int64_t count, const at::Tensor& flat) {
+          const at::Tensor state = flat.view({spec.groups, heads, -1, spec.state_size});
+          for (int64_t at = row; at < row + count; at += ScanTokens(spec)) {
+            const int64_t tokens = std::min(ScanTokens(spec), row + count - at);
+            const auto own = [&](const at::Tensor& all) { return all.narrow(0, at, tokens); };
+            const at::Tensor kept = own(steps).mul(decay).exp_();
+            const at::Tensor states = own(steps).mul(own(inputs)).mul(own(shared(write)));
+            for (int64_t i = 0; i < tokens; ++i) states[i].addcmul_(kept[i], i == 0 ? state : states[i - 1]);
+            state.copy_(states[tokens - 1]);
+            own(out).add_(states.mul_(own(shared(read))).sum(4, true));
+          }
+        });
+  return Activation(out.flatten(1));
+}
+
+}  // namespace ballast

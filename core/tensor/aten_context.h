@@ -1,0 +1,61 @@
+#pragma once
+
+#include "core/schedule/model_weights.h"
+#include "core/tensor/stage_context.h"
+
+namespace ballast {
+
+// Runs stages on a GPU through ATen, in the model's own precision. Work is queued on the compute stream, and
+// only Download(), and state that is spilled, wait for it. A GPU that is out of memory shows as LibTorch's
+// exception.
+class AtenContext final : public StageContext {
+ public:
+  // What a step allocates at most, on the GPU and on the host. `longest` is of its sequences, these tokens
+  // included.
+  static int64_t DeviceBytes(const Plan& plan, const ModelWeights& weights, const KvLayout& layout,
+                             int64_t tokens, int64_t logit_rows, int64_t longest);
+  static int64_t HostBytes(const Plan& plan, const StateShape& shape, int64_t tokens, int64_t logit_rows);
+
+  AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
+              const KvLayout& layout, const Batch& batch);
+  ~AtenContext() override;
+
+  std::vector<float> Download(const Activation& x) const;
+
+  const Plan& plan() const override { return plan_; }
+  const Batch& batch() const override { return batch_; }
+
+  Activation Gather(WeightId table, std::span<const int32_t> rows) override;
+  Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Linear(const Activation& x, const LinearSpec& linear) override;
+  Activation Normalize(const Activation& x, const NormSpec& norm) override;
+  Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                    int64_t layer) override;
+  Activation Scan(const Activation& x, const Activation& step, const Activation& write,
+                  const Activation& read, int64_t layer) override;
+  void Convolve(const Activation& x, int64_t layer) override;
+  void Add(const Activation& sum, const Activation& x) override;
+  void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
+  void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
+  void Rotate(const Activation& x) override;
+  void Activate(const Activation& x, const Activation* factor) override;
+
+ private:
+  struct Tensors;
+
+  at::Tensor VectorOf(WeightId id) const;
+  void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
+  // Calls advance(row, count, state) for each segment's part of a layer's recurrent state, stopping for
+  // snapshots.
+  void Recur(int64_t layer, int64_t offset, int64_t floats,
+             const std::function<void(int64_t, int64_t, const at::Tensor&)>& advance);
+
+  const Plan& plan_;
+  ModelWeights& weights_;
+  const DeviceWeights::Pass& pass_;
+  const KvLayout layout_;
+  const Batch& batch_;
+  const std::unique_ptr<Tensors> tensors_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace ballast {
+
+// The little that LibTorch's device-generic interfaces lack. A kind of GPU needs only this. Thread-safe.
+class GpuDriver {
+ public:
+  virtual ~GpuDriver() = default;
+
+  virtual std::string product() const = 0;
+  // Whether its fused attention takes bf16.
+  virtual bool bf16() const = 0;
+  // The allocator fails rather than reserve more than that part of the device.
+  virtual void SetMemoryFraction(double fraction) = 0;
+  // False if the system refuses. LibTorch's own pinned allocator would round sizes up to a power of two.
+  virtual bool Pin(std::span<std::byte> memory) = 0;
+  virtual void Unpin(std::span<std::byte> memory) = 0;
+
+  // What this process holds there. Nothing if the driver cannot tell, as in some containers.
+  virtual std::optional<int64_t> ReadOwnBytes() const = 0;
+  // How much all processes' use has grown since before this one had a context. Nothing if that is not known.
+  virtual std::optional<int64_t> ReadGrowth() const = 0;
+};
+
+// It makes no context yet. Null in a build without CUDA.
+std::unique_ptr<GpuDriver> OpenCudaDriver(int index);
+
+}  // namespace ballast

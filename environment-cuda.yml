@@ -1,0 +1,31 @@
+# The same as environment.yml, for `make build CUDA=1`. The CUDA LibTorch holds gRPC at an earlier release.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - gxx=15
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - mold
+  - pkg-config
+  - libtorch=2.10.*=cuda130_mkl*
+  - cuda-cudart-dev=13.0
+  - cuda-crt-dev_linux-64=13.0
+  - libgrpc>=1.78
+  - libprotobuf
+  - spdlog=1.17
+  - prometheus-cpp=1.3
+  - libhwy=1.4
+  - cli11=2
+  - nlohmann_json=3.12
+  - yaml-cpp=0.8
+  - cpp-httplib=0.43
+  - pcre2=10
+  - libutf8proc=2.11
+  - xxhash=0.8
+  - libcurl=8
+  - openssl=3
+  - zlib
+  - gtest=1.17
+  - gmock=1.17

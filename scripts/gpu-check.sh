@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Builds core/ alone against the PyTorch that $PYTHON imports, and checks it on a GPU. It needs no network: core/'s
+# other libraries come from build/gpu-kit, which `make gpu-kit` fills on any machine, or else from the system.
+# Arguments go to tests/gpu/check.py.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+python=${PYTHON:-python3}
+build=build/gpu-check
+kit=$PWD/build/gpu-kit
+jobs=${JOBS:-$(nproc)}
+
+found=$("$python" -c 'import torch; print("ON" if torch.version.cuda else "OFF", torch.__path__[0])') ||
+  { echo "$python cannot import PyTorch; pip install torch transformers accelerate, or set PYTHON" >&2; exit 1; }
+read -r cuda torch <<<"$found"
+
+mkdir -p "$build"
+# The kit's libraries may want a newer libstdc++ than the compiler's; it has one for run time.
+{
+  cmake -S . -B "$build" -DBALLAST_CORE_ONLY=ON -DBALLAST_CUDA="$cuda" -DCMAKE_PREFIX_PATH="$torch;$kit" \
+    -DCMAKE_BUILD_RPATH="$kit/runtime" -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined &&
+    cmake --build "$build" -j "$jobs" --target engine_driver ballast-synth
+} >"$build/log" 2>&1 || { grep -m 20 -A 3 -i 'error' "$build/log" >&2; echo "The build failed; see $build/log" >&2; exit 1; }
+echo "built in $SECONDS s"
+
+PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1 exec "$python" -m tests.gpu.check --bin "$build/bin" "$@"

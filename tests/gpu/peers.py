@@ -1,0 +1,82 @@
+"""What Ballast's speed is set beside: the bus, transformers, and accelerate's offloading."""
+
+import contextlib
+import gc
+import time
+
+import torch
+import transformers
+
+from tests.gpu.engine import MIB
+
+
+def copy_rate(device):
+    """Bytes a second from pinned memory to the device; on the CPU, of a plain copy."""
+    source = torch.ones(512 * MIB, dtype=torch.uint8, pin_memory=device != "cpu")
+    target = torch.empty_like(source, device=device)
+    rates = []
+    for _ in range(8):
+        start = time.perf_counter()
+        target.copy_(source)
+        rates.append(source.numel() / (time.perf_counter() - start))
+    del target
+    torch.cuda.empty_cache()
+    return max(rates)
+
+
+class Timer(transformers.generation.BaseStreamer):
+    """Notes when the prompt, and then each token, comes."""
+
+    def __init__(self):
+        self.times = []
+
+    def put(self, _):
+        self.times.append(time.perf_counter())
+
+    def end(self):
+        pass
+
+
+class Transformers:
+    def __init__(self, model, device):
+        self.model, self.device = model.eval(), device
+
+    def logits(self, prompt):
+        with torch.no_grad():
+            return self.model(torch.tensor([prompt], device=self.device)).logits[0, -1].float().cpu().numpy()
+
+    def decode_rate(self, prompt, tokens):
+        ids, timer = torch.tensor([prompt], device=self.device), Timer()
+        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
+        self.model.generate(
+            ids, attention_mask=torch.ones_like(ids), do_sample=False, streamer=timer, **lengths
+        )
+        return (tokens - 1) / (timer.times[-1] - timer.times[1])
+
+
+@contextlib.contextmanager
+def opened(folder, device, weight_bytes=None):
+    """Resident, or with no more than `weight_bytes` on the device and the rest offloaded."""
+    kind = transformers.AutoModelForCausalLM
+    if weight_bytes is None:
+        peer = Transformers(kind.from_pretrained(folder).to(device), device)
+    else:
+        limits = (
+            {"cpu": weight_bytes}
+            if device == "cpu"
+            else {torch.device(device).index: weight_bytes, "cpu": "1000GiB"}
+        )
+        peer = Transformers(
+            kind.from_pretrained(
+                folder, device_map="auto", max_memory=limits, offload_folder=folder / "offload"
+            ),
+            device,
+        )
+        places = set(peer.model.hf_device_map.values())
+        assert device == "cpu" or len(places) > 1, f"accelerate has put the whole model on {places}"
+    try:
+        yield peer
+    finally:
+        peer.model = None
+        gc.collect()
+        torch.cuda.empty_cache()

@@ -1,0 +1,19 @@
+"""Runs the project's own programs."""
+
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = ROOT / "build/bin"
+
+
+def environment(**extra):
+    return {key: value for key, value in os.environ.items() if not key.startswith("BALLAST_")} | extra
+
+
+def run(program, *arguments, env=None, stdin=None):
+    command = [BIN / program, *map(str, arguments)]
+    return subprocess.run(
+        command, capture_output=True, text=True, env=environment(**env or {}), input=stdin, timeout=900
+    )

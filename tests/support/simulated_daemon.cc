@@ -1,0 +1,131 @@
+// ballastd with simulated GPUs, on which ATen's CPU kernels compute. The folder SIMULATED_GPUS has a folder
+// for each, named 0, 1 and so on, whose files steer it:
+//
+//   capacity    its size in bytes
+//   slice       the device's slice, in bytes
+//   no-bf16     if this is there, its attention does not take bf16
+//   others      what other processes use, in bytes; read with each reading of the driver
+//   failures    how many allocations pass and how many then fail; taken, and deleted, at the next step
+//   most-tensor a larger tensor than this many bytes always fails
+
+#include <c10/core/CPUAllocator.h>
+
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+
+#include "core/base/arithmetic.h"
+#include "core/base/error.h"
+#include "core/base/log.h"
+#include "core/engine/engine.h"
+#include "core/os/process.h"
+#include "server/daemon.h"
+#include "tests/support/simulated_device.h"
+
+namespace ballast {
+namespace {
+
+class SteeredDevice final : public SimulatedDevice, private c10::Allocator {
+ public:
+  SteeredDevice(const DeviceTraits& traits, Path folder)
+      : SimulatedDevice(traits, traits.id, false), folder_(std::move(folder)) {}
+
+  ~SteeredDevice() override {
+    if (faults() > 0 || ReadAllocator().allocated > 0 || pinned_bytes() > 0)
+      Log(LogLevel::kError, "{} ends with {} faults and {} bytes", traits().name, faults(),
+          ReadAllocator().allocated + pinned_bytes());
+  }
+
+  static int64_t Setting(const Path& file, int64_t otherwise) {
+    int64_t value = 0;
+    return std::ifstream(file) >> value ? value : otherwise;
+  }
+
+  void BeginStep() override {
+    SimulatedDevice::BeginStep();
+    if (int64_t skipped = 0, count = 0; std::ifstream(folder_ / "failures") >> skipped >> count) {
+      InjectFailures(skipped, count);
+      std::filesystem::remove(folder_ / "failures");
+    }
+    most_tensor_ = Setting(folder_ / "most-tensor", traits().capacity);
+    host_allocator_ = c10::GetCPUAllocator();
+    c10::SetCPUAllocator(this, kPriority);
+  }
+
+  int64_t EndStep() override {
+    c10::SetCPUAllocator(host_allocator_, kPriority);
+    return SimulatedDevice::EndStep();
+  }
+
+  DriverUsage ReadDriver() override {
+    SetOthersUse(Setting(folder_ / "others", 0));
+    return SimulatedDevice::ReadDriver();
+  }
+
+ private:
+  static constexpr uint8_t kPriority = 100;
+  struct alignas(64) Header {
+    SteeredDevice* device;
+    int64_t bytes;
+  };
+
+  static void Free(void* data) {
+    if (data == nullptr) return;
+    Header* header = static_cast<Header*>(data) - 1;
+    std::memset(data, 0xff, header->bytes);
+    header->device->Give(header->bytes);
+    std::free(header);
+  }
+
+  c10::DataPtr allocate(size_t size) override {
+    const int64_t bytes = RoundUp(static_cast<int64_t>(size), sizeof(Header));
+    TORCH_CHECK_WITH(OutOfMemoryError, bytes <= most_tensor_ && Take(bytes), "simulated");
+    void* data = new (std::aligned_alloc(alignof(Header), sizeof(Header) + bytes)) Header{this, bytes} + 1;
+    std::memset(data, 0xff, bytes);
+    return {data, data, Free, c10::Device(c10::DeviceType::CPU)};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return Free; }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  const Path folder_;
+  c10::Allocator* host_allocator_ = nullptr;
+  int64_t most_tensor_ = 0;
+};
+
+void Simulate(EngineOptions& options) {
+  const auto devices = std::make_shared<std::vector<Accelerator*>>();
+  options.open_gpus = [devices](const DeviceChoice& choice) {
+    const Path root = Environment("SIMULATED_GPUS").value_or("");
+    std::vector<std::unique_ptr<Accelerator>> opened;
+    for (int index = 0; IdentifyFile(root / std::to_string(index)); ++index) {
+      const Path folder = root / std::to_string(index);
+      const DeviceTraits traits{.id = kFirstGpu + static_cast<DeviceId>(opened.size()),
+                                .name = Format("cuda:{}", index),
+                                .product = "Simulated",
+                                .torch_device = "cpu",
+                                .capacity = SteeredDevice::Setting(folder / "capacity", kGiB),
+                                .bf16 = !IdentifyFile(folder / "no-bf16"),
+                                .slice_bytes = SteeredDevice::Setting(folder / "slice", kMiB),
+                                .scratch_bytes = 8 * kMiB,
+                                .headroom = 2 * kMiB,
+                                .host_headroom = 48 * kMiB};
+      if (choice.Admits(traits.name))
+        devices->push_back(opened.emplace_back(std::make_unique<SteeredDevice>(traits, folder)).get());
+    }
+    return opened;
+  };
+  options.resident_bytes = [devices] {
+    int64_t bytes = ResidentBytes();
+    for (Accelerator* device : *devices) bytes -= device->ReadAllocator().allocated;
+    return bytes;
+  };
+}
+
+}  // namespace
+
+}  // namespace ballast
+
+int main(int argc, char** argv) { return ballast::DaemonMain(argc, argv, ballast::Simulate); }
