@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Serves about 1 GB of models in 384 MiB, and shows their answers and the memory that it took.
+# Serves about 1 GB of models in 384 MiB, and shows their answers and the memory that it took. The CUDA build's
+# libraries need more than that, so with CUDA=1 each budget is 160 MiB above its measured floor.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -37,9 +38,22 @@ heading "Fetching the models"
 mkdir "$work/models"
 for repository in "${generators[@]}" "$encoder"; do provide "$repository"; done
 
-heading "ballastd --memory ${budget_mib}MiB, for $(du -Lcm --apparent-size "$work"/models/*/model.safetensors | tail -1 | cut -f1) MiB of weights"
+# The least that the daemon says would do for a flag. Nothing if that flag does not apply.
+floor_of() {
+  { BALLAST_MEMORY=1 build/bin/ballastd --state-dir "$work/state" --listen 127.0.0.1:0 --http 127.0.0.1:0 "$1" 1 2>&1 || true; } |
+    sed -n "s/.*use $1 \([0-9]*\)MiB.*/\1/p"
+}
+vram=()
+if [ "${CUDA:-}" = 1 ]; then
+  heading "Measuring the floors of the CUDA build"
+  budget_mib=$(($(floor_of --memory) + 160))
+  vram_mib=$(floor_of --vram)
+  [ -z "$vram_mib" ] || vram=(--vram "$((vram_mib + 160))MiB")
+fi
+
+heading "ballastd --memory ${budget_mib}MiB${vram[*]:+ ${vram[*]}}, for $(du -Lcm --apparent-size "$work"/models/*/model.safetensors | tail -1 | cut -f1) MiB of weights"
 : >"$work/log"
-build/bin/ballastd --models "$work/models" --memory "${budget_mib}MiB" --state-dir "$work/state" \
+build/bin/ballastd --models "$work/models" --memory "${budget_mib}MiB" "${vram[@]}" --state-dir "$work/state" \
   --listen 127.0.0.1:0 --http 127.0.0.1:0 --log-level info --log-format text 2>"$work/log" &
 daemon=$!
 until grep -q ': ready$' "$work/log"; do

@@ -76,6 +76,8 @@ void DescribeMamba(const JsonValue& config, Plan& plan) {
     if (second) {
       mixer.step_bias = AddWeight(plan, at + "dt_bias", {scan.heads}, WeightUse::kVector);
       mixer.output_norm = AddNorm(plan, at + "norm", scan.channels, epsilon, false);
+      mixer.output_norm.groups = scan.groups;
+      mixer.output_norm.width /= scan.groups;
     } else {
       mixer.selection = AddLinear(plan, at + "x_proj", scan.channels, step_rank + 2 * scan.state_size, false);
       mixer.step = AddLinear(plan, at + "dt_proj", step_rank, scan.channels, true);

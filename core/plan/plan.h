@@ -44,6 +44,8 @@ struct NormSpec {
   WeightId bias = kNoWeight;
   int64_t width = 0;
   float epsilon = 0;
+  int64_t groups =
+      1;  // If more, it is an RMS norm with that many runs, each with its own part of the weight.
 };
 
 // The weights of a Mamba layer. `selection` and `step` are Mamba's; `step_bias` and `output_norm` are

@@ -139,6 +139,9 @@ void AtenContext::AddLinear(const Activation& sum, const Activation& x, const Li
 
 Activation AtenContext::Normalize(const Activation& x, const NormSpec& norm) {
   const at::Tensor runs = x.tensor().unflatten(1, {-1, norm.width});
+  if (norm.groups > 1)
+    return Activation(
+        at::rms_norm(runs, {norm.width}, {}, norm.epsilon).flatten(1).mul_(VectorOf(norm.weight)));
   const at::Tensor normal =
       norm.bias == kNoWeight
           ? at::rms_norm(runs, {norm.width}, VectorOf(norm.weight), norm.epsilon)

@@ -72,16 +72,22 @@ void CpuContext::AddLinear(const Activation& sum, const Activation& x, const Lin
   Multiply(x.rows(), linear, sum.rows(), false);
 }
 
+void CpuContext::NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const {
+  const int64_t columns = x.width / norm.groups;
+  for (int64_t first = 0; first < x.width; first += columns) {
+    ballast::Normalize(x.Columns(first, columns), norm.width, weights_.Vector(norm.weight) + first,
+                       weights_.Vector(norm.bias), norm.epsilon, out.Columns(first, columns));
+  }
+}
+
 Activation CpuContext::Normalize(const Activation& x, const NormSpec& norm) {
   Activation y(x.rows().count, x.rows().width);
-  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias),
-                     norm.epsilon, y.rows());
+  NormalizeInto(x.rows(), norm, y.rows());
   return y;
 }
 
 void CpuContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
-  ballast::Normalize(x.rows(), norm.width, weights_.Vector(norm.weight), weights_.Vector(norm.bias),
-                     norm.epsilon, x.rows());
+  NormalizeInto(x.rows(), norm, x.rows());
 }
 
 void CpuContext::Add(const Activation& sum, const Activation& x) { ballast::Add(sum.rows(), x.rows()); }

@@ -99,7 +99,7 @@ def test_unloading_returns_both_memories(start):
 
 
 def test_offload_resident_and_pinned_apply_to_the_gpu(start, folder):
-    daemon = start()
+    daemon = start(vram=VRAM + 8 * MIB)
     daemon.load("streams", folder / "small", offload=1)
     answer(daemon, "streams")
     assert resident(daemon, "streams") < MIB
@@ -151,7 +151,7 @@ def test_a_conversation_goes_down_the_tiers_and_comes_back(start, model):
     turn("spilled", True)
     daemon.api.Trim(aggressive=True)
     assert daemon.on_gpu("cache") == 0
-    assert daemon.metric("ballast_memory_used_bytes", device="disk", purpose="cache") > 0
+    assert daemon.metric("ballast_memory_used_bytes", device="disk", purpose="state") > 0
     found = turn("spilled", False)
     assert ids_of(found) == ids_of(expected)
     assert parameter_of(found, "cached_tokens") == parameter_of(expected, "cached_tokens") > 48
@@ -167,7 +167,7 @@ def test_conversations_that_the_gpu_cannot_keep_wait_in_ram(start):
             max_tokens=1,
         )
     assert daemon.used("cache") > 8 * MIB
-    assert peak(daemon, "disk", "cache") == 0
+    assert peak(daemon, "disk", "state") == 0
     reply = daemon.generate("stateful", PROMPT, sequence={"sequence_id": "a"}, max_tokens=1)
     assert parameter_of(reply, "cached_tokens") == 60
 

@@ -72,7 +72,7 @@ class Engine:
         log = self.log.read_text()
         self.folder.cleanup()
         if kind is not None:
-            print(log[-1500:])
+            print(*[line for line in log.splitlines() if " info: " not in line][-10:], sep="\n")
             return
         assert self.process.returncode == 0, log[-1500:]
         assert peak <= self.memory, f"VmHWM is {peak // MIB} MiB, in a budget of {self.memory // MIB}"

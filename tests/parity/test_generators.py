@@ -96,7 +96,5 @@ def test_an_old_gpt2_checkpoint_with_no_prefix_and_unused_buffers_matches(shared
 
 def test_logits_do_not_depend_on_the_number_of_threads(start, zoo):
     one, three = (start("--models", zoo, "--threads", threads) for threads in (1, 3))
-    for length in LENGTHS:
-        assert np.array_equal(
-            one.logits("llama", random_ids(length)), three.logits("llama", random_ids(length))
-        )
+    for ids in PROMPTS:
+        assert np.array_equal(one.logits("llama", ids), three.logits("llama", ids))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from transformers.models.zamba2.modeling_zamba2 import Zamba2RMSNormGated
 
 from tests.support import tokenizer_kinds
 from tests.support.programs import run
@@ -140,9 +141,19 @@ def download(repository):
         raise unittest.SkipTest(f"{repository} cannot be downloaded: {type(error).__name__}") from error
 
 
-def reference(folder, kind=transformers.AutoModelForCausalLM):
+def reference(folder, kind=transformers.AutoModelForCausalLM, dtype=torch.float32):
     """The saved weights, computing in f32."""
-    return kind.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager").eval()
+    model = kind.from_pretrained(folder, dtype=dtype, attn_implementation="eager").eval()
+    # Mamba-2 is trained with a norm for each group. Earlier releases of transformers do that only in their CUDA
+    # kernels, and in Zamba2, whose module stands in.
+    for mixer in model.modules():
+        if type(getattr(mixer, "norm", None)).__name__ == "MambaRMSNormGated":
+            whole = mixer.norm
+            mixer.norm = Zamba2RMSNormGated(
+                len(whole.weight), len(whole.weight) // mixer.n_groups, whole.variance_epsilon
+            )
+            mixer.norm.weight = whole.weight
+    return model
 
 
 def logits_of(model, ids):
@@ -166,7 +177,7 @@ def gpu_tolerance(folder, dtype, prompts):
     these models, so there the bound is twice transformers' own error."""
     if dtype != torch.bfloat16:
         return dtype
-    exact, rounded = reference(folder), transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
+    exact, rounded = reference(folder), reference(folder, dtype=dtype)
     pairs = [(logits_of(rounded, ids)[-1], logits_of(exact, ids)[-1]) for ids in prompts]
     return 2 * max(np.abs(found - expected).max() / np.abs(expected).max() for found, expected in pairs)
 
