@@ -41,7 +41,7 @@ TEST_F(Paging, AModelThatFitsIsReadOnceAndLeavesNothingBehind) {
   }
   EXPECT_EQ(Weights().used(), 0);
   EXPECT_THAT(pager.Report(),
-              testing::ElementsAre(testing::FieldsAre("m", 0, kPages * kPageBytes, kPages * kPageBytes)));
+              testing::ElementsAre(testing::FieldsAre("m", kHost, 0, kPages * kPageBytes, kPages * kPageBytes)));
 }
 
 TEST_F(Paging, AModelThatDoesNotFitKeepsAShareWhereLruWouldKeepNone) {
