@@ -27,6 +27,7 @@ if(NOT BALLAST_CORE_ONLY)
   add_subdirectory(server)
   add_subdirectory(client)
   
+  include(cmake/install.cmake)
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)
 endif()

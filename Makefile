@@ -27,7 +27,7 @@ IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
 
-.PHONY: build demo test lint format bench gpu-kit gpu-check clean build-environment test-environment
+.PHONY: build demo test lint format bench package gpu-kit gpu-check clean build-environment test-environment
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -46,6 +46,7 @@ lint: build test-environment
 	$(IN_TEST_ENV) python scripts/lint.py --jobs $(JOBS) --cache "$(CACHE)/linted"
 
 format: test-environment
+	$(IN_TEST_ENV) python scripts/dashboards.py
 	$(IN_TEST_ENV) python scripts/lint.py --format
 
 bench: build test-environment
@@ -53,6 +54,9 @@ bench: build test-environment
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench
 	build/bin/kernel_bench
 	$(IN_TEST_ENV) python -m tests.bench.serving --ollama "$(BENCH_ENV)/bin/ollama" --work "$(CACHE)/bench"
+
+package: build
+	@$(IN_BUILD_ENV) scripts/package.sh "$(BUILD_ENV)" $(if $(filter 1,$(CUDA)),cuda,cpu)
 
 gpu-kit: build-environment
 	@scripts/gpu-kit.sh "$(BUILD_ENV)" build/gpu-kit

@@ -8,3 +8,4 @@ ballast_library(cli cli PUBLIC ballast_client ballast_hub CLI11::CLI11)
 
 add_executable(ballast cli/main.cc)
 target_link_libraries(ballast PRIVATE ballast_cli)
+add_library(Ballast::client ALIAS ballast_client)

@@ -26,6 +26,10 @@ ErrorCode CodeOf(grpc::StatusCode code) {
       return ErrorCode::kCancelled;
     case grpc::DEADLINE_EXCEEDED:
       return ErrorCode::kDeadlineExceeded;
+    case grpc::UNAUTHENTICATED:
+      return ErrorCode::kUnauthenticated;
+    case grpc::PERMISSION_DENIED:
+      return ErrorCode::kPermissionDenied;
     case grpc::UNIMPLEMENTED:
       return ErrorCode::kUnimplemented;
     default:
@@ -33,12 +37,19 @@ ErrorCode CodeOf(grpc::StatusCode code) {
   }
 }
 
-std::shared_ptr<grpc::Channel> OpenChannel(const std::string& server) {
+std::shared_ptr<grpc::Channel> OpenChannel(const std::string& server, const ClientOptions& options) {
+  // gRPC aborts on a header that is not printable.
+  if (!std::ranges::all_of(options.key, [](char c) { return c > ' ' && c < 0x7f; }))
+    FailArgument("the key has a space, or a character that is not ASCII");
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(-1);
   // An http_proxy that is meant for downloads would take calls to the daemon too.
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return grpc::CreateCustomChannel(server, grpc::InsecureChannelCredentials(), arguments);
+  return grpc::CreateCustomChannel(server,
+                                   options.tls
+                                       ? grpc::SslCredentials({.pem_root_certs = options.root_certificates})
+                                       : grpc::InsecureChannelCredentials(),
+                                   arguments);
 }
 
 template <typename Request>
@@ -52,15 +63,16 @@ Request About(const std::string& model) {
 
 struct Client::Connection {
   void Prepare(grpc::ClientContext& context) const {
-    if (timeout) context.set_deadline(std::chrono::system_clock::now() + *timeout);
+    if (options.timeout) context.set_deadline(std::chrono::system_clock::now() + *options.timeout);
+    if (!options.key.empty()) context.AddMetadata("authorization", "Bearer " + options.key);
   }
 
   void Check(const grpc::Status& status) const {
     if (status.ok()) return;
     if (status.error_code() == grpc::UNAVAILABLE &&
         channel->GetState(false) == GRPC_CHANNEL_TRANSIENT_FAILURE) {
-      Fail(ErrorCode::kUnavailable, "cannot reach ballastd at {}; is it running there? ({})", server,
-           status.error_message());
+      Fail(ErrorCode::kUnavailable, "cannot reach ballastd at {}; is it running there, {} TLS? ({})", server,
+           options.tls ? "with" : "without", status.error_message());
     }
     throw Error(CodeOf(status.error_code()), status.error_message());
   }
@@ -90,13 +102,16 @@ struct Client::Connection {
   }
 
   std::string server;
-  std::optional<std::chrono::milliseconds> timeout;
-  std::shared_ptr<grpc::Channel> channel = OpenChannel(server);
+  ClientOptions options;
+  std::shared_ptr<grpc::Channel> channel = OpenChannel(server, options);
   Stub stub{channel};
 };
 
 Client::Client(const std::string& server, std::optional<std::chrono::milliseconds> timeout)
-    : connection_(std::make_unique<Connection>(server, timeout)) {}
+    : Client(server, ClientOptions{.timeout = timeout}) {}
+
+Client::Client(const std::string& server, const ClientOptions& options)
+    : connection_(std::make_unique<Connection>(server, options)) {}
 
 Client::~Client() = default;
 
@@ -116,8 +131,10 @@ v1::GenerateResponse Client::Generate(const v1::GenerateRequest& request,
 v1::EmbedResponse Client::Embed(const v1::EmbedRequest& request) const {
   return connection_->Call(&Stub::Embed, request);
 }
-v1::ListModelsResponse Client::List() const {
-  return connection_->Call(&Stub::ListModels, v1::ListModelsRequest());
+v1::ListModelsResponse Client::List(bool with_layers) const {
+  v1::ListModelsRequest request;
+  request.set_layers(with_layers);
+  return connection_->Call(&Stub::ListModels, request);
 }
 v1::ShowModelResponse Client::Show(const std::string& model) const {
   return connection_->Call(&Stub::ShowModel, About<v1::ShowModelRequest>(model));

@@ -14,6 +14,13 @@ namespace ballast {
 
 inline constexpr std::string_view kDefaultServer = "127.0.0.1:8001";
 
+struct ClientOptions {
+  std::optional<std::chrono::milliseconds> timeout;  // For each call.
+  std::string key;                                   // A bearer key, if the daemon has any.
+  bool tls = false;
+  std::string root_certificates;  // In PEM, for TLS. If empty, the system's.
+};
+
 // A connection to ballastd. Calls block, and throw Error with the daemon's code and message. Thread-safe.
 //
 //   ballast::Client client("127.0.0.1:8001");
@@ -28,6 +35,7 @@ class Client {
 
   // Connects on first use. `timeout` is for each call.
   explicit Client(const std::string& server, std::optional<std::chrono::milliseconds> timeout = std::nullopt);
+  Client(const std::string& server, const ClientOptions& options);
   ~Client();
 
   // Returns the replies joined into one.
@@ -35,7 +43,7 @@ class Client {
                                 const PieceHandler& on_piece = nullptr) const;
   v1::EmbedResponse Embed(const v1::EmbedRequest& request) const;
 
-  v1::ListModelsResponse List() const;
+  v1::ListModelsResponse List(bool with_layers = false) const;
   v1::ShowModelResponse Show(const std::string& model) const;
   v1::LoadModelResponse Load(const v1::LoadModelRequest& request) const;
   void Unload(const std::string& model) const;

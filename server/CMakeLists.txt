@@ -3,14 +3,15 @@ find_package(Protobuf CONFIG REQUIRED)
 find_package(gRPC CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
-# Its package file would link TLS and compression, which nothing here uses.
+find_package(OpenSSL REQUIRED)
+# Its package file would link compression, which nothing here uses.
 find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 
-ballast_library(admission admission PUBLIC ballast_memory protobuf::libprotobuf PRIVATE ZLIB::ZLIB)
+ballast_library(admission admission PUBLIC ballast_formats protobuf::libprotobuf PRIVATE ZLIB::ZLIB OpenSSL::SSL)
 ballast_library(stats stats PUBLIC ballast_engine PRIVATE prometheus-cpp::core)
 ballast_library(rpc rpc PUBLIC ballast_admission ballast_stats gRPC::grpc++ PRIVATE absl::log_initialize)
 ballast_library(services services PUBLIC ballast_rpc ballast_messages)
-ballast_library(server . PUBLIC ballast_services PRIVATE CLI11::CLI11)
+ballast_library(server . PUBLIC ballast_services PRIVATE CLI11::CLI11 OpenSSL::SSL)
 target_include_directories(ballast_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
 
 add_executable(ballastd main.cc)

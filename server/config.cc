@@ -25,8 +25,8 @@ int64_t Count(const std::string& value, int64_t most) {
   return count;
 }
 
-Path Folder(const std::string& value) {
-  if (value.empty()) FailArgument("the folder's name is empty");
+Path PathOf(const std::string& value) {
+  if (value.empty()) FailArgument("the path is empty");
   const std::optional<std::string> home = Environment("HOME");
   return std::filesystem::absolute(value.starts_with("~/") && home ? *home + value.substr(1) : value);
 }
@@ -35,6 +35,26 @@ bool Truth(const std::string& value) {
   const std::optional<bool> truth = ParseBool(value);
   if (!truth) FailArgument("{} is not true or false", Quoted(value));
   return *truth;
+}
+
+Path ExistingFolder(const std::string& value) {
+  if (!std::filesystem::is_directory(PathOf(value))) FailArgument("there is no folder {}", value);
+  return PathOf(value);
+}
+
+void CheckExposure(const Config& config) {
+  const Guard& guard = config.guard;
+  if (guard.tls.certificate.empty() != guard.tls.key.empty())
+    FailArgument("--tls-cert and --tls-key go together; give both");
+  if (guard.tls.enabled()) const TlsContext readable(guard.tls);
+  for (const Endpoint& endpoint : {config.listen, config.http}) {
+    if (guard.keys.empty() && !guard.insecure && !endpoint.IsLoopback()) {
+      FailArgument(
+          "{} is not loopback, and there are no keys; give --api-key-file and --admin-key-file, or "
+          "--insecure if the network is trusted",
+          endpoint.ToString());
+    }
+  }
 }
 
 Path DefaultStateFolder() {
@@ -55,15 +75,19 @@ constexpr auto kKeys =
     std::to_array<ConfigKey>({
         {"models", "DIR", "A folder of model folders, or a Hugging Face cache. Repeatable.",
          [](Config& config, const std::string& value) {
-           if (!std::filesystem::is_directory(Folder(value))) FailArgument("there is no folder {}", value);
-           config.engine.model_folders.push_back(Folder(value));
+           config.engine.model_folders.push_back(ExistingFolder(value));
+         },
+         Form::kPathList},
+        {"load-from", "DIR", "Another folder under which load calls may name a path. Repeatable.",
+         [](Config& config, const std::string& value) {
+           config.engine.load_folders.push_back(ExistingFolder(value));
          },
          Form::kPathList},
         {"preload", "NAME", "A model to load before reporting ready. Repeatable.",
          [](Config& config, const std::string& value) { config.preload.push_back(value); }, Form::kList},
         {"system-root", "DIR", "Where /proc and /sys are read from, for limits and pressure. Default: /.",
          [](Config& config, const std::string& value) {
-           config.engine.system_root = Folder(value);
+           config.engine.system_root = PathOf(value);
            UseDefaultBudget(config);
          },
          Form::kPath},
@@ -88,12 +112,29 @@ constexpr auto kKeys =
          [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
         {"http", "HOST:PORT", "/metrics, /healthz and /readyz. Default: 127.0.0.1:8002.",
          [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
-        {"insecure", "", "Listen off loopback, though anyone who can connect may use and manage the daemon.",
-         [](Config& config, const std::string& value) { config.insecure = Truth(value); }, Form::kSwitch},
+        {"api-key-file", "FILE", "Bearer keys, one a line, for inference and for reading reports.",
+         [](Config& config, const std::string& value) {
+           config.guard.keys.AddFile(PathOf(value), Access::kInference);
+         },
+         Form::kPath},
+        {"admin-key-file", "FILE", "Bearer keys that may also load, unload and manage memory.",
+         [](Config& config, const std::string& value) {
+           config.guard.keys.AddFile(PathOf(value), Access::kAdmin);
+         },
+         Form::kPath},
+        {"tls-cert", "FILE", "A certificate chain in PEM, for TLS on both ports.",
+         [](Config& config, const std::string& value) { config.guard.tls.certificate = PathOf(value); },
+         Form::kPath},
+        {"tls-key", "FILE", "Its private key.",
+         [](Config& config, const std::string& value) { config.guard.tls.key = PathOf(value); }, Form::kPath},
+        {"insecure", "",
+         "With no keys, listen off loopback, though anyone who can connect may use and manage the daemon.",
+         [](Config& config, const std::string& value) { config.guard.insecure = Truth(value); },
+         Form::kSwitch},
         {"state-dir", "DIR",
          "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
          "folder.",
-         [](Config& config, const std::string& value) { config.engine.state_folder = Folder(value); },
+         [](Config& config, const std::string& value) { config.engine.state_folder = PathOf(value); },
          Form::kPath},
         {"disk", "SIZE", "The most that conversations and spilled state take there. Default: 10GiB.",
          [](Config& config, const std::string& value) { config.engine.disk = ParseBytes(value); }},
@@ -182,13 +223,7 @@ Config Config::From(const Settings& settings) {
     }
   }
   if (config.engine.state_folder.empty()) config.engine.state_folder = DefaultStateFolder();
-  for (const Endpoint& endpoint : {config.listen, config.http}) {
-    if (!config.insecure && !endpoint.IsLoopback()) {
-      FailArgument(
-          "{} is not loopback, and callers are not authenticated; add --insecure if the network is trusted",
-          endpoint.ToString());
-    }
-  }
+  CheckExposure(config);
   return config;
 }
 

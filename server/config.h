@@ -10,6 +10,7 @@
 #include "core/formats/settings_file.h"
 #include "server/admission/admission.h"
 #include "server/admission/endpoint.h"
+#include "server/admission/guard.h"
 
 namespace ballast {
 
@@ -27,7 +28,7 @@ struct Config {
   std::string memory_source;
   Endpoint listen{"127.0.0.1", 8001};
   Endpoint http{"127.0.0.1", 8002};
-  bool insecure = false;
+  Guard guard;
   std::optional<int64_t> max_request_bytes;
   int64_t max_queue = 256;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);

@@ -101,8 +101,9 @@ void RunDaemon(Config config) {
   AddTritonService(methods, engine, health, stats);
   AddReflectionService(methods);
   health.AddMethods(methods);
-  MemoryService memory_service(methods, engine);
-  GrpcServer grpc(methods, admission, stats, [&engine] { engine.Wake(); }, config.stall_timeout);
+  MemoryService memory_service(methods, engine, stats);
+  GrpcServer grpc(
+      methods, config.guard, admission, stats, [&engine] { engine.Wake(); }, config.stall_timeout);
   const Shutdown shutdown{health, memory_service, engine};
 
   const auto metrics = [&] { return RenderMetrics(engine.Totals(), stats.Snapshot()); };
@@ -117,10 +118,15 @@ void RunDaemon(Config config) {
   CheckBudget(config, engine.Calibrate(follower, provisional));
   engine.Start(config.memory);
 
-  const HttpServer http(config.http, [&health] { return health.ready(); }, metrics);
+  const HttpServer http(config.http, config.guard, [&health] { return health.ready(); }, metrics);
   grpc.Open(std::move(listener));
   Log(LogLevel::kInfo, "listening for gRPC on {} and HTTP on {}, with a budget of {} ({})",
       config.listen.ToString(), config.http.ToString(), FormatBytes(config.memory), config.memory_source);
+  if (!config.guard.keys.empty() && !config.guard.tls.enabled() &&
+      !(config.listen.IsLoopback() && config.http.IsLoopback()))
+    Log(LogLevel::kWarning,
+        "keys and prompts cross the network in the clear; give --tls-cert and --tls-key unless it is "
+        "trusted");
   for (const std::string& name : config.preload) {
     if (signals.Arrived()) return;
     try {

@@ -3,6 +3,7 @@
 // The library buffers a request's head whole, so these bound its memory.
 #define CPPHTTPLIB_HEADER_MAX_COUNT 64
 #define CPPHTTPLIB_LISTEN_BACKLOG 128
+#define CPPHTTPLIB_OPENSSL_SUPPORT
 #include <httplib.h>
 
 #include <cerrno>
@@ -17,10 +18,37 @@ constexpr size_t kThreads = 4;
 constexpr size_t kMostWaiting = 128;
 constexpr time_t kTimeoutSeconds = 2;
 
+std::unique_ptr<httplib::Server> MakeServer(const TlsFiles& tls) {
+  if (!tls.enabled()) return std::make_unique<httplib::Server>();
+  return std::make_unique<httplib::SSLServer>([&tls](void* context) {
+    tls.Configure(*static_cast<SSL_CTX*>(context));
+    return true;
+  });
+}
+
+// Every path but the health checks needs a key, so a route cannot be left open by mistake.
+httplib::Server::HandlerResponse Authorize(const Guard& guard, const httplib::Request& request,
+                                           httplib::Response& response) {
+  try {
+    guard.Authorize(
+        request.path == "/healthz" || request.path == "/readyz" ? Access::kOpen : Access::kInference,
+        request.get_header_value("Authorization"), request.get_header_value("Host"),
+        request.get_header_value("Origin"));
+    return httplib::Server::HandlerResponse::Unhandled;
+  } catch (const Error& error) {
+    const bool unknown = error.code() == ErrorCode::kUnauthenticated;
+    response.status = unknown ? httplib::Unauthorized_401 : httplib::Forbidden_403;
+    if (unknown) response.set_header("WWW-Authenticate", "Bearer");
+    response.set_content(Format("{}\n", error.what()), "text/plain");
+    return httplib::Server::HandlerResponse::Handled;
+  }
+}
+
 }  // namespace
 
-HttpServer::HttpServer(Endpoint& endpoint, std::function<bool()> ready, std::function<std::string()> metrics)
-    : server_(std::make_unique<httplib::Server>()) {
+HttpServer::HttpServer(Endpoint& endpoint, const Guard& guard, std::function<bool()> ready,
+                       std::function<std::string()> metrics)
+    : server_(MakeServer(guard.tls)) {
   using httplib::Request;
   using httplib::Response;
   server_->new_task_queue = [] { return new httplib::ThreadPool(kThreads, kThreads, kMostWaiting); };
@@ -33,6 +61,8 @@ HttpServer::HttpServer(Endpoint& endpoint, std::function<bool()> ready, std::fun
     setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
   });
 
+  server_->set_pre_routing_handler(
+      [&guard](const Request& request, Response& response) { return Authorize(guard, request, response); });
   server_->Get("/healthz", [](const Request& /*request*/, Response& response) {
     response.set_content("ok\n", "text/plain");
   });

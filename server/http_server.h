@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "server/admission/endpoint.h"
+#include "server/admission/guard.h"
 
 namespace httplib {
 class Server;
@@ -17,7 +18,8 @@ namespace ballast {
 class HttpServer {
  public:
   // Sets the endpoint's port to the one it got. Throws kFailedPrecondition if it cannot listen.
-  HttpServer(Endpoint& endpoint, std::function<bool()> ready, std::function<std::string()> metrics);
+  HttpServer(Endpoint& endpoint, const Guard& guard, std::function<bool()> ready,
+             std::function<std::string()> metrics);
   ~HttpServer();
 
  private:

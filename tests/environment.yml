@@ -11,6 +11,9 @@ dependencies:
   - protobuf
   - grpcurl
   - prometheus_client
+  - prometheus
+  - docker-compose
+  - kustomize
   - pytest
   - ruff=0.16
   - mypy
@@ -21,3 +24,4 @@ dependencies:
   - pip
   - pip:
       - sentence-transformers>=5.3,<6  # conda-forge's build holds transformers at 4
+      - grafana-foundation-sdk==1769699379!11.6.0

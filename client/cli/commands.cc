@@ -1,11 +1,23 @@
 #include "client/cli/commands.h"
 
+#include "client/hub/http_client.h"
 #include "core/base/units.h"
+#include "core/formats/key_file.h"
+#include "core/os/process.h"
 
 namespace ballast {
 
 Client GlobalOptions::Connect() const {
-  return Client(server, timeout.empty() ? std::nullopt : std::optional(ParseDuration(timeout)));
+  ClientOptions options{.tls = tls || !tls_ca.empty()};
+  if (!timeout.empty()) options.timeout = ParseDuration(timeout);
+  // There is no flag for the key itself, which other users could read from the command line.
+  options.key = key_file.empty() ? Environment("BALLAST_KEY").value_or("") : ReadKeyFile(key_file)[0];
+  if (const std::string roots = tls_ca.empty() && tls ? SystemCertificates().value_or("") : tls_ca;
+      !roots.empty()) {
+    const File file(roots);
+    options.root_certificates = file.Read(0, file.size());
+  }
+  return {server, options};
 }
 
 double SecondsAgo(double time) {

@@ -14,6 +14,9 @@ struct GlobalOptions {
 
   std::string server{kDefaultServer};
   std::string timeout;
+  std::string key_file;
+  std::string tls_ca;
+  bool tls = false;
   bool json = false;
 };
 
@@ -21,6 +24,8 @@ struct GlobalOptions {
 void AddModelCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global);
 void AddMemoryCommands(CLI::App& app, const GlobalOptions& global);
+void AddTopCommand(CLI::App& app, const GlobalOptions& global);
+void AddCompletionCommands(CLI::App& app, const GlobalOptions& global);
 
 // Of a time in seconds since 1970, and never negative.
 double SecondsAgo(double time);

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "core/base/units.h"
 #include "core/os/process.h"
 
 namespace {
@@ -15,6 +16,8 @@ int Run(int argc, char** argv) {
   ballast::AddModelCommands(app, global);
   ballast::AddInferenceCommands(app, global);
   ballast::AddMemoryCommands(app, global);
+  ballast::AddTopCommand(app, global);
+  ballast::AddCompletionCommands(app, global);
 
   // They are taken before the command or after it.
   std::vector<CLI::App*> places = app.get_subcommands(nullptr);
@@ -23,9 +26,21 @@ int Run(int argc, char** argv) {
     place->add_option("--server", global.server, "The daemon. Default: BALLAST_SERVER, else 127.0.0.1:8001")
         ->option_text("HOST:PORT");
     place->add_option("--timeout", global.timeout, "Give up after this long")->option_text("TIME");
+    place
+        ->add_option("--key-file", global.key_file,
+                     "Its first key is sent. Default: BALLAST_KEY_FILE, else the key in BALLAST_KEY")
+        ->option_text("FILE");
+    place->add_flag("--tls", global.tls, "Use TLS, trusting the system's certificates. Default: BALLAST_TLS");
+    place->add_option("--tls-ca", global.tls_ca, "Use TLS, trusting these. Default: BALLAST_TLS_CA")
+        ->option_text("FILE");
     place->add_flag("--json", global.json, "Print JSON");
   }
   global.server = ballast::Environment("BALLAST_SERVER").value_or(global.server);
+  global.key_file = ballast::Environment("BALLAST_KEY_FILE").value_or("");
+  global.tls_ca = ballast::Environment("BALLAST_TLS_CA").value_or("");
+  const std::optional<bool> tls = ballast::ParseBool(ballast::Environment("BALLAST_TLS").value_or("false"));
+  if (!tls) ballast::FailArgument("BALLAST_TLS is not true or false");
+  global.tls = *tls;
 
   try {
     app.parse(argc, argv);
@@ -41,7 +56,11 @@ int main(int argc, char** argv) {
   try {
     return Run(argc, argv);
   } catch (...) {
-    std::cerr << "ballast: " << ballast::CurrentError().what() << '\n';
+    const ballast::Error error = ballast::CurrentError();
+    std::cerr << "ballast: " << ballast::Printable(error.what())
+              << (error.code() == ballast::ErrorCode::kUnauthenticated
+                      ? "; give --key-file, or set BALLAST_KEY\n"
+                      : "\n");
     return 1;
   }
 }

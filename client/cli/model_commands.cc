@@ -12,7 +12,7 @@ namespace {
 
 void PrintModels(const v1::ListModelsResponse& list) {
   if (list.models().empty()) {
-    std::cout << "no models: start ballastd with --models DIR, or run `ballast load NAME PATH`\n";
+    std::cout << "no models: start ballastd with --models DIR\n";
     return;
   }
   std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT"}};
@@ -22,7 +22,8 @@ void PrintModels(const v1::ListModelsResponse& list) {
   }
   PrintTable(rows, 3);
   for (const v1::Model& model : list.models()) {
-    if (!model.problem().empty()) std::cout << Format("\n{}: {}\n", model.name(), model.problem());
+    if (!model.problem().empty())
+      std::cout << Format("\n{}: {}\n", Printable(model.name()), Printable(model.problem()));
   }
 }
 
@@ -68,6 +69,7 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
     option.set_value(value);
   };
   for (const auto& [key, help] : std::initializer_list<std::pair<std::string, std::string>>{
+           {"device", "Where it runs: cpu, cuda or cuda:N"},
            {"offload", "The share of its weights, 0 to 1, that always streams"},
            {"resident", "A pattern of weights that never leave; repeatable"},
            {"idle-timeout", "Evict it after this long unused"},

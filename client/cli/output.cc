@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "core/base/error.h"
+#include "core/base/utf8.h"
 
 namespace ballast {
 
@@ -14,19 +15,21 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows, size_t first_
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    for (size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], static_cast<size_t>(CellsOf(Printable(row[i]))));
   }
   for (const auto& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
-      const std::string padding(widths[i] - row[i].size(), ' ');
-      line += (i >= first_number ? padding + row[i] : row[i] + padding) + "  ";
+      const std::string text = Printable(row[i]);
+      const std::string padding(widths[i] - CellsOf(text), ' ');
+      line += (i >= first_number ? padding + text : text + padding) + "  ";
     }
     std::cout << line.erase(line.find_last_not_of(' ') + 1) << '\n';
   }
 }
 
-void PrintJson(const google::protobuf::Message& message) {
+std::string ToJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
@@ -34,8 +37,10 @@ void PrintJson(const google::protobuf::Message& message) {
   std::string text;
   const absl::Status status = google::protobuf::util::MessageToJsonString(message, &text, options);
   if (!status.ok()) Fail(ErrorCode::kInternal, "cannot write JSON: {}", status.ToString());
-  std::cout << text << '\n';
+  return text;
 }
+
+void PrintJson(const google::protobuf::Message& message) { std::cout << ToJson(message) << '\n'; }
 
 void ProgressBar::Show(const std::string& file, int64_t have, int64_t size) {
   constexpr int64_t kWidth = 24;

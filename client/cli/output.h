@@ -10,9 +10,11 @@
 
 namespace ballast {
 
-// Prints rows in aligned columns. Those from `first_number` on are aligned right.
+// Prints rows in aligned columns, as text whatever is in them. Those from `first_number` on are aligned
+// right.
 void PrintTable(const std::vector<std::vector<std::string>>& rows, size_t first_number = SIZE_MAX);
 // On one line, with the .proto's field names.
+std::string ToJson(const google::protobuf::Message& message);
 void PrintJson(const google::protobuf::Message& message);
 
 // Shows downloads on standard error: a bar on a terminal, and else a line for each file.

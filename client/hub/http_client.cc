@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/base/error.h"
+#include "core/os/file.h"
 #include "core/os/process.h"
 
 namespace ballast {
@@ -65,10 +66,8 @@ HttpResponse Fetch(const HttpRequest& request,
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token->c_str());
   }
-  for (const char* variable : {"SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"}) {
-    if (const std::optional<std::string> file = Environment(variable))
-      curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
-  }
+  if (const std::optional<std::string> file = SystemCertificates())
+    curl_easy_setopt(curl, CURLOPT_CAINFO, file->c_str());
 
   const CURLcode code = curl_easy_perform(curl);
   if (transfer.failure) std::rethrow_exception(transfer.failure);
@@ -76,6 +75,17 @@ HttpResponse Fetch(const HttpRequest& request,
     Fail(ErrorCode::kUnavailable, "cannot fetch {}: {}", request.url, curl_easy_strerror(code));
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   return transfer.response;
+}
+
+std::optional<std::string> SystemCertificates() {
+  for (const char* variable : {"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}) {
+    if (std::optional<std::string> file = Environment(variable)) return file;
+  }
+  for (const char* file :
+       {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (IdentifyFile(file)) return file;
+  }
+  return std::nullopt;
 }
 
 std::string EscapeUrlPath(std::string_view path) {

@@ -30,4 +30,8 @@ HttpResponse Fetch(const HttpRequest& request,
 // Escapes all but the slashes.
 std::string EscapeUrlPath(std::string_view path);
 
+// The file of certificates to trust: the one that the environment names, or else the system's. The libraries'
+// own default is in the environment that they were built in, which a package does not have.
+std::optional<std::string> SystemCertificates();
+
 }  // namespace ballast

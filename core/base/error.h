@@ -18,6 +18,8 @@ enum class ErrorCode : uint8_t {
   kUnavailable,         // Worth a retry.
   kCancelled,
   kDeadlineExceeded,
+  kUnauthenticated,   // The call has no key, or a wrong one.
+  kPermissionDenied,  // Its key does not allow that, or no key does.
   kUnimplemented,
   kInternal,
 };

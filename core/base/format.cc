@@ -29,18 +29,30 @@ std::string FormatErased(std::string_view pattern, std::format_args args) {
   return std::vformat(pattern, args);
 }
 
-std::string Quoted(std::string_view text) {
-  constexpr size_t kLongest = 200;
-  std::string out = "'";
-  while (!text.empty() && out.size() < kLongest) {
+std::string Printable(std::string_view text) {
+  std::string out;
+  while (!text.empty()) {
     const Utf8Char next = FirstChar(text);
-    if (next.valid() && next.code >= 0x20 && (next.code < 0x7f || next.code >= 0xa0)) {
+    const bool reorders =
+        (next.code >= 0x202a && next.code <= 0x202e) || (next.code >= 0x2066 && next.code <= 0x2069);
+    if (next.valid() && next.code >= 0x20 && (next.code < 0x7f || next.code >= 0xa0) && !reorders) {
       out += text.substr(0, next.size);
     } else {
       for (const char byte : text.substr(0, next.size))
         out += Format("\\x{:02x}", static_cast<uint8_t>(byte));
     }
     text.remove_prefix(next.size);
+  }
+  return out;
+}
+
+std::string Quoted(std::string_view text) {
+  constexpr size_t kLongest = 200;
+  std::string out = "'";
+  while (!text.empty() && out.size() < kLongest) {
+    const size_t size = FirstChar(text).size;
+    out += Printable(text.substr(0, size));
+    text.remove_prefix(size);
   }
   return out + (text.empty() ? "'" : "...'");
 }

@@ -18,6 +18,10 @@ std::string Format(std::format_string<const Args&...> pattern, const Args&... ar
 // `text` from a request or a file, made fit for a message: in quotes, short, and in printable UTF-8.
 std::string Quoted(std::string_view text);
 
+// `text` with each control character, and each byte that is not UTF-8, spelt out, so that it cannot steer a
+// terminal.
+std::string Printable(std::string_view text);
+
 std::string Lowercase(std::string_view ascii);
 std::string_view Trimmed(std::string_view text);
 std::string Joined(std::span<const std::string_view> parts);

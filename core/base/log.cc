@@ -6,8 +6,6 @@
 #include <array>
 #include <memory>
 
-#include "core/base/utf8.h"
-
 namespace ballast {
 namespace {
 
@@ -30,11 +28,7 @@ spdlog::level::level_enum ToSpdlog(LogLevel level) {
 // Keeps a message on its line, and in JSON inside its string.
 std::string Escaped(std::string_view message, LogFormat format) {
   std::string out;
-  for (const char c : RepairUtf8(message)) {
-    if (static_cast<uint8_t>(c) < 0x20) {
-      out += Format("\\u{:04x}", static_cast<int>(c));
-      continue;
-    }
+  for (const char c : Printable(message)) {
     if (format == LogFormat::kJson && (c == '"' || c == '\\')) out += '\\';
     out += c;
   }

@@ -57,4 +57,22 @@ std::string RepairUtf8(std::string_view text) {
   return out;
 }
 
+int64_t CellsOf(std::string_view text) {
+  int64_t cells = 0;
+  for (; !text.empty(); text.remove_prefix(FirstChar(text).size))
+    cells += utf8proc_charwidth(static_cast<int32_t>(FirstChar(text).code));
+  return cells;
+}
+
+std::string CutToCells(std::string_view text, int64_t cells) {
+  size_t end = 0;
+  while (end < text.size()) {
+    const size_t size = FirstChar(text.substr(end)).size;
+    cells -= CellsOf(text.substr(end, size));
+    if (cells < 0) break;
+    end += size;
+  }
+  return std::string(text.substr(0, end));
+}
+
 }  // namespace ballast

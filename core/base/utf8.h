@@ -32,4 +32,8 @@ std::string EncodeUtf8(int32_t code);
 // `text` with each bad sequence replaced by U+FFFD.
 std::string RepairUtf8(std::string_view text);
 
+// How many cells of a terminal `text` takes, and its longest start that fits in `cells`.
+int64_t CellsOf(std::string_view text);
+std::string CutToCells(std::string_view text, int64_t cells);
+
 }  // namespace ballast

@@ -13,13 +13,15 @@
 namespace ballast {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+// The second adds the owner. A conversation with none is written in the first, which earlier releases read.
+constexpr int64_t kFormatVersion = 2;
 constexpr int64_t kLongestHeader = 3 * kKiB;  // A name and an id, even if every byte of them is escaped.
 
 }  // namespace
 
 Path ConversationFile::NameOf(const ConversationName& name) {
-  return Digest().With(name.model).With(name.id).Hex() + std::string(kExtension);
+  const Digest digest = Digest().With(name.model).With(name.id);
+  return (name.owner.empty() ? digest : digest.With(name.owner)).Hex() + std::string(kExtension);
 }
 
 int64_t ConversationFile::Footprint(int64_t tokens) { return RoundUp(kLongestHeader + 4 * tokens, 4 * kKiB); }
@@ -29,12 +31,12 @@ ConversationFile ConversationFile::Open(const Path& path) {
   const std::string start = file.Read(0, std::min(file.size(), kLongestHeader));
   const std::string_view line = std::string_view(start).substr(0, start.find('\n'));
   const JsonValue header = JsonValue::Parse(line, path);
-  if (header["format_version"].Int(1, 1 << 30) != kFormatVersion)
+  if (header["format_version"].Int(1, 1 << 30) > kFormatVersion)
     header["format_version"].Refuse("so a later release of Ballast wrote it");
   if (header["tokens"].Int(0, 1 << 30) > file.size() / 4)
     FailFile("{} is damaged: it is too short for its tokens", path.native());
   return {.path = path,
-          .name = {header["model"].String(), header["id"].String()},
+          .name = {header["model"].String(), header["id"].String(), header["owner"].StringOr("")},
           .vocabulary = header["vocabulary"].Int(1, 1 << 30),
           .size = header["tokens"].Int(0, 1 << 30),
           .header_bytes = std::ssize(line) + 1,
@@ -51,12 +53,13 @@ void ConversationFile::ReadTokens(std::span<int32_t> out) const {
 
 void ConversationFile::Write(const Path& path, const ConversationName& name, int64_t vocabulary,
                              std::span<const int32_t> tokens) {
-  const nlohmann::json header = {{"format_version", kFormatVersion},
-                                 {"model", name.model},
-                                 {"id", name.id},
-                                 {"vocabulary", vocabulary},
-                                 {"tokens", tokens.size()},
-                                 {"checksum", Digest().WithAll(tokens).Hex()}};
+  nlohmann::json header = {{"format_version", name.owner.empty() ? 1 : kFormatVersion},
+                           {"model", name.model},
+                           {"id", name.id},
+                           {"vocabulary", vocabulary},
+                           {"tokens", tokens.size()},
+                           {"checksum", Digest().WithAll(tokens).Hex()}};
+  if (!name.owner.empty()) header["owner"] = name.owner;
   WriteFileAtomically(
       path, (header.dump() + '\n').append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()),
       0600);

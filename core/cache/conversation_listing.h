@@ -10,6 +10,7 @@ namespace ballast {
 struct ConversationName {
   std::string model;
   std::string id;
+  std::string owner;  // Empty on a daemon with no keys.
   auto operator<=>(const ConversationName&) const = default;
 };
 

@@ -15,7 +15,11 @@ constexpr int kWriters = 4;  // Each waits for the disk, which commits theirs to
 constexpr int64_t kBudgetPerEntryByte = 32;
 
 int64_t EntryBytes(const ConversationName& name) {
-  return 384 + std::ssize(name.model) + std::ssize(name.id);
+  return 384 + std::ssize(name.model) + std::ssize(name.id) + 2 * std::ssize(name.owner);
+}
+
+bool Matches(const ConversationName& name, std::string_view model, std::string_view owner) {
+  return name.owner == owner && (model.empty() || name.model == model);
 }
 
 }  // namespace
@@ -46,18 +50,18 @@ void Conversations::Find(const Path& path) {
   }
 }
 
-std::vector<ConversationListing> Conversations::List(std::string_view model) const {
+std::vector<ConversationListing> Conversations::List(std::string_view model, std::string_view owner) const {
   std::vector<ConversationListing> listings;
   for (const auto& [name, entry] : entries_) {
-    if (model.empty() || name.model == model)
+    if (Matches(name, model, owner))
       listings.push_back({name, entry.tokens, states_.PlaceOf(name), entry.last_turn});
   }
   return listings;
 }
 
-int64_t Conversations::Count(std::string_view model) const {
-  return std::ranges::count_if(
-      entries_, [&](const auto& entry) { return model.empty() || entry.first.model == model; });
+int64_t Conversations::Count(std::string_view model, std::string_view owner) const {
+  return std::ranges::count_if(entries_,
+                               [&](const auto& entry) { return Matches(entry.first, model, owner); });
 }
 
 void Conversations::Expire(Time now) {

@@ -62,9 +62,9 @@ class Conversations {
   Conversations(const Path& folder, std::chrono::milliseconds lifetime, MemoryManager& memory,
                 StateCache& states, const std::function<void()>& wake);
 
-  // Of one model, or of all if that is empty.
-  std::vector<ConversationListing> List(std::string_view model) const;
-  int64_t Count(std::string_view model) const;
+  // One owner's: of one model, or of all if that is empty.
+  std::vector<ConversationListing> List(std::string_view model, std::string_view owner) const;
+  int64_t Count(std::string_view model, std::string_view owner) const;
   // Deletes those whose last turn is older than their lifetime.
   void Expire(Time now);
   // Thread-safe.

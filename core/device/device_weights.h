@@ -52,6 +52,11 @@ class DeviceWeights {
   Accelerator& device() const { return pager_.device(); }
   size_t matrices() const { return slices_.size(); }
   std::span<const Slice> SlicesOf(size_t matrix) const { return slices_[matrix]; }
+  // The nearest tier that has it.
+  DeviceId PlaceOf(const Slice& slice) const {
+    if (chunks_[slice.chunk].filled) return device().id();
+    return chunks_[slice.chunk].copy.bytes() > 0 ? kHost : kDisk;
+  }
   const Buffer& vectors() const { return *vectors_; }
   // What it commits on the device while it is open, apart from matrices that stay.
   int64_t held_bytes() const { return vectors_charge_.bytes(); }

@@ -25,6 +25,10 @@ class BatchedJob : public Job {
   explicit BatchedJob(Caller& caller) : caller_(caller) {}
   ~BatchedJob() override;
 
+  // What each of its cache keys starts from, so that it finds only what its own caller left with these
+  // weights.
+  Digest CacheRoot(const Model& model) const { return model.identity().weights.With(caller_.owner()); }
+
   // Advance(), for a job that no step has failed.
   virtual Progress Continue() = 0;
   // It has one token to run, which a step takes before any prompt.

@@ -69,8 +69,8 @@ class EmbedJob final : public BatchedJob {
 
   Digest KeyOf(int64_t index) const {
     const EmbedInput& input = *input_;
-    return model_->identity()
-        .weights.With("embed")
+    return CacheRoot(*model_)
+        .With("embed")
         .WithAll(input.PartOf(input.ids, index))
         .WithAll(input.PartOf(input.types, index))
         .WithAll(input.PartOf(input.attended, index));

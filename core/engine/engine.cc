@@ -200,8 +200,10 @@ void Engine::Embed(EmbedRequest request, const CallerPtr& caller, std::function<
                            caller);
 }
 
-void Engine::List(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send) {
-  parts_->Act(caller, [this, send = std::move(send)] { send(parts_->registry.List()); });
+void Engine::List(bool with_layers, const CallerPtr& caller,
+                  std::function<void(std::vector<ModelListing>)> send) {
+  parts_->Act(caller,
+              [this, with_layers, send = std::move(send)] { send(parts_->registry.List(with_layers)); });
 }
 
 void Engine::Show(ModelRef model, const CallerPtr& caller, std::function<void(ModelDetails)> send) {
@@ -215,8 +217,15 @@ void Engine::Show(ModelRef model, const CallerPtr& caller, std::function<void(Mo
 
 void Engine::Load(std::string name, Path path, Settings options, const CallerPtr& caller,
                   std::function<void(ModelDetails)> send) {
-  auto load = [this, name = std::move(name), path = std::move(path), options = std::move(options)](
-                  Registry::Pending& pending) { return parts_->registry.Load(name, path, options, pending); };
+  auto load = [this, name = std::move(name), path = std::move(path),
+               options = std::move(options)](Registry::Pending& pending) {
+    if (!pending && !path.empty()) {
+      std::vector<Path> roots = parts_->options.model_folders;
+      std::ranges::copy(parts_->options.load_folders, std::back_inserter(roots));
+      CheckLoadPath(path, roots);
+    }
+    return parts_->registry.Load(name, path, options, pending);
+  };
   parts_->scheduler.Submit(
       MakeOpenJob(std::move(load), [send = std::move(send)](Model& open) { send(DetailsOf(open)); }), caller);
 }
@@ -248,14 +257,15 @@ void Engine::Preload(const std::string& name) {
 void Engine::ListConversations(std::string model, const CallerPtr& caller,
                                std::function<void(std::vector<ConversationListing>)> send) {
   parts_->Act(caller, [this, model = std::move(model), send = std::move(send), &asker = *caller] {
-    const int64_t bytes = kReplyCopies * kKiB * parts_->conversations.Count(model);
+    const int64_t bytes = kReplyCopies * kKiB * parts_->conversations.Count(model, asker.owner());
     asker.HoldReply(
         std::make_shared<Reservation>(parts_->memory.Reserve(Purpose::kRequests, Tenure::kRequest, bytes)));
-    send(parts_->conversations.List(model));
+    send(parts_->conversations.List(model, asker.owner()));
   });
 }
 
 void Engine::DeleteConversation(ConversationName name, const CallerPtr& caller) {
+  name.owner = caller->owner();
   parts_->scheduler.Submit(MakeDeleteJob(parts_->conversations, std::move(name)), caller);
 }
 

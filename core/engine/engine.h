@@ -45,7 +45,7 @@ class Engine {
   void Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send);
   void Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send);
 
-  void List(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
+  void List(bool with_layers, const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
 
   // Opens the model if it is not open.
   void Show(ModelRef model, const CallerPtr& caller, std::function<void(ModelDetails)> send);
@@ -61,7 +61,7 @@ class Engine {
   // Opens a model, even one that was unloaded, and reads as much of it as fits. Blocks, and throws.
   void Preload(const std::string& name);
 
-  // Of one model, or of all if that is empty.
+  // The caller's own: of one model, or of all if that is empty.
   void ListConversations(std::string model, const CallerPtr& caller,
                          std::function<void(std::vector<ConversationListing>)> send);
   void DeleteConversation(ConversationName name, const CallerPtr& caller);

@@ -23,6 +23,7 @@ enum class MatmulBackend : uint8_t {
 // docs/configuration.md describes each. Those that are optional follow the budget if they are unset.
 struct EngineOptions {
   std::vector<Path> model_folders;
+  std::vector<Path> load_folders;  // Beside those, where a load call may point.
   Path state_folder;
   int64_t disk = 10 * kGiB;
   DeviceChoice device;

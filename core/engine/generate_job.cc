@@ -17,8 +17,8 @@ class GenerateJob final : public BatchedJob {
 
   Admission Start(bool its_turn) override {
     if (request_.conversation && !turn_)
-      turn_.emplace(services_.conversations,
-                    ConversationName{request_.model.name, request_.conversation->id});
+      turn_.emplace(services_.conversations, ConversationName{request_.model.name, request_.conversation->id,
+                                                              std::string(caller_.owner())});
     if (turn_ && !turn_->first()) return Admission::kAwaitsOthers;
     const Lease model = AcquireVersion(services_.registry, request_.model, opening_);
     if (!model) return Admission::kAwaitsLoad;
@@ -56,10 +56,11 @@ class GenerateJob final : public BatchedJob {
         services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, need.own));
     if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
 
-    if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(*model, request_, prompt);
+    if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
     if (!key_ || !services_.cache.HasResult(*key_)) {
       auto hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
-      auto sequence = std::make_unique<Sequence>(services_, *model, prompt, most_tokens, need.blocks);
+      auto sequence =
+          std::make_unique<Sequence>(services_, *model, CacheRoot(*model), prompt, most_tokens, need.blocks);
       if (!services_.pool.Sustainable(&services_.registry)) return false;
       hold_ = std::move(hold);
       sequence_ = std::move(sequence);

@@ -151,14 +151,13 @@ void GenerationTerms::FitToBudget(const JobServices& services, const Model& mode
       shape.home());
 }
 
-std::optional<Digest> GenerationTerms::ResultKey(const Model& model, const GenerateRequest& request,
+std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const GenerateRequest& request,
                                                  std::span<const TokenId> prompt) const {
   const bool greedy = sampling.temperature == 0 || max_tokens == 0;
   if (request.conversation || (!greedy && !request.seed) || (max_tokens == 0 && !request.want_logits))
     return std::nullopt;
   Digest key =
-      model.identity()
-          .weights.With("generate")
+      root.With("generate")
           .WithAll(prompt)
           .WithNumbers(max_tokens, sampling.repetition_penalty, request.ignore_eos, request.want_logits);
   if (!greedy)

@@ -19,7 +19,7 @@ struct GenerationTerms {
   void FitToBudget(const JobServices& services, const Model& model, const GenerateRequest& request,
                    int64_t held);
   // What the answer depends on, or nothing if it is left to chance.
-  std::optional<Digest> ResultKey(const Model& model, const GenerateRequest& request,
+  std::optional<Digest> ResultKey(const Digest& root, const GenerateRequest& request,
                                   std::span<const TokenId> prompt) const;
 
   int64_t prompt_tokens;

@@ -22,10 +22,11 @@ constexpr int64_t kLikelyNewTokens = 256;
 
 }  // namespace
 
-Sequence::Sequence(const JobServices& services, const Model& model, std::span<const TokenId> prompt,
-                   int64_t most_tokens, int64_t peak_blocks)
+Sequence::Sequence(const JobServices& services, const Model& model, const Digest& root,
+                   std::span<const TokenId> prompt, int64_t most_tokens, int64_t peak_blocks)
     : services_(services),
       model_(model),
+      root_(root),
       prompt_tokens_(std::ssize(prompt)),
       most_tokens_(most_tokens),
       member_(services.pool, model.state_shape(), peak_blocks,
@@ -48,7 +49,7 @@ void Sequence::Resume(SequenceState state) {
 
 void Sequence::ExtendKeys() {
   while ((std::ssize(keys_) + 1) * kBlockTokens <= std::ssize(tokens_)) {
-    const Digest before = keys_.empty() ? model_.identity().weights : keys_.back();
+    const Digest before = keys_.empty() ? root_ : keys_.back();
     keys_.push_back(before.WithAll(tokens().subspan(keys_.size() * kBlockTokens, kBlockTokens)));
   }
 }

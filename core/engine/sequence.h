@@ -13,9 +13,9 @@ namespace ballast {
 // the activation cache, and leaves its own there.
 class Sequence {
  public:
-  // It grows to at most `most_tokens`, holding up to `peak_blocks`.
-  Sequence(const JobServices& services, const Model& model, std::span<const TokenId> prompt,
-           int64_t most_tokens, int64_t peak_blocks);
+  // It grows to at most `most_tokens`, holding up to `peak_blocks`. Its cache keys start from `root`.
+  Sequence(const JobServices& services, const Model& model, const Digest& root,
+           std::span<const TokenId> prompt, int64_t most_tokens, int64_t peak_blocks);
   ~Sequence();
 
   // Starts from a conversation's state, which covers the first tokens of the prompt.
@@ -52,6 +52,7 @@ class Sequence {
 
   JobServices services_;
   const Model& model_;
+  const Digest root_;
   const int64_t prompt_tokens_;
   const int64_t most_tokens_;
   std::vector<TokenId> tokens_;

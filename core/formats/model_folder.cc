@@ -5,7 +5,6 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
-#include "core/base/utf8.h"
 
 namespace ballast {
 namespace {
@@ -30,12 +29,10 @@ std::vector<Path> Subfolders(const Path& path) {
 bool IsModelName(std::string_view name) {
   constexpr size_t kLongest = 200;
   const auto is_part = [](std::string_view part) {
-    return !part.empty() && part[0] != '.' && std::ranges::none_of(part, [](char c) {
-      return c == '/' || c == 0x7f || static_cast<uint8_t>(c) < 0x20;
-    });
+    return !part.empty() && part[0] != '.' && part.find('/') == std::string_view::npos;
   };
   const size_t slash = name.find('/');
-  return name.size() <= kLongest && ValidUtf8Prefix(name) == name.size() && is_part(name.substr(0, slash)) &&
+  return name.size() <= kLongest && Printable(name) == name && is_part(name.substr(0, slash)) &&
          (slash == std::string_view::npos || is_part(name.substr(slash + 1)));
 }
 
@@ -58,6 +55,19 @@ void CheckModelName(std::string_view name) {
   FailArgument(
       "{} is not a model name: use `name` or `org/name`, in up to 200 bytes, not starting with a dot",
       Quoted(name));
+}
+
+void CheckLoadPath(const Path& path, const std::vector<Path>& roots) {
+  std::error_code error;
+  const Path real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
+  const auto holds = [&](const Path& root) {
+    const Path base = std::filesystem::canonical(root, error);
+    return !error && std::ranges::mismatch(base, real).in1 == base.end();
+  };
+  if (!error && path.native().find('\0') == std::string::npos && std::ranges::any_of(roots, holds)) return;
+  Fail(ErrorCode::kPermissionDenied,
+       "{} is outside the daemon's model folders; move it into one, or start ballastd with --load-from DIR",
+       Quoted(path.native()));
 }
 
 ModelFolder ResolveModelFolder(const Path& path) {

@@ -18,6 +18,10 @@ struct ModelFolder {
 // Throws kInvalidArgument unless `name` is `model` or `org/model`, in printable text.
 void CheckModelName(std::string_view name);
 
+// Throws kPermissionDenied unless `path`, with its links followed, is in one of `roots`. It says nothing of
+// what is there.
+void CheckLoadPath(const Path& path, const std::vector<Path>& roots);
+
 // The folder to read for a model at `path`: itself, its highest numbered version, or, in a Hugging Face
 // cache, the snapshot of its main branch.
 ModelFolder ResolveModelFolder(const Path& path);

@@ -89,6 +89,19 @@ std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, i
   return pin;
 }
 
+int64_t PagedWeights::ResidentBytes(size_t extent, int64_t bytes) const {
+  const Placement& placement = placements_[extent];
+  const int64_t end = placement.offset + bytes;
+  int64_t resident = 0;
+  size_t page = placement.first;
+  for (int64_t begin = placement.offset; begin < end; ++page) {
+    const int64_t next = std::min((begin / kPageBytes + 1) * kPageBytes, end);
+    if (pool_.ResidentBytes({&sequence_[page], 1}) > 0) resident += next - begin;
+    begin = next;
+  }
+  return resident;
+}
+
 bool PagedWeights::Intact() const {
   return std::ranges::all_of(files_, [](const auto& file) { return file->mapping.Intact(); });
 }

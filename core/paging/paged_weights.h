@@ -79,6 +79,8 @@ class PagedWeights {
   void Verify() const;
 
   int64_t ResidentBytes() const { return tenant_->ResidentBytes(); }
+  // Of an extent's first `bytes`.
+  int64_t ResidentBytes(size_t extent, int64_t bytes) const;
 
  private:
   struct Placement {

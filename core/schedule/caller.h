@@ -13,6 +13,8 @@ class Caller {
  public:
   virtual ~Caller() = default;
 
+  // Whose its conversations and cache entries are. No other owner sees them, or can tell that they are there.
+  virtual std::string_view owner() const { return {}; }
   // The job ends before its next step. After this or Backlogged() changes, wake the scheduler.
   virtual bool Cancelled() const { return false; }
 

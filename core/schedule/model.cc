@@ -128,6 +128,24 @@ int64_t Model::held_bytes(DeviceId on) const {
   return charge_.bytes() + weights_->copied_bytes() + (tokenizer_ ? tokenizer_->bytes() : 0);
 }
 
+std::vector<LayerResidency> Model::LocateLayers() const {
+  std::vector<LayerResidency> layers;
+  const auto add = [&](std::initializer_list<LinearSpec> linears) {
+    LayerResidency& layer = layers.emplace_back();
+    for (const LinearSpec& linear : linears) {
+      if (linear.weight != kNoWeight)
+        weights_->Locate(linear.weight, plan_.weights[linear.weight].shape[0], layer);
+    }
+  };
+  for (const BlockSpec& block : plan_.blocks) {
+    const MixerSpec& mixer = block.mixer;
+    add({block.query, block.key, block.value, block.query_key_value, block.attention_output, block.gate,
+         block.up, block.down, mixer.input, mixer.selection, mixer.step, mixer.output});
+  }
+  if (plan_.generates()) add({plan_.head});
+  return layers;
+}
+
 bool Model::Stale() const {
   return !weights_->paged().Intact() || std::ranges::any_of(sources_, [](const auto& source) {
     return IdentifyFile(source.first) != source.second;

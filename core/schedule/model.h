@@ -66,6 +66,7 @@ class Model {
   // What it commits while open, apart from weights that stay.
   int64_t held_bytes(DeviceId on) const;
 
+  std::vector<LayerResidency> LocateLayers() const;
   // True once any file that it was read from, or looked for, is different.
   bool Stale() const;
 

@@ -2,8 +2,16 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace ballast {
+
+// Where one layer's matrices are. The rest of their bytes are only in their files.
+struct LayerResidency {
+  int64_t bytes = 0;
+  int64_t in_ram = 0;
+  int64_t on_gpu = 0;
+};
 
 struct ModelListing {
   enum class State : uint8_t {
@@ -19,7 +27,8 @@ struct ModelListing {
   State state = State::kAvailable;
   std::string problem;
   int64_t resident_bytes = 0;
-  std::string device;  // While it is loaded.
+  std::string device;                  // While it is loaded.
+  std::vector<LayerResidency> layers;  // Then too, if they are asked for. A generator's head is the last.
 };
 
 }  // namespace ballast

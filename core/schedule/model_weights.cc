@@ -175,6 +175,20 @@ PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count) 
   return rows;
 }
 
+void ModelWeights::Locate(WeightId matrix, int64_t rows, LayerResidency& sum) const {
+  const Weight& weight = weights_[matrix];
+  const int64_t bytes = rows * weight.row_bytes;
+  sum.bytes += bytes;
+  if (!on_gpu_) {
+    sum.in_ram += weight.extent ? paged_->ResidentBytes(*weight.extent, bytes) : bytes;
+    return;
+  }
+  for (const DeviceWeights::Slice& slice : on_gpu_->SlicesOf(weight.gpu_place)) {
+    const DeviceId place = on_gpu_->PlaceOf(slice);
+    if (place != kDisk) (place == kHost ? sum.in_ram : sum.on_gpu) += slice.rows * weight.row_bytes;
+  }
+}
+
 void ModelWeights::Verify() const {
   paged_->Verify();
   for (const auto& file : files_) {

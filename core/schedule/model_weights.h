@@ -14,6 +14,7 @@
 #include "core/os/anonymous_buffer.h"
 #include "core/paging/paged_weights.h"
 #include "core/plan/plan.h"
+#include "core/schedule/model_listing.h"
 
 namespace ballast {
 
@@ -64,6 +65,8 @@ class ModelWeights {
   void LoadShare() { on_gpu_ ? on_gpu_->LoadShare() : paged_->LoadShare(); }
   void Rest() { on_gpu_ ? on_gpu_->Rest() : paged_->Rest(); }
   void Release() { on_gpu_ ? on_gpu_->Release() : paged_->Release(); }
+  // Adds where a matrix's bytes are to `sum`.
+  void Locate(WeightId matrix, int64_t rows, LayerResidency& sum) const;
   // In RAM and on a GPU together.
   int64_t ResidentBytes() const { return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0); }
 

@@ -177,7 +177,7 @@ std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
   return entry.closing;
 }
 
-std::vector<ModelListing> Registry::List() const {
+std::vector<ModelListing> Registry::List(bool with_layers) const {
   std::map<std::string, ModelFolder> folders = ListModels(roots_);
   for (const auto& [name, registration] : store_.all()) {
     if (!registration.path.empty()) folders[name] = ResolveModelFolder(registration.path);
@@ -192,6 +192,7 @@ std::vector<ModelListing> Registry::List() const {
       listing.state = ModelListing::State::kLoaded;
       listing.resident_bytes = entry->second.open->weights().ResidentBytes();
       listing.device = entry->second.open->device_name();
+      if (with_layers) listing.layers = entry->second.open->LocateLayers();
     } else if (entry != entries_.end() && !entry->second.problem.empty()) {
       listing.state = ModelListing::State::kFailed;
       listing.problem = entry->second.problem;

@@ -54,7 +54,7 @@ class Registry final : public Reclaimer {
   // Closes it until its next use.
   std::optional<Closing> Evict(const std::string& name);
 
-  std::vector<ModelListing> List() const;
+  std::vector<ModelListing> List(bool with_layers) const;
   // The most that a request on `model` could ever commit.
   int64_t RoomFor(const Model& model, DeviceId device) const;
   // What the models that are never closed for room hold, apart from their weights and from `except`.

@@ -36,19 +36,18 @@ std::pair<Descriptor, Descriptor> SocketPair() {
 }
 
 // Copies until either socket would block, holding at most a chunk in `pending`. False once one has closed.
-bool Relay(int from, int to, std::string& pending, FrameScanner* scanner) {
+bool Relay(Socket& from, Socket& to, std::string& pending, FrameScanner* scanner) {
   std::array<char, kChunkBytes> chunk;
   while (true) {
     while (!pending.empty()) {
-      const ssize_t sent = send(to, pending.data(), pending.size(), MSG_NOSIGNAL);
-      if (sent < 0) return errno == EAGAIN;
+      const int64_t sent = to.Send(pending);
+      if (sent <= 0) return sent == Socket::kWouldBlock;
       pending.erase(0, sent);
     }
-    const ssize_t got = recv(from, chunk.data(), chunk.size(), 0);
+    const int64_t got = from.Receive(chunk);
     if (got <= 0) {
-      const bool open = got < 0 && errno == EAGAIN;
       pending.shrink_to_fit();
-      return open;
+      return got == Socket::kWouldBlock;
     }
     if (scanner == nullptr) {
       pending.assign(chunk.data(), got);
@@ -61,18 +60,17 @@ bool Relay(int from, int to, std::string& pending, FrameScanner* scanner) {
 }  // namespace
 
 struct FrontDoor::Connection {
-  Connection(Allowance::Grant grant, Descriptor outer, Descriptor inner, MessageBoard& board, uint64_t key)
+  Connection(Allowance::Grant grant, Socket outer, Socket inner, MessageBoard& board, uint64_t key)
       : charge(std::move(grant)), client(std::move(outer)), server(std::move(inner)), scanner(board, key) {}
 
   // Replies first, so that gRPC's last words reach a client that is still sending.
   bool Pump() {
-    return Relay(server.get(), client.get(), to_client, nullptr) &&
-           Relay(client.get(), server.get(), to_server, &scanner);
+    return Relay(server, client, to_client, nullptr) && Relay(client, server, to_server, &scanner);
   }
 
   Allowance::Grant charge;
-  Descriptor client;
-  Descriptor server;
+  Socket client;
+  Socket server;
   FrameScanner scanner;
   std::string to_client;
   std::string to_server;
@@ -96,8 +94,9 @@ FrontDoor::~FrontDoor() {
   for (const auto& [key, connection] : connections_) connection->Pump();
 }
 
-void FrontDoor::Open(Descriptor listener) {
+void FrontDoor::Open(Descriptor listener, const TlsFiles& tls) {
   const std::scoped_lock lock(mutex_);
+  if (tls.enabled()) tls_.emplace(tls);
   listener_ = std::move(listener);
   Watch(listener_.get(), kListenerKey, EPOLLIN);
 }
@@ -110,7 +109,7 @@ void FrontDoor::Close() {
 Descriptor FrontDoor::Connect() {
   auto [outer, inner] = SocketPair();
   const std::scoped_lock lock(mutex_);
-  Adopt(std::move(inner));
+  Adopt(std::move(inner), nullptr);
   return std::move(outer);
 }
 
@@ -119,8 +118,9 @@ void FrontDoor::Watch(int fd, uint64_t key, uint32_t events) const {
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) FailSystem("watch a socket");
 }
 
-void FrontDoor::Adopt(Descriptor client) {
-  std::optional<Allowance::Grant> charge = admission_.peers.TryTake(Admission::kConnectionBytes);
+void FrontDoor::Adopt(Descriptor client, const TlsContext* tls) {
+  std::optional<Allowance::Grant> charge =
+      admission_.peers.TryTake(Admission::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes));
   if (!charge) {
     Fail(ErrorCode::kUnavailable, "connections and calls fill their {} of the budget; raise --memory",
          FormatBytes(admission_.peers.capacity()));
@@ -129,8 +129,8 @@ void FrontDoor::Adopt(Descriptor client) {
   const uint64_t key = next_key_++;
   Watch(client.get(), key, EPOLLIN | EPOLLOUT);
   Watch(outer.get(), key, EPOLLIN | EPOLLOUT);
-  connections_[key] =
-      std::make_unique<Connection>(std::move(*charge), std::move(client), std::move(outer), board_, key);
+  connections_[key] = std::make_unique<Connection>(std::move(*charge), Socket(std::move(client), tls),
+                                                   Socket(std::move(outer), nullptr), board_, key);
   hand_over_(std::move(inner));
 }
 
@@ -142,7 +142,7 @@ void FrontDoor::AcceptAll() {
     const int on = 1;
     setsockopt(client.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     try {
-      Adopt(std::move(client));
+      Adopt(std::move(client), tls_ ? &*tls_ : nullptr);
       refusing_ = false;
     } catch (const Error& error) {
       if (!std::exchange(refusing_, true))

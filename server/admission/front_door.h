@@ -10,6 +10,7 @@
 #include "core/os/descriptor.h"
 #include "server/admission/admission.h"
 #include "server/admission/message_board.h"
+#include "server/admission/tls.h"
 
 namespace ballast {
 
@@ -23,8 +24,8 @@ class FrontDoor {
   // Passes on what gRPC has already written, and closes every connection.
   ~FrontDoor();
 
-  // Starts to accept connections. Call it once.
-  void Open(Descriptor listener);
+  // Starts to accept connections, and ends their TLS here if there are `tls` files. Call it once.
+  void Open(Descriptor listener, const TlsFiles& tls);
   // Stops accepting. The connections that there are go on.
   void Close();
   // The client's end of a connection from inside the process.
@@ -36,7 +37,7 @@ class FrontDoor {
   void Run(const std::stop_token& stop);
   void Watch(int fd, uint64_t key, uint32_t events) const;
   void AcceptAll();
-  void Adopt(Descriptor client);
+  void Adopt(Descriptor client, const TlsContext* tls);
 
   Admission& admission_;
   MessageBoard& board_;
@@ -46,6 +47,7 @@ class FrontDoor {
 
   std::mutex mutex_;  // Guards what follows. It is the outermost lock in the process.
   Descriptor listener_;
+  std::optional<TlsContext> tls_;
   std::map<uint64_t, std::unique_ptr<Connection>> connections_;
   uint64_t next_key_;
   bool refusing_ = false;

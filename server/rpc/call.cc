@@ -14,11 +14,12 @@ constexpr int64_t kReplyOverhead = 512;
 }  // namespace
 
 Call::Call(const CallServices& services, const Method& method, grpc::GenericCallbackServerContext& context,
-           Ticket ticket, Allowance::Grant charge, std::function<void(Call*)> done)
+           Ticket ticket, std::string owner, Allowance::Grant charge, std::function<void(Call*)> done)
     : services_(services),
       method_(method),
       context_(context),
       ticket_(ticket),
+      owner_(std::move(owner)),
       deadline_(context.deadline()),
       charge_(std::move(charge)),
       done_(std::move(done)) {}

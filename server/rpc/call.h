@@ -29,7 +29,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
  public:
   // `done` is called when gRPC has finished with it, and until then the creator keeps it alive.
   Call(const CallServices& services, const Method& method, grpc::GenericCallbackServerContext& context,
-       Ticket ticket, Allowance::Grant charge, std::function<void(Call*)> done);
+       Ticket ticket, std::string owner, Allowance::Grant charge, std::function<void(Call*)> done);
 
   void Begin() { ReadNext(); }
   // A stream takes no more requests, and ends once those it has are answered.
@@ -39,6 +39,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
 
   // For its exchanges.
   void Write(grpc::ByteBuffer reply, std::shared_ptr<const Reservation> charge);
+  const std::string& owner() const { return owner_; }
   // An error ends the call.
   void EndExchange(std::optional<Error> error);
   // Nothing more will reach the client, for the reason that Cause() gives.
@@ -69,6 +70,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   const Method& method_;
   grpc::GenericCallbackServerContext& context_;
   const Ticket ticket_;
+  const std::string owner_;
   const std::chrono::system_clock::time_point deadline_;
   Allowance::Grant charge_;
   std::function<void(Call*)> done_;

@@ -32,6 +32,7 @@ class Preliminary final : public Caller {
   Preliminary(ExchangePtr exchange, std::function<void(const std::optional<Error>&)> next)
       : exchange_(std::move(exchange)), next_(std::move(next)) {}
 
+  std::string_view owner() const override { return exchange_->owner(); }
   bool Cancelled() const override { return exchange_->Cancelled(); }
 
   void Finish(std::optional<Error> error) override {
@@ -137,6 +138,8 @@ std::shared_ptr<Caller> Exchange::ThenSend(const google::protobuf::Message& repl
     Finish(error);
   });
 }
+
+std::string_view Exchange::owner() const { return call_->owner(); }
 
 bool Exchange::Cancelled() const { return call_->ended(); }
 bool Exchange::Backlogged() const { return call_->backlogged(); }

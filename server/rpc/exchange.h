@@ -48,6 +48,7 @@ class Exchange final : public Caller, public std::enable_shared_from_this<Exchan
   // The same, to end with `reply`, which must last, if there is no error.
   std::shared_ptr<Caller> ThenSend(const google::protobuf::Message& reply);
 
+  std::string_view owner() const override;
   bool Cancelled() const override;
   bool Backlogged() const override;
   void Started() override;

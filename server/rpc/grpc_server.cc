@@ -31,12 +31,12 @@ class Refusal final : public grpc::ServerGenericBidiReactor {
   void OnDone() override { delete this; }
 };
 
-std::optional<Ticket> TicketOf(const grpc::GenericCallbackServerContext& context) {
-  const auto [first, end] =
-      context.client_metadata().equal_range({kTicketHeader.data(), kTicketHeader.size()});
-  if (first == end) return std::nullopt;
+// The last of that name, or nothing.
+std::string_view HeaderOf(const grpc::GenericCallbackServerContext& context, std::string_view name) {
+  const auto [first, end] = context.client_metadata().equal_range({name.data(), name.size()});
+  if (first == end) return {};
   const grpc::string_ref text = std::prev(end)->second;
-  return ParseTicket({text.data(), text.size()});
+  return {text.data(), text.size()};
 }
 
 void BoundBuffers(int64_t max_queue, grpc::ServerBuilder& builder) {
@@ -57,9 +57,10 @@ void BoundBuffers(int64_t max_queue, grpc::ServerBuilder& builder) {
 
 class GrpcServer::Service final : public grpc::CallbackGenericService {
  public:
-  Service(const MethodTable& methods, Admission& admission, RequestStats& stats,
+  Service(const MethodTable& methods, const Guard& guard, Admission& admission, RequestStats& stats,
           std::function<void()> wake_engine, Clock::duration stall_timeout)
       : methods_(methods),
+        guard_(guard),
         services_{admission, board_, stats, std::move(wake_engine)},
         door_(admission, board_, [this](Descriptor end) { HandOver(std::move(end)); }) {
     grpc::ServerBuilder builder;
@@ -79,6 +80,11 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
 
   FrontDoor& door() { return door_; }
 
+  void Open(Descriptor listener) {
+    guarded_ = true;
+    door_.Open(std::move(listener), guard_.tls);
+  }
+
   void Drain() {
     std::unique_lock lock(mutex_);
     draining_ = true;
@@ -92,7 +98,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
 
  private:
   grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
-    const std::optional<Ticket> ticket = TicketOf(*context);
+    const std::optional<Ticket> ticket = ParseTicket(HeaderOf(*context, kTicketHeader));
     if (!ticket) return new Refusal({ErrorCode::kInternal, "the call has no ticket"});
     try {
       const std::shared_ptr<Call> call = Accept(*context, *ticket);
@@ -108,16 +114,20 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
     const Method* method = methods_.Find(context.method());
     if (method == nullptr)
       Fail(ErrorCode::kUnimplemented, "Ballast has no method {}", Quoted(context.method()));
+    // No page can make a browser speak gRPC, whatever its host, without also naming its origin.
+    std::string owner = guarded_ ? guard_.Authorize(method->traits.access, HeaderOf(context, "authorization"),
+                                                    {}, HeaderOf(context, "origin"))
+                                 : "";
     std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(Admission::kCallBytes);
     if (!charge)
       Fail(ErrorCode::kUnavailable,
            "there are too many calls and connections for the budget; try again, or raise --memory");
-    auto call =
-        std::make_shared<Call>(services_, *method, context, ticket, std::move(*charge), [this](Call* done) {
-          const std::scoped_lock lock(mutex_);
-          calls_.erase(done);
-          if (calls_.empty()) changed_.notify_all();
-        });
+    auto call = std::make_shared<Call>(services_, *method, context, ticket, std::move(owner),
+                                       std::move(*charge), [this](Call* done) {
+                                         const std::scoped_lock lock(mutex_);
+                                         calls_.erase(done);
+                                         if (calls_.empty()) changed_.notify_all();
+                                       });
     const std::scoped_lock lock(mutex_);
     if (draining_ && !method->traits.outlasts_drain) throw StoppingError();
     calls_[call.get()] = call;
@@ -147,6 +157,8 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
   }
 
   const MethodTable& methods_;
+  const Guard& guard_;
+  std::atomic<bool> guarded_ = false;  // From when anyone outside the process can call.
   MessageBoard board_;
   CallServices services_;
 
@@ -161,9 +173,10 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
   std::jthread sweeper_;
 };
 
-GrpcServer::GrpcServer(const MethodTable& methods, Admission& admission, RequestStats& stats,
-                       std::function<void()> wake_engine, Clock::duration stall_timeout)
-    : service_(std::make_unique<Service>(methods, admission, stats, std::move(wake_engine), stall_timeout)) {}
+GrpcServer::GrpcServer(const MethodTable& methods, const Guard& guard, Admission& admission,
+                       RequestStats& stats, std::function<void()> wake_engine, Clock::duration stall_timeout)
+    : service_(std::make_unique<Service>(methods, guard, admission, stats, std::move(wake_engine),
+                                         stall_timeout)) {}
 
 GrpcServer::~GrpcServer() = default;
 
@@ -180,7 +193,7 @@ void GrpcServer::WarmUp(const std::string& path) {
   if (!status.ok()) Fail(ErrorCode::kInternal, "the daemon cannot call itself: {}", status.error_message());
 }
 
-void GrpcServer::Open(Descriptor listener) { service_->door().Open(std::move(listener)); }
+void GrpcServer::Open(Descriptor listener) { service_->Open(std::move(listener)); }
 void GrpcServer::Drain() { service_->Drain(); }
 bool GrpcServer::AwaitIdle(Clock::duration timeout) { return service_->AwaitIdle(timeout); }
 

@@ -8,15 +8,22 @@
 #include <string>
 #include <utility>
 
+#include "server/admission/keys.h"
 #include "server/rpc/exchange.h"
 
 namespace ballast {
 
 struct MethodTraits {
+  Access access = Access::kAdmin;
   bool inference = false;       // It takes a place in the queue, and is counted in the metrics.
   bool client_streams = false;  // Else the call takes one request.
   bool outlasts_drain = false;  // It is still answered while the daemon is stopping.
 };
+
+// What most methods are.
+inline constexpr MethodTraits kHealthCheck = {.access = Access::kOpen, .outlasts_drain = true};
+inline constexpr MethodTraits kInference = {.access = Access::kInference, .inference = true};
+inline constexpr MethodTraits kQuery = {.access = Access::kInference};
 
 struct Method {
   MethodTraits traits;

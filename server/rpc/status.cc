@@ -29,6 +29,10 @@ std::pair<grpc::StatusCode, std::string_view> Translate(const std::optional<Erro
       return {grpc::CANCELLED, "CANCELLED"};
     case ErrorCode::kDeadlineExceeded:
       return {grpc::DEADLINE_EXCEEDED, "DEADLINE_EXCEEDED"};
+    case ErrorCode::kUnauthenticated:
+      return {grpc::UNAUTHENTICATED, "UNAUTHENTICATED"};
+    case ErrorCode::kPermissionDenied:
+      return {grpc::PERMISSION_DENIED, "PERMISSION_DENIED"};
     case ErrorCode::kUnimplemented:
       return {grpc::UNIMPLEMENTED, "UNIMPLEMENTED"};
     case ErrorCode::kInternal:

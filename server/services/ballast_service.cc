@@ -51,6 +51,12 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_problem(RepairUtf8(listing.problem));
   out.set_resident_bytes(listing.resident_bytes);
   out.set_device(listing.device);
+  for (const LayerResidency& layer : listing.layers) {
+    v1::LayerResidency& added = *out.add_layers();
+    added.set_bytes(layer.bytes);
+    added.set_ram_bytes(layer.in_ram);
+    added.set_gpu_bytes(layer.on_gpu);
+  }
 }
 
 void Fill(const ModelDetails& details, v1::ModelDetails& out) {
@@ -144,8 +150,8 @@ void Embed(Engine& engine, v1::EmbedRequest& in, const ExchangePtr& exchange) {
   });
 }
 
-void List(Engine& engine, v1::ListModelsRequest& /*in*/, const ExchangePtr& exchange) {
-  engine.List(exchange, [exchange](const std::vector<ModelListing>& listings) {
+void List(Engine& engine, v1::ListModelsRequest& in, const ExchangePtr& exchange) {
+  engine.List(in.layers(), exchange, [exchange](const std::vector<ModelListing>& listings) {
     v1::ListModelsResponse reply;
     for (const ModelListing& listing : listings) Fill(listing, *reply.add_models());
     exchange->Send(reply);
@@ -195,15 +201,15 @@ void DeleteConversation(Engine& engine, v1::DeleteConversationRequest& in, const
 }  // namespace
 
 void AddBallastService(MethodTable& methods, Engine& engine) {
-  AddEngineMethod(methods, engine, "Generate", {.inference = true}, Generate);
-  AddEngineMethod(methods, engine, "Embed", {.inference = true}, Embed);
-  AddEngineMethod(methods, engine, "ListModels", {}, List);
-  AddEngineMethod(methods, engine, "ShowModel", {}, Show);
+  AddEngineMethod(methods, engine, "Generate", kInference, Generate);
+  AddEngineMethod(methods, engine, "Embed", kInference, Embed);
+  AddEngineMethod(methods, engine, "ListModels", kQuery, List);
+  AddEngineMethod(methods, engine, "ShowModel", kQuery, Show);
   AddEngineMethod(methods, engine, "LoadModel", {}, Load);
   AddEngineMethod(methods, engine, "UnloadModel", {}, Unload);
   AddEngineMethod(methods, engine, "EvictModel", {}, Evict);
-  AddEngineMethod(methods, engine, "ListConversations", {}, ListConversations);
-  AddEngineMethod(methods, engine, "DeleteConversation", {}, DeleteConversation);
+  AddEngineMethod(methods, engine, "ListConversations", kQuery, ListConversations);
+  AddEngineMethod(methods, engine, "DeleteConversation", kQuery, DeleteConversation);
 }
 
 }  // namespace ballast

@@ -26,15 +26,14 @@ HealthCheckResponse Answer(bool exists, bool ready) {
 }  // namespace
 
 void Health::AddMethods(MethodTable& methods) {
-  methods.Add<HealthCheckRequest>(kHealthService, "Check", {.outlasts_drain = true},
-                                  [this](const auto& request, const ExchangePtr& exchange) {
-                                    if (!Exists(*request))
-                                      Fail(ErrorCode::kNotFound, "there is no service {}",
-                                           Quoted(request->service()));
-                                    exchange->SendAndFinish(Answer(true, ready()));
-                                  });
   methods.Add<HealthCheckRequest>(
-      kHealthService, "Watch", {},
+      kHealthService, "Check", kHealthCheck, [this](const auto& request, const ExchangePtr& exchange) {
+        if (!Exists(*request))
+          Fail(ErrorCode::kNotFound, "there is no service {}", Quoted(request->service()));
+        exchange->SendAndFinish(Answer(true, ready()));
+      });
+  methods.Add<HealthCheckRequest>(
+      kHealthService, "Watch", {.access = Access::kOpen},
       [this](const auto& request, const ExchangePtr& exchange) { Watch(exchange, Exists(*request)); });
 }
 

@@ -117,10 +117,6 @@ v1::GetMemoryResponse ToProto(const MemoryReport& report, bool with_history) {
   return reply;
 }
 
-void GetMemory(Engine& engine, v1::GetMemoryRequest& in, const ExchangePtr& exchange) {
-  exchange->SendAndFinish(ToProto(engine.Report(), in.history()));
-}
-
 void ResetCounters(Engine& engine, v1::ResetCountersRequest& /*in*/, const ExchangePtr& exchange) {
   engine.ResetCounters();
   exchange->SendAndFinish(v1::ResetCountersResponse());
@@ -148,17 +144,32 @@ void SetGcThreshold(Engine& engine, v1::SetGcThresholdRequest& in, const Exchang
 
 }  // namespace
 
-MemoryService::MemoryService(MethodTable& methods, Engine& engine)
-    : engine_(engine), thread_([this](const std::stop_token& stop) { SendReports(stop); }) {
-  AddEngineMethod(methods, engine, "GetMemory", {.outlasts_drain = true}, GetMemory);
+MemoryService::MemoryService(MethodTable& methods, Engine& engine, const RequestStats& stats)
+    : engine_(engine), stats_(stats), thread_([this](const std::stop_token& stop) { SendReports(stop); }) {
+  methods.Add<v1::GetMemoryRequest>(kBallastService, "GetMemory",
+                                    {.access = Access::kInference, .outlasts_drain = true},
+                                    [this](const auto& request, const ExchangePtr& exchange) {
+                                      exchange->SendAndFinish(*Report(request->history()));
+                                    });
   AddEngineMethod(methods, engine, "ResetCounters", {}, ResetCounters);
   AddEngineMethod(methods, engine, "Trim", {}, Trim);
   AddEngineMethod(methods, engine, "SetBudget", {}, SetBudget);
   AddEngineMethod(methods, engine, "SetGcThreshold", {}, SetGcThreshold);
   methods.Add<v1::WatchMemoryRequest>(
-      kBallastService, "WatchMemory", {}, [this](const auto& request, const ExchangePtr& exchange) {
+      kBallastService, "WatchMemory", kQuery, [this](const auto& request, const ExchangePtr& exchange) {
         Watch(exchange, request->has_interval_seconds() ? request->interval_seconds() : 1);
       });
+}
+
+std::unique_ptr<google::protobuf::Message> MemoryService::Report(bool with_history) const {
+  auto reply = std::make_unique<v1::GetMemoryResponse>(ToProto(engine_.Report(), with_history));
+  v1::ServingTotals& totals = *reply->mutable_serving();
+  for (const auto& [model, stats] : stats_.Snapshot()) {
+    for (const auto& [code, count] : stats.by_code) totals.set_requests(totals.requests() + count);
+    totals.set_generated_tokens(totals.generated_tokens() + stats.generated_tokens);
+    totals.set_queued(totals.queued() + stats.queued);
+  }
+  return reply;
 }
 
 void MemoryService::Watch(const ExchangePtr& exchange, double interval_seconds) {
@@ -183,7 +194,7 @@ void MemoryService::SendReports(const std::stop_token& stop) {
     for (Watcher& watcher : watchers_) {
       if (watcher.due <= now) {
         // One that has not read the last report misses this one.
-        if (!watcher.exchange->Backlogged()) watcher.exchange->Send(ToProto(engine_.Report(), false));
+        if (!watcher.exchange->Backlogged()) watcher.exchange->Send(*Report(false));
         watcher.due = now + watcher.interval;
       }
       next = std::min(next, watcher.due);

@@ -13,7 +13,7 @@ namespace ballast {
 // The methods of ballast.v1 that report and manage memory. Thread-safe.
 class MemoryService {
  public:
-  MemoryService(MethodTable& methods, Engine& engine);
+  MemoryService(MethodTable& methods, Engine& engine, const RequestStats& stats);
 
   // Ends the watchers' calls, and refuses new ones.
   void Stop();
@@ -25,10 +25,13 @@ class MemoryService {
     Clock::time_point due;
   };
 
+  // Of all that there is to report.
+  std::unique_ptr<google::protobuf::Message> Report(bool with_history) const;
   void Watch(const ExchangePtr& exchange, double interval_seconds);
   void SendReports(const std::stop_token& stop);
 
   Engine& engine_;
+  const RequestStats& stats_;
   std::mutex mutex_;  // Guards what follows.
   std::condition_variable_any joined_;
   std::list<Watcher> watchers_;

@@ -52,7 +52,7 @@ void AddReflectionService(MethodTable& methods) {
   for (const std::string_view service :
        {kReflectionService, std::string_view("grpc.reflection.v1alpha.ServerReflection")}) {
     methods.Add<ServerReflectionRequest>(
-        service, "ServerReflectionInfo", {.client_streams = true},
+        service, "ServerReflectionInfo", {.access = Access::kInference, .client_streams = true},
         [](const auto& request, const ExchangePtr& exchange) { exchange->SendAndFinish(Reflect(*request)); });
   }
 }

@@ -110,20 +110,20 @@ inference::RepositoryIndexResponse Index(const std::vector<ModelListing>& models
 }
 
 void AddServerMethods(MethodTable& methods, const Health& health) {
-  methods.Add<inference::ServerLiveRequest>(kTritonService, "ServerLive", {.outlasts_drain = true},
+  methods.Add<inference::ServerLiveRequest>(kTritonService, "ServerLive", kHealthCheck,
                                             [](const auto& /*request*/, const ExchangePtr& exchange) {
                                               inference::ServerLiveResponse reply;
                                               reply.set_live(true);
                                               exchange->SendAndFinish(reply);
                                             });
-  methods.Add<inference::ServerReadyRequest>(kTritonService, "ServerReady", {.outlasts_drain = true},
+  methods.Add<inference::ServerReadyRequest>(kTritonService, "ServerReady", kHealthCheck,
                                              [&health](const auto& /*request*/, const ExchangePtr& exchange) {
                                                inference::ServerReadyResponse reply;
                                                reply.set_ready(health.ready());
                                                exchange->SendAndFinish(reply);
                                              });
   methods.Add<inference::ServerMetadataRequest>(
-      kTritonService, "ServerMetadata", {}, [](const auto& /*request*/, const ExchangePtr& exchange) {
+      kTritonService, "ServerMetadata", kQuery, [](const auto& /*request*/, const ExchangePtr& exchange) {
         inference::ServerMetadataResponse reply;
         reply.set_name(kPlatform);
         reply.set_version(BALLAST_VERSION);
@@ -136,7 +136,7 @@ void AddServerMethods(MethodTable& methods, const Health& health) {
 
 void AddModelMethods(MethodTable& methods, Engine& engine, const RequestStats& stats) {
   methods.Add<inference::ModelReadyRequest>(
-      kTritonService, "ModelReady", {}, [&engine](const auto& request, const ExchangePtr& exchange) {
+      kTritonService, "ModelReady", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
         const auto answer = exchange->Then([exchange](const std::optional<Error>& error) {
           inference::ModelReadyResponse reply;
           reply.set_ready(!error);
@@ -145,37 +145,38 @@ void AddModelMethods(MethodTable& methods, Engine& engine, const RequestStats& s
         engine.Show({request->name(), request->version()}, answer, [](const ModelDetails& /*model*/) {});
       });
   methods.Add<inference::ModelMetadataRequest>(
-      kTritonService, "ModelMetadata", {}, [&engine](const auto& request, const ExchangePtr& exchange) {
+      kTritonService, "ModelMetadata", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
         engine.Show({request->name(), request->version()}, exchange,
                     [exchange](const ModelDetails& model) { exchange->Send(Metadata(model)); });
       });
   methods.Add<inference::ModelConfigRequest>(
-      kTritonService, "ModelConfig", {}, [&engine](const auto& request, const ExchangePtr& exchange) {
+      kTritonService, "ModelConfig", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
         engine.Show({request->name(), request->version()}, exchange,
                     [exchange](const ModelDetails& model) { exchange->Send(Config(model)); });
       });
   methods.Add<inference::ModelStatisticsRequest>(
-      kTritonService, "ModelStatistics", {},
+      kTritonService, "ModelStatistics", kQuery,
       [&engine, &stats](const auto& request, const ExchangePtr& exchange) {
-        engine.List(exchange, [&stats, request, exchange](const std::vector<ModelListing>& models) {
+        engine.List(false, exchange, [&stats, request, exchange](const std::vector<ModelListing>& models) {
           exchange->Send(Statistics(*request, models, stats.Snapshot()));
         });
       });
-  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelInfer", {.inference = true},
+  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelInfer", kInference,
                                             [&engine](auto request, const ExchangePtr& exchange) {
                                               Infer(engine, std::move(request), exchange, false);
                                             });
-  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelStreamInfer",
-                                            {.inference = true, .client_streams = true},
-                                            [&engine](auto request, const ExchangePtr& exchange) {
-                                              Infer(engine, std::move(request), exchange, true);
-                                            });
+  methods.Add<inference::ModelInferRequest>(
+      kTritonService, "ModelStreamInfer",
+      {.access = Access::kInference, .inference = true, .client_streams = true},
+      [&engine](auto request, const ExchangePtr& exchange) {
+        Infer(engine, std::move(request), exchange, true);
+      });
 }
 
 void AddRepositoryMethods(MethodTable& methods, Engine& engine) {
   methods.Add<inference::RepositoryIndexRequest>(
-      kTritonService, "RepositoryIndex", {}, [&engine](const auto& request, const ExchangePtr& exchange) {
-        engine.List(exchange,
+      kTritonService, "RepositoryIndex", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
+        engine.List(false, exchange,
                     [only_ready = request->ready(), exchange](const std::vector<ModelListing>& models) {
                       exchange->Send(Index(models, only_ready));
                     });

@@ -105,7 +105,8 @@ void Serve() {
   std::string line;
   std::getline(std::cin, line);
   const Json options = Json::parse(line);
-  Engine engine({.state_folder = options["state"].get<std::string>(),
+  Engine engine({.load_folders = {"/"},
+                 .state_folder = options["state"].get<std::string>(),
                  .device = DeviceChoice::Parse(options["device"].get<std::string>()),
                  .vram = options["vram"],
                  .tf32 = options["tf32"],

@@ -6,7 +6,9 @@ import json
 import queue
 import re
 import signal
+import ssl
 import subprocess
+import tempfile
 import threading
 import time
 import urllib.error
@@ -119,8 +121,13 @@ class Stream:
 
 
 class Daemon:
-    def __init__(self, *flags, state, memory="512MiB", env=None, program="ballastd"):
+    def __init__(
+        self, *flags, state, memory="512MiB", env=None, program="ballastd", key=None, certificate=None
+    ):
+        """`key` and `certificate` are what its own calls use."""
+        self.key, self.certificate = key, certificate
         command = [BIN / program, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state-dir", state]
+        command += ["--load-from", tempfile.gettempdir()] if "--load-from" not in flags else []
         command += ["--memory", memory] if memory else []
         self.process = subprocess.Popen(
             list(map(str, [*command, *flags])),
@@ -136,7 +143,7 @@ class Daemon:
         self.await_log(r'[ "]ready\b')
         self.triton = triton.InferenceServerClient(self.address)
         self.channel = self.connect()
-        self.api = Service(self.channel, "ballast.v1.Ballast")
+        self.api = Service(self.channel, "ballast.v1.Ballast", key)
         self.budget = self.api.GetMemory().devices[0].budget_bytes
 
     def _read_log(self):
@@ -161,7 +168,12 @@ class Daemon:
             "use_local_subchannel_pool": 1,
             "enable_http_proxy": 0,
         } | options
-        return grpc.insecure_channel(self.address, [(f"grpc.{key}", value) for key, value in options.items()])
+        options = [(f"grpc.{key}", value) for key, value in options.items()]
+        if self.certificate:
+            return grpc.secure_channel(
+                self.address, grpc.ssl_channel_credentials(self.certificate.read_bytes()), options
+            )
+        return grpc.insecure_channel(self.address, options)
 
     def __enter__(self):
         return self
@@ -193,11 +205,20 @@ class Daemon:
             * 1024
         )
 
-    def get(self, path):
+    def get(self, path, headers=None):
+        headers = (
+            ({"Authorization": f"Bearer {self.key}"} if self.key else {}) if headers is None else headers
+        )
+        handlers = [urllib.request.ProxyHandler({})]
+        if self.certificate:
+            handlers.append(
+                urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=self.certificate))
+            )
+        request = urllib.request.Request(
+            f"http{'s' if self.certificate else ''}://{self.http}{path}", headers=headers
+        )
         try:
-            with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-                f"http://{self.http}{path}"
-            ) as response:
+            with urllib.request.build_opener(*handlers).open(request) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()

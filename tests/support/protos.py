@@ -15,17 +15,18 @@ for file in descriptor_pb2.FileDescriptorSet.FromString(
 class Service:
     """Calls a service's methods with the request's fields as keywords."""
 
-    def __init__(self, channel, name):
+    def __init__(self, channel, name, key=None):
+        self.metadata = [("authorization", f"Bearer {key}")] if key else []
         self.channel = channel
         self.descriptor = POOL.FindServiceByName(name)
 
     def future(self, name, **fields):
         call, request = self.bind(name)
-        return call.future(request(**fields), timeout=300)
+        return call.future(request(**fields), timeout=300, metadata=self.metadata)
 
     def __getattr__(self, name):
         call, request = self.bind(name)
-        return lambda timeout=300, **fields: call(request(**fields), timeout=timeout)
+        return lambda timeout=300, **fields: call(request(**fields), timeout=timeout, metadata=self.metadata)
 
     def bind(self, name):
         method = self.descriptor.methods_by_name[name]

@@ -1,0 +1,235 @@
+#include "client/cli/top_view.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "client/cli/output.h"
+#include "core/base/format.h"
+#include "core/base/units.h"
+#include "core/base/utf8.h"
+
+namespace ballast {
+namespace {
+
+// Each has a character as well as a colour, so that it reads without the colour.
+struct Ink {
+  std::string_view name;
+  std::string_view cell;
+  int colour;  // Of the terminal's 256.
+};
+
+constexpr std::array<Ink, 10> kPurposes = {{{"runtime", "▒", 245},
+                                            {"weights", "█", 33},
+                                            {"activations", "▓", 214},
+                                            {"state", "▚", 170},
+                                            {"cache", "▞", 41},
+                                            {"requests", "▌", 203},
+                                            {"metadata", "▐", 144},
+                                            {"staging", "▄", 80},
+                                            {"gradients", "▀", 220},
+                                            {"optimizer", "▖", 135}}};
+constexpr Ink kFree = {"free", "·", 240};
+constexpr Ink kOnGpu = {"GPU", "█", 41};
+constexpr Ink kInRam = {"RAM", "▒", 33};
+constexpr Ink kOnDisk = {"disk", "·", 240};
+constexpr int kHeading = 250;
+constexpr int kAlarm = 203;
+
+// A line that stops at its width.
+class Line {
+ public:
+  Line(int columns, bool colour) : left_(columns), colour_(colour) {}
+
+  int left() const { return left_; }
+  const std::string& text() const { return text_; }
+
+  Line& Add(std::string_view text, int colour = -1) {
+    const bool coloured = colour_ && colour >= 0 && !text.empty();
+    if (coloured) text_ += Format("\033[38;5;{}m", colour);
+    const std::string part = CutToCells(Printable(text), left_);
+    left_ -= static_cast<int>(CellsOf(part));
+    text_ += part + (coloured ? "\033[0m" : "");
+    return *this;
+  }
+
+  Line& Fill(const Ink& ink, int64_t cells) {
+    std::string run;
+    while (cells-- > 0) run += ink.cell;
+    return Add(run, ink.colour);
+  }
+
+ private:
+  int left_;
+  bool colour_;
+  std::string text_;
+};
+
+class Screen {
+ public:
+  Screen(const TopSample& before, const TopSample& now, int columns, bool colour)
+      : before_(before), now_(now), columns_(columns), colour_(colour) {}
+
+  std::vector<std::string> Draw(const std::string& server, int rows) {
+    const v1::GetMemoryResponse& memory = now_.memory;
+    NewLine()
+        .Add(Format("ballast at {}", server))
+        .Add(Format("   resident {}, peak {}", FormatBytes(memory.process_resident_bytes()),
+                    FormatBytes(memory.process_peak_resident_bytes())),
+             kHeading);
+    DrawRates();
+    for (const v1::DeviceMemory& device : memory.devices()) {
+      if (device.type() != "disk" || device.total().used_bytes() > 0) DrawDevice(device);
+    }
+    DrawModels(rows);
+    std::vector<std::string> text;
+    for (const Line& line : lines_) text.push_back(line.text());
+    text.resize(std::min<size_t>(text.size(), rows));
+    return text;
+  }
+
+ private:
+  Line& NewLine() { return lines_.emplace_back(columns_, colour_); }
+
+  // A reset of the counters shows as nothing.
+  template <typename Figure>
+  double Rate(const Figure& figure) const {
+    const double seconds = now_.seconds - before_.seconds;
+    return seconds <= 0
+               ? 0
+               : static_cast<double>(std::max<int64_t>(figure(now_.memory) - figure(before_.memory), 0)) /
+                     seconds;
+  }
+
+  template <typename Figure>
+  std::string ByteRate(const Figure& figure) const {
+    return FormatBytes(static_cast<int64_t>(Rate(figure))) + "/s";
+  }
+
+  static int64_t Sum(const auto& items, const auto& figure) {
+    return std::transform_reduce(items.begin(), items.end(), int64_t{0}, std::plus(), figure);
+  }
+
+  void DrawRates() {
+    const v1::GetMemoryResponse& memory = now_.memory;
+    NewLine().Add(Format("{:.1f} requests/s   {:.1f} tokens/s   {} queued   {} conversations",
+                         Rate([](const auto& report) { return report.serving().requests(); }),
+                         Rate([](const auto& report) { return report.serving().generated_tokens(); }),
+                         memory.serving().queued(), memory.conversations()));
+    Line& line = NewLine().Add("cache hits:");
+    for (const v1::CacheMemory& cache : memory.caches()) {
+      const int64_t lookups = cache.hits() + cache.misses();
+      line.Add(Format(" {} {} in {}  ", cache.cache(),
+                      lookups == 0 ? "-" : Format("{}%", 100 * cache.hits() / lookups),
+                      FormatBytes(cache.bytes())));
+    }
+  }
+
+  void DrawDevice(const v1::DeviceMemory& device) {
+    const auto total = [&](const v1::GetMemoryResponse& report) {
+      const auto found = std::ranges::find(report.devices(), device.device(), &v1::DeviceMemory::device);
+      return found == report.devices().end() ? v1::MemoryAccount() : found->total();
+    };
+    NewLine();
+    Line& title =
+        NewLine().Add(Format("{}  {} of {}", device.device(), FormatBytes(device.total().used_bytes()),
+                             FormatBytes(device.budget_bytes())));
+    if (device.has_gpu() ? device.gpu().under_pressure()
+                         : device.type() == "cpu" && now_.memory.host().under_pressure())
+      title.Add(Format("  PRESSURE: held to {}", FormatBytes(device.limit_bytes())), kAlarm);
+    title.Add(
+        Format("   +{}  -{}", ByteRate([&](const auto& report) { return total(report).allocated_bytes(); }),
+               ByteRate([&](const auto& report) { return total(report).freed_bytes(); })),
+        kHeading);
+
+    Line bar(columns_, colour_);
+    std::vector<Line> legend = {{columns_, colour_}};
+    const int64_t whole = std::max({device.budget_bytes(), device.total().used_bytes(), int64_t{1}});
+    int64_t sum = 0;
+    for (const Ink& ink : kPurposes) {
+      const auto purpose = std::ranges::find(device.purposes(), ink.name, &v1::PurposeMemory::purpose);
+      const int64_t used = purpose == device.purposes().end() ? 0 : purpose->account().used_bytes();
+      if (used == 0) continue;
+      sum += used;
+      bar.Fill(ink, std::llround(static_cast<double>(sum) / static_cast<double>(whole) * columns_) -
+                        (columns_ - bar.left()));
+      const std::string entry = Format(" {} {}  ", ink.name, FormatBytes(used));
+      if (legend.back().left() < std::ssize(entry) - 1) legend.emplace_back(columns_, colour_);
+      legend.back().Fill(ink, 1).Add(entry);
+    }
+    lines_.push_back(bar.Fill(kFree, bar.left()));
+    lines_.insert(lines_.end(), legend.begin(), legend.end());
+  }
+
+  // A cell for each layer, or for each few. The cells of a model that is partly here and partly there are
+  // dealt out by carrying each one's remainder over, so that the row as a whole has the true shares.
+  static void DrawLayers(const v1::Model& model, Line& line) {
+    const int count = model.layers_size();
+    const int cells = std::min(count, line.left());
+    std::array<int64_t, 3> owed{};
+    for (int cell = 0; cell < cells; ++cell) {
+      int64_t bytes = 0;
+      for (int index = cell * count / cells; index < (cell + 1) * count / cells; ++index) {
+        const v1::LayerResidency& layer = model.layers(index);
+        bytes += layer.bytes();
+        owed[0] += layer.gpu_bytes();
+        owed[1] += layer.ram_bytes();
+        owed[2] += layer.bytes() - layer.gpu_bytes() - layer.ram_bytes();
+      }
+      auto* most = std::ranges::max_element(owed);
+      *most -= bytes;
+      line.Fill(std::array{kOnGpu, kInRam, kOnDisk}[most - owed.begin()], 1);
+    }
+  }
+
+  void DrawModels(int rows) {
+    std::vector<const v1::Model*> open;
+    int64_t name_cells = 5;
+    for (const v1::Model& model : now_.models.models()) {
+      if (model.state() != v1::MODEL_STATE_LOADED) continue;
+      open.push_back(&model);
+      name_cells = std::max(name_cells, std::min<int64_t>(CellsOf(model.name()), columns_ / 4));
+    }
+    std::ranges::stable_sort(open, std::greater(), &v1::Model::resident_bytes);
+    NewLine();
+    Line& heading = NewLine().Add(
+        Format("{:<{}} {:<6} {:>10} {:>12}  ", "MODEL", name_cells, "DEVICE", "RESIDENT", "PAGING IN"),
+        kHeading);
+    for (const Ink& ink : {kOnGpu, kInRam, kOnDisk})
+      heading.Fill(ink, 1).Add(Format(" {} ", ink.name), kHeading);
+
+    open.resize(std::clamp<int64_t>(rows - std::ssize(lines_) - 1, 0, std::ssize(open)));
+    for (const v1::Model* model : open) {
+      const std::string paging = ByteRate([&](const v1::GetMemoryResponse& report) {
+        return Sum(report.models(), [&](const v1::ModelMemory& row) {
+          return row.model() == model->name() && row.device() == model->device() ? row.paged_in_bytes() : 0;
+        });
+      });
+      // The end of a long name says more than its organization.
+      const std::string name = CutToCells(
+          Printable(CellsOf(model->name()) > name_cells ? model->name().substr(model->name().find('/') + 1)
+                                                        : model->name()),
+          name_cells);
+      Line& line = NewLine().Add(name + std::string(name_cells - CellsOf(name), ' '));
+      DrawLayers(*model, line.Add(Format(" {:<6} {:>10} {:>12}  ", model->device(),
+                                         FormatBytes(model->resident_bytes()), paging)));
+    }
+    if (const int64_t others = now_.models.models_size() - std::ssize(open); others > 0)
+      NewLine().Add(Format("and {} more", others), kHeading);
+  }
+
+  const TopSample& before_;
+  const TopSample& now_;
+  const int columns_;
+  const bool colour_;
+  std::vector<Line> lines_;
+};
+
+}  // namespace
+
+std::vector<std::string> DrawTop(const std::string& server, const TopSample& before, const TopSample& now,
+                                 int columns, int rows, bool colour) {
+  return Screen(before, now, columns, colour).Draw(server, rows);
+}
+
+}  // namespace ballast

@@ -1,0 +1,20 @@
+# Two components: `programs`, and `client`, the library for find_package(Ballast).
+include(CMakePackageConfigHelpers)
+
+# A package has its libraries beside it. Installed any other way, they stay where they were linked.
+set_target_properties(ballastd ballast PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS ballastd ballast DESTINATION bin COMPONENT programs)
+install(FILES deploy/systemd/ballastd.service deploy/systemd/ballastd.yaml DESTINATION share/ballast COMPONENT programs)
+install(FILES LICENSE README.md DESTINATION share/doc/ballast COMPONENT programs)
+install(DIRECTORY docs DESTINATION share/doc/ballast COMPONENT programs)
+
+install(TARGETS ballast_client ballast_stub ballast_messages ballast_base DESTINATION lib COMPONENT client)
+install(FILES client/client.h DESTINATION include/ballast/client COMPONENT client)
+install(FILES core/base/error.h core/base/format.h DESTINATION include/ballast/core/base COMPONENT client)
+install(FILES ${PROJECT_BINARY_DIR}/proto/generated/ballast/v1/ballast.pb.h proto/ballast/v1/ballast.proto
+  DESTINATION include/ballast/ballast/v1 COMPONENT client)
+find_package(Protobuf CONFIG REQUIRED)
+configure_package_config_file(cmake/BallastConfig.cmake.in BallastConfig.cmake INSTALL_DESTINATION lib/cmake/Ballast)
+write_basic_package_version_file(BallastConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/BallastConfig.cmake ${PROJECT_BINARY_DIR}/BallastConfigVersion.cmake
+  DESTINATION lib/cmake/Ballast COMPONENT client)

@@ -1,0 +1,123 @@
+"""Three daemons behind the deployed HAProxy configuration, with stock clients."""
+
+import contextlib
+
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+from tests.deploy.tools import DEPLOY, free_port, output_of, running
+from tests.support.daemon import Stream, eventually, ids_of, prompt_tensors
+from tests.support.programs import run
+
+NAMES = [f"model-{index}" for index in range(18)]
+
+
+@pytest.fixture
+def cluster(start, zoo, tmp_path):
+    (tmp_path / "models").mkdir()
+    for name in NAMES:
+        (tmp_path / "models" / name).symlink_to(zoo / "llama")
+    # As on three machines, their HTTP ports have one number.
+    http = free_port()
+    daemons = [
+        start(
+            "--models",
+            tmp_path / "models",
+            "--listen",
+            f"127.0.0.{host}:0",
+            "--http",
+            f"127.0.0.{host}:{http}",
+        )
+        for host in (1, 2, 3)
+    ]
+    servers = (DEPLOY / "haproxy/daemons.cfg").read_text()
+    for letter, daemon in zip("abc", daemons, strict=True):
+        servers = servers.replace(f"ballast-{letter}.example:8001", daemon.address)
+    (tmp_path / "daemons.cfg").write_text(servers)
+    address = f"127.0.0.1:{free_port()}"
+    settings = {"BALLAST_BIND": address, "BALLAST_HTTP_PORT": str(http)}
+    with running(
+        "haproxy",
+        "-n",
+        100,
+        "-f",
+        DEPLOY / "haproxy/haproxy.cfg",
+        "-f",
+        tmp_path / "daemons.cfg",
+        env=settings,
+    ):
+
+        def ready():
+            with (
+                contextlib.suppress(InferenceServerException),
+                triton.InferenceServerClient(address) as probe,
+            ):
+                return probe.is_server_ready()
+
+        eventually(ready)
+        with triton.InferenceServerClient(address) as client:
+            yield daemons, client, address
+
+
+def homes(daemons):
+    """For each model, the daemons that have it open."""
+    return {name: [daemon for daemon in daemons if daemon.state_of(name) == "LOADED"] for name in NAMES}
+
+
+def ask(client, name, padding=0):
+    return ids_of(
+        client.infer(name, prompt_tensors([5, 6, 7]), parameters={"max_tokens": 2, "padding": "x" * padding})
+    )
+
+
+def test_each_model_stays_on_one_daemon_whatever_the_call_or_its_size(cluster):
+    daemons, client, address = cluster
+    for name in NAMES:
+        for padding in [0, 10_000, 100_000, 2_000_000]:
+            ask(client, name, padding)
+        client.get_model_metadata(name)
+        client.load_model(name)
+        with Stream(address) as stream:
+            stream.send(name, prompt_tensors([5]), max_tokens=2)
+            stream.until_final()
+        for turn in [["--start"], []]:
+            result = run(
+                "ballast",
+                "--server",
+                address,
+                "generate",
+                name,
+                "Hello",
+                "--max-tokens",
+                1,
+                "-c",
+                "chat",
+                *turn,
+            )
+            assert result.returncode == 0, result.stderr
+    places = homes(daemons)
+    assert all(len(home) == 1 for home in places.values())
+    assert {home[0] for home in places.values()} == set(daemons)
+
+    client.unload_model(NAMES[0])
+    assert places[NAMES[0]][0].state_of(NAMES[0]) == "UNLOADED"
+
+
+def test_a_dead_daemons_models_go_to_the_others_and_no_other_model_moves(cluster):
+    daemons, client, _ = cluster
+    answers = [ask(client, name) for name in NAMES]
+    before = homes(daemons)
+    dead, *living = daemons
+    dead.process.kill()
+    dead.process.wait()
+
+    assert [ask(client, name) for name in NAMES] == answers
+    after = homes(living)
+    for name in NAMES:
+        assert after[name] if before[name] == [dead] else after[name] == before[name]
+
+
+def test_haproxy_accepts_the_servers_of_kubernetes():
+    files = ["-f", DEPLOY / "haproxy/haproxy.cfg", "-f", DEPLOY / "kubernetes/daemons.cfg"]
+    assert "valid" in output_of("haproxy", "-c", "-V", *files, env={"NAMESPACE": "ballast"})
