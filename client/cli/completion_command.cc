@@ -1,3 +1,4 @@
+#include <CLI/ExtraValidators.hpp>
 #include <iostream>
 
 #include "client/cli/commands.h"
