@@ -22,6 +22,8 @@ BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
 export BALLAST_CACHE := $(CACHE)
 export CCACHE_DIR ?= $(CACHE)/ccache
 export CCACHE_BASEDIR := $(CURDIR)
+# Environments share one compiler, which finds their headers with no flag, so ccache could not tell them apart.
+export CCACHE_NAMESPACE := $(notdir $(BUILD_ENV))
 
 IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=

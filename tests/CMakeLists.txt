@@ -34,3 +34,7 @@ add_test(NAME unit_tsan COMMAND unit_tests_tsan)
 
 add_executable(kernel_bench bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE ballast_engine ballast_aten)
+
+# So that the linter has its flags. A test builds it as its users would.
+add_executable(client_example ../examples/client/generate.cc)
+target_link_libraries(client_example PRIVATE Ballast::client)

@@ -1,8 +1,11 @@
 # For `promtool test rules`. In each test, instance a has the fault and b nearly has it.
 rule_files: [../../deploy/prometheus/alerts.yml]
 
+evaluation_interval: 1m
+
 tests:
   - name: down
+    interval: 1m
     input_series:
       - {series: 'up{job="ballast", instance="a"}', values: 1 0x10}
       - {series: 'up{job="ballast", instance="b"}', values: 1 1 1 0 1x7}
@@ -17,6 +20,7 @@ tests:
               action: Read the daemon's log, whose last line says why it stopped. If it is running, check the key that Prometheus sends.
 
   - name: thrashing; b streams with nobody waiting, and c has a queue and streams little
+    interval: 1m
     input_series:
       - {series: 'ballast_memory_budget_bytes{instance="a", device="cpu"}', values: 1000x30}
       - {series: 'ballast_memory_budget_bytes{instance="b", device="cpu"}', values: 1000x30}
@@ -39,6 +43,7 @@ tests:
               action: Raise --memory or --vram until the busiest models stay, pin the one that matters most, or spread the models over more daemons.
 
   - name: refusals; the mistakes of b's callers are none
+    interval: 1m
     input_series:
       - {series: 'ballast_requests_total{instance="a", model="x", code="OK"}', values: 0+90x20}
       - {series: 'ballast_requests_total{instance="a", model="x", code="UNAVAILABLE"}', values: 0+6x20}
@@ -56,6 +61,7 @@ tests:
               action: For RESOURCE_EXHAUSTED, the callers' error names the limit to raise. For UNAVAILABLE the queue is full, so add a daemon or raise --max-queue.
 
   - name: lasting pressure; b's eases for a moment
+    interval: 1m
     input_series:
       - {series: 'ballast_memory_budget_bytes{instance="a", device="cuda:0"}', values: 1000x30}
       - {series: 'ballast_memory_budget_bytes{instance="b", device="cpu"}', values: 1000x30}

@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import re
+import select
 import subprocess
 import termios
 
@@ -49,6 +50,7 @@ def test_on_a_terminal_it_fits_the_window_and_q_leaves_it_as_it_was(shared):
     )
     shown = b""
     while b"\x1b[J" not in shown:
+        assert select.select([ours], [], [], PATIENCE)[0]
         shown += os.read(ours, 1 << 16)
     os.write(ours, b"q")
     assert top.wait(PATIENCE) == 0
