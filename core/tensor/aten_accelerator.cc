@@ -191,11 +191,15 @@ std::unique_ptr<Accelerator> Open(c10::Device device, DeviceId id) {
   std::unique_ptr<GpuDriver> driver = device.is_cuda() ? OpenCudaDriver(device.index()) : nullptr;
   if (!driver) FailFile("this build has no driver for it");
   at::globalContext().lazyInitDevice(device.type());
+  constexpr int64_t kLeastFree = 320 * kMiB;  // For the window, the libraries and a step.
+  const auto [free, total] = at::accelerator::getMemoryInfo(device.index());
+  if (std::cmp_less(free, kLeastFree))
+    FailFile("other processes leave only {} of it", FormatBytes(static_cast<int64_t>(free)));
   DeviceTraits traits{.id = id,
                       .name = device.str(),
                       .product = driver->product(),
                       .torch_device = device.str(),
-                      .capacity = static_cast<int64_t>(at::accelerator::getMemoryInfo(device.index()).second),
+                      .capacity = static_cast<int64_t>(total),
                       .bf16 = driver->bf16(),
                       .slice_bytes = 32 * kMiB,
                       .scratch_bytes = 24 * kMiB,
