@@ -130,6 +130,8 @@ def memory() -> model.Dashboard:
     hits, misses = (rate(f"ballast_cache_{kind}_total", INSTANCE, "cache") for kind in ("hits", "misses"))
     held = f"{total('ballast_gpu_context_bytes', DEVICE)} + {total('ballast_gpu_reserved_bytes', DEVICE)}"
     on_host = f"and on () {total('ballast_memory_budget_bytes', f'{DEVICE}, device="cpu"')}"
+    resident = total("process_resident_memory_bytes", INSTANCE)
+    limit, budget = (f"ballast_memory_{kind}_bytes{{{DEVICE}}}" for kind in ("limit", "budget"))
     variables = [
         variable("device", f"ballast_memory_budget_bytes{{{INSTANCE}}}", several=False),
         variable("model", f"ballast_model_resident_bytes{{{INSTANCE}}}"),
@@ -142,14 +144,15 @@ def memory() -> model.Dashboard:
                 panel(
                     "Use by purpose",
                     "bytes",
-                    "Who holds the device's budget, beside what the kernel or the GPU's driver counts; weights fill whatever the rest leaves, so a full budget is normal.",
+                    "Who holds the device's budget, beside what the kernel or the GPU's driver counts; "
+                    "weights fill whatever the rest leaves, so a full budget is normal.",
                     {"{{purpose}}": f"{total('ballast_memory_used_bytes', DEVICE, 'purpose')} > 0"},
                     stacked=True,
                     width=24,
                     lines={
                         "budget": total("ballast_memory_budget_bytes", DEVICE),
                         "budget in force": total("ballast_memory_limit_bytes", DEVICE),
-                        "resident size": f"({held}) or ({total('process_resident_memory_bytes', INSTANCE)} {on_host})",
+                        "resident size": f"({held}) or ({resident} {on_host})",
                     },
                 ),
                 panel(
@@ -164,10 +167,11 @@ def memory() -> model.Dashboard:
                 panel(
                     "Pressure",
                     "percentunit",
-                    "How full the machine, cgroup or GPU is, and how much of its budget the daemon has given up to other processes.",
+                    "How full the machine, cgroup or GPU is, and how much of its budget the daemon has "
+                    "given up to other processes.",
                     {
-                        "{{instance}} full": f'ballast_memory_pressure_ratio{{{INSTANCE}, device=~"$device"}}',
-                        "{{instance}} given up": f"1 - ballast_memory_limit_bytes{{{DEVICE}}} / ballast_memory_budget_bytes{{{DEVICE}}}",
+                        "{{instance}} full": f"ballast_memory_pressure_ratio{{{DEVICE}}}",
+                        "{{instance}} given up": f"1 - {limit} / {budget}",
                     },
                 ),
             ],
@@ -231,7 +235,8 @@ def memory() -> model.Dashboard:
                 panel(
                     "GPU memory",
                     "bytes",
-                    "The context and the allocator's reserve together are what the driver counts, and allocated is the part of the reserve in use.",
+                    "The context and the allocator's reserve together are what the driver counts, and "
+                    "allocated is the part of the reserve in use.",
                     {
                         f"{{{{device}}}} {kind}": total(f"ballast_gpu_{kind}_bytes", INSTANCE, "device")
                         for kind in ("context", "reserved", "allocated")
@@ -240,7 +245,8 @@ def memory() -> model.Dashboard:
                 panel(
                     "GPU out-of-memory errors",
                     "ops",
-                    "Times that the driver refused memory within the budget, most often because another process had just taken it.",
+                    "Times that the driver refused memory within the budget, most often because another "
+                    "process had just taken it.",
                     {"{{device}}": rate("ballast_gpu_out_of_memory_total", INSTANCE, "device")},
                 ),
             ],
@@ -249,6 +255,7 @@ def memory() -> model.Dashboard:
 
 
 def serving() -> model.Dashboard:
+    batched, steps = (rate(f"ballast_{kind}_total", INSTANCE) for kind in ("step_requests", "steps"))
     return board(
         "serving",
         [variable("model", f"ballast_requests_total{{{INSTANCE}}}")],
@@ -264,7 +271,8 @@ def serving() -> model.Dashboard:
                 panel(
                     "Errors",
                     "reqps",
-                    "Requests that failed; RESOURCE_EXHAUSTED can never fit, and UNAVAILABLE met a full queue.",
+                    "Requests that failed; RESOURCE_EXHAUSTED can never fit, and UNAVAILABLE met a full "
+                    "queue.",
                     {"{{code}}": rate("ballast_requests_total", f'{MODEL}, code!="OK"', "code")},
                     stacked=True,
                 ),
@@ -277,7 +285,8 @@ def serving() -> model.Dashboard:
                 panel(
                     "Time to first token",
                     "s",
-                    "From a request's arrival to its first token: the queue, opening the model and the prompt.",
+                    "From a request's arrival to its first token: the queue, opening the model and the "
+                    "prompt.",
                     quantiles("ballast_time_to_first_token_seconds"),
                 ),
             ],
@@ -300,9 +309,7 @@ def serving() -> model.Dashboard:
                     "Batch size",
                     "short",
                     "The requests that share each pass over a model's weights.",
-                    {
-                        "requests in a step": f"{rate('ballast_step_requests_total', INSTANCE)} / {rate('ballast_steps_total', INSTANCE)}"
-                    },
+                    {"requests in a step": f"{batched} / {steps}"},
                 ),
                 panel(
                     "Preemptions",

@@ -1,4 +1,5 @@
 #include <CLI/ExtraValidators.hpp>
+
 #include <iostream>
 
 #include "client/cli/commands.h"

@@ -82,9 +82,8 @@ class Screen {
       if (device.type() != "disk" || device.total().used_bytes() > 0) DrawDevice(device);
     }
     DrawModels(rows);
-    std::vector<std::string> text;
-    for (const Line& line : lines_) text.push_back(line.text());
-    text.resize(std::min<size_t>(text.size(), rows));
+    std::vector<std::string> text(std::min<size_t>(lines_.size(), rows));
+    for (size_t i = 0; i < text.size(); ++i) text[i] = lines_[i].text();
     return text;
   }
 

@@ -60,7 +60,7 @@ std::string RepairUtf8(std::string_view text) {
 int64_t CellsOf(std::string_view text) {
   int64_t cells = 0;
   for (; !text.empty(); text.remove_prefix(FirstChar(text).size))
-    cells += utf8proc_charwidth(static_cast<int32_t>(FirstChar(text).code));
+    cells += utf8proc_charwidth(FirstChar(text).code);
   return cells;
 }
 

@@ -53,7 +53,7 @@ void DeviceWeights::Cut(const DeviceMatrix& matrix) {
     const int64_t rows = std::min(most_rows, matrix.rows - first);
     const int64_t bytes = rows * matrix.row_bytes;
     const bool joins = !chunks_.empty() && chunks_.back().stays == matrix.stays &&
-                       !(matrix.apart && first == 0) &&
+                       (!matrix.apart || first > 0) &&
                        RoundUp(chunks_.back().bytes, kSliceAlignment) + bytes <= capacity;
     if (!joins) order_.push_back(&chunks_.emplace_back());
     Chunk& chunk = chunks_.back();

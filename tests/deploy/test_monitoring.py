@@ -101,7 +101,9 @@ def test_every_query_of_every_panel_returns_data(daemon, tmp_path):
     ]
     with running("prometheus", *flags, "--log.level=error"):
         deadline = time.monotonic() + PATIENCE
-        for seed in itertools.takewhile(lambda _: empty and time.monotonic() < deadline, itertools.count()):
+        for seed in itertools.count():
+            if not empty or time.monotonic() > deadline:
+                break
             work(daemon, seed)
             # Until it is ready it refuses; a query that is wrong stays in the set.
             with contextlib.suppress(OSError):

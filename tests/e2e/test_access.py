@@ -49,7 +49,8 @@ def files(tmp_path_factory):
     (folder / "api").write_bytes(f"\ufeff# Two teams\r\n{ALICE}\r\n\r\n  {BOB}  ".encode())
     (folder / "admin").write_text(ADMIN + "\n")
     for name in ["own", "other"]:
-        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ballast -addext subjectAltName=IP:127.0.0.1"
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=ballast"
+        request += " -addext subjectAltName=IP:127.0.0.1"
         subprocess.run(
             ["openssl", *request.split(), "-keyout", f"{name}.key", "-out", f"{name}.pem"],
             cwd=folder,

@@ -65,7 +65,8 @@ def test_on_a_terminal_it_fits_the_window_and_q_leaves_it_as_it_was(shared):
 
 def test_bash_completes_commands_options_and_models(shared):
     def complete(*words):
-        script = 'eval "$(ballast completion bash)"; COMP_WORDS=(ballast "$@"); COMP_CWORD=$#; _ballast; echo "${COMPREPLY[@]}"'
+        script = 'eval "$(ballast completion bash)"; COMP_WORDS=(ballast "$@"); COMP_CWORD=$#'
+        script += '; _ballast; echo "${COMPREPLY[@]}"'
         settings = environment(PATH=f"{BIN}:/usr/bin:/bin", BALLAST_SERVER=shared.address)
         return subprocess.run(
             ["bash", "-c", script, "bash", *words], capture_output=True, text=True, env=settings

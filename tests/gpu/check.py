@@ -25,8 +25,9 @@ from tests.support.variants import PROMPTS, VARIANTS
 
 PROMPT = models.random_ids(16)
 LARGE = {
-    "model_type": "llama", "dtype": "bfloat16", "vocab_size": 32000, "hidden_size": 3072, "intermediate_size": 8192,
-    "num_attention_heads": 24, "num_key_value_heads": 8, "tie_word_embeddings": True, "max_position_embeddings": 32768,
+    "model_type": "llama", "dtype": "bfloat16", "vocab_size": 32000, "hidden_size": 3072,
+    "intermediate_size": 8192, "num_attention_heads": 24, "num_key_value_heads": 8,
+    "tie_word_embeddings": True, "max_position_embeddings": 32768,
 }  # fmt: skip
 LAYER_BYTES = 192 * MIB
 STATE_BYTES = 4096  # For each token and layer.
@@ -52,7 +53,8 @@ class Checks:
             floor = report[device]["standing"] + 16 * MIB
             self.context = report[device].get("context", 0)
             print(
-                f"floors: {mib(engine.floor)} on the host; {mib(floor)} on {device}, with a context of {mib(self.context)}"
+                f"floors: {mib(engine.floor)} on the host; {mib(floor)} on {device}, with a context of "
+                f"{mib(self.context)}"
             )
         self.room = (512 if self.on_gpu else 128) * MIB
         self.budget = floor + self.room
@@ -110,7 +112,8 @@ class Checks:
                     raise
             report = engine.report()
             print(
-                f"{len(cases)} generators match transformers; VmHWM {mib(report['peak_resident'])} of {mib(engine.memory)}"
+                f"{len(cases)} generators match transformers; VmHWM {mib(report['peak_resident'])} of "
+                f"{mib(engine.memory)}"
             )
             if self.on_gpu:
                 print(f"the context has grown by {mib(report[self.device]['context'] - self.context)}")
@@ -150,10 +153,8 @@ class Checks:
                     np.abs(engine.generate(prompt)["logits"] - expected).max() / np.abs(expected).max()
                 )
         print(f"the largest error in f32 is {errors[False]:.1e}, and {errors[True]:.1e} with TF32")
-        assert (
-            errors[False] <= models.TOLERANCE[torch.float32]
-            and errors[True] <= models.TOLERANCE[torch.float16]
-        )
+        assert errors[False] <= models.TOLERANCE[torch.float32]
+        assert errors[True] <= models.TOLERANCE[torch.float16]
         if self.on_gpu and torch.cuda.get_device_capability(self.device)[0] >= 8:
             assert errors[True] > 4 * errors[False]
 
@@ -172,20 +173,26 @@ class Checks:
             engine.load(folder)
             for prompt, ample in zip((PROMPT, long), expected, strict=True):
                 tight = engine.generate(prompt, 4)
-                assert tight["ids"] == ample["ids"] and np.array_equal(tight["logits"], ample["logits"])
+                assert tight["ids"] == ample["ids"]
+                assert np.array_equal(tight["logits"], ample["logits"])
             report, busy = engine.report(), engine.held()
             engine.unload()
             budget = self.budget if self.on_gpu else engine.memory
             print(
-                f"{mib(size)} of weights in {mib(budget)}: the peak is {mib(engine.peak())}, with the same bits as in more"
+                f"{mib(size)} of weights in {mib(budget)}: the peak is {mib(engine.peak())}, with the same "
+                "bits as in more"
             )
             print(
-                f"{mib(report['cpu']['peak']['state'])} of state were in RAM; VmHWM {mib(report['peak_resident'])} of {mib(engine.memory)}"
+                f"{mib(report['cpu']['peak']['state'])} of state were in RAM; VmHWM "
+                f"{mib(report['peak_resident'])} of {mib(engine.memory)}"
             )
             print(
-                f"it held {mib(idle)} at the start, {mib(busy)} with the model, and {mib(engine.held())} after unloading"
+                f"it held {mib(idle)} at the start, {mib(busy)} with the model, and {mib(engine.held())} "
+                "after unloading"
             )
-            assert size >= 4 * self.budget and engine.peak() <= budget and report["cpu"]["peak"]["state"] > 0
+            assert size >= 4 * self.budget
+            assert engine.peak() <= budget
+            assert report["cpu"]["peak"]["state"] > 0
             assert engine.held() <= idle + 32 * MIB
 
     def streaming(self):
@@ -223,7 +230,8 @@ class Checks:
                     lambda: peer.decode_rate(PROMPT, self.tokens),
                 )
                 print(
-                    f"{name}, resident: {ours:.1f} tokens/s, {ours / theirs:.2f} times transformers' {theirs:.1f} (to reach: 1)"
+                    f"{name}, resident: {ours:.1f} tokens/s, {ours / theirs:.2f} times transformers' "
+                    f"{theirs:.1f} (to reach: 1)"
                 )
                 found, expected = engine.generate(PROMPT)["logits"], peer.logits(PROMPT)
                 print(f"  their logits correlate at {np.corrcoef(found, expected)[0, 1]:.4f}")
@@ -250,7 +258,8 @@ class Checks:
             assert engine.generate(PROMPT, 4)["ids"] == expected
             errors = engine.report()[self.device]["out_of_memory"]
             print(
-                f"with the GPU filled by another process it shed from {mib(before)} to {mib(engine.held())}, and survived {errors} errors"
+                f"with the GPU filled by another process it shed from {mib(before)} to "
+                f"{mib(engine.held())}, and survived {errors} errors"
             )
             del taken
             torch.cuda.empty_cache()
@@ -267,7 +276,8 @@ def main():
     if device != "cpu" and not torch.cuda.is_available():
         sys.exit("PyTorch sees no GPU here; `make gpu-check DEVICE=cpu` rehearses the checks on the CPU")
     print(
-        f"{'the CPU' if device == 'cpu' else torch.cuda.get_device_name(device)}, PyTorch {torch.__version__}, transformers {transformers.__version__}"
+        f"{'the CPU' if device == 'cpu' else torch.cuda.get_device_name(device)}, PyTorch "
+        f"{torch.__version__}, transformers {transformers.__version__}"
     )
     failed = []
     with tempfile.TemporaryDirectory() as work:

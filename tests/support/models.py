@@ -144,8 +144,8 @@ def download(repository):
 def reference(folder, kind=transformers.AutoModelForCausalLM, dtype=torch.float32):
     """The saved weights, computing in f32."""
     model = kind.from_pretrained(folder, dtype=dtype, attn_implementation="eager").eval()
-    # Mamba-2 is trained with a norm for each group. Earlier releases of transformers do that only in their CUDA
-    # kernels, and in Zamba2, whose module stands in.
+    # Mamba-2 is trained with a norm for each group. Earlier releases of transformers do that only in their
+    # CUDA kernels, and in Zamba2, whose module stands in.
     for mixer in model.modules():
         if type(getattr(mixer, "norm", None)).__name__ == "MambaRMSNormGated":
             whole = mixer.norm
@@ -173,8 +173,8 @@ def random_ids(count, seed=0):
 
 
 def gpu_tolerance(folder, dtype, prompts):
-    """A GPU rounds activations to the model's type too. In bf16 that alone takes transformers past TOLERANCE on
-    these models, so there the bound is twice transformers' own error."""
+    """A GPU rounds activations to the model's type too. In bf16 that alone takes transformers past TOLERANCE
+    on these models, so there the bound is twice transformers' own error."""
     if dtype != torch.bfloat16:
         return dtype
     exact, rounded = reference(folder), reference(folder, dtype=dtype)

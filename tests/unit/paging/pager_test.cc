@@ -40,8 +40,8 @@ TEST_F(Paging, AModelThatFitsIsReadOnceAndLeavesNothingBehind) {
     EXPECT_EQ(Pass(weights), 0);
   }
   EXPECT_EQ(Weights().used(), 0);
-  EXPECT_THAT(pager.Report(),
-              testing::ElementsAre(testing::FieldsAre("m", kHost, 0, kPages * kPageBytes, kPages * kPageBytes)));
+  EXPECT_THAT(pager.Report(), testing::ElementsAre(testing::FieldsAre("m", kHost, 0, kPages * kPageBytes,
+                                                                      kPages * kPageBytes)));
 }
 
 TEST_F(Paging, AModelThatDoesNotFitKeepsAShareWhereLruWouldKeepNone) {
