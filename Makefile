@@ -27,6 +27,7 @@ export CCACHE_NAMESPACE := $(notdir $(BUILD_ENV))
 
 IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=
+BINUTILS := $(BUILD_ENV)/bin/$(shell uname -m)-conda-linux-gnu-
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
 
 .PHONY: build demo test lint format bench package gpu-kit gpu-check clean build-environment test-environment
@@ -79,5 +80,6 @@ $(CONFIGURED): | build-environment
 	@rm -f build/.configured-*
 	$(IN_BUILD_ENV) cmake -S . -B build -G Ninja --fresh --log-level=WARNING -DBALLAST_CUDA=$(if $(filter 1,$(CUDA)),ON,OFF) \
 	  -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++" \
+	  -DCMAKE_AR="$(BINUTILS)ar" -DCMAKE_RANLIB="$(BINUTILS)ranlib" -DCMAKE_STRIP="$(BINUTILS)strip" \
 	  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
 	@touch $@
