@@ -245,7 +245,7 @@ def test_conversations_expire(start, zoo, tmp_path):
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
-    [(flip_a_byte, "checksum"), (lambda path: path.write_text('{"format_version": 2}\n'), "later release")],
+    [(flip_a_byte, "checksum"), (lambda path: path.write_text('{"format_version": 3}\n'), "later release")],
 )
 def test_damaged_tokens_are_an_error_and_harm_no_other(start, zoo, tmp_path, damage, cause):
     with start("--models", zoo, state=tmp_path) as first:

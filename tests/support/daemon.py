@@ -8,7 +8,6 @@ import re
 import signal
 import ssl
 import subprocess
-import tempfile
 import threading
 import time
 import urllib.error
@@ -127,7 +126,7 @@ class Daemon:
         """`key` and `certificate` are what its own calls use."""
         self.key, self.certificate = key, certificate
         command = [BIN / program, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state-dir", state]
-        command += ["--load-from", tempfile.gettempdir()] if "--load-from" not in flags else []
+        command += ["--load-from", "/"] if "--load-from" not in flags else []
         command += ["--memory", memory] if memory else []
         self.process = subprocess.Popen(
             list(map(str, [*command, *flags])),
