@@ -24,6 +24,7 @@ add_subdirectory(tools)
 add_subdirectory(tests/gpu EXCLUDE_FROM_ALL)
 if(NOT BALLAST_CORE_ONLY)
   add_subdirectory(proto)
+  add_subdirectory(estimator)
   add_subdirectory(server)
   add_subdirectory(client)
   

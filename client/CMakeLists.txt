@@ -4,7 +4,7 @@ find_package(OpenSSL REQUIRED)
 
 ballast_library(client . PUBLIC ballast_base ballast_messages PRIVATE ballast_stub)
 ballast_library(hub hub PUBLIC ballast_formats PRIVATE CURL::libcurl OpenSSL::Crypto)
-ballast_library(cli cli PUBLIC ballast_client ballast_hub CLI11::CLI11)
+ballast_library(cli cli PUBLIC ballast_client ballast_hub ballast_estimator CLI11::CLI11)
 
 add_executable(ballast cli/main.cc)
 target_link_libraries(ballast PRIVATE ballast_cli)

@@ -131,6 +131,18 @@ v1::GenerateResponse Client::Generate(const v1::GenerateRequest& request,
 v1::EmbedResponse Client::Embed(const v1::EmbedRequest& request) const {
   return connection_->Call(&Stub::Embed, request);
 }
+v1::InferResponse Client::Infer(const v1::InferRequest& request) const {
+  return connection_->Call(&Stub::Infer, request);
+}
+
+v1::EstimateResponse Client::Estimate(const v1::EstimateRequest& request) const {
+  return connection_->Call(&Stub::Estimate, request);
+}
+
+v1::VerifyModelResponse Client::Verify(const v1::VerifyModelRequest& request) const {
+  return connection_->Call(&Stub::VerifyModel, request);
+}
+
 v1::ListModelsResponse Client::List(bool with_layers) const {
   v1::ListModelsRequest request;
   request.set_layers(with_layers);

@@ -43,6 +43,10 @@ class Client {
                                 const PieceHandler& on_piece = nullptr) const;
   v1::EmbedResponse Embed(const v1::EmbedRequest& request) const;
 
+  v1::InferResponse Infer(const v1::InferRequest& request) const;
+
+  v1::EstimateResponse Estimate(const v1::EstimateRequest& request) const;
+  v1::VerifyModelResponse Verify(const v1::VerifyModelRequest& request) const;
   v1::ListModelsResponse List(bool with_layers = false) const;
   v1::ShowModelResponse Show(const std::string& model) const;
   v1::LoadModelResponse Load(const v1::LoadModelRequest& request) const;

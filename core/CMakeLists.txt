@@ -48,13 +48,20 @@ ballast_library(device device PUBLIC ballast_paging)
 ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp)
 ballast_library(cache cache PUBLIC ballast_formats ballast_device)
 ballast_library(text text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::utf8proc system::xxhash)
-ballast_library(plan plan PUBLIC ballast_text ballast_cache)
+ballast_library(program program PUBLIC ballast_text)
+ballast_library(plan plan PUBLIC ballast_program ballast_cache)
 ballast_library(schedule schedule PUBLIC ballast_plan ballast_paging)
 ballast_library(kernels kernels PUBLIC ballast_cache PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # No folder above this line includes LibTorch.
 ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels PRIVATE ballast_aten ${CMAKE_DL_LIBS})
 ballast_library(models models PUBLIC ballast_tensor)
-ballast_library(engine engine PUBLIC ballast_models)
+ballast_library(interpreter interpreter PUBLIC ballast_tensor PRIVATE ballast_aten)
+ballast_library(engine engine PUBLIC ballast_models ballast_interpreter)
+
+if(BALLAST_CUDA)
+  # The estimator allows for that build's libraries.
+  set_source_files_properties(plan/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
+endif()
 
 # That leaves AVX-512, AVX2 and SSE2 on x86-64, and NEON on Arm. The others add nothing for f32 arithmetic,
 # or have vectors of no fixed size, which cannot be kept in arrays.

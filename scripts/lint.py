@@ -15,7 +15,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDERS = ["core", "server", "client", "tools", "tests", "examples"]
+FOLDERS = ["core", "estimator", "server", "client", "tools", "tests", "examples"]
 
 
 def sources(*suffixes: str) -> list[Path]:

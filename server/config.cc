@@ -228,7 +228,7 @@ Config Config::From(const Settings& settings) {
 }
 
 AdmissionLimits Config::LimitsAt(int64_t budget) const {
-  return {budget, max_request_bytes.value_or(std::min(64 * kMiB, budget / 32)), max_queue};
+  return {budget, max_request_bytes.value_or(AdmissionLimits::DefaultRequestBytes(budget)), max_queue};
 }
 
 }  // namespace ballast

@@ -30,7 +30,7 @@ struct Config {
   Endpoint http{"127.0.0.1", 8002};
   Guard guard;
   std::optional<int64_t> max_request_bytes;
-  int64_t max_queue = 256;
+  int64_t max_queue = AdmissionLimits::kDefaultQueue;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
   std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
   LogLevel log_level = LogLevel::kInfo;

@@ -98,6 +98,7 @@ void RunDaemon(Config config) {
 
   MethodTable methods;
   AddBallastService(methods, engine);
+  AddEstimateService(methods, engine);
   AddTritonService(methods, engine, health, stats);
   AddReflectionService(methods);
   health.AddMethods(methods);

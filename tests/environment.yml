@@ -7,6 +7,8 @@ dependencies:
   - pytorch=*=cpu*
   - transformers>=5.17,<6
   - tritonclient
+  - openai
+  - peft
   - grpcio
   - protobuf
   - grpcurl

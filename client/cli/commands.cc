@@ -20,6 +20,21 @@ Client GlobalOptions::Connect() const {
   return {server, options};
 }
 
+std::vector<std::string> Positionals(const CLI::App& command) {
+  std::vector<std::string> arguments;
+  bool literal = false;
+  for (const std::string& text : command.remaining()) {
+    if (literal || !text.starts_with("--")) {
+      arguments.push_back(text);
+    } else if (text == "--") {
+      literal = true;
+    } else {
+      FailArgument("there is no option {}; put -- before a text that starts like one", Quoted(text));
+    }
+  }
+  return arguments;
+}
+
 double SecondsAgo(double time) {
   return std::max(
       std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count() - time, 0.0);

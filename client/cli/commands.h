@@ -23,9 +23,17 @@ struct GlobalOptions {
 // Each adds some commands, which run when the command line is parsed.
 void AddModelCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global);
+void AddInferCommand(CLI::App& app, const GlobalOptions& global);
+void AddEstimateCommand(CLI::App& app, const GlobalOptions& global);
 void AddMemoryCommands(CLI::App& app, const GlobalOptions& global);
 void AddTopCommand(CLI::App& app, const GlobalOptions& global);
 void AddCompletionCommands(CLI::App& app, const GlobalOptions& global);
+
+void PrintVerified(const v1::VerifyModelResponse& reply);
+
+// The arguments that a command with allow_extras() has left. As the values of an option, one in brackets
+// would be taken for a list.
+std::vector<std::string> Positionals(const CLI::App& command);
 
 // Of a time in seconds since 1970, and never negative.
 double SecondsAgo(double time);

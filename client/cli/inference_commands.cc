@@ -127,19 +127,10 @@ void AddEmbed(CLI::App& app, const GlobalOptions& global) {
   CLI::App* command = app.add_subcommand(
       "embed", "Print a text's embedding, or how alike several are; --json gives every vector");
   command->add_option("NAME", *request->mutable_model())->required();
-  // As the values of an option, a text in brackets would be taken for a list.
+
   command->allow_extras()->usage("ballast embed [OPTIONS] NAME TEXT...");
   command->callback([&global, request, command] {
-    bool literal = false;
-    for (const std::string& text : command->remaining()) {
-      if (literal || !text.starts_with("--")) {
-        request->add_texts(ReadText(text));
-      } else if (text == "--") {
-        literal = true;
-      } else {
-        FailArgument("there is no option {}; put -- before a text that starts like one", Quoted(text));
-      }
-    }
+    for (const std::string& text : Positionals(*command)) request->add_texts(ReadText(text));
     const v1::EmbedResponse reply = global.Connect().Embed(*request);
     global.json ? PrintJson(reply) : PrintEmbeddings(*request, reply);
   });

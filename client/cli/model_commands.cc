@@ -27,21 +27,22 @@ void PrintModels(const v1::ListModelsResponse& list) {
   }
 }
 
-void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
-  std::vector<std::vector<std::string>> rows = {
-      {"name", model.name()},
-      {"version", model.version()},
-      {"path", model.path()},
-      {"architecture",
-       Format("{} {}, {} layers of {}", details.architecture(), LastWord(v1::ModelKind_Name(details.kind())),
-              details.layers(), details.hidden_size())},
-      {"parameters", std::to_string(details.parameters())},
-      {"weights", Format("{} of {}, {} resident", FormatBytes(details.weight_bytes()), details.dtype(),
-                         FormatBytes(model.resident_bytes()))},
-      {"device", model.device()},
-      {"vocabulary", Format("{} tokens{}", details.vocabulary_size(),
-                            details.has_tokenizer() ? "" : ", with no tokenizer")},
-      {"context", Format("{} tokens", details.max_context())}};
+using Table = std::vector<std::vector<std::string>>;
+
+void AddForms(const char* label, const google::protobuf::RepeatedPtrField<v1::TensorForm>& forms,
+              Table& rows) {
+  for (const v1::TensorForm& form : forms) {
+    const std::string sizes = Joined(std::vector<std::string_view>(form.sizes().begin(), form.sizes().end()));
+    rows.push_back({label, Format("{}{}{}", form.name(),
+                                  form.datatype().empty() ? "" : Format(" {} [{}]", form.datatype(), sizes),
+                                  form.optional() ? ", optional" : "")});
+  }
+}
+
+void AddTextRows(const v1::ModelDetails& details, Table& rows) {
+  rows.push_back({"vocabulary", Format("{} tokens{}", details.vocabulary_size(),
+                                       details.has_tokenizer() ? "" : ", with no tokenizer")});
+  rows.push_back({"context", Format("{} tokens", details.max_context())});
   if (details.kind() == v1::MODEL_KIND_ENCODER) {
     rows.push_back({"embedding", Format("{} dimensions", details.embedding_size())});
   } else if (details.state_bytes_per_sequence() > 0) {
@@ -50,6 +51,30 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
     rows.push_back({"state", Format("{} of {} a token", FormatBytes(details.state_bytes_per_token()),
                                     details.state_dtype())});
   }
+}
+
+// TorchScript does not say what its weights are.
+std::string DescribeWeights(const v1::ModelDetails& details) {
+  return FormatBytes(details.weight_bytes()) + (details.dtype().empty() ? "" : " of " + details.dtype());
+}
+
+void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
+  const bool program = details.kind() == v1::MODEL_KIND_PROGRAM;
+  Table rows = {
+      {"name", model.name()},
+      {"version", model.version()},
+      {"path", model.path()},
+      {"architecture",
+       Format("{} {}{}", details.architecture(), LastWord(v1::ModelKind_Name(details.kind())),
+              program ? "" : Format(", {} layers of {}", details.layers(), details.hidden_size()))}};
+  if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(details.parameters())});
+  rows.push_back(
+      {"weights", Format("{}, {} resident", DescribeWeights(details), FormatBytes(model.resident_bytes()))});
+  rows.push_back({"device", model.device()});
+  if (!program) AddTextRows(details, rows);
+  AddForms("input", details.inputs(), rows);
+  AddForms("output", details.outputs(), rows);
+  if (details.max_batch() > 1) rows.push_back({"max_batch", std::to_string(details.max_batch())});
   if (details.offload() > 0) rows.push_back({"offload", Format("{}", details.offload())});
   if (details.pinned()) rows.push_back({"pinned", "true"});
   for (const std::string& pattern : details.resident()) rows.push_back({"resident", pattern});
@@ -74,6 +99,7 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
            {"resident", "A pattern of weights that never leave; repeatable"},
            {"idle-timeout", "Evict it after this long unused"},
            {"max-context", "The longest sequence, in tokens"},
+           {"max-batch", "Join an exported program's requests, up to this many rows"},
            {"state-dtype", "The precision of its KV: f32, f16 or bf16"}}) {
     command->add_option("--" + key, help)
         ->option_text("VALUE")
@@ -91,16 +117,33 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
         if (equals == std::string::npos) FailArgument("--option takes KEY=VALUE, not {}", Quoted(pair));
         add(pair.substr(0, equals), pair.substr(equals + 1));
       });
-  command->callback([&global, request] {
+  const auto trial = std::make_shared<v1::VerifyModelRequest>();
+  CLI::Option* verify = command->add_flag(
+      "--verify", "Then run a made-up request, and show its measured peak beside the estimate");
+  command
+      ->add_option_function<int64_t>(
+          "--batch", [trial](int64_t batch) { trial->set_batch(batch); }, "Of that request")
+      ->needs(verify);
+  command
+      ->add_option_function<int64_t>(
+          "--seq-len", [trial](int64_t length) { trial->set_seq_len(length); }, "Of that request")
+      ->needs(verify);
+  command->callback([&global, request, trial, verify] {
     // The daemon has another working folder.
     if (!request->path().empty()) request->set_path(std::filesystem::absolute(request->path()));
-    const v1::LoadModelResponse reply = global.Connect().Load(*request);
-    if (global.json) {
-      PrintJson(reply);
-    } else {
-      std::cout << Format("loaded {}: {} of {} weights\n", reply.model().name(),
-                          FormatBytes(reply.details().weight_bytes()), reply.details().dtype());
+    const Client client = global.Connect();
+    const v1::LoadModelResponse reply = client.Load(*request);
+    if (!global.json)
+      std::cout << Format("loaded {}: {}{} weights\n", reply.model().name(), DescribeWeights(reply.details()),
+                          reply.details().dtype().empty() ? " of" : "")
+                << std::flush;
+    if (verify->empty()) {
+      if (global.json) PrintJson(reply);
+      return;
     }
+    trial->set_model(request->model());
+    const v1::VerifyModelResponse verified = client.Verify(*trial);
+    global.json ? PrintJson(verified) : PrintVerified(verified);
   });
 }
 

@@ -61,7 +61,10 @@ HttpResponse Fetch(const HttpRequest& request,
   curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, OnData);
   curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
-  if (request.from > 0) curl_easy_setopt(curl, CURLOPT_RANGE, Format("{}-", request.from).c_str());
+  if (request.from > 0 || request.end > 0) {
+    const std::string last = request.end > 0 ? std::to_string(request.end - 1) : "";
+    curl_easy_setopt(curl, CURLOPT_RANGE, Format("{}-{}", request.from, last).c_str());
+  }
   if (request.token) {
     curl_easy_setopt(curl, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     curl_easy_setopt(curl, CURLOPT_XOAUTH2_BEARER, request.token->c_str());

@@ -13,7 +13,8 @@ struct HttpRequest {
   std::string url;
   std::optional<std::string> token;  // It does not follow a redirect to another host.
   bool head = false;
-  int64_t from = 0;  // The first byte that is wanted.
+  int64_t from = 0;  // The first byte that is wanted,
+  int64_t end = 0;   // and unless it is 0, the one after the last.
 };
 
 struct HttpResponse {

@@ -56,6 +56,19 @@ std::optional<Pulled> FindCached(const Path& home, const std::string& revision) 
 
 }  // namespace
 
+void ForEachServedFile(const std::string& repository, const Revision& revision, const Path& folder,
+                       const std::function<void(const std::string&)>& fetch) {
+  const auto has = [&](std::string_view file) { return std::ranges::count(revision.files, file) > 0; };
+  if (!has("config.json") || (!has(kSingle) && !has(kIndex)))
+    FailFile("{} has no {}, so Ballast cannot serve it", repository,
+             has("config.json") ? kSingle : "config.json");
+  for (const std::string& file : revision.files) {
+    if (IsDescription(file)) fetch(file);
+  }
+  fetch(std::string(has(kSingle) ? kSingle : kIndex));
+  if (!has(kSingle)) std::ranges::for_each(ShardsOf(folder / kIndex), fetch);
+}
+
 Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,
             const PullProgress& on_progress) {
   CheckModelName(repository);
@@ -71,11 +84,6 @@ Pulled Pull(const Hub& hub, const std::string& repository, const std::string& re
     if (error.code() != ErrorCode::kUnavailable || !cached) throw;
     cached->unreachable = error.what();
     return *cached;
-  }
-  const auto has = [&](std::string_view file) { return std::ranges::count(found.files, file) > 0; };
-  if (!has("config.json") || (!has(kSingle) && !has(kIndex))) {
-    FailFile("{} has no {}, so Ballast cannot serve it", repository,
-             has("config.json") ? kSingle : "config.json");
   }
 
   const Path locks = hub.cache / ".locks" / home.filename();
@@ -97,11 +105,7 @@ Pulled Pull(const Hub& hub, const std::string& repository, const std::string& re
     std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), link);
   };
 
-  for (const std::string& file : found.files) {
-    if (IsDescription(file)) fetch(file);
-  }
-  fetch(std::string(has(kSingle) ? kSingle : kIndex));
-  if (!has(kSingle)) std::ranges::for_each(ShardsOf(pulled.folder / kIndex), fetch);
+  ForEachServedFile(repository, found, pulled.folder, fetch);
 
   if (revision != found.commit) {
     const Path reference = home / "refs" / revision;

@@ -17,6 +17,10 @@ struct Pulled {
 
 using PullProgress = std::function<void(const std::string& file, int64_t have, int64_t size)>;
 
+// Calls `fetch` for each file that serving a model needs, which is to put it in `folder`.
+void ForEachServedFile(const std::string& repository, const Revision& revision, const Path& folder,
+                       const std::function<void(const std::string&)>& fetch);
+
 // Puts the files that serving a model needs into the hub's cache, laid out as huggingface_hub does, so that
 // each uses what the other has downloaded. The revision points to them only once they are all there.
 Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,

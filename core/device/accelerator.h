@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "core/base/dtype.h"
 #include "core/memory/reservation.h"
 #include "core/os/system_limits.h"
 
@@ -52,6 +53,9 @@ enum class BufferUse : uint8_t {
 };
 
 struct DeviceTraits {
+  // What attention computes in, for activations of that type.
+  DType AttentionType(DType dtype) const { return dtype == DType::kBF16 && !bf16 ? DType::kF32 : dtype; }
+
   DeviceId id = kFirstGpu;
   std::string name;          // As in metrics: cuda:0.
   std::string product;       // As its maker calls it.
@@ -121,6 +125,19 @@ class Accelerator {
 
  private:
   const DeviceTraits traits_;
+};
+
+// Brackets a step's tensors. `peak` gets the most that they took at once.
+class StepScope {
+ public:
+  StepScope(Accelerator& device, int64_t& peak) : device_(device), peak_(peak) { device_.BeginStep(); }
+  StepScope(const StepScope&) = delete;
+  StepScope& operator=(const StepScope&) = delete;
+  ~StepScope() { peak_ = device_.EndStep(); }
+
+ private:
+  Accelerator& device_;
+  int64_t& peak_;
 };
 
 }  // namespace ballast

@@ -16,7 +16,7 @@ constexpr int64_t kTileRows = 64;
 }  // namespace
 
 DeviceWeights::Pass::Pass(DeviceWeights& weights, size_t matrices, bool looping) : weights_(weights) {
-  const size_t chunks = weights.slices_[matrices - 1].back().chunk + 1;
+  const size_t chunks = matrices == 0 ? 0 : weights.slices_[matrices - 1].back().chunk + 1;
   weights.tenant_->Settle(looping);
   weights.pager_.uploader().Begin(std::span(weights.order_).first(chunks));
 }

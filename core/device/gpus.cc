@@ -1,6 +1,14 @@
 #include "core/device/gpus.h"
 
+#include "core/base/log.h"
+
 namespace ballast {
+
+void Gpu::Shed() {
+  Log(LogLevel::kWarning, "{} ran out of memory within its budget, so its weights are being shed",
+      device->traits().name);
+  pager.Shed();
+}
 
 Gpus::Gpus(std::vector<std::unique_ptr<Accelerator>> devices, MemoryManager& memory, int threads,
            PageCache page_cache)

@@ -9,6 +9,9 @@ struct Gpu {
   Gpu(std::unique_ptr<Accelerator> opened, MemoryManager& memory, int threads, PageCache page_cache)
       : device(std::move(opened)), pager(*device, memory, threads, page_cache) {}
 
+  // Answers a step that has failed with kDeviceFull.
+  void Shed();
+
   const std::unique_ptr<Accelerator> device;
   DevicePager pager;
   std::atomic<int64_t> placed_bytes = 0;  // The weights of the models that are open on it.

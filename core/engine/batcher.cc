@@ -14,7 +14,7 @@ constexpr auto kLongestStalemate = std::chrono::seconds(60);
 }  // namespace
 
 BatchedJob::~BatchedJob() {
-  if (model_) model_->weights().Rest();
+  if (model_) model_->placed().Rest();
 }
 
 Job::Progress BatchedJob::Advance() {
@@ -51,8 +51,7 @@ struct Batcher::Draft {
   Batch batch;
   std::vector<BatchedJob*> jobs;
   int64_t longest = 0;
-  std::vector<Commitment> extensions;
-  StepRoom extended;
+  Extension extension;
 };
 
 Batcher::Batcher(MemoryManager& memory, const Executors& executors, SpillFolder& spills,
@@ -62,18 +61,22 @@ Batcher::Batcher(MemoryManager& memory, const Executors& executors, SpillFolder&
     rooms_[device].commitment = memory.Commit(Tenure::kRequest, 0, device);
 }
 
-// Whether the step can grow to that size.
-bool Batcher::Cover(Draft& draft, const StepSize& size) {
-  for (const auto& [device, bytes] : RoomFor(draft.model, size)) {
-    const int64_t lacking = bytes - rooms_.at(device).commitment.bytes() - draft.extended[device];
+bool Batcher::Cover(const StepRoom& room, Extension& extension) {
+  for (const auto& [device, bytes] : room) {
+    const int64_t lacking = bytes - rooms_.at(device).commitment.bytes() - extension.bytes[device];
     if (lacking <= 0) continue;
     // Spilling a little state costs less than another pass over the weights.
-    std::optional<Commitment> extension = memory_.TryCommit(Tenure::kReclaimable, lacking, true, device);
-    if (!extension) return false;
-    draft.extensions.push_back(std::move(*extension));
-    draft.extended[device] += lacking;
+    std::optional<Commitment> more = memory_.TryCommit(Tenure::kReclaimable, lacking, true, device);
+    if (!more) return false;
+    extension.commitments.push_back(std::move(*more));
+    extension.bytes[device] += lacking;
   }
   return true;
+}
+
+void Batcher::CountStep(int64_t jobs) {
+  ++steps_;
+  batched_jobs_ += jobs;
 }
 
 void Batcher::Add(Draft& draft, BatchedJob& job) {
@@ -83,7 +86,9 @@ void Batcher::Add(Draft& draft, BatchedJob& job) {
   for (int64_t most = kStepTokens - std::ssize(draft.batch.ids); most > 0;) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
-    if (Cover(draft, {std::ssize(draft.batch.ids) + tokens, std::ssize(draft.jobs) + 1, longest})) {
+    if (Cover(
+            RoomFor(draft.model, {std::ssize(draft.batch.ids) + tokens, std::ssize(draft.jobs) + 1, longest}),
+            draft.extension)) {
       if (!job.Join(tokens, draft.batch)) return;
       draft.jobs.push_back(&job);
       draft.longest = longest;
@@ -146,8 +151,7 @@ bool Batcher::Step(std::span<Job* const> jobs) {
   if (draft.jobs.empty()) return failed || BreakStalemate(youngest);
 
   stuck_since_.reset();
-  ++steps_;
-  batched_jobs_ += std::ssize(draft.jobs);
+  CountStep(std::ssize(draft.jobs));
   for (BatchedJob* job : draft.jobs) job->last_step_ = steps_;
   try {
     Run(draft);

@@ -77,6 +77,12 @@ class Batcher {
     StepRoom held_;
   };
 
+  // What one step has beyond the holds.
+  struct Extension {
+    std::vector<Commitment> commitments;
+    StepRoom bytes;
+  };
+
   // Once `stopping` is true, a step ends early.
   Batcher(MemoryManager& memory, const Executors& executors, SpillFolder& spills,
           std::function<bool()> stopping);
@@ -85,8 +91,14 @@ class Batcher {
     return executors_.at(model.device())->RoomFor(model, size);
   }
 
-  // The scheduler's hook. The jobs are BatchedJobs of one model.
+  // The jobs are BatchedJobs of one model.
   bool Step(std::span<Job* const> jobs);
+
+  // These are for other kinds of step too.
+  // Whether a step can grow to take that room.
+  bool Cover(const StepRoom& room, Extension& extension);
+  void CountStep(int64_t jobs);
+  bool stopping() const { return stopping_(); }
 
   // How many steps have run, and the sum of the jobs in each.
   int64_t steps() const { return steps_; }
@@ -100,7 +112,6 @@ class Batcher {
     Commitment commitment;  // For the largest.
   };
 
-  bool Cover(Draft& draft, const StepSize& size);
   void Add(Draft& draft, BatchedJob& job);
   void Run(Draft& draft);
   static void Fail(BatchedJob& job, const Error& error);

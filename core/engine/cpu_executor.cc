@@ -14,38 +14,23 @@
 namespace ballast {
 
 void CpuExecutor::WarmUp() {
-  ballast::WarmUp(threads_, aten_for_bf16_);
+  ballast::WarmUp(cpu_.threads, cpu_.aten_for_bf16);
   Log(LogLevel::kInfo, "computing on {} threads with {}{}", ComputeThreads(), AvailableInstructionSets()[0],
-      aten_for_bf16_ ? ", and ATen for bf16 prompts" : "");
+      cpu_.aten_for_bf16 ? ", and ATen for bf16 prompts" : "");
 }
 
 StepRoom CpuExecutor::RoomFor(const Model& model, const StepSize& size) const {
-  const Plan& plan = model.plan();
-  return {{kHost, plan.generates()
-                      ? TensorBytes(model, size.tokens, size.jobs, true) + SamplerBytes(plan.vocabulary)
-                      : TensorBytes(model, size.tokens, 0, false)}};
-}
-
-int64_t CpuExecutor::TensorBytes(const Model& model, int64_t tokens, int64_t logit_rows, bool spilled) const {
-  const bool aten =
-      aten_for_bf16_ && model.weights().dtype() == DType::kBF16 && tokens >= AtenProduct::kLeastTokens;
-  // oneDNN may repack a slice, and takes scratch memory for each thread.
-  const int64_t library =
-      aten ? std::min(kSliceBytes, model.weights().stored_bytes()) + (4 + ComputeThreads()) * kMiB : 0;
-  const StateShape shape = model.state_shape();
-  const int64_t staging =
-      spilled ? shape.staged_slabs() * shape.slab_bytes + 8 * tokens * model.plan().heads : 0;
-  return StepBytes(model.plan(), tokens, logit_rows) + library + staging;
+  return {{kHost, CpuStepBytes(model.blueprint(), cpu_, size)}};
 }
 
 void CpuExecutor::Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) {
   const MeteredScope scope(
-      memory_.Charge(Purpose::kActivations,
-                     TensorBytes(model, std::ssize(batch.ids), std::ssize(batch.logit_rows), batch.spilled)));
+      memory_.Charge(Purpose::kActivations, CpuTensorBytes(model.blueprint(), cpu_, std::ssize(batch.ids),
+                                                           std::ssize(batch.logit_rows), batch.spilled)));
   Activation result;
   {
     const PagedWeights::Pass pass(model.weights().paged(), batch.more_to_come);
-    CpuContext context(model.plan(), model.weights(), model.state_layout(), batch, aten_for_bf16_);
+    CpuContext context(model.plan(), model.weights(), model.state_layout(), batch, cpu_.aten_for_bf16);
     result = Forward(context, model.plan());
   }
   model.weights().Verify();

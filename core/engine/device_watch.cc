@@ -4,14 +4,11 @@
 
 #include "core/base/arithmetic.h"
 #include "core/os/process.h"
+#include "core/plan/footprint.h"
 #include "core/tensor/allocators.h"
 
 namespace ballast {
 namespace {
-
-// Weights come back far more cheaply than state is recomputed, so the caches never give way to them. This
-// cap, on each, is what leaves them room.
-constexpr int64_t kRoomPerCacheByte = 4;
 
 class HostWatch final : public DeviceWatch {
  public:

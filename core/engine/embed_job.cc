@@ -16,10 +16,9 @@ class EmbedJob final : public BatchedJob {
       : BatchedJob(caller), services_(services), request_(std::move(request)), send_(std::move(send)) {}
 
   Admission Start(bool its_turn) override {
-    Lease model = AcquireVersion(services_.registry, request_.model, opening_);
+    Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kEncoder, opening_);
     if (!model) return Admission::kAwaitsLoad;
-    if (model->plan().generates())
-      FailArgument("model {} is a generator: it does not embed", Quoted(model->name()));
+
     auto input = std::make_unique<EmbedInput>(request_, *model, services_.memory);
 
     Embeddings result{.version = model->folder().version,
@@ -34,16 +33,10 @@ class EmbedJob final : public BatchedJob {
     const int64_t reply = kReplyCopies * 4 * (result.count * (result.width + 1) + states + 2 * ids);
     const StepRoom step =
         services_.batcher.RoomFor(*model, {std::min(result.tokens, std::max(result.longest, kStepTokens))});
-    for (const auto& [device, bytes] : step) {
-      const int64_t needed = bytes + (device == kHost ? reply : 0);
-      const int64_t room =
-          services_.registry.RoomFor(*model, device) - (device == kHost ? input->heap.bytes() : 0);
-      if (needed <= room) continue;
-      services_.memory.Refuse(false,
-                              Format("embedding {} sequences of up to {} tokens on model {}", result.count,
-                                     result.longest, Quoted(model->name())),
-                              needed, room, "send fewer at once, or ", device);
-    }
+    RequireRoom(services_, *model, step, reply + input->heap.bytes(),
+                Format("embedding {} sequences of up to {} tokens on model {}", result.count, result.longest,
+                       Quoted(model->name())),
+                "send fewer at once, or ");
     if (!its_turn) return Admission::kNeedsRoom;
 
     auto hold = std::make_unique<Batcher::Hold>(services_.batcher, step);

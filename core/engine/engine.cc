@@ -11,6 +11,7 @@
 #include "core/engine/cpu_executor.h"
 #include "core/engine/gpu_executor.h"
 #include "core/engine/housekeeping.h"
+#include "core/engine/model_details.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/schedule/scheduler.h"
@@ -21,40 +22,6 @@
 namespace ballast {
 namespace {
 
-ModelDetails DetailsOf(const Model& model) {
-  const Plan& plan = model.plan();
-  const ModelOptions& options = model.options();
-  const KvLayout state = model.state_layout();
-  ModelDetails details{
-      .listing = {.name = model.name(),
-                  .version = model.folder().version,
-                  .path = model.folder().path,
-                  .state = ModelListing::State::kLoaded,
-                  .resident_bytes = model.weights().ResidentBytes(),
-                  .device = model.device_name()},
-      .architecture = plan.model_type,
-      .generates = plan.generates(),
-      .has_tokenizer = model.tokenizer() != nullptr,
-      .dtype = model.weights().dtype(),
-      .state_dtype = state.dtype,
-      .parameters = model.weights().parameters(),
-      .weight_bytes = model.weights().stored_bytes(),
-      .layers = std::ssize(plan.blocks),
-      .hidden = plan.hidden,
-      .vocabulary = plan.vocabulary,
-      .context = model.context(),
-      .embedding_width = plan.generates() ? 0 : std::ssize(model.pooling().modes) * plan.hidden,
-      .state_bytes_per_token =
-          plan.generates() && !plan.recurrent() ? model.state_shape().block_bytes() / kBlockTokens : 0,
-      .state_bytes_per_sequence = plan.recurrent() ? model.state_shape().block_bytes() : 0,
-      .offload = options.offload,
-      .pinned = options.pinned,
-      .resident = options.resident};
-  if (options.idle_timeout)
-    details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
-  return details;
-}
-
 // Unlimited, until the runtime has been measured.
 std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerator>>& gpus) {
   std::vector<DeviceBudget> budgets = {{"cpu", kSaturated}, {"disk", kSaturated}};
@@ -62,11 +29,14 @@ std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerat
   return budgets;
 }
 
+CpuSetup CpuSetupFor(const EngineOptions& options) {
+  return {options.threads, options.matmul == MatmulBackend::kAten ||
+                               (options.matmul == MatmulBackend::kAuto && HasNativeBf16())};
+}
+
 Executors MakeExecutors(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
-  const bool aten_for_bf16 =
-      options.matmul == MatmulBackend::kAten || (options.matmul == MatmulBackend::kAuto && HasNativeBf16());
   Executors executors;
-  executors[kHost] = std::make_unique<CpuExecutor>(memory, options.threads, aten_for_bf16);
+  executors[kHost] = std::make_unique<CpuExecutor>(memory, CpuSetupFor(options));
   for (const auto& gpu : gpus.all())
     executors[gpu->device->id()] = std::make_unique<GpuExecutor>(memory, *gpu);
   if (!gpus.all().empty()) ConfigureGpuKernels(options.tf32);
@@ -138,7 +108,8 @@ struct Engine::Parts {
       pager,
       gpus,
       {.wake = [this] { scheduler.Wake(); },
-       .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); }}};
+       .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); },
+       .bind = ProgramExecutor::Bind}};
   SpillFolder spills{options.state_folder / "spill", memory};
   ActivationCache cache{memory};
   StateCache states{memory, spills, cache};
@@ -147,7 +118,8 @@ struct Engine::Parts {
                               states, [this] { scheduler.Wake(); }};
   Executors executors = MakeExecutors(memory, gpus, options);
   Batcher batcher{memory, executors, spills, [this] { return scheduler.stopping(); }};
-  JobServices services{memory, registry, batcher, pool, cache, states, conversations};
+  ProgramExecutor programs{memory, gpus, options.threads};
+  JobServices services{memory, registry, batcher, pool, cache, states, conversations, programs};
   Housekeeping housekeeping{services, gpus, options};
   BudgetFollower follower;
 
@@ -155,7 +127,7 @@ struct Engine::Parts {
   MemoryReport baseline;  // When the counters were last reset.
 
   Scheduler scheduler{memory,
-                      {.step = [this](std::span<Job* const> jobs) { return batcher.Step(jobs); },
+                      {.step = [this](std::span<Job* const> jobs) { return StepLane(batcher, jobs); },
                        .upkeep = [this] { return housekeeping.Run(); },
                        .loading = [this] { return registry.loading(); }}};
 };
@@ -198,6 +170,33 @@ void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
 void Engine::Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send) {
   parts_->scheduler.Submit(MakeEmbedJob(parts_->services, std::move(request), *caller, std::move(send)),
                            caller);
+}
+
+void Engine::Infer(InferRequest request, const CallerPtr& caller, std::function<void(Inference)> send) {
+  parts_->scheduler.Submit(MakeInferJob(parts_->services, std::move(request), *caller, std::move(send)),
+                           caller);
+}
+
+void Engine::Inspect(std::string name, const CallerPtr& caller,
+                     std::function<void(const Blueprint&, const Deployment&)> send) {
+  parts_->Act(caller, [&parts = *parts_, name = std::move(name), send = std::move(send)] {
+    const Blueprint blueprint = parts.registry.Inspect(name);
+    const auto runtime = [&](DeviceId id) {
+      return parts.memory.Snapshot(id).ledger.of(Purpose::kRuntime).used();
+    };
+    const CpuSetup cpu = CpuSetupFor(parts.options);
+    Deployment deployment{.threads = cpu.threads,
+                          .aten_for_bf16 = cpu.aten_for_bf16,
+                          .runtime_bytes = runtime(kHost),
+                          .memory = parts.memory.Snapshot().budget.bytes,
+                          .disk = parts.options.disk};
+    if (const std::shared_ptr<Gpu> gpu = parts.gpus.Place(blueprint.options.device, 0)) {
+      const DeviceMemory memory = parts.memory.Snapshot(gpu->device->id());
+      deployment.vram = memory.budget.bytes;
+      deployment.gpu_runtime_bytes = memory.committed_for(Tenure::kStanding);
+    }
+    send(blueprint, deployment);
+  });
 }
 
 void Engine::List(bool with_layers, const CallerPtr& caller,
@@ -249,7 +248,7 @@ void Engine::Preload(const std::string& name) {
   parts_->scheduler.Submit(
       MakeOpenJob(
           [&](Registry::Pending& pending) { return parts_->registry.Load(name, {}, std::nullopt, pending); },
-          [](Model& model) { model.weights().LoadShare(); }),
+          [](Model& model) { model.placed().LoadShare(); }),
       caller);
   caller->Await();
 }

@@ -16,6 +16,8 @@
 
 namespace ballast {
 
+class Blueprint;
+
 // How far one start's measurement of a floor may be from the next.
 inline constexpr int64_t kFloorNoise = 4 * kMiB;
 
@@ -45,6 +47,11 @@ class Engine {
   void Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send);
   void Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send);
 
+  void Infer(InferRequest request, const CallerPtr& caller, std::function<void(Inference)> send);
+
+  // Reads a model's headers without opening it, and says how this daemon is set up.
+  void Inspect(std::string name, const CallerPtr& caller,
+               std::function<void(const Blueprint&, const Deployment&)> send);
   void List(bool with_layers, const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
 
   // Opens the model if it is not open.

@@ -9,12 +9,6 @@
 
 namespace ballast {
 
-struct StepSize {
-  int64_t tokens = 0;
-  int64_t jobs = 1;
-  int64_t longest = 0;  // Of a generator's sequences, with these tokens.
-};
-
 // Bytes on the host and, for a model on a GPU, there.
 using StepRoom = std::map<DeviceId, int64_t>;
 

@@ -20,10 +20,8 @@ class GenerateJob final : public BatchedJob {
       turn_.emplace(services_.conversations, ConversationName{request_.model.name, request_.conversation->id,
                                                               std::string(caller_.owner())});
     if (turn_ && !turn_->first()) return Admission::kAwaitsOthers;
-    const Lease model = AcquireVersion(services_.registry, request_.model, opening_);
+    const Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
     if (!model) return Admission::kAwaitsLoad;
-    if (!model->plan().generates())
-      FailArgument("model {} is an encoder: it embeds, and does not generate", Quoted(model->name()));
 
     MeteredResource heap(services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
     TokenIds prompt(&heap);

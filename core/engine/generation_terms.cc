@@ -91,10 +91,7 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
   const int64_t sent = (request.stream ? 0 : max_tokens * (kWireIdBytes + kTextBytesPerToken)) +
                        (request.want_logits ? model.plan().vocabulary * 6 : 0) +
                        (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0);
-  // Each token is kept, has a share of a key and of a table of blocks, and is copied when a conversation is
-  // saved.
-  own = 4 * kKiB + tokens * (request.conversation ? 10 : 6) + blocks * shape.bookkeeping_bytes() +
-        kReplyCopies * sent;
+  own = SequenceBytes(shape, tokens, request.conversation.has_value()) + kReplyCopies * sent;
 }
 
 void GenerationTerms::FitToBudget(const JobServices& services, const Model& model,

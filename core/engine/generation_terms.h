@@ -30,9 +30,6 @@ struct GenerationTerms {
   std::vector<std::string> stops;
 };
 
-// Longer text extends a reply's reservation.
-inline constexpr int64_t kTextBytesPerToken = 16;
-
 // What a generation holds at most.
 struct GenerationNeed {
   GenerationNeed(const JobServices& services, const Model& model, const GenerateRequest& request,

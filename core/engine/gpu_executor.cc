@@ -10,17 +10,10 @@
 namespace ballast {
 namespace {
 
-class StepScope {
- public:
-  StepScope(Accelerator& device, int64_t& peak) : device_(device), peak_(peak) { device_.BeginStep(); }
-  StepScope(const StepScope&) = delete;
-  StepScope& operator=(const StepScope&) = delete;
-  ~StepScope() { peak_ = device_.EndStep(); }
-
- private:
-  Accelerator& device_;
-  int64_t& peak_;
-};
+int64_t TensorBytes(const Model& model, int64_t tokens, int64_t logit_rows, int64_t longest) {
+  const DType attention = model.placed().gpu()->traits().AttentionType(model.blueprint().gpu_dtype());
+  return GpuTensorBytes(model.blueprint(), attention, tokens, logit_rows, longest);
+}
 
 }  // namespace
 
@@ -34,10 +27,9 @@ void GpuExecutor::WarmUp() { ballast::WarmUp(*gpu_.device); }
 StepRoom GpuExecutor::RoomFor(const Model& model, const StepSize& size) const {
   const Plan& plan = model.plan();
   const int64_t logit_rows = plan.generates() ? size.jobs : 0;
-  return {{kHost, AtenContext::HostBytes(plan, model.state_shape(), size.tokens, logit_rows) +
+  return {{kHost, GpuHostBytes(model.blueprint(), size.tokens, logit_rows) +
                       (plan.generates() ? SamplerBytes(plan.vocabulary) : 0)},
-          {model.device(), AtenContext::DeviceBytes(plan, model.weights(), model.state_layout(), size.tokens,
-                                                    logit_rows, size.longest)}};
+          {model.device(), TensorBytes(model, size.tokens, logit_rows, size.longest)}};
 }
 
 std::vector<float> GpuExecutor::Compute(Model& model, const Batch& batch) {
@@ -45,9 +37,7 @@ std::vector<float> GpuExecutor::Compute(Model& model, const Batch& batch) {
   int64_t longest = 0;
   for (const Segment& segment : batch.segments)
     longest = std::max(longest, segment.state == nullptr ? 0 : segment.state->size());
-  const int64_t bytes =
-      AtenContext::DeviceBytes(plan, model.weights(), model.state_layout(), std::ssize(batch.ids),
-                               std::ssize(batch.logit_rows), longest);
+  const int64_t bytes = TensorBytes(model, std::ssize(batch.ids), std::ssize(batch.logit_rows), longest);
   const Reservation charge = memory_.Charge(Purpose::kActivations, bytes + scratch_.bytes(), model.device());
 
   DeviceWeights& weights = model.weights().on_gpu();
@@ -68,17 +58,14 @@ std::vector<float> GpuExecutor::Compute(Model& model, const Batch& batch) {
 
 void GpuExecutor::Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) {
   const Plan& plan = model.plan();
-  const Reservation charge = memory_.Charge(
-      Purpose::kActivations,
-      AtenContext::HostBytes(plan, model.state_shape(), std::ssize(batch.ids), std::ssize(batch.logit_rows)));
+  const Reservation charge =
+      memory_.Charge(Purpose::kActivations,
+                     GpuHostBytes(model.blueprint(), std::ssize(batch.ids), std::ssize(batch.logit_rows)));
   std::vector<float> result;
   try {
     result = Compute(model, batch);
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::kDeviceFull) throw;
-    Log(LogLevel::kWarning, "{} ran out of memory within its budget, so its weights are being shed",
-        model.device_name());
-    gpu_.pager.Shed();
+    if (error.code() == ErrorCode::kDeviceFull) gpu_.Shed();
     throw;
   }
   model.weights().Verify();

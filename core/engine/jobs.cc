@@ -12,6 +12,25 @@ Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pendin
   return lease;
 }
 
+Lease AcquireKind(Registry& registry, const ModelRef& model, ModelKind kind, Registry::Pending& pending) {
+  Lease lease = AcquireVersion(registry, model, pending);
+  if (lease && lease->kind() != kind) {
+    constexpr std::array kVerbs = {"generate", "embed", "run as a program"};
+    FailArgument("model {} is {}, and does not {}", Quoted(model.name), Describe(lease->kind()),
+                 kVerbs[static_cast<size_t>(kind)]);
+  }
+  return lease;
+}
+
+void RequireRoom(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,
+                 std::string_view what, std::string_view advice) {
+  for (const auto& [device, bytes] : step) {
+    const int64_t needed = bytes + (device == kHost ? own : 0);
+    const int64_t room = services.registry.RoomFor(model, device);
+    if (needed > room) services.memory.Refuse(false, what, needed, room, advice, device);
+  }
+}
+
 const Tokenizer& TokenizerOf(const Model& model) {
   if (model.tokenizer() == nullptr) FailNoTokenizer(model.name());
   return *model.tokenizer();

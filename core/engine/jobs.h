@@ -7,6 +7,7 @@
 #include "core/cache/conversations.h"
 #include "core/cache/state_pool.h"
 #include "core/engine/batcher.h"
+#include "core/engine/program_executor.h"
 #include "core/engine/requests.h"
 #include "core/schedule/registry.h"
 
@@ -22,21 +23,31 @@ struct JobServices {
   ActivationCache& cache;
   StateCache& states;
   Conversations& conversations;
+  ProgramExecutor& programs;
 };
-
-// A reply exists as the engine's result, as a message, and as that message's bytes.
-inline constexpr int64_t kReplyCopies = 3;
 
 std::unique_ptr<Job> MakeGenerateJob(const JobServices& services, GenerateRequest request, Caller& caller,
                                      std::function<void(GeneratedPiece)> send);
 std::unique_ptr<Job> MakeEmbedJob(const JobServices& services, EmbedRequest request, Caller& caller,
                                   std::function<void(Embeddings)> send);
 
+std::unique_ptr<Job> MakeInferJob(const JobServices& services, InferRequest request, Caller& caller,
+                                  std::function<void(Inference)> send);
+
+// The scheduler's hook, for the jobs of one model.
+bool StepLane(Batcher& batcher, std::span<Job* const> jobs);
+
 // What requests share.
 
 // Null while the model is being opened.
 Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pending& pending);
 
+// Also throws kInvalidArgument if it is of another kind.
+Lease AcquireKind(Registry& registry, const ModelRef& model, ModelKind kind, Registry::Pending& pending);
+// Throws kResourceExhausted, saying `what` needs how much, if a step and `own` bytes more on the host can
+// never fit.
+void RequireRoom(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,
+                 std::string_view what, std::string_view advice);
 // Throws kInvalidArgument if the model has none.
 const Tokenizer& TokenizerOf(const Model& model);
 

@@ -7,6 +7,9 @@
 
 #include "core/base/dtype.h"
 #include "core/base/units.h"
+#include "core/formats/tensor_data.h"
+#include "core/plan/model_kind.h"
+#include "core/plan/workload.h"
 #include "core/schedule/model_listing.h"
 
 namespace ballast {
@@ -104,12 +107,24 @@ struct Embeddings {
   std::vector<int32_t> ids;          // [count, longest]
 };
 
+struct InferRequest {
+  ModelRef model;
+  std::vector<TensorData> inputs;
+  std::vector<std::string> outputs;  // Empty for all.
+  std::optional<Workload> made_up;   // In place of the inputs: zeros.
+};
+
+struct Inference {
+  std::string version;
+  std::vector<TensorData> outputs;
+};
+
 struct ModelDetails {
   ModelListing listing;
   std::string architecture;
-  bool generates = false;
+  ModelKind kind = ModelKind::kGenerator;
   bool has_tokenizer = false;
-  DType dtype = DType::kF32;
+  std::string_view dtype;
   DType state_dtype = DType::kF32;
   int64_t parameters = 0;
   int64_t weight_bytes = 0;
@@ -120,6 +135,9 @@ struct ModelDetails {
   int64_t embedding_width = 0;
   int64_t state_bytes_per_token = 0;
   int64_t state_bytes_per_sequence = 0;  // A recurrent model's.
+  std::vector<TensorForm> inputs;        // A program's.
+  std::vector<TensorForm> outputs;
+  int64_t max_batch = 1;
   double offload = 0;
   bool pinned = false;
   std::vector<std::string> resident;

@@ -72,8 +72,6 @@ void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
 
 }  // namespace
 
-int64_t SamplerBytes(int64_t vocabulary) { return vocabulary * static_cast<int64_t>(sizeof(Candidate) + 1); }
-
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, const Sampling& sampling,
                   uint64_t seed) {
   if (sampling.repetition_penalty != 1) Penalize(logits, history, sampling.repetition_penalty);

@@ -7,9 +7,6 @@
 
 namespace ballast {
 
-// The working memory of PickToken().
-int64_t SamplerBytes(int64_t vocabulary);
-
 // Picks the token that follows `history`, applying the penalty, temperature, top_k, top_p and min_p in
 // transformers' order. The draw depends only on `seed` and the history's length. Changes `logits`.
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, const Sampling& sampling,

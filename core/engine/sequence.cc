@@ -13,10 +13,7 @@ namespace ballast {
 namespace {
 
 constexpr int kMostDamages = 3;
-// For one prompt. Mamba-2's are tens of MiB each, and copying more of them would slow the prompt down.
-constexpr int64_t kSnapshotBytes = 128 * kMiB;
-constexpr int64_t kFewestSnapshots = 4;
-constexpr int64_t kMostSnapshots = 64;
+
 // Admission expects an answer of this length, and preemption deals with those that go on.
 constexpr int64_t kLikelyNewTokens = 256;
 
@@ -94,11 +91,10 @@ void Sequence::ReuseSnapshot(int64_t usable) {
 void Sequence::ChooseSnapshots() {
   const int64_t last = (prompt_tokens_ - 1) / kBlockTokens;
   const int64_t bytes = member_.state.shape().block_charge();
-  const int64_t affordable = std::min(services_.cache.capacity(model_.device()) / 2 / bytes,
-                                      std::clamp(kSnapshotBytes / bytes, kFewestSnapshots, kMostSnapshots));
+
   std::vector<int64_t> all(last);
   std::iota(all.begin(), all.end(), 1);
-  snapshot_blocks_.resize(std::min(last, affordable));
+  snapshot_blocks_.resize(SnapshotCount(prompt_tokens_, bytes, services_.cache.capacity(model_.device())));
   const auto worth = [last](uint64_t blocks) {
     return std::tuple(std::cmp_equal(blocks, last), blocks == 1, std::has_single_bit(blocks),
                       std::countr_zero(blocks), blocks);

@@ -99,6 +99,8 @@ JsonValue JsonValue::operator[](std::string_view key) const {
   return Child(member, field_.empty() ? std::string(key) : Format("{}.{}", field_, key));
 }
 
+int64_t JsonValue::charged_bytes() const { return document_->charge.bytes(); }
+
 bool JsonValue::present() const { return value_ != nullptr && !value_->is_null(); }
 bool JsonValue::is_string() const { return value_ != nullptr && value_->is_string(); }
 bool JsonValue::is_array() const { return value_ != nullptr && value_->is_array(); }

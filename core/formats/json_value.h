@@ -34,6 +34,9 @@ class JsonValue {
 
   JsonValue operator[](std::string_view key) const;
 
+  // What the whole document is charged.
+  int64_t charged_bytes() const;
+
   bool missing() const { return value_ == nullptr; }
   bool present() const;  // Neither missing nor null.
   bool is_string() const;

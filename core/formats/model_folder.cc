@@ -16,15 +16,18 @@ bool IsFolder(const Path& path) {
   return std::filesystem::is_directory(path, ignored);
 }
 
-std::vector<Path> Subfolders(const Path& path) {
-  std::vector<Path> folders;
+template <typename Wanted>
+std::vector<Path> Entries(const Path& path, const Wanted& wanted) {
+  std::vector<Path> entries;
   std::error_code error;
   for (std::filesystem::directory_iterator entry(path, error), end; !error && entry != end;
        entry.increment(error)) {
-    if (IsFolder(entry->path())) folders.push_back(entry->path());
+    if (wanted(entry->path())) entries.push_back(entry->path());
   }
-  return folders;
+  return entries;
 }
+
+std::vector<Path> Subfolders(const Path& path) { return Entries(path, IsFolder); }
 
 bool IsModelName(std::string_view name) {
   constexpr size_t kLongest = 200;
@@ -70,8 +73,15 @@ void CheckLoadPath(const Path& path, const std::vector<Path>& roots) {
        Quoted(path.native()));
 }
 
+std::vector<Path> FindArchives(const Path& folder) {
+  return Entries(folder, [](const Path& file) {
+    return file.extension() == ".pt2" && !file.filename().native().starts_with('.');
+  });
+}
+
 ModelFolder ResolveModelFolder(const Path& path) {
-  if (IdentifyFile(path / "config.json")) return {path};
+  if (IdentifyFile(path / "config.json") || IdentifyFile(path / "model.pt") || !FindArchives(path).empty())
+    return {path};
   if (const std::optional<Path> snapshot = Snapshot(path)) return {*snapshot};
   ModelFolder highest{path};
   int64_t highest_number = -1;

@@ -11,7 +11,7 @@
 namespace ballast {
 
 struct ModelFolder {
-  Path path;                  // Where config.json is.
+  Path path;                  // Where config.json or the program is.
   std::string version = "1";  // The number of its version folder, if it has one.
 };
 
@@ -21,6 +21,9 @@ void CheckModelName(std::string_view name);
 // Throws kPermissionDenied unless `path`, with its links followed, is in one of `roots`. It says nothing of
 // what is there.
 void CheckLoadPath(const Path& path, const std::vector<Path>& roots);
+
+// The .pt2 files in a folder.
+std::vector<Path> FindArchives(const Path& folder);
 
 // The folder to read for a model at `path`: itself, its highest numbered version, or, in a Hugging Face
 // cache, the snapshot of its main branch.

@@ -10,9 +10,9 @@
 namespace ballast {
 namespace {
 
-constexpr std::array<std::string_view, 10> kKeys = {"offload",     "resident",    "pinned", "idle_timeout",
-                                                    "max_context", "state_dtype", "dtype",  "device",
-                                                    "quantize",    "base"};
+constexpr std::array<std::string_view, 11> kKeys = {"max_batch",    "offload",     "resident",    "pinned",
+                                                    "idle_timeout", "max_context", "state_dtype", "dtype",
+                                                    "device",       "quantize",    "base"};
 
 std::optional<DType> ReadDType(const std::string& value) {
   if (Lowercase(value) == "auto") return std::nullopt;
@@ -40,6 +40,9 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
   } else if (key == "max_context") {
     options.max_context = ParseInteger(value).value_or(0);
     if (*options.max_context < 1) FailArgument("{} is not a number of tokens above 0", Quoted(value));
+  } else if (key == "max_batch") {
+    options.max_batch = ParseInteger(value).value_or(0);
+    if (options.max_batch < 1) FailArgument("{} is not a number of rows above 0", Quoted(value));
   } else if (key == "state_dtype") {
     options.state_dtype = ReadDType(value);
   } else if (key == "dtype") {

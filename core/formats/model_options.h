@@ -23,6 +23,7 @@ struct ModelOptions {
   bool pinned = false;
   std::optional<std::chrono::milliseconds> idle_timeout;
   std::optional<int64_t> max_context;
+  int64_t max_batch = 1;
   std::optional<DType> state_dtype;
   std::optional<DType> dtype;
 

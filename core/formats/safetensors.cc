@@ -53,6 +53,7 @@ void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
   }
   const JsonValue header = JsonValue::Read(*file, kLengthBytes, data_start - kLengthBytes, memory);
   checkpoint.charge.Grow(8 * data_start);
+  checkpoint.parsing_bytes = std::max(checkpoint.parsing_bytes, header.charged_bytes());
   for (const auto& [name, entry] : header.Members()) {
     if (name == "__metadata__") continue;
     if (!checkpoint.tensors.emplace(name, ReadEntry(name, entry, file, data_start)).second) {
@@ -74,27 +75,14 @@ std::set<std::string> ShardNames(const JsonValue& index) {
   return names;
 }
 
-std::string FormatShape(std::span<const int64_t> shape) {
-  constexpr size_t kMostShown = 8;
-  std::string text = "[";
-  for (size_t i = 0; i < shape.size() && i < kMostShown; ++i)
-    text += Format("{}{}", i > 0 ? ", " : "", shape[i]);
-  return text + (shape.size() > kMostShown ? ", ...]" : "]");
-}
-
-int64_t ElementCount(std::span<const int64_t> shape) {
-  int64_t count = 1;
-  for (const int64_t size : shape) count = SaturatingMul(count, size);
-  return count;
-}
-
 Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {
   Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)};
   const Path single = folder / "model.safetensors";
   const Path index = folder / "model.safetensors.index.json";
   if (IdentifyFile(single)) {
     AddFile(single, memory, checkpoint);
-  } else if (IdentifyFile(index)) {
+  } else if (const std::optional<FileIdentity> identity = IdentifyFile(index)) {
+    checkpoint.parsing_bytes = SaturatingMul(identity->size, JsonValue::kExpansion);
     for (const std::string& shard : ShardNames(JsonValue::Read(index, memory))) {
       if (!IdentifyFile(folder / shard)) {
         FailFile("{} is missing, though {} names it", (folder / shard).native(), index.filename().native());

@@ -11,15 +11,11 @@
 
 #include "core/base/dtype.h"
 #include "core/formats/json_value.h"
+#include "core/formats/tensor_data.h"
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
 
 namespace ballast {
-
-using Shape = std::vector<int64_t>;
-
-std::string FormatShape(std::span<const int64_t> shape);
-int64_t ElementCount(std::span<const int64_t> shape);
 
 // The files that a model.safetensors.index.json names.
 std::set<std::string> ShardNames(const JsonValue& index);
@@ -40,6 +36,7 @@ struct Checkpoint {
   static Checkpoint Open(const Path& folder, MemoryManager& memory);
 
   Reservation charge;
+  int64_t parsing_bytes = 0;  // What the largest of its JSON texts took beside that.
   std::map<std::string, StoredTensor, std::less<>> tensors;
   std::vector<std::shared_ptr<const File>> files;
 };

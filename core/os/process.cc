@@ -1,6 +1,8 @@
 #include "core/os/process.h"
 
+#include <link.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -57,6 +59,24 @@ void ConfigureHeap() {
 }
 
 void TrimHeap() { malloc_trim(0); }
+
+void EvictLibraryCode() {
+  const auto evict = [](dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
+    const auto page = static_cast<uintptr_t>(getpagesize());
+    if (library->dlpi_name[0] != '/') return 0;  // The program itself, or the kernel's.
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      // Its edges may share a page with data that has been written.
+      const uintptr_t begin = (library->dlpi_addr + segment.p_vaddr + page - 1) / page * page;
+      const uintptr_t end = (library->dlpi_addr + segment.p_vaddr + segment.p_filesz) / page * page;
+      if (begin < end)
+        madvise(reinterpret_cast<void*>(begin), end - begin,
+                MADV_DONTNEED);  // NOLINT(performance-no-int-to-ptr)
+    }
+    return 0;
+  };
+  dl_iterate_phdr(evict, nullptr);
+}
 
 void RaiseDescriptorLimit() {
   rlimit limit{};

@@ -67,7 +67,8 @@ class PagedWeights {
   // Reads as much as would stay after a pass, ahead of the first.
   void LoadShare();
 
-  // Pins up to kSliceBytes at `offset` in an extent, and starts to load what follows.
+  // Pins `bytes` at `offset` in an extent, and starts to load what follows. The pager's window covers one pin
+  // of kSliceBytes; the caller commits for any more.
   std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes);
 
   void Rest() { tenant_->Rest(); }

@@ -4,13 +4,6 @@
 #include <utility>
 
 namespace ballast {
-namespace {
-
-// Left out of the shares, for the slice in use and the pages read ahead of it. Nothing is evicted until the
-// room is needed, so models that fit only with it still stay whole.
-constexpr int64_t kStreamingBytes = 28 * kMiB;
-
-}  // namespace
 
 Pager::Tenant::Tenant(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay,
                       double offload, int64_t copied)

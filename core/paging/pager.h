@@ -22,6 +22,9 @@ class Pager final : public Reclaimer {
  public:
   // What one slice can pin, wherever it starts. The pager commits this much, once: one step runs at a time.
   static constexpr int64_t kWindowBytes = kSliceBytes + 2 * kPageBytes;
+  // Left out of the shares, for the slice in use and the pages read ahead of it. Nothing is evicted until the
+  // room is needed, so models that fit only with it still stay whole.
+  static constexpr int64_t kStreamingBytes = 28 * kMiB;
 
   // An open model's place in the pager. Its pages leave with it.
   class Tenant {

@@ -61,6 +61,13 @@ Plan Plan::Describe(const JsonValue& config) {
   return plan;
 }
 
+std::vector<LinearSpec> BlockSpec::Linears() const {
+  std::vector<LinearSpec> all = {query, key,  value,       query_key_value, attention_output, gate,
+                                 up,    down, mixer.input, mixer.selection, mixer.step,       mixer.output};
+  std::erase_if(all, [](const LinearSpec& linear) { return linear.weight == kNoWeight; });
+  return all;
+}
+
 int64_t Plan::WidestWindow() const {
   const auto [narrowest, widest] = std::ranges::minmax_element(blocks, {}, &BlockSpec::window);
   return narrowest->window == 0 ? 0 : widest->window;

@@ -24,6 +24,8 @@ enum class WeightUse : uint8_t {
 };
 
 struct WeightSpec {
+  bool widened() const { return use != WeightUse::kTable && use != WeightUse::kMatrix; }
+
   std::string name;  // As transformers writes it.
   Shape shape;
   WeightUse use = WeightUse::kVector;
@@ -62,6 +64,9 @@ struct MixerSpec {
 
 // One layer. A family leaves out the parts it does not have.
 struct BlockSpec {
+  // Those that it has.
+  std::vector<LinearSpec> Linears() const;
+
   NormSpec attention_norm;
   LinearSpec query, key, value;
   LinearSpec query_key_value;

@@ -3,27 +3,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <set>
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
-#include "core/plan/binding.h"
 
 namespace ballast {
 namespace {
 
-constexpr int64_t kLargestCopy = 64 * kKiB;
 constexpr int64_t kCopyAlignment = 64;
-
-bool IsWidened(const WeightSpec& spec) {
-  return spec.use != WeightUse::kTable && spec.use != WeightUse::kMatrix;
-}
-
-// 0 for a weight that stays in its file.
-int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {
-  if (IsWidened(spec)) return RoundUp(ElementCount(spec.shape) * 4, kCopyAlignment);
-  return tensor.bytes < kLargestCopy ? RoundUp(tensor.bytes, kCopyAlignment) : 0;
-}
 
 // Reads into the end of `out` and widens forward, which never overtakes what is still to be read.
 void ReadWidened(const File& file, int64_t offset, DType dtype, int64_t count, float* out) {
@@ -48,29 +35,17 @@ void ReadByChannel(const WeightSpec& spec, const StoredTensor& tensor, float* ou
   }
 }
 
-std::vector<bool> FindStaying(const Plan& plan, const ModelOptions& options) {
-  std::vector<bool> stays(plan.weights.size(), options.pinned);
-  for (const std::string& pattern : options.resident) {
-    bool matched = false;
-    for (size_t i = 0; i < plan.weights.size(); ++i) {
-      if (MatchesWeight(pattern, plan.weights[i].name)) stays[i] = matched = true;
-    }
-    if (!matched) {
-      FailArgument("option 'resident': {} matches no weight; their names are like '{}'", Quoted(pattern),
-                   plan.weights[plan.typical_matrix()].name);
-    }
-  }
-  return stays;
-}
-
 }  // namespace
 
-ModelWeights::ModelWeights(const std::string& model, const Plan& plan, const Checkpoint& checkpoint,
-                           const ModelOptions& options, MemoryManager& memory, Pager& pager,
-                           std::shared_ptr<Gpu> gpu)
-    : files_(checkpoint.files), gpu_(std::move(gpu)) {
-  const std::vector<const StoredTensor*> stored = BindWeights(plan, checkpoint);
-  const std::vector<bool> stays = FindStaying(plan, options);
+ModelWeights::ModelWeights(const std::string& model, const Blueprint& blueprint, MemoryManager& memory,
+                           Pager& pager, std::shared_ptr<Gpu> gpu)
+    : PlacedWeights(blueprint.files, std::move(gpu)), blueprint_(blueprint) {
+  const Plan& plan = blueprint.plan;
+  const std::vector<const StoredTensor*>& stored = blueprint.stored;
+  std::vector<std::string_view> names;
+  names.reserve(plan.weights.size());
+  for (const WeightSpec& spec : plan.weights) names.push_back(spec.name);
+  const std::vector<bool> stays = FindStaying(names, blueprint.options, names[plan.typical_matrix()]);
   std::vector<Extent> extents;
   for (size_t i = 0; i < stored.size(); ++i) {
     const WeightSpec& spec = plan.weights[i];
@@ -88,31 +63,27 @@ ModelWeights::ModelWeights(const std::string& model, const Plan& plan, const Che
       extents.push_back({tensor.file, tensor.offset, tensor.bytes, stays[i]});
     }
   }
-  for (const StoredTensor* tensor : std::set(stored.begin(), stored.end())) {
-    parameters_ += ElementCount(tensor->shape);
-    stored_bytes_ += tensor->bytes;
-  }
-  dtype_ = weights_[plan.typical_matrix()].dtype;
-  gpu_dtype_ = plan.recurrent() ? DType::kF32 : dtype_;
-  CopySmall(plan, stored, memory);
-  paged_ = std::make_unique<PagedWeights>(pager, model, extents, options.offload, copied_bytes());
+  CopySmall(memory);
+  paged_ = std::make_unique<PagedWeights>(pager, model, extents, blueprint.options.offload, copied_bytes());
 }
 
-void ModelWeights::CopySmall(const Plan& plan, const std::vector<const StoredTensor*>& stored,
-                             MemoryManager& memory) {
+void ModelWeights::CopySmall(MemoryManager& memory) {
+  const Plan& plan = blueprint_.plan;
+  const std::vector<const StoredTensor*>& stored = blueprint_.stored;
+  const auto bytes_of = [&](size_t i) {
+    return gpu_ && plan.weights[i].use == WeightUse::kMatrix ? 0 : CopiedBytes(plan.weights[i], *stored[i]);
+  };
   int64_t total = 0;
-  for (size_t i = 0; i < stored.size(); ++i) total += CopiedBytes(plan.weights[i], *stored[i]);
-  copies_charge_ = memory.Reserve(Purpose::kWeights, Tenure::kModel, AnonymousBuffer::Footprint(total));
-  copies_ = AnonymousBuffer(total);
-  std::byte* next = copies_.data();
+  for (size_t i = 0; i < stored.size(); ++i) total += bytes_of(i);
+  std::byte* next = AllocateCopies(total, memory);
   for (size_t i = 0; i < stored.size(); ++i) {
     const WeightSpec& spec = plan.weights[i];
-    const int64_t bytes = CopiedBytes(spec, *stored[i]);
+    const int64_t bytes = bytes_of(i);
     if (bytes == 0) continue;
     Weight& weight = weights_[i];
     if (spec.use == WeightUse::kVector) {
       ReadWidened(*weight.file, weight.offset, weight.dtype, spec.shape[0], reinterpret_cast<float*>(next));
-    } else if (IsWidened(spec)) {
+    } else if (spec.widened()) {
       ReadByChannel(spec, *stored[i], reinterpret_cast<float*>(next));
     } else {
       weight.file->Read(weight.offset, stored[i]->bytes, next);
@@ -122,13 +93,14 @@ void ModelWeights::CopySmall(const Plan& plan, const std::vector<const StoredTen
   }
 }
 
-void ModelWeights::Attach(const std::string& model, const Plan& plan, double offload) {
+void ModelWeights::Attach(const std::string& model, double offload) {
+  const Plan& plan = blueprint_.plan;
   const auto bytes_of = [this](const WeightSpec& spec) {
-    return IsWidened(spec) ? ElementCount(spec.shape) * SizeOf(gpu_dtype_) : 0;
+    return spec.widened() ? ElementCount(spec.shape) * SizeOf(gpu_dtype()) : 0;
   };
   int64_t total = 0;
   for (size_t i = 0; i < weights_.size(); ++i) {
-    if (IsWidened(plan.weights[i]))
+    if (plan.weights[i].widened())
       weights_[i].gpu_place =
           std::exchange(total, total + RoundUp(bytes_of(plan.weights[i]), kCopyAlignment));
   }
@@ -137,13 +109,11 @@ void ModelWeights::Attach(const std::string& model, const Plan& plan, double off
   const AnonymousBuffer vectors(total);
   for (size_t i = 0; i < weights_.size(); ++i) {
     const WeightSpec& spec = plan.weights[i];
-    if (IsWidened(spec))
-      Narrow(Vector(static_cast<WeightId>(i)), ElementCount(spec.shape), gpu_dtype_,
+    if (spec.widened())
+      Narrow(Vector(static_cast<WeightId>(i)), ElementCount(spec.shape), gpu_dtype(),
              vectors.data() + weights_[i].gpu_place);
   }
-  on_gpu_ =
-      std::make_unique<DeviceWeights>(gpu_->pager, model, std::exchange(gpu_matrices_, {}), offload, total);
-  gpu()->Write({vectors.data(), static_cast<size_t>(total)}, on_gpu_->vectors(), 0);
+  PlaceOnGpu(model, offload, {vectors.data(), static_cast<size_t>(total)});
 }
 
 const float* ModelWeights::Vector(WeightId id) const {
@@ -160,12 +130,6 @@ void ModelWeights::ReadRow(WeightId table, int64_t row, float* out) {
   }
 }
 
-int64_t ModelWeights::SliceRows(WeightId matrix) const {
-  constexpr int64_t kTileRows = 96;  // Whole tiles of the kernels.
-  const int64_t rows = kSliceBytes / weights_[matrix].row_bytes;
-  return rows > kTileRows ? rows - rows % kTileRows : rows;
-}
-
 PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count) {
   const Weight& weight = weights_[matrix];
   if (!weight.extent) return {.data = weight.copy + first * weight.row_bytes};
@@ -175,25 +139,25 @@ PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count) 
   return rows;
 }
 
-void ModelWeights::Locate(WeightId matrix, int64_t rows, LayerResidency& sum) const {
-  const Weight& weight = weights_[matrix];
-  const int64_t bytes = rows * weight.row_bytes;
-  sum.bytes += bytes;
-  if (!on_gpu_) {
-    sum.in_ram += weight.extent ? paged_->ResidentBytes(*weight.extent, bytes) : bytes;
-    return;
-  }
-  for (const DeviceWeights::Slice& slice : on_gpu_->SlicesOf(weight.gpu_place)) {
-    const DeviceId place = on_gpu_->PlaceOf(slice);
-    if (place != kDisk) (place == kHost ? sum.in_ram : sum.on_gpu) += slice.rows * weight.row_bytes;
-  }
-}
-
-void ModelWeights::Verify() const {
-  paged_->Verify();
-  for (const auto& file : files_) {
-    if (file->Changed()) file->FailChanged();
-  }
+std::vector<LayerResidency> ModelWeights::LocateLayers() const {
+  const Plan& plan = blueprint_.plan;
+  std::vector<LayerResidency> layers;
+  const auto add = [&](std::span<const LinearSpec> linears) {
+    LayerResidency& layer = layers.emplace_back();
+    for (const LinearSpec& linear : linears) {
+      const Weight& weight = weights_[linear.weight];
+      const int64_t rows = plan.weights[linear.weight].shape[0];
+      if (weight.copy == nullptr) {
+        Locate(weight.extent.value_or(weight.gpu_place), rows, weight.row_bytes, layer);
+      } else {
+        layer.bytes += rows * weight.row_bytes;
+        layer.in_ram += rows * weight.row_bytes;
+      }
+    }
+  };
+  for (const BlockSpec& block : plan.blocks) add(block.Linears());
+  if (plan.generates()) add({&plan.head, 1});
+  return layers;
 }
 
 }  // namespace ballast

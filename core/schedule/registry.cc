@@ -12,6 +12,7 @@ namespace {
 // Idle models stay open, to answer sooner, up to this many and this part of the budget.
 constexpr int64_t kMostIdleModels = 64;
 constexpr int64_t kBudgetPerIdleByte = 8;
+constexpr int64_t kBudgetPerUnpagedByte = 2;  // For TorchScript's weights, which are slow to come back.
 constexpr int kLoaders = 4;  // So that reading a large pinned model does not keep a small one from opening.
 
 }  // namespace
@@ -59,15 +60,16 @@ Registry::Pending Registry::BeginOpening(const std::string& name, const ModelFol
 void Registry::Install(const std::string& name, Opening& opening) {
   try {
     const Lease model = opening.future.get();
-    model->Attach(memory_);
+    model->Attach(memory_, hooks_.bind);
     if (opening.registration) store_.Set(name, *opening.registration);
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
     entry.open = model;
     opening.model = Use(entry);
-    Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {} weights, on {}", Quoted(name),
-        model->folder().path.native(), model->plan().model_type, FormatBytes(model->weights().stored_bytes()),
-        NameOf(model->weights().dtype()), model->device_name());
+    Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
+        model->folder().path.native(), model->blueprint().architecture(),
+        FormatBytes(model->blueprint().weight_bytes), model->blueprint().dtype_name,
+        model->blueprint().script ? "" : " ", model->device_name());
     hooks_.opened(*model);
   } catch (...) {
     const Error& error = opening.error.emplace(CurrentError());
@@ -190,15 +192,20 @@ std::vector<ModelListing> Registry::List(bool with_layers) const {
       listing.state = ModelListing::State::kUnloaded;
     } else if (entry != entries_.end() && entry->second.open) {
       listing.state = ModelListing::State::kLoaded;
-      listing.resident_bytes = entry->second.open->weights().ResidentBytes();
+      listing.resident_bytes = entry->second.open->placed().ResidentBytes();
       listing.device = entry->second.open->device_name();
-      if (with_layers) listing.layers = entry->second.open->LocateLayers();
+      if (with_layers) listing.layers = entry->second.open->placed().LocateLayers();
     } else if (entry != entries_.end() && !entry->second.problem.empty()) {
       listing.state = ModelListing::State::kFailed;
       listing.problem = entry->second.problem;
     }
   }
   return listings;
+}
+
+Blueprint Registry::Inspect(const std::string& name) const {
+  const Registration registration = store_.Get(name);
+  return {Locate(name, registration).path, registration.options, memory_};
 }
 
 int64_t Registry::RoomFor(const Model& model, DeviceId device) const {
@@ -219,7 +226,7 @@ int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
 void Registry::ReleaseIdle(DeviceId device) {
   for (auto& [name, entry] : entries_) {
     if (!entry.idle() || entry.open->held_bytes(device) == 0) continue;
-    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->weights().Release();
+    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->placed().Release();
   }
 }
 
@@ -239,9 +246,14 @@ Clock::time_point Registry::CloseIdle(Clock::time_point now) {
     }
     if (entry.closable()) ++closable;
   }
-  const int64_t allowance = memory_.Snapshot().budget.bytes / kBudgetPerIdleByte;
-  for (; closable > kMostIdleModels || (closable > 1 && Reclaimable(kHost) > allowance); --closable)
-    Reclaim(1, kHost);
+  const int64_t budget = memory_.Snapshot().budget.bytes;
+  const auto too_large = [&] {
+    int64_t unpaged = 0;
+    for (const auto& [name, entry] : entries_) unpaged += entry.closable() ? entry.open->unpaged_bytes() : 0;
+    return Reclaimable(kHost) - unpaged > budget / kBudgetPerIdleByte ||
+           unpaged > budget / kBudgetPerUnpagedByte;
+  };
+  for (; closable > kMostIdleModels || (closable > 1 && too_large()); --closable) Reclaim(1, kHost);
   return next;
 }
 

@@ -38,6 +38,7 @@ class Registry final : public Reclaimer {
   struct Hooks {
     std::function<void()> wake;                // Called on another thread.
     std::function<void(const Model&)> opened;  // It now serves its name.
+    Model::Binder bind;
   };
 
   Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager, Gpus& gpus,
@@ -55,6 +56,8 @@ class Registry final : public Reclaimer {
   std::optional<Closing> Evict(const std::string& name);
 
   std::vector<ModelListing> List(bool with_layers) const;
+  // Reads what a name would be opened from, whether it is open, closed or unloaded.
+  Blueprint Inspect(const std::string& name) const;
   // The most that a request on `model` could ever commit.
   int64_t RoomFor(const Model& model, DeviceId device) const;
   // What the models that are never closed for room hold, apart from their weights and from `except`.

@@ -28,10 +28,6 @@ at::Tensor BytesOf(const at::Tensor& dense) { return dense.view(-1).view(at::kBy
 
 }  // namespace
 
-DType AtenAttention::DTypeFor(DType dtype, const DeviceTraits& traits) {
-  return dtype == DType::kBF16 && !traits.bf16 ? DType::kF32 : dtype;
-}
-
 at::Tensor AtenAttention::Heads(const at::Tensor& x) const {
   const at::Tensor heads = x.unflatten(1, {-1, layout_.head_size}).to(type_);
   const int64_t padding = layout_.gpu_head_size() - layout_.head_size;

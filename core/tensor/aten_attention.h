@@ -10,9 +10,6 @@ namespace ballast {
 // One step's attention, through ATen's fused kernels. Queries, keys and values are [token, head * size].
 class AtenAttention {
  public:
-  // What fused attention computes in, for a model that computes in `dtype`.
-  static DType DTypeFor(DType dtype, const DeviceTraits& traits);
-
   // The result is of type `dtype`.
   AtenAttention(const Plan& plan, const KvLayout& layout, const Batch& batch, c10::Device device, DType dtype)
       : plan_(plan), layout_(layout), batch_(batch), device_(device), type_(ScalarTypeOf(dtype)) {}

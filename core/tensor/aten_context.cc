@@ -16,17 +16,6 @@
 #include "core/tensor/aten_attention.h"
 
 namespace ballast {
-namespace {
-
-// The scan works on as many tokens at once as have this much state, and steps through them with one kernel
-// each.
-constexpr int64_t kScanBytes = 16 * kMiB;
-
-int64_t ScanTokens(const ScanSpec& scan) {
-  return std::max<int64_t>(kScanBytes / (4 * scan.channels * scan.state_size), 1);
-}
-
-}  // namespace
 
 struct AtenContext::Tensors {
   // A copy on the device, of the activations' type.
@@ -41,33 +30,6 @@ struct AtenContext::Tensors {
   at::Tensor angles;  // Made at the first Rotate(): cosines, and then sines with the sign of their half.
 };
 
-int64_t AtenContext::DeviceBytes(const Plan& plan, const ModelWeights& weights, const KvLayout& layout,
-                                 int64_t tokens, int64_t logit_rows, int64_t longest) {
-  const int64_t size = SizeOf(AtenAttention::DTypeFor(weights.gpu_dtype(), weights.gpu()->traits()));
-  // An operator may copy its input and its result, and the embeddings and the result travel as f32.
-  int64_t bytes = tokens * (2 * size * StepWidth(plan) + 8 * plan.hidden) + logit_rows * plan.vocabulary * 8;
-  if (plan.recurrent()) {
-    const ScanSpec& scan = plan.scan;
-    return bytes + 4 * (2 * std::min(tokens, ScanTokens(scan)) * scan.channels * scan.state_size +
-                        scan.state_floats());
-  }
-  // One layer's keys and values of one sequence, again if attention takes another type, and the masks.
-  int64_t keys = plan.generates() ? longest : tokens;
-  if (const int64_t window = plan.WidestWindow(); window > 0)
-    keys = std::min(keys, window + tokens + kBlockTokens);
-  keys = RoundUp(keys, kBlockTokens);
-  const int64_t elements = keys * 2 * layout.heads * layout.gpu_head_size();
-  const bool converts = layout.dtype != AtenAttention::DTypeFor(weights.gpu_dtype(), weights.gpu()->traits());
-  bytes += elements * (SizeOf(layout.dtype) + (converts ? size : 0));
-  return bytes + (tokens == 1 ? 0 : 2 * size * tokens * keys);
-}
-
-int64_t AtenContext::HostBytes(const Plan& plan, const StateShape& shape, int64_t tokens,
-                               int64_t logit_rows) {
-  return 4 * (tokens * (plan.hidden + 3 * plan.head_size) + logit_rows * plan.vocabulary) +
-         shape.staged_slabs() * shape.slab_bytes + 128 * kKiB;
-}
-
 AtenContext::AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
                          const KvLayout& layout, const Batch& batch)
     : plan_(plan), weights_(weights), pass_(pass), layout_(layout), batch_(batch), tensors_([&] {
@@ -76,7 +38,7 @@ AtenContext::AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWe
         return new Tensors{
             .device = device,
             .type = ScalarTypeOf(weights.gpu_dtype()),
-            .attention = {plan, layout, batch, device, AtenAttention::DTypeFor(weights.gpu_dtype(), traits)}};
+            .attention = {plan, layout, batch, device, traits.AttentionType(weights.gpu_dtype())}};
       }()) {}
 
 AtenContext::~AtenContext() = default;

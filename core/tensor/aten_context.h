@@ -10,12 +10,6 @@ namespace ballast {
 // exception.
 class AtenContext final : public StageContext {
  public:
-  // What a step allocates at most, on the GPU and on the host. `longest` is of its sequences, these tokens
-  // included.
-  static int64_t DeviceBytes(const Plan& plan, const ModelWeights& weights, const KvLayout& layout,
-                             int64_t tokens, int64_t logit_rows, int64_t longest);
-  static int64_t HostBytes(const Plan& plan, const StateShape& shape, int64_t tokens, int64_t logit_rows);
-
   AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
               const KvLayout& layout, const Batch& batch);
   ~AtenContext() override;

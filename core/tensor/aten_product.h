@@ -10,9 +10,6 @@ namespace ballast {
 // instructions, oneDNN does that faster than any f32 kernel can.
 class AtenProduct {
  public:
-  // Fewer tokens than this do not repay its overhead.
-  static constexpr int64_t kLeastTokens = 32;
-
   explicit AtenProduct(const Rows& x);
   ~AtenProduct();
 

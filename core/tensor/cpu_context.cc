@@ -7,7 +7,7 @@
 #include "core/base/error.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/matmul.h"
-#include "core/tensor/aten_product.h"
+#include "core/tensor/cpu_product.h"
 
 namespace ballast {
 
@@ -25,38 +25,13 @@ Activation CpuContext::Select(const Activation& x, std::span<const int32_t> rows
 }
 
 void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
-  const DType dtype = weights_.DTypeOf(linear.weight);
-  const bool suits_aten =
-      aten_for_bf16_ && dtype == DType::kBF16 && !linear.input_major && x.count >= AtenProduct::kLeastTokens;
-  std::optional<AtenProduct> aten;
-  Activation storage;
-  std::optional<PackedInput> packed;
-
-  // A slice is a run of stored rows: some of the outputs, or in GPT-2's layout some of the inputs.
+  CpuProduct product(x, y, weights_.DTypeOf(linear.weight), linear.input_major, overwrite, aten_for_bf16_);
   const int64_t rows = linear.input_major ? linear.inputs : linear.outputs;
   const int64_t slice_rows = weights_.SliceRows(linear.weight);
   for (int64_t first = 0; first < rows; first += slice_rows) {
     const int64_t count = std::min(slice_rows, rows - first);
     if (batch_.abandoned()) throw CancelledError();
-    const PinnedRows slice = weights_.PinRows(linear.weight, first, count);
-    const Product product{.x = linear.input_major ? x.Columns(first, count) : x,
-                          .y = linear.input_major ? y : y.Columns(first, count),
-                          .weights = slice.data,
-                          .dtype = dtype,
-                          .input_major = linear.input_major,
-                          .overwrite = overwrite && (first == 0 || !linear.input_major)};
-    if (x.count < kLeastTokensToPack) {
-      MultiplyStreaming(product);
-    } else if (suits_aten && reinterpret_cast<uintptr_t>(slice.data) % 2 == 0) {
-      if (!aten) aten.emplace(x);
-      aten->Multiply(product);
-    } else {
-      if (!packed) {
-        storage = Activation(1, PackedInput::Floats(x));
-        packed.emplace(x, storage.rows().data);
-      }
-      MultiplyPacked(product, *packed, linear.input_major ? first : 0);
-    }
+    product.AddSlice(first, count, weights_.PinRows(linear.weight, first, count).data);
   }
   if (const float* bias = weights_.Vector(linear.bias))
     ballast::Add(y, {const_cast<float*>(bias), y.count, y.width, 0});

@@ -64,7 +64,7 @@ void WarmUp(Accelerator& gpu) {
     const int64_t side = std::clamp<int64_t>(gpu.traits().slice_bytes / 32768, 32, 1024);
     for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
       RunProducts(options.dtype(ScalarTypeOf(dtype)), side);
-      RunAttention(options.dtype(ScalarTypeOf(AtenAttention::DTypeFor(dtype, gpu.traits()))), 2 * side);
+      RunAttention(options.dtype(ScalarTypeOf(gpu.traits().AttentionType(dtype))), 2 * side);
       RunElementwise(options.dtype(ScalarTypeOf(dtype)));
     }
   });

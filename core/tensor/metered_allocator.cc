@@ -8,6 +8,7 @@
 #include <new>
 
 #include "core/base/arithmetic.h"
+#include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/os/anonymous_buffer.h"
 
@@ -19,6 +20,7 @@ struct Meter {
   int64_t kept = 0;
   int64_t extended = 0;
   bool open = true;
+  std::optional<Error> refusal;
   std::multimap<int64_t, void*> kept_blocks;  // By size.
 
   void FreeKeptDownTo(int64_t bytes) {
@@ -65,7 +67,12 @@ void* Draw(Meter& meter, int64_t bytes) {
     const int64_t spare = meter.reservation.bytes() - meter.live - bytes;
     meter.FreeKeptDownTo(spare);
     if (spare < 0) {
-      meter.reservation.Grow(-spare);
+      try {
+        meter.reservation.Grow(-spare);
+      } catch (const Error& error) {
+        meter.refusal = error;
+        throw;
+      }
       meter.extended -= spare;
     }
     block = AllocateBlock(bytes);
@@ -135,6 +142,11 @@ MeteredScope::~MeteredScope() {
   meter_->open = false;
   meter_->FreeKeptDownTo(0);
   meter_->reservation.Shrink(meter_->reservation.bytes() - meter_->live);
+}
+
+void MeteredScope::RethrowRefusal() const {
+  const std::scoped_lock lock(meter_mutex);
+  if (meter_->refusal) throw Error(*meter_->refusal);
 }
 
 int64_t MeteredScope::extended_bytes() const {

@@ -27,6 +27,9 @@ class MeteredScope {
 
   // What has been added to the reservation.
   int64_t extended_bytes() const;
+  // If an allocation has been refused, throws that again: TorchScript and oneDNN pass on only its words, or
+  // less.
+  void RethrowRefusal() const;
 
  private:
   std::shared_ptr<Meter> meter_;

@@ -7,6 +7,7 @@
 #include "core/kernels/elementwise.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/parallel.h"
+#include "core/plan/footprint.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
 
@@ -42,7 +43,7 @@ void WarmUp(int threads, bool aten_for_bf16) {
   }
   Activate(y.rows(), ActivationFunction::kSilu, nullptr);
   // More shapes than oneDNN's cache holds, so that it is full when measured.
-  for (int64_t tokens = AtenProduct::kLeastTokens; aten_for_bf16 && tokens <= kTokens; tokens += 11) {
+  for (int64_t tokens = kLeastAtenTokens; aten_for_bf16 && tokens <= kTokens; tokens += 11) {
     const Product bf16 = product(tokens, DType::kBF16);
     AtenProduct(bf16.x).Multiply(bf16);
   }

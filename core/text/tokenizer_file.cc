@@ -5,45 +5,20 @@
 
 #include <algorithm>
 #include <istream>
-#include <streambuf>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/formats/json_stream.h"
 
 namespace ballast {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr int64_t kChunkBytes = 32 * kKiB;
-constexpr int64_t kLongestValue = kMiB;  // The parser buffers a value outside the ledger.
+constexpr int64_t kChunkBytes = ChunkReader::kChunkBytes;
 constexpr int64_t kNodeBytes = 192;
 constexpr size_t kDeepest = 32;
-
-class ChunkReader final : public std::streambuf {
- public:
-  explicit ChunkReader(const File& file) : file_(file) {}
-
-  void MarkValueEnd() { value_start_ = offset_; }
-
- private:
-  int_type underflow() override {
-    if (offset_ == file_.size()) return traits_type::eof();
-    if (offset_ - value_start_ > kLongestValue) {
-      FailFile("{} has a value longer than {}", file_.path().native(), FormatBytes(kLongestValue));
-    }
-    chunk_ = file_.Read(offset_, std::min(kChunkBytes, file_.size() - offset_));
-    offset_ += std::ssize(chunk_);
-    setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
-    return traits_type::to_int_type(chunk_[0]);
-  }
-
-  const File& file_;
-  std::string chunk_;
-  int64_t offset_ = 0;
-  int64_t value_start_ = 0;
-};
 
 class Splitter final : public nlohmann::json_sax<Json> {
  public:
@@ -171,7 +146,7 @@ JsonValue ReadTokenizerFile(const File& file, MeteredResource& scratch, Vocabula
                             MergeList& merges) {
   file.RefuseLfsPointer();
   if (file.size() > kGiB) FailFile("{} is larger than 1 GiB", file.path().native());
-  ChunkReader reader(file);
+  ChunkReader reader(file, 0, file.size());
   std::istream stream(&reader);
   Splitter splitter(file, reader, scratch, vocabulary, merges);
   Json::sax_parse(stream, &splitter);

@@ -4,29 +4,15 @@
 
 #include "core/base/counter.h"
 #include "core/base/units.h"
+#include "core/plan/request_limits.h"
 #include "server/admission/allowance.h"
 
 namespace ballast {
 
-struct AdmissionLimits {
-  int64_t budget = 0;
-  int64_t max_request_bytes = 0;
-  int64_t max_queue = 0;
-
-  int64_t PeerBytes() const;
-  int64_t BodyBytes() const;
-};
-
 // What requests may hold before the engine has them. It is set aside at start, so reading a request never
 // waits for a model, and weights use the room while no request does.
 struct Admission {
-  // With their buffers, and for a call a body of up to kTinyBody.
-  static constexpr int64_t kConnectionBytes = 48 * kKiB;
-  static constexpr int64_t kCallBytes = 40 * kKiB;
-  static constexpr int64_t kTinyBody = 256;
-
-  // What a body takes on its way from the wire to the engine, unless it is made of very many small fields.
-  static int64_t BytesForBody(int64_t size);
+  static constexpr int64_t kTinyBody = 256;  // A call's own allowance covers it.
 
   Admission(const AdmissionLimits& limits, MemoryManager& memory)
       : max_request_bytes(limits.max_request_bytes),

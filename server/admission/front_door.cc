@@ -120,7 +120,7 @@ void FrontDoor::Watch(int fd, uint64_t key, uint32_t events) const {
 
 void FrontDoor::Adopt(Descriptor client, const TlsContext* tls) {
   std::optional<Allowance::Grant> charge =
-      admission_.peers.TryTake(Admission::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes));
+      admission_.peers.TryTake(AdmissionLimits::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes));
   if (!charge) {
     Fail(ErrorCode::kUnavailable, "connections and calls fill their {} of the budget; raise --memory",
          FormatBytes(admission_.peers.capacity()));

@@ -76,7 +76,7 @@ std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wir
     }
     flat.swap(*inflated);
     inflated.reset();
-    body_.ShrinkTo(Admission::BytesForBody(std::ssize(flat)));
+    body_.ShrinkTo(AdmissionLimits::BytesForBody(std::ssize(flat)));
   }
   const int64_t parsed = ParsedBytes(flat, *prototype.GetDescriptor());
   if (std::ssize(flat) > Admission::kTinyBody) CoverParsing(parsed + std::max(parsed, std::ssize(flat)));

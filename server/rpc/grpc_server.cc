@@ -118,7 +118,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
     std::string owner = guarded_ ? guard_.Authorize(method->traits.access, HeaderOf(context, "authorization"),
                                                     {}, HeaderOf(context, "origin"))
                                  : "";
-    std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(Admission::kCallBytes);
+    std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(AdmissionLimits::kCallBytes);
     if (!charge)
       Fail(ErrorCode::kUnavailable,
            "there are too many calls and connections for the budget; try again, or raise --memory");

@@ -59,10 +59,22 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   }
 }
 
+void Fill(const TensorForm& form, v1::TensorForm& out) {
+  out.set_name(RepairUtf8(form.name));
+  out.set_datatype(TraitsOf(form.type).datatype);
+  out.mutable_shape()->Assign(form.shape.begin(), form.shape.end());
+  out.mutable_sizes()->Assign(form.sizes.begin(), form.sizes.end());
+  out.set_optional(form.optional);
+}
+
 void Fill(const ModelDetails& details, v1::ModelDetails& out) {
-  out.set_kind(details.generates ? v1::MODEL_KIND_GENERATOR : v1::MODEL_KIND_ENCODER);
+  constexpr std::array kKinds = {v1::MODEL_KIND_GENERATOR, v1::MODEL_KIND_ENCODER, v1::MODEL_KIND_PROGRAM};
+  out.set_kind(kKinds[static_cast<size_t>(details.kind)]);
+  for (const TensorForm& form : details.inputs) Fill(form, *out.add_inputs());
+  for (const TensorForm& form : details.outputs) Fill(form, *out.add_outputs());
+  out.set_max_batch(details.max_batch);
   out.set_architecture(details.architecture);
-  out.set_dtype(NameOf(details.dtype));
+  out.set_dtype(details.dtype);
   out.set_parameters(details.parameters);
   out.set_weight_bytes(details.weight_bytes);
   out.set_layers(details.layers);
@@ -150,6 +162,28 @@ void Embed(Engine& engine, v1::EmbedRequest& in, const ExchangePtr& exchange) {
   });
 }
 
+void Infer(Engine& engine, v1::InferRequest& in, const ExchangePtr& exchange) {
+  exchange->Enqueue(in.model());
+  InferRequest request{.model = {in.model()}, .outputs = Taken(in.mutable_outputs())};
+  for (v1::Tensor& tensor : *in.mutable_inputs()) {
+    request.inputs.push_back({tensor.name(),
+                              ReadDatatype(tensor.datatype(), tensor.name()),
+                              {tensor.shape().begin(), tensor.shape().end()},
+                              std::move(*tensor.mutable_data())});
+  }
+  engine.Infer(std::move(request), exchange, [exchange](Inference result) {
+    v1::InferResponse reply;
+    for (TensorData& output : result.outputs) {
+      v1::Tensor& tensor = *reply.add_outputs();
+      tensor.set_name(RepairUtf8(output.name));
+      tensor.set_datatype(TraitsOf(output.type).datatype);
+      tensor.mutable_shape()->Assign(output.shape.begin(), output.shape.end());
+      tensor.set_data(std::move(output.bytes));
+    }
+    exchange->Send(reply);
+  });
+}
+
 void List(Engine& engine, v1::ListModelsRequest& in, const ExchangePtr& exchange) {
   engine.List(in.layers(), exchange, [exchange](const std::vector<ModelListing>& listings) {
     v1::ListModelsResponse reply;
@@ -203,6 +237,7 @@ void DeleteConversation(Engine& engine, v1::DeleteConversationRequest& in, const
 void AddBallastService(MethodTable& methods, Engine& engine) {
   AddEngineMethod(methods, engine, "Generate", kInference, Generate);
   AddEngineMethod(methods, engine, "Embed", kInference, Embed);
+  AddEngineMethod(methods, engine, "Infer", kInference, Infer);
   AddEngineMethod(methods, engine, "ListModels", kQuery, List);
   AddEngineMethod(methods, engine, "ShowModel", kQuery, Show);
   AddEngineMethod(methods, engine, "LoadModel", {}, Load);

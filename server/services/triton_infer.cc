@@ -5,6 +5,7 @@
 
 #include "server/rpc/status.h"
 #include "server/services/triton_parameters.h"
+#include "server/services/triton_program.h"
 #include "server/services/triton_tensors.h"
 
 namespace ballast {
@@ -41,11 +42,15 @@ struct Replier {
 
   void Send(ModelInferResponse reply, const std::string& version, int64_t prompt_tokens,
             int64_t cached_tokens, bool last) const {
+    Parameter(reply, "prompt_tokens").set_int64_param(prompt_tokens);
+    Parameter(reply, "cached_tokens").set_int64_param(cached_tokens);
+    Send(std::move(reply), version, last);
+  }
+
+  void Send(ModelInferResponse reply, const std::string& version, bool last) const {
     reply.set_model_name(model);
     reply.set_model_version(version);
     reply.set_id(id);
-    Parameter(reply, "prompt_tokens").set_int64_param(prompt_tokens);
-    Parameter(reply, "cached_tokens").set_int64_param(cached_tokens);
     if (!streaming) {
       exchange->Send(reply);
       return;
@@ -110,9 +115,6 @@ void SendEmbeddings(const Replier& replier, const Embeddings& result) {
 }
 
 void Embed(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs, const Replier& replier) {
-  if (ReadTurn(in))
-    FailArgument("model {} is an encoder, so it has no conversations: leave out 'sequence_id'",
-                 Quoted(in.model_name()));
   EmbedRequest request{.model = {in.model_name(), in.model_version()},
                        .texts = inputs.Strings("text_input"),
                        .text_pairs = inputs.Strings("text_pair"),
@@ -133,6 +135,26 @@ void Embed(Engine& engine, const ModelInferRequest& in, const InputTensors& inpu
                [replier](const Embeddings& result) { SendEmbeddings(replier, result); });
 }
 
+void RunProgram(Engine& engine, ModelInferRequest& in, const Replier& replier) {
+  engine.Infer(TakeProgramRequest(in), replier.exchange, [replier](Inference result) {
+    ModelInferResponse reply;
+    for (TensorData& output : result.outputs) AddOutput(reply, std::move(output));
+    replier.Send(std::move(reply), result.version, true);
+  });
+}
+
+void Dispatch(Engine& engine, ModelInferRequest& in, const ModelDetails& model, Replier replier) {
+  if (model.kind != ModelKind::kGenerator && ReadTurn(in))
+    FailArgument("model {} is {}, and has no conversations; leave out 'sequence_id'", Quoted(in.model_name()),
+                 Describe(model.kind));
+  if (model.kind == ModelKind::kProgram) {
+    RunProgram(engine, in, replier);
+    return;
+  }
+  replier.outputs = ChooseOutputs(in, model);
+  (model.kind == ModelKind::kGenerator ? Generate : Embed)(engine, in, InputTensors(in, model), replier);
+}
+
 std::unique_ptr<google::protobuf::Message> ErrorReply(const std::string& id, const Error& error) {
   auto reply = std::make_unique<inference::ModelStreamInferResponse>();
   reply->set_error_message(Format("{}: {}", StatusName(error), ToStatus(error).error_message()));
@@ -143,7 +165,7 @@ std::unique_ptr<google::protobuf::Message> ErrorReply(const std::string& id, con
 
 }  // namespace
 
-void Infer(Engine& engine, std::shared_ptr<const ModelInferRequest> request, const ExchangePtr& exchange,
+void Infer(Engine& engine, std::shared_ptr<ModelInferRequest> request, const ExchangePtr& exchange,
            bool streaming) {
   if (request->id().size() > kLongestId) FailArgument("the request's id is longer than {} bytes", kLongestId);
   if (streaming)
@@ -157,10 +179,8 @@ void Infer(Engine& engine, std::shared_ptr<const ModelInferRequest> request, con
               exchange->Then([&engine, request = std::move(request), exchange, streaming,
                               model](const std::optional<Error>& error) {
                 if (error) throw Error(*error);
-                const Replier replier{exchange, streaming, request->model_name(), request->id(),
-                                      ChooseOutputs(*request, *model)};
-                (model->generates ? Generate : Embed)(engine, *request, InputTensors(*request, *model),
-                                                      replier);
+                Dispatch(engine, *request, *model,
+                         {exchange, streaming, request->model_name(), request->id()});
               }),
               [model](ModelDetails details) { *model = std::move(details); });
 }

@@ -10,7 +10,7 @@
 namespace ballast {
 
 // The handler of ModelInfer or, if `streaming`, of one request of ModelStreamInfer.
-void Infer(Engine& engine, std::shared_ptr<const inference::ModelInferRequest> request,
-           const ExchangePtr& exchange, bool streaming);
+void Infer(Engine& engine, std::shared_ptr<inference::ModelInferRequest> request, const ExchangePtr& exchange,
+           bool streaming);
 
 }  // namespace ballast

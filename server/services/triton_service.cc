@@ -39,7 +39,7 @@ inference::ModelConfigResponse Config(const ModelDetails& model) {
   const auto fill = [](const TensorSignature& tensor, auto& out) {
     inference::DataType type{};
     if (!inference::DataType_Parse(Format("TYPE_{}", tensor.datatype), &type))
-      type = inference::TYPE_STRING;  // BYTES
+      type = tensor.datatype == "BYTES" ? inference::TYPE_STRING : inference::TYPE_INVALID;
     out.set_name(tensor.name);
     out.set_data_type(type);
     out.mutable_dims()->Assign(tensor.shape.begin(), tensor.shape.end());

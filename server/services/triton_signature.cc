@@ -3,11 +3,19 @@
 namespace ballast {
 
 Signature::Signature(const ModelDetails& model) {
-  const int64_t batch = model.generates ? 1 : -1;
+  if (model.kind == ModelKind::kProgram) {
+    for (const TensorForm& form : model.inputs)
+      inputs.push_back({form.name, TraitsOf(form.type).datatype, form.shape, form.optional});
+    for (const TensorForm& form : model.outputs)
+      outputs.push_back({form.name, TraitsOf(form.type).datatype, form.shape, false});
+    return;
+  }
+  const bool generates = model.kind == ModelKind::kGenerator;
+  const int64_t batch = generates ? 1 : -1;
   // Either of the first two will do. Tools that make up requests send the one that is not optional.
   if (model.has_tokenizer) inputs.push_back({"text_input", "BYTES", {batch}, false});
   inputs.push_back({"input_ids", "INT64", {batch, -1}, model.has_tokenizer});
-  if (model.generates) {
+  if (generates) {
     inputs.push_back({"stream", "BOOL", {1}});
     inputs.push_back({"sampling_parameters", "BYTES", {1}});
     if (model.has_tokenizer) outputs.push_back({"text_output", "BYTES", {1}, false});

@@ -26,13 +26,6 @@ const TensorSignature& Find(const std::vector<TensorSignature>& tensors, const s
                Suggestion(name, names));
 }
 
-void RefuseExtensions(const google::protobuf::Map<std::string, inference::InferParameter>& parameters,
-                      std::string_view tensor) {
-  for (const char* key : {"shared_memory_region", "classification"}) {
-    if (parameters.contains(key)) FailArgument("tensor '{}': {} is not supported", tensor, key);
-  }
-}
-
 void CheckShape(const InputTensor& tensor, const TensorSignature& expected) {
   if (tensor.shape_size() > 2)
     FailArgument("input '{}' has {} dimensions, but must be {}", expected.name, tensor.shape_size(),
@@ -77,12 +70,24 @@ void AppendRaw(std::string& raw, T value) {
 
 }  // namespace
 
-InputTensors::InputTensors(const inference::ModelInferRequest& request, const ModelDetails& model) {
+void RefuseExtensions(const google::protobuf::Map<std::string, inference::InferParameter>& parameters,
+                      std::string_view tensor) {
+  for (const char* key : {"shared_memory_region", "classification"}) {
+    if (parameters.contains(key)) FailArgument("tensor {}: {} is not supported", Quoted(tensor), key);
+  }
+}
+
+bool HasRawInputs(const inference::ModelInferRequest& request) {
   const bool raw = request.raw_input_contents_size() > 0;
   if (raw && request.raw_input_contents_size() != request.inputs_size()) {
     FailArgument("there are {} inputs but {} raw_input_contents", request.inputs_size(),
                  request.raw_input_contents_size());
   }
+  return raw;
+}
+
+InputTensors::InputTensors(const inference::ModelInferRequest& request, const ModelDetails& model) {
+  const bool raw = HasRawInputs(request);
   const Signature signature(model);
   for (int i = 0; i < request.inputs_size(); ++i) {
     const InputTensor& tensor = request.inputs(i);
@@ -195,6 +200,10 @@ void AddOutput(inference::ModelInferResponse& reply, std::string_view name, std:
   std::string& raw = AddRaw(reply, name, "BYTES", {1});
   AppendRaw(raw, static_cast<uint32_t>(text.size()));
   raw += text;
+}
+
+void AddOutput(inference::ModelInferResponse& reply, TensorData tensor) {
+  AddRaw(reply, tensor.name, TraitsOf(tensor.type).datatype, tensor.shape) = std::move(tensor.bytes);
 }
 
 }  // namespace ballast

@@ -37,6 +37,11 @@ class InputTensors {
   std::map<std::string_view, Input> inputs_;
 };
 
+// Whether its inputs' contents are raw, and then one for each.
+bool HasRawInputs(const inference::ModelInferRequest& request);
+void RefuseExtensions(const google::protobuf::Map<std::string, inference::InferParameter>& parameters,
+                      std::string_view tensor);
+
 // The names of the outputs to send: those that the request asks for, or else the usual ones.
 std::vector<std::string_view> ChooseOutputs(const inference::ModelInferRequest& request,
                                             const ModelDetails& model);
@@ -47,5 +52,6 @@ void AddOutput(inference::ModelInferResponse& reply, std::string_view name, cons
 void AddOutput(inference::ModelInferResponse& reply, std::string_view name, const Shape& shape,
                std::span<const int32_t> ids);
 void AddOutput(inference::ModelInferResponse& reply, std::string_view name, std::string_view text);
+void AddOutput(inference::ModelInferResponse& reply, TensorData tensor);
 
 }  // namespace ballast

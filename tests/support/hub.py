@@ -66,13 +66,16 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def send_file(self, name, etag):
         hub, weights = self.server, name.endswith(".safetensors")
-        first = 0 if hub.ignores_ranges else int(self.headers.get("Range", "bytes=0-")[6:-1])
+        first, last = ("bytes=0-" if hub.ignores_ranges else self.headers.get("Range", "bytes=0-"))[6:].split(
+            "-"
+        )
+        first, end = int(first), int(last) + 1 if last else None
         content = hub.files[name][::-1] if weights and hub.corrupts else hub.files[name]
         if self.command == "GET":
             hub.downloads.append((name, first, self.headers["Authorization"]))
         self.reply(
-            206 if first else 200,
-            content[first:],
+            206 if first or end else 200,
+            content[first:end],
             hub.ends_at - first if weights and hub.ends_at else None,
             ETag=f'"{etag}"',
         )

@@ -122,6 +122,30 @@ def synthesized(root, shapes, more_than):
         path.unlink()
 
 
+def hollow_70b(folder):
+    """Llama 3 70B's shapes in 30 sparse shards, which take no room."""
+    config = transformers.LlamaConfig(
+        vocab_size=128_256, hidden_size=8192, intermediate_size=28_672, num_hidden_layers=80,
+        num_attention_heads=64, num_key_value_heads=8, max_position_embeddings=8192,
+    )  # fmt: skip
+    config.save_pretrained(folder)
+    with torch.device("meta"):
+        weights = list(transformers.LlamaForCausalLM(config).state_dict().items())
+    index = {}
+    for shard in range(30):
+        header, end = {}, 0
+        for name, weight in weights[shard * len(weights) // 30 : (shard + 1) * len(weights) // 30]:
+            begin, end = end, end + 2 * weight.numel()
+            header[name] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [begin, end]}
+            index[name] = f"model-{shard}.safetensors"
+        with open(folder / f"model-{shard}.safetensors", "wb") as file:
+            text = json.dumps(header).encode()
+            file.write(len(text).to_bytes(8, "little") + text)
+            file.truncate(file.tell() + end)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+    return folder
+
+
 def edit_json(path, *dropped, **changes):
     content = json.loads(path.read_text()) | changes
     path.write_text(json.dumps({key: value for key, value in content.items() if key not in dropped}))

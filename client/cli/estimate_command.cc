@@ -1,0 +1,210 @@
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "client/cli/output.h"
+#include "client/hub/outline.h"
+#include "core/base/units.h"
+#include "core/formats/model_folder.h"
+#include "core/os/system_limits.h"
+#include "core/plan/model_needs.h"
+#include "estimator/estimate.h"
+
+namespace ballast {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+struct EstimateOptions {
+  v1::EstimateRequest request;
+  std::string memory;
+  std::string vram;
+  std::string disk = "10GiB";
+  std::string revision = "main";
+  int threads = 0;
+  bool daemon = false;
+  bool layers = false;
+};
+
+std::string Count(int64_t count) {
+  std::string digits = std::to_string(count);
+  for (int64_t at = std::ssize(digits) - 3; at > 0; at -= 3) digits.insert(at, ",");
+  return digits;
+}
+
+void PrintSection(const Table& rows, size_t first_number) {
+  std::cout << '\n';
+  PrintTable(rows, first_number);
+}
+
+// Unless `every` one is wanted, a run of layers of one size shares a row.
+void PrintLayers(const v1::EstimateResponse& estimate, bool every) {
+  Table rows = {{"LAYER", "PARAMETERS", "BYTES"}};
+  const auto& layers = estimate.layers();
+  const auto stem = [](const std::string& name) {
+    return name.substr(0, name.find_last_not_of("0123456789") + 1);
+  };
+  for (int first = 0, end = 0; first < layers.size(); first = end) {
+    const v1::WeightGroup& layer = layers[end++];
+    while (!every && end < layers.size() && layers[end].bytes() == layer.bytes() &&
+           stem(layers[end].name()) == stem(layer.name()))
+      ++end;
+    const std::string last = layers[end - 1].name().substr(stem(layer.name()).size());
+    rows.push_back({end - first == 1 ? layer.name() : Format("{} to {}, each", layer.name(), last),
+                    Count(layer.parameters()), FormatBytes(layer.bytes())});
+  }
+  for (const v1::WeightGroup& type : estimate.dtypes())
+    rows.push_back({"all " + type.name(), Count(type.parameters()), FormatBytes(type.bytes())});
+  PrintSection(rows, 1);
+}
+
+void PrintServing(const v1::EstimateResponse& estimate) {
+  Table rows = {{Format("SERVING a batch of {}{}", estimate.batch(),
+                        estimate.seq_len() > 0 ? Format(", {} long", estimate.seq_len()) : ""),
+                 "BYTES"},
+                {"runtime", FormatBytes(estimate.runtime_bytes())},
+                {"activations", FormatBytes(estimate.activation_bytes())},
+                {"state (KV)", FormatBytes(estimate.state_bytes())},
+                {"smallest --memory that runs it", FormatBytes(estimate.min_budget_bytes())}};
+  const v1::PlacementEstimate& place = estimate.placement();
+  if (place.vram_bytes() > 0) {
+    rows.push_back({"smallest --vram that runs it", FormatBytes(estimate.min_vram_bytes())});
+    rows.push_back({"smallest --vram that keeps it resident", FormatBytes(estimate.resident_vram_bytes())});
+  } else {
+    rows.push_back(
+        {"smallest --memory that keeps it resident", FormatBytes(estimate.resident_budget_bytes())});
+  }
+  PrintSection(rows, 1);
+}
+
+void PrintAlternatives(const v1::EstimateResponse& estimate) {
+  Table formats = {{"FORMAT", "WEIGHTS", "SAVING"}};
+  for (const v1::FormatEstimate& row : estimate.formats())
+    formats.push_back({row.format(), FormatBytes(row.weight_bytes()), Format("{:.0f}%", 100 * row.saving())});
+  PrintSection(formats, 1);
+  Table training = {{"TRAINING", "TRAINABLE", "WEIGHTS", "GRADIENTS", "ADAMW", "ACTIVATIONS", "TOTAL"}};
+  for (const v1::TrainingEstimate& row : estimate.training()) {
+    training.push_back(
+        {Format("{}{}",
+                row.method() == "lora" ? Format("LoRA of rank {}", estimate.lora_rank()) : row.method(),
+                row.checkpointing() ? ", checkpointed" : ""),
+         Count(row.trainable_parameters()), FormatBytes(row.weight_bytes()),
+         FormatBytes(row.gradient_bytes()), FormatBytes(row.optimizer_bytes()),
+         FormatBytes(row.activation_bytes()), FormatBytes(row.total_bytes())});
+  }
+  PrintSection(training, 1);
+}
+
+void PrintPlacement(const v1::PlacementEstimate& place) {
+  const std::string budgets =
+      Format("--memory {}{}", FormatBytes(place.memory_bytes()),
+             place.vram_bytes() > 0 ? " --vram " + FormatBytes(place.vram_bytes()) : "");
+  Table rows = {{"AT " + budgets, "WEIGHTS", "STATE"}};
+  if (place.vram_bytes() > 0)
+    rows.push_back(
+        {"on the GPU", FormatBytes(place.gpu_weight_bytes()), FormatBytes(place.gpu_state_bytes())});
+  rows.push_back({"in RAM", FormatBytes(place.ram_weight_bytes()), FormatBytes(place.ram_state_bytes())});
+  rows.push_back(
+      {"from disk", FormatBytes(place.disk_weight_bytes()), FormatBytes(place.disk_state_bytes())});
+  if (place.runs()) {
+    PrintSection(rows, 1);
+    std::cout << Format("{} streams for each token or run, and the disk needs {}.\n",
+                        FormatBytes(place.streamed_bytes_per_token()), FormatBytes(place.disk_bytes()));
+  }
+  std::cout << Format("\nAt {}: {}\n", budgets, place.verdict());
+  for (const std::string& warning : place.warnings()) std::cout << "Warning: " << warning << '\n';
+}
+
+void Print(const v1::EstimateResponse& estimate, bool layers) {
+  std::cout << Format("{}: {} parameters ({} trainable, {} frozen) in {}\n", estimate.architecture(),
+                      Count(estimate.parameters()), Count(estimate.trainable_parameters()),
+                      Count(estimate.frozen_parameters()), FormatBytes(estimate.weight_bytes()));
+  PrintLayers(estimate, layers);
+  PrintAlternatives(estimate);
+  PrintServing(estimate);
+  PrintPlacement(estimate.placement());
+}
+
+v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
+  const std::string& name = options.request.model();
+  Path path = name;
+  std::optional<Outline> outline;
+  if (!IdentifyFile(path)) {
+    if (std::ranges::count(name, '/') > 1 || name.starts_with('.') || name.starts_with('/') ||
+        name.ends_with(".pt2"))
+      Fail(ErrorCode::kNotFound, "there is no file or folder {}", Quoted(name));
+    const Hub hub = Hub::FromEnvironment();
+    try {
+      path = outline.emplace(hub, name, options.revision).folder();
+    } catch (const Error& error) {
+      const std::optional<ModelFolder> cached = FindModel({hub.cache}, name);
+      if (error.code() != ErrorCode::kUnavailable || !cached || options.revision != "main")
+        Fail(error.code(), "{} is no file or folder here, and {}", Quoted(name), error.what());
+      path = cached->path;
+    }
+  }
+  const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
+  // The daemon's machine may be one that multiplies bf16 with ATen, which takes more.
+  const Deployment daemon{.threads = threads,
+                          .aten_for_bf16 = true,
+                          .runtime_bytes = ExpectedRuntimeBytes(threads, false),
+                          .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
+                          .disk = ParseBytes(options.disk)};
+  MemoryManager memory(ReadMemoryCapacity().bytes);
+  return Estimate(Blueprint(ResolveModelFolder(path).path, {}, memory), options.request, daemon,
+                  FreeMemory());
+}
+
+}  // namespace
+
+void PrintVerified(const v1::VerifyModelResponse& reply) {
+  const v1::EstimateResponse& estimate = reply.estimate();
+  std::cout << Format("verified a batch of {}{} in {:.2f} s\n", estimate.batch(),
+                      estimate.seq_len() > 0 ? Format(", {} long,", estimate.seq_len()) : "",
+                      reply.seconds());
+  PrintTable(
+      {{"measured peak of the daemon", FormatBytes(reply.measured_peak_bytes())},
+       {"estimated, with this model alone and resident", FormatBytes(estimate.resident_budget_bytes())},
+       {"smallest budget that runs it", FormatBytes(estimate.min_budget_bytes())},
+       {"budget", FormatBytes(estimate.placement().memory_bytes())}},
+      1);
+}
+
+void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
+  const auto options = std::make_shared<EstimateOptions>();
+  CLI::App* command =
+      app.add_subcommand("estimate", "Say what a model needs, and whether it fits; needs no daemon");
+  command
+      ->add_option("PATH", *options->request.mutable_model(), "A folder, a .pt2 file, or org/name on the hub")
+      ->required();
+  const auto number = [&](const char* flag, void (v1::EstimateRequest::*set)(int64_t), const char* help) {
+    command->add_option_function<int64_t>(
+        flag, [options, set](int64_t value) { (options->request.*set)(value); }, help);
+  };
+  number("--batch", &v1::EstimateRequest::set_batch, "Sequences at once, or a program's first dimension");
+  number("--seq-len", &v1::EstimateRequest::set_seq_len,
+         "Tokens in each, or a program's other dynamic dimensions");
+  number("--lora-rank", &v1::EstimateRequest::set_lora_rank, "For the LoRA figures. Default: 16");
+  command->add_option("--memory", options->memory, "The budget to judge. Default: the daemon's")
+      ->option_text("SIZE");
+  command->add_option("--vram", options->vram, "Run it on a GPU with this budget")->option_text("SIZE");
+  command->add_flag("--layers", options->layers, "A row for every layer");
+  command
+      ->add_flag("--daemon", options->daemon,
+                 "PATH is a model's name: ask the daemon, which has measured its runtime")
+      ->excludes(command->add_option("--threads", options->threads, "The daemon's. Default: this machine's")
+                     ->check(CLI::Range(1, 1024)))
+      ->excludes(command->add_option("--disk", options->disk, "The daemon's quota. Default: 10GiB")
+                     ->option_text("SIZE"))
+      ->excludes(
+          command->add_option("--revision", options->revision, "On the hub: a branch, a tag or a commit"));
+  command->callback([&global, options] {
+    if (!options->memory.empty())
+      options->request.set_memory_bytes(ParseBytes(options->memory, ReadMemoryCapacity().bytes));
+    if (!options->vram.empty()) options->request.set_vram_bytes(ParseBytes(options->vram));
+    const v1::EstimateResponse estimate =
+        options->daemon ? global.Connect().Estimate(options->request) : EstimateHere(*options);
+    global.json ? PrintJson(estimate) : Print(estimate, options->layers);
+  });
+}
+
+}  // namespace ballast

@@ -1,0 +1,178 @@
+#include "core/plan/blueprint.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/formats/model_folder.h"
+#include "core/os/mapped_file.h"
+#include "core/plan/binding.h"
+#include "core/program/program_inputs.h"
+
+namespace ballast {
+namespace {
+
+// Bounds on the heap that an open model takes.
+constexpr int64_t kBytesPerModel = 16 * kKiB;
+constexpr int64_t kBytesPerWeight = 384;
+constexpr int64_t kBytesPerPage = 256;
+
+constexpr int64_t kLargestCopy = 64 * kKiB;
+
+void RefuseOption(bool set, std::string_view option, std::string_view reason) {
+  if (set) FailArgument("option '{}': {}", option, reason);
+}
+
+}  // namespace
+
+Blueprint::Blueprint(const Path& path, const Settings& overrides, MemoryManager& memory)
+    : charge_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, kBytesPerModel)) {
+  std::error_code ignored;
+  const bool lone = std::filesystem::is_regular_file(path, ignored);
+  const Path folder = lone ? path.parent_path() : path;
+  Watch(folder / kOptionsFile);
+  options = ModelOptions::Read(folder, overrides);
+  if (const std::optional<Path> file = lone ? path : FindProgram(folder)) {
+    RefuseOption(options.max_context.has_value(), "max_context", "a program has no context");
+    RefuseOption(options.state_dtype.has_value(), "state_dtype", "a program keeps no state");
+    Watch(*file);
+    file->extension() == ".pt" ? ReadScript(*file, memory) : ReadProgram(*file, memory);
+  } else {
+    RefuseOption(options.max_batch > 1, "max_batch",
+                 "it is for exported programs; this model's requests are always batched");
+    ReadConfig(folder, memory);
+    ReadCheckpoint(folder, memory);
+    if (Watch(folder / "tokenizer.json")) tokenizer = folder / "tokenizer.json";
+  }
+  for (const auto& file : files) {
+    sources_.emplace_back(file->path(), file->identity());
+    charge_.Grow(CeilDiv(file->size(), kPageBytes) * kBytesPerPage);
+  }
+  if (options.dtype && NameOf(*options.dtype) != dtype_name)
+    FailArgument("option 'dtype': the checkpoint is {}, and converting it is not supported",
+                 script ? "TorchScript" : dtype_name);
+}
+
+bool Blueprint::Watch(const Path& path) {
+  return sources_.emplace_back(path, IdentifyFile(path)).second.has_value();
+}
+
+std::optional<Path> Blueprint::FindProgram(const Path& folder) {
+  const bool described = Watch(folder / "config.json");
+  const bool single = Watch(folder / "model.safetensors");
+  const bool sharded = Watch(folder / "model.safetensors.index.json");
+  if (described && (single || sharded)) return std::nullopt;
+  if (Watch(folder / "model.pt2")) return folder / "model.pt2";
+  const std::vector<Path> archives = FindArchives(folder);
+  if (archives.size() > 1)
+    FailFile("{} has {} .pt2 files; name the one to serve model.pt2", folder.native(), archives.size());
+  if (!archives.empty()) return archives[0];
+  if (Watch(folder / "model.pt")) return folder / "model.pt";
+  if (!described) {
+    FailFile(
+        "{} is missing; a model is a folder as transformers saves it, or one with a .pt2 file or a model.pt",
+        (folder / "config.json").native());
+  }
+  return std::nullopt;
+}
+
+void Blueprint::ReadConfig(const Path& folder, MemoryManager& memory) {
+  const JsonValue config = JsonValue::Read(folder / "config.json", memory);
+  plan = Plan::Describe(config);
+  kind = plan.generates() ? ModelKind::kGenerator : ModelKind::kEncoder;
+  charge_.Grow(std::ssize(plan.weights) * kBytesPerWeight);
+  if (context() > plan.context)
+    FailArgument("option 'max_context': {} is past the model's own context of {} tokens", context(),
+                 plan.context);
+  RefuseOption(plan.recurrent() && options.state_dtype.value_or(DType::kF32) != DType::kF32, "state_dtype",
+               "the state of a recurrent model is always f32");
+  if (plan.generates()) {
+    const Path generation = folder / "generation_config.json";
+    defaults = GenerationDefaults::Read(
+        config, Watch(generation) ? JsonValue::Read(generation, memory) : JsonValue());
+  } else {
+    pooling =
+        SentencePooling::Read(folder, context(), memory, [this](const Path& file) { return Watch(file); });
+  }
+}
+
+void Blueprint::ReadCheckpoint(const Path& folder, MemoryManager& memory) {
+  checkpoint = Checkpoint::Open(folder, memory);
+  files = checkpoint->files;
+  reading_bytes = checkpoint->charge.bytes() + checkpoint->parsing_bytes;
+  stored = BindWeights(plan, *checkpoint);
+  for (const StoredTensor* tensor : std::set(stored.begin(), stored.end())) {
+    parameters += ElementCount(tensor->shape);
+    weight_bytes += tensor->bytes;
+  }
+  dtype = stored[plan.typical_matrix()]->dtype.value_or(DType::kF32);
+  dtype_name = NameOf(dtype);
+}
+
+void Blueprint::ReadProgram(const Path& file, MemoryManager& memory) {
+  program = Program::Read(file, memory);
+  files = {program->file};
+  reading_bytes = program->reading_bytes;
+  std::map<ElementType, int64_t> by_type = {{ElementType::kF32, 0}};
+  for (const ProgramWeight* weight : DistinctWeights(*program)) {
+    if (weight->parameter) parameters += ElementCount(weight->sizes);
+    by_type[weight->type] += weight->bytes();
+  }
+  for (const ProgramStorage& storage : program->storages) weight_bytes += storage.bytes;
+  dtype_name =
+      TraitsOf(std::ranges::max_element(by_type, {}, [](const auto& entry) { return entry.second; })->first)
+          .name;
+  for (const WeightReading& use : program->uses)
+    charge_.Grow(kBytesPerWeight + 8 * CeilDiv(use.bytes(), kPageBytes));
+  if (options.max_batch > 1) batch_symbol = BatchSymbol(*program);
+}
+
+void Blueprint::ReadScript(const Path& file, MemoryManager& memory) {
+  constexpr std::string_view kWhole =
+      "TorchScript is held whole, on the CPU; export the model with torch.export";
+  RefuseOption(options.offload > 0, "offload", kWhole);
+  RefuseOption(!options.resident.empty(), "resident", kWhole);
+  RefuseOption(options.device.wants_gpu(), "device", kWhole);
+  RefuseOption(options.max_batch > 1, "max_batch",
+               "TorchScript has no shapes to batch by; export the model with torch.export");
+  options.device = DeviceChoice::Parse("cpu");
+  script = ScriptArchive::Open(file, memory);
+  files = {script->file};
+  weight_bytes = script->tensor_bytes;
+}
+
+void Blueprint::DropCheckpoint() {
+  stored = {};
+  checkpoint.reset();
+}
+
+KvLayout Blueprint::state_layout() const {
+  return {plan.kv_heads, plan.head_size, options.state_dtype.value_or(gpu_dtype())};
+}
+
+StateShape Blueprint::state_shape(bool on_gpu) const {
+  const int64_t attention_bytes = on_gpu ? state_layout().gpu_block_bytes() : state_layout().block_bytes();
+  return {.layers = std::ssize(plan.blocks),
+          .slab_bytes = plan.recurrent() ? 4 * plan.scan.state_floats() : attention_bytes,
+          .window = plan.WidestWindow(),
+          .recurrent = plan.recurrent()};
+}
+
+int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {
+  if (spec.widened()) return RoundUp(ElementCount(spec.shape) * 4, 64);
+  return tensor.bytes < kLargestCopy ? RoundUp(tensor.bytes, 64) : 0;
+}
+
+std::vector<const ProgramWeight*> DistinctWeights(const Program& program) {
+  std::set<std::tuple<int32_t, int64_t, int64_t>> seen;
+  std::vector<const ProgramWeight*> distinct;
+  for (const ProgramWeight& weight : program.weights) {
+    if (seen.emplace(weight.storage, weight.storage_offset, weight.bytes()).second)
+      distinct.push_back(&weight);
+  }
+  return distinct;
+}
+
+}  // namespace ballast

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+namespace ballast {
+
+// The size of a request that is estimated or made up. What is unset is the model's usual size.
+struct Workload {
+  std::optional<int64_t> batch;
+  std::optional<int64_t> length;
+};
+
+// A daemon, as far as its memory goes.
+struct Deployment {
+  int threads = 1;
+  bool aten_for_bf16 = false;
+  int64_t runtime_bytes = 0;
+  int64_t memory = 0;
+  int64_t disk = 0;
+  int64_t vram = 0;               // 0 for a model on the CPU.
+  int64_t gpu_runtime_bytes = 0;  // With the weight window.
+};
+
+}  // namespace ballast

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "core/kernels/matmul.h"
+#include "core/plan/plan.h"
+#include "core/tensor/activation.h"
+#include "core/tensor/aten_product.h"
+
+namespace ballast {
+
+// y += x * weights on the CPU, a slice of the weights at a time, with the kernel that suits the number of
+// tokens.
+class CpuProduct {
+ public:
+  // With `aten_for_bf16`, many tokens go through bf16 weights with AtenProduct.
+  CpuProduct(const Rows& x, const Rows& y, DType dtype, bool input_major, bool overwrite, bool aten_for_bf16)
+      : whole_{.x = x, .y = y, .dtype = dtype, .input_major = input_major, .overwrite = overwrite},
+        aten_for_bf16_(aten_for_bf16) {}
+
+  // A slice is a run of stored rows: some of the outputs, or if they are input-major some of the inputs.
+  void AddSlice(int64_t first, int64_t count, const std::byte* weights);
+
+ private:
+  const Product whole_;
+  const bool aten_for_bf16_;
+  std::optional<AtenProduct> aten_;
+  Activation storage_;
+  std::optional<PackedInput> packed_;
+};
+
+}  // namespace ballast
