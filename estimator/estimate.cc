@@ -36,10 +36,10 @@ std::string Verdict(const ModelNeeds& needs, const Placement& placement, const D
   const int64_t streamed = needs.paged - (gpu ? placement.weights_on_gpu : placement.weights_in_ram);
   const int64_t spilled = needs.state - (gpu ? placement.state_on_gpu : placement.state_in_ram);
   if (streamed == 0 && spilled == 0) return "It fits, and nothing streams.";
-  return Format(
-      "It runs, but {} of weights and {} of state stream in every step; {} {}MiB keeps it all resident.",
-      FormatBytes(streamed), FormatBytes(spilled), gpu ? "--vram" : "--memory",
-      CeilDiv(gpu ? needs.ResidentVram() : needs.ResidentBudget(), kMiB));
+  return Format("It runs, but each step streams {} of weights{}; {} {}MiB keeps it all resident.",
+                FormatBytes(streamed), spilled > 0 ? Format(" and {} of state", FormatBytes(spilled)) : "",
+                gpu ? "--vram" : "--memory",
+                CeilDiv(gpu ? needs.ResidentVram() : needs.ResidentBudget(), kMiB));
 }
 
 void AddPlacement(const Blueprint& model, const ModelNeeds& needs, const Deployment& daemon,

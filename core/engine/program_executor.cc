@@ -6,14 +6,28 @@
 #include "core/tensor/metered_allocator.h"
 
 namespace ballast {
+namespace {
+
+// No warm-up can know which of thousands of operators a program will page in, and their code is more than the
+// runtime's headroom. If that does not fit beside `bytes` more, until the runtime is next measured, the code
+// that only start-up ran makes room.
+Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
+  constexpr int64_t kCodeBytes = 64 * kMiB;
+  if (memory.Snapshot().free() >= bytes + kCodeBytes) {
+    if (std::optional<Reservation> room = memory.TryReserve(Purpose::kActivations, kCodeBytes, false))
+      return std::move(*room);
+  }
+  EvictLibraryCode();
+  return {};
+}
+
+}  // namespace
 
 std::unique_ptr<Runnable> ProgramExecutor::Bind(const Blueprint& blueprint, ProgramWeights& weights,
                                                 MemoryManager& memory) {
-  // No warm-up can know which of thousands of operators a program will page in. The code that only start-up
-  // ran makes room for theirs.
-  EvictLibraryCode();
-  return blueprint.program ? BindExported(*blueprint.program, weights)
-                           : LoadScript(*blueprint.script, memory);
+  if (blueprint.program) return BindExported(*blueprint.program, weights);
+  const Reservation code = MakeRoomForCode(memory, blueprint.weight_bytes + blueprint.script->code_bytes);
+  return LoadScript(*blueprint.script, memory);
 }
 
 ProgramRoom ProgramExecutor::Size(const Model& model, const SymbolValues& symbols,
@@ -68,6 +82,9 @@ std::vector<TensorData> ProgramExecutor::RunOnGpu(Model& model, const ProgramRoo
 
 std::vector<TensorData> ProgramExecutor::Run(Model& model, const ProgramRoom& size, ProgramCall call,
                                              bool looping) {
+  const Reservation code = model.runnable().MarkRun()
+                               ? Reservation()
+                               : MakeRoomForCode(memory_, model.blueprint().weight_bytes + size.host_bytes());
   std::vector<TensorData> outputs;
   try {
     outputs =

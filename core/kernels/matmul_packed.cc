@@ -140,14 +140,15 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   const int64_t outputs =
       std::min(kPanelOutputs, RoundUp(CeilDiv(p.y.width, ComputeThreads()), kTileOutputs));
   const int64_t tile_stride = packed.inputs * kTileTokens;
-  ParallelFor(CeilDiv(p.y.width, outputs), [&](int64_t task) HWY_ATTR {
-    const int64_t output = task * outputs;
-    for (int64_t token = 0; token < p.y.count; token += kPanelTokens) {
-      const Rows y = p.y.Columns(output, std::min(outputs, p.y.width - output))
-                         .Slice(token, std::min(kPanelTokens, p.y.count - token));
-      const float* x = packed.data + token / kTileTokens * tile_stride + first_input * kTileTokens;
-      (p.input_major ? MultiplyPanels<true> : MultiplyPanels<false>)(p, x, tile_stride, output, y);
-    }
+  // One panel of tokens at a time, so that its inputs stay in the cache while the weights pass.
+  const int64_t panels = CeilDiv(p.y.width, outputs);
+  ParallelFor(panels * CeilDiv(p.y.count, kPanelTokens), [&](int64_t task) HWY_ATTR {
+    const int64_t output = task % panels * outputs;
+    const int64_t token = task / panels * kPanelTokens;
+    const Rows y = p.y.Columns(output, std::min(outputs, p.y.width - output))
+                       .Slice(token, std::min(kPanelTokens, p.y.count - token));
+    const float* x = packed.data + token / kTileTokens * tile_stride + first_input * kTileTokens;
+    (p.input_major ? MultiplyPanels<true> : MultiplyPanels<false>)(p, x, tile_stride, output, y);
   });
 }
 

@@ -17,10 +17,10 @@ constexpr int64_t kUsualLength = 2048;
 constexpr int64_t kLargestBatch = 4096;
 constexpr int64_t kMostInStep = 64;
 
-// Bounds for each token of a vocabulary, from published tokenizers: while it is open, and more while it is
-// read.
-constexpr int64_t kTokenizerBytes = 104;
-constexpr int64_t kTokenizerReadingBytes = 64;
+// For each token of the vocabulary, while the tokenizer is open; reading it takes half as much again. GPT-2's
+// has one merge a token and takes 63, and later generators' have two. Encoders' mostly have none.
+constexpr int64_t kGeneratorTokenBytes = 104;
+constexpr int64_t kEncoderTokenBytes = 64;
 
 // The smallest budget that covers what it needs at that budget.
 int64_t Settle(const std::function<int64_t(int64_t)>& needed) {
@@ -111,9 +111,12 @@ void ModelNeeds::AddWeights() {
   }
   paged = all.bytes();
   staying_ = staying.bytes();
-  const int64_t tokens = model_.tokenizer ? model_.plan.vocabulary : 0;
-  held_ = model_.bytes() + copied_ + tokens * kTokenizerBytes;
-  opening_ = std::max(model_.reading_bytes, tokens * kTokenizerReadingBytes);
+  const int64_t tokenizer =
+      model_.tokenizer
+          ? model_.plan.vocabulary * (model_.plan.generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
+          : 0;
+  held_ = model_.bytes() + copied_ + tokenizer;
+  opening_ = std::max(model_.reading_bytes, tokenizer / 2);
 }
 
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
@@ -195,19 +198,14 @@ int64_t ModelNeeds::Cached(int64_t budget) const {
       SaturatingMul(batch * blocks, block_bytes_) - (model_.plan.recurrent() ? 0 : state), 0, capacity);
 }
 
-int64_t ModelNeeds::Working(int64_t budget) const {
-  return held_ + step_ + requests_ * own_ + (on_gpu() ? 0 : state) + Cached(budget);
-}
-
 int64_t ModelNeeds::ResidentBudget() const {
   if (on_gpu()) return LeastBudget();
   // Weights use the room that is set aside for requests while none does.
   const int64_t in_flight =
       requests_ * (AdmissionLimits::BytesForBody(request_bytes) + AdmissionLimits::kCallBytes);
-  return Settle([&](int64_t budget) {
-    return std::max({LeastBudget(), Standing(budget) + Working(budget),
-                     daemon_.runtime_bytes + Working(budget) - pinned_in_step_ + in_flight + paged});
-  });
+  const int64_t working = held_ + step_ + requests_ * own_ + state + Cached(kSaturated);
+  const int64_t peak = daemon_.runtime_bytes + working - pinned_in_step_ + in_flight + paged;
+  return Settle([&](int64_t budget) { return std::max({LeastBudget(), Standing(budget) + working, peak}); });
 }
 
 Placement ModelNeeds::Place() const {

@@ -60,8 +60,6 @@ class ModelNeeds {
   int64_t Standing(int64_t budget) const;
   // State that only the activation cache holds, at that budget.
   int64_t Cached(int64_t budget) const;
-  // All but the runtime and the paged weights, with nothing spilled.
-  int64_t Working(int64_t budget) const;
 
   const Blueprint& model_;
   const Deployment daemon_;

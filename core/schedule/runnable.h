@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "core/device/device_weights.h"
@@ -29,12 +30,17 @@ class Runnable {
   // What it commits on the host, beside its blueprint and its placed weights.
   virtual int64_t held_bytes() const { return 0; }
 
+  // Returns whether it had been marked before.
+  bool MarkRun() { return std::exchange(has_run_, true); }
   // Leaves no trace for the next run. An operator's complaint throws kInvalidArgument.
   virtual std::vector<TensorData> Run(const ProgramCall& call) = 0;
 
  protected:
   std::vector<TensorForm> inputs_;
   std::vector<TensorForm> outputs_;
+
+ private:
+  bool has_run_ = false;
 };
 
 }  // namespace ballast

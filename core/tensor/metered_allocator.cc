@@ -11,6 +11,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/os/anonymous_buffer.h"
+#include "core/os/page_ranges.h"
 
 namespace ballast {
 
@@ -21,15 +22,18 @@ struct Meter {
   int64_t extended = 0;
   bool open = true;
   std::optional<Error> refusal;
-  std::multimap<int64_t, void*> kept_blocks;  // By size.
+  bool mapped = false;
+  std::multimap<int64_t, void*> kept_blocks;  // The small ones, by size.
+  PageRanges kept_pages;
 
   void FreeKeptDownTo(int64_t bytes) {
-    while (kept > bytes && !kept_blocks.empty()) {
+    while (kept + kept_pages.bytes() > bytes && !kept_blocks.empty()) {
       const auto largest = std::prev(kept_blocks.end());
       std::free(largest->second);
       kept -= largest->first;
       kept_blocks.erase(largest);
     }
+    kept_pages.Unmap(kept_pages.bytes() - std::max<int64_t>(bytes, 0));
   }
 };
 
@@ -44,11 +48,15 @@ struct alignas(64) Header {
 std::mutex meter_mutex;  // Guards the current meter and every Meter's fields.
 std::shared_ptr<Meter> current_meter;
 
-// What malloc takes for it, when it maps whole pages.
+constexpr int64_t kLeastMapped = 32 * kKiB;
+// A step's first mapping leaves this much of its reservation to small blocks.
+constexpr int64_t kLeftForSmall = 128 * kKiB;
+
+// What it takes from malloc, or in whole pages.
 int64_t BlockBytes(size_t data_bytes) {
   const int64_t bytes =
       RoundUp(static_cast<int64_t>(data_bytes), 64) + 3 * static_cast<int64_t>(sizeof(Header));
-  return bytes < 32 * kKiB ? bytes : AnonymousBuffer::Footprint(bytes);
+  return bytes < kLeastMapped ? bytes : AnonymousBuffer::Footprint(bytes);
 }
 
 void* AllocateBlock(int64_t bytes) {
@@ -57,26 +65,40 @@ void* AllocateBlock(int64_t bytes) {
   return block;
 }
 
-void* Draw(Meter& meter, int64_t bytes) {
-  void* block = nullptr;
-  if (const auto kept = meter.kept_blocks.find(bytes); kept != meter.kept_blocks.end()) {
-    block = kept->second;
-    meter.kept_blocks.erase(kept);
-    meter.kept -= bytes;
-  } else {
-    const int64_t spare = meter.reservation.bytes() - meter.live - bytes;
-    meter.FreeKeptDownTo(spare);
-    if (spare < 0) {
-      try {
-        meter.reservation.Grow(-spare);
-      } catch (const Error& error) {
-        meter.refusal = error;
-        throw;
-      }
-      meter.extended -= spare;
+void* TakeKept(Meter& meter, int64_t bytes) {
+  if (bytes >= kLeastMapped) return meter.kept_pages.Take(bytes);
+  const auto kept = meter.kept_blocks.extract(bytes);
+  if (!kept) return nullptr;
+  meter.kept -= bytes;
+  return kept.mapped();
+}
+
+void* TakeNew(Meter& meter, int64_t bytes) {
+  const int64_t spare = meter.reservation.bytes() - meter.live - bytes;
+  meter.FreeKeptDownTo(spare);
+  if (spare < 0) {
+    try {
+      meter.reservation.Grow(-spare);
+    } catch (const Error& error) {
+      meter.refusal = error;
+      throw;
     }
-    block = AllocateBlock(bytes);
+    meter.extended -= spare;
   }
+  if (bytes < kLeastMapped) return AllocateBlock(bytes);
+  // One mapping for the step can have large pages, and its free parts can join.
+  const int64_t rest =
+      std::exchange(meter.mapped, true)
+          ? 0
+          : AnonymousBuffer::Footprint(std::max<int64_t>(spare - meter.kept - kLeftForSmall, 0));
+  std::byte* block = PageRanges::Map(bytes + rest);
+  if (rest > 0) meter.kept_pages.Give(block + bytes, rest);
+  return block;
+}
+
+void* Draw(Meter& meter, int64_t bytes) {
+  void* block = TakeKept(meter, bytes);
+  if (block == nullptr) block = TakeNew(meter, bytes);
   meter.live += bytes;
   return block;
 }
@@ -87,14 +109,20 @@ void Free(void* data) {
   const auto [meter, bytes] = std::move(*header);
   header->~Header();
   const std::scoped_lock lock(meter_mutex);
-  if (meter) meter->live -= bytes;
-  if (meter && meter->open) {
-    meter->kept_blocks.emplace(bytes, header);
-    meter->kept += bytes;
+  if (!meter) {
+    std::free(header);
     return;
   }
-  std::free(header);
-  if (meter) meter->reservation.Shrink(bytes);
+  meter->live -= bytes;
+  if (bytes >= kLeastMapped) {
+    meter->kept_pages.Give(reinterpret_cast<std::byte*>(header), bytes);
+  } else {
+    meter->kept_blocks.emplace(bytes, header);
+    meter->kept += bytes;
+  }
+  if (meter->open) return;
+  meter->FreeKeptDownTo(0);
+  meter->reservation.Shrink(bytes);
 }
 
 class MeteredAllocator final : public c10::Allocator {

@@ -17,7 +17,8 @@ struct Meter;
 // and if it cannot be, the allocation throws kNoRoom. Tensors that outlive the scope stay charged. One scope
 // exists at a time.
 //
-// Freed blocks are kept within the reservation, since each layer asks for the same sizes again.
+// Freed memory is kept within the reservation, since faulting it in again would take a third of a
+// convolutional network's time.
 class MeteredScope {
  public:
   explicit MeteredScope(Reservation reservation);

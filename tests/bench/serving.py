@@ -2,32 +2,23 @@
 
 import argparse
 import functools
-import os
 import random
-import statistics
 import tempfile
 import time
 from pathlib import Path
 
+from tests.bench import programs
 from tests.bench.ollama import Ollama
+from tests.bench.timing import THREADS, medians, timed
 from tests.support.daemon import MIB, Daemon, ids_of, parameter_of
 from tests.support.programs import ROOT, run
 
 SMALL, LARGE = "SmolLM2-135M-Instruct", "SmolLM2-1.7B"
-THREADS = min(len(os.sched_getaffinity(0)), 8)
-ROUNDS = 7
 
 
 def prompt(tokens):
     """Both tokenizers give a token for each digit. No two prompts are alike, so no cache helps."""
     return "".join(random.choices("0123456789", k=tokens))
-
-
-def timed(action, *arguments):
-    time.sleep(0.3)  # Until the other server's threads have stopped spinning.
-    start = time.perf_counter()
-    result = action(*arguments)
-    return time.perf_counter() - start, result
 
 
 def generator(daemon):
@@ -52,12 +43,6 @@ def prefill_rate(generate, name, tokens):
     seconds, (read, _) = timed(generate, name, prompt(tokens), 1)
     assert read - tokens in (0, 1)
     return read / seconds
-
-
-def medians(measure, subjects, rounds=ROUNDS):
-    """Measures the subjects in turn, so that a busy moment hits them alike. The first round warms up."""
-    samples = [[measure(subject) for subject in subjects] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
 
 
 def serve(models, *flags, memory):
@@ -190,6 +175,8 @@ def main():
         "batching": lambda: batching(models),
         "prefix": lambda: cached_prefix(models),
         "unused": lambda: unused_models(models),
+        "programs": programs.exported_programs,
+        "estimate": programs.estimator,
     }
     for name in arguments.only or benchmarks:
         benchmarks[name]()

@@ -76,10 +76,10 @@ def test_the_budgets_are_neither_too_small_nor_15_percent_too_large(
     roomy = start("--models", sized, memory=figures["resident_budget_bytes"])
     send(roomy, family, batch, length)
     assert roomy.metric("ballast_evicted_bytes_total") == roomy.metric("ballast_preemptions_total") == 0
-    assert roomy.status("VmHWM") >= 0.85 * figures["resident_budget_bytes"]
+
     unbounded = start("--models", sized, memory="4GiB")
     send(unbounded, family, batch, length)
-    assert unbounded.status("VmHWM") <= figures["resident_budget_bytes"]
+    assert 0.85 <= unbounded.status("VmHWM") / figures["resident_budget_bytes"] <= 1
 
     # Under the floor the budget itself is refused, and above it the request.
     with refused("RESOURCE_EXHAUSTED"):
@@ -233,7 +233,7 @@ def test_a_70b_model_is_judged_from_its_headers(huge):
         assert 8 * (sizes[name]["weight_bytes"] - rest) / linear == pytest.approx(bits, abs=1e-3), name
     assert sizes["bf16"]["saving"] == 0.5
     table = run("ballast", "estimate", huge).stdout
-    assert re.search(r"model.layers.0 to 79, each +855,654,400 +1.6 GiB", table)
+    assert re.search(r"model.layers.0 to 79, each +855,654,400 +1.59 GiB", table)
 
 
 def test_it_warns_of_more_than_is_free(tmp_path, zoo):
