@@ -25,6 +25,7 @@ dependencies:
   - libutf8proc=2.11
   - xxhash=0.8
   - libcurl=8
+  - libedit
   - openssl=3
   - zlib
   - gtest=1.17

@@ -3,6 +3,7 @@
 #include <ballast/v1/ballast.grpc.pb.h>
 #include <grpcpp/create_channel.h>
 
+#include <thread>
 #include <utility>
 
 namespace ballast {
@@ -91,14 +92,20 @@ struct Client::Connection {
   template <typename Request, typename Response, typename Handler>
   void Stream(std::unique_ptr<grpc::ClientReader<Response>> (Stub::*method)(grpc::ClientContext*,
                                                                             const Request&),
-              const Request& request, const Handler& on_reply) {
+              const Request& request, const Handler& on_reply,
+              const std::function<bool()>& stopped = nullptr) {
     grpc::ClientContext context;
     Prepare(context);
+    const auto watch = [&](const std::stop_token& done) {
+      while (!done.stop_requested() && !stopped()) std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      if (!done.stop_requested()) context.TryCancel();
+    };
+    const std::jthread watcher = stopped ? std::jthread(watch) : std::jthread();
     const auto reader = (stub.*method)(&context, request);
     for (Response reply; reader->Read(&reply);) {
       if (!on_reply(reply)) return;  // The context's end cancels the call.
     }
-    Check(reader->Finish());
+    if (const grpc::Status status = reader->Finish(); !stopped || !stopped()) Check(status);
   }
 
   std::string server;
@@ -117,13 +124,24 @@ Client::~Client() = default;
 
 v1::GenerateResponse Client::Generate(const v1::GenerateRequest& request,
                                       const PieceHandler& on_piece) const {
+  return Generate(request, on_piece, nullptr);
+}
+
+v1::GenerateResponse Client::Generate(const v1::GenerateRequest& request, const PieceHandler& on_piece,
+                                      const std::function<bool()>& stopped) const {
   v1::GenerateResponse whole;
   std::string text;
-  connection_->Stream(&Stub::Generate, request, [&](const v1::GenerateResponse& piece) {
-    text += piece.text();
-    whole.MergeFrom(piece);
-    return !on_piece || on_piece(piece);
-  });
+  std::string reasoning;
+  connection_->Stream(
+      &Stub::Generate, request,
+      [&](const v1::GenerateResponse& piece) {
+        text += piece.text();
+        reasoning += piece.reasoning();
+        whole.MergeFrom(piece);
+        return !on_piece || on_piece(piece);
+      },
+      stopped);
+  whole.set_reasoning(std::move(reasoning));
   if (whole.has_text()) whole.set_text(std::move(text));
   return whole;
 }
@@ -131,6 +149,14 @@ v1::GenerateResponse Client::Generate(const v1::GenerateRequest& request,
 v1::EmbedResponse Client::Embed(const v1::EmbedRequest& request) const {
   return connection_->Call(&Stub::Embed, request);
 }
+v1::RerankResponse Client::Rerank(const v1::RerankRequest& request) const {
+  return connection_->Call(&Stub::Rerank, request);
+}
+
+v1::ClassifyResponse Client::Classify(const v1::ClassifyRequest& request) const {
+  return connection_->Call(&Stub::Classify, request);
+}
+
 v1::InferResponse Client::Infer(const v1::InferRequest& request) const {
   return connection_->Call(&Stub::Infer, request);
 }

@@ -41,7 +41,13 @@ class Client {
   // Returns the replies joined into one.
   v1::GenerateResponse Generate(const v1::GenerateRequest& request,
                                 const PieceHandler& on_piece = nullptr) const;
+  // The same, but it also stops, even while it waits, once `stopped` is true. That is asked on another
+  // thread.
+  v1::GenerateResponse Generate(const v1::GenerateRequest& request, const PieceHandler& on_piece,
+                                const std::function<bool()>& stopped) const;
   v1::EmbedResponse Embed(const v1::EmbedRequest& request) const;
+  v1::RerankResponse Rerank(const v1::RerankRequest& request) const;
+  v1::ClassifyResponse Classify(const v1::ClassifyRequest& request) const;
 
   v1::InferResponse Infer(const v1::InferRequest& request) const;
 

@@ -21,9 +21,10 @@ int64_t LayerElements(const Plan& plan) {
   if (plan.recurrent())
     return 3 * plan.hidden + block.mixer.input.outputs + block.mixer.selection.outputs + 4 * plan.inner;
   // A norm keeps its input and its output, and an RMS norm the step between them.
-  const int64_t norms = 2 * (block.mlp_norm.bias == kNoWeight ? 3 : 2) * plan.hidden;
+  const int64_t norms = 2 * (block.mlp_norm.centred ? 2 : 3) * plan.hidden;
   const int64_t attention = 2 * (plan.heads + plan.kv_heads) * plan.head_size;
-  return norms + attention + (block.gate.weight == kNoWeight ? 2 : 4) * plan.inner;
+  return norms + attention +
+         (block.gate.weight == kNoWeight && block.up.outputs == plan.inner ? 2 : 4) * plan.inner;
 }
 
 Saved SavedByPlan(const Blueprint& model, int64_t tokens) {

@@ -11,8 +11,10 @@ ballast_library(admission admission PUBLIC ballast_formats protobuf::libprotobuf
 ballast_library(stats stats PUBLIC ballast_engine PRIVATE prometheus-cpp::core)
 ballast_library(rpc rpc PUBLIC ballast_admission ballast_stats gRPC::grpc++ PRIVATE absl::log_initialize)
 ballast_library(services services PUBLIC ballast_rpc ballast_estimator)
-ballast_library(server . PUBLIC ballast_services PRIVATE CLI11::CLI11 OpenSSL::SSL)
-target_include_directories(ballast_server SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+ballast_library(http http PUBLIC ballast_rpc)
+target_include_directories(ballast_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+ballast_library(openai openai PUBLIC ballast_http)
+ballast_library(server . PUBLIC ballast_services ballast_openai PRIVATE CLI11::CLI11 OpenSSL::SSL)
 
 add_executable(ballastd main.cc)
 target_link_libraries(ballastd PRIVATE ballast_server)

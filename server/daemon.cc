@@ -7,7 +7,8 @@
 #include "core/os/system_limits.h"
 #include "server/command_line.h"
 #include "server/config.h"
-#include "server/http_server.h"
+#include "server/http/http_server.h"
+#include "server/openai/openai.h"
 #include "server/rpc/grpc_server.h"
 #include "server/rpc/library_log.h"
 #include "server/services/memory_service.h"
@@ -57,11 +58,14 @@ void CheckBudget(const Config& config, int64_t least) {
   }
 }
 
-void Drain(const Config& config, GrpcServer& grpc, const StopSignals& signals) {
+void Drain(const Config& config, GrpcServer& grpc, HttpServer& http, const StopSignals& signals) {
   Log(LogLevel::kInfo, "stopping once the requests in flight have finished; signal again to end them");
   grpc.Drain();
+  http.Drain();
   const Clock::time_point deadline = Clock::now() + config.drain_timeout;
-  while (!grpc.AwaitIdle(std::chrono::milliseconds(50))) {
+  constexpr auto kInterval = std::chrono::milliseconds(50);
+  for (bool grpc_idle = false; !(grpc_idle = grpc.AwaitIdle(kInterval)) || !http.idle();) {
+    if (grpc_idle) std::this_thread::sleep_for(kInterval);
     if (Clock::now() < deadline && !signals.Arrived()) continue;
     Log(LogLevel::kWarning, "ending the requests that are left");
     return;
@@ -98,6 +102,7 @@ void RunDaemon(Config config) {
 
   MethodTable methods;
   AddBallastService(methods, engine);
+  AddInferenceService(methods, engine);
   AddEstimateService(methods, engine);
   AddTritonService(methods, engine, health, stats);
   AddReflectionService(methods);
@@ -119,7 +124,10 @@ void RunDaemon(Config config) {
   CheckBudget(config, engine.Calibrate(follower, provisional));
   engine.Start(config.memory);
 
-  const HttpServer http(config.http, config.guard, [&health] { return health.ready(); }, metrics);
+  HttpRoutes routes;
+  AddOpenAiRoutes(routes, engine);
+  HttpServer http(config.http, {config.guard, admission, stats, routes, [&health] { return health.ready(); },
+                                metrics, [&engine] { engine.Wake(); }, config.stall_timeout});
   grpc.Open(std::move(listener));
   Log(LogLevel::kInfo, "listening for gRPC on {} and HTTP on {}, with a budget of {} ({})",
       config.listen.ToString(), config.http.ToString(), FormatBytes(config.memory), config.memory_source);
@@ -141,7 +149,8 @@ void RunDaemon(Config config) {
 
   signals.Await();
   shutdown.EndWatches();
-  Drain(config, grpc, signals);
+  Drain(config, grpc, http, signals);
+  engine.Stop();  // While the HTTP server can still tell its clients.
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ add_test(NAME unit COMMAND unit_tests)
 
 # The folders below LibTorch again, with their tests, under ThreadSanitizer.
 set(sanitized_libraries)
-foreach(folder base os memory paging device formats cache text program plan schedule kernels)
+foreach(folder base os memory paging device formats cache text jinja chat program plan schedule kernels)
   get_target_property(sources ballast_${folder} SOURCES)
   file(GLOB tests CONFIGURE_DEPENDS unit/${folder}/*.cc)
   add_library(tsan_${folder} OBJECT ${sources} ${tests})

@@ -23,12 +23,19 @@ struct GlobalOptions {
 // Each adds some commands, which run when the command line is parsed.
 void AddModelCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global);
+void AddChatCommand(CLI::App& app, const GlobalOptions& global);
+void AddScoringCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferCommand(CLI::App& app, const GlobalOptions& global);
 void AddEstimateCommand(CLI::App& app, const GlobalOptions& global);
 void AddMemoryCommands(CLI::App& app, const GlobalOptions& global);
 void AddTopCommand(CLI::App& app, const GlobalOptions& global);
 void AddCompletionCommands(CLI::App& app, const GlobalOptions& global);
 
+void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request);
+// Says why, if a generation was cut short for want of room.
+void ExplainEnd(const v1::GenerateResponse& reply);
+// "-" is standard input. Throws unless it is UTF-8.
+std::string ReadText(const std::string& argument);
 void PrintVerified(const v1::VerifyModelResponse& reply);
 
 // The arguments that a command with allow_extras() has left. As the values of an option, one in brackets

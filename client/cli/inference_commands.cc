@@ -12,14 +12,6 @@
 namespace ballast {
 namespace {
 
-// "-" is standard input.
-std::string ReadText(const std::string& argument) {
-  std::string text = argument == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : argument;
-  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
-    FailArgument("the text is not UTF-8, at byte {}", valid);
-  return text;
-}
-
 bool PrintPiece(const v1::GenerateResponse& piece) {
   std::cout << piece.text();
   for (const int32_t id : piece.ids()) {
@@ -28,37 +20,14 @@ bool PrintPiece(const v1::GenerateResponse& piece) {
   return !std::cout.flush().fail();
 }
 
-void ExplainEnd(const v1::GenerateResponse& reply) {
-  if (reply.finish_reason() == v1::FINISH_REASON_CONTEXT)
-    std::cerr << "stopped: the model's context is full\n";
-  if (reply.finish_reason() == v1::FINISH_REASON_MEMORY)
-    std::cerr << "stopped: a longer sequence would not fit in the daemon's --memory\n";
-}
-
 void AddGenerate(CLI::App& app, const GlobalOptions& global) {
-  using Request = v1::GenerateRequest;
-  const auto request = std::make_shared<Request>();
+  const auto request = std::make_shared<v1::GenerateRequest>();
   CLI::App* command = app.add_subcommand("generate", "Continue a prompt");
   command->add_option("NAME", *request->mutable_model())->required();
   const CLI::Option* prompt = command->add_option("PROMPT", "The text, or - for standard input")->required();
   const CLI::Option* ids =
       command->add_flag("--ids", "PROMPT is token ids, with commas or spaces between them");
-  const auto number = [&]<typename T>(const char* flag, void (Request::*set)(T), const char* help) {
-    command->add_option_function<T>(flag, [request, set](const T& value) { ((*request).*set)(value); }, help);
-  };
-  number("-n,--max-tokens", &Request::set_max_tokens, "The most new tokens");
-  number("--temperature", &Request::set_temperature, "0 is greedy");
-  number("--top-k", &Request::set_top_k, "Sample from this many tokens");
-  number("--top-p", &Request::set_top_p, "Sample from this much probability");
-  number("--min-p", &Request::set_min_p, "Leave out tokens less likely than this share of the likeliest");
-  number("--repetition-penalty", &Request::set_repetition_penalty, "1 is none");
-  number("--seed", &Request::set_seed, "Makes sampling repeatable");
-  command->add_option("--stop", "End before this text; repeatable")
-      ->option_text("TEXT")
-      ->take_all()
-      ->each([request](const std::string& stop) { request->add_stop(stop); });
-  command->add_flag_callback(
-      "--ignore-eos", [request] { request->set_ignore_eos(true); }, "Go on past the model's end of text");
+  AddSamplingOptions(*command, request);
   CLI::Option* conversation =
       command->add_option("-c,--conversation", "Go on from this conversation's earlier turns")
           ->option_text("ID")
@@ -128,6 +97,11 @@ void AddEmbed(CLI::App& app, const GlobalOptions& global) {
       "embed", "Print a text's embedding, or how alike several are; --json gives every vector");
   command->add_option("NAME", *request->mutable_model())->required();
 
+  command->add_option("--prompt-name", "One of the model's prompts, such as query")
+      ->option_text("NAME")
+      ->each([request](const std::string& name) { request->set_prompt_name(name); });
+  command->add_option_function<int64_t>(
+      "--dimensions", [request](int64_t count) { request->set_dimensions(count); }, "Only the first");
   command->allow_extras()->usage("ballast embed [OPTIONS] NAME TEXT...");
   command->callback([&global, request, command] {
     for (const std::string& text : Positionals(*command)) request->add_texts(ReadText(text));
@@ -160,6 +134,42 @@ void AddConversations(CLI::App& app, const GlobalOptions& global) {
 }
 
 }  // namespace
+
+std::string ReadText(const std::string& argument) {
+  std::string text = argument == "-" ? std::string(std::istreambuf_iterator<char>(std::cin), {}) : argument;
+  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
+    FailArgument("the text is not UTF-8, at byte {}", valid);
+  return text;
+}
+
+void ExplainEnd(const v1::GenerateResponse& reply) {
+  if (reply.finish_reason() == v1::FINISH_REASON_CONTEXT)
+    std::cerr << "stopped: the model's context is full\n";
+  if (reply.finish_reason() == v1::FINISH_REASON_MEMORY)
+    std::cerr << "stopped: a longer sequence would not fit in the daemon's --memory\n";
+}
+
+void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
+  using Request = v1::GenerateRequest;
+  const auto number = [&]<typename T>(const char* flag, void (Request::*set)(T), const char* help) {
+    command.add_option_function<T>(flag, [request, set](const T& value) { ((*request).*set)(value); }, help);
+  };
+  number("-n,--max-tokens", &Request::set_max_tokens, "The most new tokens");
+  number("--temperature", &Request::set_temperature, "0 is greedy");
+  number("--top-k", &Request::set_top_k, "Sample from this many tokens");
+  number("--top-p", &Request::set_top_p, "Sample from this much probability");
+  number("--min-p", &Request::set_min_p, "Leave out tokens less likely than this share of the likeliest");
+  number("--repetition-penalty", &Request::set_repetition_penalty, "1 is none");
+  number("--seed", &Request::set_seed, "Makes sampling repeatable");
+  number("--frequency-penalty", &Request::set_frequency_penalty, "0 is none");
+  number("--presence-penalty", &Request::set_presence_penalty, "0 is none");
+  command.add_option("--stop", "End before this text; repeatable")
+      ->option_text("TEXT")
+      ->take_all()
+      ->each([request](const std::string& stop) { request->add_stop(stop); });
+  command.add_flag_callback(
+      "--ignore-eos", [request] { request->set_ignore_eos(true); }, "Go on past the model's end of text");
+}
 
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global) {
   AddGenerate(app, global);

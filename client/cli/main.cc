@@ -15,6 +15,8 @@ int Run(int argc, char** argv) {
   ballast::GlobalOptions global;
   ballast::AddModelCommands(app, global);
   ballast::AddInferenceCommands(app, global);
+  ballast::AddChatCommand(app, global);
+  ballast::AddScoringCommands(app, global);
   ballast::AddInferCommand(app, global);
   ballast::AddEstimateCommand(app, global);
   ballast::AddMemoryCommands(app, global);

@@ -42,9 +42,15 @@ void AddForms(const char* label, const google::protobuf::RepeatedPtrField<v1::Te
 void AddTextRows(const v1::ModelDetails& details, Table& rows) {
   rows.push_back({"vocabulary", Format("{} tokens{}", details.vocabulary_size(),
                                        details.has_tokenizer() ? "" : ", with no tokenizer")});
+  if (details.has_chat_template()) rows.push_back({"chat", "it has a template"});
   rows.push_back({"context", Format("{} tokens", details.max_context())});
   if (details.kind() == v1::MODEL_KIND_ENCODER) {
     rows.push_back({"embedding", Format("{} dimensions", details.embedding_size())});
+    for (const auto& [name, list] :
+         {std::pair("labels", &details.labels()), std::pair("prompts", &details.prompt_names())}) {
+      if (!list->empty())
+        rows.push_back({name, Joined(std::vector<std::string_view>(list->begin(), list->end()))});
+    }
   } else if (details.state_bytes_per_sequence() > 0) {
     rows.push_back({"state", Format("{} a sequence", FormatBytes(details.state_bytes_per_sequence()))});
   } else {

@@ -63,7 +63,7 @@ void ForEachServedFile(const std::string& repository, const Revision& revision, 
     FailFile("{} has no {}, so Ballast cannot serve it", repository,
              has("config.json") ? kSingle : "config.json");
   for (const std::string& file : revision.files) {
-    if (IsDescription(file)) fetch(file);
+    if (IsDescription(file) || (file == "vocab.txt" && !has("tokenizer.json"))) fetch(file);
   }
   fetch(std::string(has(kSingle) ? kSingle : kIndex));
   if (!has(kSingle)) std::ranges::for_each(ShardsOf(folder / kIndex), fetch);

@@ -4,6 +4,6 @@
 
 namespace ballast {
 
-enum class ActivationFunction : uint8_t { kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu };
+enum class ActivationFunction : uint8_t { kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu, kTanh };
 
 }  // namespace ballast

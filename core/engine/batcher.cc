@@ -118,7 +118,7 @@ void Batcher::Run(Draft& draft) {
            std::ranges::all_of(draft.jobs, [](const BatchedJob* job) { return job->caller_.Cancelled(); });
   };
   const SpillFolder::Freeze freeze(spills_);
-  executors_.at(draft.model.device())->Run(draft.model, batch, [&](const Rows& result) {
+  executors_.at(draft.model.device())->Run(draft.model, batch, [&](const StepResult& result) {
     for (BatchedJob* job : draft.jobs) {
       job->retries_ = false;
       try {

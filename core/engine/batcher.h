@@ -42,7 +42,7 @@ class BatchedJob : public Job {
   virtual bool Join(int64_t tokens, Batch& batch) = 0;
   // The batch is complete, and the memory for it has been found.
   virtual void Settle() {}
-  virtual void Take(const Batch& batch, const Rows& result) = 0;
+  virtual void Take(const Batch& batch, const StepResult& result) = 0;
   // Undoes Join(). Returns how far it had got before that.
   virtual int64_t Rewind() = 0;
 

@@ -23,11 +23,12 @@ StepRoom CpuExecutor::RoomFor(const Model& model, const StepSize& size) const {
   return {{kHost, CpuStepBytes(model.blueprint(), cpu_, size)}};
 }
 
-void CpuExecutor::Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) {
+void CpuExecutor::Run(Model& model, const Batch& batch,
+                      const std::function<void(const StepResult&)>& consume) {
   const MeteredScope scope(
       memory_.Charge(Purpose::kActivations, CpuTensorBytes(model.blueprint(), cpu_, std::ssize(batch.ids),
                                                            std::ssize(batch.logit_rows), batch.spilled)));
-  Activation result;
+  ForwardResult result;
   {
     const PagedWeights::Pass pass(model.weights().paged(), batch.more_to_come);
     CpuContext context(model.plan(), model.weights(), model.state_layout(), batch, cpu_.aten_for_bf16);
@@ -35,7 +36,7 @@ void CpuExecutor::Run(Model& model, const Batch& batch, const std::function<void
   }
   model.weights().Verify();
   WarnOfExcess(model, scope.extended_bytes());
-  consume(result.rows());
+  consume({result.rows.rows(), result.scores.rows()});
 }
 
 }  // namespace ballast

@@ -10,7 +10,7 @@ class CpuExecutor final : public Executor {
 
   void WarmUp() override;
   StepRoom RoomFor(const Model& model, const StepSize& size) const override;
-  void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) override;
+  void Run(Model& model, const Batch& batch, const std::function<void(const StepResult&)>& consume) override;
 
  private:
   MemoryManager& memory_;

@@ -13,23 +13,61 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
   if (!request.text_pairs.empty() && request.text_pairs.size() != request.texts.size()) {
     FailArgument("there are {} texts but {} text pairs", request.texts.size(), request.text_pairs.size());
   }
-  const auto prepared = [&](std::string_view text, std::pmr::string& storage) {
-    if (!model.pooling().lowercase || ValidUtf8Prefix(text) != text.size()) return text;
-    AppendLowercase(text, storage);
-    return std::string_view(storage);
+  const SentencePooling& pooling = model.pooling();
+  const std::string_view prompt = request.prompt ? *request.prompt : pooling.Prompt(request.prompt_name);
+  std::pmr::string storage(&out.heap);
+  const auto prepared = [&](std::string_view before, std::string_view text) -> std::string_view {
+    if (before.empty() && !pooling.lowercase) return text;
+    storage.clear();
+    for (const std::string_view part : {before, text})
+      pooling.lowercase&& ValidUtf8Prefix(part) == part.size() ? AppendLowercase(part, storage)
+                                                               : void(storage += part);
+    return storage;
+  };
+  const auto words = [&](std::string_view text) {
+    return tokenizer.EncodeWords(text, kLargestTokenId, &out.heap);
+  };
+  if (!prompt.empty() && !pooling.pools_prompt) {
+    const TokenIds alone =
+        tokenizer.EncodeTruncated(prepared(prompt, ""), pooling.longest_text, &out.heap).ids;
+    out.unpooled = std::ssize(alone) - (!alone.empty() && tokenizer.IsSpecial(alone.back()) ? 1 : 0);
+  }
+  const bool ranks = request.scores == EmbedRequest::Scores::kOfRelevance;
+  const TokenIds query = words(ranks ? prepared(prompt, request.query) : "");
+  const auto encode = [&](size_t i) {
+    if (ranks)
+      return tokenizer.JoinTruncated(query, words(prepared("", request.texts[i])), pooling.longest_text);
+    if (request.text_pairs.empty())
+      return tokenizer.EncodeTruncated(prepared(prompt, request.texts[i]), pooling.longest_text, &out.heap);
+    const TokenIds first = words(prepared(prompt, request.texts[i]));
+    return tokenizer.JoinTruncated(first, words(prepared("", request.text_pairs[i])), pooling.longest_text);
   };
   for (size_t i = 0; i < request.texts.size(); ++i) {
-    std::pmr::string first(&out.heap);
-    std::pmr::string second(&out.heap);
-    std::optional<std::string_view> pair;
-    if (!request.text_pairs.empty()) pair = prepared(request.text_pairs[i], second);
-    const Encoding encoding = tokenizer.EncodeTruncated(prepared(request.texts[i], first), pair,
-                                                        model.pooling().longest_text, &out.heap);
+    const Encoding encoding = encode(i);
     out.ids.insert(out.ids.end(), encoding.ids.begin(), encoding.ids.end());
     out.types.insert(out.types.end(), encoding.types.begin(), encoding.types.end());
     out.starts.push_back(std::ssize(out.ids));
   }
   out.attended.assign(out.ids.size(), 1);
+}
+
+void CheckTask(const EmbedRequest& request, const Model& model) {
+  const int64_t labels = model.plan().labels();
+  if (request.scores != EmbedRequest::Scores::kNone && labels == 0)
+    FailArgument("model {} has no classification head, so it gives no scores; use a cross-encoder",
+                 Quoted(model.name()));
+  if (request.scores == EmbedRequest::Scores::kOfRelevance && labels != 1)
+    FailArgument("model {} has {} labels, and reranking needs one; classify with it instead",
+                 Quoted(model.name()), labels);
+  const int64_t width = std::ssize(model.pooling().modes) * model.plan().hidden;
+  if (const int64_t wanted = request.dimensions.value_or(width); wanted < 1 || wanted > width)
+    FailArgument("dimensions is {}, but model {} gives 1 to {}", wanted, Quoted(model.name()), width);
+  if (request.prompt && request.prompt_name) FailArgument("give a prompt or a prompt's name, not both");
+  if ((request.prompt || request.prompt_name) && !request.lengths.empty())
+    FailArgument("a prompt goes before texts, not token ids");
+  constexpr size_t kLongestPrompt = 16 << 10;  // It is tokenized with every text.
+  if (request.prompt.value_or("").size() > kLongestPrompt)
+    FailArgument("the prompt is longer than {} bytes", kLongestPrompt);
 }
 
 void ReadIds(const EmbedRequest& request, EmbedInput& out) {
@@ -53,6 +91,7 @@ void ReadIds(const EmbedRequest& request, EmbedInput& out) {
 
 EmbedInput::EmbedInput(const EmbedRequest& request, const Model& model, MemoryManager& memory)
     : heap(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0)) {
+  CheckTask(request, model);
   if (!request.texts.empty() && !request.lengths.empty()) FailArgument("give texts or token ids, not both");
   if (request.texts.empty() && !request.text_pairs.empty()) FailArgument("text pairs need texts");
   CheckBatchSize(std::ssize(request.texts) + std::ssize(request.lengths));
@@ -61,16 +100,18 @@ EmbedInput::EmbedInput(const EmbedRequest& request, const Model& model, MemoryMa
   } else {
     ReadTexts(request, model, *this);
   }
-  if (count() == 0) FailArgument("there is nothing to embed");
+  if (count() == 0)
+    FailArgument("there is nothing to {}", request.scores == EmbedRequest::Scores::kNone ? "embed" : "score");
   CheckIds(ids, model.plan().vocabulary, "token id", "the vocabulary");
-  CheckIds(types, model.plan().token_types, "token type", "the model's types");
+  if (model.plan().type_table != kNoWeight)
+    CheckIds(types, model.plan().token_types, "token type", "the model's types");
   for (int64_t i = 0; i < count(); ++i) {
     const int64_t length = LengthOf(i);
     if (length > model.context()) {
       FailArgument("sequence {} has {} tokens, which is longer than the context of model {}, which is {}", i,
                    length, Quoted(model.name()), model.context());
     }
-    if (std::ranges::count(PartOf(attended, i), 1) == 0) {
+    if (std::ranges::count(PartOf(attended, i).subspan(std::min(unpooled, length)), 1) == 0) {
       FailArgument("sequence {} has no token to attend to", i);
     }
   }

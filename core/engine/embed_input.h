@@ -23,6 +23,7 @@ struct EmbedInput {
     return std::span(all).subspan(starts[index], LengthOf(index));
   }
 
+  int64_t unpooled = 0;  // Tokens at the start of each, of a prompt that the pooling leaves out.
   MeteredResource heap;
   TokenIds ids{&heap};
   TokenIds types{&heap};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <utility>
 
 #include "core/engine/embed_input.h"
@@ -24,13 +25,16 @@ class EmbedJob final : public BatchedJob {
     Embeddings result{.version = model->folder().version,
                       .count = input->count(),
                       .width = std::ssize(model->pooling().modes) * model->plan().hidden,
+                      .labels = model->blueprint().scoring.labels,
                       .tokens = std::ssize(input->ids),
                       .hidden = model->plan().hidden};
     for (int64_t i = 0; i < result.count; ++i) result.longest = std::max(result.longest, input->LengthOf(i));
     const int64_t padded = result.count * result.longest;
     const int64_t states = request_.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
     const int64_t ids = request_.want_ids ? padded : 0;
-    const int64_t reply = kReplyCopies * 4 * (result.count * (result.width + 1) + states + 2 * ids);
+    const int64_t reply = kReplyCopies * 4 *
+                          (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + states +
+                           2 * ids + 16 * std::ssize(result.labels));
     const StepRoom step =
         services_.batcher.RoomFor(*model, {std::min(result.tokens, std::max(result.longest, kStepTokens))});
     RequireRoom(services_, *model, step, reply + input->heap.bytes(),
@@ -47,7 +51,7 @@ class EmbedJob final : public BatchedJob {
     model_ = std::move(model);
     input_ = std::move(input);
     result_ = std::move(result);
-    result_.vectors.resize(result_.count * result_.width);
+    result_.vectors.resize(result_.count * stride());
     result_.hidden_states.resize(states);
     result_.ids.resize(ids, -1);
     for (int64_t i = 0; i < result_.count; ++i) LookUp(i);
@@ -56,14 +60,39 @@ class EmbedJob final : public BatchedJob {
 
  private:
   bool cacheable() const { return !request_.want_hidden_states && services_.cache.capacity() > 0; }
+  // Until the end, each embedding is followed by its logits.
+  int64_t stride() const { return result_.width + std::ssize(result_.labels); }
   std::span<float> VectorOf(int64_t index) {
-    return std::span(result_.vectors).subspan(index * result_.width, result_.width);
+    return std::span(result_.vectors).subspan(index * stride(), stride());
+  }
+
+  void Separate() {
+    const int64_t width = request_.dimensions.value_or(result_.width);
+    const Scoring& scoring = model_->blueprint().scoring;
+    const bool scored = request_.scores != EmbedRequest::Scores::kNone;
+    result_.logits.reserve(result_.count * result_.labels.size());
+    result_.scores.resize(scored ? result_.count * result_.labels.size() : 0);
+    for (int64_t i = 0; i < result_.count; ++i) {
+      const std::span<float> logits = VectorOf(i).subspan(result_.width);
+      if (scored) {
+        Scoring::Apply(
+            request_.scores == EmbedRequest::Scores::kOfLabels ? scoring.of_labels : scoring.of_relevance,
+            logits, std::span(result_.scores).subspan(result_.logits.size()));
+      }
+      result_.logits.insert(result_.logits.end(), logits.begin(), logits.end());
+      std::memmove(&result_.vectors[i * width], VectorOf(i).data(), width * sizeof(float));
+      if (width < result_.width && model_->pooling().normalize)
+        ScaleToUnitLength(std::span(result_.vectors).subspan(i * width, width));
+    }
+    result_.width = width;
+    result_.vectors.resize(result_.count * width);
   }
 
   Digest KeyOf(int64_t index) const {
     const EmbedInput& input = *input_;
     return CacheRoot(*model_)
         .With("embed")
+        .WithNumbers(input.unpooled)
         .WithAll(input.PartOf(input.ids, index))
         .WithAll(input.PartOf(input.types, index))
         .WithAll(input.PartOf(input.attended, index));
@@ -83,13 +112,14 @@ class EmbedJob final : public BatchedJob {
   Progress Continue() override {
     if (next_ < missing_.size()) return Progress::kWantsStep;
     const bool fits =
-        std::ssize(missing_) * ActivationCache::ResultBytes(result_.width) <= services_.cache.capacity();
+        std::ssize(missing_) * ActivationCache::ResultBytes(stride()) <= services_.cache.capacity();
     for (const int32_t index : missing_) {
       if (!cacheable()) break;
       services_.cache.AddResult(
           KeyOf(index), model_->identity(), {}, VectorOf(index),
           fits ? ActivationCache::Entry::kMayEvict : ActivationCache::Entry::kOnlyIfRoom);
     }
+    Separate();
     send_(std::move(result_));
     return Progress::kDone;
   }
@@ -116,7 +146,9 @@ class EmbedJob final : public BatchedJob {
                                 .attended = input.PartOf(input.attended, index)});
       std::ranges::copy(input.PartOf(input.ids, index), std::back_inserter(batch.ids));
       std::ranges::copy(input.PartOf(input.types, index), std::back_inserter(batch.types));
-      for (int32_t position = 0; position < length; ++position) batch.positions.push_back(position);
+      const int64_t padding = model_->plan().padding_id.value_or(-1);
+      for (int64_t position = padding; const TokenId id : input.PartOf(input.ids, index))
+        batch.positions.push_back(static_cast<int32_t>(id == padding ? padding : ++position));
       tokens -= length;
     }
     batch.more_to_come = batch.more_to_come || end_ < missing_.size();
@@ -125,12 +157,17 @@ class EmbedJob final : public BatchedJob {
 
   int64_t Rewind() override { return static_cast<int64_t>(next_); }
 
-  void Take(const Batch& batch, const Rows& states) override {
+  void Take(const Batch& batch, const StepResult& step) override {
+    const Rows& states = step.rows;
     for (size_t at = first_segment_; next_ < end_; ++next_, ++at) {
       const Segment& segment = batch.segments[at];
       const int64_t index = missing_[next_];
       const float* own = states[segment.first_row];
-      model_->pooling().Apply(own, states.width, segment.attended, VectorOf(index).data());
+      std::vector<uint8_t> pooled(segment.attended.begin(), segment.attended.end());
+      std::fill_n(pooled.begin(), input_->unpooled, 0);
+      model_->pooling().Apply(own, states.width, pooled, VectorOf(index).data());
+      std::copy_n(step.scores[static_cast<int64_t>(at)], step.scores.width,
+                  VectorOf(index).subspan(result_.width).begin());
       if (!std::ranges::all_of(VectorOf(index), [](float value) { return std::isfinite(value); })) {
         FailFile("the model's embedding is not made of numbers: its weights are damaged");
       }

@@ -12,6 +12,12 @@ namespace ballast {
 // Bytes on the host and, for a model on a GPU, there.
 using StepRoom = std::map<DeviceId, int64_t>;
 
+// As in ForwardResult, on the host.
+struct StepResult {
+  Rows rows;
+  Rows scores;
+};
+
 // Runs single steps on one device, inside their reservations. Only the scheduler's thread uses it.
 class Executor {
  public:
@@ -23,7 +29,8 @@ class Executor {
   virtual StepRoom RoomFor(const Model& model, const StepSize& size) const = 0;
   // Hands the result to `consume` once the weights are known not to have changed meanwhile. If it throws
   // kDeviceFull, it has shed what it could, and the step is worth one more try.
-  virtual void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) = 0;
+  virtual void Run(Model& model, const Batch& batch,
+                   const std::function<void(const StepResult&)>& consume) = 0;
 
  protected:
   static void WarnOfExcess(const Model& model, int64_t bytes);

@@ -26,8 +26,8 @@ class GenerateJob final : public BatchedJob {
     MeteredResource heap(services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
     TokenIds prompt(&heap);
     if (turn_ && !request_.conversation->start) ReadHistory(*model, prompt);
-    AppendPrompt(request_, *model, prompt);
-    terms_.emplace(request_, *model, std::ssize(prompt));
+    const bool in_reasoning = AppendPrompt(request_, *model, prompt);
+    terms_.emplace(request_, *model, std::ssize(prompt)).in_reasoning = in_reasoning;
     terms_->FitToBudget(services_, *model, request_, heap.bytes());
     return its_turn && Admit(model, prompt) ? Admission::kStarted : Admission::kNeedsRoom;
   }
@@ -66,7 +66,7 @@ class GenerateJob final : public BatchedJob {
     model_ = model;
     charge_ = std::move(charge);
     caller_.HoldReply(charge_);
-    generation_.emplace(*model, request_, *terms_, prompt, *charge_);
+    generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
 
     if (const CachedResult* result = key_ ? services_.cache.FindResult(*key_) : nullptr) {
       replay_ = result->ids;
@@ -133,18 +133,24 @@ class GenerateJob final : public BatchedJob {
 
   void Settle() override { sequence_->Restore(); }
 
-  void Take(const Batch& /*batch*/, const Rows& result) override {
+  void Take(const Batch& /*batch*/, const StepResult& result) override {
     sequence_->EndStep();
     if (sequence_->pending() > 0) return;
-    const std::span logits(result[logit_row_], result.width);
+    const std::span logits(result.rows[logit_row_], result.rows.width);
     if (generation_->generated_tokens() == 0) {
       if (key_ && request_.want_logits) logits_.assign(logits.begin(), logits.end());
       generation_->Begin(logits, sequence_->cached_tokens());
     }
     if (generation_->finished()) return;
-    const Reservation sampler = services_.memory.Charge(Purpose::kActivations, SamplerBytes(result.width));
-    const TokenId token = PickToken(logits, sequence_->tokens(), terms_->sampling, terms_->seed);
+    const Reservation sampler =
+        services_.memory.Charge(Purpose::kActivations, SamplerBytes(std::ssize(logits)));
+    std::vector<float> logprobs(logits.begin(), request_.logprobs ? logits.end() : logits.begin());
+    for (const auto& [id, bias] : request_.logit_bias) logits[id] += bias;
+    const TokenId token =
+        PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling, terms_->seed);
     sequence_->Append(token);
+    if (request_.logprobs)
+      generation_->AddLogprobs(token, ToLogprobs(logprobs, *request_.logprobs), logprobs);
     generation_->AddToken(token);
     if (!generation_->finished()) SendPiece();
   }

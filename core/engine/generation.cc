@@ -6,8 +6,13 @@
 namespace ballast {
 
 Generation::Generation(const Model& model, const GenerateRequest& request, const GenerationTerms& terms,
-                       std::span<const TokenId> prompt, Reservation& charge)
-    : model_(model), request_(request), terms_(terms), charge_(charge), text_(terms.stops) {
+                       std::span<const TokenId> prompt, Reservation& charge, MemoryManager& memory)
+    : model_(model),
+      request_(request),
+      terms_(terms),
+      charge_(charge),
+      text_(terms.stops),
+      heap_(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0)) {
   piece_.version = model.folder().version;
   piece_.prompt_tokens = std::ssize(prompt);
   if (request.want_prompt_ids) piece_.prompt_ids.assign(prompt.begin(), prompt.end());
@@ -15,6 +20,39 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
     piece_.text = "";
     nothing_decoded_ = std::ranges::all_of(prompt, [&](TokenId id) { return tokenizer->IsSpecial(id); });
   }
+  if (!request.chat) return;
+  // A reply is a text of its own, with no space at its start, unless that has been written for it.
+  nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
+  parser_.emplace(terms.in_reasoning, !request.chat->tools.empty(), &heap_);
+  AddText(model.blueprint().chat.ReplyStart(*request.chat));
+}
+
+bool Generation::Ends(TokenId token) const {
+  if (std::ranges::count(model_.defaults().end_tokens, token) > 0) return true;
+  // A chat model's turn ends with its tokenizer's token, which its config may not list.
+  const auto& named = model_.blueprint().chat.special_tokens;
+  return parser_ && named.contains("eos_token") &&
+         model_.tokenizer()->Spelling(token) == named.at("eos_token");
+}
+
+std::string Generation::BytesOf(TokenId token) const {
+  const Tokenizer& tokenizer = *model_.tokenizer();
+  const bool marks = parser_ && ReplyParser::IsMark(tokenizer.Spelling(token));
+  return marks ? std::string(tokenizer.Spelling(token)) : tokenizer.Decode(token, nothing_decoded_);
+}
+
+void Generation::AddLogprobs(TokenId token, std::span<const TokenId> likeliest,
+                             std::span<const float> logprobs) {
+  const Tokenizer* tokenizer = model_.tokenizer();
+  const auto entry = [&](TokenId id) {
+    return TokenLogprob{id, logprobs[id],
+                        tokenizer == nullptr       ? ""
+                        : tokenizer->IsSpecial(id) ? std::string(tokenizer->Spelling(id))
+                                                   : BytesOf(id)};
+  };
+  PositionLogprobs& position = piece_.logprobs.emplace_back(PositionLogprobs{entry(token)});
+  position.likeliest.reserve(likeliest.size());
+  for (const TokenId id : likeliest) position.likeliest.push_back(entry(id));
 }
 
 void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {
@@ -26,12 +64,13 @@ void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {
 void Generation::AddToken(TokenId token) {
   piece_.ids.push_back(token);
   if (++piece_.generated_tokens == 1) piece_.first_token_time = Clock::now();
-  if (!request_.ignore_eos && std::ranges::count(model_.defaults().end_tokens, token) > 0) {
+  if (!request_.ignore_eos && Ends(token)) {
+    if (request_.logprobs) piece_.logprobs.pop_back();  // It has no text.
     Finish(FinishReason::kEos);
     return;
   }
   if (const Tokenizer* tokenizer = model_.tokenizer()) {
-    AddText(text_.Add(tokenizer->Decode(token, nothing_decoded_)));
+    AddText(text_.Add(BytesOf(token)));
     nothing_decoded_ = nothing_decoded_ && tokenizer->IsSpecial(token);
   }
   if (text_.stopped() || piece_.generated_tokens == terms_.max_tokens)
@@ -39,15 +78,29 @@ void Generation::AddToken(TokenId token) {
 }
 
 void Generation::Finish(FinishReason reason) {
-  finish_ = reason;
-  AddText(text_.Finish());
+  AddText(text_.Finish(), true);
+  const bool ended = reason == FinishReason::kEos || reason == FinishReason::kStop;
+  finish_ = ended && parser_ && parser_->calls() > 0 ? FinishReason::kToolCalls : reason;
 }
 
-void Generation::AddText(const std::string& text) {
+void Generation::AddText(const std::string& text, bool last) {
   if (!piece_.text) return;
-  const int64_t beyond = std::ssize(*piece_.text) + std::ssize(text) - terms_.max_tokens * kTextBytesPerToken;
+  const int64_t beyond = std::ssize(*piece_.text) + std::ssize(piece_.reasoning) + std::ssize(text) -
+                         terms_.max_tokens * kTextBytesPerToken;
   if (beyond > 0 && !request_.stream) charge_.Grow(kReplyCopies * std::min(beyond, std::ssize(text)));
-  *piece_.text += text;
+  if (!parser_) {
+    *piece_.text += text;
+    return;
+  }
+  ReplyParts parts;
+  parser_->Add(text, parts);
+  if (last) parser_->Finish(parts);
+  *piece_.text += parts.content;
+  piece_.reasoning += parts.reasoning;
+  for (ToolCall& call : parts.tool_calls) {
+    charge_.Grow(kReplyCopies * (256 + std::ssize(call.name) + std::ssize(call.arguments)));
+    piece_.tool_calls.push_back(std::move(call));
+  }
 }
 
 std::optional<GeneratedPiece> Generation::TakePiece() {

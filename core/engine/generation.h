@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "core/chat/reply_parser.h"
 #include "core/engine/generation_terms.h"
 #include "core/text/text_stream.h"
 
@@ -14,7 +15,7 @@ class Generation {
  public:
   // The arguments outlive it, but for `prompt`. `charge` covers the reply.
   Generation(const Model& model, const GenerateRequest& request, const GenerationTerms& terms,
-             std::span<const TokenId> prompt, Reservation& charge);
+             std::span<const TokenId> prompt, Reservation& charge, MemoryManager& memory);
 
   bool finished() const { return finish_.has_value(); }
   int64_t generated_tokens() const { return piece_.generated_tokens; }
@@ -22,11 +23,15 @@ class Generation {
   // What came of the prompt. Call it before the first token.
   void Begin(std::span<const float> logits, int64_t cached_tokens);
   void AddToken(TokenId token);
+  // Call it before that token's AddToken().
+  void AddLogprobs(TokenId token, std::span<const TokenId> likeliest, std::span<const float> logprobs);
   // What there is to send, if anything. The piece that says it has finished is the last.
   std::optional<GeneratedPiece> TakePiece();
 
  private:
-  void AddText(const std::string& text);
+  bool Ends(TokenId token) const;
+  std::string BytesOf(TokenId token) const;
+  void AddText(const std::string& text, bool last = false);
   void Finish(FinishReason reason);
 
   const Model& model_;
@@ -34,6 +39,8 @@ class Generation {
   const GenerationTerms& terms_;
   Reservation& charge_;
   TextStream text_;
+  MeteredResource heap_;
+  std::optional<ReplyParser> parser_;  // For a chat.
   bool nothing_decoded_ = true;
   std::optional<FinishReason> finish_;
   GeneratedPiece piece_;  // What has not been sent.

@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "core/base/utf8.h"
+#include "core/chat/reply_parser.h"
 #include "core/plan/footprint.h"
 
 namespace ballast {
@@ -13,6 +14,8 @@ namespace {
 constexpr size_t kMostStops = 32;
 constexpr size_t kLongestStop = 256;
 constexpr int64_t kWireIdBytes = 8;
+constexpr int64_t kMostLogprobs = 20;
+constexpr int64_t kLogprobBytes = 48;
 // Left free by a request that takes all that fits, for the runtime's charge to grow into.
 constexpr int64_t kOpenEndedMargin = 4 * kMiB;
 // Such a request goes to disk only if it would get fewer tokens than this in memory.
@@ -39,11 +42,20 @@ int64_t Largest(int64_t most, const std::function<bool(int64_t)>& fits) {
 
 }  // namespace
 
-void AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history) {
+bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history) {
   const int64_t limit = model.context() - std::ssize(history);
   std::pmr::memory_resource* heap = history.get_allocator().resource();
   std::optional<TokenIds> own;
-  if (request.text) {
+  bool in_reasoning = false;
+  if (request.chat) {
+    if (request.conversation)
+      FailArgument(
+          "a chat has all its messages, and the prefix cache spares their work, so it takes no conversation");
+    const Tokenizer& tokenizer = TokenizerOf(model);
+    const std::pmr::string text = model.blueprint().chat.Render(*request.chat, heap);
+    in_reasoning = !request.chat->forced_tool && ReplyParser::EndsInReasoning(text);
+    own = tokenizer.Encode(text, limit, false, heap);  // The template writes the special tokens.
+  } else if (request.text) {
     // The special tokens that open a text belong at the start of a conversation only.
     own = TokenizerOf(model).Encode(*request.text, limit, history.empty(), heap);
   } else if (std::ssize(request.ids) <= limit) {
@@ -51,13 +63,14 @@ void AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& 
   }
   if (!own) {
     FailArgument("the prompt{}{} is longer than the context of model {}, which is {} tokens; shorten it",
-                 request.text ? "" : Format(" of {} tokens", request.ids.size()),
+                 request.text || request.chat ? "" : Format(" of {} tokens", request.ids.size()),
                  history.empty() ? "" : Format(", after the conversation's {} tokens,", history.size()),
                  Quoted(model.name()), model.context());
   }
   CheckIds(*own, model.plan().vocabulary, "token id", "the vocabulary");
   history.insert(history.end(), own->begin(), own->end());
   if (history.empty()) FailArgument("the prompt is empty");
+  return in_reasoning;
 }
 
 GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& model, int64_t tokens)
@@ -65,13 +78,21 @@ GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& mo
       seed(request.seed ? *request.seed : std::random_device()()),
       stops(ReadStops(request, model)) {
   const GenerationDefaults& defaults = model.defaults();
-  sampling = {
-      .temperature = request.temperature.value_or(defaults.sampling.temperature),
-      .top_k = request.top_k.value_or(defaults.sampling.top_k),
-      .top_p = request.top_p.value_or(defaults.sampling.top_p),
-      .min_p = request.min_p.value_or(defaults.sampling.min_p),
-      .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty)};
+  sampling = {.temperature = request.temperature.value_or(defaults.sampling.temperature),
+              .top_k = request.top_k.value_or(defaults.sampling.top_k),
+              .top_p = request.top_p.value_or(defaults.sampling.top_p),
+              .min_p = request.min_p.value_or(defaults.sampling.min_p),
+              .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty),
+              .frequency_penalty = request.frequency_penalty.value_or(0),
+              .presence_penalty = request.presence_penalty.value_or(0)};
   sampling.Check();
+  for (const auto& [id, bias] : request.logit_bias) {
+    if (id < 0 || id >= model.plan().vocabulary || !(std::abs(bias) <= 100))
+      FailArgument("logit_bias gives token {} a bias of {}, but tokens are 0 to {} and biases -100 to 100",
+                   id, bias, model.plan().vocabulary - 1);
+  }
+  if (const int64_t count = request.logprobs.value_or(0); count < 0 || count > kMostLogprobs)
+    FailArgument("{} of the likeliest tokens are asked for, but logprobs has 0 to {}", count, kMostLogprobs);
   max_tokens = request.max_tokens.value_or(defaults.max_tokens.value_or(model.context()));
   if (max_tokens < 0) FailArgument("max_tokens is {}, but it must be 0 or more", max_tokens);
   // The last token is never read back, so a prompt that fills the context still gets one.
@@ -88,7 +109,9 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
   step = services.batcher.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
   blocks = shape.PeakBlocks(tokens, kStepTokens);
   // Logits have a fourth copy, for the cache.
-  const int64_t sent = (request.stream ? 0 : max_tokens * (kWireIdBytes + kTextBytesPerToken)) +
+  const int64_t each =
+      kWireIdBytes + kTextBytesPerToken + (request.logprobs ? (*request.logprobs + 2) * kLogprobBytes : 0);
+  const int64_t sent = (request.stream ? 0 : max_tokens * each) +
                        (request.want_logits ? model.plan().vocabulary * 6 : 0) +
                        (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0);
   own = SequenceBytes(shape, tokens, request.conversation.has_value()) + kReplyCopies * sent;
@@ -151,12 +174,15 @@ void GenerationTerms::FitToBudget(const JobServices& services, const Model& mode
 std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const GenerateRequest& request,
                                                  std::span<const TokenId> prompt) const {
   const bool greedy = sampling.temperature == 0 || max_tokens == 0;
-  if (request.conversation || (!greedy && !request.seed) || (max_tokens == 0 && !request.want_logits))
+  if (request.conversation || request.logprobs || (!greedy && !request.seed) ||
+      (max_tokens == 0 && !request.want_logits))
     return std::nullopt;
-  Digest key =
-      root.With("generate")
-          .WithAll(prompt)
-          .WithNumbers(max_tokens, sampling.repetition_penalty, request.ignore_eos, request.want_logits);
+  Digest key = root.With("generate")
+                   .WithAll(prompt)
+                   .WithNumbers(max_tokens, sampling.repetition_penalty, sampling.frequency_penalty,
+                                sampling.presence_penalty, request.ignore_eos, request.want_logits,
+                                request.chat.has_value());
+  for (const auto& [id, bias] : request.logit_bias) key = key.WithNumbers(id, bias);
   if (!greedy)
     key = key.WithNumbers(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, seed);
   for (const std::string& stop : stops) key = key.With(stop);

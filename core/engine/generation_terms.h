@@ -28,6 +28,7 @@ struct GenerationTerms {
   int64_t max_tokens = 0;
   FinishReason at_max_tokens = FinishReason::kLength;
   std::vector<std::string> stops;
+  bool in_reasoning = false;
 };
 
 // What a generation holds at most.
@@ -40,7 +41,8 @@ struct GenerationNeed {
   int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
 };
 
-// `history` and then the request's own tokens. Throws kInvalidArgument.
-void AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history);
+// `history` and then the request's own tokens. Returns whether they leave a chat's reasoning open. Throws
+// kInvalidArgument.
+bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history);
 
 }  // namespace ballast

@@ -32,7 +32,7 @@ StepRoom GpuExecutor::RoomFor(const Model& model, const StepSize& size) const {
           {model.device(), TensorBytes(model, size.tokens, logit_rows, size.longest)}};
 }
 
-std::vector<float> GpuExecutor::Compute(Model& model, const Batch& batch) {
+std::array<std::vector<float>, 2> GpuExecutor::Compute(Model& model, const Batch& batch) {
   const Plan& plan = model.plan();
   int64_t longest = 0;
   for (const Segment& segment : batch.segments)
@@ -42,26 +42,28 @@ std::vector<float> GpuExecutor::Compute(Model& model, const Batch& batch) {
 
   DeviceWeights& weights = model.weights().on_gpu();
   const bool skips_head = plan.generates() && batch.logit_rows.empty();
-  std::vector<float> result;
+  std::array<std::vector<float>, 2> result;
   int64_t peak = 0;
   {
     const DeviceWeights::Pass pass(weights, weights.matrices() - (skips_head ? 1 : 0), batch.more_to_come);
     const StepScope scope(*gpu_.device, peak);
     result = OnDevice([&] {
       AtenContext context(plan, model.weights(), pass, model.state_layout(), batch);
-      return context.Download(Forward(context, plan));
+      const ForwardResult forward = Forward(context, plan);
+      return std::array{context.Download(forward.rows), context.Download(forward.scores)};
     });
   }
   WarnOfExcess(model, peak - charge.bytes());
   return result;
 }
 
-void GpuExecutor::Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) {
+void GpuExecutor::Run(Model& model, const Batch& batch,
+                      const std::function<void(const StepResult&)>& consume) {
   const Plan& plan = model.plan();
   const Reservation charge =
       memory_.Charge(Purpose::kActivations,
                      GpuHostBytes(model.blueprint(), std::ssize(batch.ids), std::ssize(batch.logit_rows)));
-  std::vector<float> result;
+  std::array<std::vector<float>, 2> result;
   try {
     result = Compute(model, batch);
   } catch (const Error& error) {
@@ -70,7 +72,8 @@ void GpuExecutor::Run(Model& model, const Batch& batch, const std::function<void
   }
   model.weights().Verify();
   const int64_t width = plan.generates() ? plan.vocabulary : plan.hidden;
-  consume({result.data(), std::ssize(result) / width, width, width});
+  consume({{result[0].data(), std::ssize(result[0]) / width, width, width},
+           {result[1].data(), std::ssize(batch.segments), plan.labels(), plan.labels()}});
 }
 
 }  // namespace ballast

@@ -11,11 +11,11 @@ class GpuExecutor final : public Executor {
 
   void WarmUp() override;
   StepRoom RoomFor(const Model& model, const StepSize& size) const override;
-  void Run(Model& model, const Batch& batch, const std::function<void(const Rows&)>& consume) override;
+  void Run(Model& model, const Batch& batch, const std::function<void(const StepResult&)>& consume) override;
 
  private:
-  // Returns the result's rows, end to end.
-  std::vector<float> Compute(Model& model, const Batch& batch);
+  // Returns the result's rows and its scores, each end to end.
+  std::array<std::vector<float>, 2> Compute(Model& model, const Batch& batch);
 
   MemoryManager& memory_;
   Gpu& gpu_;

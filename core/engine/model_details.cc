@@ -29,11 +29,14 @@ ModelDetails DetailsOf(const Model& model) {
                        .resident = options.resident};
   if (options.idle_timeout)
     details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
+  details.chats = !blueprint.chat.source.empty();
   if (model.kind() == ModelKind::kProgram) {
     details.inputs = model.runnable().inputs();
     details.outputs = model.runnable().outputs();
   } else if (model.kind() == ModelKind::kEncoder) {
     details.embedding_width = std::ssize(model.pooling().modes) * plan.hidden;
+    details.labels = blueprint.scoring.labels;
+    for (const auto& [name, text] : model.pooling().prompts) details.prompts.push_back(name);
   } else if (plan.recurrent()) {
     details.state_bytes_per_sequence = model.state_shape().block_bytes();
   } else {

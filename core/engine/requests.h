@@ -1,12 +1,14 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "core/base/dtype.h"
 #include "core/base/units.h"
+#include "core/chat/chat.h"
 #include "core/formats/tensor_data.h"
 #include "core/plan/model_kind.h"
 #include "core/plan/workload.h"
@@ -29,7 +31,8 @@ struct ConversationTurn {
 // What is left unset comes from the model's generation_config.json.
 struct GenerateRequest {
   ModelRef model;
-  std::optional<std::string> text;  // If unset, `ids` is the prompt.
+  std::optional<std::string> text;  // If unset, `chat` or `ids` is the prompt.
+  std::optional<Chat> chat;
   std::vector<int32_t> ids;
   std::optional<ConversationTurn> conversation;
   std::optional<int64_t> max_tokens;
@@ -38,6 +41,9 @@ struct GenerateRequest {
   std::optional<double> top_p;
   std::optional<double> min_p;
   std::optional<double> repetition_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<double> presence_penalty;
+  std::map<int32_t, float> logit_bias;
   std::optional<uint64_t> seed;
   std::vector<std::string> stops;
   bool ignore_eos = false;
@@ -45,6 +51,7 @@ struct GenerateRequest {
   bool stream = false;  // A piece for each token, rather than one at the end.
   bool want_logits = false;
   bool want_prompt_ids = false;
+  std::optional<int64_t> logprobs;  // Of each new token, and of this many of the likeliest.
 };
 
 enum class FinishReason : uint8_t {
@@ -53,12 +60,27 @@ enum class FinishReason : uint8_t {
   kLength,   // max_tokens
   kContext,  // The model's context is full.
   kMemory,   // No max_tokens was given, and the budget holds no longer a sequence.
+  kToolCalls,
+};
+
+// From the model's own logits, before any penalty, bias or temperature.
+struct TokenLogprob {
+  int32_t id = 0;
+  float logprob = 0;
+  std::string bytes;  // They may be part of a character.
+};
+
+struct PositionLogprobs {
+  TokenLogprob chosen;
+  std::vector<TokenLogprob> likeliest;
 };
 
 struct GeneratedPiece {
   std::optional<std::string> text;  // New text, in whole characters. Unset for a model with no tokenizer.
   std::vector<int32_t> ids;
-
+  std::string reasoning;  // These two are a chat's, and are not in the text.
+  std::vector<ToolCall> tool_calls;
+  std::vector<PositionLogprobs> logprobs;
   // In the first piece, if asked for.
   std::vector<float> logits;
   std::vector<int32_t> prompt_ids;
@@ -77,6 +99,12 @@ struct GeneratedPiece {
 void CheckBatchSize(int64_t sequences);
 
 struct EmbedRequest {
+  enum class Scores : uint8_t {
+    kNone,
+    kOfLabels,     // Each label's, from a classifier.
+    kOfRelevance,  // Each text's to the `query`, from a classifier with one label.
+  };
+
   ModelRef model;
   std::vector<std::string> texts;
   std::vector<std::string> text_pairs;  // None, or one for each text.
@@ -88,6 +116,11 @@ struct EmbedRequest {
   std::vector<int32_t> attention_mask;
   std::vector<int32_t> token_types;
 
+  std::optional<std::string> prompt_name;  // Among the folder's.
+  std::optional<std::string> prompt;       // In place of one of those.
+  std::optional<int64_t> dimensions;       // Only the first, at unit length again if the model's are.
+  Scores scores = Scores::kNone;
+  std::string query;
   bool want_hidden_states = false;
   bool want_ids = false;
 };
@@ -96,7 +129,10 @@ struct Embeddings {
   std::string version;
   int64_t count = 0;
   int64_t width = 0;
-  std::vector<float> vectors;  // [count, width]
+  std::vector<float> vectors;       // [count, width]
+  std::vector<std::string> labels;  // A classifier's.
+  std::vector<float> logits;        // [count, labels]
+  std::vector<float> scores;        // The same, if asked for.
   int64_t tokens = 0;
   int64_t cached_tokens = 0;
 
@@ -106,6 +142,9 @@ struct Embeddings {
   std::vector<float> hidden_states;  // [count, longest, hidden]
   std::vector<int32_t> ids;          // [count, longest]
 };
+
+// The indexes of the `most` highest scores, the highest first.
+std::vector<int64_t> Ranking(std::span<const float> scores, std::optional<int64_t> most);
 
 struct InferRequest {
   ModelRef model;
@@ -133,6 +172,9 @@ struct ModelDetails {
   int64_t vocabulary = 0;
   int64_t context = 0;
   int64_t embedding_width = 0;
+  std::vector<std::string> labels;
+  std::vector<std::string> prompts;  // Their names.
+  bool chats = false;
   int64_t state_bytes_per_token = 0;
   int64_t state_bytes_per_sequence = 0;  // A recurrent model's.
   std::vector<TensorForm> inputs;        // A program's.

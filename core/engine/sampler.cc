@@ -42,6 +42,14 @@ void Penalize(std::span<float> logits, std::span<const TokenId> history, double 
   }
 }
 
+void PenalizeNew(std::span<float> logits, std::span<const TokenId> generated, const Sampling& sampling) {
+  std::vector<bool> seen(logits.size());
+  for (const TokenId id : generated) {
+    logits[id] -= static_cast<float>(sampling.frequency_penalty + (seen[id] ? 0 : sampling.presence_penalty));
+    seen[id] = true;
+  }
+}
+
 // The `count` highest logits, as weights. Most fail one comparison, and are never stored.
 std::vector<Candidate> Highest(std::span<const float> logits, int64_t count) {
   std::vector<Candidate> kept(count);
@@ -72,9 +80,25 @@ void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
 
 }  // namespace
 
-TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, const Sampling& sampling,
-                  uint64_t seed) {
+std::vector<TokenId> ToLogprobs(std::span<float> logits, int64_t count) {
+  const float highest = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - highest);
+  const auto shift = static_cast<float>(highest + std::log(total));
+  for (float& logit : logits) logit -= shift;
+  std::vector<Candidate> best =
+      count == 0 ? std::vector<Candidate>() : Highest(logits, std::min(count, std::ssize(logits)));
+  std::ranges::stable_sort(best, Likelier);
+  std::vector<TokenId> ids(best.size());
+  std::ranges::transform(best, ids.begin(), &Candidate::id);
+  return ids;
+}
+
+TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
+                  const Sampling& sampling, uint64_t seed) {
   if (sampling.repetition_penalty != 1) Penalize(logits, history, sampling.repetition_penalty);
+  if (sampling.frequency_penalty != 0 || sampling.presence_penalty != 0)
+    PenalizeNew(logits, history.subspan(prompt_tokens), sampling);
   TokenId best = 0;
   float highest = logits[0];
   for (TokenId id = 1; id < std::ssize(logits); ++id) {

@@ -5,6 +5,7 @@
 #include <random>
 #include <thread>
 
+#include "core/engine/joint_caller.h"
 #include "core/os/process.h"
 
 namespace ballast {
@@ -29,32 +30,6 @@ class PeakWatch {
   }};
 };
 
-// The caller of each of its requests.
-class Trial final : public Caller {
- public:
-  Trial(int64_t requests, Reservation charge, Engine::CallerPtr caller, std::function<void(TrialResult)> send)
-      : left_(requests), charge_(std::move(charge)), caller_(std::move(caller)), send_(std::move(send)) {}
-
-  bool Cancelled() const override { return failure_.has_value() || caller_->Cancelled(); }
-
-  void Finish(std::optional<Error> error) override {
-    if (!failure_) failure_ = std::move(error);
-    if (--left_ > 0) return;
-    const int64_t peak = watch_.Finish();
-    if (!failure_) send_({peak, Clock::now() - start_});
-    caller_->Finish(std::move(failure_));
-  }
-
- private:
-  int64_t left_;
-  Reservation charge_;
-  const Engine::CallerPtr caller_;
-  const std::function<void(TrialResult)> send_;
-  std::optional<Error> failure_;
-  const Clock::time_point start_ = Clock::now();
-  PeakWatch watch_;
-};
-
 // No cache has them.
 std::vector<int32_t> RandomIds(int64_t count, int64_t vocabulary) {
   std::mt19937 random(std::random_device{}());
@@ -70,10 +45,11 @@ void RunTrial(Engine& engine, const std::string& model, ModelKind kind, int64_t 
               std::function<void(TrialResult)> send) {
   const int64_t batch = kind == ModelKind::kProgram ? 0 : *workload.batch;
   const int64_t length = workload.length.value_or(0);
-  const auto trial = std::make_shared<Trial>(
-      kind == ModelKind::kGenerator ? batch : 1,
-      engine.memory().Reserve(Purpose::kRequests, Tenure::kModel, batch * (4 * length + 2 * kKiB)), caller,
-      std::move(send));
+  const auto charge = std::make_shared<Reservation>(
+      engine.memory().Reserve(Purpose::kRequests, Tenure::kModel, batch * (4 * length + 2 * kKiB)));
+  const auto done = [charge, watch = std::make_shared<PeakWatch>(), start = Clock::now(),
+                     send = std::move(send)] { send({watch->Finish(), Clock::now() - start}); };
+  const auto trial = std::make_shared<JointCaller>(caller, kind == ModelKind::kGenerator ? batch : 1, done);
   const auto ignore = [](const auto& /*result*/) {};
   if (kind == ModelKind::kProgram) {
     engine.Infer({.model = {model}, .made_up = workload}, trial, ignore);

@@ -99,8 +99,11 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
   for (int64_t r = 0; r < kRows; ++r) {
     const float* query = place(a.queries, r);
     for (int64_t i = 0; i < size; ++i) queries[r * size + i] = query[i] * a.scale;
-    softmax[r].end = a.causal ? a.length - a.queries.count + (first + r) / group + 1 : a.length;
-    softmax[r].first = a.window > 0 ? std::max<int64_t>(softmax[r].end - a.window, 0) : 0;
+    const int64_t tokens = a.ranks.empty() ? a.length : a.queries.count;
+    const int64_t own = tokens - a.queries.count + (first + r) / group;
+    const auto rank = [&](int64_t position) { return a.ranks.empty() ? position : a.ranks[position]; };
+    softmax[r].end = rank(a.causal ? own + 1 : a.window > 0 ? std::min(own + a.window, tokens) : tokens);
+    softmax[r].first = rank(a.window > 0 ? std::max<int64_t>(own + 1 - a.window, 0) : 0);
   }
 
   const auto carried = [&](int64_t r) {
@@ -140,7 +143,7 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     float* out = place(a.out, r);
     if (given < a.length)
       std::tie(carried(r)[0], carried(r)[1]) = std::pair(softmax[r].highest, softmax[r].total);
-    const float share = given < a.length ? 1 : 1 / softmax[r].total;
+    const float share = given < a.length || softmax[r].total == 0 ? 1 : 1 / softmax[r].total;
     for (int64_t i = 0; i < size; ++i) out[i] = mixed[r * padded + i] * share;
   }
 }

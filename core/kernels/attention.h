@@ -24,13 +24,17 @@ struct Attention {
   KvBlocks state;
   int64_t length = 0;  // Tokens in the state.
   bool causal = true;  // If so, the queries are those of its last tokens.
-  int64_t window = 0;  // How many tokens a causal query sees, itself included; 0 for all.
+  int64_t window =
+      0;  // How many tokens a query sees on each side that it looks to, itself included; 0 for all.
+
   float scale = 1;
 
   // The state may be given in runs of blocks, in order, with the same result to the bit. Between them, `out`
   // and `carry`, which has two floats for each head of a query, hold the sums so far.
   Rows carry;
   bool resumes = false;  // This is not the first run.
+  // For a state that leaves out some of the queries' tokens: how many it has before each, and then in all.
+  std::span<const int32_t> ranks;
 };
 
 // Folds the blocks in order with an online softmax, so it needs one block at a time and no scratch memory.

@@ -60,6 +60,8 @@ HWY_INLINE Vector Apply(ActivationFunction function, Vector x) {
           x, hn::Mul(x, hn::MulAdd(hn::Mul(x, x), Constant(kTanhScale * 0.044715F), Constant(kTanhScale))));
     case ActivationFunction::kQuickGelu:
       return Gated(x, hn::Mul(x, Constant(1.702F)));
+    case ActivationFunction::kTanh:
+      return hn::Sub(Gated(Constant(2), hn::Add(x, x)), Constant(1));
     case ActivationFunction::kRelu:
       break;
   }
@@ -77,18 +79,17 @@ void ActivateAll(const Rows& x, ActivationFunction function, const Rows* factor)
 }
 
 void NormalizeRun(const float* x, int64_t width, const float* weight, const float* bias, float epsilon,
-                  float* out) {
+                  bool centred, float* out) {
   Vector mean = hn::Zero(kTag);
-  if (bias != nullptr) {
+  if (centred) {
     ForEachVector(width,
                   [&](int64_t at, int64_t count) HWY_ATTR { mean = hn::Add(mean, LoadWide(x + at, count)); });
     mean = Constant(hn::ReduceSum(kTag, mean) / static_cast<float>(width));
   }
   Vector squares = hn::Zero(kTag);
   ForEachVector(width, [&](int64_t at, int64_t count) HWY_ATTR {
-    const Vector centred =
-        hn::IfThenElseZero(hn::FirstN(kTag, count), hn::Sub(LoadWide(x + at, count), mean));
-    squares = hn::MulAdd(centred, centred, squares);
+    const Vector offset = hn::IfThenElseZero(hn::FirstN(kTag, count), hn::Sub(LoadWide(x + at, count), mean));
+    squares = hn::MulAdd(offset, offset, squares);
   });
   const Vector scale =
       Constant(1 / std::sqrt(hn::ReduceSum(kTag, squares) / static_cast<float>(width) + epsilon));
@@ -100,10 +101,10 @@ void NormalizeRun(const float* x, int64_t width, const float* weight, const floa
 }
 
 void NormalizeAll(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon,
-                  const Rows& out) {
+                  bool centred, const Rows& out) {
   ForEachRow(x, [&](int64_t row) HWY_ATTR {
     for (int64_t at = 0; at < x.width; at += width)
-      NormalizeRun(x[row] + at, width, weight, bias, epsilon, out[row] + at);
+      NormalizeRun(x[row] + at, width, weight, bias, epsilon, centred, out[row] + at);
   });
 }
 
@@ -144,8 +145,8 @@ HWY_EXPORT(AddAll);
 HWY_EXPORT(RotateAll);
 
 void Normalize(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon,
-               const Rows& out) {
-  HWY_DYNAMIC_DISPATCH(NormalizeAll)(x, width, weight, bias, epsilon, out);
+               bool centred, const Rows& out) {
+  HWY_DYNAMIC_DISPATCH(NormalizeAll)(x, width, weight, bias, epsilon, centred, out);
 }
 
 void Activate(const Rows& x, ActivationFunction function, const Rows* factor) {

@@ -7,10 +7,10 @@
 
 namespace ballast {
 
-// Normalizes each run of `width` columns: as a layer norm with a bias, and as an RMS norm without one.
-// `out` may be `x`.
+// Normalizes each run of `width` columns: as a layer norm if it is `centred`, else as an RMS norm. `bias` may
+// be null. `out` may be `x`.
 void Normalize(const Rows& x, int64_t width, const float* weight, const float* bias, float epsilon,
-               const Rows& out);
+               bool centred, const Rows& out);
 
 // x = function(x), times `factor` if that is not null.
 void Activate(const Rows& x, ActivationFunction function, const Rows* factor);

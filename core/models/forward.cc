@@ -18,6 +18,8 @@ auto BlockOf(Family family) {
       return RunLlamaBlock;
     case Family::kGpt2:
       return RunGpt2Block;
+    case Family::kModernBert:
+      return RunModernBertBlock;
     case Family::kMamba:
       return RunMambaBlock;
     case Family::kMamba2:
@@ -28,30 +30,68 @@ auto BlockOf(Family family) {
   return RunBertBlock;
 }
 
+Activation Pool(StageContext& context, const ClassifierSpec& classifier, const Activation& states) {
+  if (classifier.pooling == ClassifierSpec::Pooling::kMean) return context.Average(states);
+  const Batch& batch = context.batch();
+  std::vector<int32_t> rows;
+  for (const Segment& segment : batch.segments) {
+    int64_t at = classifier.pooling == ClassifierSpec::Pooling::kLast ? segment.count - 1 : 0;
+    while (at > 0 &&
+           (segment.attended[at] == 0 || batch.ids[segment.first_row + at] == classifier.skipped_id))
+      --at;
+    rows.push_back(static_cast<int32_t>(segment.first_row + at));
+  }
+  return context.Select(states, rows);
+}
+
+Activation Classify(StageContext& context, const ClassifierSpec& classifier, const Activation& states) {
+  Activation x = Pool(context, classifier, states);
+  if (classifier.dense.weight != kNoWeight) {
+    x = context.Linear(x, classifier.dense);
+    context.Activate(x, classifier.activation, nullptr);
+  }
+  if (classifier.norm.weight != kNoWeight) context.NormalizeInPlace(x, classifier.norm);
+  return context.Linear(x, classifier.scores);
+}
+
 }  // namespace
+
+void AddBranch(StageContext& context, const Activation& sum, const Activation& x, const LinearSpec& linear,
+               const NormSpec& norm) {
+  if (norm.weight == kNoWeight) {
+    context.AddLinear(sum, x, linear);
+    return;
+  }
+  const Activation branch = context.Linear(x, linear);
+  context.NormalizeInPlace(branch, norm);
+  context.Add(sum, branch);
+}
 
 void AddMlp(StageContext& context, const BlockSpec& block, const Activation& x, const Activation& sum) {
   const bool gated = block.gate.weight != kNoWeight;
   const Activation inner = context.Linear(x, gated ? block.gate : block.up);
   if (gated) {
     const Activation up = context.Linear(x, block.up);
-    context.Activate(inner, &up);
+    context.Activate(inner, context.plan().activation, &up);
   } else {
-    context.Activate(inner, nullptr);
+    context.Activate(inner, context.plan().activation, nullptr);
   }
-  context.AddLinear(sum, inner, block.down);
+  AddBranch(context, sum, inner, block.down, block.mlp_output_norm);
 }
 
-Activation Forward(StageContext& context, const Plan& plan) {
+ForwardResult Forward(StageContext& context, const Plan& plan) {
   Activation x = Embed(context, plan);
   for (int64_t layer = 0; layer < std::ssize(plan.blocks); ++layer) {
     BlockOf(plan.family)(context, plan.blocks[layer], layer, x);
   }
-  if (!plan.generates()) return x;
+  if (!plan.generates()) {
+    if (plan.final_norm.weight != kNoWeight) context.NormalizeInPlace(x, plan.final_norm);
+    return {x, plan.task == Task::kClassify ? Classify(context, plan.classifier, x) : Activation()};
+  }
   if (context.batch().logit_rows.empty()) return {};
   x = context.Select(x, context.batch().logit_rows);
   context.NormalizeInPlace(x, plan.final_norm);
-  return context.Linear(x, plan.head);
+  return {context.Linear(x, plan.head)};
 }
 
 }  // namespace ballast

@@ -11,16 +11,16 @@ Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t 
     context.NormalizeInPlace(queries, block.query_norm);
     context.NormalizeInPlace(keys, block.key_norm);
   }
-  context.Rotate(queries);
-  context.Rotate(keys);
+  context.Rotate(queries, block.rotary);
+  context.Rotate(keys, block.rotary);
   return context.Attend(queries, keys, values, layer);
 }
 
 }  // namespace
 
 void RunLlamaBlock(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
-  context.AddLinear(x, SelfAttention(context, block, layer, context.Normalize(x, block.attention_norm)),
-                    block.attention_output);
+  AddBranch(context, x, SelfAttention(context, block, layer, context.Normalize(x, block.attention_norm)),
+            block.attention_output, block.attention_output_norm);
   AddMlp(context, block, context.Normalize(x, block.mlp_norm), x);
 }
 

@@ -9,7 +9,7 @@ void RunMambaBlock(StageContext& context, const BlockSpec& block, int64_t layer,
   const Activation inner = both.Columns(0, channels);
   const Activation gate = both.Columns(channels, channels);
   context.Convolve(inner, layer);
-  context.Activate(inner, nullptr);
+  context.Activate(inner, ActivationFunction::kSilu, nullptr);
 
   const Activation selected = context.Linear(inner, mixer.selection);
   const int64_t rank = mixer.step.inputs;
@@ -17,7 +17,7 @@ void RunMambaBlock(StageContext& context, const BlockSpec& block, int64_t layer,
   const Activation step = context.Linear(selected.Columns(0, rank), mixer.step);
   const Activation scanned =
       context.Scan(inner, step, selected.Columns(rank, size), selected.Columns(rank + size, size), layer);
-  context.Activate(gate, &scanned);
+  context.Activate(gate, ActivationFunction::kSilu, &scanned);
   context.AddLinear(x, gate, mixer.output);
 }
 
@@ -30,13 +30,13 @@ void RunMamba2Block(StageContext& context, const BlockSpec& block, int64_t layer
   const Activation gate = all.Columns(0, scan.channels);
   const Activation mixed = all.Columns(scan.channels, scan.conv_channels);
   context.Convolve(mixed, layer);
-  context.Activate(mixed, nullptr);
+  context.Activate(mixed, ActivationFunction::kSilu, nullptr);
 
   const int64_t size = scan.groups * scan.state_size;
   const Activation scanned = context.Scan(
       mixed.Columns(0, scan.channels), all.Columns(scan.channels + scan.conv_channels, scan.heads),
       mixed.Columns(scan.channels, size), mixed.Columns(scan.channels + size, size), layer);
-  context.Activate(gate, &scanned);
+  context.Activate(gate, ActivationFunction::kSilu, &scanned);
   context.NormalizeInPlace(gate, mixer.output_norm);
   context.AddLinear(x, gate, mixer.output);
 }

@@ -10,6 +10,7 @@
 #include "core/os/mapped_file.h"
 #include "core/plan/binding.h"
 #include "core/program/program_inputs.h"
+#include "core/text/tokenizer_file.h"
 
 namespace ballast {
 namespace {
@@ -44,7 +45,11 @@ Blueprint::Blueprint(const Path& path, const Settings& overrides, MemoryManager&
                  "it is for exported programs; this model's requests are always batched");
     ReadConfig(folder, memory);
     ReadCheckpoint(folder, memory);
-    if (Watch(folder / "tokenizer.json")) tokenizer = folder / "tokenizer.json";
+    if (Watch(folder / "tokenizer.json")) {
+      tokenizer = folder / "tokenizer.json";
+    } else if (plan.family == Family::kBert && !plan.padding_id && Watch(folder / "vocab.txt")) {
+      tokenizer = folder / "vocab.txt";
+    }
   }
   for (const auto& file : files) {
     sources_.emplace_back(file->path(), file->identity());
@@ -78,9 +83,35 @@ std::optional<Path> Blueprint::FindProgram(const Path& folder) {
   return std::nullopt;
 }
 
+JsonValue Blueprint::ReadJson(const Path& file, bool required, MemoryManager& memory) {
+  if (!Watch(file) && !required) return {};
+  JsonValue json = file.filename() == "tokenizer_config.json" ? ReadTokenizerConfig(file, memory)
+                                                              : JsonValue::Read(file, memory);
+  charge_.Grow(file.filename() == "config_sentence_transformers.json" ? json.charged_bytes() / 4
+                                                                      : 0);  // Its prompts are kept.
+  return json;
+}
+
+// What is wrong here fails only chats.
+void Blueprint::ReadChatFormat(const Path& folder, MemoryManager& memory) {
+  try {
+    const Path file = folder / "chat_template.jinja";
+    const JsonValue config = ReadJson(folder / "tokenizer_config.json", false, memory);
+    const JsonValue tokens = ReadJson(folder / "special_tokens_map.json", false, memory);
+    chat = ChatFormat::Read(config, tokens, Watch(file) ? file : Path());
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kFailedPrecondition) throw;
+    chat.problem = error.what();
+  }
+  charge_.Grow(chat.bytes());
+}
+
 void Blueprint::ReadConfig(const Path& folder, MemoryManager& memory) {
+  const auto read = [&](const Path& name, bool required) {
+    return ReadJson(folder / name, required, memory);
+  };
   const JsonValue config = JsonValue::Read(folder / "config.json", memory);
-  plan = Plan::Describe(config);
+  plan = Plan::Describe(config, SentencePooling::IsPooled(read("modules.json", false)));
   kind = plan.generates() ? ModelKind::kGenerator : ModelKind::kEncoder;
   charge_.Grow(std::ssize(plan.weights) * kBytesPerWeight);
   if (context() > plan.context)
@@ -89,12 +120,14 @@ void Blueprint::ReadConfig(const Path& folder, MemoryManager& memory) {
   RefuseOption(plan.recurrent() && options.state_dtype.value_or(DType::kF32) != DType::kF32, "state_dtype",
                "the state of a recurrent model is always f32");
   if (plan.generates()) {
-    const Path generation = folder / "generation_config.json";
-    defaults = GenerationDefaults::Read(
-        config, Watch(generation) ? JsonValue::Read(generation, memory) : JsonValue());
+    defaults = GenerationDefaults::Read(config, read("generation_config.json", false));
+    ReadChatFormat(folder, memory);
   } else {
-    pooling =
-        SentencePooling::Read(folder, context(), memory, [this](const Path& file) { return Watch(file); });
+    pooling = SentencePooling::Read(read, context(), plan.causal);
+  }
+  if (plan.task == Task::kClassify) {
+    charge_.Grow(config.charged_bytes() / 8 + 64 * plan.labels());
+    scoring = Scoring::Read(config, read("config_sentence_transformers.json", false), plan.labels());
   }
 }
 

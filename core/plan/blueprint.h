@@ -6,12 +6,14 @@
 #include <vector>
 
 #include "core/cache/state_shape.h"
+#include "core/chat/chat_format.h"
 #include "core/formats/model_options.h"
 #include "core/formats/safetensors.h"
 #include "core/formats/script_archive.h"
 #include "core/plan/generation_defaults.h"
 #include "core/plan/model_kind.h"
 #include "core/plan/plan.h"
+#include "core/plan/scoring.h"
 #include "core/plan/sentence_pooling.h"
 #include "core/program/program.h"
 
@@ -58,9 +60,11 @@ class Blueprint {
   DType dtype = DType::kF32;  // Of its matrices.
   GenerationDefaults defaults;
   SentencePooling pooling;
+  Scoring scoring;
+  ChatFormat chat;
   std::optional<Checkpoint> checkpoint;
   std::vector<const StoredTensor*> stored;  // For each of the plan's weights.
-  std::optional<Path> tokenizer;
+  std::optional<Path> tokenizer;            // tokenizer.json, or else a vocab.txt.
 
   // A program is one of these.
   std::optional<Program> program;
@@ -71,6 +75,8 @@ class Blueprint {
   // Notes the file as it is now, before it is read.
   bool Watch(const Path& path);
   std::optional<Path> FindProgram(const Path& folder);
+  JsonValue ReadJson(const Path& file, bool required, MemoryManager& memory);
+  void ReadChatFormat(const Path& folder, MemoryManager& memory);
   void ReadConfig(const Path& folder, MemoryManager& memory);
   void ReadCheckpoint(const Path& folder, MemoryManager& memory);
   void ReadProgram(const Path& file, MemoryManager& memory);

@@ -31,7 +31,8 @@ Widths WidthsOf(const Plan& plan) {
   // table.
   const int64_t query = plan.heads * plan.head_size;
   const int64_t kv = plan.kv_heads * plan.head_size;
-  return {2 * plan.hidden + 2 * query + 2 * kv + 2 * plan.inner + plan.head_size,
+  const int64_t branch = plan.blocks[0].mlp_output_norm.weight == kNoWeight ? 0 : plan.hidden;
+  return {2 * plan.hidden + branch + 2 * query + 2 * kv + 2 * plan.inner + 2 * plan.head_size,
           std::max(plan.hidden, query) + plan.inner};
 }
 
@@ -41,6 +42,7 @@ int64_t StepBytes(const Plan& plan, int64_t tokens, int64_t logit_rows) {
                    logit_rows * (plan.vocabulary + 2 * plan.hidden)) *
                   4;
   if (!plan.generates()) {
+    bytes += 4 * tokens * plan.labels();
     // An encoder's keys and values last for one layer of one sequence.
     bytes += CeilDiv(tokens, kBlockTokens) * KvLayout{plan.kv_heads, plan.head_size}.block_bytes();
   }
@@ -52,8 +54,8 @@ int64_t LibraryBytes(int threads) { return (4 + 2 * threads) * kMiB; }
 }  // namespace
 
 int64_t SamplerBytes(int64_t vocabulary) {
-  return vocabulary * 9;
-}  // A weight, an id and a mark for each token.
+  return vocabulary * 13;
+}  // A weight, an id, a mark and a log-probability.
 
 int64_t CpuTensorBytes(const Blueprint& model, const CpuSetup& cpu, int64_t tokens, int64_t logit_rows,
                        bool spilled) {
@@ -83,8 +85,8 @@ int64_t GpuTensorBytes(const Blueprint& model, DType attention, int64_t tokens, 
   const KvLayout layout = model.state_layout();
   const int64_t size = SizeOf(attention);
   // An operator may copy its input and its result, and the embeddings and the result travel as f32.
-  int64_t bytes =
-      tokens * (2 * size * WidthsOf(plan).tensors + 8 * plan.hidden) + logit_rows * plan.vocabulary * 8;
+  int64_t bytes = tokens * (2 * size * WidthsOf(plan).tensors + 8 * (plan.hidden + plan.labels())) +
+                  logit_rows * plan.vocabulary * 8;
   if (plan.recurrent()) {
     const ScanSpec& scan = plan.scan;
     return bytes + 4 * (2 * std::min(tokens, ScanTokens(scan)) * scan.channels * scan.state_size +
@@ -92,18 +94,21 @@ int64_t GpuTensorBytes(const Blueprint& model, DType attention, int64_t tokens, 
   }
   // One layer's keys and values of one sequence, again if attention takes another type, and the masks.
   int64_t keys = plan.generates() ? longest : tokens;
-  if (const int64_t window = plan.WidestWindow(); window > 0)
+  if (const int64_t window = plan.WidestWindow(); window > 0 && plan.generates())
     keys = std::min(keys, window + tokens + kBlockTokens);
   keys = RoundUp(keys, kBlockTokens);
   const int64_t elements = keys * 2 * layout.heads * layout.gpu_head_size();
   bytes += elements * (SizeOf(layout.dtype) + (layout.dtype != attention ? size : 0));
-  return bytes + (tokens == 1 ? 0 : 2 * size * tokens * keys);
+  const bool windowed_encoder =
+      !plan.generates() &&
+      std::ranges::any_of(plan.blocks, [](const BlockSpec& block) { return block.window > 0; });
+  return bytes + (tokens == 1 ? 0 : (windowed_encoder ? 4 : 2) * size * tokens * keys);
 }
 
 int64_t GpuHostBytes(const Blueprint& model, int64_t tokens, int64_t logit_rows) {
   const Plan& plan = model.plan;
   const StateShape shape = model.state_shape(true);
-  return 4 * (tokens * (plan.hidden + 3 * plan.head_size) + logit_rows * plan.vocabulary) +
+  return 4 * (tokens * (plan.hidden + plan.labels() + 3 * plan.head_size) + logit_rows * plan.vocabulary) +
          shape.staged_slabs() * shape.slab_bytes + 128 * kKiB;
 }
 

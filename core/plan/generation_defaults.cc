@@ -17,6 +17,8 @@ void Sampling::Check() const {
   require(top_p > 0 && top_p <= 1, "top_p", top_p, "above 0 and at most 1");
   require(min_p >= 0 && min_p <= 1, "min_p", min_p, "from 0 to 1");
   require(repetition_penalty > 0, "repetition_penalty", repetition_penalty, "above 0");
+  require(std::abs(frequency_penalty) <= 2, "frequency_penalty", frequency_penalty, "from -2 to 2");
+  require(std::abs(presence_penalty) <= 2, "presence_penalty", presence_penalty, "from -2 to 2");
 }
 
 GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonValue& generation) {

@@ -16,6 +16,8 @@ struct Sampling {
   double top_p = 1;
   double min_p = 0;
   double repetition_penalty = 1;
+  double frequency_penalty = 0;  // These two are of the new tokens only.
+  double presence_penalty = 0;
 
   // Throws kInvalidArgument, naming the parameter that is out of range.
   void Check() const;

@@ -6,24 +6,10 @@
 namespace ballast {
 namespace {
 
-void ReadHeads(const JsonValue& config, Plan& plan) {
-  plan.heads = config["num_attention_heads"].IntOr(32, 1, kWidestLayer / kLargestHead);
-  const JsonValue kv_heads = config["num_key_value_heads"];
-  const bool mistral_default = kv_heads.missing() && plan.model_type == "mistral";
-  plan.kv_heads = kv_heads.IntOr(mistral_default ? 8 : plan.heads, 1, plan.heads);
-  if (plan.heads % plan.kv_heads != 0) kv_heads.Refuse(Format("but it must divide the {} heads", plan.heads));
-  plan.head_size =
-      config["head_dim"].IntOr(plan.model_type == "qwen3" ? 128 : plan.hidden / plan.heads, 2, kLargestHead);
-  if (plan.head_size % 2 != 0 || plan.head_size < 2 || plan.head_size > kLargestHead) {
-    config["head_dim"].Refuse(
-        Format("and heads of {} are not an even size up to {}", plan.head_size, kLargestHead));
-  }
-}
-
 // Mistral slides in every layer, Qwen in those it names, and Llama in none.
 std::vector<int64_t> ReadWindows(const JsonValue& config, std::string_view model_type, int64_t layers) {
   const JsonValue size = config["sliding_window"];
-  const JsonValue types = config["layer_types"];
+
   const bool qwen = model_type.starts_with("qwen");
   int64_t window = size.missing() ? 4096 : size.IntOr(0, 1, kLargestTable);
   if (model_type == "llama") {
@@ -32,19 +18,13 @@ std::vector<int64_t> ReadWindows(const JsonValue& config, std::string_view model
   }
   if (qwen && !config["use_sliding_window"].BoolOr(false)) window = 0;
 
-  std::vector<int64_t> windows(layers, window);
-  if (types.present()) {
-    constexpr std::array<std::string_view, 2> kTypes = {"full_attention", "sliding_attention"};
-    const std::vector<JsonValue> items = types.Items();
-    if (std::ssize(items) != layers) types.Refuse(Format("but there are {} layers", layers));
-    for (int64_t i = 0; i < layers; ++i) {
-      const bool slides = items[i].OneOf(kTypes) == 1;
-      if (slides && window == 0) items[i].Refuse("but no sliding window is in use");
-      if (!slides) windows[i] = 0;
-    }
-  } else if (qwen) {
-    std::fill_n(windows.begin(), std::min(config["max_window_layers"].IntOr(28, 0, kLargestTable), layers),
-                0);
+  const int64_t first = qwen ? config["max_window_layers"].IntOr(28, 0, kLargestTable) : 0;
+  std::vector<int64_t> windows;
+  for (const bool slides :
+       ReadSliding(config, layers, [&](int64_t layer) { return window > 0 && layer >= first; })) {
+    if (slides && window == 0)
+      config["layer_types"].Items()[windows.size()].Refuse("but no sliding window is in use");
+    windows.push_back(slides ? window : 0);
   }
   return windows;
 }
@@ -62,8 +42,11 @@ void DescribeLlama(const JsonValue& config, Plan& plan) {
   plan.context = config["max_position_embeddings"].IntOr(llama ? 2048 : (qwen2 || qwen3 ? 32768 : 131072), 1,
                                                          kLargestTable);
   plan.activation = ReadActivation(config["hidden_act"], ActivationFunction::kSilu);
-  ReadHeads(config, plan);
-  plan.rotary = DescribeRotary(config, plan.head_size, plan.context);
+  ReadGroupedHeads(config, 32, plan.model_type == "mistral" ? 8 : 0, qwen3 ? 128 : 0, plan);
+  // transformers 4 writes rope_theta and rope_scaling; 5 writes both inside rope_parameters.
+  plan.rotaries[0] = DescribeRotary(
+      config, config[config["rope_scaling"].present() ? "rope_scaling" : "rope_parameters"],
+      config["rope_theta"].PositiveOr(config["rope_parameters"]["rope_theta"].PositiveOr(10000)), plan);
   config["rope_interleaved"].RefuseUnless("false");
 
   const double epsilon = config["rms_norm_eps"].PositiveOr(1e-6);
@@ -92,12 +75,10 @@ void DescribeLlama(const JsonValue& config, Plan& plan) {
     block.attention_output =
         AddLinear(plan, at + "self_attn.o_proj", query_width, plan.hidden, attention_bias);
     block.mlp_norm = AddNorm(plan, at + "post_attention_layernorm", plan.hidden, epsilon, false);
-    block.gate = AddLinear(plan, at + "mlp.gate_proj", plan.hidden, plan.inner, mlp_bias);
-    block.up = AddLinear(plan, at + "mlp.up_proj", plan.hidden, plan.inner, mlp_bias);
-    block.down = AddLinear(plan, at + "mlp.down_proj", plan.inner, plan.hidden, mlp_bias);
+    AddGatedMlp(plan, at + "mlp.", mlp_bias, block);
   }
   plan.final_norm = AddNorm(plan, "model.norm", plan.hidden, epsilon, false);
-  AddHead(plan, config["tie_word_embeddings"].BoolOr(false));
+  AddDecoderHead(config, plan, config["tie_word_embeddings"].BoolOr(false));
 }
 
 }  // namespace ballast

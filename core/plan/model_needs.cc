@@ -146,7 +146,8 @@ void ModelNeeds::AddEmbedding() {
   const StepSize size{std::min(batch * length, std::max(length, kStepTokens))};
   AddSteps(size, size);
   // Its input's lists grow by doubling.
-  own_ = kReplyCopies * 4 * batch * (std::ssize(model_.pooling.modes) * model_.plan.hidden + 1) +
+  own_ = kReplyCopies * 4 * batch *
+             (std::ssize(model_.pooling.modes) * model_.plan.hidden + 2 * model_.plan.labels() + 1) +
          18 * batch * length;
   request_bytes = 8 * batch * length;
 }

@@ -11,29 +11,61 @@
 namespace ballast {
 namespace {
 
+// Its classes in transformers are a stem and an ending, which says what it does. The first is the default.
 struct Architecture {
+  using Endings = std::vector<std::pair<std::string_view, Task>>;
+
   std::string_view model_type;
   void (*describe)(const JsonValue&, Plan&);
-  std::vector<std::string_view> classes;
+  std::vector<std::string_view> stems;
+  Endings endings;
 };
 
-const std::array<Architecture, 8>& Architectures() {
-  static const std::array<Architecture, 8> architectures = {{
-      {"llama", DescribeLlama, {"LlamaForCausalLM", "LLaMAForCausalLM"}},
-      {"mistral", DescribeLlama, {"MistralForCausalLM"}},
-      {"qwen2", DescribeLlama, {"Qwen2ForCausalLM"}},
-      {"qwen3", DescribeLlama, {"Qwen3ForCausalLM"}},
-      {"gpt2", DescribeGpt2, {"GPT2LMHeadModel", "GPT2Model"}},
-      {"bert", DescribeBert, {"BertModel", "BertForMaskedLM", "BertForPreTraining"}},
-      {"mamba", DescribeMamba, {"MambaForCausalLM"}},
-      {"mamba2", DescribeMamba, {"Mamba2ForCausalLM"}},
-  }};
+const std::vector<Architecture>& Architectures() {
+  using enum Task;
+  static const Architecture::Endings decoder = {
+      {"ForCausalLM", kGenerate}, {"Model", kEmbed}, {"ForSequenceClassification", kClassify}};
+  static const Architecture::Endings encoder = {{"Model", kEmbed},
+                                                {"ForMaskedLM", kEmbed},
+                                                {"ForPreTraining", kEmbed},
+                                                {"ForSequenceClassification", kClassify}};
+  static const std::vector<Architecture> architectures = {
+      {"llama", DescribeLlama, {"Llama", "LLaMA"}, decoder},
+      {"mistral", DescribeLlama, {"Mistral"}, decoder},
+      {"qwen2", DescribeLlama, {"Qwen2"}, decoder},
+      {"qwen3", DescribeLlama, {"Qwen3"}, decoder},
+      {"gpt2", DescribeGpt2, {"GPT2"}, {{"LMHeadModel", kGenerate}, {"Model", kGenerate}}},
+      {"bert", DescribeBert, {"Bert"}, encoder},
+      {"mamba", DescribeMamba, {"Mamba"}, {decoder[0]}},
+      {"mamba2", DescribeMamba, {"Mamba2"}, {decoder[0]}},
+      {"gemma3_text", DescribeGemma3, {"Gemma3", "Gemma3Text"}, decoder},
+      {"roberta", DescribeBert, {"Roberta"}, encoder},
+      {"xlm-roberta", DescribeBert, {"XLMRoberta"}, encoder},
+      {"distilbert", DescribeDistilBert, {"DistilBert"}, encoder},
+      {"modernbert", DescribeModernBert, {"ModernBert"}, encoder},
+  };
   return architectures;
+}
+
+Task ReadTask(const Architecture& architecture, const std::vector<JsonValue>& classes, bool pooled) {
+  std::vector<std::string> names;
+  for (const std::string_view stem : architecture.stems) {
+    for (const auto& [ending, task] : architecture.endings) names.push_back(Format("{}{}", stem, ending));
+  }
+  Task task = architecture.endings[0].second;
+  for (const JsonValue& name : classes)
+    task = architecture
+               .endings[name.OneOf(std::vector<std::string_view>(names.begin(), names.end())) %
+                        architecture.endings.size()]
+               .second;
+  const bool embeds = std::ranges::any_of(architecture.endings,
+                                          [](const auto& ending) { return ending.second == Task::kEmbed; });
+  return pooled && embeds && task == Task::kGenerate ? Task::kEmbed : task;
 }
 
 }  // namespace
 
-Plan Plan::Describe(const JsonValue& config) {
+Plan Plan::Describe(const JsonValue& config, bool pooled) {
   std::vector<std::string_view> types;
   for (const Architecture& architecture : Architectures()) types.push_back(architecture.model_type);
   const JsonValue type = config["model_type"];
@@ -43,21 +75,23 @@ Plan Plan::Describe(const JsonValue& config) {
                        Quoted(classes[0].String()), Joined(types)));
   }
   const Architecture& architecture = Architectures()[type.OneOf(types)];
-  for (const JsonValue& name : classes) name.OneOf(architecture.classes);
+  const Task task = ReadTask(architecture, classes, pooled);
 
   config["quantization_config"].RefuseUnless("null");
   config["add_cross_attention"].RefuseUnless("false");
   config["is_encoder_decoder"].RefuseUnless("false");
   config["pruned_heads"].RefuseUnless("{}");
   config["per_layer_config"].RefuseUnless("{}");
-  for (const std::string_view own_code : {"AutoModel", "AutoModelForCausalLM"}) {
+  for (const std::string_view own_code :
+       {"AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification"}) {
     config["auto_map"][own_code].RefuseUnless("null");
   }
 
   Plan plan;
+  plan.task = task;
   plan.model_type = architecture.model_type;
   architecture.describe(config, plan);
-  config["is_causal"].RefuseUnless(plan.generates() ? "true" : "false");
+  config["is_causal"].RefuseUnless(plan.causal ? "true" : "false");
   return plan;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,7 +19,8 @@ inline constexpr WeightId kNoWeight = -1;
 
 enum class WeightUse : uint8_t {
   kVector,     // A norm or a bias: copied, as f32.
-  kByChannel,  // The same, but turned so that its first dimension, the channels, comes last.
+  kAboveOne,   // The same, with each x as 1 + x.
+  kByChannel,  // Like kVector, but turned so that its first dimension, the channels, comes last.
   kDecay,      // The same again, with each x as -exp(x).
   kTable,      // An embedding: its rows are read one at a time.
   kMatrix,     // Multiplied: paged in slices, or copied if it is small.
@@ -40,12 +43,13 @@ struct LinearSpec {
   bool input_major = false;  // Stored [inputs, outputs], as GPT-2 does, not [outputs, inputs].
 };
 
-// A layer norm if it has a bias, else an RMS norm. It applies to each run of `width` columns.
+// A layer norm if it is centred, else an RMS norm. It applies to each run of `width` columns.
 struct NormSpec {
   WeightId weight = kNoWeight;
   WeightId bias = kNoWeight;
   int64_t width = 0;
   float epsilon = 0;
+  bool centred = false;
   int64_t groups =
       1;  // If more, it is an RMS norm with that many runs, each with its own part of the weight.
 };
@@ -74,8 +78,11 @@ struct BlockSpec {
   LinearSpec attention_output;
   NormSpec mlp_norm;
   LinearSpec gate, up, down;
+  NormSpec attention_output_norm, mlp_output_norm;  // Of each branch, before it is added.
   MixerSpec mixer;
-  int64_t window = 0;  // How many tokens a query sees, itself included; 0 for all.
+  int64_t window =
+      0;  // How many tokens a query sees on each side that it looks to, itself included; 0 for all.
+  size_t rotary = 0;  // In Plan::rotaries.
   float attention_scale = 0;
 };
 
@@ -86,15 +93,30 @@ struct RotarySpec {
   float magnitude = 1;
 };
 
-enum class Family : uint8_t { kLlama, kGpt2, kBert, kMamba, kMamba2 };
+// Turns a sequence's states into a logit for each label. It leaves out the parts it does not have.
+struct ClassifierSpec {
+  enum class Pooling : uint8_t { kFirst, kMean, kLast };
+
+  Pooling pooling = Pooling::kFirst;
+  int64_t skipped_id = -1;  // The last token is the last that is not this.
+  LinearSpec dense;
+  ActivationFunction activation = ActivationFunction::kTanh;
+  NormSpec norm;
+  LinearSpec scores;
+};
+
+enum class Family : uint8_t { kLlama, kGpt2, kBert, kModernBert, kMamba, kMamba2 };
+enum class Task : uint8_t { kGenerate, kEmbed, kClassify };
 
 // An architecture, described once and without LibTorch. The loader validates a checkpoint against it,
 // requests are sized by it, and the layers run from it.
 struct Plan {
-  // Throws kFailedPrecondition, naming the field, for an architecture or option that is not supported.
-  static Plan Describe(const JsonValue& config);
+  // Throws kFailedPrecondition, naming the field, for an architecture or option that is not supported. A
+  // language model that is `pooled` embeds.
+  static Plan Describe(const JsonValue& config, bool pooled = false);
 
-  bool generates() const { return head.weight != kNoWeight; }
+  bool generates() const { return task == Task::kGenerate; }
+  int64_t labels() const { return classifier.scores.outputs; }
   bool recurrent() const { return scan.channels > 0; }
   // The most tokens that a query of any layer sees; 0 for all.
   int64_t WidestWindow() const;
@@ -105,6 +127,8 @@ struct Plan {
   bool Ignores(std::string_view tensor) const;
 
   Family family = Family::kLlama;
+  Task task = Task::kGenerate;
+  bool causal = true;
   std::string model_type;
   int64_t vocabulary = 0;
   int64_t token_types = 0;
@@ -115,7 +139,10 @@ struct Plan {
   int64_t kv_heads = 0;
   int64_t head_size = 0;
   ActivationFunction activation = ActivationFunction::kSilu;
-  RotarySpec rotary;
+  std::array<RotarySpec, 2> rotaries;
+  float embedding_scale = 1;
+  // RoBERTa's: tokens are numbered from the position after it, and this token has that position.
+  std::optional<int64_t> padding_id;
   ScanSpec scan;
 
   WeightId token_table = kNoWeight;
@@ -125,6 +152,7 @@ struct Plan {
   std::vector<BlockSpec> blocks;
   NormSpec final_norm;
   LinearSpec head;
+  ClassifierSpec classifier;
 
   std::vector<WeightSpec> weights;   // In the order of use.
   std::string optional_prefix;       // Checkpoints of the bare model leave it off their names.

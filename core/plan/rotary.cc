@@ -64,11 +64,10 @@ void RotarySpec::WriteAngles(int64_t position, float* cosines, float* sines) con
   }
 }
 
-RotarySpec DescribeRotary(const JsonValue& config, int64_t head_size, int64_t& context) {
-  // transformers 4 writes rope_theta and rope_scaling; 5 writes both inside rope_parameters.
-  const JsonValue rope = config[config["rope_scaling"].present() ? "rope_scaling" : "rope_parameters"];
-  const double base = rope["rope_theta"].PositiveOr(
-      config["rope_theta"].PositiveOr(config["rope_parameters"]["rope_theta"].PositiveOr(10000)));
+RotarySpec DescribeRotary(const JsonValue& config, const JsonValue& rope, double base, Plan& plan) {
+  const int64_t head_size = plan.head_size;
+  int64_t& context = plan.context;
+  base = rope["rope_theta"].PositiveOr(base);
   config["partial_rotary_factor"].RefuseUnless("1");
   for (const std::string_view per_layer : {"full_attention", "sliding_attention"})
     rope[per_layer].RefuseUnless("null");

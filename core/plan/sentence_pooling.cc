@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/base/error.h"
 #include "core/formats/json_value.h"
 
 namespace ballast {
@@ -54,13 +55,15 @@ void Pool(Mode mode, const float* states, int64_t width, std::span<const uint8_t
 
 }  // namespace
 
-SentencePooling SentencePooling::Read(const Path& folder, int64_t context, MemoryManager& memory,
-                                      const std::function<bool(const Path&)>& exists) {
-  const auto read = [&](const Path& name, bool required = false) {
-    return exists(folder / name) || required ? JsonValue::Read(folder / name, memory) : JsonValue();
-  };
-  SentencePooling pooling;
-  for (const JsonValue& module : read("modules.json").AsList()) {
+bool SentencePooling::IsPooled(const JsonValue& modules) {
+  return std::ranges::any_of(modules.AsList(), [](const JsonValue& module) {
+    return module["type"].String().ends_with(".Pooling");
+  });
+}
+
+SentencePooling SentencePooling::Read(const Reader& read, int64_t context, bool causal) {
+  SentencePooling pooling{.modes = {causal ? Mode::kLast : Mode::kMean}};
+  for (const JsonValue& module : read("modules.json", false).AsList()) {
     const std::string type = module["type"].String();
     const std::string kind =
         type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
@@ -70,18 +73,26 @@ SentencePooling SentencePooling::Read(const Path& folder, int64_t context, Memor
       const std::string path = module["path"].String();
       if (path.find('/') != std::string::npos || path == "..")
         module["path"].Refuse("but a subfolder is expected");
-      pooling.modes = ReadModes(read(Path(path) / "config.json", true));
+      const JsonValue config = read(Path(path) / "config.json", true);
+      pooling.modes = ReadModes(config);
+      pooling.pools_prompt = config["include_prompt"].BoolOr(true);
     } else if (kind == "Normalize") {
       pooling.normalize = true;
     } else {
       module["type"].Refuse("which is not supported; supported are: Transformer, Pooling, Normalize");
     }
   }
-  read("config_sentence_transformers.json")["default_prompt_name"].RefuseUnless("null");
-
-  const JsonValue settings = read("sentence_bert_config.json");
+  const JsonValue prompting = read("config_sentence_transformers.json", false);
+  if (prompting["prompts"].present()) {
+    for (const auto& [name, text] : prompting["prompts"].Members()) pooling.prompts[name] = text.StringOr("");
+  }
+  if (const JsonValue name = prompting["default_prompt_name"]; name.present()) {
+    if (!pooling.prompts.contains(pooling.default_prompt.emplace(name.String())))
+      name.Refuse("which is not among the prompts");
+  }
+  const JsonValue settings = read("sentence_bert_config.json", false);
   pooling.lowercase = settings["do_lower_case"].BoolOr(false);
-  const JsonValue tokenizer = read("tokenizer_config.json");
+  const JsonValue tokenizer = read("tokenizer_config.json", false);
   tokenizer["truncation_side"].RefuseUnless(R"("right")");
   const auto most = static_cast<double>(context);
   pooling.longest_text = static_cast<int64_t>(
@@ -92,8 +103,28 @@ SentencePooling SentencePooling::Read(const Path& folder, int64_t context, Memor
 void SentencePooling::Apply(const float* states, int64_t width, std::span<const uint8_t> attended,
                             float* out) const {
   for (int64_t i = 0; i < std::ssize(modes); ++i) Pool(modes[i], states, width, attended, out + i * width);
-  if (!normalize) return;
-  const std::span embedding(out, modes.size() * width);
+  if (normalize) ScaleToUnitLength({out, modes.size() * width});
+}
+
+std::string_view SentencePooling::Prompt(const std::optional<std::string>& name) const {
+  if (!name) return default_prompt ? std::string_view(prompts.at(*default_prompt)) : "";
+  using Names = std::vector<std::string_view>;
+  const bool document = *name == "document" || *name == "passage";
+
+  for (const std::string_view candidate :
+       document ? Names{*name, "document", "passage", "corpus"} : Names{*name}) {
+    const auto found = prompts.find(candidate);
+    if (found != prompts.end()) return found->second;
+  }
+  if (document || *name == "query") return "";
+  Names known = {"query", "document"};
+  for (const auto& [other, text] : prompts) {
+    if (std::ranges::count(known, other) == 0) known.push_back(other);
+  }
+  FailArgument("the model has no prompt {}; {}", Quoted(*name), Suggestion(*name, known));
+}
+
+void ScaleToUnitLength(std::span<float> embedding) {
   const double length =
       std::sqrt(std::inner_product(embedding.begin(), embedding.end(), embedding.begin(), 0.0));
   for (float& value : embedding) value = static_cast<float>(value / std::max(length, 1e-12));

@@ -81,8 +81,10 @@ void ModelWeights::CopySmall(MemoryManager& memory) {
     const int64_t bytes = bytes_of(i);
     if (bytes == 0) continue;
     Weight& weight = weights_[i];
-    if (spec.use == WeightUse::kVector) {
-      ReadWidened(*weight.file, weight.offset, weight.dtype, spec.shape[0], reinterpret_cast<float*>(next));
+    if (spec.use == WeightUse::kVector || spec.use == WeightUse::kAboveOne) {
+      const std::span values(reinterpret_cast<float*>(next), spec.shape[0]);
+      ReadWidened(*weight.file, weight.offset, weight.dtype, spec.shape[0], values.data());
+      if (spec.use == WeightUse::kAboveOne) std::ranges::for_each(values, [](float& value) { value += 1; });
     } else if (spec.widened()) {
       ReadByChannel(spec, *stored[i], reinterpret_cast<float*>(next));
     } else {
@@ -128,6 +130,9 @@ void ModelWeights::ReadRow(WeightId table, int64_t row, float* out) {
   } else {
     ReadWidened(*weight.file, weight.offset + row * weight.row_bytes, weight.dtype, count, out);
   }
+  const float scale = blueprint_.plan.embedding_scale;
+  if (table == blueprint_.plan.token_table && scale != 1)
+    std::for_each(out, out + count, [scale](float& value) { value *= scale; });
 }
 
 PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count) {

@@ -24,6 +24,29 @@ at::Tensor CausalMask(int64_t queries, int64_t keys, int64_t window, const at::T
   return mask.narrow(1, 0, keys);
 }
 
+at::Tensor SegmentMask(const Batch& batch, bool causal, int64_t window, const at::TensorOptions& options) {
+  std::vector<int32_t> asking;
+  std::vector<int32_t> seen;
+  for (const Segment& segment : batch.segments) {
+    for (const uint8_t attended : segment.attended) {
+      asking.push_back(static_cast<int32_t>(segment.first_row));
+      seen.push_back(attended == 0 ? -1 : asking.back());
+    }
+  }
+  const int64_t tokens = std::ssize(asking);
+  seen.resize(RoundUp(tokens, kMaskAlignment), -1);
+  const at::Tensor visible = ViewOf(std::span(asking))
+                                 .to(options.device())
+                                 .unsqueeze(1)
+                                 .eq(ViewOf(std::span(seen)).to(options.device()));
+  if (causal || window > 0) {
+    visible.tril_(causal ? 0 : window - 1);
+    if (window > 0) visible.triu_(1 - window);
+    visible.diagonal().fill_(true);  // A masked token that saw nothing would give NaN, which spreads.
+  }
+  return at::full(visible.sizes(), kHidden, options).masked_fill_(visible, 0).narrow(1, 0, tokens);
+}
+
 at::Tensor BytesOf(const at::Tensor& dense) { return dense.view(-1).view(at::kByte); }
 
 }  // namespace
@@ -107,28 +130,19 @@ at::Tensor AtenAttention::AttendCausally(const at::Tensor& queries, const at::Te
 
 // All of a batch's sequences attend at once, each seeing only its own tokens that are attended to.
 at::Tensor AtenAttention::AttendWithinSegments(const at::Tensor& queries, const at::Tensor& keys,
-                                               const at::Tensor& values, double scale) {
-  const int64_t tokens = queries.size(0);
-  const bool whole = batch_.segments.size() == 1 && std::ranges::count(batch_.segments[0].attended, 0) == 0;
-  if (!whole && !encoder_mask_.defined()) {
-    std::vector<int32_t> asking;
-    std::vector<int32_t> seen;
-    for (const Segment& segment : batch_.segments) {
-      for (const uint8_t attended : segment.attended) {
-        asking.push_back(static_cast<int32_t>(segment.first_row));
-        seen.push_back(attended == 0 ? -1 : asking.back());
-      }
-    }
-    seen.resize(RoundUp(tokens, kMaskAlignment), -1);
-    const at::Tensor apart =
-        ViewOf(std::span(asking)).to(device_).unsqueeze(1).ne(ViewOf(std::span(seen)).to(device_));
-    encoder_mask_ =
-        at::zeros(apart.sizes(), queries.options()).masked_fill_(apart, kHidden).narrow(1, 0, tokens);
-  }
-  const auto batched = [](const at::Tensor& x) { return x.transpose(0, 1).unsqueeze(0); };
-  return at::scaled_dot_product_attention(batched(queries), batched(keys), batched(values),
-                                          whole ? std::nullopt : std::optional(encoder_mask_), 0, false,
-                                          scale)
+                                               const at::Tensor& values, const BlockSpec& block) {
+  const bool whole = batch_.segments.size() == 1 && std::ranges::count(batch_.segments[0].attended, 0) == 0 &&
+                     block.window == 0;
+  at::Tensor& mask = encoder_masks_[block.window];
+  if (!whole && !mask.defined()) mask = SegmentMask(batch_, plan_.causal, block.window, queries.options());
+  // Each head of the keys serves a group of the queries' heads.
+  const at::Tensor grouped = queries.unflatten(1, {layout_.heads, -1}).permute({1, 2, 0, 3});
+  const auto shared = [&](const at::Tensor& x) {
+    return x.transpose(0, 1).unsqueeze(1).expand({-1, grouped.size(1), -1, -1});
+  };
+  return at::scaled_dot_product_attention(grouped, shared(keys), shared(values),
+                                          whole ? std::nullopt : std::optional(mask), 0,
+                                          whole && plan_.causal, block.attention_scale)
       .permute({2, 0, 1, 3});
 }
 
@@ -139,8 +153,7 @@ at::Tensor AtenAttention::Run(const at::Tensor& queries, const at::Tensor& keys,
   const auto unpadded = [&](const at::Tensor& mixed) {
     return mixed.narrow(3, 0, layout_.head_size).reshape({mixed.size(0), -1});
   };
-  if (!plan_.generates())
-    return unpadded(AttendWithinSegments(asking, Heads(keys), Heads(values), block.attention_scale));
+  if (!plan_.generates()) return unpadded(AttendWithinSegments(asking, Heads(keys), Heads(values), block));
 
   std::vector<at::Tensor> results;
   for (const Segment& segment : batch_.segments) {

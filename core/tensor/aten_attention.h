@@ -2,6 +2,8 @@
 
 // Attention and its state on a GPU. Only core/tensor's sources include this.
 
+#include <map>
+
 #include "core/tensor/stage_context.h"
 #include "core/tensor/views.h"
 
@@ -27,15 +29,15 @@ class AtenAttention {
   at::Tensor SlabOf(const StateBlock& block, int64_t layer) const;
   at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state, const BlockSpec& block) const;
   at::Tensor AttendWithinSegments(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                                  double scale);
+                                  const BlockSpec& block);
 
   const Plan& plan_;
   const KvLayout layout_;
   const Batch& batch_;
   const c10::Device device_;
   const at::ScalarType type_;
-  std::vector<std::byte> staging_;  // Spilled slabs pass through it.
-  at::Tensor encoder_mask_;         // The same for every layer.
+  std::vector<std::byte> staging_;               // Spilled slabs pass through it.
+  std::map<int64_t, at::Tensor> encoder_masks_;  // By window.         // The same for every layer.
 };
 
 }  // namespace ballast

@@ -27,7 +27,8 @@ struct AtenContext::Tensors {
   c10::Device device;
   at::ScalarType type;
   AtenAttention attention;
-  at::Tensor angles;  // Made at the first Rotate(): cosines, and then sines with the sign of their half.
+  std::array<at::Tensor, 2>
+      angles;  // Each is made at its first Rotate(): cosines, and then sines with the sign of their half.
 };
 
 AtenContext::AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
@@ -65,6 +66,19 @@ Activation AtenContext::Select(const Activation& x, std::span<const int32_t> row
   std::vector<at::Tensor> chosen;
   for (const int32_t row : rows) chosen.push_back(x.tensor().narrow(0, row, 1));
   return Activation(at::cat(chosen));
+}
+
+Activation AtenContext::Average(const Activation& x) {
+  std::vector<at::Tensor> means;
+  for (const Segment& segment : batch_.segments) {
+    const std::vector<float> attended(segment.attended.begin(), segment.attended.end());
+    const at::Tensor sum = x.tensor()
+                               .narrow(0, segment.first_row, segment.count)
+                               .mul(tensors_->Upload(attended, {segment.count, 1}))
+                               .sum(0, true, at::kFloat);
+    means.push_back(sum.div_(std::ranges::count(attended, 1)).to(tensors_->type));
+  }
+  return Activation(at::cat(means));
 }
 
 void AtenContext::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,
@@ -105,9 +119,9 @@ Activation AtenContext::Normalize(const Activation& x, const NormSpec& norm) {
     return Activation(
         at::rms_norm(runs, {norm.width}, {}, norm.epsilon).flatten(1).mul_(VectorOf(norm.weight)));
   const at::Tensor normal =
-      norm.bias == kNoWeight
-          ? at::rms_norm(runs, {norm.width}, VectorOf(norm.weight), norm.epsilon)
-          : at::layer_norm(runs, {norm.width}, VectorOf(norm.weight), VectorOf(norm.bias), norm.epsilon);
+      norm.centred ? at::layer_norm(runs, {norm.width}, VectorOf(norm.weight),
+                                    norm.bias == kNoWeight ? at::Tensor() : VectorOf(norm.bias), norm.epsilon)
+                   : at::rms_norm(runs, {norm.width}, VectorOf(norm.weight), norm.epsilon);
   return Activation(normal.flatten(1));
 }
 
@@ -117,15 +131,15 @@ void AtenContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
 
 void AtenContext::Add(const Activation& sum, const Activation& x) { sum.tensor().add_(x.tensor()); }
 
-void AtenContext::Rotate(const Activation& x) {
+void AtenContext::Rotate(const Activation& x, size_t rotary) {
   const int64_t tokens = x.rows().count;
-  const int64_t half = std::ssize(plan_.rotary.frequencies);
-  at::Tensor& angles = tensors_->angles;
+  const int64_t half = std::ssize(plan_.rotaries[rotary].frequencies);
+  at::Tensor& angles = tensors_->angles[rotary];
   if (!angles.defined()) {
     std::vector<float> table(tokens * 3 * half);
     for (int64_t token = 0; token < tokens; ++token) {
       float* own = &table[token * 3 * half];
-      plan_.rotary.WriteAngles(batch_.positions[token], own, own + 2 * half);
+      plan_.rotaries[rotary].WriteAngles(batch_.positions[token], own, own + 2 * half);
       std::transform(own + 2 * half, own + 3 * half, own + half, std::negate());
     }
     angles = tensors_->Upload(table, {tokens, 1, 3, half});
@@ -135,9 +149,12 @@ void AtenContext::Rotate(const Activation& x) {
   halves.mul_(angles.narrow(2, 0, 1)).addcmul_(swapped, angles.narrow(2, 1, 2));
 }
 
-void AtenContext::Activate(const Activation& x, const Activation* factor) {
+void AtenContext::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
   at::Tensor values = x.tensor();
-  switch (plan_.activation) {
+  switch (function) {
+    case ActivationFunction::kTanh:
+      values.tanh_();
+      break;
     case ActivationFunction::kSilu:
       at::silu_(values);
       break;

@@ -21,6 +21,7 @@ class AtenContext final : public StageContext {
 
   Activation Gather(WeightId table, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Average(const Activation& x) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
@@ -31,8 +32,8 @@ class AtenContext final : public StageContext {
   void Add(const Activation& sum, const Activation& x) override;
   void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
-  void Rotate(const Activation& x) override;
-  void Activate(const Activation& x, const Activation* factor) override;
+  void Rotate(const Activation& x, size_t rotary) override;
+  void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
  private:
   struct Tensors;

@@ -24,6 +24,13 @@ Activation CpuContext::Select(const Activation& x, std::span<const int32_t> rows
   return out;
 }
 
+Activation CpuContext::Average(const Activation& x) {
+  Activation out(std::ssize(batch_.segments), x.rows().width);
+  for (int64_t i = 0; const Segment& segment : batch_.segments)
+    SentencePooling().Apply(x.rows()[segment.first_row], x.rows().width, segment.attended, out.rows()[i++]);
+  return out;
+}
+
 void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
   CpuProduct product(x, y, weights_.DTypeOf(linear.weight), linear.input_major, overwrite, aten_for_bf16_);
   const int64_t rows = linear.input_major ? linear.inputs : linear.outputs;
@@ -51,7 +58,7 @@ void CpuContext::NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& 
   const int64_t columns = x.width / norm.groups;
   for (int64_t first = 0; first < x.width; first += columns) {
     ballast::Normalize(x.Columns(first, columns), norm.width, weights_.Vector(norm.weight) + first,
-                       weights_.Vector(norm.bias), norm.epsilon, out.Columns(first, columns));
+                       weights_.Vector(norm.bias), norm.epsilon, norm.centred, out.Columns(first, columns));
   }
 }
 
@@ -67,19 +74,20 @@ void CpuContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
 
 void CpuContext::Add(const Activation& sum, const Activation& x) { ballast::Add(sum.rows(), x.rows()); }
 
-void CpuContext::Rotate(const Activation& x) {
-  if (angles_.rows().data == nullptr) {
-    const RotarySpec& rotary = plan_.rotary;
-    const int64_t half = std::ssize(rotary.frequencies);
-    angles_ = Activation(x.rows().count, 2 * half);
+void CpuContext::Rotate(const Activation& x, size_t rotary) {
+  Activation& angles = angles_[rotary];
+  if (angles.rows().data == nullptr) {
+    const RotarySpec& spec = plan_.rotaries[rotary];
+    const int64_t half = std::ssize(spec.frequencies);
+    angles = Activation(x.rows().count, 2 * half);
     for (int64_t token = 0; token < x.rows().count; ++token)
-      rotary.WriteAngles(batch_.positions[token], angles_.rows()[token], angles_.rows()[token] + half);
+      spec.WriteAngles(batch_.positions[token], angles.rows()[token], angles.rows()[token] + half);
   }
-  ballast::Rotate(x.rows(), angles_.rows());
+  ballast::Rotate(x.rows(), angles.rows());
 }
 
-void CpuContext::Activate(const Activation& x, const Activation* factor) {
-  ballast::Activate(x.rows(), plan_.activation, factor == nullptr ? nullptr : &factor->rows());
+void CpuContext::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
+  ballast::Activate(x.rows(), function, factor == nullptr ? nullptr : &factor->rows());
 }
 
 }  // namespace ballast

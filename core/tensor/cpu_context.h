@@ -18,6 +18,7 @@ class CpuContext final : public StageContext {
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Average(const Activation& x) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
@@ -28,8 +29,8 @@ class CpuContext final : public StageContext {
   void Add(const Activation& sum, const Activation& x) override;
   void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
-  void Rotate(const Activation& x) override;
-  void Activate(const Activation& x, const Activation* factor) override;
+  void Rotate(const Activation& x, size_t rotary) override;
+  void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
  private:
   void Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
@@ -48,8 +49,8 @@ class CpuContext final : public StageContext {
   const KvLayout layout_;
   const Batch& batch_;
   const bool aten_for_bf16_;
-  Activation angles_;   // Made at the first Rotate().
-  Activation staging_;  // Spilled state passes through it.
+  std::array<Activation, 2> angles_;  // Each is made at its first Rotate().
+  Activation staging_;                // Spilled state passes through it.
 };
 
 }  // namespace ballast

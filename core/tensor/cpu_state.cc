@@ -24,7 +24,10 @@ void CpuContext::AttendWithinSegment(Attention attention, const Rows& keys, cons
   std::vector<std::byte*> blocks(block_rows.count);
   for (int64_t i = 0; i < block_rows.count; ++i) blocks[i] = reinterpret_cast<std::byte*>(block_rows[i]);
   attention.state = {layout, blocks};
-  attention.causal = false;
+  attention.causal = plan_.causal;
+  std::vector<int32_t> ranks = {0};
+  for (const uint8_t attended : segment.attended) ranks.push_back(ranks.back() + attended);
+  attention.ranks = ranks;
 
   // Masked tokens still ask, but are left out of the state. Each run of the others is stored at once.
   const auto begin = segment.attended.begin();

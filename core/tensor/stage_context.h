@@ -55,6 +55,8 @@ class StageContext {
   virtual Activation Gather(WeightId table, std::span<const int32_t> rows) = 0;
   virtual Activation Select(const Activation& x, std::span<const int32_t> rows) = 0;
 
+  // For each segment, the mean of its tokens that are attended to.
+  virtual Activation Average(const Activation& x) = 0;
   virtual Activation Linear(const Activation& x, const LinearSpec& linear) = 0;
   virtual Activation Normalize(const Activation& x, const NormSpec& norm) = 0;
 
@@ -71,8 +73,8 @@ class StageContext {
   virtual void Add(const Activation& sum, const Activation& x) = 0;
   virtual void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) = 0;
   virtual void NormalizeInPlace(const Activation& x, const NormSpec& norm) = 0;
-  virtual void Rotate(const Activation& x) = 0;
-  virtual void Activate(const Activation& x, const Activation* factor) = 0;
+  virtual void Rotate(const Activation& x, size_t rotary) = 0;
+  virtual void Activate(const Activation& x, ActivationFunction function, const Activation* factor) = 0;
 };
 
 }  // namespace ballast

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/base/utf8.h"
+#include "core/text/character_map.h"
 #include "core/text/pattern.h"
 #include "core/text/pipeline_steps.h"
 
@@ -94,6 +95,11 @@ Step ReadStep(std::string_view type, const JsonValue& step) {
     return UnicodeForm((type.ends_with('C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                        (type[2] == 'K' ? UTF8PROC_COMPAT : 0));
   }
+  if (type == "Precompiled") {
+    return [map = CharacterMap(step["precompiled_charsmap"])](std::string_view text, std::pmr::string& out) {
+      map.Apply(text, out);
+    };
+  }
   if (type == "Lowercase") return AppendLowercase;
   if (type == "StripAccents") return DropMarks(true);
   if (type == "Prepend") {
@@ -123,14 +129,15 @@ void AppendLowercase(std::string_view text, std::pmr::string& out) {
 }
 
 Normalizer::Normalizer(const JsonValue& stage) {
-  constexpr std::array<std::string_view, 10> kTypes = {
-      "BertNormalizer", "NFC",          "NFD",     "NFKC",    "NFKD",
-      "Lowercase",      "StripAccents", "Prepend", "Replace", "Strip"};
+  constexpr std::array<std::string_view, 11> kTypes = {
+      "Precompiled", "BertNormalizer", "NFC",     "NFD",     "NFKC", "NFKD",
+      "Lowercase",   "StripAccents",   "Prepend", "Replace", "Strip"};
   for (const JsonValue& step : PipelineSteps(stage, "normalizers")) {
     const std::string_view type = kTypes[step["type"].OneOf(kTypes)];
     if (type == "BertNormalizer") {
       AddBertSteps(step, steps_);
     } else {
+      if (type == "Precompiled") bytes_ += std::ssize(step["precompiled_charsmap"].StringOr(""));
       steps_.push_back(ReadStep(type, step));
     }
   }

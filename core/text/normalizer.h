@@ -21,8 +21,12 @@ class Normalizer {
   // The result is `text` itself, or lives in `storage`.
   std::string_view Apply(std::string_view text, std::pmr::string& storage) const;
 
+  // Of its tables.
+  int64_t bytes() const { return bytes_; }
+
  private:
   std::vector<Step> steps_;
+  int64_t bytes_ = 0;
 };
 
 // Appends the lower case of each character.

@@ -38,7 +38,8 @@ std::vector<PostProcessor::Slot> PostProcessor::ReadTemplate(const JsonValue& sl
 }
 
 PostProcessor::PostProcessor(const JsonValue& stage) {
-  constexpr std::array<std::string_view, 3> kTypes = {"ByteLevel", "TemplateProcessing", "BertProcessing"};
+  constexpr std::array<std::string_view, 4> kTypes = {"ByteLevel", "TemplateProcessing", "BertProcessing",
+                                                      "RobertaProcessing"};
   bool templated = false;
   for (const JsonValue& step : PipelineSteps(stage, "processors")) {
     const std::string_view type = kTypes[step["type"].OneOf(kTypes)];
@@ -52,6 +53,8 @@ PostProcessor::PostProcessor(const JsonValue& stage) {
       const TokenId sep = ReadNamedId(step["sep"]);
       single_ = {{cls, 0}, {kFirstText, 0}, {sep, 0}};
       pair_ = {{cls, 0}, {kFirstText, 0}, {sep, 0}, {kSecondText, 1}, {sep, 1}};
+      if (type == "RobertaProcessing")
+        pair_ = {{cls, 0}, {kFirstText, 0}, {sep, 0}, {sep, 0}, {kSecondText, 0}, {sep, 0}};
     }
   }
 }

@@ -7,6 +7,7 @@
 #include "core/base/units.h"
 #include "core/base/utf8.h"
 #include "core/text/tokenizer_file.h"
+#include "core/text/word_list.h"
 
 namespace ballast {
 namespace {
@@ -15,10 +16,18 @@ constexpr int64_t kPipelineBytes = 128 * kKiB;  // The steps and their compiled 
 constexpr int64_t kAddedTokenBytes = 256;
 
 // Files from before 2021 do not name their model.
-bool IsWordPiece(const JsonValue& model) {
-  constexpr std::array<std::string_view, 2> kTypes = {"BPE", "WordPiece"};
-  return model["type"].present() ? model["type"].OneOf(kTypes) == 1
-                                 : model["max_input_chars_per_word"].present();
+std::string_view TypeOf(const JsonValue& model, bool scored) {
+  constexpr std::array<std::string_view, 3> kTypes = {"BPE", "WordPiece", "Unigram"};
+  return kTypes[model["type"].present()                       ? model["type"].OneOf(kTypes)
+                : scored                                      ? 2
+                : model["max_input_chars_per_word"].present() ? 1
+                                                              : 0];
+}
+
+// The settings of a vocab.txt, if it has any.
+std::optional<Path> ConfigOf(const Path& file) {
+  const Path config = file.parent_path() / "tokenizer_config.json";
+  return file.extension() == ".txt" && IdentifyFile(config) ? std::optional(config) : std::nullopt;
 }
 
 }  // namespace
@@ -27,19 +36,25 @@ Tokenizer::Tokenizer(const File& file, MemoryManager& memory)
     : heap_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)) {
   MeteredResource scratch(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0));
   MergeList merges(&scratch);
-  const JsonValue root = ReadTokenizerFile(file, scratch, vocabulary_, merges);
+  std::pmr::vector<double> scores(&scratch);
+  const std::optional<Path> config = ConfigOf(file.path());
+  const JsonValue root = file.path().extension() == ".txt"
+                             ? ReadWordList(file, config ? ReadTokenizerConfig(*config, memory) : JsonValue(),
+                                            scratch, vocabulary_)
+                             : ReadTokenizerFile(file, scratch, vocabulary_, merges, scores);
   const JsonValue model = root["model"];
-  const bool word_piece = IsWordPiece(model);
-  if (vocabulary_.empty()) model.Refuse("which has no vocabulary for BPE or WordPiece");
-
-  heap_.Add(kPipelineBytes);
-  model_ = word_piece ? MakeWordPiece(model, vocabulary_) : MakeBpe(model, vocabulary_, merges, &heap_);
+  const std::string_view type = TypeOf(model, !scores.empty());
+  if (vocabulary_.empty()) model.Refuse("which has no vocabulary");
+  model_ = type == "BPE"         ? MakeBpe(model, vocabulary_, merges, &heap_)
+           : type == "WordPiece" ? MakeWordPiece(model, vocabulary_)
+                                 : MakeUnigram(model, vocabulary_, scores, &heap_);
   normalizer_ = Normalizer(root["normalizer"]);
+  heap_.Add(kPipelineBytes + normalizer_.bytes());
   pre_tokenizer_ = PreTokenizer(root["pre_tokenizer"]);
   post_processor_ = PostProcessor(root["post_processor"]);
   decoder_ = TokenDecoder(root["decoder"]);
   longest_token_ = vocabulary_.longest();
-  covers_every_byte_ = !word_piece;
+  covers_every_byte_ = type == "BPE";
   ReadAddedTokens(root["added_tokens"]);
 }
 
@@ -97,24 +112,30 @@ std::optional<TokenIds> Tokenizer::Encode(std::string_view text, int64_t limit, 
   return ids;
 }
 
-Encoding Tokenizer::EncodeTruncated(std::string_view text, std::optional<std::string_view> pair,
-                                    int64_t limit, std::pmr::memory_resource* heap) const {
-  const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(pair.has_value()), 0);
-  if (!pair) {
-    TokenIds ids = EncodeWords(text, room, heap);
-    ids.resize(std::min(std::ssize(ids), room));
-    return post_processor_.Apply(ids, nullptr);
+Encoding Tokenizer::EncodeTruncated(std::string_view text, int64_t limit,
+                                    std::pmr::memory_resource* heap) const {
+  const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(false), 0);
+  TokenIds ids = EncodeWords(text, room, heap);
+  ids.resize(std::min(std::ssize(ids), room));
+  return post_processor_.Apply(ids, nullptr);
+}
+
+Encoding Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const {
+  const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(true), 0);
+  std::array sizes = {std::ssize(first), std::ssize(second)};
+  if (sizes[0] + sizes[1] > room) {
+    // The longer gets an odd token.
+    const size_t shorter = sizes[0] > sizes[1] ? 1 : 0;
+    sizes[shorter] = std::min(sizes[shorter], room / 2);
+    sizes[1 - shorter] = room - sizes[shorter];
   }
-  // Which of a pair is longer decides who gets an odd token, so both are read to the end.
-  TokenIds first = EncodeWords(text, kLargestTokenId, heap);
-  TokenIds second = EncodeWords(*pair, kLargestTokenId, heap);
-  TokenIds& shorter = first.size() > second.size() ? second : first;
-  TokenIds& longer = &shorter == &first ? second : first;
-  if (std::ssize(first) + std::ssize(second) > room) {
-    shorter.resize(std::min(std::ssize(shorter), room / 2));
-    longer.resize(room - std::ssize(shorter));
-  }
-  return post_processor_.Apply(first, &second);
+  const TokenIds tail(second.begin(), second.begin() + sizes[1], second.get_allocator());
+  return post_processor_.Apply({first.begin(), first.begin() + sizes[0], first.get_allocator()}, &tail);
+}
+
+std::string_view Tokenizer::Spelling(TokenId id) const {
+  const auto added = added_.find(id);
+  return added != added_.end() ? added->second.content : vocabulary_.TokenOf(id);
 }
 
 bool Tokenizer::IsSpecial(TokenId id) const {
@@ -124,8 +145,7 @@ bool Tokenizer::IsSpecial(TokenId id) const {
 
 std::string Tokenizer::Decode(TokenId id, bool first) const {
   if (IsSpecial(id)) return "";
-  const auto added = added_.find(id);
-  const std::string_view token = added != added_.end() ? added->second.content : vocabulary_.TokenOf(id);
+  const std::string_view token = Spelling(id);
   return token.empty() ? "" : decoder_.Decode(token, first);
 }
 
@@ -133,7 +153,8 @@ std::shared_ptr<const Tokenizer> TokenizerPool::Open(const Path& path) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(by_size_and_hash_, [](const auto& entry) { return entry.second.expired(); });
   const File file(path);
-  const std::pair key(file.size(), HashFile(file));
+  const std::optional<Path> config = ConfigOf(path);
+  const std::pair key(file.size(), HashFile(file) + (config ? HashFile(File(*config)) : 0));
   std::shared_ptr<const Tokenizer> tokenizer = by_size_and_hash_[key].lock();
   if (!tokenizer) tokenizer = std::make_shared<const Tokenizer>(file, memory_);
   if (file.Changed()) file.FailChanged();

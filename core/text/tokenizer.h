@@ -28,30 +28,33 @@ namespace ballast {
 // that is not UTF-8.
 class Tokenizer {
  public:
-  // Charged as metadata. Throws kFailedPrecondition, naming the field, for a step that is not supported.
+  // `file` is a tokenizer.json or BERT's vocab.txt. Charged as metadata. Throws kFailedPrecondition, naming
+  // the field, for a step that is not supported.
   Tokenizer(const File& file, MemoryManager& memory);
 
   // Nothing if it makes more than `limit` tokens; the rest is then not read.
   std::optional<TokenIds> Encode(std::string_view text, int64_t limit, bool with_special_tokens,
                                  std::pmr::memory_resource* heap) const;
 
-  // With special tokens, and cut to `limit` tokens at the end of the longer text.
-  Encoding EncodeTruncated(std::string_view text, std::optional<std::string_view> pair, int64_t limit,
-                           std::pmr::memory_resource* heap) const;
+  // With special tokens, and cut to `limit` tokens at its end.
+  Encoding EncodeTruncated(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+  // The same for the EncodeWords() of two whole texts, cut at the end of the longer.
+  Encoding JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const;
+  // With no special tokens added. It stops soon after `limit` tokens.
+  TokenIds EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
 
   // The bytes that a token adds to the text; none for a special token. `first` if no text precedes it.
   std::string Decode(TokenId id, bool first) const;
 
   bool IsSpecial(TokenId id) const;
+  // As the vocabulary writes it.
+  std::string_view Spelling(TokenId id) const;
 
   int64_t bytes() const { return heap_.bytes(); }
   int64_t longest_token() const { return longest_token_; }
 
  private:
   void ReadAddedTokens(const JsonValue& tokens);
-
-  // Stops soon after `limit` tokens.
-  TokenIds EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
 
   MeteredResource heap_;
   Vocabulary vocabulary_{&heap_};

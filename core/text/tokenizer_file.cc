@@ -23,8 +23,13 @@ constexpr size_t kDeepest = 32;
 class Splitter final : public nlohmann::json_sax<Json> {
  public:
   Splitter(const File& file, ChunkReader& reader, MeteredResource& scratch, Vocabulary& vocabulary,
-           MergeList& merges)
-      : file_(file), reader_(reader), scratch_(scratch), vocabulary_(vocabulary), merges_(merges) {}
+           MergeList& merges, std::pmr::vector<double>& scores)
+      : file_(file),
+        reader_(reader),
+        scratch_(scratch),
+        vocabulary_(vocabulary),
+        merges_(merges),
+        scores_(scores) {}
 
   Json& root() { return root_; }
 
@@ -72,10 +77,13 @@ class Splitter final : public nlohmann::json_sax<Json> {
   }
 
  private:
-  // kSkipped is a vocabulary in the form of a model that is refused later, by name.
-  enum class Section : uint8_t { kDocument, kVocab, kMerges, kSkipped };
+  // kPieces is Unigram's vocabulary: a list of pieces, each with its score.
+  enum class Section : uint8_t { kDocument, kVocab, kMerges, kPieces };
 
   [[noreturn]] void FailSection() const {
+    if (section_ == Section::kPieces)
+      FailFile("{}: entry {} of the vocabulary is not a piece and its score", file_.path().native(),
+               scores_.size());
     FailFile("{}: {}", file_.path().native(),
              section_ == Section::kVocab
                  ? Format("the id of token {} is not a whole number up to {}", Quoted(key_), kLargestTokenId)
@@ -95,7 +103,15 @@ class Splitter final : public nlohmann::json_sax<Json> {
   }
 
   bool Value(Json value, int64_t text_bytes = 0) {
-    if (section_ == Section::kSkipped) return true;
+    if (section_ == Section::kPieces) {
+      if (value.is_string() == has_piece_ || (has_piece_ && !value.is_number()) ||
+          scores_.size() > kLargestTokenId)
+        FailSection();
+      has_piece_ ? scores_.push_back(value.get<double>())
+                 : vocabulary_.Add(value.get_ref<const std::string&>(), static_cast<TokenId>(scores_.size()));
+      has_piece_ = !has_piece_;
+      return true;
+    }
     if (section_ != Section::kDocument) FailSection();
     Place(std::move(value), text_bytes);
     return true;
@@ -104,7 +120,7 @@ class Splitter final : public nlohmann::json_sax<Json> {
   bool Open(Json empty) {
     if (open_.size() + nesting_ > kDeepest) FailFile("{} is nested too deeply", file_.path().native());
     if (section_ == Section::kDocument && in_model_ && open_.size() == 2) {
-      if (key_ == "vocab") section_ = empty.is_object() ? Section::kVocab : Section::kSkipped;
+      if (key_ == "vocab") section_ = empty.is_object() ? Section::kVocab : Section::kPieces;
       if (key_ == "merges" && empty.is_array()) section_ = Section::kMerges;
     }
     if (section_ != Section::kDocument) {
@@ -122,6 +138,7 @@ class Splitter final : public nlohmann::json_sax<Json> {
       return true;
     }
     if (section_ == Section::kMerges && merges_.ends.size() % 2 != 0) FailSection();
+    if (has_piece_) FailSection();
     if (--nesting_ == 0) section_ = Section::kDocument;
     return true;
   }
@@ -131,6 +148,8 @@ class Splitter final : public nlohmann::json_sax<Json> {
   MeteredResource& scratch_;
   Vocabulary& vocabulary_;
   MergeList& merges_;
+  std::pmr::vector<double>& scores_;
+  bool has_piece_ = false;  // Whose score comes next.
 
   Json root_;
   std::vector<Json*> open_;
@@ -143,15 +162,23 @@ class Splitter final : public nlohmann::json_sax<Json> {
 }  // namespace
 
 JsonValue ReadTokenizerFile(const File& file, MeteredResource& scratch, Vocabulary& vocabulary,
-                            MergeList& merges) {
+                            MergeList& merges, std::pmr::vector<double>& scores) {
   file.RefuseLfsPointer();
   if (file.size() > kGiB) FailFile("{} is larger than 1 GiB", file.path().native());
   ChunkReader reader(file, 0, file.size());
   std::istream stream(&reader);
-  Splitter splitter(file, reader, scratch, vocabulary, merges);
+  Splitter splitter(file, reader, scratch, vocabulary, merges, scores);
   Json::sax_parse(stream, &splitter);
   vocabulary.Seal();
   return {std::move(splitter.root()), file.path(), Reservation()};
+}
+
+JsonValue ReadTokenizerConfig(const Path& path, MemoryManager& memory) {
+  constexpr std::array<std::string_view, 2> kSkipped = {"added_tokens_decoder", "additional_special_tokens"};
+  const File file(path);
+  // A small one may have Python's Infinity, which only the other reader takes.
+  return file.size() < 32 * kKiB ? JsonValue::Read(path, memory)
+                                 : ReadJsonWithout(kSkipped, file, 0, file.size(), path, memory);
 }
 
 uint64_t HashFile(const File& file) {

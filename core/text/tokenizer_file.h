@@ -26,9 +26,12 @@ struct MergeList {
 };
 
 // Parses tokenizer.json as a stream, since as a document it would take ten times its size. The model's
-// `vocab` and `merges` go to the arguments, and the rest is returned, counted in `scratch`.
+// `vocab`, `merges` and Unigram's scores go to the arguments, and the rest is returned, counted in `scratch`.
 JsonValue ReadTokenizerFile(const File& file, MeteredResource& scratch, Vocabulary& vocabulary,
-                            MergeList& merges);
+                            MergeList& merges, std::pmr::vector<double>& scores);
+
+// tokenizer_config.json, without its table of added tokens, which can be a MiB long.
+JsonValue ReadTokenizerConfig(const Path& path, MemoryManager& memory);
 
 // Identifies the file's content.
 uint64_t HashFile(const File& file);

@@ -25,6 +25,8 @@ class WordModel {
 // The vocabulary and the heap must outlive the result.
 std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary,
                                    const MergeList& merges, std::pmr::memory_resource* heap);
+std::unique_ptr<WordModel> MakeUnigram(const JsonValue& model, const Vocabulary& vocabulary,
+                                       std::span<const double> scores, std::pmr::memory_resource* heap);
 std::unique_ptr<WordModel> MakeWordPiece(const JsonValue& model, const Vocabulary& vocabulary);
 
 }  // namespace ballast

@@ -43,12 +43,13 @@ void TlsFiles::Configure(SSL_CTX& context) const {
     FailTls("--tls-key", key, "the certificate's private key, in PEM with no passphrase");
 }
 
-TlsContext::TlsContext(const TlsFiles& files) : context_(SSL_CTX_new(TLS_server_method()), SSL_CTX_free) {
+TlsContext::TlsContext(const TlsFiles& files, Protocol protocol)
+    : context_(SSL_CTX_new(TLS_server_method()), SSL_CTX_free) {
   if (!context_) throw std::bad_alloc();
   files.Configure(*context_);
   SSL_CTX_set_mode(context_.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
                                        SSL_MODE_RELEASE_BUFFERS);
-  SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttp2, nullptr);
+  if (protocol == Protocol::kHttp2) SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttp2, nullptr);
 }
 
 Socket::Socket(Descriptor fd, const TlsContext* tls) : fd_(std::move(fd)) {

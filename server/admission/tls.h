@@ -20,10 +20,12 @@ struct TlsFiles {
   Path key;
 };
 
-// What a server that speaks HTTP/2 over TLS shares among its connections.
+// What a server shares among its TLS connections.
 class TlsContext {
  public:
-  explicit TlsContext(const TlsFiles& files);
+  enum class Protocol : uint8_t { kHttp1, kHttp2 };
+
+  explicit TlsContext(const TlsFiles& files, Protocol protocol = Protocol::kHttp2);
 
  private:
   friend class Socket;

@@ -51,18 +51,7 @@ class Preliminary final : public Caller {
 }  // namespace
 
 Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats)
-    : call_(std::move(call)), admission_(admission) {
-  if (inference_stats == nullptr) return;
-  place_ = admission.queue.TryTake(1);
-  record_.emplace(*inference_stats);
-}
-
-void Exchange::RequirePlace() const {
-  if (record_ && !place_) {
-    Fail(ErrorCode::kUnavailable, "the queue is full, with {} requests; try again, or raise --max-queue",
-         admission_.queue.capacity());
-  }
-}
+    : AdmittedRequest(admission, inference_stats), call_(std::move(call)) {}
 
 std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wire, bool compressed,
                                                            const google::protobuf::Message& prototype) {
@@ -79,34 +68,14 @@ std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wir
     body_.ShrinkTo(AdmissionLimits::BytesForBody(std::ssize(flat)));
   }
   const int64_t parsed = ParsedBytes(flat, *prototype.GetDescriptor());
-  if (std::ssize(flat) > Admission::kTinyBody) CoverParsing(parsed + std::max(parsed, std::ssize(flat)));
+  if (std::ssize(flat) > Admission::kTinyBody)
+    Cover(parsed + std::max(parsed, std::ssize(flat)), "has so many fields");
   std::shared_ptr<google::protobuf::Message> message(prototype.New());
   if (!message->ParseFromString(flat)) {
     FailArgument("the request is not a valid {}; its strings must be UTF-8",
                  std::string_view(prototype.GetTypeName()));
   }
   return message;
-}
-
-void Exchange::CoverParsing(int64_t bytes) {
-  if (bytes <= body_.amount()) return;
-  if (bytes > admission_.bodies.capacity()) {
-    Fail(ErrorCode::kResourceExhausted,
-         "the request has so many fields that parsing it needs {}, and the limit is {}; send fewer, or raise "
-         "--max-request-bytes",
-         FormatBytes(bytes), FormatBytes(admission_.bodies.capacity()));
-  }
-  // To wait for more while holding some could deadlock.
-  std::optional<Allowance::Grant> more = admission_.bodies.TryTake(bytes - body_.amount());
-  if (!more)
-    Fail(ErrorCode::kUnavailable, "parsing the request needs {}, which others hold now; try again",
-         FormatBytes(bytes));
-  parsing_ = std::move(*more);
-}
-
-void Exchange::Enqueue(std::string_view model) {
-  if (record_) record_->SetModel(model);
-  RequirePlace();
 }
 
 void Exchange::Send(const google::protobuf::Message& reply) {
@@ -122,10 +91,6 @@ void Exchange::Send(const google::protobuf::Message& reply) {
 void Exchange::SendAndFinish(const google::protobuf::Message& reply) {
   Send(reply);
   Finish(std::nullopt);
-}
-
-void Exchange::CountTokens(const GeneratedPiece& piece) {
-  if (record_) record_->AddTokens(std::ssize(piece.ids), piece.first_token_time);
 }
 
 std::shared_ptr<Caller> Exchange::Then(std::function<void(const std::optional<Error>&)> next) {
@@ -144,17 +109,9 @@ std::string_view Exchange::owner() const { return call_->owner(); }
 bool Exchange::Cancelled() const { return call_->ended(); }
 bool Exchange::Backlogged() const { return call_->backlogged(); }
 
-void Exchange::Started() {
-  place_.reset();
-  if (record_) record_->Start();
-}
-
 void Exchange::Finish(std::optional<Error> error) {
   if (error && error->code() == ErrorCode::kCancelled) error = call_->Cause();
-  if (record_) record_->Finish(StatusName(error));
-  place_.reset();
-  body_ = {};
-  parsing_ = {};
+  Release(error);
   reply_charge_ = nullptr;
   if (error && error_reply_) {
     Send(*error_reply_(*error));

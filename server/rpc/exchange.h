@@ -11,7 +11,7 @@
 #include "core/engine/requests.h"
 #include "core/schedule/caller.h"
 #include "server/admission/admission.h"
-#include "server/stats/request_stats.h"
+#include "server/rpc/admitted_request.h"
 
 namespace ballast {
 
@@ -19,29 +19,25 @@ class Call;
 
 // One request of a call, from when its size is known to its last reply. One thread uses it at a time: the
 // transport's, and then the scheduler's.
-class Exchange final : public Caller, public std::enable_shared_from_this<Exchange> {
+class Exchange final : public AdmittedRequest, public std::enable_shared_from_this<Exchange> {
  public:
   using ErrorReply = std::function<std::unique_ptr<google::protobuf::Message>(const Error&)>;
 
-  // An inference request takes its place in the queue here, if there is one.
   Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats);
 
   // For the call.
-  // Throws kUnavailable if the queue was full.
-  void RequirePlace() const;
-  void HoldBody(Allowance::Grant grant) { body_ = std::move(grant); }
+
   // Empties `wire`. Throws unless it is a valid message that can be parsed within the allowance.
   std::shared_ptr<google::protobuf::Message> Parse(grpc::ByteBuffer& wire, bool compressed,
                                                    const google::protobuf::Message& prototype);
 
   // For handlers.
-  // An inference handler calls this first. Throws kUnavailable if the queue was full.
-  void Enqueue(std::string_view model);
+
   // Makes a failure a reply, so that the call goes on.
   void ReplyToErrors(ErrorReply reply) { error_reply_ = std::move(reply); }
   void Send(const google::protobuf::Message& reply);
   void SendAndFinish(const google::protobuf::Message& reply);
-  void CountTokens(const GeneratedPiece& piece);
+
   // The caller for an engine request that comes before this one's end. `next` takes its outcome, and then
   // has a handler's duty.
   std::shared_ptr<Caller> Then(std::function<void(const std::optional<Error>&)> next);
@@ -51,19 +47,12 @@ class Exchange final : public Caller, public std::enable_shared_from_this<Exchan
   std::string_view owner() const override;
   bool Cancelled() const override;
   bool Backlogged() const override;
-  void Started() override;
+
   void HoldReply(const std::shared_ptr<const Reservation>& charge) override { reply_charge_ = charge; }
   void Finish(std::optional<Error> error) override;
 
  private:
-  void CoverParsing(int64_t bytes);
-
   std::shared_ptr<Call> call_;
-  Admission& admission_;
-  std::optional<Allowance::Grant> place_;
-  std::optional<RequestStats::Record> record_;
-  Allowance::Grant body_;
-  Allowance::Grant parsing_;  // Beyond what its size suggested.
   std::shared_ptr<const Reservation> reply_charge_;
   ErrorReply error_reply_;
 };

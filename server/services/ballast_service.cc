@@ -9,26 +9,6 @@
 namespace ballast {
 namespace {
 
-std::vector<std::string> Taken(google::protobuf::RepeatedPtrField<std::string>* strings) {
-  return {std::make_move_iterator(strings->begin()), std::make_move_iterator(strings->end())};
-}
-
-v1::FinishReason ToProto(FinishReason reason) {
-  switch (reason) {
-    case FinishReason::kEos:
-      return v1::FINISH_REASON_EOS;
-    case FinishReason::kStop:
-      return v1::FINISH_REASON_STOP;
-    case FinishReason::kLength:
-      return v1::FINISH_REASON_LENGTH;
-    case FinishReason::kContext:
-      return v1::FINISH_REASON_CONTEXT;
-    case FinishReason::kMemory:
-      break;
-  }
-  return v1::FINISH_REASON_MEMORY;
-}
-
 v1::ModelState ToProto(ModelListing::State state) {
   switch (state) {
     case ModelListing::State::kAvailable:
@@ -73,6 +53,9 @@ void Fill(const ModelDetails& details, v1::ModelDetails& out) {
   for (const TensorForm& form : details.inputs) Fill(form, *out.add_inputs());
   for (const TensorForm& form : details.outputs) Fill(form, *out.add_outputs());
   out.set_max_batch(details.max_batch);
+  out.mutable_labels()->Assign(details.labels.begin(), details.labels.end());
+  out.mutable_prompt_names()->Assign(details.prompts.begin(), details.prompts.end());
+  out.set_has_chat_template(details.chats);
   out.set_architecture(details.architecture);
   out.set_dtype(details.dtype);
   out.set_parameters(details.parameters);
@@ -105,83 +88,6 @@ std::function<void(ModelDetails)> SendDetails(const ExchangePtr& exchange) {
     Fill(details, *reply.mutable_details());
     exchange->Send(reply);
   };
-}
-
-void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchange) {
-  exchange->Enqueue(in.model());
-  GenerateRequest request{.model = {in.model()},
-                          .ids = {in.tokens().ids().begin(), in.tokens().ids().end()},
-                          .max_tokens = If(in.has_max_tokens(), in.max_tokens()),
-                          .temperature = If(in.has_temperature(), in.temperature()),
-                          .top_k = If(in.has_top_k(), in.top_k()),
-                          .top_p = If(in.has_top_p(), in.top_p()),
-                          .min_p = If(in.has_min_p(), in.min_p()),
-                          .repetition_penalty = If(in.has_repetition_penalty(), in.repetition_penalty()),
-                          .seed = If(in.has_seed(), in.seed()),
-                          .stops = Taken(in.mutable_stop()),
-                          .ignore_eos = in.ignore_eos(),
-                          .stream = true,
-                          .want_logits = in.return_logits(),
-                          .want_prompt_ids = in.return_prompt_ids()};
-  if (in.has_conversation())
-    request.conversation = {in.conversation().id(), in.conversation().start(), in.conversation().end()};
-  if (in.has_text()) request.text = std::move(*in.mutable_text());
-  engine.Generate(std::move(request), exchange, [exchange](const GeneratedPiece& piece) {
-    exchange->CountTokens(piece);
-    v1::GenerateResponse reply;
-    if (piece.text) reply.set_text(*piece.text);
-    reply.mutable_ids()->Assign(piece.ids.begin(), piece.ids.end());
-    if (piece.finish) reply.set_finish_reason(ToProto(*piece.finish));
-    reply.set_prompt_tokens(piece.prompt_tokens);
-    reply.set_cached_tokens(piece.cached_tokens);
-    reply.set_generated_tokens(piece.generated_tokens);
-    reply.mutable_logits()->Assign(piece.logits.begin(), piece.logits.end());
-    reply.mutable_prompt_ids()->Assign(piece.prompt_ids.begin(), piece.prompt_ids.end());
-    exchange->Send(reply);
-  });
-}
-
-void Embed(Engine& engine, v1::EmbedRequest& in, const ExchangePtr& exchange) {
-  exchange->Enqueue(in.model());
-  EmbedRequest request{.model = {in.model()},
-                       .texts = Taken(in.mutable_texts()),
-                       .text_pairs = Taken(in.mutable_text_pairs())};
-  for (const v1::TokenIds& tokens : in.tokens()) {
-    request.ids.insert(request.ids.end(), tokens.ids().begin(), tokens.ids().end());
-    request.lengths.push_back(tokens.ids_size());
-  }
-  engine.Embed(std::move(request), exchange, [exchange](const Embeddings& result) {
-    v1::EmbedResponse reply;
-    for (int64_t i = 0; i < result.count; ++i) {
-      const std::span values = std::span(result.vectors).subspan(i * result.width, result.width);
-      reply.add_embeddings()->mutable_values()->Assign(values.begin(), values.end());
-    }
-    reply.set_prompt_tokens(result.tokens);
-    reply.set_cached_tokens(result.cached_tokens);
-    exchange->Send(reply);
-  });
-}
-
-void Infer(Engine& engine, v1::InferRequest& in, const ExchangePtr& exchange) {
-  exchange->Enqueue(in.model());
-  InferRequest request{.model = {in.model()}, .outputs = Taken(in.mutable_outputs())};
-  for (v1::Tensor& tensor : *in.mutable_inputs()) {
-    request.inputs.push_back({tensor.name(),
-                              ReadDatatype(tensor.datatype(), tensor.name()),
-                              {tensor.shape().begin(), tensor.shape().end()},
-                              std::move(*tensor.mutable_data())});
-  }
-  engine.Infer(std::move(request), exchange, [exchange](Inference result) {
-    v1::InferResponse reply;
-    for (TensorData& output : result.outputs) {
-      v1::Tensor& tensor = *reply.add_outputs();
-      tensor.set_name(RepairUtf8(output.name));
-      tensor.set_datatype(TraitsOf(output.type).datatype);
-      tensor.mutable_shape()->Assign(output.shape.begin(), output.shape.end());
-      tensor.set_data(std::move(output.bytes));
-    }
-    exchange->Send(reply);
-  });
 }
 
 void List(Engine& engine, v1::ListModelsRequest& in, const ExchangePtr& exchange) {
@@ -235,9 +141,6 @@ void DeleteConversation(Engine& engine, v1::DeleteConversationRequest& in, const
 }  // namespace
 
 void AddBallastService(MethodTable& methods, Engine& engine) {
-  AddEngineMethod(methods, engine, "Generate", kInference, Generate);
-  AddEngineMethod(methods, engine, "Embed", kInference, Embed);
-  AddEngineMethod(methods, engine, "Infer", kInference, Infer);
   AddEngineMethod(methods, engine, "ListModels", kQuery, List);
   AddEngineMethod(methods, engine, "ShowModel", kQuery, Show);
   AddEngineMethod(methods, engine, "LoadModel", {}, Load);

@@ -17,6 +17,7 @@ inline constexpr std::array kServices = {kBallastService, kTritonService, kHealt
 
 // Each adds one service's methods, which only translate. The arguments must outlive the table's use.
 void AddBallastService(MethodTable& methods, Engine& engine);
+void AddInferenceService(MethodTable& methods, Engine& engine);
 void AddEstimateService(MethodTable& methods, Engine& engine);
 void AddTritonService(MethodTable& methods, Engine& engine, const Health& health, const RequestStats& stats);
 void AddReflectionService(MethodTable& methods);

@@ -19,6 +19,7 @@ constexpr size_t kLongestId = 1024;  // Every reply repeats it.
 std::string_view NameOf(FinishReason reason) {
   switch (reason) {
     case FinishReason::kEos:
+    case FinishReason::kToolCalls:
       return "eos";
     case FinishReason::kStop:
       return "stop";
@@ -107,6 +108,7 @@ void SendEmbeddings(const Replier& replier, const Embeddings& result) {
   ModelInferResponse reply;
   for (const std::string_view name : replier.outputs) {
     if (name == "embedding") AddOutput(reply, name, {result.count, result.width}, result.vectors);
+    if (name == "logits") AddOutput(reply, name, {result.count, std::ssize(result.labels)}, result.logits);
     if (name == "last_hidden_state")
       AddOutput(reply, name, {result.count, result.longest, result.hidden}, result.hidden_states);
     if (name == "token_ids") AddOutput(reply, name, {result.count, result.longest}, result.ids);

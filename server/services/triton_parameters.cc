@@ -18,9 +18,7 @@ constexpr size_t kLongestJson = 4 * kKiB;  // Parsed, this much is covered by th
 
 // Parameters of other servers and of transformers, each with the value at which it changes nothing.
 constexpr auto kUnimplemented =
-    std::to_array<std::pair<std::string_view, double>>({{"frequency_penalty", 0},
-                                                        {"presence_penalty", 0},
-                                                        {"length_penalty", 1},
+    std::to_array<std::pair<std::string_view, double>>({{"length_penalty", 1},
                                                         {"typical_p", 1},
                                                         {"n", 1},
                                                         {"best_of", 1},
@@ -109,6 +107,10 @@ void Apply(const std::string& name, const Json& value, GenerateRequest& out) {
     out.min_p = number();
   } else if (name == "repetition_penalty") {
     out.repetition_penalty = number();
+  } else if (name == "frequency_penalty") {
+    out.frequency_penalty = number();
+  } else if (name == "presence_penalty") {
+    out.presence_penalty = number();
   } else if (name == "seed") {
     out.seed =
         value.is_number_unsigned() ? value.get<uint64_t>() : static_cast<uint64_t>(ReadInteger(name, value));

@@ -7,6 +7,7 @@ import tritonclient.grpc as triton
 from tritonclient.utils import InferenceServerException
 
 from tests.deploy.tools import DEPLOY, free_port, output_of, running
+from tests.support.chat import client_of
 from tests.support.daemon import Stream, eventually, ids_of, prompt_tensors
 from tests.support.programs import run
 
@@ -34,9 +35,11 @@ def cluster(start, zoo, tmp_path):
     servers = (DEPLOY / "haproxy/daemons.cfg").read_text()
     for letter, daemon in zip("abc", daemons, strict=True):
         servers = servers.replace(f"ballast-{letter}.example:8001", daemon.address)
+        servers = servers.replace(f"ballast-{letter}.example:8002", daemon.http)
     (tmp_path / "daemons.cfg").write_text(servers)
     address = f"127.0.0.1:{free_port()}"
-    settings = {"BALLAST_BIND": address, "BALLAST_HTTP_PORT": str(http)}
+    http_address = f"127.0.0.1:{free_port()}"
+    settings = {"BALLAST_BIND": address, "BALLAST_BIND_HTTP": http_address, "BALLAST_HTTP_PORT": str(http)}
     with running(
         "haproxy",
         "-n",
@@ -57,7 +60,7 @@ def cluster(start, zoo, tmp_path):
 
         eventually(ready)
         with triton.InferenceServerClient(address) as client:
-            yield daemons, client, address
+            yield daemons, client, address, http_address
 
 
 def homes(daemons):
@@ -72,7 +75,7 @@ def ask(client, name, padding=0):
 
 
 def test_each_model_stays_on_one_daemon_whatever_the_call_or_its_size(cluster):
-    daemons, client, address = cluster
+    daemons, client, address, _ = cluster
     for name in NAMES:
         for padding in [0, 10_000, 100_000, 2_000_000]:
             ask(client, name, padding)
@@ -104,8 +107,27 @@ def test_each_model_stays_on_one_daemon_whatever_the_call_or_its_size(cluster):
     assert places[NAMES[0]][0].state_of(NAMES[0]) == "UNLOADED"
 
 
+def test_openai_requests_go_where_their_models_grpc_calls_do(cluster):
+    daemons, client, _, address = cluster
+    stock = client_of(None, address=address)
+    for name in NAMES:
+        ask(client, name)
+        assert len(list(stock.completions.create(model=name, prompt="Hello", max_tokens=2, stream=True))) > 0
+        # The name comes after a long history, or before one that is past HAProxy's buffer.
+        stock.post(
+            "/completions", cast_to=object, body={"padding": "x" * 300_000, "prompt": "a", "model": name}
+        )
+        stock.post(
+            "/completions", cast_to=object, body={"model": name, "prompt": "a", "padding": "x" * 2_000_000}
+        )
+    places = homes(daemons)
+    assert all(len(home) == 1 for home in places.values())
+    assert {home[0] for home in places.values()} == set(daemons)
+    assert len(stock.models.list().data) == len(NAMES)
+
+
 def test_a_dead_daemons_models_go_to_the_others_and_no_other_model_moves(cluster):
-    daemons, client, _ = cluster
+    daemons, client, *_ = cluster
     answers = [ask(client, name) for name in NAMES]
     before = homes(daemons)
     dead, *living = daemons

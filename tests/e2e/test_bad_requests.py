@@ -60,7 +60,7 @@ def test_wrong_inputs(shared, model, inputs, fragments):
         {"repetition_penalty": 0},
         {"stop": ""},
         {"ignore_eos": "maybe"},
-        {"presence_penalty": 0.5},
+        {"length_penalty": 0.5},
         {"num_beams": 4},
     ],
     ids=str,

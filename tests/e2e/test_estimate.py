@@ -25,6 +25,9 @@ SHAPES = {
     "qwen3": WIDE | {"model_type": "qwen3", "dtype": "float32", "num_hidden_layers": 2},
     "gpt2": WIDE | {"model_type": "gpt2", "dtype": "float16"},
     "bert": WIDE | {"model_type": "bert", "max_position_embeddings": 1024},
+    "gemma3": WIDE
+    | {"model_type": "gemma3_text", "head_dim": 64, "sliding_window": 64, "sliding_window_pattern": 2},
+    "modernbert": WIDE | {"model_type": "modernbert"},
     "mamba": WIDE | {"model_type": "mamba", "num_hidden_layers": 10},
     "mamba2": WIDE | {"model_type": "mamba2", "num_heads": 32, "n_groups": 1, "num_hidden_layers": 10},
 }
@@ -57,7 +60,7 @@ def send(daemon, family, batch, length):
             exported.answer(daemon, family, {"input": exported.noise(batch, length, 77)})["output_0"].shape[0]
             == batch
         )
-    elif family == "bert":
+    elif family.endswith("bert"):
         assert len(daemon.embed(family, input_ids=rows)) == batch
     else:
         with concurrent.futures.ThreadPoolExecutor(batch) as pool:

@@ -34,10 +34,14 @@ def test_merges_may_be_written_as_strings(shared, serve, tmp_path):
         "openai-community/gpt2",
         "HuggingFaceTB/SmolLM2-135M-Instruct",
         "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+        "FacebookAI/xlm-roberta-base",
+        "FacebookAI/roberta-base",
+        "answerdotai/ModernBERT-base",
     ],
 )
 def test_ids_of_published_tokenizers(shared, serve, tmp_path, repository):
-    source = f"{models.download(repository)}/tokenizer.json"
+    source = f"{models.download(repository, weights=False)}/tokenizer.json"
     tokenizer = Tokenizer.from_file(source)
     tokenizer.no_padding()
     tokenizer.no_truncation()

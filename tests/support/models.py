@@ -151,14 +151,16 @@ def edit_json(path, *dropped, **changes):
     path.write_text(json.dumps({key: value for key, value in content.items() if key not in dropped}))
 
 
-def download(repository):
+def download(repository, weights=True):
     patterns = [
         "*config*.json",
-        "model.safetensors",
         "tokenizer.json",
+        "vocab.txt",
         "modules.json",
         "special_tokens_map.json",
+        "*.jinja",
     ]
+    patterns += ["model.safetensors"] if weights else []
     try:
         return snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["onnx/*", "coreml/*"])
     except OSError as error:

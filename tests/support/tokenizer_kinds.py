@@ -171,6 +171,27 @@ def word_piece(lowercase=True):
     return tokenizer
 
 
+def unigram():
+    tokenizer = Tokenizer(models.Unigram())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    specials = ["<s>", "<pad>", "</s>", "<unk>"]
+    trainer = trainers.UnigramTrainer(
+        vocab_size=300, special_tokens=specials, unk_token="<unk>", show_progress=False
+    )
+    tokenizer.train_from_iterator(CORPUS[:11], trainer)
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    return tokenizer
+
+
+def unigram_with_bytes():
+    pieces = [*map(tuple, json.loads(make("unigram").to_str())["model"]["vocab"])]
+    tokenizer = Tokenizer(
+        models.Unigram(pieces + [(f"<0x{byte:02X}>", -30.0) for byte in range(256)], 3, True)
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+    return tokenizer
+
+
 def cased_word_piece():
     return word_piece(lowercase=False)
 
@@ -187,6 +208,8 @@ KINDS = {
         mistral,
         word_piece,
         cased_word_piece,
+        unigram,
+        unigram_with_bytes,
     )
 }
 

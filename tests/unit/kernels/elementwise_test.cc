@@ -31,6 +31,8 @@ double PlainActivation(ActivationFunction function, double x) {
       return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
     case ActivationFunction::kQuickGelu:
       return x / (1 + std::exp(-1.702 * x));
+    case ActivationFunction::kTanh:
+      return std::tanh(x);
     case ActivationFunction::kRelu:
       break;
   }
@@ -39,7 +41,7 @@ double PlainActivation(ActivationFunction function, double x) {
 
 TEST_P(Elementwise, ActivationsMatchTheirDefinitionsNearZeroAndFarFromIt) {
   using enum ActivationFunction;
-  for (const ActivationFunction function : {kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu}) {
+  for (const ActivationFunction function : {kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu, kTanh}) {
     for (const float scale : {4.0F, 3000.0F}) {
       const Matrix x(dice, 70, 301, scale);
       const Matrix factor(dice, 70, 301);
@@ -61,7 +63,7 @@ TEST_P(Elementwise, NormsMatchAPlainLoop) {
   const Matrix out(dice, 90, 3 * kWidth);
   const Matrix learned(dice, 2, kWidth);
   for (const float* bias : {static_cast<float*>(nullptr), learned.rows[1]}) {
-    Normalize(x.rows, kWidth, learned.rows[0], bias, 0.01F, out.rows);
+    Normalize(x.rows, kWidth, learned.rows[0], bias, 0.01F, bias != nullptr, out.rows);
     ExpectEach(out.rows, [&](int64_t row, int64_t i) {
       const std::span<const float> run(x.rows[row] + i / kWidth * kWidth, kWidth);
       double mean = 0;

@@ -1,0 +1,167 @@
+#include "core/chat/chat_format.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/units.h"
+#include "core/base/utf8.h"
+#include "core/jinja/printing.h"
+#include "core/jinja/renderer.h"
+#include "core/text/word_list.h"
+
+namespace ballast {
+namespace {
+
+using jinja::Sandbox;
+using jinja::Value;
+
+constexpr int64_t kLongestTemplate = 128 * kKiB;
+
+Value TextOf(const std::string& text) {
+  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
+    FailArgument("a message is not valid UTF-8, at byte {}", valid);
+  return Value::Literal(text);
+}
+
+Value ObjectOf(std::string_view json, std::string_view what, Sandbox& box) {
+  Value object = jinja::FromJson(json, box);
+  if (object.kind != Value::Kind::kDict)
+    FailArgument("{} must be a JSON object, but is {}", what, Quoted(json));
+  return object;
+}
+
+Value DictOf(std::initializer_list<std::pair<std::string_view, Value>> members, Sandbox& box) {
+  Value::Items pairs(&box);
+  for (const auto& [key, value] : members) {
+    if (value.defined()) pairs.insert(pairs.end(), {Value::Literal(key), value});
+  }
+  return box.Container(Value::Kind::kDict, std::move(pairs));
+}
+
+Value MessageOf(const ChatMessage& message, Sandbox& box) {
+  if (message.role.empty()) FailArgument("a message has no role");
+  const auto optional = [](const std::string& text) { return text.empty() ? Value() : TextOf(text); };
+  Value::Items calls(&box);
+  for (const ToolCall& call : message.tool_calls) {
+    const Value arguments = ObjectOf(call.arguments.empty() ? "{}" : std::string_view(call.arguments),
+                                     "a tool call's arguments", box);
+    calls.push_back(
+        DictOf({{"id", optional(call.id)},
+                {"type", Value::Literal("function")},
+                {"function", DictOf({{"name", TextOf(call.name)}, {"arguments", arguments}}, box)}},
+               box));
+  }
+  const Value listed = calls.empty() ? Value() : box.List(std::move(calls));
+  return DictOf({{"role", TextOf(message.role)},
+                 {"content", TextOf(message.content)},
+                 {"name", optional(message.name)},
+                 {"reasoning_content", optional(message.reasoning)},
+                 {"tool_call_id", optional(message.tool_call_id)},
+                 {"tool_calls", listed}},
+                box);
+}
+
+int64_t BytesOf(const Chat& chat) {
+  constexpr size_t kEach = 256;
+  size_t bytes = chat.variables.size();
+  for (const std::string& tool : chat.tools) bytes += tool.size();
+  for (const ChatMessage& message : chat.messages) {
+    bytes += kEach + message.content.size() + message.reasoning.size();
+    for (const ToolCall& call : message.tool_calls) bytes += kEach + call.arguments.size();
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& box) {
+  Value::Items variables(&box);
+  const auto set = [&](std::string_view name, const Value& value) {
+    box.Set(variables, Value::Literal(name), value);
+  };
+  for (const auto& [name, text] : format.special_tokens) set(name, Value::Literal(text));
+  Value::Items tools(&box);
+  for (const std::string& tool : chat.tools) tools.push_back(ObjectOf(tool, "a tool", box));
+  set("tools", chat.tools.empty() ? Value::None() : box.List(std::move(tools)));
+  set("documents", Value::None());
+  set("add_generation_prompt", Value::Bool(chat.add_generation_prompt));
+  const Value more = chat.variables.empty() ? Value() : ObjectOf(chat.variables, "chat_template_kwargs", box);
+  for (size_t i = 0; i < more.items().size(); i += 2)
+    box.Set(variables, more.items()[i], more.items()[i + 1]);
+  Value::Items messages(&box);
+  for (const ChatMessage& message : chat.messages) messages.push_back(MessageOf(message, box));
+  set("messages", box.List(std::move(messages)));
+  return variables;
+}
+
+}  // namespace
+
+ChatFormat ChatFormat::Read(const JsonValue& config, const JsonValue& tokens, const Path& file) {
+  ChatFormat format;
+  for (const char* name :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    if (std::string text = SpecialTokenOr(config[name], SpecialTokenOr(tokens[name], "")); !text.empty())
+      format.special_tokens[name] = std::move(text);
+  }
+  const JsonValue given = config["chat_template"];
+  if (!file.empty()) {
+    const File own(file);
+    format.source = own.Read(0, std::min(own.size(), kLongestTemplate + 1));
+  } else if (given.is_array()) {
+    for (const JsonValue& entry : given.Items()) {
+      if (entry["name"].String() == "default") format.source = entry["template"].String();
+      if (entry["name"].String() == "tool_use") format.tool_source = entry["template"].String();
+    }
+  } else {
+    format.source = given.StringOr("");
+  }
+  if (std::max(format.source.size(), format.tool_source.size()) > kLongestTemplate)
+    FailFile("the chat template is longer than {}", FormatBytes(kLongestTemplate));
+  return format;
+}
+
+int64_t ChatFormat::bytes() const {
+  size_t bytes = source.size() + tool_source.size() + problem.size();
+  for (const auto& [name, text] : special_tokens) bytes += 128 + text.size();
+  return static_cast<int64_t>(bytes);
+}
+
+std::string ChatFormat::ReplyStart(const Chat& chat) const {
+  if (!chat.forced_tool) return "";
+  const auto mentions = [&](std::string_view mark) {
+    return (tool_source.empty() ? source : tool_source).find(mark) != std::string::npos;
+  };
+  const std::string& name = *chat.forced_tool;
+  if (mentions("[ARGS]")) return "[TOOL_CALLS]" + name + (name.empty() ? "" : "[ARGS]");
+  const std::string_view opener = mentions("[TOOL_CALLS]")  ? "[TOOL_CALLS]["
+                                  : mentions("<tool_call>") ? "<tool_call>\n"
+                                                            : "";
+  return Format(
+      R"({}{{"name": "{})", opener,
+      name.empty() ? "" : Format(R"({}", "{}":)", name, opener.empty() ? "parameters" : "arguments"));
+}
+
+std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource* heap) const {
+  if (!problem.empty()) FailFile("the model cannot chat: {}", problem);
+  const std::string& chosen = chat.tools.empty() || tool_source.empty() ? source : tool_source;
+  if (chosen.empty())
+    FailFile(
+        "the model has no chat template; send it a plain prompt, or put a chat_template.jinja in its folder");
+  if (chat.messages.empty()) FailArgument("there are no messages");
+  if (chat.forced_tool && chat.tools.empty()) FailArgument("a tool is to be called, but there are no tools");
+  if (!chat.tools.empty() && chosen.find("tools") == std::string::npos)
+    FailArgument("the model's chat template has no place for tools; leave them out");
+
+  // This stands for the syntax tree.
+  std::pmr::string room(heap);
+  room.reserve(jinja::kSyntaxBytes * chosen.size());
+  Sandbox box(heap, BytesOf(chat));
+  const Value::Items variables = VariablesOf(chat, *this, box);
+  std::pmr::string prompt(&box);
+  try {
+    jinja::Render(jinja::Parse(chosen), variables, box, prompt);
+  } catch (const Error& error) {
+    Fail(error.code(), "the model's chat template, {}", error.what());
+  }
+  return {prompt.append(ReplyStart(chat)), heap};
+}
+
+}  // namespace ballast

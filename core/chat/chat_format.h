@@ -1,0 +1,33 @@
+#pragma once
+
+#include <map>
+#include <memory_resource>
+#include <string>
+
+#include "core/chat/chat.h"
+#include "core/formats/json_value.h"
+
+namespace ballast {
+
+// How a model writes a chat: its template, and the special tokens that the template may name.
+struct ChatFormat {
+  // From tokenizer_config.json and special_tokens_map.json, which may be empty, and from chat_template.jinja,
+  // if `file` is not empty. Throws kFailedPrecondition.
+  static ChatFormat Read(const JsonValue& config, const JsonValue& tokens, const Path& file);
+
+  // The prompt, as transformers' apply_chat_template gives it, followed by ReplyStart(). Throws
+  // kInvalidArgument for a chat that the template refuses, and kFailedPrecondition if there is none or it is
+  // not supported.
+  std::pmr::string Render(const Chat& chat, std::pmr::memory_resource* heap) const;
+  // What is written for the model, to begin a forced call.
+  std::string ReplyStart(const Chat& chat) const;
+
+  int64_t bytes() const;
+
+  std::string source;
+  std::string tool_source;  // For chats with tools, if that is another.
+  std::map<std::string, std::string> special_tokens;
+  std::string problem;  // Why it could not be read.
+};
+
+}  // namespace ballast

@@ -1,0 +1,93 @@
+#include "server/http/http_exchange.h"
+
+#include "core/base/utf8.h"
+#include "server/rpc/status.h"
+
+namespace ballast {
+namespace {
+
+constexpr size_t kMostUnwritten = 8;
+
+}  // namespace
+
+void HttpExchange::Post(Part part) {
+  const std::scoped_lock lock(mutex_);
+  progress_.parts.push_back(std::move(part));
+  changed_.notify_one();
+}
+
+HttpExchange::Progress HttpExchange::Await() {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, std::chrono::milliseconds(50),
+                    [this] { return progress_.finished || !progress_.parts.empty(); });
+  Progress progress{std::exchange(progress_.parts, {}), progress_.finished, progress_.error};
+  lock.unlock();
+  if (progress.parts.size() >= kMostUnwritten) wake_engine_();
+  return progress;
+}
+
+void HttpExchange::Cancel() {
+  cancelled_ = true;
+  wake_engine_();
+}
+
+bool HttpExchange::Backlogged() const {
+  const std::scoped_lock lock(mutex_);
+  return progress_.parts.size() >= kMostUnwritten;
+}
+
+void HttpExchange::Finish(std::optional<Error> error) {
+  Release(error);
+  const std::scoped_lock lock(mutex_);
+  progress_.finished = true;
+  progress_.error = std::move(error);
+  changed_.notify_one();
+}
+
+int HttpStatusOf(const Error& error) {
+  switch (error.code()) {
+    case ErrorCode::kInvalidArgument:
+      return 400;
+    case ErrorCode::kUnauthenticated:
+      return 401;
+    case ErrorCode::kPermissionDenied:
+      return 403;
+    case ErrorCode::kNotFound:
+      return 404;
+    case ErrorCode::kUnimplemented:
+      return 405;
+    case ErrorCode::kDeadlineExceeded:
+      return 408;
+    case ErrorCode::kResourceExhausted:
+    case ErrorCode::kNoRoom:
+    case ErrorCode::kDeviceFull:
+      return 413;
+    case ErrorCode::kFailedPrecondition:
+      return 422;  // Clients would retry a 409 or a 500.
+    case ErrorCode::kCancelled:
+    case ErrorCode::kUnavailable:
+      return 503;
+    case ErrorCode::kInternal:
+      break;
+  }
+  return 500;
+}
+
+Json ErrorObject(const Error& error) {
+  const std::string_view message = std::string_view(error.what()).substr(0, 2000);
+  const int status = HttpStatusOf(error);
+  // Clients look for these three.
+  const std::string code =
+      status == 401                                               ? "invalid_api_key"
+      : status == 404 && message.starts_with("there is no model") ? "model_not_found"
+      : status == 400 && message.find("longer than the context") != std::string_view::npos
+          ? "context_length_exceeded"
+          : Lowercase(StatusName(error));
+  return {{"error",
+           {{"message", RepairUtf8(message)},
+            {"type", status >= 500 ? "server_error" : "invalid_request_error"},
+            {"param", nullptr},
+            {"code", code}}}};
+}
+
+}  // namespace ballast

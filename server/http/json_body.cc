@@ -1,0 +1,132 @@
+#include "server/http/json_body.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/base/error.h"
+#include "core/base/utf8.h"
+
+namespace ballast {
+namespace {
+
+constexpr size_t kDeepest = 64;
+constexpr int64_t kMostMembers = 1024;  // Each is searched for among those before it.
+constexpr int64_t kItemBytes = 48;      // In a list that grows by doubling.
+constexpr int64_t kNodeBytes = 128;     // More, for a string, a list or an object.
+
+// The index of its closing quote.
+size_t EndOfString(std::string_view text, size_t at) {
+  for (++at; at < text.size() && text[at] != '"'; ++at) at += text[at] == '\\' ? 1 : 0;
+  return at;
+}
+
+}  // namespace
+
+int64_t JsonParsingBytes(std::string_view text) {
+  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
+    FailArgument("the body is not valid UTF-8, at byte {}", valid);
+  std::array<int64_t, kDeepest + 1> members{};
+  size_t depth = 0;
+  int64_t nodes = 0;
+  size_t longest = 0;
+  size_t run_start = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '"') {
+      // The parser keeps what it has read since the last string or number began.
+      const size_t start = at;
+      at = EndOfString(text, at);
+      longest = std::max(longest, at - std::exchange(run_start, start));
+    } else if (c >= '0' && c <= '9' && at > 0 && (text[at - 1] == ',' || text[at - 1] == ' ')) {
+      longest = std::max(longest, at - std::exchange(run_start, at));
+    } else if (c == '[' || c == '{') {
+      if (depth == kDeepest) FailArgument("the body is nested more than {} deep", kDeepest);
+      members[++depth] = 0;
+    } else if ((c == ']' || c == '}') && depth > 0) {
+      --depth;
+    } else if (c == ':' && ++members[depth] > kMostMembers) {
+      FailArgument("an object in the body has more than {} members", kMostMembers);
+    }
+    nodes += c == ',' ? kItemBytes : c == '"' || c == '[' || c == '{' ? kNodeBytes : 0;
+  }
+  // The text, its strings, and the parser's two buffers, which grow by doubling.
+  return 2 * std::ssize(text) + 4 * static_cast<int64_t>(std::max(longest, text.size() - run_start)) + nodes;
+}
+
+Json ParseJsonBody(std::string_view text) {
+  // Its exception would quote all that it last read, several times over.
+  struct Checker : nlohmann::detail::json_sax_acceptor<Json> {
+    bool parse_error(size_t position, const std::string& /*token*/,
+                     const Json::exception& error) {  // NOLINT(readability-*)
+      const std::string_view what = error.what();
+      const size_t start = what.find(" - ");
+      const std::string_view cause =
+          start == std::string_view::npos ? "a number is too large" : what.substr(start + 3, 120);
+      FailArgument("the body is not valid JSON, at byte {}: {}", position,
+                   Printable(cause.substr(0, cause.find("; last read"))));
+    }
+  };
+  Checker checker;
+  Json::sax_parse(text, &checker);
+  Json body = Json::parse(text);
+  if (!body.is_object()) FailArgument("the body must be a JSON object");
+  return body;
+}
+
+std::string Dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+Field Field::operator[](std::string_view key) const {
+  if (present() && !is_object()) Refuse("but it must be an object");
+  const Json* member = present() && value_->contains(key) ? &value_->at(key) : nullptr;
+  return {member, name_.empty() ? std::string(key) : Format("{}.{}", name_, key)};
+}
+
+const std::string& Field::String() const {
+  if (!is_string()) Refuse("but it must be a string");
+  return value_->get_ref<const std::string&>();
+}
+
+std::optional<int64_t> Field::Integer() const {
+  const std::optional<double> number = Number();
+  if (!number) return std::nullopt;
+  const bool exact = value_->is_number_integer() &&
+                     (!value_->is_number_unsigned() || std::in_range<int64_t>(value_->get<uint64_t>()));
+  if (!exact && (std::trunc(*number) != *number || std::abs(*number) > 1e15))
+    Refuse("but it must be a whole number");
+  return value_->get<int64_t>();
+}
+
+std::optional<double> Field::Number() const {
+  if (!present()) return std::nullopt;
+  if (!value_->is_number()) Refuse("but it must be a number");
+  return value_->get<double>();
+}
+
+bool Field::BoolOr(bool fallback) const {
+  if (present() && !value_->is_boolean()) Refuse("but it must be true or false");
+  return present() ? value_->get<bool>() : fallback;
+}
+
+size_t Field::Size() const {
+  if (present() && !is_array()) Refuse("but it must be a list");
+  return present() ? value_->size() : 0;
+}
+
+Field Field::At(size_t index) const { return {&value_->at(index), Format("{}[{}]", name_, index)}; }
+
+std::string Field::ObjectText() const {
+  if (present() && !is_object()) Refuse("but it must be an object");
+  return present() ? Dump(*value_) : "";
+}
+
+void Field::Refuse(std::string_view problem) const {
+  const std::string found = !present()    ? "missing"
+                            : is_array()  ? Format("a list of {}", value_->size())
+                            : is_object() ? "an object"
+                            : is_string() ? Quoted(String())
+                                          : Dump(*value_);
+  FailArgument("{} is {}, {}", Quoted(name_), found, problem);
+}
+
+}  // namespace ballast
