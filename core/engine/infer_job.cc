@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "core/engine/jobs.h"
+#include "core/program/guards.h"
 #include "core/program/program_inputs.h"
 
 namespace ballast {
@@ -104,6 +105,11 @@ class InferJob final : public Job {
     const int64_t most =
         std::min(model_->options().max_batch, model_->blueprint().program->symbols.at(batch_symbol()).most);
     if ((joined[batch_symbol()] += other.rows()) > most) return;
+    const Program& program = *model_->blueprint().program;
+    const std::vector<TensorData> shapes = InputsFor(program, joined);
+    if (std::ranges::any_of(program.guards,
+                            [&](const std::string& guard) { return BreaksGuard(guard, shapes); }))
+      return;
     const ProgramRoom size = services_.programs.Size(*model_, joined, {});
     StepRoom room = ProgramExecutor::RoomFor(*model_, size);
     room[kHost] += size.inputs + size.outputs;

@@ -15,6 +15,7 @@ namespace ballast {
 namespace {
 
 constexpr int64_t kSchemaVersion = 8;
+constexpr size_t kLongestGuard = 2048;  // Parsed, this much is within the runtime's headroom.
 
 class ArchiveReader {
  public:
@@ -44,6 +45,11 @@ class ArchiveReader {
           least == 2 ? 1 : least,
           static_cast<int64_t>(std::clamp<double>(range["max_val"].NumberOr(kSaturated), 0, kSaturated)),
           std::max<int64_t>(least, 1)};
+    }
+    for (const JsonValue& guard : root["guards_code"].AsList()) {
+      if (guard.String().size() > kLongestGuard) continue;
+      program_.charge.Grow(64 + std::ssize(guard.String()));
+      program_.guards.push_back(guard.String());
     }
     const JsonValue module = root["graph_module"];
     GraphReader graph(program_, module["graph"]);

@@ -154,6 +154,7 @@ struct Program {
   std::vector<Node> nodes;
   std::vector<ProgramPort> inputs;
   std::vector<ProgramPort> outputs;
+  std::vector<std::string> guards;
   std::map<std::string, SymbolRange, std::less<>> symbols;  // Those of the inputs.
 };
 

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/base/error.h"
+#include "core/program/guards.h"
 
 namespace ballast {
 namespace {
@@ -87,6 +88,10 @@ SymbolValues BindSymbols(const Program& program, std::span<const TensorData> inp
                          ? Format(", with {} in dimension {} to agree with the other sizes", expected, at)
                          : "");
       });
+  for (const std::string& guard : program.guards) {
+    if (BreaksGuard(guard, inputs))
+      FailArgument("the model was exported for inputs where {}, and these are not", Printable(guard));
+  }
   return symbols;
 }
 

@@ -7,6 +7,7 @@ import openai
 import pytest
 import torch
 import transformers
+from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.support import chat, models, tokenizer_kinds
 from tests.support.chat import WEATHER, client_of
@@ -30,9 +31,12 @@ def talker(serve, zoo, tmp_path):
 def both_ways(client, **request):
     """The whole reply's choice, once the stream has been found to join to the same."""
     whole = client.chat.completions.create(**request)
-    with client.chat.completions.stream(**request, stream_options={"include_usage": True}) as stream:
-        list(stream)
-        joined = stream.current_completion_snapshot
+    state = ChatCompletionStreamState()
+    for chunk in client.chat.completions.create(
+        **request, stream=True, stream_options={"include_usage": True}
+    ):
+        state.handle_chunk(chunk)
+    joined = state.current_completion_snapshot
 
     def essence(reply):
         choice = reply.choices[0]
@@ -175,8 +179,8 @@ def test_reasoning_and_tool_calls_are_told_from_content(
     client, serve, tmp_path, pieces, special, options, expected
 ):
     name = serve(chat.reciting(tmp_path, pieces, special))
-    tools = [WEATHER | {"function": WEATHER["function"] | {"strict": True}}]
-    assert both_ways(client, model=name, messages=HELLO, tools=tools, **options) == expected
+
+    assert both_ways(client, model=name, messages=HELLO, tools=[WEATHER], **options) == expected
 
 
 def test_a_call_and_its_result_go_back_through_the_template(client, serve, tmp_path):

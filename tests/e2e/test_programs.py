@@ -194,6 +194,14 @@ def test_derived_sizes_and_lower_bounds_are_enforced(shared, serve, tmp_path):
             answer(shared, name, {"x": noise(size)})
 
 
+def test_what_the_trace_assumed_of_sizes_is_enforced(shared, serve, tmp_path):
+    model = Function(lambda _, x: x + 1 if x.shape[0] % 3 == 0 else x - 1)
+    name = serve(export(tmp_path, model, {"x": noise(6)}, [{0: torch.export.Dim.AUTO}]))
+    assert_same(answer(shared, name, {"x": noise(9)}), expected_of(model, {"x": noise(9)}))
+    with refused("INVALID_ARGUMENT", "% 3"):
+        answer(shared, name, {"x": noise(10)})
+
+
 def test_requests_share_a_run_if_told_to_and_a_bad_one_fails_alone(start, programs):
     daemon = start()
     daemon.load("tied", programs / "tied", max_batch=16)

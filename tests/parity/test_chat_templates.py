@@ -103,7 +103,8 @@ def test_each_construct_renders_as_in_jinja2(shared, serve, folder, template):
         eos_token="</s>",
         **VARIABLES,
     )
-    ids = prompt_ids(shared, serve(chat.with_template(folder, template)))
+    tools = [chat.WEATHER] if "tools" in template else []
+    ids = prompt_ids(shared, serve(chat.with_template(folder, template)), tools=tools)
     assert tokenizer_kinds.make("byte_level").decode(ids, skip_special_tokens=False) == expected
 
 
