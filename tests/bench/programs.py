@@ -23,7 +23,8 @@ def beside_eager(repository, batch, scratch):
         subjects = [lambda: daemon.infer("real", inputs), torch.inference_mode()(lambda: model(**request))]
         served, eager = medians(lambda subject: timed(lambda: [subject() for _ in range(3)])[0] / 3, subjects)
     print(
-        f"  {repository}, batch {batch}: {served * 1e3:.0f} ms, eager {eager * 1e3:.0f} ms: {eager / served:.2f} times its speed"
+        f"  {repository}, batch {batch}: {served * 1e3:.0f} ms, eager {eager * 1e3:.0f} ms: "
+        f"{eager / served:.2f} times its speed"
     )
 
 

@@ -23,14 +23,20 @@ def test_each_line_of_a_pipe_is_a_turn_that_remembers_the_others(shared, serve, 
 
 
 def test_on_a_terminal_lines_are_edited_and_ctrl_c_stops_only_the_reply(start, zoo, tmp_path):
-    template = "{% if messages[-1].content != 'go' %}{{ raise_exception('heard ' ~ messages[-1].content ~ messages | length) }}{% endif %}a"
+    template = (
+        "{% if messages[-1].content != 'go' %}"
+        "{{ raise_exception('heard ' ~ messages[-1].content ~ messages | length) }}{% endif %}a"
+    )
     chat.with_template(shutil.copytree(zoo / "endless", tmp_path / "models/endless"), template)
     daemon = start("--models", tmp_path / "models")
     ours, theirs = pty.openpty()
     process = subprocess.Popen(
         ["setsid", "--ctty", "--wait", BIN / "ballast", "chat", "endless", "--ignore-eos", "-n", "100000"],
-        stdin=theirs, stdout=theirs, stderr=theirs, env=environment(BALLAST_SERVER=daemon.address, TERM="xterm"),
-    )  # fmt: skip
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        env=environment(BALLAST_SERVER=daemon.address, TERM="xterm"),
+    )
     unread = b""
 
     def expect(text):

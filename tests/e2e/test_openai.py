@@ -159,22 +159,68 @@ OSLO, BERN = ("weather", '{"town": "Oslo"}'), ("weather", '{"town": "Bern"}')
     ("pieces", "special", "options", "expected"),
     [
         (["Ahoy", " there", "ST", "OP now"], [], {"stop": ["STOP"]}, ("Ahoy there", None, [], "stop")),
-        (["<th", "ink>\nLet me", " see \n</", "think>\n", "\nIt is 4 <", " 5"], [], {}, ("It is 4 < 5", "Let me see", [], "stop")),
-        (["<think>", "Hm", "</think>", "Done"], ["<think>", "</think>"], {"max_tokens": 2}, ("", "Hm", [], "length")),
         (
-            ["One moment.\n<tool", '_call>\n{"name": "weather", "argu', 'ments": {"town":"Oslo"}}\n</tool_call>\n',
-             '<tool_call>{"arguments": {"town": "Bern"}, "name": "weather"}</tool_call>'],
-            [], {}, ("One moment.", None, [OSLO, BERN], "tool_calls"),
+            ["<th", "ink>\nLet me", " see \n</", "think>\n", "\nIt is 4 <", " 5"],
+            [],
+            {},
+            ("It is 4 < 5", "Let me see", [], "stop"),
         ),
-        (["[TOOL_CALLS]", ' [{"name": "weather", "arguments": {"town": "Oslo"}}]'], ["[TOOL_CALLS]"], {}, ("", None, [OSLO], "tool_calls")),
-        (["[TOOL_CALLS]", "weather", "[ARGS]", '{"town": "Oslo"}'], ["[TOOL_CALLS]", "[ARGS]"], {}, ("", None, [OSLO], "tool_calls")),
-        (["<|python_tag|>", '{"name": "weather", "parameters": {"town": "Oslo"}}'], ["<|python_tag|>"], {}, ("", None, [OSLO], "tool_calls")),
-        ([' {"town": "Bern"}}'], [], {"tool_choice": {"type": "function", "function": {"name": "weather"}}}, ("", None, [BERN], "tool_calls")),
-        (["So <tool_call>{oops", "</tool_call> on"], [], {}, ("So <tool_call>{oops</tool_call> on", None, [], "stop")),
+        (
+            ["<think>", "Hm", "</think>", "Done"],
+            ["<think>", "</think>"],
+            {"max_tokens": 2},
+            ("", "Hm", [], "length"),
+        ),
+        (
+            [
+                "One moment.\n<tool",
+                '_call>\n{"name": "weather", "argu',
+                'ments": {"town":"Oslo"}}\n</tool_call>\n',
+                '<tool_call>{"arguments": {"town": "Bern"}, "name": "weather"}</tool_call>',
+            ],
+            [],
+            {},
+            ("One moment.", None, [OSLO, BERN], "tool_calls"),
+        ),
+        (
+            ["[TOOL_CALLS]", ' [{"name": "weather", "arguments": {"town": "Oslo"}}]'],
+            ["[TOOL_CALLS]"],
+            {},
+            ("", None, [OSLO], "tool_calls"),
+        ),
+        (
+            ["[TOOL_CALLS]", "weather", "[ARGS]", '{"town": "Oslo"}'],
+            ["[TOOL_CALLS]", "[ARGS]"],
+            {},
+            ("", None, [OSLO], "tool_calls"),
+        ),
+        (
+            ["<|python_tag|>", '{"name": "weather", "parameters": {"town": "Oslo"}}'],
+            ["<|python_tag|>"],
+            {},
+            ("", None, [OSLO], "tool_calls"),
+        ),
+        (
+            [' {"town": "Bern"}}'],
+            [],
+            {"tool_choice": {"type": "function", "function": {"name": "weather"}}},
+            ("", None, [BERN], "tool_calls"),
+        ),
+        (
+            ["So <tool_call>{oops", "</tool_call> on"],
+            [],
+            {},
+            ("So <tool_call>{oops</tool_call> on", None, [], "stop"),
+        ),
         (['{"plain": ', "1}"], [], {}, ('{"plain": 1}', None, [], "stop")),
-        (['{"name": "weather", "parameters": {}}'], [], {"tool_choice": "none"}, ('{"name": "weather", "parameters": {}}', None, [], "stop")),
+        (
+            ['{"name": "weather", "parameters": {}}'],
+            [],
+            {"tool_choice": "none"},
+            ('{"name": "weather", "parameters": {}}', None, [], "stop"),
+        ),
     ],
-)  # fmt: skip
+)
 def test_reasoning_and_tool_calls_are_told_from_content(
     client, serve, tmp_path, pieces, special, options, expected
 ):
@@ -185,8 +231,10 @@ def test_reasoning_and_tool_calls_are_told_from_content(
 
 def test_a_call_and_its_result_go_back_through_the_template(client, serve, tmp_path):
     template = (
-        "{% if messages | length > 1 %}{{ raise_exception(messages[1].tool_calls[0].function.arguments.town ~ "
-        "(messages[1].tool_calls[0].id == messages[2].tool_call_id) ~ messages[1].reasoning_content ~ mood) }}{% endif %}tools <think>\n"
+        "{% if messages | length > 1 %}"
+        "{{ raise_exception(messages[1].tool_calls[0].function.arguments.town ~ "
+        "(messages[1].tool_calls[0].id == messages[2].tool_call_id) ~ messages[1].reasoning_content ~ "
+        "mood) }}{% endif %}tools <think>\n"
     )
     name = serve(
         chat.reciting(

@@ -30,44 +30,73 @@ TEMPLATES = [
     "  {% if true %}\n a\n  {# note #}\n\t{% endif %}\n b {% if true %} c{% endif %}\n\n",
     "a \n {%- if true -%} \n b {{- ' c ' -}} \n d {#- note -#} e{% endif +%}\n  {%+ if true %}f{% endif %}",
     "a\r\n{% if true %}\r\nb\rc{{ 'd' }}\n  {{ 'e' }}{% endif %} { } {{ '}}' }}{{ {'a': {'b': 1}} }}",
-    r"""{{ "a\n\t\"\\ \u00e9\x41\d" 'b\'' }}{{ 1_000 }} {{ 1.50 }} {{ 2e3 }} {{ none }} {{ True }} {{ (1,) }}{{ () }}""",
+    r"""{{ "a\n\t\"\\ \u00e9\x41\d" 'b\'' }}{{ 1_000 }} """
+    "{{ 1.50 }} {{ 2e3 }} {{ none }} {{ True }} {{ (1,) }}{{ () }}",
     # Statements.
     "{% for m in messages %}{% if loop.first %}A{% elif loop.last %}Z{% else %}{{ loop.index }}{% endif %}"
     "{{ loop.index0 }}{{ loop.revindex }}{{ loop.revindex0 }}{{ loop.length }}{{ loop.previtem is defined }}"
     "{{ loop.nextitem.role if not loop.last }}{% endfor %}",
-    "{% for m in messages if m.role != 'user' %}{{ loop.index }}{{ m['role'] }}{% endfor %}{% for x in [] %}{% else %}e{% endfor %}",
+    "{% for m in messages if m.role != 'user' %}{{ loop.index }}{{ m['role'] }}{% endfor %}"
+    "{% for x in [] %}{% else %}e{% endfor %}",
     "{% for i in range(9) %}{% if i is odd %}{% continue %}{% endif %}{% if i > 5 %}{% break %}{% endif %}"
     "{% for c in 'aé' %}{{ loop.index }}{{ c }}{% endfor %}{{ loop.index }}{% endfor %}",
-    "{% set n = 1 %}{% for m in messages %}{{ n }}{% set n = n + 1 %}{{ n }}{% endfor %}{% if true %}{% set n = n * 5 %}{% endif %}{{ n }}",
+    "{% set n = 1 %}{% for m in messages %}{{ n }}{% set n = n + 1 %}{{ n }}{% endfor %}{% if true %}"
+    "{% set n = n * 5 %}{% endif %}{{ n }}",
     "{% set ns = namespace(last=messages|length - 1, on=true) %}{% for m in messages[::-1] %}"
-    "{% if ns.on and m.role == 'tool' %}{% set ns.on = false %}{% set ns.last = loop.index0 %}{% endif %}{% endfor %}{{ ns.last }}",
-    "{% set messages = messages[1:] %}{% set a, b = 1, 2 %}{% for k, v in odd.items() %}{{ k }}={{ v }};{% endfor %}{{ messages|length + a + b }}",
-    "{% set x | upper %} a{{ 1 }}{% endset %}[{{ x }}]{% filter trim %} b {% endfilter %}{% generation %}c{% endgeneration %}",
-    "{% macro down(n, sep='-') %}{{ n }}{% if n %}{{ sep }}{{ down(n - 1, sep=bos_token) }}{% endif %}{% endmacro %}{{ down(2) + '!' }}",
+    "{% if ns.on and m.role == 'tool' %}{% set ns.on = false %}{% set ns.last = loop.index0 %}{% endif %}"
+    "{% endfor %}{{ ns.last }}",
+    "{% set messages = messages[1:] %}{% set a, b = 1, 2 %}{% for k, v in odd.items() %}{{ k }}={{ v }}"
+    ";{% endfor %}{{ messages|length + a + b }}",
+    "{% set x | upper %} a{{ 1 }}{% endset %}[{{ x }}]{% filter trim %} b {% endfilter %}{% generation %}"
+    "c{% endgeneration %}",
+    "{% macro down(n, sep='-') %}{{ n }}{% if n %}{{ sep }}{{ down(n - 1, sep=bos_token) }}{% endif %}"
+    "{% endmacro %}{{ down(2) + '!' }}",
     # Operators.
-    "{{ 7 // -2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 4 / 2 }} {{ 2 ** 3 ** 2 }} {{ 1 + 2 * 3 ~ '' if false else 1 ~ 2 * 3 }} {{ -odd.z.1 }} {{ 'ab' * 2 }} {{ [1] + [2] }}",
-    "{{ 1 < 2 <= 2 }} {{ 'a' >= 'b' }} {{ (1 == 1.0) != (0 % 2 == 1) }} {{ not 1 in [1] }} {{ 'z' not in odd }} {{ 'tool_calls' in messages[2] }}"
-    " {{ 'wet' in messages[1].content }} {{ '' or 0 or 'x' }} {{ 'y' and [] }} {{ odd == odd }} {{ missing == none }} {{ 1 in missing }}",
-    "{{ messages[-1].role }}{{ messages[9] }}{{ messages[1].content[-12:-9] }}{{ 'abcde'[::-2] }}{{ 'aéb'[1] }}{{ [1, 2, 3][5:0:-1] }}"
+    "{{ 7 // -2 }} {{ -7 % 3 }} {{ 7 / 2 }} {{ 4 / 2 }} {{ 2 ** 3 ** 2 }}"
+    " {{ 1 + 2 * 3 ~ '' if false else 1 ~ 2 * 3 }} {{ -odd.z.1 }} {{ 'ab' * 2 }} {{ [1] + [2] }}",
+    "{{ 1 < 2 <= 2 }} {{ 'a' >= 'b' }} {{ (1 == 1.0) != (0 % 2 == 1) }} {{ not 1 in [1] }}"
+    " {{ 'z' not in odd }} {{ 'tool_calls' in messages[2] }}"
+    " {{ 'wet' in messages[1].content }} {{ '' or 0 or 'x' }} {{ 'y' and [] }} {{ odd == odd }}"
+    " {{ missing == none }} {{ 1 in missing }}",
+    "{{ messages[-1].role }}{{ messages[9] }}{{ messages[1].content[-12:-9] }}{{ 'abcde'[::-2] }}"
+    "{{ 'aéb'[1] }}{{ [1, 2, 3][5:0:-1] }}"
     "{{ 'abc'[2:1] }}{{ none.x }}{{ missing }}{{ range(5, 0, -2) | list }}{{ dict(a=1) }}",
     # Tests.
-    "{% for v in [none, true, false, 0, 1.5, 's', [], {}, missing] %}{{ [v is none, v is not none, v is defined, v is undefined, v is true,"
-    " v is false, v is boolean, v is integer, v is float, v is number, v is string, v is mapping, v is iterable, v is sequence] }}{% endfor %}",
-    "{{ enable_thinking is defined and enable_thinking is false }}{{ 6 is divisibleby 3 }}{{ 2 is even }}{{ 1 is in [1] }}{{ none is sameas none }}{{ documents is none }}",
+    "{% for v in [none, true, false, 0, 1.5, 's', [], {}, missing] %}"
+    "{{ [v is none, v is not none, v is defined, v is undefined, v is true,"
+    " v is false, v is boolean, v is integer, v is float, v is number, v is string, v is mapping, v is "
+    "iterable, v is sequence] }}{% endfor %}",
+    "{{ enable_thinking is defined and enable_thinking is false }}{{ 6 is divisibleby 3 }}{{ 2 is even }}"
+    "{{ 1 is in [1] }}{{ none is sameas none }}{{ documents is none }}",
     # Filters.
-    "{{ tools | tojson }}{{ odd | tojson(indent=4) }}{{ messages | tojson(ensure_ascii=true, separators=(',', ':'), sort_keys=true) }}{{ {1: none} | tojson }}",
-    "{{ tools[0] }}{{ messages | string }}{{ messages[0].content | trim }}|{{ '..a.' | trim('.') }}{{ missing | length }}{{ 'aé' | count }}{{ 5 | safe }}",
-    "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='content') | join('+') }}{{ messages | rejectattr('tool_calls', 'undefined') | list | length }}"
-    "{{ [0, 1, 2] | select | list }}{{ ['a', 'b'] | reject('==', 'a') | map('upper') | first }}{{ tools | map(attribute='function.name') | list }}"
-    "{{ 'lazy' if [] | select else 'no' }}{{ messages | map(attribute='name', default='-') | join }}{{ none | select | list }}",
-    "{{ missing | default('d') }}{{ '' | default('e', true) }}{{ none | d('f') }}{{ odd | items | list | length }}{{ odd | dictsort }}{{ messages | last }}"
-    "{{ ['b', 'A', 'a'] | sort }}{{ ['b', 'A', 'a'] | unique | list }}{{ [3, 9, 1] | max }}{{ [3, 9, 1] | min }}{{ [1, 2] | sum }}{{ [1, 2] | reverse | list }}",
-    "{{ 'aB c-d' | title }}{{ 'aB c' | capitalize }}{{ 'ÅB' | lower }}{{ 'aXa' | replace('a', 'b') }}{{ 'a\n\nb' | indent(2, true) }}{{ '42' | int + 2.7 | int }}{{ 'x' | int }}{{ 1 | float }}{{ -2 | abs }}",
+    "{{ tools | tojson }}{{ odd | tojson(indent=4) }}"
+    "{{ messages | tojson(ensure_ascii=true, separators=(',', ':'), sort_keys=true) }}"
+    "{{ {1: none} | tojson }}",
+    "{{ tools[0] }}{{ messages | string }}{{ messages[0].content | trim }}|{{ '..a.' | trim('.') }}"
+    "{{ missing | length }}{{ 'aé' | count }}{{ 5 | safe }}",
+    "{{ messages | selectattr('role', 'equalto', 'user') | map(attribute='content') | join('+') }}"
+    "{{ messages | rejectattr('tool_calls', 'undefined') | list | length }}"
+    "{{ [0, 1, 2] | select | list }}{{ ['a', 'b'] | reject('==', 'a') | map('upper') | first }}"
+    "{{ tools | map(attribute='function.name') | list }}"
+    "{{ 'lazy' if [] | select else 'no' }}{{ messages | map(attribute='name', default='-') | join }}"
+    "{{ none | select | list }}",
+    "{{ missing | default('d') }}{{ '' | default('e', true) }}{{ none | d('f') }}"
+    "{{ odd | items | list | length }}{{ odd | dictsort }}{{ messages | last }}"
+    "{{ ['b', 'A', 'a'] | sort }}{{ ['b', 'A', 'a'] | unique | list }}{{ [3, 9, 1] | max }}"
+    "{{ [3, 9, 1] | min }}{{ [1, 2] | sum }}{{ [1, 2] | reverse | list }}",
+    "{{ 'aB c-d' | title }}{{ 'aB c' | capitalize }}{{ 'ÅB' | lower }}{{ 'aXa' | replace('a', 'b') }}"
+    "{{ 'a\n\nb' | indent(2, true) }}{{ '42' | int + 2.7 | int }}{{ 'x' | int }}{{ 1 | float }}"
+    "{{ -2 | abs }}",
     # Methods.
-    "{% set c = messages[2].content %}{{ c.split('</think>')[0].rstrip('\\n').split('<think>')[-1].lstrip('\\n') }}{{ c.startswith('<th') }}{{ c.endswith(('a', 'ing')) }}"
-    "{{ c.split() }}{{ c.split('\\n', 1) }}{{ c.replace('think', '', 1) }}{{ c.find('hm') }}{{ c.count('think') }}{{ c.title() }}{{ c.upper() }}{{ ', '.join(odd.keys()) }}",
-    "{{ odd.get('a') }}{{ odd.get('no') }}{{ odd.get('no', 3) }}{{ odd.values() | list }}{{ bos_token + eos_token }}{{ add_generation_prompt }}"
-    "{{ strftime_now is defined }}{{ strftime_now('%%') }}{{ messages[2].tool_calls[0].function.arguments | tojson }}",
+    "{% set c = messages[2].content %}"
+    "{{ c.split('</think>')[0].rstrip('\\n').split('<think>')[-1].lstrip('\\n') }}{{ c.startswith('<th') }}"
+    "{{ c.endswith(('a', 'ing')) }}"
+    "{{ c.split() }}{{ c.split('\\n', 1) }}{{ c.replace('think', '', 1) }}{{ c.find('hm') }}"
+    "{{ c.count('think') }}{{ c.title() }}{{ c.upper() }}{{ ', '.join(odd.keys()) }}",
+    "{{ odd.get('a') }}{{ odd.get('no') }}{{ odd.get('no', 3) }}{{ odd.values() | list }}"
+    "{{ bos_token + eos_token }}{{ add_generation_prompt }}"
+    "{{ strftime_now is defined }}{{ strftime_now('%%') }}"
+    "{{ messages[2].tool_calls[0].function.arguments | tojson }}",
 ]
 
 
@@ -179,7 +208,8 @@ def test_templates_may_be_named_in_the_tokenizers_config(shared, serve, folder):
             "nested",
         ),
         (
-            "{% set n = namespace(s=[]) %}{% for a in range(60) %}{% set n.s = [n.s, n.s] %}{% endfor %}{{ n.s == n.s }}",
+            "{% set n = namespace(s=[]) %}{% for a in range(60) %}{% set n.s = [n.s, n.s] %}{% endfor %}"
+            "{{ n.s == n.s }}",
             "RESOURCE_EXHAUSTED",
             "steps",
         ),

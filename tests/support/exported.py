@@ -54,8 +54,8 @@ def mlp(width=301, layers=2):
 def convolutions():
     return nn.Sequential(
         nn.Conv2d(3, 48, 3, padding=1), nn.BatchNorm2d(48), nn.ReLU(inplace=True), nn.MaxPool2d(2),
-        nn.Conv2d(48, 96, 3, stride=2, groups=2), nn.BatchNorm2d(96), nn.SiLU(), nn.ConvTranspose2d(96, 64, 2),
-        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(64, 7),
+        nn.Conv2d(48, 96, 3, stride=2, groups=2), nn.BatchNorm2d(96), nn.SiLU(),
+        nn.ConvTranspose2d(96, 64, 2), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(), nn.Linear(64, 7),
     )  # fmt: skip
 
 
@@ -66,7 +66,7 @@ class Several(nn.Module):
         self.scale = torch.full((2000,), 0.5)
         self.register_buffer("shift", noise(2000), persistent=False)
 
-    def forward(self, Features, extra, *, mask, power=2):  # noqa: N803
+    def forward(self, Features, extra, *, mask, power=2):
         with torch.no_grad():
             y = self.project(Features) * self.scale + self.shift
         with torch.autocast("cpu", enabled=False):
