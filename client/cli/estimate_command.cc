@@ -1,3 +1,5 @@
+#include <CLI/ExtraValidators.hpp>
+
 #include <iostream>
 
 #include "client/cli/commands.h"
@@ -5,6 +7,7 @@
 #include "client/hub/outline.h"
 #include "core/base/units.h"
 #include "core/formats/model_folder.h"
+#include "core/kernels/instruction_sets.h"
 #include "core/os/system_limits.h"
 #include "core/plan/model_needs.h"
 #include "estimator/estimate.h"
@@ -20,6 +23,7 @@ struct EstimateOptions {
   std::string vram;
   std::string disk = "10GiB";
   std::string revision = "main";
+  std::string matmul = "auto";
   int threads = 0;
   bool daemon = false;
   bool layers = false;
@@ -143,12 +147,13 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
     }
   }
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
-  // The daemon's machine may be one that multiplies bf16 with ATen, which takes more.
-  const Deployment daemon{.threads = threads,
-                          .aten_for_bf16 = true,
-                          .runtime_bytes = ExpectedRuntimeBytes(threads, false),
-                          .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
-                          .disk = ParseBytes(options.disk)};
+
+  const Deployment daemon{
+      .threads = threads,
+      .aten_for_bf16 = options.matmul == "auto" ? HasNativeBf16() : options.matmul == "aten",
+      .runtime_bytes = ExpectedRuntimeBytes(threads, false),
+      .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
+      .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);
   return Estimate(Blueprint(ResolveModelFolder(path).path, {}, memory), options.request, daemon,
                   FreeMemory());
@@ -193,6 +198,8 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
                  "PATH is a model's name: ask the daemon, which has measured its runtime")
       ->excludes(command->add_option("--threads", options->threads, "The daemon's. Default: this machine's")
                      ->check(CLI::Range(1, 1024)))
+      ->excludes(command->add_option("--matmul", options->matmul, "The daemon's. Default: auto, for this CPU")
+                     ->check(CLI::IsMember({"auto", "highway", "aten"})))
       ->excludes(command->add_option("--disk", options->disk, "The daemon's quota. Default: 10GiB")
                      ->option_text("SIZE"))
       ->excludes(

@@ -13,7 +13,8 @@ namespace {
 // that only start-up ran makes room.
 Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
   constexpr int64_t kCodeBytes = 64 * kMiB;
-  if (memory.Snapshot().free() >= bytes + kCodeBytes) {
+  if (const DeviceMemory now = memory.Snapshot();
+      std::min(now.free(), now.uncommitted()) >= bytes + kCodeBytes) {
     if (std::optional<Reservation> room = memory.TryReserve(Purpose::kActivations, kCodeBytes, false))
       return std::move(*room);
   }

@@ -32,7 +32,8 @@ Widths WidthsOf(const Plan& plan) {
   const int64_t query = plan.heads * plan.head_size;
   const int64_t kv = plan.kv_heads * plan.head_size;
   const int64_t branch = plan.blocks[0].mlp_output_norm.weight == kNoWeight ? 0 : plan.hidden;
-  return {2 * plan.hidden + branch + 2 * query + 2 * kv + 2 * plan.inner + 2 * plan.head_size,
+  return {2 * plan.hidden + branch + 2 * query + 2 * kv + plan.blocks[0].gate.outputs +
+              plan.blocks[0].up.outputs + 2 * plan.head_size,
           std::max(plan.hidden, query) + plan.inner};
 }
 

@@ -34,7 +34,7 @@ size_t ClusterSize(std::string_view text) {
 
 CharacterMap::CharacterMap(const JsonValue& encoded) {
   const std::optional<std::string> data = DecodeBase64(encoded.StringOr(""));
-  if (data && data->empty()) return;
+  if (data && data->empty() && !encoded.missing()) return;
   uint32_t trie_bytes = 0;
   if (data && data->size() >= kUnitBytes) std::memcpy(&trie_bytes, data->data(), kUnitBytes);
   if (trie_bytes == 0 || trie_bytes > data->size() - kUnitBytes)

@@ -27,8 +27,9 @@ class Unigram final : public WordModel {
       // A run of what is unknown makes one token.
       while (best[end].last == unknown_ && start > 0 && best[start].last == unknown_)
         start = best[start].start;
-      if (best[end].last != unknown_ || !AddBytesBackward(word.substr(start, end - start), ids))
-        ids.push_back(best[end].last);
+      const std::string_view text = word.substr(start, end - start);
+      const std::optional<TokenId> id = best[end].last == unknown_ ? vocabulary_.Find(text) : best[end].last;
+      if (id || !AddBytesBackward(text, ids)) ids.push_back(id.value_or(unknown_));
       end = start;
     }
     std::reverse(ids.begin() + static_cast<ptrdiff_t>(before), ids.end());

@@ -32,6 +32,7 @@ MANAGING = {
     "LoadModel",
     "UnloadModel",
     "EvictModel",
+    "VerifyModel",
     "RepositoryModelLoad",
     "RepositoryModelUnload",
     "Trim",

@@ -73,14 +73,16 @@ def send(daemon, family, batch, length):
 def test_the_budgets_are_neither_too_small_nor_15_percent_too_large(
     start, sized, tmp_path, family, batch, length
 ):
-    figures = estimate(sized / family, "--batch", batch, "--seq-len", length)
-    send(start("--models", sized, memory=figures["min_budget_bytes"]), family, batch, length)
+    for matmul in ("aten", "highway") if length == 100 else ("highway",):
+        flags = ["--models", sized, "--matmul", matmul]
+        figures = estimate(sized / family, "--batch", batch, "--seq-len", length, "--matmul", matmul)
+        send(start(*flags, memory=figures["min_budget_bytes"]), family, batch, length)
 
-    roomy = start("--models", sized, memory=figures["resident_budget_bytes"])
+    roomy = start(*flags, memory=figures["resident_budget_bytes"])
     send(roomy, family, batch, length)
     assert roomy.metric("ballast_evicted_bytes_total") == roomy.metric("ballast_preemptions_total") == 0
 
-    unbounded = start("--models", sized, memory="4GiB")
+    unbounded = start(*flags, memory="4GiB")
     send(unbounded, family, batch, length)
     assert 0.85 <= unbounded.status("VmHWM") / figures["resident_budget_bytes"] <= 1
 
@@ -289,7 +291,7 @@ def test_the_daemon_estimates_with_what_it_has_measured(start, zoo):
 
 @pytest.mark.parametrize("family", ["llama", "bert", "exported"])
 def test_verify_reports_the_peak_that_it_measured(start, sized, family):
-    daemon = start("--models", sized, memory="1GiB")
+    daemon = start("--models", sized, "--matmul", "highway", memory="1GiB")
 
     def verify(*flags):
         return json.loads(daemon.cli("load", family, "--verify", "--json", *flags).stdout)

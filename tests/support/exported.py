@@ -148,7 +148,7 @@ CASES = {
     "mlp": (mlp, [{"input": noise(rows, 77)} for rows in (4, 1, 64)], [{0: BATCH}]),
     "convolutions": (
         convolutions,
-        [{"input": noise(2, 3, 20, 24)}, {"input": noise(5, 3, 37, 30)}],
+        [{"input": noise(2, 3, 20, 24)}, {"input": noise(5, 3, 38, 30)}],
         [{0: BATCH, 2: Dim.AUTO, 3: Dim.AUTO}],
     ),
     "lstm": (
