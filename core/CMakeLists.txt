@@ -45,7 +45,7 @@ ballast_library(os os PUBLIC ballast_base)
 ballast_library(memory memory PUBLIC ballast_os)
 ballast_library(paging paging PUBLIC ballast_memory)
 ballast_library(device device PUBLIC ballast_paging)
-ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp)
+ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
 ballast_library(cache cache PUBLIC ballast_formats ballast_device)
 ballast_library(text text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::utf8proc system::xxhash)
 ballast_library(jinja jinja PUBLIC ballast_text PRIVATE system::utf8proc)
@@ -58,16 +58,20 @@ ballast_library(kernels kernels PUBLIC ballast_cache PRIVATE hwy::hwy OpenMP::Op
 ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels PRIVATE ballast_aten ${CMAKE_DL_LIBS})
 ballast_library(models models PUBLIC ballast_tensor)
 ballast_library(interpreter interpreter PUBLIC ballast_tensor PRIVATE ballast_aten)
-ballast_library(engine engine PUBLIC ballast_models ballast_interpreter)
+ballast_library(tune tune PUBLIC ballast_models PRIVATE ballast_aten)
+ballast_library(engine engine PUBLIC ballast_tune ballast_interpreter)
+
+# Fused multiply-adds would make converted weights differ from one CPU to another.
+set_source_files_properties(formats/quantized.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math")
 
 if(BALLAST_CUDA)
   # The estimator allows for that build's libraries.
   set_source_files_properties(plan/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
 endif()
 
-# That leaves AVX-512, AVX2 and SSE2 on x86-64, and NEON on Arm. The others add nothing for f32 arithmetic,
+# That leaves AVX-512 with and without VNNI, AVX2 and SSE2 on x86-64, and NEON on Arm. The others add nothing,
 # or have vectors of no fixed size, which cannot be kept in arrays.
 target_compile_definitions(ballast_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_AVX3_DL|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE|HWY_NEON_BF16)")
+  "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE|HWY_NEON_BF16)")
 # Vector types lose their alignment attribute as template arguments, which GCC notes.
 target_compile_options(ballast_kernels PRIVATE -O3 -Wno-ignored-attributes -Wno-psabi)

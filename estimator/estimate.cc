@@ -14,7 +14,7 @@ namespace ballast {
 namespace {
 
 constexpr int64_t kUsualRank = 16;
-constexpr int64_t kLargestRank = 4096;
+
 
 void Tally(google::protobuf::RepeatedPtrField<v1::WeightGroup>& groups, std::string_view name,
            const InventoryItem& item) {
@@ -59,6 +59,7 @@ void AddPlacement(const Blueprint& model, const ModelNeeds& needs, const Deploym
                                    (model.kind == ModelKind::kGenerator ? needs.batch : 1));
   int64_t disk = placement.state_on_disk;
   for (const auto& file : model.files) disk += file->size();
+if (model.conversion) disk += model.conversion->file_bytes();
   out.set_disk_bytes(disk);
   out.set_verdict(Verdict(needs, placement, daemon));
 
@@ -70,7 +71,9 @@ void AddPlacement(const Blueprint& model, const ModelNeeds& needs, const Deploym
     out.add_warnings(
         Format("Its sequences would take turns, since their state is more than --disk, {}, holds.",
                FormatBytes(daemon.disk)));
-  if (needs.request_bytes > AdmissionLimits::DefaultRequestBytes(kSaturated))
+  if (model.conversion && model.conversion->file_bytes() > daemon.disk)
+  out.add_warnings(Format("Its converted weights need --disk {}MiB.", CeilDiv(model.conversion->file_bytes(), kMiB)));
+if (needs.request_bytes > AdmissionLimits::DefaultRequestBytes(kSaturated))
     out.add_warnings(
         Format("The request needs --max-request-bytes {}MiB.", CeilDiv(needs.request_bytes, kMiB)));
 }
@@ -120,7 +123,20 @@ v1::EstimateResponse Estimate(const Blueprint& model, const v1::EstimateRequest&
   AddPlacement(model, needs, given, free_bytes, *out.mutable_placement());
   AddTraining(model, needs, items, rank, out);
   AddFormats(items, rank, out);
+if (model.kind == ModelKind::kGenerator && CanTune(model.plan)) {
+  const TuningBudgets budgets = needs.Tuning({rank, AdapterParameters(items, rank)});
+  out.mutable_tuning()->set_min_budget_bytes(budgets.least);
+  out.mutable_tuning()->set_resident_budget_bytes(budgets.resident);
+  out.mutable_tuning()->set_min_vram_bytes(budgets.least_vram);
+  out.mutable_tuning()->set_resident_vram_bytes(budgets.resident_vram);
+}
   return out;
+}
+
+Settings SettingsOf(const google::protobuf::RepeatedPtrField<v1::ModelOption>& options) {
+  Settings settings;
+  for (const v1::ModelOption& option : options) settings[option.key()].push_back(option.value());
+  return settings;
 }
 
 int64_t FreeMemory(const Path& system_root) {

@@ -12,6 +12,8 @@ namespace ballast {
 v1::EstimateResponse Estimate(const Blueprint& model, const v1::EstimateRequest& request,
                               const Deployment& daemon, int64_t free_bytes);
 
+Settings SettingsOf(const google::protobuf::RepeatedPtrField<v1::ModelOption>& options);
+
 // Of the host, or of the fullest cgroup that this process is in.
 int64_t FreeMemory(const Path& system_root = "/");
 

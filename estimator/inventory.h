@@ -19,6 +19,7 @@ struct InventoryItem {
   // Set for a linear layer's matrix other than the output head: what is quantized and adapted.
   int64_t inputs = 0;
   int64_t outputs = 0;
+  int64_t int8_head_bytes = 0;  // Set for a head that `quantize` turns to int8.
 };
 
 // In the order of use, with tied weights once.

@@ -27,6 +27,7 @@ class StopSignals {
     sigaddset(&signals_, SIGINT);
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
     std::signal(SIGPIPE, SIG_IGN);
+std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, like a full disk.
   }
 
   void Await() const {
@@ -81,7 +82,7 @@ struct Shutdown {
 
   void EndWatches() const {
     health.Enter(Health::Phase::kStopping);
-    memory.Stop();
+    memory.Stop(); engine.EndTuning();
   }
 
   Health& health;
@@ -103,7 +104,7 @@ void RunDaemon(Config config) {
   MethodTable methods;
   AddBallastService(methods, engine);
   AddInferenceService(methods, engine);
-  AddEstimateService(methods, engine);
+  AddEstimateService(methods, engine); AddTuningService(methods, engine);
   AddTritonService(methods, engine, health, stats);
   AddReflectionService(methods);
   health.AddMethods(methods);

@@ -15,6 +15,7 @@
 #include "core/formats/safetensors.h"
 #include "core/plan/plan.h"
 #include "core/text/byte_level.h"
+#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

@@ -4,6 +4,7 @@
 #include "client/cli/line_editor.h"
 #include "client/cli/output.h"
 #include "core/base/utf8.h"
+#include "client/cli/interrupts.h"
 
 namespace ballast {
 namespace {
@@ -56,7 +57,7 @@ class Session {
     while (text && text->ends_with('\\')) {
       text->back() = '\n';
       *text += editor_.Read("... ").value_or("");
-      if (LineEditor::Interrupted()) text->clear();
+      if (Interrupted()) text->clear();
     }
     return text;
   }
@@ -92,7 +93,7 @@ class Session {
     reasoned_ = false;
     const v1::GenerateResponse reply = client_.Generate(
         request_, [this](const v1::GenerateResponse& piece) { return json_ || Show(piece); },
-        LineEditor::Interrupted);
+        Interrupted);
     Add("assistant", reply.text());
     if (json_) {
       PrintJson(reply);

@@ -6,6 +6,7 @@
 #include "client/cli/output.h"
 #include "client/cli/tensor_files.h"
 #include "core/os/file.h"
+#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

@@ -3,23 +3,18 @@
 #include <histedit.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <clocale>
-#include <csignal>
 #include <cstdlib>
 #include <iostream>
+#include "client/cli/interrupts.h"
 
 namespace ballast {
 namespace {
 
-std::atomic<bool> interrupted = false;
+
 const char* current_prompt = "";
 
-void HandleInterrupt(void (*handler)(int)) {
-  struct sigaction action{};
-  action.sa_handler = handler;  // With no SA_RESTART, so that a read returns.
-  sigaction(SIGINT, &action, nullptr);
-}
+
 
 }  // namespace
 
@@ -44,26 +39,26 @@ LineEditor::LineEditor() {
   el_set(editor, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(editor, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
   el_set(editor, EL_PROMPT, +[](EditLine* /*editor*/) { return current_prompt; });
-  HandleInterrupt([](int /*signal*/) { interrupted = true; });
+  CatchInterrupts();
 }
 
 LineEditor::~LineEditor() {
-  if (interactive()) HandleInterrupt(SIG_DFL);
+  if (interactive()) CatchInterrupts(false);
 }
 
-bool LineEditor::Interrupted() { return interrupted; }
+
 
 std::optional<std::string> LineEditor::Read(const char* prompt) {
   std::string line;
   if (!interactive()) return std::getline(std::cin, line) ? std::optional(line) : std::nullopt;
-  interrupted = false;
+  ForgetInterrupt();
   current_prompt = prompt;
   int size = 0;
   const char* text = el_gets(state_->editor.get(), &size);
   if (text == nullptr) {
     std::cout << '\n';
     el_reset(state_->editor.get());
-    return interrupted ? std::optional(line) : std::nullopt;
+    return Interrupted() ? std::optional(line) : std::nullopt;
   }
   line = text;
   if (line.ends_with('\n')) line.pop_back();

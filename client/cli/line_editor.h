@@ -14,10 +14,9 @@ class LineEditor {
   ~LineEditor();
 
   bool interactive() const { return state_ != nullptr; }
-  // Nothing at the end of the input. Ctrl-C drops the line, and gives an empty one.
+  // Nothing at the end of the input. Ctrl-C drops the line, and gives an empty one. Earlier presses are forgotten.
   std::optional<std::string> Read(const char* prompt);
-  // Whether Ctrl-C has been pressed since the last Read().
-  static bool Interrupted();
+  
 
  private:
   struct State;

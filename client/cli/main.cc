@@ -19,7 +19,7 @@ int Run(int argc, char** argv) {
   ballast::AddScoringCommands(app, global);
   ballast::AddInferCommand(app, global);
   ballast::AddEstimateCommand(app, global);
-  ballast::AddMemoryCommands(app, global);
+  ballast::AddTuneCommand(app, global); ballast::AddMemoryCommands(app, global);
   ballast::AddTopCommand(app, global);
   ballast::AddCompletionCommands(app, global);
 

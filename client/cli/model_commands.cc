@@ -6,6 +6,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/hub/pull.h"
+#include <future>
+#include <unistd.h>
 
 namespace ballast {
 namespace {
@@ -17,7 +19,7 @@ void PrintModels(const v1::ListModelsResponse& list) {
   }
   std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT"}};
   for (const v1::Model& model : list.models()) {
-    rows.push_back({model.name(), LastWord(v1::ModelState_Name(model.state())),
+    rows.push_back({model.name(), model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted()) : LastWord(v1::ModelState_Name(model.state())),
                     model.device().empty() ? "-" : model.device(), FormatBytes(model.resident_bytes())});
   }
   PrintTable(rows, 3);
@@ -73,7 +75,8 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
       {"architecture",
        Format("{} {}{}", details.architecture(), LastWord(v1::ModelKind_Name(details.kind())),
               program ? "" : Format(", {} layers of {}", details.layers(), details.hidden_size()))}};
-  if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(details.parameters())});
+  if (!details.base().empty()) rows.push_back({"adapter of", details.base()});
+if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(details.parameters())});
   rows.push_back(
       {"weights", Format("{}, {} resident", DescribeWeights(details), FormatBytes(model.resident_bytes()))});
   rows.push_back({"device", model.device()});
@@ -89,6 +92,22 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
   PrintTable(rows);
 }
 
+v1::LoadModelResponse LoadShowingProgress(const Client& client, const v1::LoadModelRequest& request) {
+  std::future<v1::LoadModelResponse> reply = std::async(std::launch::async, [&] { return client.Load(request); });
+  bool drawn = false;
+  while (isatty(STDERR_FILENO) != 0 && reply.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
+    const v1::ListModelsResponse list = client.List();
+    for (const v1::Model& model : list.models()) {
+      if (model.name() != request.model() || !model.has_converted()) continue;
+      const auto percent = static_cast<int64_t>(100 * model.converted());
+      std::cerr << Format("\rconverting {} {:>3}%", Bar(percent, 100, 24), percent);
+      drawn = true;
+    }
+  }
+  if (drawn) std::cerr << "\r\033[K";
+  return reply.get();
+}
+
 void AddLoad(CLI::App& app, const GlobalOptions& global) {
   const auto request = std::make_shared<v1::LoadModelRequest>();
   CLI::App* command = app.add_subcommand("load", "Serve a model, or swap a live name to new files");
@@ -101,16 +120,13 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
   };
   for (const auto& [key, help] : std::initializer_list<std::pair<std::string, std::string>>{
            {"device", "Where it runs: cpu, cuda or cuda:N"},
-           {"offload", "The share of its weights, 0 to 1, that always streams"},
+           {"dtype", "Convert its weights, once, to f32, f16 or bf16"}, {"quantize", "Convert its matrices, once, to int8 or int4"}, {"base", "For an adapter, the model that it adapts"}, {"offload", "The share of its weights, 0 to 1, that always streams"},
            {"resident", "A pattern of weights that never leave; repeatable"},
            {"idle-timeout", "Evict it after this long unused"},
            {"max-context", "The longest sequence, in tokens"},
            {"max-batch", "Join an exported program's requests, up to this many rows"},
            {"state-dtype", "The precision of its KV: f32, f16 or bf16"}}) {
-    command->add_option("--" + key, help)
-        ->option_text("VALUE")
-        ->take_all()
-        ->each([add, key](const std::string& value) { add(key, value); });
+    AddModelOption(*command, key, help, *request->mutable_options());
   }
   command->add_flag("--pinned", "Keep all of it in memory")->each([add](const std::string& value) {
     add("pinned", value);
@@ -138,7 +154,7 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
     // The daemon has another working folder.
     if (!request->path().empty()) request->set_path(std::filesystem::absolute(request->path()));
     const Client client = global.Connect();
-    const v1::LoadModelResponse reply = client.Load(*request);
+    const v1::LoadModelResponse reply = LoadShowingProgress(client, *request);
     if (!global.json)
       std::cout << Format("loaded {}: {}{} weights\n", reply.model().name(), DescribeWeights(reply.details()),
                           reply.details().dtype().empty() ? " of" : "")

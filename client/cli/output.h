@@ -17,6 +17,9 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows, size_t first_
 std::string ToJson(const google::protobuf::Message& message);
 void PrintJson(const google::protobuf::Message& message);
 
+// As in [====    ].
+std::string Bar(int64_t done, int64_t whole, int64_t width);
+
 // Shows downloads on standard error: a bar on a terminal, and else a line for each file.
 class ProgressBar {
  public:

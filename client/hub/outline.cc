@@ -9,6 +9,7 @@
 #include "core/base/units.h"
 #include "core/formats/model_folder.h"
 #include "core/formats/safetensors.h"
+#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/base/format.h"
+#include <new>
 
 namespace ballast {
 
@@ -16,5 +17,20 @@ Digest Digest::With(std::string_view bytes) const {
 }
 
 std::string Digest::Hex() const { return Format("{:016x}{:016x}", high, low); }
+
+RunningDigest::RunningDigest()
+    : state_(XXH3_createState(), [](void* state) { XXH3_freeState(static_cast<XXH3_state_t*>(state)); }) {
+  if (!state_) throw std::bad_alloc();
+  XXH3_128bits_reset(static_cast<XXH3_state_t*>(state_.get()));
+}
+
+void RunningDigest::Add(std::string_view bytes) {
+  XXH3_128bits_update(static_cast<XXH3_state_t*>(state_.get()), bytes.data(), bytes.size());
+}
+
+Digest RunningDigest::Finish() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(static_cast<XXH3_state_t*>(state_.get()));
+  return {hash.high64, hash.low64};
+}
 
 }  // namespace ballast

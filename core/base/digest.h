@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <memory>
 
 namespace ballast {
 
@@ -32,6 +33,17 @@ struct Digest {
 
   uint64_t high = 0;
   uint64_t low = 0;
+};
+
+// A checksum of bytes that come a piece at a time. It does not depend on where they are cut.
+class RunningDigest {
+ public:
+  RunningDigest();
+  void Add(std::string_view bytes);
+  Digest Finish() const;
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> state_;
 };
 
 }  // namespace ballast

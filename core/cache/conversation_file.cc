@@ -9,6 +9,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
+#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

@@ -32,16 +32,19 @@ class DeviceWeights {
   class Pass {
    public:
     Pass(DeviceWeights& weights, size_t matrices, bool looping);
+    // Of one matrix alone, after Settle(), for a reader that goes in another order.
+    Pass(DeviceWeights& weights, size_t matrix);
     Pass(const Pass&) = delete;
     Pass& operator=(const Pass&) = delete;
     ~Pass();
 
     // The buffer that has the slice at its offset, for what is queued until the next call. Slices go in
     // order.
-    const Buffer& Use(const Slice& slice) const { return weights_.pager_.uploader().Use(slice.chunk); }
+    const Buffer& Use(const Slice& slice) const { return weights_.pager_.uploader().Use(slice.chunk - first_chunk_); }
 
    private:
     DeviceWeights& weights_;
+size_t first_chunk_ = 0;
   };
 
   // `matrices` are in the order of use. It takes a buffer of `vector_bytes`, which stays, for the caller to
@@ -67,6 +70,8 @@ class DeviceWeights {
   // Uploads as much as would stay after a pass, ahead of the first.
   void LoadShare();
 
+  // Takes its share for the passes that follow.
+  void Settle(bool looping) { tenant_->Settle(looping); }
   void Rest() { tenant_->Rest(); }
   void Release() { tenant_->Release(); }
   int64_t ResidentBytes() const {

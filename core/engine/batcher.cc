@@ -14,7 +14,7 @@ constexpr auto kLongestStalemate = std::chrono::seconds(60);
 }  // namespace
 
 BatchedJob::~BatchedJob() {
-  if (model_) model_->placed().Rest();
+  if (model_) model_->Rest();
 }
 
 Job::Progress BatchedJob::Advance() {
@@ -61,6 +61,12 @@ Batcher::Batcher(MemoryManager& memory, const Executors& executors, SpillFolder&
     rooms_[device].commitment = memory.Commit(Tenure::kRequest, 0, device);
 }
 
+StepRoom Batcher::RoomFor(const Model& model, const StepSize& size) const {
+  StepRoom room = executors_.at(model.device())->RoomFor(model, size);
+  if (model.adapter() != nullptr) room[model.device()] += kAdapterStepBytes;
+  return room;
+}
+
 bool Batcher::Cover(const StepRoom& room, Extension& extension) {
   for (const auto& [device, bytes] : room) {
     const int64_t lacking = bytes - rooms_.at(device).commitment.bytes() - extension.bytes[device];
@@ -90,7 +96,8 @@ void Batcher::Add(Draft& draft, BatchedJob& job) {
             RoomFor(draft.model, {std::ssize(draft.batch.ids) + tokens, std::ssize(draft.jobs) + 1, longest}),
             draft.extension)) {
       if (!job.Join(tokens, draft.batch)) return;
-      draft.jobs.push_back(&job);
+      if (BoundAdapter* adapter = job.model_->bound_adapter()) draft.batch.adapted.push_back({std::ssize(draft.batch.ids) - tokens, tokens, adapter});
+draft.jobs.push_back(&job);
       draft.longest = longest;
       return;
     }
@@ -118,11 +125,14 @@ void Batcher::Run(Draft& draft) {
            std::ranges::all_of(draft.jobs, [](const BatchedJob* job) { return job->caller_.Cancelled(); });
   };
   const SpillFolder::Freeze freeze(spills_);
+std::map<AdapterWeights*, PagedWeights::Pass> passes;
+for (const AdaptedRows& rows : batch.adapted) passes.try_emplace(&rows.adapter->weights, rows.adapter->weights.paged(), batch.more_to_come);
   executors_.at(draft.model.device())->Run(draft.model, batch, [&](const StepResult& result) {
     for (BatchedJob* job : draft.jobs) {
       job->retries_ = false;
       try {
-        job->Take(batch, result);
+        if (const BoundAdapter* adapter = job->model_->bound_adapter()) adapter->Verify();
+job->Take(batch, result);
       } catch (...) {
         job->failure_ = CurrentError();
       }
@@ -138,7 +148,9 @@ bool Batcher::Step(std::span<Job* const> jobs) {
     return std::tuple(!job->retries_, !job->decoding(), job->last_step_);
   });
 
-  Draft draft{.model = *youngest.model_};
+  // An adapter's steps take a little more room than its base's.
+const auto adapted = std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
+Draft draft{.model = *(adapted == order.end() ? youngest : **adapted).model_};
   bool failed = false;
   for (BatchedJob* job : order) {
     try {

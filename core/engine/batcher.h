@@ -18,7 +18,7 @@ namespace ballast {
 // Offer(), Join(), Settle(), and then Take() unless the step fails, or Rewind() if it is to be tried again.
 class BatchedJob : public Job {
  public:
-  const void* lane() const final { return model_.get(); }
+  const void* lane() const final { return model_ ? &model_->placed() : nullptr; }
   Progress Advance() final;
 
  protected:
@@ -87,11 +87,9 @@ class Batcher {
   Batcher(MemoryManager& memory, const Executors& executors, SpillFolder& spills,
           std::function<bool()> stopping);
 
-  StepRoom RoomFor(const Model& model, const StepSize& size) const {
-    return executors_.at(model.device())->RoomFor(model, size);
-  }
+  StepRoom RoomFor(const Model& model, const StepSize& size) const;
 
-  // The jobs are BatchedJobs of one model.
+  // The jobs are BatchedJobs of one model, or of adapters over it.
   bool Step(std::span<Job* const> jobs);
 
   // These are for other kinds of step too.

@@ -27,7 +27,7 @@ void CpuExecutor::Run(Model& model, const Batch& batch,
                       const std::function<void(const StepResult&)>& consume) {
   const MeteredScope scope(
       memory_.Charge(Purpose::kActivations, CpuTensorBytes(model.blueprint(), cpu_, std::ssize(batch.ids),
-                                                           std::ssize(batch.logit_rows), batch.spilled)));
+                                                           std::ssize(batch.logit_rows), batch.spilled) + (batch.adapted.empty() ? 0 : kAdapterStepBytes)));
   ForwardResult result;
   {
     const PagedWeights::Pass pass(model.weights().paged(), batch.more_to_come);

@@ -18,6 +18,7 @@
 #include "core/tensor/aten_accelerator.h"
 #include "core/tensor/gpu_warm_up.h"
 #include "core/tensor/metered_allocator.h"
+#include "core/engine/tune_job.h"
 
 namespace ballast {
 namespace {
@@ -32,6 +33,12 @@ std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerat
 CpuSetup CpuSetupFor(const EngineOptions& options) {
   return {options.threads, options.matmul == MatmulBackend::kAten ||
                                (options.matmul == MatmulBackend::kAuto && HasNativeBf16())};
+}
+
+std::vector<Path> ModelRoots(const EngineOptions& options) {
+  std::vector<Path> roots = options.model_folders;
+  roots.push_back(TuningFolder::AdaptersIn(options.state_folder));
+  return roots;
 }
 
 Executors MakeExecutors(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
@@ -61,7 +68,9 @@ struct Engine::Parts {
   explicit Parts(EngineOptions given) : options(std::move(given)) {
     memory.SetBudget(options.disk, kDisk);  // Only now, so that a lower quota loses no conversation.
     scheduler.Execute([this] {
-      memory.AddReclaimer(states, MemoryManager::Holding::kCommitted, kDisk);
+      for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&states, &registry.derived_files(), &registry})
+  memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, kDisk);
+memory.Shed(kDisk);
       for (const auto& [device, executor] : executors) {
         for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&registry, &cache, &states, &pool})
           memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, device);
@@ -101,8 +110,7 @@ struct Engine::Parts {
   Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
   // It locks the state folder, so it comes before all else that uses that.
-  Registry registry{
-      options.model_folders,
+  Registry registry{ModelRoots(options),
       options.state_folder,
       memory,
       pager,
@@ -120,6 +128,7 @@ struct Engine::Parts {
   Batcher batcher{memory, executors, spills, [this] { return scheduler.stopping(); }};
   ProgramExecutor programs{memory, gpus, options.threads};
   JobServices services{memory, registry, batcher, pool, cache, states, conversations, programs};
+  TuningServices tuning{{options.state_folder, memory}, CpuSetupFor(options), [this] { scheduler.Wake(); }};
   Housekeeping housekeeping{services, gpus, options};
   BudgetFollower follower;
 
@@ -177,10 +186,24 @@ void Engine::Infer(InferRequest request, const CallerPtr& caller, std::function<
                            caller);
 }
 
-void Engine::Inspect(std::string name, const CallerPtr& caller,
+void Engine::UploadTuningData(std::string output, int64_t offset, std::string bytes, const CallerPtr& caller) {
+  // Copies of the action share the bytes.
+  parts_->Act(caller, [this, output = std::move(output), offset, bytes = std::make_shared<std::string>(std::move(bytes))] { parts_->tuning.folder.Upload(output, offset, *bytes); });
+}
+
+void Engine::Tune(TuneRequest request, const CallerPtr& caller, std::function<void(TuneProgress)> send) {
+  parts_->scheduler.Submit(MakeTuneJob(parts_->services, parts_->tuning, std::move(request), *caller, std::move(send)), caller);
+}
+
+void Engine::EndTuning() {
+  parts_->tuning.ended = true;
+  Wake();
+}
+
+void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller,
                      std::function<void(const Blueprint&, const Deployment&)> send) {
-  parts_->Act(caller, [&parts = *parts_, name = std::move(name), send = std::move(send)] {
-    const Blueprint blueprint = parts.registry.Inspect(name);
+  parts_->Act(caller, [&parts = *parts_, name = std::move(name), options = std::move(options), send = std::move(send)] {
+    const Blueprint blueprint = parts.registry.Inspect(name, options);
     const auto runtime = [&](DeviceId id) {
       return parts.memory.Snapshot(id).ledger.of(Purpose::kRuntime).used();
     };
@@ -219,7 +242,7 @@ void Engine::Load(std::string name, Path path, Settings options, const CallerPtr
   auto load = [this, name = std::move(name), path = std::move(path),
                options = std::move(options)](Registry::Pending& pending) {
     if (!pending && !path.empty()) {
-      std::vector<Path> roots = parts_->options.model_folders;
+      std::vector<Path> roots = ModelRoots(parts_->options);
       std::ranges::copy(parts_->options.load_folders, std::back_inserter(roots));
       CheckLoadPath(path, roots);
     }
@@ -352,7 +375,7 @@ bool Engine::HasSeen(std::string_view model) const { return parts_->registry.Has
 MemoryManager& Engine::memory() { return parts_->memory; }
 void Engine::Wake() { parts_->scheduler.Wake(); }
 
-void Engine::Stop() {
+void Engine::Stop() { EndTuning();
   parts_->scheduler.Stop();
   parts_->registry.Stop();
   parts_->conversations.Stop();

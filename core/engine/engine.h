@@ -13,6 +13,7 @@
 #include "core/formats/settings_file.h"
 #include "core/os/mapped_file.h"
 #include "core/schedule/caller.h"
+#include "core/engine/tune_request.h"
 
 namespace ballast {
 
@@ -49,8 +50,13 @@ class Engine {
 
   void Infer(InferRequest request, const CallerPtr& caller, std::function<void(Inference)> send);
 
+  // A piece of the data for the next Tune() of `output`.
+  void UploadTuningData(std::string output, int64_t offset, std::string bytes, const CallerPtr& caller);
+  void Tune(TuneRequest request, const CallerPtr& caller, std::function<void(TuneProgress)> send);
+  // Has those that are running, and any that come later, write a checkpoint and fail.
+  void EndTuning();
   // Reads a model's headers without opening it, and says how this daemon is set up.
-  void Inspect(std::string name, const CallerPtr& caller,
+  void Inspect(std::string name, Settings options, const CallerPtr& caller,
                std::function<void(const Blueprint&, const Deployment&)> send);
   void List(bool with_layers, const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
 

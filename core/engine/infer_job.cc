@@ -7,7 +7,7 @@
 namespace ballast {
 namespace {
 
-class InferJob final : public Job {
+class InferJob final : public SteppingJob {
  public:
   InferJob(const JobServices& services, InferRequest request, Caller& caller,
            std::function<void(Inference)> send)
@@ -56,14 +56,12 @@ class InferJob final : public Job {
     return Progress::kDone;
   }
 
-  // Runs the oldest, with as many of the others as can join it.
-  static void Step(std::span<Job* const> jobs) {
-    InferJob& lead = static_cast<InferJob&>(*jobs[0]);
-    Run run{{&lead}, lead.symbols_, *lead.size_};
-    for (Job* job : jobs.subspan(1)) lead.Invite(static_cast<InferJob&>(*job), run);
-    lead.services_.batcher.CountStep(std::ssize(run.jobs));
-    try {
-      lead.Execute(run, run.jobs.size() < jobs.size());
+  // Runs with as many of the others as can join it.
+  void StepLane(std::span<Job* const> jobs) override {
+    Run run{{this}, symbols_, *size_};
+    for (Job* job : jobs.subspan(1)) Invite(static_cast<InferJob&>(*job), run);
+    services_.batcher.CountStep(std::ssize(run.jobs));
+    try { Execute(run, run.jobs.size() < jobs.size());
     } catch (...) {
       for (InferJob* job : run.jobs) job->Fail(CurrentError(), run.jobs.size() == 1);
     }
@@ -207,10 +205,6 @@ std::unique_ptr<Job> MakeInferJob(const JobServices& services, InferRequest requ
   return std::make_unique<InferJob>(services, std::move(request), caller, std::move(send));
 }
 
-bool StepLane(Batcher& batcher, std::span<Job* const> jobs) {
-  if (dynamic_cast<InferJob*>(jobs[0]) == nullptr) return batcher.Step(jobs);
-  InferJob::Step(jobs);
-  return true;
-}
+
 
 }  // namespace ballast

@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace ballast {
+bool StepLane(Batcher& batcher, std::span<Job* const> jobs) {
+  auto* lead = dynamic_cast<SteppingJob*>(jobs[0]);
+  if (lead == nullptr) return batcher.Step(jobs);
+  lead->StepLane(jobs);
+  return true;
+}
+
 Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pending& pending) {
   Lease lease = registry.Acquire(model.name, pending);
   if (lease && !model.version.empty() && model.version != lease->folder().version) {

@@ -34,6 +34,13 @@ std::unique_ptr<Job> MakeEmbedJob(const JobServices& services, EmbedRequest requ
 std::unique_ptr<Job> MakeInferJob(const JobServices& services, InferRequest request, Caller& caller,
                                   std::function<void(Inference)> send);
 
+// A job that runs its lane's steps itself, where others leave that to the Batcher.
+class SteppingJob : public Job {
+ public:
+  // It is the first of `jobs`.
+  virtual void StepLane(std::span<Job* const> jobs) = 0;
+};
+
 // The scheduler's hook, for the jobs of one model.
 bool StepLane(Batcher& batcher, std::span<Job* const> jobs);
 

@@ -5,20 +5,20 @@ namespace ballast {
 ModelDetails DetailsOf(const Model& model) {
   const Blueprint& blueprint = model.blueprint();
   const Plan& plan = model.plan();
-  const ModelOptions& options = model.options();
+  const Model& own = model.adapter() == nullptr ? model : *model.adapter();
+const ModelOptions& options = own.options();
   ModelDetails details{.listing = {.name = model.name(),
                                    .version = model.folder().version,
                                    .path = model.folder().path,
                                    .state = ModelListing::State::kLoaded,
-                                   .resident_bytes = model.placed().ResidentBytes(),
+                                   .resident_bytes = own.placed().ResidentBytes(),
                                    .device = model.device_name()},
                        .architecture = std::string(blueprint.architecture()),
-                       .kind = model.kind(),
+                       .base = model.base() == nullptr ? "" : model.base()->name(), .kind = model.kind(),
                        .has_tokenizer = model.tokenizer() != nullptr,
-                       .dtype = blueprint.dtype_name,
+                       .dtype = own.blueprint().dtype_name,
                        .state_dtype = model.state_layout().dtype,
-                       .parameters = blueprint.parameters,
-                       .weight_bytes = blueprint.weight_bytes,
+                       .parameters = own.blueprint().parameters, .weight_bytes = own.blueprint().weight_bytes,
                        .layers = std::ssize(plan.blocks),
                        .hidden = plan.hidden,
                        .vocabulary = plan.vocabulary,

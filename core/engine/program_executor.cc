@@ -4,25 +4,10 @@
 #include "core/interpreter/interpreter.h"
 #include "core/os/process.h"
 #include "core/tensor/metered_allocator.h"
+#include "core/memory/runtime_charge.h"
 
 namespace ballast {
-namespace {
 
-// No warm-up can know which of thousands of operators a program will page in, and their code is more than the
-// runtime's headroom. If that does not fit beside `bytes` more, until the runtime is next measured, the code
-// that only start-up ran makes room.
-Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
-  constexpr int64_t kCodeBytes = 64 * kMiB;
-  if (const DeviceMemory now = memory.Snapshot();
-      std::min(now.free(), now.uncommitted()) >= bytes + kCodeBytes) {
-    if (std::optional<Reservation> room = memory.TryReserve(Purpose::kActivations, kCodeBytes, false))
-      return std::move(*room);
-  }
-  EvictLibraryCode();
-  return {};
-}
-
-}  // namespace
 
 std::unique_ptr<Runnable> ProgramExecutor::Bind(const Blueprint& blueprint, ProgramWeights& weights,
                                                 MemoryManager& memory) {

@@ -10,6 +10,9 @@
 
 namespace ballast {
 
+inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
+inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
+
 struct ModelFolder {
   Path path;                  // Where config.json or the program is.
   std::string version = "1";  // The number of its version folder, if it has one.

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/model_folder.h"
 
 namespace ballast {
 namespace {
@@ -19,6 +20,14 @@ std::optional<DType> ReadDType(const std::string& value) {
   const std::optional<DType> dtype = ParseDType(Trimmed(value));
   if (!dtype) FailArgument("{} is not f32, f16 or bf16", Quoted(value));
   return dtype;
+}
+
+Quantization ReadQuantization(const std::string& value) {
+  const std::string name = Lowercase(Trimmed(value));
+  if (name == "int8") return Quantization::kInt8;
+  if (name == "int4") return Quantization::kInt4;
+  if (name != "none") FailArgument("{} is not int8, int4 or none", Quoted(value));
+  return Quantization::kNone;
 }
 
 void Set(ModelOptions& options, std::string_view key, const std::vector<std::string>& values) {
@@ -49,9 +58,12 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
     options.dtype = ReadDType(value);
   } else if (key == "device") {
     options.device = DeviceChoice::Parse(value);
-  } else {
-    FailArgument("it is not supported");
-  }
+  } else if (key == "quantize") {
+  options.quantize = ReadQuantization(value);
+} else {
+  CheckModelName(value);
+  options.base = value;
+}
 }
 
 void Apply(const Settings& settings, ErrorCode code, std::string_view source, ModelOptions& options) {

@@ -10,6 +10,7 @@
 #include "core/base/device_choice.h"
 #include "core/base/dtype.h"
 #include "core/formats/settings_file.h"
+#include "core/formats/quantized.h"
 
 namespace ballast {
 
@@ -26,6 +27,8 @@ struct ModelOptions {
   int64_t max_batch = 1;
   std::optional<DType> state_dtype;
   std::optional<DType> dtype;
+  Quantization quantize = Quantization::kNone;
+  std::string base;
 
   // The folder's ballast.yaml, if any, under the options of a load call. Faults in the file throw
   // kFailedPrecondition, and those in `overrides` kInvalidArgument.

@@ -6,6 +6,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/formats/json_value.h"
+#include <nlohmann/json.hpp>
 
 namespace ballast {
 namespace {
@@ -55,7 +56,12 @@ void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
   checkpoint.charge.Grow(8 * data_start);
   checkpoint.parsing_bytes = std::max(checkpoint.parsing_bytes, header.charged_bytes());
   for (const auto& [name, entry] : header.Members()) {
-    if (name == "__metadata__") continue;
+    if (name == "__metadata__") {
+  for (const auto& [key, value] : entry.is_object() ? entry.Members() : decltype(entry.Members())()) {
+    if (value.is_string()) checkpoint.metadata[key] = value.String();
+  }
+  continue;
+}
     if (!checkpoint.tensors.emplace(name, ReadEntry(name, entry, file, data_start)).second) {
       FailFile("{}: tensor {} is also in another shard", path.native(), Quoted(name));
     }
@@ -73,6 +79,33 @@ std::set<std::string> ShardNames(const JsonValue& index) {
     names.insert(name);
   }
   return names;
+}
+
+// It reads into the end of `out` and widens forward, which never overtakes what is still to be read.
+void ReadWidened(const File& file, int64_t offset, DType dtype, int64_t count, float* out) {
+  std::byte* raw = reinterpret_cast<std::byte*>(out + count) - count * SizeOf(dtype);
+  file.Read(offset, count * SizeOf(dtype), raw);
+  if (dtype != DType::kF32) Widen(raw, dtype, count, out);
+}
+
+std::string SafetensorsHeader(const std::vector<std::pair<std::string, Shape>>& tensors,
+                              const std::map<std::string, std::string>& metadata) {
+  nlohmann::json header = {{"__metadata__", metadata}};
+  int64_t end = 0;
+  for (const auto& [name, shape] : tensors) {
+    const int64_t begin = std::exchange(end, end + 4 * ElementCount(shape));
+    header[name] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {begin, end}}};
+  }
+  std::string text = header.dump();
+  text.resize(RoundUp(std::ssize(text), kLengthBytes), ' ');
+  const uint64_t length = text.size();
+  return text.insert(0, reinterpret_cast<const char*>(&length), kLengthBytes);
+}
+
+Checkpoint Checkpoint::OpenFile(const Path& file, MemoryManager& memory) {
+  Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)};
+  AddFile(file, memory, checkpoint);
+  return checkpoint;
 }
 
 Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {

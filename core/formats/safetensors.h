@@ -14,6 +14,7 @@
 #include "core/formats/tensor_data.h"
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
+#include "core/formats/quantized.h"
 
 namespace ballast {
 
@@ -27,18 +28,29 @@ struct StoredTensor {
   Shape shape;
   std::string dtype_name;
   std::optional<DType> dtype;  // Nothing for types that cannot be weights here.
+  // Of a derived tensor. Its shape is then tiles by bytes, and its dtype the one that it came from.
+  Quantization quantization = Quantization::kNone;
 };
+
+// Reads `count` elements as f32.
+void ReadWidened(const File& file, int64_t offset, DType dtype, int64_t count, float* out);
+
+// What a file starts with whose f32 tensors follow in this order.
+std::string SafetensorsHeader(const std::vector<std::pair<std::string, Shape>>& tensors,
+                              const std::map<std::string, std::string>& metadata);
 
 // The tensors of a model folder: model.safetensors, or the shards that its index names. Only headers are
 // read. Each tensor lies inside its file and has the size that its shape says.
 struct Checkpoint {
   // Throws kFailedPrecondition, naming the file and the cause.
   static Checkpoint Open(const Path& folder, MemoryManager& memory);
+  static Checkpoint OpenFile(const Path& file, MemoryManager& memory);
 
   Reservation charge;
   int64_t parsing_bytes = 0;  // What the largest of its JSON texts took beside that.
   std::map<std::string, StoredTensor, std::less<>> tensors;
   std::vector<std::shared_ptr<const File>> files;
+  std::map<std::string, std::string> metadata;  // Its strings.
 };
 
 }  // namespace ballast

@@ -19,14 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
 namespace {
 
-template <typename Body>
-void ForEachRow(const Rows& x, const Body& body) {
-  constexpr int64_t kTaskElements = 8192;
-  const int64_t rows = CeilDiv(kTaskElements, x.width);
-  ParallelFor(CeilDiv(x.count, rows), [&](int64_t task) HWY_ATTR {
-    for (int64_t row = task * rows; row < std::min((task + 1) * rows, x.count); ++row) body(row);
-  });
-}
+
 
 HWY_INLINE Vector Constant(float value) { return hn::Set(kTag, value); }
 

@@ -13,7 +13,7 @@ const std::vector<int64_t>& Targets() {
   return targets;
 }
 
-std::string NameOf(int64_t target) { return target == HWY_AVX3 ? "AVX-512" : hwy::TargetName(target); }
+std::string NameOf(int64_t target) { if (target == HWY_AVX3_DL) return "AVX-512 VNNI"; return target == HWY_AVX3 ? "AVX-512" : hwy::TargetName(target); }
 
 }  // namespace
 

@@ -24,7 +24,7 @@ constexpr int64_t kStreams = 4;
 constexpr int64_t kTokensAtOnce = 3;
 
 constexpr int64_t kTaskBytes = 512 * kKiB;
-constexpr int64_t kLeastParallelBytes = 32 * kKiB;
+
 constexpr int64_t kPrefetchBytes = 512;
 
 // The dot products of kRows rows, `gap` rows apart, with kTokens tokens.
@@ -113,8 +113,7 @@ HWY_FLATTEN void InputMajor(const Product& p, const T* weights, int64_t begin, i
 
 void Streaming(const Product& p) {
   const int64_t bytes = p.x.width * p.y.width * SizeOf(p.dtype);
-  int64_t parts = bytes * p.x.count < kLeastParallelBytes ? 1 : ComputeThreads();
-  if (!p.input_major) parts *= CeilDiv(bytes, parts * kTaskBytes);
+  const int64_t parts = ShareCount(bytes, p.x.count, p.input_major ? bytes : kTaskBytes);
   const int64_t outputs = RoundUp(CeilDiv(p.y.width, parts), 16);  // Threads share no cache line of y.
   ParallelFor(CeilDiv(p.y.width, outputs), [&](int64_t task) HWY_ATTR {
     WithElement(p.dtype, [&](auto element) HWY_ATTR {

@@ -3,12 +3,19 @@
 #include <omp.h>
 
 #include <atomic>
+#include "core/base/arithmetic.h"
 
 namespace ballast {
 
 void SetComputeThreads(int threads) { omp_set_num_threads(threads); }
 
 int ComputeThreads() { return omp_get_max_threads(); }
+
+int64_t ShareCount(int64_t bytes, int64_t tokens, int64_t task_bytes) {
+  constexpr int64_t kLeastParallelBytes = 32 << 10;
+  const int64_t threads = bytes * tokens < kLeastParallelBytes ? 1 : ComputeThreads();
+  return threads * CeilDiv(bytes, threads * task_bytes);
+}
 
 void RunTasks(int64_t tasks, void (*run)(const void* context, int64_t task), const void* context) {
   if (tasks == 1 || ComputeThreads() == 1) {

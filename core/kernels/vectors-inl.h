@@ -17,6 +17,10 @@
 #include <type_traits>
 
 #include "core/base/dtype.h"
+#include "core/kernels/parallel.h"
+#include "core/kernels/rows.h"
+#include "core/base/arithmetic.h"
+#include <algorithm>
 
 HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
@@ -62,6 +66,24 @@ HWY_INLINE void Store(Vector value, float* to, int64_t count) {
   } else {
     hn::StoreN(value, kTag, to, count);
   }
+}
+
+// Keeps the compiler from reordering a chain of integer sums, which would take more registers than there are.
+template <typename V>
+HWY_INLINE V Settled(V value) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
+  asm("" : "+v"(value.raw));
+#endif
+  return value;
+}
+
+template <typename Body>
+void ForEachRow(const Rows& x, const Body& body) {
+  constexpr int64_t kTaskElements = 8192;
+  const int64_t rows = CeilDiv(kTaskElements, x.width);
+  ParallelFor(CeilDiv(x.count, rows), [&](int64_t task) HWY_ATTR {
+    for (int64_t row = task * rows; row < std::min((task + 1) * rows, x.count); ++row) body(row);
+  });
 }
 
 // The clamp keeps the result finite and normal; beyond it, no caller can tell the difference.

@@ -6,6 +6,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/log.h"
+#include "core/os/process.h"
 
 namespace ballast {
 namespace {
@@ -14,6 +15,15 @@ namespace {
 constexpr int64_t kDrift = RuntimeCharge::kHostHeadroom / 4;
 
 }  // namespace
+
+Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
+  constexpr int64_t kCodeBytes = 64 * kMiB;
+  if (const DeviceMemory now = memory.Snapshot(); std::min(now.free(), now.uncommitted()) >= bytes + kCodeBytes) {
+    if (std::optional<Reservation> room = memory.TryReserve(Purpose::kActivations, kCodeBytes, false)) return std::move(*room);
+  }
+  EvictLibraryCode();
+  return {};
+}
 
 RuntimeCharge::RuntimeCharge(MemoryManager& memory, Gauge gauge) : memory_(memory), gauge_(std::move(gauge)) {
   gauge_.trim();

@@ -38,4 +38,9 @@ class RuntimeCharge {
   bool warned_ = false;
 };
 
+// No warm-up can know which of thousands of operators a program will page in, and their code is more than the
+// runtime's headroom. If that does not fit beside `bytes` more, until the runtime is next measured, the code
+// that only start-up ran makes room.
+Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes);
+
 }  // namespace ballast

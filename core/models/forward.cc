@@ -3,14 +3,7 @@
 namespace ballast {
 namespace {
 
-Activation Embed(StageContext& context, const Plan& plan) {
-  const Batch& batch = context.batch();
-  Activation x = context.Gather(plan.token_table, batch.ids);
-  if (plan.type_table != kNoWeight) context.Add(x, context.Gather(plan.type_table, batch.types));
-  if (plan.position_table != kNoWeight) context.Add(x, context.Gather(plan.position_table, batch.positions));
-  if (plan.embedding_norm.weight != kNoWeight) context.NormalizeInPlace(x, plan.embedding_norm);
-  return x;
-}
+
 
 auto BlockOf(Family family) {
   switch (family) {
@@ -79,11 +72,22 @@ void AddMlp(StageContext& context, const BlockSpec& block, const Activation& x, 
   AddBranch(context, sum, inner, block.down, block.mlp_output_norm);
 }
 
+Activation Embed(StageContext& context, const Plan& plan) {
+  const Batch& batch = context.batch();
+  Activation x = context.Gather(plan.token_table, batch.ids);
+  if (plan.type_table != kNoWeight) context.Add(x, context.Gather(plan.type_table, batch.types));
+  if (plan.position_table != kNoWeight) context.Add(x, context.Gather(plan.position_table, batch.positions));
+  if (plan.embedding_norm.weight != kNoWeight) context.NormalizeInPlace(x, plan.embedding_norm);
+  return x;
+}
+
+void RunBlock(StageContext& context, int64_t layer, const Activation& x) {
+  BlockOf(context.plan().family)(context, context.plan().blocks[layer], layer, x);
+}
+
 ForwardResult Forward(StageContext& context, const Plan& plan) {
   Activation x = Embed(context, plan);
-  for (int64_t layer = 0; layer < std::ssize(plan.blocks); ++layer) {
-    BlockOf(plan.family)(context, plan.blocks[layer], layer, x);
-  }
+  for (int64_t layer = 0; layer < std::ssize(plan.blocks); ++layer) RunBlock(context, layer, x);
   if (!plan.generates()) {
     if (plan.final_norm.weight != kNoWeight) context.NormalizeInPlace(x, plan.final_norm);
     return {x, plan.task == Task::kClassify ? Classify(context, plan.classifier, x) : Activation()};

@@ -14,6 +14,10 @@ struct ForwardResult {
 // Runs a batch through every stage.
 ForwardResult Forward(StageContext& context, const Plan& plan);
 
+// Its first stages.
+Activation Embed(StageContext& context, const Plan& plan);
+void RunBlock(StageContext& context, int64_t layer, const Activation& x);
+
 // One layer of each family, which updates `x` in place.
 void RunLlamaBlock(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x);
 void RunGpt2Block(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x);

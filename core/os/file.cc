@@ -8,6 +8,7 @@
 #include <cerrno>
 
 #include "core/base/error.h"
+#include <algorithm>
 
 namespace ballast {
 namespace {
@@ -53,6 +54,18 @@ std::string File::Read(int64_t offset, int64_t bytes) const {
   return content;
 }
 
+Digest File::Checksum(int64_t offset, int64_t bytes) const {
+  constexpr int64_t kPiece = 256 << 10;
+  RunningDigest digest;
+  std::string piece;
+  for (int64_t done = 0; done < bytes; done += kPiece) {
+    piece.resize(std::min(kPiece, bytes - done));
+    Read(offset + done, std::ssize(piece), piece.data());
+    digest.Add(piece);
+  }
+  return digest.Finish();
+}
+
 bool File::Changed() const {
   struct stat status{};
   return fstat(fd(), &status) != 0 || IdentityOf(status) != identity_;
@@ -93,15 +106,7 @@ void WriteAll(int fd, std::string_view bytes, const Path& path) {
   }
 }
 
-void WriteFileAtomically(const Path& path, std::string_view content, mode_t mode) {
-  const Path draft = path.native() + ".new";
-  const Descriptor fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode));
-  if (!fd) FailSystem("write", path);
-  WriteAll(fd.get(), content, path);
-  if (fsync(fd.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) FailSystem("write", path);
-  const Descriptor folder(open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder) fsync(folder.get());
-}
+
 
 Descriptor LockFile(const Path& path, bool wait) {
   Descriptor fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644));

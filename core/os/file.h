@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/os/descriptor.h"
+#include "core/base/digest.h"
 
 namespace ballast {
 
@@ -39,6 +40,7 @@ class File {
   // Reads exactly `bytes`.
   void Read(int64_t offset, int64_t bytes, void* to) const;
   std::string Read(int64_t offset, int64_t bytes) const;
+  Digest Checksum(int64_t offset, int64_t bytes) const;
 
   // True once it has been written to. Renaming or deleting it is no change: the content lives on.
   bool Changed() const;
@@ -58,8 +60,7 @@ std::optional<std::string> ReadSystemFile(const Path& path);
 
 void WriteAll(int fd, std::string_view bytes, const Path& path);
 
-// After a crash at any moment, `path` holds its old content or all of `content`.
-void WriteFileAtomically(const Path& path, std::string_view content, mode_t mode = 0644);
+
 
 // Takes an advisory lock that lasts as long as the descriptor. Empty if another process has it, unless
 // told to `wait`.

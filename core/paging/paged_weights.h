@@ -69,7 +69,7 @@ class PagedWeights {
 
   // Pins `bytes` at `offset` in an extent, and starts to load what follows. The pager's window covers one pin
   // of kSliceBytes; the caller commits for any more.
-  std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes);
+  std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes, bool read_ahead = true);
 
   void Rest() { tenant_->Rest(); }
   // Evicts all that can be, apart from pages that another model keeps.

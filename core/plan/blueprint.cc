@@ -35,7 +35,11 @@ Blueprint::Blueprint(const Path& path, const Settings& overrides, MemoryManager&
   const Path folder = lone ? path.parent_path() : path;
   Watch(folder / kOptionsFile);
   options = ModelOptions::Read(folder, overrides);
-  if (const std::optional<Path> file = lone ? path : FindProgram(folder)) {
+  // As in transformers, a folder with both configs is a whole model.
+if (!lone && Watch(folder / kAdapterConfigFile) && !IdentifyFile(folder / "config.json")) {
+  ReadAdapter(folder, memory);
+} else if (const std::optional<Path> file = lone ? path : FindProgram(folder)) {
+  RefuseOption(options.quantize != Quantization::kNone, "quantize", "a program runs as it was exported");
     RefuseOption(options.max_context.has_value(), "max_context", "a program has no context");
     RefuseOption(options.state_dtype.has_value(), "state_dtype", "a program keeps no state");
     Watch(*file);
@@ -55,9 +59,8 @@ Blueprint::Blueprint(const Path& path, const Settings& overrides, MemoryManager&
     sources_.emplace_back(file->path(), file->identity());
     charge_.Grow(CeilDiv(file->size(), kPageBytes) * kBytesPerPage);
   }
-  if (options.dtype && NameOf(*options.dtype) != dtype_name)
-    FailArgument("option 'dtype': the checkpoint is {}, and converting it is not supported",
-                 script ? "TorchScript" : dtype_name);
+  RefuseOption(!adapter && !options.base.empty(), "base", "it is for adapters, and this folder has no adapter_config.json");
+RefuseOption(kind == ModelKind::kProgram && options.dtype && NameOf(*options.dtype) != dtype_name, "dtype", "a program runs as it was exported");
 }
 
 bool Blueprint::Watch(const Path& path) {
@@ -136,12 +139,55 @@ void Blueprint::ReadCheckpoint(const Path& folder, MemoryManager& memory) {
   files = checkpoint->files;
   reading_bytes = checkpoint->charge.bytes() + checkpoint->parsing_bytes;
   stored = BindWeights(plan, *checkpoint);
-  for (const StoredTensor* tensor : std::set(stored.begin(), stored.end())) {
-    parameters += ElementCount(tensor->shape);
-    weight_bytes += tensor->bytes;
+  Convert();
+}
+
+void Blueprint::Convert() {
+  served = stored;
+  if (conversion.emplace(plan, options, served).empty()) conversion.reset();
+  if (conversion) charge_.Grow(CeilDiv(conversion->file_bytes(), kPageBytes) * kBytesPerPage);
+  const StoredTensor& typical = *served[plan.typical_matrix()];
+  dtype = typical.dtype.value_or(DType::kF32);
+  dtype_name = options.quantize == Quantization::kNone ? NameOf(dtype) : NameOf(options.quantize);
+  // A table that is tied to the head counts as the head, which comes later.
+  std::map<const StoredTensor*, int64_t> bytes;
+  for (size_t i = 0; i < stored.size(); ++i) {
+    bytes[stored[i]] = served[i]->bytes;
+    if (plan.weights[i].use == WeightUse::kMatrix && (served[i]->quantization != Quantization::kNone || served[i]->dtype != dtype))
+      expanded_weights = std::clamp(ElementCount(stored[i]->shape), expanded_weights, kExpandedWeights);
   }
-  dtype = stored[plan.typical_matrix()]->dtype.value_or(DType::kF32);
-  dtype_name = NameOf(dtype);
+  for (const auto& [tensor, size] : bytes) {
+    parameters += ElementCount(tensor->shape);
+    weight_bytes += size;
+  }
+}
+
+void Blueprint::AttachDerived(const std::shared_ptr<const File>& file) {
+  conversion->Attach(file);
+  files.push_back(file);
+  sources_.emplace_back(file->path(), file->identity());
+}
+
+void Blueprint::ReadAdapter(const Path& folder, MemoryManager& memory) {
+  constexpr std::string_view kOfBase = "an adapter runs as its base does; set it there";
+  RefuseOption(options.device.wants_gpu(), "device", kOfBase);
+  RefuseOption(options.dtype.has_value(), "dtype", kOfBase);
+  RefuseOption(options.quantize != Quantization::kNone, "quantize", kOfBase);
+  RefuseOption(options.max_context.has_value(), "max_context", kOfBase);
+  RefuseOption(options.state_dtype.has_value(), "state_dtype", kOfBase);
+  RefuseOption(options.max_batch > 1, "max_batch", kOfBase);
+  if (!Watch(folder / kAdapterWeightsFile) && IdentifyFile(folder / "adapter_model.bin"))
+    FailFile("{} is a pickle, which is not read: save the adapter as safetensors", (folder / "adapter_model.bin").native());
+  const Checkpoint tensors = Checkpoint::OpenFile(folder / kAdapterWeightsFile, memory);
+  adapter = Adapter::Read(JsonValue::Read(folder / kAdapterConfigFile, memory), tensors);
+  charge_.Grow(adapter->bytes());
+  kind = ModelKind::kGenerator;
+  files = tensors.files;
+  for (const auto& [name, tensor] : tensors.tensors) {
+    parameters += ElementCount(tensor.shape);
+    weight_bytes += tensor.bytes;
+  }
+  dtype_name = NameOf(adapter->modules[0].down.dtype);
 }
 
 void Blueprint::ReadProgram(const Path& file, MemoryManager& memory) {
@@ -177,7 +223,8 @@ void Blueprint::ReadScript(const Path& file, MemoryManager& memory) {
 }
 
 void Blueprint::DropCheckpoint() {
-  stored = {};
+  stored = served = {};
+conversion.reset();
   checkpoint.reset();
 }
 

@@ -16,6 +16,8 @@
 #include "core/plan/scoring.h"
 #include "core/plan/sentence_pooling.h"
 #include "core/program/program.h"
+#include "core/plan/adapter.h"
+#include "core/plan/conversion.h"
 
 namespace ballast {
 
@@ -29,11 +31,12 @@ class Blueprint {
   // that do not suit the model.
   Blueprint(const Path& path, const Settings& overrides, MemoryManager& memory);
 
+  // Takes the file that `conversion` has been written to.
+  void AttachDerived(const std::shared_ptr<const File>& file);
   // Frees the checkpoint's table of tensors, once the weights have been placed.
   void DropCheckpoint();
 
-  std::string_view architecture() const {
-    return program ? "exported" : script ? "torchscript" : std::string_view(plan.model_type);
+  std::string_view architecture() const { if (adapter) return "lora"; return program ? "exported" : script ? "torchscript" : std::string_view(plan.model_type);
   }
   // The longest sequence, in tokens.
   int64_t context() const { return options.max_context.value_or(plan.context); }
@@ -57,14 +60,20 @@ class Blueprint {
 
   // A generator's or an encoder's.
   Plan plan;
-  DType dtype = DType::kF32;  // Of its matrices.
+  DType dtype = DType::kF32;  // Of its matrices, or what they were quantized from.
+  int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
   GenerationDefaults defaults;
   SentencePooling pooling;
   Scoring scoring;
   ChatFormat chat;
   std::optional<Checkpoint> checkpoint;
   std::vector<const StoredTensor*> stored;  // For each of the plan's weights.
+  std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
+  std::optional<Conversion> conversion;     // If they change any.
   std::optional<Path> tokenizer;            // tokenizer.json, or else a vocab.txt.
+
+  // An adapter has only this, its options and its files.
+  std::optional<Adapter> adapter;
 
   // A program is one of these.
   std::optional<Program> program;
@@ -76,6 +85,8 @@ class Blueprint {
   bool Watch(const Path& path);
   std::optional<Path> FindProgram(const Path& folder);
   JsonValue ReadJson(const Path& file, bool required, MemoryManager& memory);
+  void ReadAdapter(const Path& folder, MemoryManager& memory);
+  void Convert();
   void ReadChatFormat(const Path& folder, MemoryManager& memory);
   void ReadConfig(const Path& folder, MemoryManager& memory);
   void ReadCheckpoint(const Path& folder, MemoryManager& memory);

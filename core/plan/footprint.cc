@@ -50,9 +50,11 @@ int64_t StepBytes(const Plan& plan, int64_t tokens, int64_t logit_rows) {
   return bytes + 128 * kKiB;  // Each tensor is rounded up to a page.
 }
 
-int64_t LibraryBytes(int threads) { return (4 + 2 * threads) * kMiB; }
+
 
 }  // namespace
+
+int64_t LibraryBytes(int threads) { return (4 + 2 * threads) * kMiB; }
 
 int64_t SamplerBytes(int64_t vocabulary) {
   return vocabulary * 13;
@@ -60,7 +62,7 @@ int64_t SamplerBytes(int64_t vocabulary) {
 
 int64_t CpuTensorBytes(const Blueprint& model, const CpuSetup& cpu, int64_t tokens, int64_t logit_rows,
                        bool spilled) {
-  const bool aten = cpu.aten_for_bf16 && model.dtype == DType::kBF16 && tokens >= kLeastAtenTokens;
+  const bool aten = cpu.aten_for_bf16 && model.dtype == DType::kBF16 && model.options.quantize == Quantization::kNone && tokens >= kLeastAtenTokens;
   // oneDNN may repack a slice, and takes scratch memory for each thread.
   const int64_t library = aten ? std::min(kSliceBytes, model.weight_bytes) + (4 + cpu.threads) * kMiB : 0;
   const StateShape shape = model.state_shape(false);
@@ -87,7 +89,7 @@ int64_t GpuTensorBytes(const Blueprint& model, DType attention, int64_t tokens, 
   const int64_t size = SizeOf(attention);
   // An operator may copy its input and its result, and the embeddings and the result travel as f32.
   int64_t bytes = tokens * (2 * size * WidthsOf(plan).tensors + 8 * (plan.hidden + plan.labels())) +
-                  logit_rows * plan.vocabulary * 8;
+                  logit_rows * plan.vocabulary * 8 + 10 * model.expanded_weights;
   if (plan.recurrent()) {
     const ScanSpec& scan = plan.scan;
     return bytes + 4 * (2 * std::min(tokens, ScanTokens(scan)) * scan.channels * scan.state_size +

@@ -22,6 +22,12 @@ inline constexpr int64_t kRoomPerCacheByte = 4;
 // Fewer tokens than this do not repay the overhead of multiplying with ATen.
 inline constexpr int64_t kLeastAtenTokens = 32;
 
+// An adapter is applied this much at a time: of its weights, and of tokens times its rank.
+inline constexpr int64_t kAdapterSliceBytes = 256 << 10;
+inline constexpr int64_t kAdapterFloats = 32 << 10;
+// What adapters add to a step on its device.
+inline constexpr int64_t kAdapterStepBytes = 3 * kAdapterSliceBytes + 12 * kAdapterFloats;
+
 struct CpuSetup {
   int threads = 1;
   bool aten_for_bf16 = false;
@@ -32,6 +38,9 @@ struct StepSize {
   int64_t jobs = 1;
   int64_t longest = 0;  // Of a generator's sequences, with these tokens.
 };
+
+// What MKL and oneDNN take past the allocator.
+int64_t LibraryBytes(int threads);
 
 // The working memory of picking a token.
 int64_t SamplerBytes(int64_t vocabulary);

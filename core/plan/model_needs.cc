@@ -32,21 +32,25 @@ int64_t Settle(const std::function<int64_t(int64_t)>& needed) {
 // Ranges of files, as the pager would hold them.
 class PageCount {
  public:
-  explicit PageCount(bool exact) : exact_(exact) {}
+  PageCount(bool exact, int64_t derived_bytes) : exact_(exact), derived_bytes_(derived_bytes) {}
 
-  void Add(const File& file, int64_t offset, int64_t bytes) {
+  // A null file is the derived one, which is not written yet.
+  void Add(const File* file, int64_t offset, int64_t bytes) {
     if (exact_) {
       bytes_ += bytes;
       return;
     }
+    const int64_t size = file == nullptr ? derived_bytes_ : file->size();
     for (int64_t page = offset / kPageBytes; page * kPageBytes < offset + bytes; ++page) {
-      if (pages_.emplace(&file, page).second) bytes_ += std::min(kPageBytes, file.size() - page * kPageBytes);
+      if (pages_.emplace(file, page).second) bytes_ += std::min(kPageBytes, size - page * kPageBytes);
     }
   }
+
   int64_t bytes() const { return bytes_; }
 
  private:
   const bool exact_;  // A GPU has no pages.
+  const int64_t derived_bytes_;
   std::set<std::pair<const File*, int64_t>> pages_;
   int64_t bytes_ = 0;
 };
@@ -66,7 +70,9 @@ int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
 ModelNeeds::ModelNeeds(const Blueprint& model, const Workload& workload, const Deployment& daemon)
     : batch(workload.batch.value_or(1)), model_(model), daemon_(daemon) {
   if (model.script) FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
-  if (batch < 1 || batch > kLargestBatch)
+  if (model.adapter)
+  FailFile("it is an adapter of {}; estimate its base, {}, and add that", FormatBytes(model.weight_bytes), Quoted(model.options.base.empty() ? model.adapter->trained_on : model.options.base));
+if (batch < 1 || batch > kLargestBatch)
     FailArgument("the batch is {}, but it must be from 1 to {}", batch, kLargestBatch);
   if (workload.length.value_or(1) < 1 || workload.length.value_or(1) > kSaturated)
     FailArgument("the length is {}, but it must be above 0", *workload.length);
@@ -84,9 +90,8 @@ ModelNeeds::ModelNeeds(const Blueprint& model, const Workload& workload, const D
 }
 
 void ModelNeeds::AddWeights() {
-  PageCount all(on_gpu());
-  PageCount staying(on_gpu());
-  const auto add = [&](const std::string& name, const File& file, int64_t offset, int64_t bytes, bool table) {
+  const int64_t derived = model_.conversion ? model_.conversion->file_bytes() : 0;
+PageCount all(on_gpu(), derived); PageCount staying(on_gpu(), derived); const auto add = [&](const std::string& name, const File* file, int64_t offset, int64_t bytes, bool table) {
     const bool stays = model_.options.pinned ||
                        std::ranges::any_of(model_.options.resident, [&](const std::string& pattern) {
                          return MatchesWeight(pattern, name);
@@ -97,16 +102,16 @@ void ModelNeeds::AddWeights() {
   };
   for (size_t i = 0; i < model_.stored.size(); ++i) {
     const WeightSpec& spec = model_.plan.weights[i];
-    const StoredTensor& tensor = *model_.stored[i];
+    const StoredTensor& tensor = *model_.served[i];
     copied_ += CopiedBytes(spec, tensor);
     if (CopiedBytes(spec, tensor) == 0)
-      add(spec.name, *tensor.file, tensor.offset, tensor.bytes, spec.use == WeightUse::kTable);
+      add(spec.name, tensor.file.get(), tensor.offset, tensor.bytes, spec.use == WeightUse::kTable);
   }
   if (const std::optional<Program>& program = model_.program) {
     for (const ProgramStorage& storage : program->storages)
       copied_ += storage.small() ? RoundUp(storage.bytes, 256) : 0;
     for (const WeightReading& use : program->uses)
-      add(program->weights[use.weight].name, *program->file, use.offset, use.bytes(),
+      add(program->weights[use.weight].name, program->file.get(), use.offset, use.bytes(),
           use.by_rows && program->nodes[use.node].kind == Node::Kind::kLookup);
   }
   paged = all.bytes();
@@ -116,7 +121,7 @@ void ModelNeeds::AddWeights() {
           ? model_.plan.vocabulary * (model_.plan.generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
           : 0;
   held_ = model_.bytes() + copied_ + tokenizer;
-  opening_ = std::max(model_.reading_bytes, tokenizer / 2);
+  opening_ = std::max(model_.reading_bytes + (model_.conversion ? model_.conversion->working_bytes() : 0), tokenizer / 2);
 }
 
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
@@ -187,6 +192,19 @@ int64_t ModelNeeds::LeastBudget() const {
   const int64_t for_request =
       request_bytes <= AdmissionLimits::DefaultRequestBytes(kSaturated) ? 32 * request_bytes : 0;
   return Settle([&](int64_t budget) { return std::max(Standing(budget) + working, for_request); });
+}
+
+TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
+  const CpuSetup cpu{daemon_.threads, daemon_.aten_for_bf16};
+  const TuningRoom least(model_, shape, cpu, on_gpu(), length, length);
+  const TuningRoom most(model_, shape, cpu, on_gpu(), batch * length, length);
+  const int64_t fixed = held_ + kBytesPerTunedParameter * shape.parameters + kTuningCodeBytes;
+  const int64_t smallest = Settle([&](int64_t budget) { return Standing(budget) + fixed + least.host_bytes() + kLeastWorkingBytes; });
+  const int64_t peak = daemon_.runtime_bytes + fixed + most.host_bytes() + (on_gpu() ? 0 : paged);
+  const int64_t whole = Settle([&](int64_t budget) { return std::max({smallest, peak, Standing(budget) + fixed + most.host_bytes()}); });
+  if (!on_gpu()) return {smallest, whole};
+  const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
+  return {smallest, whole, gpu + staying_ + least.tensors + kLeastWorkingBytes, gpu + paged + most.tensors + kLeastWorkingBytes};
 }
 
 int64_t ModelNeeds::Cached(int64_t budget) const {

@@ -4,6 +4,7 @@
 
 #include "core/plan/footprint.h"
 #include "core/plan/workload.h"
+#include "core/plan/tuning_room.h"
 
 namespace ballast {
 
@@ -21,6 +22,14 @@ struct Placement {
   int64_t state_on_gpu = 0;
   int64_t state_in_ram = 0;
   int64_t state_on_disk = 0;
+};
+
+// The smallest budgets at which a model is tuned a sample at a time, and resident with its whole batch.
+struct TuningBudgets {
+  int64_t least = 0;
+  int64_t resident = 0;
+  int64_t least_vram = 0;
+  int64_t resident_vram = 0;
 };
 
 // What a daemon that serves one model takes for one workload: the sum of what the scheduler would reserve. A
@@ -41,6 +50,8 @@ class ModelNeeds {
     return std::max(LeastVram(), daemon_.gpu_runtime_bytes + copied_ + paged + gpu_step_ + state);
   }
   Placement Place() const;
+  // With the workload as a batch of samples.
+  TuningBudgets Tuning(const TuningShape& shape) const;
 
   int64_t batch = 1;
   int64_t length = 0;

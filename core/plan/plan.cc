@@ -102,6 +102,12 @@ std::vector<LinearSpec> BlockSpec::Linears() const {
   return all;
 }
 
+std::vector<LinearSpec> Plan::LayerLinears() const {
+  std::vector<LinearSpec> all;
+  for (const BlockSpec& block : blocks) std::ranges::copy(block.Linears(), std::back_inserter(all));
+  return all;
+}
+
 int64_t Plan::WidestWindow() const {
   const auto [narrowest, widest] = std::ranges::minmax_element(blocks, {}, &BlockSpec::window);
   return narrowest->window == 0 ? 0 : widest->window;

@@ -118,6 +118,8 @@ struct Plan {
   bool generates() const { return task == Task::kGenerate; }
   int64_t labels() const { return classifier.scores.outputs; }
   bool recurrent() const { return scan.channels > 0; }
+  // Of all the layers, in order.
+  std::vector<LinearSpec> LayerLinears() const;
   // The most tokens that a query of any layer sees; 0 for all.
   int64_t WidestWindow() const;
   // One of the first layer's large matrices.

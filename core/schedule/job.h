@@ -26,6 +26,8 @@ class Job {
 
   // Jobs of one lane can share a step.
   virtual const void* lane() const { return nullptr; }
+  // Its lane's time counts this many times over, so that others get more.
+  virtual int time_weight() const { return 1; }
   // False while it finishes something that cannot be undone.
   virtual bool cancellable() const { return true; }
 };

@@ -9,20 +9,37 @@ namespace ballast {
 Model::Model(std::string name, ModelFolder folder, const Settings& overrides, const Services& services)
     : name_(std::move(name)),
       folder_(std::move(folder)),
-      blueprint_(folder_.path, overrides, services.memory) {
-  std::shared_ptr<Gpu> gpu = services.gpus.Place(options().device, blueprint_.weight_bytes);
-  if (kind() == ModelKind::kProgram) {
-    placed_ =
-        std::make_unique<ProgramWeights>(name_, blueprint_, services.memory, services.pager, std::move(gpu));
+      blueprint_(std::make_shared<Blueprint>(folder_.path, overrides, services.memory)) {
+  identity_.weights = DigestOfSources();  // A derived file is written again with the same content.
+  std::shared_ptr<Gpu> gpu = blueprint_->adapter ? nullptr : services.gpus.Place(options().device, blueprint_->weight_bytes);
+  derived_ = services.derived.Provide(name_, *blueprint_);
+  if (blueprint_->adapter) {
+    placed_ = std::make_unique<AdapterWeights>(name_, *blueprint_, *blueprint_->adapter, services.pager);
+  } else if (kind() == ModelKind::kProgram) { placed_ =
+        std::make_unique<ProgramWeights>(name_, *blueprint_, services.memory, services.pager, std::move(gpu));
   } else {
     placed_ =
-        std::make_unique<ModelWeights>(name_, blueprint_, services.memory, services.pager, std::move(gpu));
+        std::make_unique<ModelWeights>(name_, *blueprint_, services.memory, services.pager, std::move(gpu));
   }
-  blueprint_.DropCheckpoint();
-  if (blueprint_.tokenizer) tokenizer_ = services.tokenizers.Open(*blueprint_.tokenizer);
+  blueprint_->DropCheckpoint();
+  if (blueprint_->tokenizer) tokenizer_ = services.tokenizers.Open(*blueprint_->tokenizer);
   if (stays() && device() == kHost) LoadStayingWeights(services.memory);
   placed_->Verify();
-  identity_ = Identify();
+  identity_.name = CacheOwner::NameOf(name_);
+  identity_.weights = identity_.weights.With(name_).With(blueprint_->dtype_name).WithNumbers(state_layout().dtype, device(), options().dtype.has_value(), blueprint_->dtype);
+}
+
+Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
+    : base_(std::move(base)), adapter_(std::move(adapter)), name_(adapter_->name_), folder_(adapter_->folder_),
+      blueprint_(base_->blueprint_), tokenizer_(base_->tokenizer_), placed_(base_->placed_), identity_(adapter_->identity_) {
+  auto& weights = static_cast<AdapterWeights&>(adapter_->placed());
+  bound_.emplace(weights, weights.adapter().Bind(plan(), base_->name_));
+  identity_.weights = identity_.weights.With(base_->identity_.weights.Hex());
+}
+
+void Model::Rest() {
+  placed_->Rest();
+  if (adapter_) adapter_->placed_->Rest();
 }
 
 void Model::Attach(MemoryManager& memory, const Binder& bind) {
@@ -30,21 +47,19 @@ void Model::Attach(MemoryManager& memory, const Binder& bind) {
     placed_->Attach(name_, options().offload);
     if (stays()) LoadStayingWeights(memory);
   }
-  if (blueprint_.script)
-    RequireRoomToStay(memory, blueprint_.script->tensor_bytes + blueprint_.script->code_bytes, 0);
+  if (blueprint_->script)
+    RequireRoomToStay(memory, blueprint_->script->tensor_bytes + blueprint_->script->code_bytes, 0);
   if (kind() == ModelKind::kProgram)
-    runnable_ = bind(blueprint_, static_cast<ProgramWeights&>(*placed_), memory);
+    runnable_ = bind(*blueprint_, static_cast<ProgramWeights&>(*placed_), memory);
   placed_->Verify();
 }
 
-CacheOwner Model::Identify() const {
-  CacheOwner owner{.name = CacheOwner::NameOf(name_)};
-  owner.weights = owner.name.WithNumbers(state_layout().dtype, device());
-  for (const auto& [path, file] : blueprint_.sources()) {
-    if (file && path.filename() != kOptionsFile)
-      owner.weights = owner.weights.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
+Digest Model::DigestOfSources() const {
+  Digest digest;
+  for (const auto& [path, file] : blueprint_->sources()) {
+    if (file && path.filename() != kOptionsFile) digest = digest.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
   }
-  return owner;
+  return digest;
 }
 
 void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const {
@@ -52,10 +67,10 @@ void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t take
   const int64_t room = now.budget.bytes - now.committed_for(Tenure::kStanding) + taken -
                        held_bytes(device()) - kLeastWorkingBytes;
   if (bytes <= room) return;
-  const std::string_view which = blueprint_.script ? "TorchScript" : options().pinned ? "pinned" : "resident";
+  const std::string_view which = blueprint_->script ? "TorchScript" : options().pinned ? "pinned" : "resident";
   memory.Refuse(
       false, Format("keeping the {} weights of {} in memory", which, Quoted(name_)), bytes, room,
-      blueprint_.script ? "export it with torch.export so that they stream, or " : "let them stream, or ",
+      blueprint_->script ? "export it with torch.export so that they stream, or " : "let them stream, or ",
       device());
 }
 
@@ -68,19 +83,21 @@ void Model::LoadStayingWeights(MemoryManager& memory) {
 }
 
 StateShape Model::state_shape() const {
-  StateShape shape = blueprint_.state_shape(device() != kHost);
+  StateShape shape = blueprint_->state_shape(device() != kHost);
   shape.gpu = placed_->gpu();
   return shape;
 }
 
 int64_t Model::held_bytes(DeviceId on) const {
+  if (base_) return base_->held_bytes(on) + adapter_->held_bytes(on);
+  if (on == kDisk) return derived_ ? blueprint_->files.back()->size() : 0;
   if (on != kHost) return on == device() ? placed_->gpu_held_bytes() : 0;
-  return blueprint_.bytes() + placed_->copied_bytes() + unpaged_bytes() +
+  return blueprint_->bytes() + placed_->copied_bytes() + unpaged_bytes() +
          (tokenizer_ ? tokenizer_->bytes() : 0);
 }
 
 bool Model::Stale() const {
-  return !placed_->paged().Intact() || std::ranges::any_of(blueprint_.sources(), [](const auto& source) {
+  return !placed_->paged().Intact() || std::ranges::any_of(blueprint_->sources(), [](const auto& source) {
     return IdentifyFile(source.first) != source.second;
   });
 }

@@ -13,23 +13,30 @@
 #include "core/schedule/program_weights.h"
 #include "core/schedule/runnable.h"
 #include "core/text/tokenizer.h"
+#include "core/schedule/adapter_weights.h"
+#include "core/schedule/derived_files.h"
 
 namespace ballast {
 
 // An open model: its folder read and validated, ready to run. Opening reads no large weight unless the
 // options say that it stays, or it is TorchScript.
+//
+// An adapter is opened like any model, but cannot run alone. Each request for it gets a third Model, which is its
+// base under the adapter's name.
 class Model {
  public:
   struct Services {
     MemoryManager& memory;
     Pager& pager;
     TokenizerPool& tokenizers;
-    Gpus& gpus;
+    Gpus& gpus; DerivedFiles& derived;
   };
   // Hands a program to LibTorch.
   using Binder = std::function<std::unique_ptr<Runnable>(const Blueprint&, ProgramWeights&, MemoryManager&)>;
 
   Model(std::string name, ModelFolder folder, const Settings& overrides, const Services& services);
+  // Throws kFailedPrecondition if the adapter does not suit the base.
+  Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter);
 
   // Finishes opening it, on the scheduler's thread, which alone may use LibTorch and a GPU's memory.
   void Attach(MemoryManager& memory, const Binder& bind);
@@ -41,22 +48,30 @@ class Model {
 
   const std::string& name() const { return name_; }
   const ModelFolder& folder() const { return folder_; }
-  const Blueprint& blueprint() const { return blueprint_; }
-  ModelKind kind() const { return blueprint_.kind; }
-  const ModelOptions& options() const { return blueprint_.options; }
+  const Blueprint& blueprint() const { return *blueprint_; }
+  ModelKind kind() const { return blueprint_->kind; }
+  const ModelOptions& options() const { return blueprint_->options; }
   PlacedWeights& placed() { return *placed_; }
   const PlacedWeights& placed() const { return *placed_; }
 
   // A generator's or an encoder's.
-  const Plan& plan() const { return blueprint_.plan; }
-  const GenerationDefaults& defaults() const { return blueprint_.defaults; }
-  const SentencePooling& pooling() const { return blueprint_.pooling; }
+  const Plan& plan() const { return blueprint_->plan; }
+  const GenerationDefaults& defaults() const { return blueprint_->defaults; }
+  const SentencePooling& pooling() const { return blueprint_->pooling; }
   ModelWeights& weights() { return static_cast<ModelWeights&>(*placed_); }
   // Null if the folder has none.
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
-  int64_t context() const { return blueprint_.context(); }
-  KvLayout state_layout() const { return blueprint_.state_layout(); }
+  int64_t context() const { return blueprint_->context(); }
+  KvLayout state_layout() const { return blueprint_->state_layout(); }
   StateShape state_shape() const;
+
+  // These are null unless it is a base under an adapter.
+  const Model* base() const { return base_.get(); }
+  const Model* adapter() const { return adapter_.get(); }
+  BoundAdapter* bound_adapter() { return bound_ ? &*bound_ : nullptr; }
+
+  // Says that no more steps are planned.
+  void Rest();
 
   // A program's.
   Runnable& runnable() const { return *runnable_; }
@@ -78,13 +93,17 @@ class Model {
   // Throws unless `bytes` that never leave, of which `taken` are committed, leave others room to run.
   void RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const;
   void LoadStayingWeights(MemoryManager& memory);
-  CacheOwner Identify() const;
+  Digest DigestOfSources() const;
 
+  std::shared_ptr<Model> base_;
+  std::shared_ptr<Model> adapter_;
+  std::optional<BoundAdapter> bound_;
   std::string name_;
   ModelFolder folder_;
-  Blueprint blueprint_;
+  DerivedFiles::Use derived_;
+  std::shared_ptr<Blueprint> blueprint_;
   std::shared_ptr<const Tokenizer> tokenizer_;
-  std::unique_ptr<PlacedWeights> placed_;
+  std::shared_ptr<PlacedWeights> placed_;
   std::unique_ptr<Runnable> runnable_;
   CacheOwner identity_;
 };

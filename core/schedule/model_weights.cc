@@ -12,12 +12,7 @@ namespace {
 
 constexpr int64_t kCopyAlignment = 64;
 
-// Reads into the end of `out` and widens forward, which never overtakes what is still to be read.
-void ReadWidened(const File& file, int64_t offset, DType dtype, int64_t count, float* out) {
-  std::byte* raw = reinterpret_cast<std::byte*>(out + count) - count * SizeOf(dtype);
-  file.Read(offset, count * SizeOf(dtype), raw);
-  if (dtype != DType::kF32) Widen(raw, dtype, count, out);
-}
+
 
 // Reads [channels][width] as [width][channels], a few channels at a time.
 void ReadByChannel(const WeightSpec& spec, const StoredTensor& tensor, float* out) {
@@ -41,7 +36,7 @@ ModelWeights::ModelWeights(const std::string& model, const Blueprint& blueprint,
                            Pager& pager, std::shared_ptr<Gpu> gpu)
     : PlacedWeights(blueprint.files, std::move(gpu)), blueprint_(blueprint) {
   const Plan& plan = blueprint.plan;
-  const std::vector<const StoredTensor*>& stored = blueprint.stored;
+  const std::vector<const StoredTensor*>& stored = blueprint.served;
   std::vector<std::string_view> names;
   names.reserve(plan.weights.size());
   for (const WeightSpec& spec : plan.weights) names.push_back(spec.name);
@@ -52,11 +47,10 @@ ModelWeights::ModelWeights(const std::string& model, const Blueprint& blueprint,
     const StoredTensor& tensor = *stored[i];
     Weight& weight = weights_.emplace_back(Weight{.file = tensor.file.get(),
                                                   .offset = tensor.offset,
-                                                  .row_bytes = tensor.bytes / spec.shape[0],
-                                                  .dtype = tensor.dtype.value_or(DType::kF32)});
+                                                  .rows = tensor.shape[0], .row_bytes = tensor.bytes / tensor.shape[0], .dtype = tensor.dtype.value_or(DType::kF32), .quantization = tensor.quantization});
     if (gpu_ && spec.use == WeightUse::kMatrix) {
       weight.gpu_place = std::ssize(gpu_matrices_);
-      gpu_matrices_.push_back({weight.file, weight.offset, spec.shape[0], weight.row_bytes, stays[i],
+      gpu_matrices_.push_back({weight.file, weight.offset, weight.rows, weight.row_bytes, stays[i],
                                std::cmp_equal(i, plan.head.weight)});
     } else if (!gpu_ && CopiedBytes(spec, tensor) == 0 && (spec.use == WeightUse::kMatrix || stays[i])) {
       weight.extent = extents.size();
@@ -69,7 +63,7 @@ ModelWeights::ModelWeights(const std::string& model, const Blueprint& blueprint,
 
 void ModelWeights::CopySmall(MemoryManager& memory) {
   const Plan& plan = blueprint_.plan;
-  const std::vector<const StoredTensor*>& stored = blueprint_.stored;
+  const std::vector<const StoredTensor*>& stored = blueprint_.served;
   const auto bytes_of = [&](size_t i) {
     return gpu_ && plan.weights[i].use == WeightUse::kMatrix ? 0 : CopiedBytes(plan.weights[i], *stored[i]);
   };
@@ -135,11 +129,16 @@ void ModelWeights::ReadRow(WeightId table, int64_t row, float* out) {
     std::for_each(out, out + count, [scale](float& value) { value *= scale; });
 }
 
-PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count) {
+MatrixFormat ModelWeights::FormatOf(const LinearSpec& linear) const {
+  const Weight& weight = weights_[linear.weight];
+  return {weight.dtype, weight.quantization, linear.input_major && weight.quantization == Quantization::kNone};
+}
+
+PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count, bool read_ahead) {
   const Weight& weight = weights_[matrix];
   if (!weight.extent) return {.data = weight.copy + first * weight.row_bytes};
   PinnedRows rows{.pin =
-                      paged_->PinSlice(*weight.extent, first * weight.row_bytes, count * weight.row_bytes)};
+                      paged_->PinSlice(*weight.extent, first * weight.row_bytes, count * weight.row_bytes, read_ahead)};
   rows.data = rows.pin->data();
   return rows;
 }
@@ -151,7 +150,7 @@ std::vector<LayerResidency> ModelWeights::LocateLayers() const {
     LayerResidency& layer = layers.emplace_back();
     for (const LinearSpec& linear : linears) {
       const Weight& weight = weights_[linear.weight];
-      const int64_t rows = plan.weights[linear.weight].shape[0];
+      const int64_t rows = weight.rows;
       if (weight.copy == nullptr) {
         Locate(weight.extent.value_or(weight.gpu_place), rows, weight.row_bytes, layer);
       } else {

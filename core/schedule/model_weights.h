@@ -28,16 +28,20 @@ class ModelWeights final : public PlacedWeights {
   const float* Vector(WeightId id) const;
   void ReadRow(WeightId table, int64_t row, float* out);
 
-  DType DTypeOf(WeightId matrix) const { return weights_[matrix].dtype; }
+  MatrixFormat FormatOf(const LinearSpec& linear) const;
+  // Whether a GPU multiplies by it only after ForEachPiece() has turned it into gpu_dtype().
+  bool Expands(const MatrixFormat& format) const { return format.quantized() || format.dtype != blueprint_.dtype; }
+  int64_t RowsOf(WeightId matrix) const { return weights_[matrix].rows; }
   int64_t SliceRows(WeightId matrix) const { return RowsInSlice(weights_[matrix].row_bytes); }
-  PinnedRows PinRows(WeightId matrix, int64_t first, int64_t count);
+  PinnedRows PinRows(WeightId matrix, int64_t first, int64_t count, bool read_ahead = true);
 
  private:
   struct Weight {
     const File* file = nullptr;
     int64_t offset = 0;
-    int64_t row_bytes = 0;
+    int64_t rows = 0; int64_t row_bytes = 0;
     DType dtype = DType::kF32;
+Quantization quantization = Quantization::kNone;
     const std::byte* copy = nullptr;
     std::optional<size_t> extent;
     int64_t gpu_place = 0;

@@ -39,6 +39,8 @@ class PlacedWeights {
   void Rest() { on_gpu_ ? on_gpu_->Rest() : paged_->Rest(); }
   void Release() { on_gpu_ ? on_gpu_->Release() : paged_->Release(); }
 
+  // Once its GPU has refused memory.
+  void ShedGpu() { gpu_->Shed(); }
   // In RAM and on a GPU together.
   int64_t ResidentBytes() const { return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0); }
   int64_t copied_bytes() const { return copies_charge_.bytes(); }

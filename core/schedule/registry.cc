@@ -25,8 +25,35 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
       pager_(pager),
       gpus_(gpus),
       hooks_(std::move(hooks)),
-      tokenizers_(memory),
+      tokenizers_(memory), derived_(state_folder / "derived", memory),
       loader_(kLoaders, hooks_.wake) {}
+
+std::optional<ModelFolder> Registry::Find(const std::string& name) const {
+  const Path path = store_.Get(name).path;
+  return path.empty() ? FindModel(roots_, name) : ResolveModelFolder(path);
+}
+
+std::map<std::string, ModelFolder> Registry::Folders() const {
+  std::map<std::string, ModelFolder> folders = ListModels(roots_);
+  for (const auto& [name, registration] : store_.all()) {
+    if (!registration.path.empty()) folders[name] = ResolveModelFolder(registration.path);
+  }
+  return folders;
+}
+
+// PEFT records whatever the base was loaded by: a name on the hub, or a path, perhaps of another machine.
+std::string Registry::BaseOf(const Blueprint& adapter) const {
+  const std::string& named = adapter.options.base.empty() ? adapter.adapter->trained_on : adapter.options.base;
+  if (Find(named)) return named;
+  if (adapter.options.base.empty()) {
+    std::error_code unlike;
+    for (const auto& [name, folder] : Folders()) {
+      if (std::filesystem::equivalent(folder.path, named, unlike)) return name;
+    }
+    if (const std::string last = (Path(named) / "").parent_path().filename(); Find(last)) return last;
+  }
+  FailFile("the adapter's base, {}, is not served; load it, or name another with the option 'base'", Quoted(named));
+}
 
 ModelFolder Registry::Locate(const std::string& name, const Registration& registration) const {
   if (!registration.path.empty()) return ResolveModelFolder(registration.path);
@@ -44,11 +71,11 @@ bool Registry::HasSeen(std::string_view name) const {
   return entries_.contains(name);
 }
 
-Registry::Pending Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
+Registry::OpeningPtr Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
                                          const Settings& options) {
   auto opening = std::make_shared<Opening>();
   opening->future = loader_.Run([this, name, folder, options] {
-    return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_, gpus_}),
+    return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_, gpus_, derived_}),
                  [](const Model* closed) {
                    delete closed;
                    TrimHeap();
@@ -61,16 +88,23 @@ void Registry::Install(const std::string& name, Opening& opening) {
   try {
     const Lease model = opening.future.get();
     model->Attach(memory_, hooks_.bind);
-    if (opening.registration) store_.Set(name, *opening.registration);
+    const std::optional<Adapter>& adapter = model->blueprint().adapter;
+const std::string base = adapter ? BaseOf(model->blueprint()) : "";
+// One that does not suit its base is not to replace what the name serves.
+if (adapter && opening.registration) {
+  const Registration of_base = store_.Get(base);
+  adapter->Bind(base == name ? Plan() : Blueprint(Locate(base, of_base).path, of_base.options, memory_).plan, base);
+}
+if (opening.registration) store_.Set(name, *opening.registration);
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
-    entry.open = model;
+    entry.open = model; entry.base = base;
     opening.model = Use(entry);
     Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
         model->folder().path.native(), model->blueprint().architecture(),
         FormatBytes(model->blueprint().weight_bytes), model->blueprint().dtype_name,
         model->blueprint().script ? "" : " ", model->device_name());
-    hooks_.opened(*model);
+    if (!adapter) hooks_.opened(*model);
   } catch (...) {
     const Error& error = opening.error.emplace(CurrentError());
     if (opening.registration || error.code() == ErrorCode::kNoRoom) return;
@@ -93,9 +127,7 @@ void Registry::CollectOpened() {
   });
 }
 
-Lease Registry::Claim(Pending& pending) {
-  if (pending->future.valid()) return nullptr;
-  const Pending opening = std::exchange(pending, nullptr);
+Lease Registry::Claim(OpeningPtr& pending) { if (pending->future.valid()) return nullptr; const OpeningPtr opening = std::exchange(pending, nullptr);
   if (opening->error) throw Error(*opening->error);
   return opening->model;
 }
@@ -115,7 +147,28 @@ void Registry::Close(Entry& entry, std::string_view reason) {
   std::erase_if(entry.closing, [](const auto& model) { return model.expired(); });
 }
 
+Lease Registry::Complete(Lease model, Pending& pending) {
+  if (!model || !model->blueprint().adapter) return model;
+  Lease base;
+  try {
+    base = AcquireOwn(EntryOf(model->name()).base, pending.opening);
+  } catch (const Error& error) {
+    Fail(error.code() == ErrorCode::kNotFound ? ErrorCode::kFailedPrecondition : error.code(), "the base of adapter {}: {}", Quoted(model->name()), error.what());
+  }
+  if (base) return std::make_shared<Model>(std::move(base), std::move(model));
+  pending.adapter = std::move(model);
+  return nullptr;
+}
+
 Lease Registry::Acquire(const std::string& name, Pending& pending) {
+  return Complete(pending.adapter ? std::move(pending.adapter) : AcquireOwn(name, pending.opening), pending);
+}
+
+Lease Registry::Load(const std::string& name, const Path& path, const std::optional<Settings>& options, Pending& pending) {
+  return Complete(pending.adapter ? std::move(pending.adapter) : LoadOwn(name, path, options, pending.opening), pending);
+}
+
+Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
   if (pending) return Claim(pending);
   const Registration registration = store_.Get(name);
   ModelFolder folder;
@@ -140,9 +193,7 @@ Lease Registry::Acquire(const std::string& name, Pending& pending) {
   return nullptr;
 }
 
-Lease Registry::Load(const std::string& name, const Path& path, const std::optional<Settings>& options,
-                     Pending& pending) {
-  if (pending) return Claim(pending);
+Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options, OpeningPtr& pending) { if (pending) return Claim(pending);
   CheckModelName(name);
   if (openings_.contains(name)) return nullptr;
   const Registration before = store_.Get(name);
@@ -180,14 +231,15 @@ std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
 }
 
 std::vector<ModelListing> Registry::List(bool with_layers) const {
-  std::map<std::string, ModelFolder> folders = ListModels(roots_);
-  for (const auto& [name, registration] : store_.all()) {
-    if (!registration.path.empty()) folders[name] = ResolveModelFolder(registration.path);
+  std::map<std::string, ModelFolder> folders = Folders();
+  for (const auto& [name, opening] : openings_) {
+    if (opening->registration && derived_.ProgressOf(name)) folders.try_emplace(name, opening->registration->path);
   }
   std::vector<ModelListing> listings;
   for (const auto& [name, folder] : folders) {
     ModelListing& listing = listings.emplace_back(ModelListing{name, folder.version, folder.path});
-    const auto entry = entries_.find(name);
+    listing.converted = derived_.ProgressOf(name);
+const auto entry = entries_.find(name);
     if (store_.Get(name).unloaded) {
       listing.state = ModelListing::State::kUnloaded;
     } else if (entry != entries_.end() && entry->second.open) {
@@ -203,9 +255,14 @@ std::vector<ModelListing> Registry::List(bool with_layers) const {
   return listings;
 }
 
-Blueprint Registry::Inspect(const std::string& name) const {
-  const Registration registration = store_.Get(name);
-  return {Locate(name, registration).path, registration.options, memory_};
+Blueprint Registry::Inspect(const std::string& name, const Settings& options) const {
+  const auto read = [this](const std::string& model, const Settings& more) {
+    Registration registration = store_.Get(model);
+    for (const auto& [key, values] : more) registration.options[key] = values;
+    return Blueprint(Locate(model, registration).path, registration.options, memory_);
+  };
+  Blueprint own = read(name, options);
+  return own.adapter ? read(BaseOf(own), {}) : std::move(own);
 }
 
 int64_t Registry::RoomFor(const Model& model, DeviceId device) const {
@@ -217,8 +274,9 @@ int64_t Registry::RoomFor(const Model& model, DeviceId device) const {
 int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
   int64_t bytes = 0;
   for (const auto& [name, entry] : entries_) {
-    if (entry.open && entry.open.get() != except && entry.open->stays())
-      bytes += entry.open->held_bytes(device);
+    const Model* open = entry.open.get();
+const bool excepted = except != nullptr && (open == except || open == except->base() || open == except->adapter());
+if (open != nullptr && !excepted && open->stays()) bytes += open->held_bytes(device);
   }
   return bytes;
 }

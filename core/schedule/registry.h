@@ -33,7 +33,11 @@ class Registry final : public Reclaimer {
   // Each is gone once the requests that still use it have finished.
   using Closing = std::vector<std::weak_ptr<Model>>;
   // What one request is waiting for. Pass the same one to each of its calls.
-  using Pending = std::shared_ptr<Opening>;
+  struct Pending {
+    explicit operator bool() const { return opening || adapter; }
+    std::shared_ptr<Opening> opening;
+    Lease adapter;  // While its base opens.
+  };
 
   struct Hooks {
     std::function<void()> wake;                // Called on another thread.
@@ -56,8 +60,11 @@ class Registry final : public Reclaimer {
   std::optional<Closing> Evict(const std::string& name);
 
   std::vector<ModelListing> List(bool with_layers) const;
-  // Reads what a name would be opened from, whether it is open, closed or unloaded.
-  Blueprint Inspect(const std::string& name) const;
+  // Reads what a name would be opened from, whether it is open, closed or unloaded. For an adapter, that is its base. The
+  // `options` go over those that it has.
+  Blueprint Inspect(const std::string& name, const Settings& options = {}) const;
+  // Nothing if the name is no model's.
+  std::optional<ModelFolder> Find(const std::string& name) const;
   // The most that a request on `model` could ever commit.
   int64_t RoomFor(const Model& model, DeviceId device) const;
   // What the models that are never closed for room hold, apart from their weights and from `except`.
@@ -72,10 +79,12 @@ class Registry final : public Reclaimer {
   // Frees all that idle models hold on a device, except weights that are to stay.
   void ReleaseIdle(DeviceId device);
   // Returns once no model is being opened. Nothing is opened afterwards.
-  void Stop() { loader_.Stop(); }
+  void Stop() { derived_.Stop(); loader_.Stop(); }
 
   // Whether the name has been found to be a model's. Thread-safe.
   bool HasSeen(std::string_view name) const;
+  // What gives up room on the disk before any model is closed for it.
+  Reclaimer& derived_files() { return derived_; }
 
   int64_t Reclaimable(DeviceId device) const override;
   bool Reclaim(int64_t bytes, DeviceId device) override;
@@ -88,8 +97,11 @@ class Registry final : public Reclaimer {
     std::optional<Error> error;
   };
 
-  struct Entry {
+  using OpeningPtr = std::shared_ptr<Opening>;
+
+struct Entry {
     Lease open;
+std::string base;  // An adapter's.
     Closing closing;
     std::optional<Clock::time_point> idle_since;
     int64_t last_use = 0;
@@ -101,9 +113,15 @@ class Registry final : public Reclaimer {
 
   ModelFolder Locate(const std::string& name, const Registration& registration) const;
   Entry& EntryOf(const std::string& name);
-  Pending BeginOpening(const std::string& name, const ModelFolder& folder, const Settings& options);
+  std::map<std::string, ModelFolder> Folders() const;
+  std::string BaseOf(const Blueprint& adapter) const;
+  Lease AcquireOwn(const std::string& name, OpeningPtr& pending);
+  Lease LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options, OpeningPtr& pending);
+  // Puts an adapter over its base, and passes any other model on.
+  Lease Complete(Lease model, Pending& pending);
+  OpeningPtr BeginOpening(const std::string& name, const ModelFolder& folder, const Settings& options);
   void Install(const std::string& name, Opening& opening);
-  Lease Claim(Pending& pending);
+  Lease Claim(OpeningPtr& pending);
   Lease Use(Entry& entry);
   static void Close(Entry& entry, std::string_view reason);
 
@@ -113,9 +131,9 @@ class Registry final : public Reclaimer {
   Pager& pager_;
   Gpus& gpus_;
   const Hooks hooks_;
-  TokenizerPool tokenizers_;
+  TokenizerPool tokenizers_; DerivedFiles derived_;
   std::map<std::string, Entry, std::less<>> entries_;
-  std::map<std::string, Pending, std::less<>> openings_;
+  std::map<std::string, OpeningPtr, std::less<>> openings_;
   int64_t uses_ = 0;
   mutable std::mutex names_mutex_;  // Held to add to entries_, and to search it from another thread.
   Worker loader_;

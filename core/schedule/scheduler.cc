@@ -178,7 +178,7 @@ bool Scheduler::StepFairest(const std::map<const void*, std::vector<Job*>>& lane
   for (auto& [lane, time] : lane_times_) {
     const Clock::time_point start = hooks_.now();
     if (!hooks_.step(lanes.at(lane))) continue;
-    time += hooks_.now() - start;
+    time += (hooks_.now() - start) * lanes.at(lane)[0]->time_weight();
     return true;
   }
   return false;

@@ -2,10 +2,8 @@
 
 #include <ATen/ops/cat.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/rms_norm.h>
-#include <ATen/ops/silu.h>
 #include <ATen/ops/softplus.h>
 #include <c10/core/InferenceMode.h>
 
@@ -14,6 +12,8 @@
 #include "core/base/error.h"
 #include "core/plan/footprint.h"
 #include "core/tensor/aten_attention.h"
+#include "core/tensor/aten_matrix.h"
+#include "core/tensor/aten_layers.h"
 
 namespace ballast {
 
@@ -28,7 +28,7 @@ struct AtenContext::Tensors {
   at::ScalarType type;
   AtenAttention attention;
   std::array<at::Tensor, 2>
-      angles;  // Each is made at its first Rotate(): cosines, and then sines with the sign of their half.
+      angles;  // Each is made at its first Rotate().
 };
 
 AtenContext::AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
@@ -81,25 +81,43 @@ Activation AtenContext::Average(const Activation& x) {
   return Activation(at::cat(means));
 }
 
-void AtenContext::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,
-                           bool overwrite) {
-  const at::ScalarType type = ScalarTypeOf(weights_.DTypeOf(linear.weight));
+void AtenContext::MultiplyByBase(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite) {
+  const MatrixFormat format = weights_.FormatOf(linear);
+  const at::ScalarType type = weights_.Expands(format) ? y.scalar_type() : ScalarTypeOf(format.dtype);
   const bool converts = type != y.scalar_type();
   const at::Tensor input = x.to(type);
   const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
   // A slice is a run of stored rows: some of the outputs, or in GPT-2's layout some of the inputs.
   for (const DeviceWeights::Slice& slice : weights_.on_gpu().SlicesOf(weights_.GpuPlaceOf(linear.weight))) {
     if (batch_.abandoned()) throw CancelledError();
-    const at::Tensor rows = ViewOf(pass_.Use(slice), tensors_->device, slice.offset,
-                                   {slice.rows, linear.input_major ? linear.outputs : linear.inputs}, type);
-    const bool first = (overwrite || converts) && (slice.first_row == 0 || !linear.input_major);
-    if (linear.input_major) {
-      output.addmm_(input.narrow(1, slice.first_row, slice.rows), rows, first ? 0 : 1);
-    } else {
-      output.narrow(1, slice.first_row, slice.rows).addmm_(input, rows.t(), first ? 0 : 1);
-    }
+    const DeviceSlice stored{pass_.Use(slice), tensors_->device, slice, linear, format};
+    stored.ForEachPiece(type, [&](int64_t first, const at::Tensor& rows) {
+      const int kept = (overwrite || converts) && (first == 0 || !format.input_major) ? 0 : 1;
+      if (format.input_major) {
+        output.addmm_(input.narrow(1, first, rows.size(0)), rows, kept);
+      } else {
+        output.narrow(1, first, rows.size(0)).addmm_(input, rows.t(), kept);
+      }
+    });
   }
   if (converts) overwrite ? y.copy_(output) : y.add_(output.to(y.scalar_type()));
+}
+
+void AtenContext::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite) {
+  MultiplyByBase(x, linear, y, overwrite);
+  ForEachAdapted(batch_.adapted, linear, [&](int64_t row, int64_t count, AdapterWeights& weights, const AdapterModule& module) {
+    const auto multiply = [&](const at::Tensor& in, bool up, const at::Tensor& out) {
+      const AdapterModule::Factor& factor = up ? module.up : module.down;
+      weights.ForEachSlice(module, up, [&](int64_t first, int64_t rows, const std::byte* data) {
+        const at::Tensor bytes = ViewOf(std::span(data, rows * factor.row_bytes())).to(tensors_->device, at::kByte, false, true);
+        const at::Tensor slice = bytes.view(ScalarTypeOf(factor.dtype)).view({rows, -1}).to(in.scalar_type());
+        out.narrow(1, first, rows).addmm_(in, slice.t(), up ? 1 : 0, up ? module.scale : 1);
+      });
+    };
+    const at::Tensor narrow = at::empty({count, module.rank()}, x.options());
+    multiply(x.narrow(0, row, count), false, narrow);
+    multiply(narrow, true, y.narrow(0, row, count));
+  });
   if (linear.bias != kNoWeight) y.add_(VectorOf(linear.bias));
 }
 
@@ -132,46 +150,14 @@ void AtenContext::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
 void AtenContext::Add(const Activation& sum, const Activation& x) { sum.tensor().add_(x.tensor()); }
 
 void AtenContext::Rotate(const Activation& x, size_t rotary) {
-  const int64_t tokens = x.rows().count;
-  const int64_t half = std::ssize(plan_.rotaries[rotary].frequencies);
   at::Tensor& angles = tensors_->angles[rotary];
-  if (!angles.defined()) {
-    std::vector<float> table(tokens * 3 * half);
-    for (int64_t token = 0; token < tokens; ++token) {
-      float* own = &table[token * 3 * half];
-      plan_.rotaries[rotary].WriteAngles(batch_.positions[token], own, own + 2 * half);
-      std::transform(own + 2 * half, own + 3 * half, own + half, std::negate());
-    }
-    angles = tensors_->Upload(table, {tokens, 1, 3, half});
-  }
-  const at::Tensor halves = x.tensor().unflatten(1, {-1, 2, half});
-  const at::Tensor swapped = halves.flip(2);
-  halves.mul_(angles.narrow(2, 0, 1)).addcmul_(swapped, angles.narrow(2, 1, 2));
+if (!angles.defined()) angles = tensors_->Upload(RotationTable(plan_.rotaries[rotary], batch_.positions), {x.rows().count, 1, 3, -1});
+RotateInPlace(x.tensor(), angles);
 }
 
 void AtenContext::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
-  at::Tensor values = x.tensor();
-  switch (function) {
-    case ActivationFunction::kTanh:
-      values.tanh_();
-      break;
-    case ActivationFunction::kSilu:
-      at::silu_(values);
-      break;
-    case ActivationFunction::kGelu:
-      at::gelu_(values);
-      break;
-    case ActivationFunction::kGeluTanh:
-      at::gelu_(values, "tanh");
-      break;
-    case ActivationFunction::kQuickGelu:
-      values.mul_(values.mul(1.702).sigmoid_());
-      break;
-    case ActivationFunction::kRelu:
-      values.relu_();
-      break;
-  }
-  if (factor != nullptr) values.mul_(factor->tensor());
+  ActivateInPlace(x.tensor(), function);
+if (factor != nullptr) x.tensor().mul_(factor->tensor());
 }
 
 Activation AtenContext::Attend(const Activation& queries, const Activation& keys, const Activation& values,

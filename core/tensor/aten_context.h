@@ -39,7 +39,8 @@ class AtenContext final : public StageContext {
   struct Tensors;
 
   at::Tensor VectorOf(WeightId id) const;
-  void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
+  void MultiplyByBase(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
+void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
   // Calls advance(row, count, state) for each segment's part of a layer's recurrent state, stopping for
   // snapshots.
   void Recur(int64_t layer, int64_t offset, int64_t floats,

@@ -34,7 +34,8 @@ class CpuContext final : public StageContext {
 
  private:
   void Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
-  void NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const;
+  void MultiplyByBase(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
+void NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const;
   void AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
                            const Segment& segment) const;
   void Remember(SequenceState& state, int64_t layer, const Rows& keys, const Rows& values);

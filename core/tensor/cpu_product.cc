@@ -1,10 +1,24 @@
 #include "core/tensor/cpu_product.h"
 
 #include "core/plan/footprint.h"
+#include <algorithm>
 
 namespace ballast {
 
+void CpuProduct::AddTiles(int64_t first, int64_t count, const std::byte* tiles) {
+  if (!quantized_) {
+    storage_ = Activation(1, QuantizedInput::Bytes(whole_.x) / 4);
+    quantized_.emplace(whole_.x, quantization_, reinterpret_cast<std::byte*>(storage_.rows().data));
+  }
+  const int64_t output = first * kOutputsInTile;
+  MultiplyQuantized(*quantized_, tiles, whole_.y.Columns(output, std::min(count * kOutputsInTile, whole_.y.width - output)), whole_.overwrite);
+}
+
 void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights) {
+  if (quantization_ != Quantization::kNone) {
+    AddTiles(first, count, weights);
+    return;
+  }
   const Rows& x = whole_.x;
   Product product = whole_;
   product.weights = weights;

@@ -6,6 +6,7 @@
 #include "core/plan/plan.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
+#include "core/kernels/matmul_quantized.h"
 
 namespace ballast {
 
@@ -14,19 +15,20 @@ namespace ballast {
 class CpuProduct {
  public:
   // With `aten_for_bf16`, many tokens go through bf16 weights with AtenProduct.
-  CpuProduct(const Rows& x, const Rows& y, DType dtype, bool input_major, bool overwrite, bool aten_for_bf16)
-      : whole_{.x = x, .y = y, .dtype = dtype, .input_major = input_major, .overwrite = overwrite},
-        aten_for_bf16_(aten_for_bf16) {}
+  CpuProduct(const Rows& x, const Rows& y, const MatrixFormat& format, bool overwrite, bool aten_for_bf16)
+ : whole_{.x = x, .y = y, .dtype = format.dtype, .input_major = format.input_major, .overwrite = overwrite}, quantization_(format.quantization), aten_for_bf16_(aten_for_bf16) {}
 
-  // A slice is a run of stored rows: some of the outputs, or if they are input-major some of the inputs.
+  // A slice is a run of stored rows: some of the outputs or their tiles, or if they are input-major some of the inputs.
   void AddSlice(int64_t first, int64_t count, const std::byte* weights);
 
  private:
-  const Product whole_;
+  void AddTiles(int64_t first, int64_t count, const std::byte* tiles);
+
+const Product whole_; const Quantization quantization_;
   const bool aten_for_bf16_;
   std::optional<AtenProduct> aten_;
   Activation storage_;
-  std::optional<PackedInput> packed_;
+  std::optional<PackedInput> packed_; std::optional<QuantizedInput> quantized_;
 };
 
 }  // namespace ballast

@@ -10,6 +10,7 @@
 #include "core/plan/footprint.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
+#include "core/kernels/matmul_quantized.h"
 
 namespace ballast {
 namespace {
@@ -41,7 +42,13 @@ void WarmUp(int threads, bool aten_for_bf16) {
     MultiplyStreaming(product(1, dtype));
     MultiplyPacked(product(kTokens, dtype), packed, 0);
   }
-  Activate(y.rows(), ActivationFunction::kSilu, nullptr);
+  for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
+  for (const int64_t tokens : {int64_t{1}, kTokens}) {
+    const Product p = product(tokens, DType::kF32);
+    MultiplyQuantized({p.x, quantization, reinterpret_cast<std::byte*>(storage.rows().data)}, p.weights, p.y, true);
+  }
+}
+Activate(y.rows(), ActivationFunction::kSilu, nullptr);
   // More shapes than oneDNN's cache holds, so that it is full when measured.
   for (int64_t tokens = kLeastAtenTokens; aten_for_bf16 && tokens <= kTokens; tokens += 11) {
     const Product bf16 = product(tokens, DType::kBF16);

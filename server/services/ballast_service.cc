@@ -5,6 +5,7 @@
 
 #include "core/base/utf8.h"
 #include "server/services/engine_methods.h"
+#include "estimator/estimate.h"
 
 namespace ballast {
 namespace {
@@ -30,7 +31,7 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_state(ToProto(listing.state));
   out.set_problem(RepairUtf8(listing.problem));
   out.set_resident_bytes(listing.resident_bytes);
-  out.set_device(listing.device);
+  out.set_device(listing.device); if (listing.converted) out.set_converted(*listing.converted);
   for (const LayerResidency& layer : listing.layers) {
     v1::LayerResidency& added = *out.add_layers();
     added.set_bytes(layer.bytes);
@@ -57,7 +58,7 @@ void Fill(const ModelDetails& details, v1::ModelDetails& out) {
   out.mutable_prompt_names()->Assign(details.prompts.begin(), details.prompts.end());
   out.set_has_chat_template(details.chats);
   out.set_architecture(details.architecture);
-  out.set_dtype(details.dtype);
+  out.set_dtype(details.dtype); out.set_base(details.base);
   out.set_parameters(details.parameters);
   out.set_weight_bytes(details.weight_bytes);
   out.set_layers(details.layers);
@@ -103,9 +104,7 @@ void Show(Engine& engine, v1::ShowModelRequest& in, const ExchangePtr& exchange)
 }
 
 void Load(Engine& engine, v1::LoadModelRequest& in, const ExchangePtr& exchange) {
-  Settings options;
-  for (const v1::ModelOption& option : in.options()) options[option.key()].push_back(option.value());
-  engine.Load(in.model(), in.path(), std::move(options), exchange,
+  engine.Load(in.model(), in.path(), SettingsOf(in.options()), exchange,
               SendDetails<v1::LoadModelResponse>(exchange));
 }
 

@@ -10,7 +10,7 @@ namespace {
 int64_t Obtainable() { return FreeMemory() + AnonymousBytes(); }
 
 void AnswerEstimate(Engine& engine, v1::EstimateRequest& in, const ExchangePtr& exchange) {
-  engine.Inspect(in.model(), exchange, [in, exchange](const Blueprint& model, const Deployment& daemon) {
+  engine.Inspect(in.model(), SettingsOf(in.options()), exchange, [in, exchange](const Blueprint& model, const Deployment& daemon) {
     exchange->Send(Estimate(model, in, daemon, Obtainable()));
   });
 }
@@ -39,7 +39,7 @@ void Verify(Engine& engine, v1::VerifyModelRequest& in, const ExchangePtr& excha
                exchange->Send(findings->reply);
              });
   };
-  engine.Inspect(in.model(), exchange->Then(run),
+  engine.Inspect(in.model(), {}, exchange->Then(run),
                  [question, findings](const Blueprint& model, const Deployment& daemon) {
                    *findings->reply.mutable_estimate() = Estimate(model, question, daemon, Obtainable());
                    findings->kind = model.kind;

@@ -19,6 +19,7 @@ inline constexpr std::array kServices = {kBallastService, kTritonService, kHealt
 void AddBallastService(MethodTable& methods, Engine& engine);
 void AddInferenceService(MethodTable& methods, Engine& engine);
 void AddEstimateService(MethodTable& methods, Engine& engine);
+void AddTuningService(MethodTable& methods, Engine& engine);
 void AddTritonService(MethodTable& methods, Engine& engine, const Health& health, const RequestStats& stats);
 void AddReflectionService(MethodTable& methods);
 

@@ -33,6 +33,8 @@ MANAGING = {
     "UnloadModel",
     "EvictModel",
     "VerifyModel",
+    "Tune",
+    "UploadTuningData",
     "RepositoryModelLoad",
     "RepositoryModelUnload",
     "Trim",

@@ -227,14 +227,17 @@ def test_a_70b_model_is_judged_from_its_headers(huge):
     assert 21 * GIB < gpu["gpu_weight_bytes"] < 23 * GIB
     assert (gpu["disk_weight_bytes"], gpu["streamed_bytes_per_token"]) == (0, gpu["ram_weight_bytes"])
 
-    # Bits for each weight of the linear layers. The table and the head stay at 16.
+    # Bits for each weight of the linear layers. The table and the head stay at 16, but Ballast's own
+    # formats give the head 8.5.
     linear = 80 * 8192 * (2 * 8192 + 2 * 1024 + 3 * 28672)
     rest = 2 * (figures["parameters"] - linear)
     sizes = {row["format"]: row for row in figures["formats"]}
     adapter = sizes["lora"]["weight_bytes"] - sizes["bf16"]["weight_bytes"]
     assert adapter == 4 * figures["training"][2]["trainable_parameters"]
     sizes["qlora"]["weight_bytes"] -= adapter
-    for name, bits in {"int8": 8.5, "int4": 5, "qlora": 4.127, "awq": 4.156, "gptq": 4.159}.items():
+    for name in ("int8", "int4"):
+        sizes[name]["weight_bytes"] += 128_256 * 8192 * (16 - 8.5) / 8
+    for name, bits in {"int8": 8.5, "int4": 4.5, "qlora": 4.127, "awq": 4.156, "gptq": 4.159}.items():
         assert 8 * (sizes[name]["weight_bytes"] - rest) / linear == pytest.approx(bits, abs=1e-3), name
     assert sizes["bf16"]["saving"] == 0.5
     table = run("ballast", "estimate", huge).stdout

@@ -5,6 +5,7 @@ import contextlib
 import json
 import queue
 import re
+import resource
 import signal
 import ssl
 import subprocess
@@ -262,6 +263,19 @@ class Daemon:
 
     def embed(self, model, output="embedding", **inputs):
         return self.infer(model, tensors(**inputs), [output]).as_numpy(output)
+
+    @contextlib.contextmanager
+    def full_disk(self, past=0):
+        """Meanwhile no file of its can grow past that size."""
+        before = resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, (past, resource.RLIM_INFINITY))
+        try:
+            yield
+        finally:
+            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, before)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     @contextlib.contextmanager
     def paused(self):

@@ -2,6 +2,7 @@
 
 #include "core/os/process.h"
 #include "tests/support/fixtures.h"
+#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

@@ -1,0 +1,138 @@
+#include "core/plan/adapter.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+
+#include "core/base/error.h"
+#include "core/text/pattern.h"
+#include "core/base/units.h"
+
+namespace ballast {
+namespace {
+
+constexpr std::string_view kPrefix = "base_model.model.";
+
+void RefuseUnimplemented(const JsonValue& config) {
+  config["peft_type"].OneOf(std::array<std::string_view, 1>{"LORA"});
+  // Each with the value at which it changes nothing.
+  constexpr auto kFeatures = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"use_dora", "false"}, {"bias", R"("none")"}, {"lora_bias", "false"}, {"modules_to_save", "[]"},
+       {"layer_replication", "[]"}, {"trainable_token_indices", "[]"}, {"target_parameters", "[]"},
+       {"alora_invocation_tokens", "[]"}, {"use_qalora", "false"}, {"use_bdlora", "false"}, {"arrow_config", "null"},
+       {"megatron_config", "{}"}});
+  for (const auto& [name, neutral] : kFeatures) config[name].RefuseUnless(neutral);
+  const JsonValue start = config["init_lora_weights"];
+  for (const std::string_view method : {"pissa", "olora", "corda", "loftq", "lora_ga"}) {
+    if (start.is_string() && Lowercase(start.String()).starts_with(method))
+      start.Refuse("which changes the base's weights, and is not supported; have PEFT save it as a plain LoRA");
+  }
+}
+
+// A setting with exceptions: the first whose key, a regular expression, ends a module's name.
+class PerModule {
+ public:
+  PerModule(double usual, const JsonValue& exceptions) : usual_(usual) {
+    if (!exceptions.present()) return;
+    for (const auto& [key, value] : exceptions.Members()) {
+      try {
+        exceptions_.emplace_back(Pattern(Format(R"(^(.*\.)?({})$)", key)), value.Number());
+      } catch (const Error& error) {
+        value.Refuse(Format("but it is not a number under a regular expression: {}", error.what()));
+      }
+    }
+  }
+
+  double Of(std::string_view module) const {
+    const auto found = std::ranges::find_if(exceptions_, [&](const auto& entry) { return entry.first.Find(module, 0).has_value(); });
+    return found == exceptions_.end() ? usual_ : found->second;
+  }
+
+ private:
+  double usual_;
+  std::vector<std::pair<Pattern, double>> exceptions_;
+};
+
+AdapterModule::Factor FactorOf(const Checkpoint& checkpoint, std::string_view module, bool up) {
+  const std::string& file = checkpoint.files[0]->path().native();
+  const std::string name = FactorName(module, up);
+  const auto found = checkpoint.tensors.find(name);
+  if (found == checkpoint.tensors.end()) FailFile("{}: tensor {} is missing", file, Quoted(name));
+  const StoredTensor& tensor = found->second;
+  if (!tensor.dtype || tensor.shape.size() != 2 || tensor.bytes == 0) {
+    FailFile("{}: tensor {} is {} of shape {}, but a matrix of F32, F16 or BF16 is expected", file, Quoted(name), Quoted(tensor.dtype_name), FormatShape(tensor.shape));
+  }
+  return {tensor.offset, *tensor.dtype, tensor.shape[0], tensor.shape[1]};
+}
+
+// The first number in a name.
+int64_t LayerOf(std::string_view module) {
+  const std::string_view rest = module.substr(std::min(module.find_first_of("0123456789"), module.size()));
+  return ParseInteger(rest.substr(0, rest.find('.'))).value_or(0);
+}
+
+}  // namespace
+
+std::string_view ModuleName(const Plan& plan, const LinearSpec& linear) {
+  const std::string_view weight = plan.weights[linear.weight].name;
+  return weight.substr(0, weight.rfind('.'));
+}
+
+std::string FactorName(std::string_view module, bool up) { return Format("{}{}.lora_{}.weight", kPrefix, module, up ? 'B' : 'A'); }
+
+Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
+  RefuseUnimplemented(config);
+  const std::string& file = checkpoint.files[0]->path().native();
+  const PerModule ranks(static_cast<double>(config["r"].IntOr(8, 1, kLargestRank)), config["rank_pattern"]);
+  const PerModule alphas(config["lora_alpha"].NumberOr(8), config["alpha_pattern"]);
+  const bool stabilized = config["use_rslora"].BoolOr(false);
+  Adapter adapter{.trained_on = config["base_model_name_or_path"].StringOr("")};
+  for (const auto& [name, tensor] : checkpoint.tensors) {
+    const size_t end = name.rfind(".lora_");
+    const std::string module = end == std::string::npos || end < kPrefix.size() ? "" : name.substr(kPrefix.size(), end - kPrefix.size());
+    if (name != FactorName(module, false) && name != FactorName(module, true))
+      FailFile("{}: tensor {} is not supported; only the lora_A and lora_B of the layers' linear modules are", file, Quoted(name));
+    if (!adapter.modules.empty() && adapter.modules.back().name == module) continue;
+    AdapterModule& added = adapter.modules.emplace_back(AdapterModule{module, FactorOf(checkpoint, module, false), FactorOf(checkpoint, module, true)});
+    const double rank = ranks.Of(module);
+    if (static_cast<double>(added.rank()) != rank || added.up.inputs != added.rank() || added.rank() > kLargestRank) {
+      FailFile("{}: module {} has ranks of {} and {}, but {} gives it {}, and the most is {}", file, Quoted(module), added.rank(), added.up.inputs, kAdapterConfigFile, rank, kLargestRank);
+    }
+    added.scale = static_cast<float>(alphas.Of(module) / (stabilized ? std::sqrt(rank) : rank));
+  }
+  if (adapter.modules.empty()) FailFile("{} has no tensors", file);
+  std::ranges::stable_sort(adapter.modules, {}, [](const AdapterModule& module) { return LayerOf(module.name); });
+  return adapter;
+}
+
+std::vector<int32_t> Adapter::Bind(const Plan& plan, std::string_view base) const {
+  if (plan.blocks.empty()) FailFile("the adapter's base, {}, is a program or another adapter", Quoted(base));
+std::map<std::string_view, LinearSpec> linears;
+  for (const LinearSpec& linear : plan.LayerLinears()) {
+    const std::string_view name = ModuleName(plan, linear);
+    if (name.ends_with("dt_proj")) continue;  // transformers reads its weight directly, past any adapter.
+    linears[name] = linear;
+    if (name.starts_with(plan.optional_prefix)) linears[name.substr(plan.optional_prefix.size())] = linear;
+  }
+  std::vector<int32_t> bound(plan.weights.size(), -1);
+  for (int32_t index = 0; const AdapterModule& module : modules) {
+    const auto found = linears.find(module.name);
+    if (found == linears.end())
+      FailFile("the adapter's module {} is no linear module of a layer of its base, {}", Quoted(module.name), Quoted(base));
+    const LinearSpec& linear = found->second;
+    if (linear.inputs != module.down.inputs || linear.outputs != module.up.outputs) {
+      FailFile("the adapter's module {} takes {} to {} columns, but that of its base, {}, takes {} to {}", Quoted(module.name), module.down.inputs, module.up.outputs, Quoted(base), linear.inputs, linear.outputs);
+    }
+    bound[linear.weight] = index++;
+  }
+  return bound;
+}
+
+int64_t Adapter::bytes() const {
+  size_t bytes = trained_on.size();
+  for (const AdapterModule& module : modules) bytes += 512 + module.name.size();  // With its place in the pager.
+  return static_cast<int64_t>(bytes);
+}
+
+}  // namespace ballast

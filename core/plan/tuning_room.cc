@@ -1,0 +1,38 @@
+#include "core/plan/tuning_room.h"
+
+#include <algorithm>
+#include "core/base/units.h"
+#include "core/paging/pager.h"
+
+namespace ballast {
+
+TuningRoom::TuningRoom(const Blueprint& model, const TuningShape& shape, const CpuSetup& cpu, bool gpu, int64_t tokens, int64_t longest)
+    : on_gpu(gpu) {
+  const Plan& plan = model.plan;
+  const BlockSpec& block = plan.blocks[0];
+  const int64_t query = plan.heads * plan.head_size;
+  const int64_t kv = plan.kv_heads * plan.head_size;
+  const int64_t widest = std::max({plan.inner, query, block.query_key_value.outputs, plan.hidden});
+  kept = tokens * (plan.hidden * ((std::ssize(plan.blocks) + 1) * (shape.bf16 ? 2 : 4) + 4) + 64) + 64 * kKiB;
+
+  // Floats for each token. A layer's tape keeps each norm's two forms, attention's inputs and output, and the
+  // inner layer before and after its activation.
+  const int64_t norms = 4 * plan.hidden + (block.mlp_output_norm.weight == kNoWeight ? 0 : 6 * plan.hidden) +
+                        (block.query_norm.weight == kNoWeight ? 0 : query + kv);
+  const int64_t inner = 2 * plan.inner + (block.gate.weight == kNoWeight ? 0 : plan.inner);
+  const int64_t taped = norms + 2 * query + 2 * kv + inner + 8 * shape.rank + plan.head_size;
+  // Going back, the stream and its gradient, two more gradients, and a product's copies.
+  const int64_t layer = taped + 3 * plan.hidden + 3 * widest;
+  const int64_t loss = 8 * plan.hidden + 2 * std::min(kTunedWords, plan.vocabulary);
+  const int64_t scores = std::min(kTunedQueries, longest) * longest * (3 * plan.heads + 1) + longest * (query + 6 * kv);
+  const int64_t largest = std::max(widest, plan.vocabulary) * plan.hidden;
+  const int64_t expanded = gpu ? 10 * std::min(kExpandedWeights, largest) : 6 * std::min(kTunedWeights, largest);
+  const int64_t factors = 8 * shape.rank * (widest + plan.hidden);
+  tensors = 4 * (RoundUp(tokens, 32) * std::max(layer, loss) + scores) + expanded + factors + kMiB;
+  if (gpu) tensors += tensors / 4;  // Its allocator rounds up.
+  // oneDNN may repack a slice.
+  if (!gpu && shape.bf16 && cpu.aten_for_bf16) tensors += std::min(kSliceBytes, 2 * largest);
+  beside = gpu ? 4 * tokens * (2 * plan.hidden + plan.head_size) + factors + kMiB : LibraryBytes(cpu.threads);
+}
+
+}  // namespace ballast

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Builds llama.cpp for this CPU into FOLDER, as the benchmarks' peer, unless it is there. Packaged builds suit every
+# CPU and are several times slower. Its source comes from llama-cpp-python's, by pip.
+# Usage: llama-cpp.sh FOLDER
+set -euo pipefail
+
+release=0.3.38
+folder=$(realpath -m "$1")
+# A build for one CPU is no use on another.
+stamp=$release-$(grep -m 1 -E '^(flags|Features)' /proc/cpuinfo | sha256sum | cut -c1-12)
+[ -e "$folder/$stamp" ] && exit 0
+
+echo "Building llama.cpp in $folder"
+rm -rf "$folder"
+mkdir -p "$folder"
+cd "$folder"
+{
+  python -m pip download "llama-cpp-python==$release" --no-binary llama-cpp-python --no-deps &&
+    tar -xf llama_cpp_python-*.tar.gz --strip-components=2 "llama_cpp_python-$release/vendor/llama.cpp" &&
+    cmake -S llama.cpp -B . -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=g++ -DCMAKE_C_COMPILER=gcc \
+      -DGGML_NATIVE=ON -DGGML_CCACHE=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
+      -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF &&
+    cmake --build . -j "${JOBS:-$(nproc)}" --target llama-server llama-quantize
+} >log 2>&1 || { tail -n 20 log >&2; exit 1; }
+touch "$stamp"

@@ -1,0 +1,44 @@
+"""Reads a derived file by its description in docs/quantization.md."""
+
+import numpy as np
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from tests.support import models
+
+
+
+
+def matrix(data, bits, outputs, inputs):
+    """Returns [output, input], and the bytes that it took."""
+    tiles, blocks, block = -(-outputs // 16), -(-inputs // 32), 32 + 64 * bits
+    stored = data[: tiles * blocks * block].reshape(tiles, blocks, block)
+    scales = stored[..., :32].copy().view(np.float16)[:, :, None, :, None]
+    if bits == 8:
+        levels = stored[..., 32:].view(np.int8).reshape(tiles, blocks, 16, 16, 2)
+    else:
+        pairs = stored[..., 32:].reshape(tiles, blocks, 4, 16, 4)
+        levels = np.concatenate([pairs & 15, pairs >> 4], axis=4).astype(int) - (scales.view(np.uint16) & 15)
+    values = (levels * scales.astype(np.float32)).transpose(0, 3, 1, 2, 4).reshape(tiles * 16, -1)
+    return torch.tensor(values[:outputs, :inputs], dtype=torch.float32), stored.size
+
+
+def reference(folder, state, bits):
+    """The transformers model, with the weights that the daemon has converted."""
+    (file,) = (state / "derived").iterdir()
+    data, model = np.fromfile(file, np.uint8)[64:], models.reference(folder)
+    kinds = (torch.nn.Linear, Conv1D)
+    linears = [(name, module) for name, module in model.named_modules() if isinstance(module, kinds)]
+    for name, module in linears:
+        turned = isinstance(module, Conv1D)
+        given = module.weight.T if turned else module.weight
+        if name == "lm_head" and model.config.model_type == "gpt2":
+            size = 2 * given.numel()
+            kept = torch.tensor(data[:size].view(np.float16)).float().view(given.shape)
+        else:
+            kept, size = matrix(data, 8 if name == "lm_head" else bits, *given.shape)
+        assert (kept - given).norm() < {8: 0.01, 4: 0.1}[bits] * given.norm()
+        module.weight = torch.nn.Parameter(kept.T.contiguous() if turned else kept)
+        data = data[-(-size // 64) * 64 :]
+    assert len(data) == 0
+    return model
