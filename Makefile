@@ -18,6 +18,7 @@ BUILD_ENV := $(call environment,build,$(BUILD_FILE))
 endif
 TEST_ENV := $(call environment,test,tests/environment.yml)
 BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
+FUZZ_ENV := $(call environment,fuzz,tests/fuzz/environment.yml)
 
 export BALLAST_CACHE := $(CACHE)
 export CCACHE_DIR ?= $(CACHE)/ccache
@@ -29,8 +30,12 @@ IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=
 BINUTILS := $(BUILD_ENV)/bin/$(shell uname -m)-conda-linux-gnu-
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
+CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" \
+  -DCMAKE_AR="$(BINUTILS)ar" -DCMAKE_RANLIB="$(BINUTILS)ranlib" -DCMAKE_STRIP="$(BINUTILS)strip" \
+  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
+SANITIZERS := -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-.PHONY: build demo test lint format bench package gpu-kit gpu-check clean build-environment test-environment
+.PHONY: build demo test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean build-environment test-environment
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -40,10 +45,27 @@ demo: build
 	@scripts/demo.sh
 
 test: build test-environment
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated fuzz_parsers
 	build/bin/unit_tests --gtest_brief=1
 	build/bin/unit_tests_tsan --gtest_brief=1
 	$(IN_TEST_ENV) python -m pytest
+
+stress: build test-environment
+	$(IN_TEST_ENV) python -m pytest tests/stress --long -rP -o faulthandler_timeout=0
+
+fuzz: build test-environment
+	@scripts/environment.sh tests/fuzz/environment.yml "$(FUZZ_ENV)"
+	$(IN_BUILD_ENV) cmake -S . -B build/fuzz $(CMAKE_OPTIONS) -DBALLAST_CORE_ONLY=ON -DCMAKE_CXX_COMPILER="$(FUZZ_ENV)/bin/clang++" \
+	  -DCMAKE_CXX_FLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link -w"
+	@$(IN_BUILD_ENV) cmake --build build/fuzz -j $(JOBS) --target fuzz_parsers
+	$(IN_TEST_ENV) python -m tests.fuzz --fuzzer build/fuzz/bin/fuzz_parsers --work "$(CACHE)/fuzz" --jobs $(JOBS) \
+	  --seconds $(or $(SECONDS),600) $(ONLY)
+
+sanitize: build test-environment
+	$(IN_BUILD_ENV) cmake -S . -B build/sanitized $(CMAKE_OPTIONS) -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++" \
+	  -DCMAKE_CXX_FLAGS="$(SANITIZERS) -w"
+	@$(IN_BUILD_ENV) cmake --build build/sanitized -j $(JOBS) --target all ballastd-simulated
+	$(IN_TEST_ENV) scripts/sanitize.sh $(or $(ONLY),tests/e2e)
 
 lint: build test-environment
 	$(IN_TEST_ENV) python scripts/lint.py --jobs $(JOBS) --cache "$(CACHE)/linted"
@@ -54,9 +76,11 @@ format: test-environment
 
 bench: build test-environment
 	@scripts/environment.sh tests/bench/environment.yml "$(BENCH_ENV)"
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench
-	build/bin/kernel_bench
-	$(IN_TEST_ENV) python -m tests.bench.serving --ollama "$(BENCH_ENV)/bin/ollama" --work "$(CACHE)/bench"
+	@PATH="$(BUILD_ENV)/bin:$(TEST_ENV)/bin:$$PATH" JOBS=$(JOBS) scripts/llama-cpp.sh "$(CACHE)/llama-cpp"
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench bandwidth_bench tokenizer_bench
+	$(if $(ONLY),,build/bin/kernel_bench)
+	$(IN_TEST_ENV) python -m tests.bench --ollama "$(BENCH_ENV)/bin/ollama" --llama-cpp "$(CACHE)/llama-cpp" \
+	  --work "$(CACHE)/bench" $(if $(PUBLISH),--publish) $(ONLY)
 
 package: build
 	@$(IN_BUILD_ENV) scripts/package.sh "$(BUILD_ENV)" $(if $(filter 1,$(CUDA)),cuda,cpu)
@@ -78,8 +102,6 @@ test-environment:
 
 $(CONFIGURED): | build-environment
 	@rm -f build/.configured-*
-	$(IN_BUILD_ENV) cmake -S . -B build -G Ninja --fresh --log-level=WARNING -DBALLAST_CUDA=$(if $(filter 1,$(CUDA)),ON,OFF) \
-	  -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++" \
-	  -DCMAKE_AR="$(BINUTILS)ar" -DCMAKE_RANLIB="$(BINUTILS)ranlib" -DCMAKE_STRIP="$(BINUTILS)strip" \
-	  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
+	$(IN_BUILD_ENV) cmake -S . -B build --fresh $(CMAKE_OPTIONS) -DBALLAST_CUDA=$(if $(filter 1,$(CUDA)),ON,OFF) \
+	  -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++"
 	@touch $@

@@ -169,15 +169,22 @@ v1::VerifyModelResponse Client::Verify(const v1::VerifyModelRequest& request) co
   return connection_->Call(&Stub::VerifyModel, request);
 }
 
-void Client::UploadTuningData(const v1::UploadTuningDataRequest& request) const { connection_->Call(&Stub::UploadTuningData, request); }
+void Client::UploadTuningData(const v1::UploadTuningDataRequest& request) const {
+  connection_->Call(&Stub::UploadTuningData, request);
+}
 
-v1::TuneProgress Client::Tune(const v1::TuneRequest& request, const std::function<void(const v1::TuneProgress&)>& on_progress, const std::function<bool()>& stopped) const {
+v1::TuneProgress Client::Tune(const v1::TuneRequest& request,
+                              const std::function<void(const v1::TuneProgress&)>& on_progress,
+                              const std::function<bool()>& stopped) const {
   v1::TuneProgress last;
-  connection_->Stream(&Stub::Tune, request, [&](const v1::TuneProgress& progress) {
-    last = progress;
-    if (on_progress) on_progress(progress);
-    return true;
-  }, stopped);
+  connection_->Stream(
+      &Stub::Tune, request,
+      [&](const v1::TuneProgress& progress) {
+        last = progress;
+        if (on_progress) on_progress(progress);
+        return true;
+      },
+      stopped);
   return last;
 }
 

@@ -55,7 +55,9 @@ class Client {
   v1::VerifyModelResponse Verify(const v1::VerifyModelRequest& request) const;
   void UploadTuningData(const v1::UploadTuningDataRequest& request) const;
   // Returns the last progress. Once `stopped` is true, which is asked on another thread, it cancels the job.
-  v1::TuneProgress Tune(const v1::TuneRequest& request, const std::function<void(const v1::TuneProgress&)>& on_progress = nullptr, const std::function<bool()>& stopped = nullptr) const;
+  v1::TuneProgress Tune(const v1::TuneRequest& request,
+                        const std::function<void(const v1::TuneProgress&)>& on_progress = nullptr,
+                        const std::function<bool()>& stopped = nullptr) const;
 
   v1::ListModelsResponse List(bool with_layers = false) const;
   v1::ShowModelResponse Show(const std::string& model) const;

@@ -15,7 +15,6 @@ namespace {
 
 constexpr int64_t kUsualRank = 16;
 
-
 void Tally(google::protobuf::RepeatedPtrField<v1::WeightGroup>& groups, std::string_view name,
            const InventoryItem& item) {
   const std::string valid = RepairUtf8(name);
@@ -59,7 +58,7 @@ void AddPlacement(const Blueprint& model, const ModelNeeds& needs, const Deploym
                                    (model.kind == ModelKind::kGenerator ? needs.batch : 1));
   int64_t disk = placement.state_on_disk;
   for (const auto& file : model.files) disk += file->size();
-if (model.conversion) disk += model.conversion->file_bytes();
+  if (model.conversion) disk += model.conversion->file_bytes();
   out.set_disk_bytes(disk);
   out.set_verdict(Verdict(needs, placement, daemon));
 
@@ -72,8 +71,9 @@ if (model.conversion) disk += model.conversion->file_bytes();
         Format("Its sequences would take turns, since their state is more than --disk, {}, holds.",
                FormatBytes(daemon.disk)));
   if (model.conversion && model.conversion->file_bytes() > daemon.disk)
-  out.add_warnings(Format("Its converted weights need --disk {}MiB.", CeilDiv(model.conversion->file_bytes(), kMiB)));
-if (needs.request_bytes > AdmissionLimits::DefaultRequestBytes(kSaturated))
+    out.add_warnings(
+        Format("Its converted weights need --disk {}MiB.", CeilDiv(model.conversion->file_bytes(), kMiB)));
+  if (needs.request_bytes > AdmissionLimits::DefaultRequestBytes(kSaturated))
     out.add_warnings(
         Format("The request needs --max-request-bytes {}MiB.", CeilDiv(needs.request_bytes, kMiB)));
 }
@@ -123,13 +123,13 @@ v1::EstimateResponse Estimate(const Blueprint& model, const v1::EstimateRequest&
   AddPlacement(model, needs, given, free_bytes, *out.mutable_placement());
   AddTraining(model, needs, items, rank, out);
   AddFormats(items, rank, out);
-if (model.kind == ModelKind::kGenerator && CanTune(model.plan)) {
-  const TuningBudgets budgets = needs.Tuning({rank, AdapterParameters(items, rank)});
-  out.mutable_tuning()->set_min_budget_bytes(budgets.least);
-  out.mutable_tuning()->set_resident_budget_bytes(budgets.resident);
-  out.mutable_tuning()->set_min_vram_bytes(budgets.least_vram);
-  out.mutable_tuning()->set_resident_vram_bytes(budgets.resident_vram);
-}
+  if (model.kind == ModelKind::kGenerator && CanTune(model.plan)) {
+    const TuningBudgets budgets = needs.Tuning({rank, AdapterParameters(items, rank)});
+    out.mutable_tuning()->set_min_budget_bytes(budgets.least);
+    out.mutable_tuning()->set_resident_budget_bytes(budgets.resident);
+    out.mutable_tuning()->set_min_vram_bytes(budgets.least_vram);
+    out.mutable_tuning()->set_resident_vram_bytes(budgets.resident_vram);
+  }
   return out;
 }
 

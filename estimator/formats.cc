@@ -32,18 +32,22 @@ int64_t Nf4Bytes(int64_t inputs, int64_t outputs) {
 constexpr auto kFormats = std::to_array<WeightFormat>({
     {"f32", 4},
     {"bf16", 2},
-    {"int8", 2, [](int64_t inputs, int64_t outputs) { return QuantizedBytes(Quantization::kInt8, inputs, outputs); }},
-{"int4", 2, [](int64_t inputs, int64_t outputs) { return QuantizedBytes(Quantization::kInt4, inputs, outputs); }},
-{"lora", 2, nullptr, true},
+    {"int8", 2,
+     [](int64_t inputs, int64_t outputs) { return QuantizedBytes(Quantization::kInt8, inputs, outputs); }},
+    {"int4", 2,
+     [](int64_t inputs, int64_t outputs) { return QuantizedBytes(Quantization::kInt4, inputs, outputs); }},
+    {"lora", 2, nullptr, true},
     {"qlora", 2, Nf4Bytes, true},
     {"gptq", 2, [](int64_t inputs, int64_t outputs) { return AwqBytes(inputs, outputs) + 4 * inputs; }},
     {"awq", 2, AwqBytes},
 });
 
 int64_t BytesIn(const WeightFormat& format, const InventoryItem& item) {
-  if (item.int8_head_bytes > 0 && std::string_view(format.name).starts_with("int")) return item.int8_head_bytes;
-const bool quantized = item.inputs > 0 || item.int8_head_bytes > 0;
-if (!quantized && item.dtype.find('f') == std::string_view::npos) return item.bytes;  // Indexes and counters.
+  if (item.int8_head_bytes > 0 && std::string_view(format.name).starts_with("int"))
+    return item.int8_head_bytes;
+  const bool quantized = item.inputs > 0 || item.int8_head_bytes > 0;
+  if (!quantized && item.dtype.find('f') == std::string_view::npos)
+    return item.bytes;  // Indexes and counters.
   return format.matrix_bytes != nullptr && item.inputs > 0 ? format.matrix_bytes(item.inputs, item.outputs)
                                                            : item.elements * format.element_bytes;
 }

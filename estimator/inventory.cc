@@ -12,18 +12,24 @@ namespace {
 std::vector<InventoryItem> OfPlan(const Blueprint& model) {
   std::map<WeightId, LinearSpec> linears;
   for (const LinearSpec& linear : model.plan.LayerLinears()) linears[linear.weight] = linear;
-const LinearSpec& head = model.plan.head;
+  const LinearSpec& head = model.plan.head;
   std::vector<InventoryItem> items;
   std::set<const StoredTensor*> seen;
   for (WeightId id = 0; id < std::ssize(model.stored); ++id) {
     const StoredTensor& tensor = *model.stored[id];
     if (!seen.insert(&tensor).second) continue;
     // A table that is tied to the head counts as the head.
-const bool is_head = head.weight != kNoWeight && &tensor == model.stored[head.weight];
-const StoredTensor& served = *model.served[is_head ? head.weight : id];
-items.push_back({.name = model.plan.weights[id].name, .dtype = served.quantization == Quantization::kNone ? NameOf(*served.dtype) : NameOf(served.quantization),
-  .elements = ElementCount(tensor.shape), .bytes = served.bytes, .inputs = linears[id].inputs, .outputs = linears[id].outputs});
-if (is_head && Conversion::HeadQuantization(model.plan) != Quantization::kNone) items.back().int8_head_bytes = QuantizedBytes(Quantization::kInt8, head.inputs, head.outputs);
+    const bool is_head = head.weight != kNoWeight && &tensor == model.stored[head.weight];
+    const StoredTensor& served = *model.served[is_head ? head.weight : id];
+    items.push_back({.name = model.plan.weights[id].name,
+                     .dtype = served.quantization == Quantization::kNone ? NameOf(*served.dtype)
+                                                                         : NameOf(served.quantization),
+                     .elements = ElementCount(tensor.shape),
+                     .bytes = served.bytes,
+                     .inputs = linears[id].inputs,
+                     .outputs = linears[id].outputs});
+    if (is_head && Conversion::HeadQuantization(model.plan) != Quantization::kNone)
+      items.back().int8_head_bytes = QuantizedBytes(Quantization::kInt8, head.inputs, head.outputs);
   }
   return items;
 }

@@ -41,6 +41,26 @@ def with_includes(path: Path, found: set[Path]) -> set[Path]:
     return found
 
 
+def is_layered() -> bool:
+    """A folder of core includes only those before it in core/CMakeLists.txt, and no transport."""
+    libraries = re.findall(r"^ballast_library\((\w+) (.*)", (ROOT / "core/CMakeLists.txt").read_text(), re.M)
+    order = [name for name, _ in libraries]
+    with_torch = {name for name, rest in libraries if "ballast_aten" in rest}
+    faults = []
+    for path in sources(".h", ".cc"):
+        top, folder, *_ = path.relative_to(ROOT).parts
+        if top in ("tests", "examples"):
+            continue
+        barred = [] if folder in with_torch else ["ATen/", "c10/", "torch/"]
+        if top == "core":
+            barred += [f"core/{later}/" for later in order[order.index(folder) + 1 :]]
+            barred += ["server/", "client/", "estimator/", "grpc", "google/", "prometheus/", "ballast/"]
+        names = re.findall(r'^#include ["<](\S+)[">]', path.read_text(), re.MULTILINE)
+        faults += [f"{path}: it may not include {name}" for name in names if name.startswith(tuple(barred))]
+    print(*faults, sep="\n", end="\n" if faults else "")
+    return not faults
+
+
 @functools.cache
 def system_includes(compiler: str) -> list[str]:
     """Gives clang the compiler's standard library. Its own intrinsics come before the compiler's."""
@@ -91,6 +111,7 @@ def main() -> int:
             passes("clang-format", "--dry-run", "--Werror", *sources(".h", ".cc")),
             passes("ruff", "format", "--check"),
             passes("ruff", "check"),
+            is_layered(),
             passes("mypy", "--cache-dir=build/mypy"),
             tidy_all(arguments.jobs, arguments.cache),
         ]

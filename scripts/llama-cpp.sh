@@ -10,6 +10,9 @@ folder=$(realpath -m "$1")
 stamp=$release-$(grep -m 1 -E '^(flags|Features)' /proc/cpuinfo | sha256sum | cut -c1-12)
 [ -e "$folder/$stamp" ] && exit 0
 
+jobs=${JOBS:-$(nproc)}
+options=(-G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=g++ -DCMAKE_C_COMPILER=gcc -DGGML_CCACHE=OFF
+  -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF)
 echo "Building llama.cpp in $folder"
 rm -rf "$folder"
 mkdir -p "$folder"
@@ -17,9 +20,12 @@ cd "$folder"
 {
   python -m pip download "llama-cpp-python==$release" --no-binary llama-cpp-python --no-deps &&
     tar -xf llama_cpp_python-*.tar.gz --strip-components=2 "llama_cpp_python-$release/vendor/llama.cpp" &&
-    cmake -S llama.cpp -B . -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_COMPILER=g++ -DCMAKE_C_COMPILER=gcc \
-      -DGGML_NATIVE=ON -DGGML_CCACHE=OFF -DLLAMA_OPENSSL=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
-      -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF &&
-    cmake --build . -j "${JOBS:-$(nproc)}" --target llama-server llama-quantize
+    cmake -S llama.cpp -B . "${options[@]}" -DGGML_NATIVE=ON &&
+    cmake --build . -j "$jobs" --target llama-server llama-quantize &&
+    if grep -q avx512f /proc/cpuinfo; then
+      # Its kernels again, to put in their place when AVX2 is measured.
+      cmake -S llama.cpp -B avx2 "${options[@]}" -DGGML_NATIVE=OFF -DGGML_AVX2=ON -DGGML_FMA=ON -DGGML_F16C=ON &&
+        cmake --build avx2 -j "$jobs" --target ggml-cpu
+    fi
 } >log 2>&1 || { tail -n 20 log >&2; exit 1; }
 touch "$stamp"

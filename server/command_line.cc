@@ -19,10 +19,14 @@ std::string VariableOf(std::string_view key) {
   return name;
 }
 
-Settings ReadFile(const Path& path) {
+std::vector<std::string_view> KeyNames() {
   std::vector<std::string_view> names;
   for (const ConfigKey& key : ConfigKeys()) names.push_back(key.name);
-  Settings settings = ReadSettingsFile(path, names);
+  return names;
+}
+
+Settings ReadFile(const Path& path) {
+  Settings settings = ReadSettingsFile(path, KeyNames());
   for (const ConfigKey& key : ConfigKeys()) {
     const auto found = settings.find(key.name);
     if (!key.is_path() || found == settings.end()) continue;
@@ -53,6 +57,7 @@ std::optional<Settings> GatherSettings(int argc, const char* const* argv) {
   CLI::App app("Serves many models within one hard memory budget.", "ballastd");
   app.set_version_flag("--version", "ballastd " BALLAST_VERSION);
   app.footer(
+      "Example:\n  ballastd --models ./models --memory 2GiB\n\n"
       "Each flag is also a key of the --config file and a variable, like BALLAST_MAX_QUEUE.\nA flag beats a "
       "variable, which beats the file.");
   std::string file = Environment("BALLAST_CONFIG").value_or("");
@@ -71,6 +76,11 @@ std::optional<Settings> GatherSettings(int argc, const char* const* argv) {
   } catch (const CLI::Success& request) {
     app.exit(request);
     return std::nullopt;
+  } catch (const CLI::ExtrasError& error) {
+    const std::vector<std::string> extra = app.remaining();
+    if (extra.empty() || !extra[0].starts_with("--")) FailArgument("{}; see ballastd --help", error.what());
+    const std::string name = extra[0].substr(2, extra[0].find('=') - 2);
+    FailArgument("there is no flag {}; {}", Quoted("--" + name), Suggestion(name, KeyNames()));
   } catch (const CLI::ParseError& error) {
     FailArgument("{}; see ballastd --help", error.what());
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/base/error.h"
+#include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/os/system_limits.h"
 
@@ -71,138 +72,144 @@ void UseDefaultBudget(Config& config) {
 }
 
 // They are applied in this order, so a percentage is of what comes before it.
-constexpr auto kKeys =
-    std::to_array<ConfigKey>({
-        {"models", "DIR", "A folder of model folders, or a Hugging Face cache. Repeatable.",
-         [](Config& config, const std::string& value) {
-           config.engine.model_folders.push_back(ExistingFolder(value));
-         },
-         Form::kPathList},
-        {"load-from", "DIR", "Another folder under which load calls may name a path. Repeatable.",
-         [](Config& config, const std::string& value) {
-           config.engine.load_folders.push_back(ExistingFolder(value));
-         },
-         Form::kPathList},
-        {"preload", "NAME", "A model to load before reporting ready. Repeatable.",
-         [](Config& config, const std::string& value) { config.preload.push_back(value); }, Form::kList},
-        {"system-root", "DIR", "Where /proc and /sys are read from, for limits and pressure. Default: /.",
-         [](Config& config, const std::string& value) {
-           config.engine.system_root = PathOf(value);
-           UseDefaultBudget(config);
-         },
-         Form::kPath},
-        {"memory", "SIZE",
-         "The most that the whole process may hold. Default: 85% of the cgroup limit, else of RAM.",
-         [](Config& config, const std::string& value) {
-           config.memory =
-               std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity(config.engine.system_root).bytes), 1);
-           config.memory_source = "--memory";
-         }},
-        {"vram", "SIZE",
-         "The most that the process may hold on each GPU, its context included. Default: 90% of each.",
-         [](Config& config, const std::string& value) {
-           ParseBytes(value, kGiB);
-           config.engine.vram = value;
-         }},
-        {"device", "auto|cpu|cuda|cuda:N", "Where models run. Default: on the GPUs, if there are any.",
-         [](Config& config, const std::string& value) { config.engine.device = DeviceChoice::Parse(value); }},
-        {"tf32", "true|false", "Whether a GPU may round f32 products' inputs to TF32. Default: true.",
-         [](Config& config, const std::string& value) { config.engine.tf32 = Truth(value); }},
-        {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
-         [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
-        {"http", "HOST:PORT", "/metrics, /healthz, /readyz and the OpenAI API. Default: 127.0.0.1:8002.",
-         [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
-        {"api-key-file", "FILE", "Bearer keys, one a line, for inference and for reading reports.",
-         [](Config& config, const std::string& value) {
-           config.guard.keys.AddFile(PathOf(value), Access::kInference);
-         },
-         Form::kPath},
-        {"admin-key-file", "FILE", "Bearer keys that may also load, unload and manage memory.",
-         [](Config& config, const std::string& value) {
-           config.guard.keys.AddFile(PathOf(value), Access::kAdmin);
-         },
-         Form::kPath},
-        {"tls-cert", "FILE", "A certificate chain in PEM, for TLS on both ports.",
-         [](Config& config, const std::string& value) { config.guard.tls.certificate = PathOf(value); },
-         Form::kPath},
-        {"tls-key", "FILE", "Its private key.",
-         [](Config& config, const std::string& value) { config.guard.tls.key = PathOf(value); }, Form::kPath},
-        {"insecure", "",
-         "With no keys, listen off loopback, though anyone who can connect may use and manage the daemon.",
-         [](Config& config, const std::string& value) { config.guard.insecure = Truth(value); },
-         Form::kSwitch},
-        {"state-dir", "DIR",
-         "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
-         "folder.",
-         [](Config& config, const std::string& value) { config.engine.state_folder = PathOf(value); },
-         Form::kPath},
-        {"disk", "SIZE", "The most that conversations and spilled state take there. Default: 10GiB.",
-         [](Config& config, const std::string& value) { config.engine.disk = ParseBytes(value); }},
-        {"activation-cache", "auto|SIZE|0",
-         "The most that cached prefixes and results take. Default: a quarter of the room above the floor.",
-         [](Config& config, const std::string& value) {
-           config.engine.activation_cache = ParseBytesOrAuto(value, config.memory);
-         }},
-        {"state-cache", "auto|SIZE|0",
-         "The most memory that conversations take between turns. Default: the same.",
-         [](Config& config, const std::string& value) {
-           config.engine.state_cache = ParseBytesOrAuto(value, config.memory);
-         }},
-        {"conversation-ttl", "TIME",
-         "How long a conversation lasts after its last turn; 0 is for ever. Default: 24h.",
-         [](Config& config, const std::string& value) {
-           config.engine.conversation_lifetime = ParseDuration(value);
-         }},
-        {"gc-threshold", "auto|SIZE|0",
-         "Bytes freed into the allocators that trigger a trim; 0 is off. Default: a third of the smallest "
-         "budget.",
-         [](Config& config, const std::string& value) {
-           config.engine.gc_threshold = ParseBytesOrAuto(value, config.memory);
-         }},
-        {"pressure-threshold", "F",
-         "How full other processes may push the host, the cgroup or a GPU before it sheds. Default: 0.85.",
-         [](Config& config, const std::string& value) {
-           const double share = ParseNumber(value).value_or(0);
-           if (share <= 0 || share > 1) FailArgument("{} is not a share above 0 and up to 1", Quoted(value));
-           config.engine.pressure_threshold = share;
-         }},
-        {"max-request-bytes", "SIZE",
-         "The largest request. Default: 64 MiB, or a 32nd of the budget if less.",
-         [](Config& config, const std::string& value) {
-           const int64_t bytes = ParseBytes(value, config.memory);
-           if (bytes < kKiB || bytes > kGiB) FailArgument("{} is not from 1 KiB to 1 GiB", Quoted(value));
-           config.max_request_bytes = bytes;
-         }},
-        {"max-queue", "N", "The most requests that wait, over all connections. Default: 256.",
-         [](Config& config, const std::string& value) { config.max_queue = Count(value, 1'000'000); }},
-        {"threads", "N", "Compute threads. Default: the CPU quota or affinity.",
-         [](Config& config, const std::string& value) {
-           config.engine.threads = static_cast<int>(Count(value, 1024));
-         }},
-        {"page-cache", "keep|drop", "Whether evicted weights also leave the kernel's cache. Default: keep.",
-         [](Config& config, const std::string& value) {
-           config.engine.page_cache = Choose<PageCache>(value, {"keep", "drop"});
-         }},
-        {"matmul", "auto|highway|aten",
-         "What multiplies prompts by bf16 weights. Default: ATen if the CPU has bf16 instructions.",
-         [](Config& config, const std::string& value) {
-           config.engine.matmul = Choose<MatmulBackend>(value, {"auto", "highway", "aten"});
-         }},
-        {"stall-timeout", "TIME", "How long a client may take to send or read one message. Default: 30s.",
-         [](Config& config, const std::string& value) {
-           config.stall_timeout = ParseDuration(value);
-           if (config.stall_timeout.count() == 0) FailArgument("it must be more than 0");
-         }},
-        {"drain-timeout", "TIME", "How long requests may go on after SIGTERM. Default: 30s.",
-         [](Config& config, const std::string& value) { config.drain_timeout = ParseDuration(value); }},
-        {"log-level", "debug|info|warning|error", "Default: info.",
-         [](Config& config, const std::string& value) {
-           config.log_level = Choose<LogLevel>(value, {"debug", "info", "warning", "error"});
-         }},
-        {"log-format", "text|json", "Default: text.",
-         [](Config& config,
-            const std::string& value) { config.log_format = Choose<LogFormat>(value, {"text", "json"}); }},
-    });
+constexpr auto kKeys = std::to_array<ConfigKey>({
+    {"models", "DIR", "A folder of model folders, or a Hugging Face cache. Repeatable.",
+     [](Config& config, const std::string& value) {
+       config.engine.model_folders.push_back(ExistingFolder(value));
+     },
+     Form::kPathList},
+    {"load-from", "DIR", "Another folder under which load calls may name a path. Repeatable.",
+     [](Config& config, const std::string& value) {
+       config.engine.load_folders.push_back(ExistingFolder(value));
+     },
+     Form::kPathList},
+    {"preload", "NAME", "A model to load before reporting ready. Repeatable.",
+     [](Config& config, const std::string& value) { config.preload.push_back(value); }, Form::kList},
+    {"system-root", "DIR", "Where /proc and /sys are read from, for limits and pressure. Default: /.",
+     [](Config& config, const std::string& value) {
+       config.engine.system_root = PathOf(value);
+       UseDefaultBudget(config);
+     },
+     Form::kPath},
+    {"memory", "SIZE",
+     "The most that the whole process may hold. Default: 85% of the cgroup limit, else of RAM.",
+     [](Config& config, const std::string& value) {
+       config.memory =
+           std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity(config.engine.system_root).bytes), 1);
+       config.memory_source = "--memory";
+     }},
+    {"vram", "SIZE",
+     "The most that the process may hold on each GPU, its context included. Default: 90% of each.",
+     [](Config& config, const std::string& value) {
+       ParseBytes(value, kGiB);
+       config.engine.vram = value;
+     }},
+    {"device", "auto|cpu|cuda|cuda:N", "Where models run. Default: on the GPUs, if there are any.",
+     [](Config& config, const std::string& value) { config.engine.device = DeviceChoice::Parse(value); }},
+    {"tf32", "true|false", "Whether a GPU may round f32 products' inputs to TF32. Default: true.",
+     [](Config& config, const std::string& value) { config.engine.tf32 = Truth(value); }},
+    {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
+     [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
+    {"http", "HOST:PORT", "/metrics, /healthz, /readyz and the OpenAI API. Default: 127.0.0.1:8002.",
+     [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
+    {"api-key-file", "FILE", "Bearer keys, one a line, for inference and for reading reports.",
+     [](Config& config, const std::string& value) {
+       config.guard.keys.AddFile(PathOf(value), Access::kInference);
+     },
+     Form::kPath},
+    {"admin-key-file", "FILE", "Bearer keys that may also load, unload and manage memory.",
+     [](Config& config, const std::string& value) {
+       config.guard.keys.AddFile(PathOf(value), Access::kAdmin);
+     },
+     Form::kPath},
+    {"tls-cert", "FILE", "A certificate chain in PEM, for TLS on both ports.",
+     [](Config& config, const std::string& value) { config.guard.tls.certificate = PathOf(value); },
+     Form::kPath},
+    {"tls-key", "FILE", "Its private key.",
+     [](Config& config, const std::string& value) { config.guard.tls.key = PathOf(value); }, Form::kPath},
+    {"insecure", "",
+     "With no keys, listen off loopback, though anyone who can connect may use and manage the daemon.",
+     [](Config& config, const std::string& value) { config.guard.insecure = Truth(value); }, Form::kSwitch},
+    {"state-dir", "DIR",
+     "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
+     "folder.",
+     [](Config& config, const std::string& value) { config.engine.state_folder = PathOf(value); },
+     Form::kPath},
+    {"disk", "SIZE",
+     "The most that conversations, spilled state, converted weights and tuning take there. Default: 10GiB.",
+     [](Config& config, const std::string& value) { config.engine.disk = ParseBytes(value); }},
+    {"activation-cache", "auto|SIZE|0",
+     "The most that cached prefixes and results take. Default: a quarter of the room above the floor.",
+     [](Config& config, const std::string& value) {
+       config.engine.activation_cache = ParseBytesOrAuto(value, config.memory);
+     }},
+    {"state-cache", "auto|SIZE|0",
+     "The most memory that conversations take between turns. Default: the same.",
+     [](Config& config, const std::string& value) {
+       config.engine.state_cache = ParseBytesOrAuto(value, config.memory);
+     }},
+    {"conversation-ttl", "TIME",
+     "How long a conversation lasts after its last turn; 0 is for ever. Default: 24h.",
+     [](Config& config, const std::string& value) {
+       config.engine.conversation_lifetime = ParseDuration(value);
+     }},
+    {"gc-threshold", "auto|SIZE|0",
+     "Bytes freed into the allocators that trigger a trim; 0 is off. Default: a third of the smallest "
+     "budget.",
+     [](Config& config, const std::string& value) {
+       config.engine.gc_threshold = ParseBytesOrAuto(value, config.memory);
+     }},
+    {"pressure-threshold", "F",
+     "How full other processes may push the host, the cgroup or a GPU before it sheds. Default: 0.85.",
+     [](Config& config, const std::string& value) {
+       const double share = ParseNumber(value).value_or(0);
+       if (share <= 0 || share > 1) FailArgument("{} is not a share above 0 and up to 1", Quoted(value));
+       config.engine.pressure_threshold = share;
+     }},
+    {"max-request-bytes", "SIZE", "The largest request. Default: 64 MiB, or a 32nd of the budget if less.",
+     [](Config& config, const std::string& value) {
+       const int64_t bytes = ParseBytes(value, config.memory);
+       if (bytes < kKiB || bytes > kGiB) FailArgument("{} is not from 1 KiB to 1 GiB", Quoted(value));
+       config.max_request_bytes = bytes;
+     }},
+    {"max-queue", "N", "The most requests that wait, over all connections. Default: 256.",
+     [](Config& config, const std::string& value) { config.max_queue = Count(value, 1'000'000); }},
+    {"threads", "N", "Compute threads. Default: the CPU quota or affinity.",
+     [](Config& config, const std::string& value) {
+       config.engine.threads = static_cast<int>(Count(value, 1024));
+     }},
+    {"page-cache", "keep|drop", "Whether evicted weights also leave the kernel's cache. Default: keep.",
+     [](Config& config, const std::string& value) {
+       config.engine.page_cache = Choose<PageCache>(value, {"keep", "drop"});
+     }},
+    {"instruction-set", "auto|avx512-vnni|avx512|avx2|sse2|neon",
+     "What Ballast's kernels use. Default: the best that the CPU has.",
+     [](Config& config, const std::string& value) {
+       if (const std::string name = Lowercase(Trimmed(value)); name != "auto")
+         config.instruction_set = KnownInstructionSet(name);
+     }},
+    {"matmul", "auto|highway|aten",
+     "What multiplies several tokens by bf16 weights. Default: the CPU's bf16 instructions, if it has any.",
+     [](Config& config, const std::string& value) {
+       constexpr std::array<std::optional<Bf16Products>, 3> kWays = {std::nullopt, Bf16Products::kWidened,
+                                                                     Bf16Products::kAten};
+       config.engine.bf16 = kWays[Choose<size_t>(value, {"auto", "highway", "aten"})];
+     }},
+    {"stall-timeout", "TIME", "How long a client may take to send or read one message. Default: 30s.",
+     [](Config& config, const std::string& value) {
+       config.stall_timeout = ParseDuration(value);
+       if (config.stall_timeout.count() == 0) FailArgument("it must be more than 0");
+     }},
+    {"drain-timeout", "TIME", "How long requests may go on after SIGTERM. Default: 30s.",
+     [](Config& config, const std::string& value) { config.drain_timeout = ParseDuration(value); }},
+    {"log-level", "debug|info|warning|error", "Default: info.",
+     [](Config& config,
+        const std::string&
+            value) { config.log_level = Choose<LogLevel>(value, {"debug", "info", "warning", "error"}); }},
+    {"log-format", "text|json", "Default: text.",
+     [](Config& config,
+        const std::string& value) { config.log_format = Choose<LogFormat>(value, {"text", "json"}); }},
+});
 
 }  // namespace
 

@@ -24,6 +24,7 @@ struct Config {
 
   EngineOptions engine;
   std::vector<std::string> preload;
+  std::string instruction_set;  // Empty for the best.
   int64_t memory = 0;
   std::string memory_source;
   Endpoint listen{"127.0.0.1", 8001};

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/arithmetic.h"
+#include "core/kernels/instruction_sets.h"
 #include "core/os/system_limits.h"
 #include "server/command_line.h"
 #include "server/config.h"
@@ -27,7 +28,7 @@ class StopSignals {
     sigaddset(&signals_, SIGINT);
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
     std::signal(SIGPIPE, SIG_IGN);
-std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, like a full disk.
+    std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, like a full disk.
   }
 
   void Await() const {
@@ -82,7 +83,8 @@ struct Shutdown {
 
   void EndWatches() const {
     health.Enter(Health::Phase::kStopping);
-    memory.Stop(); engine.EndTuning();
+    memory.Stop();
+    engine.EndTuning();
   }
 
   Health& health;
@@ -94,6 +96,7 @@ void RunDaemon(Config config) {
   const StopSignals signals;
   CaptureLibraryLogs();
   Descriptor listener = config.listen.Listen();
+  if (!config.instruction_set.empty()) UseInstructionSet(config.instruction_set);
   Engine engine(config.engine);
   // A budget too small to hold even a connection is measured all the same, to say what would do.
   const int64_t provisional = std::max(config.memory, 64 * kMiB);
@@ -104,7 +107,8 @@ void RunDaemon(Config config) {
   MethodTable methods;
   AddBallastService(methods, engine);
   AddInferenceService(methods, engine);
-  AddEstimateService(methods, engine); AddTuningService(methods, engine);
+  AddEstimateService(methods, engine);
+  AddTuningService(methods, engine);
   AddTritonService(methods, engine, health, stats);
   AddReflectionService(methods);
   health.AddMethods(methods);

@@ -34,6 +34,10 @@ add_test(NAME unit_tsan COMMAND unit_tests_tsan)
 
 add_executable(kernel_bench bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE ballast_engine ballast_aten)
+add_executable(bandwidth_bench bench/bandwidth_bench.cc)
+target_link_libraries(bandwidth_bench PRIVATE ballast_kernels)
+add_executable(tokenizer_bench bench/tokenizer_bench.cc)
+target_link_libraries(tokenizer_bench PRIVATE ballast_text)
 
 # So that the linter has its flags. A test builds it as its users would.
 add_executable(client_example ../examples/client/generate.cc)

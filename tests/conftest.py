@@ -4,6 +4,15 @@ from tests.support import models
 from tests.support.daemon import Daemon
 
 
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the trials of tests/stress in their long forms")
+
+
+@pytest.fixture
+def amount(request):
+    return lambda quick, long: long if request.config.getoption("--long") else quick
+
+
 @pytest.fixture
 def start(tmp_path):
     """Starts daemons that end with the test, and checks that each kept its promises."""

@@ -27,3 +27,4 @@ dependencies:
   - pip:
       - sentence-transformers>=5.3,<6  # conda-forge's build holds transformers at 4
       - grafana-foundation-sdk==1769699379!11.6.0
+      - onnxruntime

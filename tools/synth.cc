@@ -13,9 +13,9 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/safetensors.h"
+#include "core/os/draft_file.h"
 #include "core/plan/plan.h"
 #include "core/text/byte_level.h"
-#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

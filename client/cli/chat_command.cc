@@ -1,10 +1,10 @@
 #include <iostream>
 
 #include "client/cli/commands.h"
+#include "client/cli/interrupts.h"
 #include "client/cli/line_editor.h"
 #include "client/cli/output.h"
 #include "core/base/utf8.h"
-#include "client/cli/interrupts.h"
 
 namespace ballast {
 namespace {
@@ -92,8 +92,7 @@ class Session {
     Add("user", text);
     reasoned_ = false;
     const v1::GenerateResponse reply = client_.Generate(
-        request_, [this](const v1::GenerateResponse& piece) { return json_ || Show(piece); },
-        Interrupted);
+        request_, [this](const v1::GenerateResponse& piece) { return json_ || Show(piece); }, Interrupted);
     Add("assistant", reply.text());
     if (json_) {
       PrintJson(reply);

@@ -20,12 +20,16 @@ Client GlobalOptions::Connect() const {
   return {server, options};
 }
 
-void AddModelOption(CLI::App& command, const std::string& key, const std::string& help, google::protobuf::RepeatedPtrField<v1::ModelOption>& options) {
-  command.add_option("--" + key, help)->option_text("VALUE")->take_all()->each([key, &options](const std::string& value) {
-    v1::ModelOption& option = *options.Add();
-    option.set_key(key);
-    option.set_value(value);
-  });
+void AddModelOption(CLI::App& command, const std::string& key, const std::string& help,
+                    google::protobuf::RepeatedPtrField<v1::ModelOption>& options) {
+  command.add_option("--" + key, help)
+      ->option_text("VALUE")
+      ->take_all()
+      ->each([key, &options](const std::string& value) {
+        v1::ModelOption& option = *options.Add();
+        option.set_key(key);
+        option.set_value(value);
+      });
 }
 
 std::vector<std::string> Positionals(const CLI::App& command) {

@@ -33,7 +33,8 @@ void AddTopCommand(CLI::App& app, const GlobalOptions& global);
 void AddCompletionCommands(CLI::App& app, const GlobalOptions& global);
 
 // Adds --KEY VALUE, for an option of ballast.yaml.
-void AddModelOption(CLI::App& command, const std::string& key, const std::string& help, google::protobuf::RepeatedPtrField<v1::ModelOption>& options);
+void AddModelOption(CLI::App& command, const std::string& key, const std::string& help,
+                    google::protobuf::RepeatedPtrField<v1::ModelOption>& options);
 void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request);
 // Says why, if a generation was cut short for want of room.
 void ExplainEnd(const v1::GenerateResponse& reply);

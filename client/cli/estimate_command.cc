@@ -96,11 +96,15 @@ void PrintAlternatives(const v1::EstimateResponse& estimate) {
          FormatBytes(row.activation_bytes()), FormatBytes(row.total_bytes())});
   }
   PrintSection(training, 1);
-if (!estimate.has_tuning()) return;
-const v1::TuningEstimate& tuning = estimate.tuning();
-Table budgets = {{"BALLAST TUNE", "A SAMPLE AT A TIME", "WHOLE BATCH, RESIDENT"}, {"--memory", FormatBytes(tuning.min_budget_bytes()), FormatBytes(tuning.resident_budget_bytes())}};
-if (tuning.min_vram_bytes() > 0) budgets.push_back({"--vram", FormatBytes(tuning.min_vram_bytes()), FormatBytes(tuning.resident_vram_bytes())});
-PrintSection(budgets, 1);
+  if (!estimate.has_tuning()) return;
+  const v1::TuningEstimate& tuning = estimate.tuning();
+  Table budgets = {
+      {"BALLAST TUNE", "A SAMPLE AT A TIME", "WHOLE BATCH, RESIDENT"},
+      {"--memory", FormatBytes(tuning.min_budget_bytes()), FormatBytes(tuning.resident_budget_bytes())}};
+  if (tuning.min_vram_bytes() > 0)
+    budgets.push_back(
+        {"--vram", FormatBytes(tuning.min_vram_bytes()), FormatBytes(tuning.resident_vram_bytes())});
+  PrintSection(budgets, 1);
 }
 
 void PrintPlacement(const v1::PlacementEstimate& place) {
@@ -153,15 +157,16 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
   }
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
 
-  const Deployment daemon{
-      .threads = threads,
-      .aten_for_bf16 = options.matmul == "auto" ? HasNativeBf16() : options.matmul == "aten",
-      .runtime_bytes = ExpectedRuntimeBytes(threads, false),
-      .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
-      .disk = ParseBytes(options.disk)};
+  const Deployment daemon{.threads = threads,
+                          .bf16 = options.matmul == "auto"   ? BestBf16Products()
+                                  : options.matmul == "aten" ? Bf16Products::kAten
+                                                             : Bf16Products::kWidened,
+                          .runtime_bytes = ExpectedRuntimeBytes(threads, false),
+                          .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
+                          .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);
-  return Estimate(Blueprint(ResolveModelFolder(path).path, SettingsOf(options.request.options()), memory), options.request, daemon,
-                  FreeMemory());
+  return Estimate(Blueprint(ResolveModelFolder(path).path, SettingsOf(options.request.options()), memory),
+                  options.request, daemon, FreeMemory());
 }
 
 }  // namespace
@@ -197,9 +202,11 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
   command->add_option("--memory", options->memory, "The budget to judge. Default: the daemon's")
       ->option_text("SIZE");
   command->add_option("--vram", options->vram, "Run it on a GPU with this budget")->option_text("SIZE");
-  AddModelOption(*command, "dtype", "As if loaded with it: f32, f16 or bf16", *options->request.mutable_options());
-AddModelOption(*command, "quantize", "As if loaded with it: int8 or int4", *options->request.mutable_options());
-command->add_flag("--layers", options->layers, "A row for every layer");
+  AddModelOption(*command, "dtype", "As if loaded with it: f32, f16 or bf16",
+                 *options->request.mutable_options());
+  AddModelOption(*command, "quantize", "As if loaded with it: int8 or int4",
+                 *options->request.mutable_options());
+  command->add_flag("--layers", options->layers, "A row for every layer");
   command
       ->add_flag("--daemon", options->daemon,
                  "PATH is a model's name: ask the daemon, which has measured its runtime")

@@ -5,8 +5,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/tensor_files.h"
-#include "core/os/file.h"
 #include "core/os/draft_file.h"
+#include "core/os/file.h"
 
 namespace ballast {
 namespace {

@@ -6,15 +6,13 @@
 #include <clocale>
 #include <cstdlib>
 #include <iostream>
+
 #include "client/cli/interrupts.h"
 
 namespace ballast {
 namespace {
 
-
 const char* current_prompt = "";
-
-
 
 }  // namespace
 
@@ -45,8 +43,6 @@ LineEditor::LineEditor() {
 LineEditor::~LineEditor() {
   if (interactive()) CatchInterrupts(false);
 }
-
-
 
 std::optional<std::string> LineEditor::Read(const char* prompt) {
   std::string line;

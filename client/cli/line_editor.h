@@ -14,9 +14,9 @@ class LineEditor {
   ~LineEditor();
 
   bool interactive() const { return state_ != nullptr; }
-  // Nothing at the end of the input. Ctrl-C drops the line, and gives an empty one. Earlier presses are forgotten.
+  // Nothing at the end of the input. Ctrl-C drops the line, and gives an empty one. Earlier presses are
+  // forgotten.
   std::optional<std::string> Read(const char* prompt);
-  
 
  private:
   struct State;

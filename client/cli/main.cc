@@ -1,12 +1,43 @@
 #include <CLI/CLI.hpp>
 
 #include <iostream>
+#include <map>
 
 #include "client/cli/commands.h"
 #include "core/base/units.h"
 #include "core/os/process.h"
 
 namespace {
+
+void AddExamples(CLI::App& app) {
+  const std::map<std::string, std::string> arguments = {
+      {"budget", "1GiB"},
+      {"chat", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+      {"classify", "my-classifier \"A fine crossing\""},
+      {"completion", "bash"},
+      {"conversations", "my-model --delete voyage"},
+      {"embed", "my-encoder \"a ship\" \"a boat\""},
+      {"estimate", "./models/my-model --memory 512MiB --seq-len 2000"},
+      {"evict", "my-model"},
+      {"generate", "my-model \"Ships carry ballast because\" --max-tokens 40"},
+      {"infer", "my-program x=input.npy"},
+      {"list", "--json"},
+      {"load", "my-model --quantize int8"},
+      {"memory", "--watch"},
+      {"pull", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+      {"rerank", "my-reranker \"What floats?\" \"A ship\" \"An anchor\""},
+      {"show", "my-model"},
+      {"top", "--once"},
+      {"trim", "--aggressive"},
+      {"tune", "my-model --data facts.jsonl --output my-adapter"},
+      {"unload", "my-model"},
+  };
+  const auto example = [&](const std::string& name) {
+    return ballast::Format("Example:\n  ballast {} {}", name, arguments.at(name));
+  };
+  for (const auto& [name, text] : arguments) app.get_subcommand(name)->footer(example(name));
+  app.footer(example("generate"));
+}
 
 int Run(int argc, char** argv) {
   CLI::App app("Talks to ballastd.", "ballast");
@@ -19,10 +50,12 @@ int Run(int argc, char** argv) {
   ballast::AddScoringCommands(app, global);
   ballast::AddInferCommand(app, global);
   ballast::AddEstimateCommand(app, global);
-  ballast::AddTuneCommand(app, global); ballast::AddMemoryCommands(app, global);
+  ballast::AddTuneCommand(app, global);
+  ballast::AddMemoryCommands(app, global);
   ballast::AddTopCommand(app, global);
   ballast::AddCompletionCommands(app, global);
 
+  AddExamples(app);
   // They are taken before the command or after it.
   std::vector<CLI::App*> places = app.get_subcommands(nullptr);
   places.push_back(&app);

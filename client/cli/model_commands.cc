@@ -1,13 +1,13 @@
 #include <CLI/CLI.hpp>
 #include <nlohmann/json.hpp>
+#include <unistd.h>
 
+#include <future>
 #include <iostream>
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/hub/pull.h"
-#include <future>
-#include <unistd.h>
 
 namespace ballast {
 namespace {
@@ -19,7 +19,9 @@ void PrintModels(const v1::ListModelsResponse& list) {
   }
   std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT"}};
   for (const v1::Model& model : list.models()) {
-    rows.push_back({model.name(), model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted()) : LastWord(v1::ModelState_Name(model.state())),
+    rows.push_back({model.name(),
+                    model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted())
+                                          : LastWord(v1::ModelState_Name(model.state())),
                     model.device().empty() ? "-" : model.device(), FormatBytes(model.resident_bytes())});
   }
   PrintTable(rows, 3);
@@ -76,7 +78,7 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
        Format("{} {}{}", details.architecture(), LastWord(v1::ModelKind_Name(details.kind())),
               program ? "" : Format(", {} layers of {}", details.layers(), details.hidden_size()))}};
   if (!details.base().empty()) rows.push_back({"adapter of", details.base()});
-if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(details.parameters())});
+  if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(details.parameters())});
   rows.push_back(
       {"weights", Format("{}, {} resident", DescribeWeights(details), FormatBytes(model.resident_bytes()))});
   rows.push_back({"device", model.device()});
@@ -93,9 +95,11 @@ if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(detai
 }
 
 v1::LoadModelResponse LoadShowingProgress(const Client& client, const v1::LoadModelRequest& request) {
-  std::future<v1::LoadModelResponse> reply = std::async(std::launch::async, [&] { return client.Load(request); });
+  std::future<v1::LoadModelResponse> reply =
+      std::async(std::launch::async, [&] { return client.Load(request); });
   bool drawn = false;
-  while (isatty(STDERR_FILENO) != 0 && reply.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
+  while (isatty(STDERR_FILENO) != 0 &&
+         reply.wait_for(std::chrono::milliseconds(200)) != std::future_status::ready) {
     const v1::ListModelsResponse list = client.List();
     for (const v1::Model& model : list.models()) {
       if (model.name() != request.model() || !model.has_converted()) continue;
@@ -120,7 +124,10 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
   };
   for (const auto& [key, help] : std::initializer_list<std::pair<std::string, std::string>>{
            {"device", "Where it runs: cpu, cuda or cuda:N"},
-           {"dtype", "Convert its weights, once, to f32, f16 or bf16"}, {"quantize", "Convert its matrices, once, to int8 or int4"}, {"base", "For an adapter, the model that it adapts"}, {"offload", "The share of its weights, 0 to 1, that always streams"},
+           {"dtype", "Convert its weights, once, to f32, f16 or bf16"},
+           {"quantize", "Convert its matrices, once, to int8 or int4"},
+           {"base", "For an adapter, the model that it adapts"},
+           {"offload", "The share of its weights, 0 to 1, that always streams"},
            {"resident", "A pattern of weights that never leave; repeatable"},
            {"idle-timeout", "Evict it after this long unused"},
            {"max-context", "The longest sequence, in tokens"},

@@ -42,7 +42,9 @@ std::string ToJson(const google::protobuf::Message& message) {
 
 void PrintJson(const google::protobuf::Message& message) { std::cout << ToJson(message) << '\n'; }
 
-std::string Bar(int64_t done, int64_t whole, int64_t width) { return Format("[{:<{}}]", std::string(done * width / whole, '='), width); }
+std::string Bar(int64_t done, int64_t whole, int64_t width) {
+  return Format("[{:<{}}]", std::string(done * width / whole, '='), width);
+}
 
 void ProgressBar::Show(const std::string& file, int64_t have, int64_t size) {
   constexpr int64_t kWidth = 24;
@@ -58,7 +60,8 @@ void ProgressBar::Show(const std::string& file, int64_t have, int64_t size) {
   drawn_ = now;
   const double seconds = std::chrono::duration<double>(now - start_).count();
   const auto rate = static_cast<int64_t>(static_cast<double>(have - first_bytes_) / std::max(seconds, 1e-3));
-  std::cerr << Format("\r{:<22.22} {} {:>3}% of {}{}\033[K{}", file, Bar(have, size, kWidth), have * 100 / size, FormatBytes(size),
+  std::cerr << Format("\r{:<22.22} {} {:>3}% of {}{}\033[K{}", file, Bar(have, size, kWidth),
+                      have * 100 / size, FormatBytes(size),
                       rate > 0 ? Format(", {}/s", FormatBytes(rate)) : "", have < size ? "" : "\n");
 }
 

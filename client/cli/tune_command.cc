@@ -1,11 +1,13 @@
 #include <unistd.h>
+
 #include <fstream>
 #include <iostream>
-#include "core/base/error.h"
-#include "core/base/units.h"
+
 #include "client/cli/commands.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/output.h"
+#include "core/base/error.h"
+#include "core/base/units.h"
 
 namespace ballast {
 namespace {
@@ -39,8 +41,11 @@ class TuningView {
     EndBar();
     if (progress.stage() == v1::TUNE_STAGE_CHECKING) {
       std::cerr << Format("{} samples{}, {} parameters, {} steps{}; checking the fit\n", progress.samples(),
-          progress.truncated_samples() > 0 ? Format(" ({} cut at --seq-len)", progress.truncated_samples()) : "",
-          progress.trainable_parameters(), progress.steps(), progress.step() > 0 ? Format(", of which {} are done", progress.step()) : "");
+                          progress.truncated_samples() > 0
+                              ? Format(" ({} cut at --seq-len)", progress.truncated_samples())
+                              : "",
+                          progress.trainable_parameters(), progress.steps(),
+                          progress.step() > 0 ? Format(", of which {} are done", progress.step()) : "");
     } else if (progress.stage() == v1::TUNE_STAGE_STOPPED) {
       std::cout << Format("stopped after step {}; go on with --resume\n", progress.step());
     } else {
@@ -58,8 +63,9 @@ class TuningView {
     const int64_t steps = progress.steps();
     seconds_ += progress.seconds();
     const auto left = static_cast<int64_t>(seconds_ / ++timed_ * static_cast<double>(steps - step));
-    const std::string figures = Format("{}/{} loss {:.3f}, {} of {}, {}:{:02} left", step, steps, progress.loss(),
-        FormatBytes(progress.process_resident_bytes()), FormatBytes(progress.budget_bytes()), left / 60, left % 60);
+    const std::string figures = Format("{}/{} loss {:.3f}, {} of {}, {}:{:02} left", step, steps,
+                                       progress.loss(), FormatBytes(progress.process_resident_bytes()),
+                                       FormatBytes(progress.budget_bytes()), left / 60, left % 60);
     if (isatty(STDERR_FILENO) != 0) {
       std::cerr << Format("\r{} {}\033[K", Bar(step, steps, 16), figures);
       drawn_ = true;
@@ -80,7 +86,10 @@ void AddSettings(CLI::App& command, const std::shared_ptr<v1::TuneRequest>& requ
   };
   add("--rank", &Request::set_rank, "Of the adapter. Default: 16");
   add("--alpha", &Request::set_alpha, "It counts alpha / rank times. Default: twice the rank");
-  command.add_option("--target", "Modules to adapt, as in q_proj,v_proj. Default: every linear one")->option_text("NAMES")->take_all()->delimiter(',')
+  command.add_option("--target", "Modules to adapt, as in q_proj,v_proj. Default: every linear one")
+      ->option_text("NAMES")
+      ->take_all()
+      ->delimiter(',')
       ->each([request](const std::string& name) { request->add_targets(name); });
   add("--epochs", &Request::set_epochs, "Default: 3");
   add("--steps", &Request::set_steps, "In place of --epochs");
@@ -88,15 +97,19 @@ void AddSettings(CLI::App& command, const std::shared_ptr<v1::TuneRequest>& requ
   add("--micro-batch", &Request::set_micro_batch, "The most at once. Default: as many as fit");
   add("--seq-len", &Request::set_seq_len, "Samples are cut to this many tokens. Default: 1024");
   add("--learning-rate,--lr", &Request::set_learning_rate, "Default: 0.0002");
-  command.add_option("--schedule", *request->mutable_schedule(), "linear, cosine or constant. Default: linear");
+  command.add_option("--schedule", *request->mutable_schedule(),
+                     "linear, cosine or constant. Default: linear");
   add("--warmup-steps", &Request::set_warmup_steps, "Default: 0");
   add("--weight-decay", &Request::set_weight_decay, "Default: 0");
   add("--max-grad-norm", &Request::set_max_grad_norm, "0 is off. Default: 1");
   command.add_option("--precision", *request->mutable_precision(), "bf16 or f32. Default: bf16");
   add("--seed", &Request::set_seed, "Default: 0");
   add("--stop-after", &Request::set_stop_after, "Stop with a checkpoint once this many steps are done");
-  command.add_flag_callback("--resume", [request] { request->set_resume(true); }, "Go on from the checkpoint");
-  command.add_flag_callback("--overwrite", [request] { request->set_overwrite(true); }, "Replace an adapter or a checkpoint of that name");
+  command.add_flag_callback(
+      "--resume", [request] { request->set_resume(true); }, "Go on from the checkpoint");
+  command.add_flag_callback(
+      "--overwrite", [request] { request->set_overwrite(true); },
+      "Replace an adapter or a checkpoint of that name");
 }
 
 }  // namespace
@@ -105,18 +118,24 @@ void AddTuneCommand(CLI::App& app, const GlobalOptions& global) {
   const auto request = std::make_shared<v1::TuneRequest>();
   CLI::App* command = app.add_subcommand("tune", "Train a LoRA adapter, and serve it");
   command->add_option("NAME", *request->mutable_model(), "The base")->required();
-  const CLI::Option* data = command->add_option("--data", "JSON Lines, or - for standard input")->option_text("FILE")->required();
-  command->add_option("--output", *request->mutable_output(), "The adapter's name")->option_text("NAME")->required();
+  const CLI::Option* data =
+      command->add_option("--data", "JSON Lines, or - for standard input")->option_text("FILE")->required();
+  command->add_option("--output", *request->mutable_output(), "The adapter's name")
+      ->option_text("NAME")
+      ->required();
   AddSettings(*command, request);
   command->callback([&global, request, data] {
     const Client client = global.Connect();
     Upload(client, request->output(), data->as<std::string>());
     CatchInterrupts();
     TuningView view;
-    const v1::TuneProgress last = client.Tune(*request, [&](const v1::TuneProgress& progress) {
-      global.json ? PrintJson(progress) : view.Show(*request, progress);
-      std::cout.flush();
-    }, Interrupted);
+    const v1::TuneProgress last = client.Tune(
+        *request,
+        [&](const v1::TuneProgress& progress) {
+          global.json ? PrintJson(progress) : view.Show(*request, progress);
+          std::cout.flush();
+        },
+        Interrupted);
     if (last.stage() < v1::TUNE_STAGE_STOPPED)
       Fail(ErrorCode::kCancelled, "interrupted{}", last.step() > 0 ? "; go on with --resume" : "");
   });

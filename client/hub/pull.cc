@@ -47,7 +47,7 @@ std::optional<Pulled> FindCached(const Path& home, const std::string& revision) 
   std::set<std::string> files = {std::string(kSingle)};
   if (IdentifyFile(cached.folder / kIndex)) files = ShardsOf(cached.folder / kIndex);
   files.insert("config.json");
-if (IdentifyFile(cached.folder / kAdapterConfigFile)) files = {std::string(kAdapterWeightsFile)};
+  if (IdentifyFile(cached.folder / kAdapterConfigFile)) files = {std::string(kAdapterWeightsFile)};
   for (const std::string& name : files) {
     const std::optional<FileIdentity> file = IdentifyFile(cached.folder / name);
     if (!file) return std::nullopt;
@@ -62,11 +62,11 @@ void ForEachServedFile(const std::string& repository, const Revision& revision, 
                        const std::function<void(const std::string&)>& fetch) {
   const auto has = [&](std::string_view file) { return std::ranges::count(revision.files, file) > 0; };
   if (!has("config.json") && has(kAdapterConfigFile) && has(kAdapterWeightsFile)) {
-  fetch(std::string(kAdapterConfigFile));
-  fetch(std::string(kAdapterWeightsFile));
-  return;
-}
-if (!has("config.json") || (!has(kSingle) && !has(kIndex)))
+    fetch(std::string(kAdapterConfigFile));
+    fetch(std::string(kAdapterWeightsFile));
+    return;
+  }
+  if (!has("config.json") || (!has(kSingle) && !has(kIndex)))
     FailFile("{} has no {}, so Ballast cannot serve it", repository,
              has("config.json") ? kSingle : "config.json");
   for (const std::string& file : revision.files) {

@@ -3,9 +3,9 @@
 #include <xxhash.h>
 
 #include <array>
+#include <new>
 
 #include "core/base/format.h"
-#include <new>
 
 namespace ballast {
 

@@ -2,11 +2,11 @@
 
 #include <compare>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
-#include <memory>
 
 namespace ballast {
 

@@ -21,7 +21,8 @@ DeviceWeights::Pass::Pass(DeviceWeights& weights, size_t matrices, bool looping)
   weights.pager_.uploader().Begin(std::span(weights.order_).first(chunks));
 }
 
-DeviceWeights::Pass::Pass(DeviceWeights& weights, size_t matrix) : weights_(weights), first_chunk_(weights.slices_[matrix].front().chunk) {
+DeviceWeights::Pass::Pass(DeviceWeights& weights, size_t matrix)
+    : weights_(weights), first_chunk_(weights.slices_[matrix].front().chunk) {
   const size_t chunks = weights.slices_[matrix].back().chunk + 1 - first_chunk_;
   weights.pager_.uploader().Begin(std::span(weights.order_).subspan(first_chunk_, chunks));
 }

@@ -40,11 +40,13 @@ class DeviceWeights {
 
     // The buffer that has the slice at its offset, for what is queued until the next call. Slices go in
     // order.
-    const Buffer& Use(const Slice& slice) const { return weights_.pager_.uploader().Use(slice.chunk - first_chunk_); }
+    const Buffer& Use(const Slice& slice) const {
+      return weights_.pager_.uploader().Use(slice.chunk - first_chunk_);
+    }
 
    private:
     DeviceWeights& weights_;
-size_t first_chunk_ = 0;
+    size_t first_chunk_ = 0;
   };
 
   // `matrices` are in the order of use. It takes a buffer of `vector_bytes`, which stays, for the caller to

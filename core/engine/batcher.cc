@@ -96,8 +96,9 @@ void Batcher::Add(Draft& draft, BatchedJob& job) {
             RoomFor(draft.model, {std::ssize(draft.batch.ids) + tokens, std::ssize(draft.jobs) + 1, longest}),
             draft.extension)) {
       if (!job.Join(tokens, draft.batch)) return;
-      if (BoundAdapter* adapter = job.model_->bound_adapter()) draft.batch.adapted.push_back({std::ssize(draft.batch.ids) - tokens, tokens, adapter});
-draft.jobs.push_back(&job);
+      if (BoundAdapter* adapter = job.model_->bound_adapter())
+        draft.batch.adapted.push_back({std::ssize(draft.batch.ids) - tokens, tokens, adapter});
+      draft.jobs.push_back(&job);
       draft.longest = longest;
       return;
     }
@@ -125,14 +126,15 @@ void Batcher::Run(Draft& draft) {
            std::ranges::all_of(draft.jobs, [](const BatchedJob* job) { return job->caller_.Cancelled(); });
   };
   const SpillFolder::Freeze freeze(spills_);
-std::map<AdapterWeights*, PagedWeights::Pass> passes;
-for (const AdaptedRows& rows : batch.adapted) passes.try_emplace(&rows.adapter->weights, rows.adapter->weights.paged(), batch.more_to_come);
+  std::map<AdapterWeights*, PagedWeights::Pass> passes;
+  for (const AdaptedRows& rows : batch.adapted)
+    passes.try_emplace(&rows.adapter->weights, rows.adapter->weights.paged(), batch.more_to_come);
   executors_.at(draft.model.device())->Run(draft.model, batch, [&](const StepResult& result) {
     for (BatchedJob* job : draft.jobs) {
       job->retries_ = false;
       try {
         if (const BoundAdapter* adapter = job->model_->bound_adapter()) adapter->Verify();
-job->Take(batch, result);
+        job->Take(batch, result);
       } catch (...) {
         job->failure_ = CurrentError();
       }
@@ -149,8 +151,9 @@ bool Batcher::Step(std::span<Job* const> jobs) {
   });
 
   // An adapter's steps take a little more room than its base's.
-const auto adapted = std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
-Draft draft{.model = *(adapted == order.end() ? youngest : **adapted).model_};
+  const auto adapted =
+      std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
+  Draft draft{.model = *(adapted == order.end() ? youngest : **adapted).model_};
   bool failed = false;
   for (BatchedJob* job : order) {
     try {

@@ -14,9 +14,10 @@
 namespace ballast {
 
 void CpuExecutor::WarmUp() {
-  ballast::WarmUp(cpu_.threads, cpu_.aten_for_bf16);
-  Log(LogLevel::kInfo, "computing on {} threads with {}{}", ComputeThreads(), AvailableInstructionSets()[0],
-      cpu_.aten_for_bf16 ? ", and ATen for bf16 prompts" : "");
+  ballast::WarmUp(cpu_.threads, cpu_.bf16);
+  Log(LogLevel::kInfo, "computing on {} threads with {}{}", ComputeThreads(), InstructionSetInUse(),
+      std::array{"", " and its bf16 products",
+                 ", and ATen for bf16 prompts"}[static_cast<size_t>(cpu_.bf16)]);
 }
 
 StepRoom CpuExecutor::RoomFor(const Model& model, const StepSize& size) const {
@@ -27,11 +28,12 @@ void CpuExecutor::Run(Model& model, const Batch& batch,
                       const std::function<void(const StepResult&)>& consume) {
   const MeteredScope scope(
       memory_.Charge(Purpose::kActivations, CpuTensorBytes(model.blueprint(), cpu_, std::ssize(batch.ids),
-                                                           std::ssize(batch.logit_rows), batch.spilled) + (batch.adapted.empty() ? 0 : kAdapterStepBytes)));
+                                                           std::ssize(batch.logit_rows), batch.spilled) +
+                                                (batch.adapted.empty() ? 0 : kAdapterStepBytes)));
   ForwardResult result;
   {
     const PagedWeights::Pass pass(model.weights().paged(), batch.more_to_come);
-    CpuContext context(model.plan(), model.weights(), model.state_layout(), batch, cpu_.aten_for_bf16);
+    CpuContext context(model.plan(), model.weights(), model.state_layout(), batch, cpu_.bf16);
     result = Forward(context, model.plan());
   }
   model.weights().Verify();

@@ -12,13 +12,13 @@
 #include "core/engine/gpu_executor.h"
 #include "core/engine/housekeeping.h"
 #include "core/engine/model_details.h"
+#include "core/engine/tune_job.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/schedule/scheduler.h"
 #include "core/tensor/aten_accelerator.h"
 #include "core/tensor/gpu_warm_up.h"
 #include "core/tensor/metered_allocator.h"
-#include "core/engine/tune_job.h"
 
 namespace ballast {
 namespace {
@@ -31,8 +31,7 @@ std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerat
 }
 
 CpuSetup CpuSetupFor(const EngineOptions& options) {
-  return {options.threads, options.matmul == MatmulBackend::kAten ||
-                               (options.matmul == MatmulBackend::kAuto && HasNativeBf16())};
+  return {options.threads, options.bf16.value_or(BestBf16Products())};
 }
 
 std::vector<Path> ModelRoots(const EngineOptions& options) {
@@ -68,9 +67,10 @@ struct Engine::Parts {
   explicit Parts(EngineOptions given) : options(std::move(given)) {
     memory.SetBudget(options.disk, kDisk);  // Only now, so that a lower quota loses no conversation.
     scheduler.Execute([this] {
-      for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&states, &registry.derived_files(), &registry})
-  memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, kDisk);
-memory.Shed(kDisk);
+      for (Reclaimer* reclaimer :
+           std::initializer_list<Reclaimer*>{&states, &registry.derived_files(), &registry})
+        memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, kDisk);
+      memory.Shed(kDisk);
       for (const auto& [device, executor] : executors) {
         for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&registry, &cache, &states, &pool})
           memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, device);
@@ -110,7 +110,8 @@ memory.Shed(kDisk);
   Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
   // It locks the state folder, so it comes before all else that uses that.
-  Registry registry{ModelRoots(options),
+  Registry registry{
+      ModelRoots(options),
       options.state_folder,
       memory,
       pager,
@@ -186,13 +187,18 @@ void Engine::Infer(InferRequest request, const CallerPtr& caller, std::function<
                            caller);
 }
 
-void Engine::UploadTuningData(std::string output, int64_t offset, std::string bytes, const CallerPtr& caller) {
+void Engine::UploadTuningData(std::string output, int64_t offset, std::string bytes,
+                              const CallerPtr& caller) {
   // Copies of the action share the bytes.
-  parts_->Act(caller, [this, output = std::move(output), offset, bytes = std::make_shared<std::string>(std::move(bytes))] { parts_->tuning.folder.Upload(output, offset, *bytes); });
+  parts_->Act(caller, [this, output = std::move(output), offset,
+                       bytes = std::make_shared<std::string>(std::move(bytes))] {
+    parts_->tuning.folder.Upload(output, offset, *bytes);
+  });
 }
 
 void Engine::Tune(TuneRequest request, const CallerPtr& caller, std::function<void(TuneProgress)> send) {
-  parts_->scheduler.Submit(MakeTuneJob(parts_->services, parts_->tuning, std::move(request), *caller, std::move(send)), caller);
+  parts_->scheduler.Submit(
+      MakeTuneJob(parts_->services, parts_->tuning, std::move(request), *caller, std::move(send)), caller);
 }
 
 void Engine::EndTuning() {
@@ -202,14 +208,15 @@ void Engine::EndTuning() {
 
 void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller,
                      std::function<void(const Blueprint&, const Deployment&)> send) {
-  parts_->Act(caller, [&parts = *parts_, name = std::move(name), options = std::move(options), send = std::move(send)] {
+  parts_->Act(caller, [&parts = *parts_, name = std::move(name), options = std::move(options),
+                       send = std::move(send)] {
     const Blueprint blueprint = parts.registry.Inspect(name, options);
     const auto runtime = [&](DeviceId id) {
       return parts.memory.Snapshot(id).ledger.of(Purpose::kRuntime).used();
     };
     const CpuSetup cpu = CpuSetupFor(parts.options);
     Deployment deployment{.threads = cpu.threads,
-                          .aten_for_bf16 = cpu.aten_for_bf16,
+                          .bf16 = cpu.bf16,
                           .runtime_bytes = runtime(kHost),
                           .memory = parts.memory.Snapshot().budget.bytes,
                           .disk = parts.options.disk};
@@ -375,7 +382,8 @@ bool Engine::HasSeen(std::string_view model) const { return parts_->registry.Has
 MemoryManager& Engine::memory() { return parts_->memory; }
 void Engine::Wake() { parts_->scheduler.Wake(); }
 
-void Engine::Stop() { EndTuning();
+void Engine::Stop() {
+  EndTuning();
   parts_->scheduler.Stop();
   parts_->registry.Stop();
   parts_->conversations.Stop();

@@ -10,10 +10,10 @@
 #include "core/engine/engine_options.h"
 #include "core/engine/memory_report.h"
 #include "core/engine/requests.h"
+#include "core/engine/tune_request.h"
 #include "core/formats/settings_file.h"
 #include "core/os/mapped_file.h"
 #include "core/schedule/caller.h"
-#include "core/engine/tune_request.h"
 
 namespace ballast {
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/base/bf16_products.h"
 #include "core/base/device_choice.h"
 #include "core/base/units.h"
 #include "core/device/accelerator.h"
@@ -13,12 +14,6 @@
 #include "core/os/process.h"
 
 namespace ballast {
-
-enum class MatmulBackend : uint8_t {
-  kAuto,  // ATen for prompts on bf16 weights if the CPU has bf16 instructions, else Highway.
-  kHighway,
-  kAten,
-};
 
 // docs/configuration.md describes each. Those that are optional follow the budget if they are unset.
 struct EngineOptions {
@@ -31,7 +26,8 @@ struct EngineOptions {
   bool tf32 = true;
   int threads = 1;
   PageCache page_cache = PageCache::kKeep;
-  MatmulBackend matmul = MatmulBackend::kAuto;
+
+  std::optional<Bf16Products> bf16;  // Unset for the best.
   std::optional<int64_t> activation_cache;
   std::optional<int64_t> state_cache;
   std::chrono::milliseconds conversation_lifetime = std::chrono::hours(24);  // 0 for ever.

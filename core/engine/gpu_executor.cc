@@ -37,7 +37,8 @@ std::array<std::vector<float>, 2> GpuExecutor::Compute(Model& model, const Batch
   int64_t longest = 0;
   for (const Segment& segment : batch.segments)
     longest = std::max(longest, segment.state == nullptr ? 0 : segment.state->size());
-  const int64_t bytes = TensorBytes(model, std::ssize(batch.ids), std::ssize(batch.logit_rows), longest) + (batch.adapted.empty() ? 0 : kAdapterStepBytes);
+  const int64_t bytes = TensorBytes(model, std::ssize(batch.ids), std::ssize(batch.logit_rows), longest) +
+                        (batch.adapted.empty() ? 0 : kAdapterStepBytes);
   const Reservation charge = memory_.Charge(Purpose::kActivations, bytes + scratch_.bytes(), model.device());
 
   DeviceWeights& weights = model.weights().on_gpu();

@@ -61,7 +61,8 @@ class InferJob final : public SteppingJob {
     Run run{{this}, symbols_, *size_};
     for (Job* job : jobs.subspan(1)) Invite(static_cast<InferJob&>(*job), run);
     services_.batcher.CountStep(std::ssize(run.jobs));
-    try { Execute(run, run.jobs.size() < jobs.size());
+    try {
+      Execute(run, run.jobs.size() < jobs.size());
     } catch (...) {
       for (InferJob* job : run.jobs) job->Fail(CurrentError(), run.jobs.size() == 1);
     }
@@ -204,7 +205,5 @@ std::unique_ptr<Job> MakeInferJob(const JobServices& services, InferRequest requ
                                   std::function<void(Inference)> send) {
   return std::make_unique<InferJob>(services, std::move(request), caller, std::move(send));
 }
-
-
 
 }  // namespace ballast

@@ -6,7 +6,7 @@ ModelDetails DetailsOf(const Model& model) {
   const Blueprint& blueprint = model.blueprint();
   const Plan& plan = model.plan();
   const Model& own = model.adapter() == nullptr ? model : *model.adapter();
-const ModelOptions& options = own.options();
+  const ModelOptions& options = own.options();
   ModelDetails details{.listing = {.name = model.name(),
                                    .version = model.folder().version,
                                    .path = model.folder().path,
@@ -14,11 +14,13 @@ const ModelOptions& options = own.options();
                                    .resident_bytes = own.placed().ResidentBytes(),
                                    .device = model.device_name()},
                        .architecture = std::string(blueprint.architecture()),
-                       .base = model.base() == nullptr ? "" : model.base()->name(), .kind = model.kind(),
+                       .base = model.base() == nullptr ? "" : model.base()->name(),
+                       .kind = model.kind(),
                        .has_tokenizer = model.tokenizer() != nullptr,
                        .dtype = own.blueprint().dtype_name,
                        .state_dtype = model.state_layout().dtype,
-                       .parameters = own.blueprint().parameters, .weight_bytes = own.blueprint().weight_bytes,
+                       .parameters = own.blueprint().parameters,
+                       .weight_bytes = own.blueprint().weight_bytes,
                        .layers = std::ssize(plan.blocks),
                        .hidden = plan.hidden,
                        .vocabulary = plan.vocabulary,

@@ -2,12 +2,11 @@
 
 #include "core/base/log.h"
 #include "core/interpreter/interpreter.h"
+#include "core/memory/runtime_charge.h"
 #include "core/os/process.h"
 #include "core/tensor/metered_allocator.h"
-#include "core/memory/runtime_charge.h"
 
 namespace ballast {
-
 
 std::unique_ptr<Runnable> ProgramExecutor::Bind(const Blueprint& blueprint, ProgramWeights& weights,
                                                 MemoryManager& memory) {

@@ -160,7 +160,8 @@ struct Inference {
 
 struct ModelDetails {
   ModelListing listing;
-  std::string architecture; std::string base;  // An adapter's.
+  std::string architecture;
+  std::string base;  // An adapter's.
   ModelKind kind = ModelKind::kGenerator;
   bool has_tokenizer = false;
   std::string_view dtype;

@@ -1,6 +1,7 @@
 #include "core/engine/tune_job.h"
 
 #include <future>
+
 #include "core/base/log.h"
 #include "core/os/draft_file.h"
 #include "core/os/process.h"
@@ -16,7 +17,13 @@ constexpr auto kCheckpointInterval = std::chrono::minutes(1);
 
 class TuneJob final : public SteppingJob {
  public:
-  TuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request, Caller& caller, std::function<void(TuneProgress)> send) : services_(services), tuning_(tuning), request_(std::move(request)), caller_(caller), send_(std::move(send)) {}
+  TuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request, Caller& caller,
+          std::function<void(TuneProgress)> send)
+      : services_(services),
+        tuning_(tuning),
+        request_(std::move(request)),
+        caller_(caller),
+        send_(std::move(send)) {}
 
   // However it ends, its work is not to be lost.
   ~TuneJob() override {
@@ -27,7 +34,8 @@ class TuneJob final : public SteppingJob {
         EndWriting();
       }
     } catch (...) {
-      Log(LogLevel::kWarning, "the last steps of {} are lost: {}", Quoted(request_.output), CurrentError().what());
+      Log(LogLevel::kWarning, "the last steps of {} are lost: {}", Quoted(request_.output),
+          CurrentError().what());
     }
     if (model_) model_->Rest();
   }
@@ -41,11 +49,16 @@ class TuneJob final : public SteppingJob {
     if (!claim_) Claim();
     Lease model = AcquireKind(services_.registry, {request_.model}, ModelKind::kGenerator, opening_);
     if (!model) return Admission::kAwaitsLoad;
-    if (model->base() != nullptr) FailArgument("model {} is an adapter; tune its base, {}", Quoted(model->name()), Quoted(model->base()->name()));
-    if (!CanTune(model->plan())) FailArgument("model {} is {}, and only Llama's family and GPT-2 can be tuned", Quoted(model->name()), model->plan().model_type);
+    if (model->base() != nullptr)
+      FailArgument("model {} is an adapter; tune its base, {}", Quoted(model->name()),
+                   Quoted(model->base()->name()));
+    if (!CanTune(model->plan()))
+      FailArgument("model {} is {}, and only Llama's family and GPT-2 can be tuned", Quoted(model->name()),
+                   model->plan().model_type);
     TokenizerOf(*model);
     const int64_t length = request_.settings.length.value_or(std::min(model->context(), kUsualLength));
-    if (length > model->context()) FailArgument("seq_len is {}, past the model's context of {} tokens", length, model->context());
+    if (length > model->context())
+      FailArgument("seq_len is {}, past the model's context of {} tokens", length, model->context());
     layout_.emplace(model->plan(), request_.settings);
     data_.emplace(claim_->lines, claim_->tokens, *model, length, services_.memory);
     model_ = std::move(model);
@@ -59,7 +72,7 @@ class TuneJob final : public SteppingJob {
     }
     if (phase_ == Phase::kServing) return Serve();
     if (caller_.Cancelled() && !failure_) failure_ = CancelledError();
-if (tuning_.ended) failure_ = StoppingError();
+    if (tuning_.ended) failure_ = StoppingError();
     if (phase_ != Phase::kTraining) {
       if (failure_) throw Error(*failure_);
       return phase_ == Phase::kReading ? Read() : Prepare();
@@ -81,13 +94,14 @@ if (tuning_.ended) failure_ = StoppingError();
 
   void StepLane(std::span<Job* const> /*jobs*/) override {
     try {
-      const std::optional<TuningStep> step = trainer_->Work([this] { return caller_.Cancelled() || tuning_.ended; });
+      const std::optional<TuningStep> step =
+          trainer_->Work([this] { return caller_.Cancelled() || tuning_.ended; });
       if (!step) return;
       progress_.last = *step;
       progress_.step = trainer_->done();
       if (!caller_.Backlogged()) Send(TuneProgress::Stage::kTraining);
     } catch (...) {
-      failure_ =  CurrentError();
+      failure_ = CurrentError();
     }
   }
 
@@ -96,22 +110,30 @@ if (tuning_.ended) failure_ = StoppingError();
 
   void Claim() {
     const std::string& output = request_.output;
-    
+
     claim_.emplace(tuning_.folder, output);
     request_.settings.Check();
-    if (request_.stop_after.value_or(1) < 1) FailArgument("stop_after is {}, but it must be 1 or more", *request_.stop_after);
+    if (request_.stop_after.value_or(1) < 1)
+      FailArgument("stop_after is {}, but it must be 1 or more", *request_.stop_after);
     if (!IdentifyFile(claim_->lines)) FailArgument("there is no data: upload it first");
     const std::optional<ModelFolder> existing = services_.registry.Find(output);
-    if (existing && existing->path != claim_->adapter) FailArgument("{} is the name of another model; choose another output", Quoted(output));
+    if (existing && existing->path != claim_->adapter)
+      FailArgument("{} is the name of another model; choose another output", Quoted(output));
     const bool resumable = IdentifyFile(claim_->checkpoint).has_value();
-    if (request_.resume && !resumable) Fail(ErrorCode::kNotFound, "there is no checkpoint of {} to resume from", Quoted(output));
+    if (request_.resume && !resumable)
+      Fail(ErrorCode::kNotFound, "there is no checkpoint of {} to resume from", Quoted(output));
     if (request_.resume || request_.overwrite) return;
-    if (resumable) FailFile("{} has a checkpoint; go on with resume, or start again with overwrite", Quoted(output));
-    if (existing) FailFile("there is an adapter {} already; replace it with overwrite, or choose another output", Quoted(output));
+    if (resumable)
+      FailFile("{} has a checkpoint; go on with resume, or start again with overwrite", Quoted(output));
+    if (existing)
+      FailFile("there is an adapter {} already; replace it with overwrite, or choose another output",
+               Quoted(output));
   }
 
   Progress Read() {
-    const auto reserve = [this](int64_t bytes) { tuning_.folder.Reserve(disk_, bytes, "the training data's tokens"); };
+    const auto reserve = [this](int64_t bytes) {
+      tuning_.folder.Reserve(disk_, bytes, "the training data's tokens");
+    };
     for (const Clock::time_point end = Clock::now() + kReadingTurn; Clock::now() < end;) {
       if (data_->ReadLine(reserve)) continue;
       std::filesystem::remove(claim_->lines);
@@ -124,8 +146,10 @@ if (tuning_.ended) failure_ = StoppingError();
 
   Progress Prepare() {
     const TuneSettings& settings = request_.settings;
-    const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,", layout_->parameters, Quoted(model_->name()), data_->longest());
-    StepRoom room = Trainer::LeastRoom(*model_, *data_, {layout_->rank, layout_->parameters, settings.bf16()}, tuning_.cpu);
+    const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,",
+                                    layout_->parameters, Quoted(model_->name()), data_->longest());
+    StepRoom room = Trainer::LeastRoom(*model_, *data_, {layout_->rank, layout_->parameters, settings.bf16()},
+                                       tuning_.cpu);
     for (auto& [device, bytes] : room) bytes += kLeastWorkingBytes;
     RequireRoom(services_, *model_, room, 0, what, "lower seq_len or rank, or ");
     // Better now than after the training: a checkpoint is replaced beside the last, and so is an adapter.
@@ -143,10 +167,16 @@ if (tuning_.ended) failure_ = StoppingError();
     terms_["targets"] = Joined(std::vector<std::string_view>(layout_->kinds.begin(), layout_->kinds.end()));
     terms_["data"] = data_->digest().Hex();
     terms_["steps"] = std::to_string(trainer_->steps());
-    if (request_.resume) saved_ = ReadCheckpoint(claim_->checkpoint, trainer_->adapter(), terms_, services_.memory);
+    if (request_.resume)
+      saved_ = ReadCheckpoint(claim_->checkpoint, trainer_->adapter(), terms_, services_.memory);
     trainer_->ResumeAt(saved_);
-    progress_ = {.step = saved_, .steps = trainer_->steps(), .samples = data_->size(), .truncated_samples = data_->truncated(), .parameters = layout_->parameters};
-    Log(LogLevel::kInfo, "{} as {}, from step {} of {}", what, Quoted(request_.output), saved_, progress_.steps);
+    progress_ = {.step = saved_,
+                 .steps = trainer_->steps(),
+                 .samples = data_->size(),
+                 .truncated_samples = data_->truncated(),
+                 .parameters = layout_->parameters};
+    Log(LogLevel::kInfo, "{} as {}, from step {} of {}", what, Quoted(request_.output), saved_,
+        progress_.steps);
     Send(TuneProgress::Stage::kChecking);
     next_checkpoint_ = Clock::now() + kCheckpointInterval;
     phase_ = Phase::kTraining;
@@ -188,7 +218,8 @@ if (tuning_.ended) failure_ = StoppingError();
 
   void BeginCheckpoint() {
     saved_ = trainer_->done();
-    BeginWriting(CheckpointBytes(*layout_), "a checkpoint", [this] { WriteCheckpoint(claim_->checkpoint, trainer_->adapter(), saved_, terms_); });
+    BeginWriting(CheckpointBytes(*layout_), "a checkpoint",
+                 [this] { WriteCheckpoint(claim_->checkpoint, trainer_->adapter(), saved_, terms_); });
   }
 
   void BeginAdapter() {
@@ -241,8 +272,8 @@ if (tuning_.ended) failure_ = StoppingError();
 
 }  // namespace
 
-std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning,
-                                 TuneRequest request, Caller& caller, std::function<void(TuneProgress)> send) {
+std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request,
+                                 Caller& caller, std::function<void(TuneProgress)> send) {
   return std::make_unique<TuneJob>(services, tuning, std::move(request), caller, std::move(send));
 }
 

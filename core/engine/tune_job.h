@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+
 #include "core/engine/jobs.h"
 #include "core/engine/tune_request.h"
 #include "core/tune/tuning_folder.h"
@@ -12,10 +13,11 @@ namespace ballast {
 struct TuningServices {
   TuningFolder folder;
   CpuSetup cpu;
-  std::function<void()> wake;     // It is called on any thread.
+  std::function<void()> wake;       // It is called on any thread.
   std::atomic<bool> ended = false;  // Jobs then write a checkpoint, and fail as unavailable.
 };
 
-std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request, Caller& caller, std::function<void(TuneProgress)> send);
+std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request,
+                                 Caller& caller, std::function<void(TuneProgress)> send);
 
 }  // namespace ballast

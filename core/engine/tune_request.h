@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+
 #include "core/tune/settings.h"
 #include "core/tune/tuning_step.h"
 
@@ -11,7 +12,7 @@ namespace ballast {
 struct TuneRequest {
   std::string model;
   std::string output;  // Its data has been uploaded.
-  
+
   TuneSettings settings;
   std::optional<int64_t> stop_after;
   bool resume = false;

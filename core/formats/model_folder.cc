@@ -80,7 +80,8 @@ std::vector<Path> FindArchives(const Path& folder) {
 }
 
 ModelFolder ResolveModelFolder(const Path& path) {
-  if (IdentifyFile(path / "config.json") || IdentifyFile(path / "model.pt") || IdentifyFile(path / kAdapterConfigFile) || !FindArchives(path).empty())
+  if (IdentifyFile(path / "config.json") || IdentifyFile(path / "model.pt") ||
+      IdentifyFile(path / kAdapterConfigFile) || !FindArchives(path).empty())
     return {path};
   if (const std::optional<Path> snapshot = Snapshot(path)) return {*snapshot};
   ModelFolder highest{path};

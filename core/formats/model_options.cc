@@ -59,11 +59,11 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
   } else if (key == "device") {
     options.device = DeviceChoice::Parse(value);
   } else if (key == "quantize") {
-  options.quantize = ReadQuantization(value);
-} else {
-  CheckModelName(value);
-  options.base = value;
-}
+    options.quantize = ReadQuantization(value);
+  } else {
+    CheckModelName(value);
+    options.base = value;
+  }
 }
 
 void Apply(const Settings& settings, ErrorCode code, std::string_view source, ModelOptions& options) {

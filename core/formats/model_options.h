@@ -9,8 +9,8 @@
 
 #include "core/base/device_choice.h"
 #include "core/base/dtype.h"
-#include "core/formats/settings_file.h"
 #include "core/formats/quantized.h"
+#include "core/formats/settings_file.h"
 
 namespace ballast {
 

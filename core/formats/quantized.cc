@@ -1,17 +1,18 @@
 #include "core/formats/quantized.h"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
-
-#include <hwy/base.h>
 #include <tuple>
 
 namespace ballast {
 namespace {
 
-// Each loop over the outputs is exact IEEE arithmetic in one lane, so vectors of any width give the same bits.
+// Each loop over the outputs is exact IEEE arithmetic in one lane, so vectors of any width give the same
+// bits.
 using Lanes = std::array<float, kOutputsInTile>;
 using Scales = std::array<uint16_t, kOutputsInTile>;
 
@@ -74,7 +75,8 @@ Scales ChooseInt4Scales(const float* values, const Lanes& low, const Lanes& high
     Scales scales;
     for (int64_t n = 0; n < kOutputsInTile; ++n) {
       const float step = std::max((high[n] - low[n]) / span, 0x1p-24F);
-      const auto zero = static_cast<int>(Rounded(std::clamp(7.5F - (high[n] + low[n]) / 2 / step, 0.0F, 15.0F)));
+      const auto zero =
+          static_cast<int>(Rounded(std::clamp(7.5F - (high[n] + low[n]) / 2 / step, 0.0F, 15.0F)));
       scales[n] = static_cast<uint16_t>((std::max(HalfBits(step) - zero + 8, 0) & ~15) | zero);
     }
     const Lanes errors = Grid(scales, Quantization::kInt4).SquaredErrors(values);
@@ -112,7 +114,8 @@ bool QuantizeBlock(Quantization quantization, const float* values, std::byte* bl
   std::byte* steps = block + kScalesBytes;
   for (int64_t k = 0; k < kInputsInBlock; ++k) {
     std::array<int32_t, kOutputsInTile> levels;
-    for (int64_t n = 0; n < kOutputsInTile; ++n) levels[n] = static_cast<int32_t>(grid.Level(values[k * kOutputsInTile + n], n));
+    for (int64_t n = 0; n < kOutputsInTile; ++n)
+      levels[n] = static_cast<int32_t>(grid.Level(values[k * kOutputsInTile + n], n));
     for (int64_t n = 0; n < kOutputsInTile; ++n) {
       if (wide) {
         steps[Int8Place(k, n)] = static_cast<std::byte>(levels[n]);
@@ -141,12 +144,15 @@ void DequantizeTile(Quantization quantization, const std::byte* tile, int64_t in
     for (int64_t n = 0; n < kOutputsInTile; ++n) {
       std::array<int32_t, kInputsInBlock> levels;
       if (quantization == Quantization::kInt8) {
-        for (int64_t k = 0; k < kInputsInBlock; ++k) levels[k] = (static_cast<int32_t>(steps[Int8Place(k, n)]) ^ 128) - 128;
+        for (int64_t k = 0; k < kInputsInBlock; ++k)
+          levels[k] = (static_cast<int32_t>(steps[Int8Place(k, n)]) ^ 128) - 128;
       } else {
-        for (int64_t k = 0; k < kInputsInBlock; ++k) levels[k] = (static_cast<int32_t>(steps[Int4Place(k, n)] >> Int4Shift(k)) & 15) - (scales[n] & 15);
+        for (int64_t k = 0; k < kInputsInBlock; ++k)
+          levels[k] = (static_cast<int32_t>(steps[Int4Place(k, n)] >> Int4Shift(k)) & 15) - (scales[n] & 15);
       }
       const float scale = FromHalfBits(scales[n]);
-      for (int64_t k = 0; k < std::min(kInputsInBlock, inputs - first); ++k) values[n * inputs + first + k] = static_cast<float>(levels[k]) * scale;
+      for (int64_t k = 0; k < std::min(kInputsInBlock, inputs - first); ++k)
+        values[n * inputs + first + k] = static_cast<float>(levels[k]) * scale;
     }
   }
 }

@@ -9,8 +9,8 @@
 
 namespace ballast {
 
-// A quantized matrix is a series of tiles, each of 16 outputs. A tile is a series of blocks, each of 32 inputs.
-// Both are padded with zeros. A block starts with an f16 scale for each output, and goes on in steps:
+// A quantized matrix is a series of tiles, each of 16 outputs. A tile is a series of blocks, each of 32
+// inputs. Both are padded with zeros. A block starts with an f16 scale for each output, and goes on in steps:
 //
 //   int8   16 steps, each with 2 inputs of every output, as signed bytes. A weight is value * scale.
 //   int4   4 steps, each with 4 bytes for every output: 4 inputs in their low halves, and the next 4 in the

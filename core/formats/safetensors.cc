@@ -1,12 +1,14 @@
 #include "core/formats/safetensors.h"
 
+#include <nlohmann/json.hpp>
+
 #include <bit>
 #include <set>
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/formats/json_value.h"
-#include <nlohmann/json.hpp>
+#include "core/os/file_writers.h"
 
 namespace ballast {
 namespace {
@@ -41,6 +43,7 @@ StoredTensor ReadEntry(const std::string& name, const JsonValue& entry,
 void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
   const auto file = std::make_shared<const File>(path);
   file->RefuseLfsPointer();
+  RefuseIfBeingWritten(*file);
   uint64_t length = 0;
   if (file->size() >= kLengthBytes) file->Read(0, kLengthBytes, &length);
   if (length > kLongestHeader) {
@@ -57,11 +60,11 @@ void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
   checkpoint.parsing_bytes = std::max(checkpoint.parsing_bytes, header.charged_bytes());
   for (const auto& [name, entry] : header.Members()) {
     if (name == "__metadata__") {
-  for (const auto& [key, value] : entry.is_object() ? entry.Members() : decltype(entry.Members())()) {
-    if (value.is_string()) checkpoint.metadata[key] = value.String();
-  }
-  continue;
-}
+      for (const auto& [key, value] : entry.is_object() ? entry.Members() : decltype(entry.Members())()) {
+        if (value.is_string()) checkpoint.metadata[key] = value.String();
+      }
+      continue;
+    }
     if (!checkpoint.tensors.emplace(name, ReadEntry(name, entry, file, data_start)).second) {
       FailFile("{}: tensor {} is also in another shard", path.native(), Quoted(name));
     }

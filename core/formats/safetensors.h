@@ -11,10 +11,10 @@
 
 #include "core/base/dtype.h"
 #include "core/formats/json_value.h"
+#include "core/formats/quantized.h"
 #include "core/formats/tensor_data.h"
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
-#include "core/formats/quantized.h"
 
 namespace ballast {
 

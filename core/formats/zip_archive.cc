@@ -7,6 +7,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/os/file_writers.h"
 
 namespace ballast {
 namespace {
@@ -65,6 +66,7 @@ ZipArchive::ZipArchive(const Path& path, MemoryManager& memory)
     : charge_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 128 * kKiB)),
       file_(std::make_shared<const File>(path)) {
   file_->RefuseLfsPointer();
+  RefuseIfBeingWritten(*file_);
   const std::string directory = ReadDirectory();
   for (std::string_view rest = directory; !rest.empty();) {
     const size_t name_size = NumberAt(rest, 28, 2);

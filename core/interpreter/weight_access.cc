@@ -128,7 +128,7 @@ at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& op
   if (Written(operand)) {
     add(0, Whole(operand));
   } else if (weights_.gpu() == nullptr && type == at::kFloat) {
-    CpuProduct product(RowsOf(in), RowsOf(out), {.input_major = input_major}, !bias.defined(), false);
+    CpuProduct product(RowsOf(in), RowsOf(out), {.input_major = input_major}, !bias.defined());
     ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
       product.AddSlice(first, count, data);
     });

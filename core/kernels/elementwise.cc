@@ -19,8 +19,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
 namespace {
 
-
-
 HWY_INLINE Vector Constant(float value) { return hn::Set(kTag, value); }
 
 // x * sigmoid(gate)

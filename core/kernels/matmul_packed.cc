@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/base/arithmetic.h"
+#include "core/base/units.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/parallel.h"
 
@@ -55,26 +56,29 @@ struct Lookahead {
   }
 };
 
-template <bool kInputMajor>
+// A tile whose tokens fit one vector leaves out the other.
+template <bool kInputMajor, bool kPaired, int64_t kVectors>
 HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_RESTRICT x, int64_t inputs,
                              bool first, float* HWY_RESTRICT tile) {
-  std::array<Vector, 2 * kTileOutputs> sums;
+  const auto place = [&](int64_t i) { return tile + i / kVectors * kTileTokens + i % kVectors * kLanes; };
+  std::array<Vector, kVectors * kTileOutputs> sums;
 #pragma GCC unroll 24
-  for (int64_t i = 0; i < 2 * kTileOutputs; ++i)
-    sums[i] = first ? hn::Zero(kTag) : hn::Load(kTag, tile + i * kLanes);
+  for (int64_t i = 0; i < kVectors * kTileOutputs; ++i)
+    sums[i] = first ? hn::Zero(kTag) : hn::Load(kTag, place(i));
 #pragma GCC unroll 4
   for (int64_t k = 0; k < inputs; ++k) {
-    const Vector low = hn::Load(kTag, x + k * kTileTokens);
-    const Vector high = hn::Load(kTag, x + k * kTileTokens + kLanes);
+    std::array<Vector, kVectors> tokens;
+    for (int64_t v = 0; v < kVectors; ++v) tokens[v] = hn::Load(kTag, x + k * kTileTokens + v * kLanes);
 #pragma GCC unroll 12
     for (int64_t n = 0; n < kTileOutputs; ++n) {
       const Vector weight = hn::Set(kTag, panel[n * kOutputStep<kInputMajor> + k * kInputStep<kInputMajor>]);
-      sums[2 * n] = hn::MulAdd(weight, low, sums[2 * n]);
-      sums[2 * n + 1] = hn::MulAdd(weight, high, sums[2 * n + 1]);
+#pragma GCC unroll 2
+      for (int64_t v = 0; v < kVectors; ++v)
+        sums[kVectors * n + v] = AddProduct<kPaired>(weight, tokens[v], sums[kVectors * n + v]);
     }
   }
 #pragma GCC unroll 24
-  for (int64_t i = 0; i < 2 * kTileOutputs; ++i) hn::Store(sums[i], kTag, tile + i * kLanes);
+  for (int64_t i = 0; i < kVectors * kTileOutputs; ++i) hn::Store(sums[i], kTag, place(i));
 }
 
 // Widens `rows` runs of `count` elements. Each run is padded with zeros to a whole vector.
@@ -92,79 +96,103 @@ void WidenPanel(const std::byte* from, DType dtype, int64_t from_stride, int64_t
 
 // `sums` is [tile of tokens][output][token of the tile].
 void WriteOutputs(const float* sums, const Rows& y, bool overwrite) {
-  for (int64_t token = 0; token < y.count; ++token) {
+  for (int64_t token = 0; token < y.count; token += kLanes) {
     const float* from = sums + token / kTileTokens * kPanelOutputs * kTileTokens + token % kTileTokens;
-    float* to = y[token];
-    if (overwrite) {
-      for (int64_t n = 0; n < y.width; ++n) to[n] = from[n * kTileTokens];
-    } else {
-      for (int64_t n = 0; n < y.width; ++n) to[n] += from[n * kTileTokens];
-    }
+    ForEachVector(y.width, [&](int64_t at, int64_t count) HWY_ATTR {
+      std::array<Vector, kLanes> square;
+#pragma GCC unroll 16
+      for (int64_t n = 0; n < kLanes; ++n)
+        square[n] = hn::Load(kTag, from + (at + std::min(n, count - 1)) * kTileTokens);
+      Transpose(square);
+#pragma GCC unroll 16
+      for (int64_t t = 0; t < kLanes; ++t) {
+        if (token + t == y.count) break;
+        float* to = y[token + t] + at;
+        Store(overwrite ? square[t] : hn::Add(square[t], LoadWide(to, count)), to, count);
+      }
+    });
   }
 }
 
-// Computes `y`, which is up to kPanelOutputs from `output` for up to kPanelTokens, whose tiles start at `x`.
-template <bool kInputMajor>
-void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64_t output, const Rows& y) {
+// Computes the outputs from `begin` to `end`, a panel at a time, for up to kPanelTokens, whose tiles start at
+// `x`.
+template <bool kInputMajor, bool kPaired>
+void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64_t begin, int64_t end,
+                    const Rows& y) {
   HWY_ALIGN std::array<float, kPanelOutputs * kPanelInputs> panel;
   HWY_ALIGN std::array<float, kPanelOutputs * kPanelTokens> sums;
-  if (y.width % kTileOutputs != 0) panel.fill(0);  // The last tile reads past the outputs there are.
+  if ((end - begin) % kTileOutputs != 0) panel.fill(0);  // The last tile reads past the outputs there are.
   const int64_t element = SizeOf(p.dtype);
   const int64_t stride = kInputMajor ? p.y.width : p.x.width;
-  const auto corner = [&](int64_t input) {
+  const auto corner = [&](int64_t output, int64_t input) {
     return p.weights + (kInputMajor ? input * stride + output : output * stride + input) * element;
   };
   const int64_t token_tiles = CeilDiv(y.count, kTileTokens);
-  for (int64_t input = 0; input < p.x.width; input += kPanelInputs) {
-    const int64_t inputs = std::min(kPanelInputs, p.x.width - input);
-    const int64_t runs = kInputMajor ? inputs : y.width;
-    const int64_t run = kInputMajor ? y.width : inputs;
-    WidenPanel(corner(input), p.dtype, stride, runs, run, panel.data(),
-               kInputMajor ? kPanelOutputs : kPanelInputs);
-    const bool more = input + inputs < p.x.width;
-    Lookahead next{corner(input + inputs), CeilDiv(run * element, 64) + 1, stride * element, more ? runs : 0};
-    const int64_t lines = CeilDiv(next.lines_per_row * runs, token_tiles * CeilDiv(y.width, kTileOutputs));
-    for (int64_t tile = 0; tile < token_tiles; ++tile) {
-      for (int64_t n = 0; n < y.width; n += kTileOutputs) {
-        next.Advance(lines);
-        MultiplyTile<kInputMajor>(&panel[n * kOutputStep<kInputMajor>],
-                                  x + tile * tile_stride + input * kTileTokens, inputs, input == 0,
-                                  &sums[(tile * kPanelOutputs + n) * kTileTokens]);
+  for (int64_t output = begin; output < end; output += kPanelOutputs) {
+    const int64_t outputs = std::min(kPanelOutputs, end - output);
+    for (int64_t input = 0; input < p.x.width; input += kPanelInputs) {
+      const int64_t inputs = std::min(kPanelInputs, p.x.width - input);
+      WidenPanel(corner(output, input), p.dtype, stride, kInputMajor ? inputs : outputs,
+                 kInputMajor ? outputs : inputs, panel.data(), kInputMajor ? kPanelOutputs : kPanelInputs);
+      const bool more = input + inputs < p.x.width;
+      const int64_t next_inputs = std::min(kPanelInputs, p.x.width - (more ? input + inputs : 0));
+      const int64_t runs = more || output + outputs < end ? (kInputMajor ? next_inputs : outputs) : 0;
+      Lookahead next{more ? corner(output, input + inputs) : corner(output + outputs, 0),
+                     CeilDiv((kInputMajor ? outputs : next_inputs) * element, 64) + 1, stride * element,
+                     runs};
+      const int64_t lines = CeilDiv(next.lines_per_row * runs, token_tiles * CeilDiv(outputs, kTileOutputs));
+      for (int64_t tile = 0; tile < token_tiles; ++tile) {
+        WithCount<2>(CeilDiv(y.count - tile * kTileTokens, kLanes), [&](auto vectors) HWY_ATTR {
+          for (int64_t n = 0; n < outputs; n += kTileOutputs) {
+            next.Advance(lines);
+            MultiplyTile<kInputMajor, kPaired, decltype(vectors)::value>(
+                &panel[n * kOutputStep<kInputMajor>], x + tile * tile_stride + input * kTileTokens, inputs,
+                input == 0, &sums[(tile * kPanelOutputs + n) * kTileTokens]);
+          }
+        });
       }
     }
+    WriteOutputs(sums.data(), y.Columns(output, outputs), p.overwrite);
   }
-  WriteOutputs(sums.data(), y, p.overwrite);
 }
 
 void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
+  // A task's first panel is not asked for ahead, which matters less the more tokens it serves.
+  const int64_t task_bytes = p.y.count > 2 * kTileTokens ? 128 * kKiB : kMiB;
+  const int64_t share =
+      CeilDiv(p.y.width, ShareCount(p.x.width * p.y.width * SizeOf(p.dtype), p.y.count, task_bytes));
   const int64_t outputs =
-      std::min(kPanelOutputs, RoundUp(CeilDiv(p.y.width, ComputeThreads()), kTileOutputs));
+      RoundUp(share, p.y.width < kPanelOutputs * ComputeThreads() ? kTileOutputs : kPanelOutputs);
   const int64_t tile_stride = packed.inputs * kTileTokens;
+  const auto multiply = p.input_major ? MultiplyPanels<true, false>
+                        : p.paired    ? MultiplyPanels<false, kLanes == 16>
+                                      : MultiplyPanels<false, false>;
   // One panel of tokens at a time, so that its inputs stay in the cache while the weights pass.
-  const int64_t panels = CeilDiv(p.y.width, outputs);
-  ParallelFor(panels * CeilDiv(p.y.count, kPanelTokens), [&](int64_t task) HWY_ATTR {
-    const int64_t output = task % panels * outputs;
-    const int64_t token = task / panels * kPanelTokens;
-    const Rows y = p.y.Columns(output, std::min(outputs, p.y.width - output))
-                       .Slice(token, std::min(kPanelTokens, p.y.count - token));
-    const float* x = packed.data + token / kTileTokens * tile_stride + first_input * kTileTokens;
-    (p.input_major ? MultiplyPanels<true> : MultiplyPanels<false>)(p, x, tile_stride, output, y);
+  const int64_t parts = CeilDiv(p.y.width, outputs);
+  ParallelFor(parts * CeilDiv(p.y.count, kPanelTokens), [&](int64_t task) HWY_ATTR {
+    const int64_t output = task % parts * outputs;
+    const int64_t token = task / parts * kPanelTokens;
+    multiply(p, packed.data + token / kTileTokens * tile_stride + first_input * kTileTokens, tile_stride,
+             output, std::min(output + outputs, p.y.width),
+             p.y.Slice(token, std::min(kPanelTokens, p.y.count - token)));
   });
 }
 
 void Pack(const Rows& x, float* storage) {
-  ParallelFor(CeilDiv(x.count, kTileTokens), [&](int64_t tile) HWY_ATTR {
-    float* to = storage + tile * x.width * kTileTokens;
-    const int64_t tokens = std::min(kTileTokens, x.count - tile * kTileTokens);
-    if (tokens < kTileTokens) std::fill_n(to, x.width * kTileTokens, 0);
-    constexpr int64_t kRun = 64;  // What one run writes stays in the L1 cache.
-    for (int64_t begin = 0; begin < x.width; begin += kRun) {
-      const int64_t end = std::min(begin + kRun, x.width);
-      for (int64_t token = 0; token < tokens; ++token) {
-        const float* from = x[tile * kTileTokens + token];
-        for (int64_t k = begin; k < end; ++k) to[k * kTileTokens + token] = from[k];
+  ParallelFor(CeilDiv(x.count, kLanes), [&](int64_t group) HWY_ATTR {
+    const int64_t token = group * kLanes;
+    float* to = storage + token / kTileTokens * x.width * kTileTokens + token % kTileTokens;
+    ForEachVector(x.width, [&](int64_t at, int64_t count) HWY_ATTR {
+      std::array<Vector, kLanes> square;
+#pragma GCC unroll 16
+      for (int64_t t = 0; t < kLanes; ++t)
+        square[t] = LoadWide(x[std::min(token + t, x.count - 1)] + at, count);
+      Transpose(square);
+#pragma GCC unroll 16
+      for (int64_t k = 0; k < kLanes; ++k) {
+        if (k < count) hn::Store(square[k], kTag, to + (at + k) * kTileTokens);
       }
-    }
+    });
   });
 }
 

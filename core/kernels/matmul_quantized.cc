@@ -116,28 +116,33 @@ struct Int8 {
       std::array<Shorts, kStrips> weights;
 #pragma GCC unroll 4
       for (int64_t s = 0; s < kStrips; ++s) {
-        const std::byte* from = blocks[s / kStripsInTile] + kScalesBytes + 2 * (step * kOutputsInTile + s % kStripsInTile * kLanes);
-        weights[s] = hn::PromoteTo(kShorts, hn::LoadU(hn::Rebind<int8_t, decltype(kShorts)>(), reinterpret_cast<const int8_t*>(from)));
+        const std::byte* from = blocks[s / kStripsInTile] + kScalesBytes +
+                                2 * (step * kOutputsInTile + s % kStripsInTile * kLanes);
+        weights[s] = hn::PromoteTo(kShorts, hn::LoadU(hn::Rebind<int8_t, decltype(kShorts)>(),
+                                                      reinterpret_cast<const int8_t*>(from)));
       }
 #pragma GCC unroll 6
       for (int64_t t = 0; t < kCount; ++t) {
         const Shorts pair = hn::BitCast(kShorts, hn::Set(kInts, Read<int32_t>(x + t * stride + 4 * step)));
 #pragma GCC unroll 4
-        for (int64_t s = 0; s < kStrips; ++s) sums[t * kStrips + s] = Settled(AddPairs(weights[s], pair, sums[t * kStrips + s]));
+        for (int64_t s = 0; s < kStrips; ++s)
+          sums[t * kStrips + s] = Settled(AddPairs(weights[s], pair, sums[t * kStrips + s]));
       }
     }
 #pragma GCC unroll 4
     for (int64_t s = 0; s < kStrips; ++s) {
       const Vector scales = LoadScales(blocks[s / kStripsInTile], s % kStripsInTile);
 #pragma GCC unroll 6
-      for (int64_t i = s; i < kCount * kStrips; i += kStrips) totals[i] = hn::MulAdd(hn::ConvertTo(kTag, sums[i]), scales, totals[i]);
+      for (int64_t i = s; i < kCount * kStrips; i += kStrips)
+        totals[i] = hn::MulAdd(hn::ConvertTo(kTag, sums[i]), scales, totals[i]);
     }
   }
 };
 
 struct Int4 {
   static constexpr Quantization kFormat = Quantization::kInt4;
-  static constexpr int64_t kTokens = kLanes == 16 ? 6 : 4;  // AVX2's other registers hold both halves of the bytes.
+  static constexpr int64_t kTokens =
+      kLanes == 16 ? 6 : 4;  // AVX2's other registers hold both halves of the bytes.
 
   static void Quantize(const float* x, int64_t width, std::byte* token) {
     auto* block = reinterpret_cast<ByteBlock*>(token + kTokenHeader);
@@ -145,7 +150,8 @@ struct Int4 {
       const int64_t size = std::min(kInputsInBlock, width - at);
       block->values.fill(0);
       block->scale = Magnitude(x + at, size) / 127;
-      block->sum = block->scale * static_cast<float>(hn::ReduceSum(kInts, Round(x + at, size, 1 / block->scale, block->values.data())));
+      block->sum = block->scale * static_cast<float>(hn::ReduceSum(
+                                      kInts, Round(x + at, size, 1 / block->scale, block->values.data())));
     }
   }
 
@@ -159,7 +165,9 @@ struct Int4 {
   static HWY_INLINE Ints Total(Ints sum) { return sum; }
 #else
   static HWY_INLINE Ints AddQuads(Bytes weights, Ints x, Ints sum) {
-    return hn::BitCast(kInts, hn::Add(hn::BitCast(kShorts, sum), hn::SatWidenMulPairwiseAdd(kShorts, weights, hn::BitCast(kSignedBytes, x))));
+    return hn::BitCast(kInts,
+                       hn::Add(hn::BitCast(kShorts, sum),
+                               hn::SatWidenMulPairwiseAdd(kShorts, weights, hn::BitCast(kSignedBytes, x))));
   }
   static HWY_INLINE Ints Total(Ints sum) {
     return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sum), hn::Set(kShorts, 1));
@@ -179,7 +187,8 @@ struct Int4 {
       std::array<Bytes, kStrips> weights;
 #pragma GCC unroll 4
       for (int64_t s = 0; s < kStrips; ++s) {
-        const std::byte* from = blocks[s / kStripsInTile] + kScalesBytes + 4 * (quad / 2 * kOutputsInTile + s % kStripsInTile * kLanes);
+        const std::byte* from = blocks[s / kStripsInTile] + kScalesBytes +
+                                4 * (quad / 2 * kOutputsInTile + s % kStripsInTile * kLanes);
         const Bytes both = hn::LoadU(kBytes, reinterpret_cast<const uint8_t*>(from));
         weights[s] = quad % 2 == 0 ? hn::And(both, hn::Set(kBytes, 15)) : hn::ShiftRight<4>(both);
       }
@@ -187,14 +196,18 @@ struct Int4 {
       for (int64_t t = 0; t < kCount; ++t) {
         const Ints four = hn::Set(kInts, Read<int32_t>(&input(t)->values[4 * quad]));
 #pragma GCC unroll 4
-        for (int64_t s = 0; s < kStrips; ++s) sums[t * kStrips + s] = Settled(AddQuads(weights[s], four, sums[t * kStrips + s]));
+        for (int64_t s = 0; s < kStrips; ++s)
+          sums[t * kStrips + s] = Settled(AddQuads(weights[s], four, sums[t * kStrips + s]));
       }
     }
 #pragma GCC unroll 4
     for (int64_t s = 0; s < kStrips; ++s) {
       const Vector scales = LoadScales(blocks[s / kStripsInTile], s % kStripsInTile);
-      const auto* bits = reinterpret_cast<const uint16_t*>(blocks[s / kStripsInTile]) + s % kStripsInTile * kLanes;
-      const Vector zeros = hn::ConvertTo(kTag, hn::And(hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint16_t, Tag>(), bits)), hn::Set(kInts, 15)));
+      const auto* bits =
+          reinterpret_cast<const uint16_t*>(blocks[s / kStripsInTile]) + s % kStripsInTile * kLanes;
+      const Vector zeros = hn::ConvertTo(
+          kTag,
+          hn::And(hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<uint16_t, Tag>(), bits)), hn::Set(kInts, 15)));
 #pragma GCC unroll 6
       for (int64_t t = 0; t < kCount; ++t) {
         const int64_t i = t * kStrips + s;
@@ -212,19 +225,22 @@ struct Work {
   bool overwrite;
 };
 
-// Computes kCount tokens from `token` for kTiles tiles, `gap` apart from `tile`, as far as they come before `end`.
+// Computes kCount tokens from `token` for kTiles tiles, `gap` apart from `tile`, as far as they come before
+// `end`.
 template <typename Format, int64_t kTiles, int64_t kCount>
 HWY_NOINLINE void MultiplyTiles(const Work& w, int64_t tile, int64_t gap, int64_t end, int64_t token) {
   constexpr int64_t kStrips = kTiles * kStripsInTile;
   constexpr int64_t kBlockBytes = BlockBytes(Format::kFormat);
   const std::byte* x = w.x.data + token * w.x.stride;
   std::array<const std::byte*, kTiles> blocks;
-  for (int64_t i = 0; i < kTiles; ++i) blocks[i] = w.tiles + std::min(tile + i * gap, end - 1) * w.x.blocks * kBlockBytes;
+  for (int64_t i = 0; i < kTiles; ++i)
+    blocks[i] = w.tiles + std::min(tile + i * gap, end - 1) * w.x.blocks * kBlockBytes;
   std::array<Vector, kCount * kStrips> totals;
   totals.fill(hn::Zero(kTag));
   for (int64_t block = 0; block < w.x.blocks; ++block) {
     for (int64_t i = 0; token == 0 && i < kTiles; ++i) {
-      for (int64_t line = 0; line < kBlockBytes; line += 64) __builtin_prefetch(blocks[i] + kPrefetchBytes + line);
+      for (int64_t line = 0; line < kBlockBytes; line += 64)
+        __builtin_prefetch(blocks[i] + kPrefetchBytes + line);
     }
     Format::template AddBlock<kTiles, kCount>(blocks, x + kTokenHeader, w.x.stride, block, totals.data());
     for (const std::byte*& next : blocks) next += kBlockBytes;
@@ -236,7 +252,8 @@ HWY_NOINLINE void MultiplyTiles(const Work& w, int64_t tile, int64_t gap, int64_
       const int64_t count = w.y.width - output;
       if (count <= 0) continue;
       float* to = w.y[token + t] + output;
-      Store(hn::MulAdd(totals[t * kStrips + s], scale, w.overwrite ? hn::Zero(kTag) : LoadWide(to, count)), to, count);
+      Store(hn::MulAdd(totals[t * kStrips + s], scale, w.overwrite ? hn::Zero(kTag) : LoadWide(to, count)),
+            to, count);
     }
   }
 }
@@ -246,7 +263,8 @@ void MultiplyRange(const Work& w, int64_t begin, int64_t end) {
   const int64_t gap = CeilDiv(end - begin, kTiles);
   for (int64_t token = 0; token < w.y.count; token += kTokens) {
     WithCount<kTokens>(w.y.count - token, [&](auto count) HWY_ATTR {
-      for (int64_t tile = begin; tile < begin + gap; ++tile) MultiplyTiles<Format, kTiles, decltype(count)::value>(w, tile, gap, end, token);
+      for (int64_t tile = begin; tile < begin + gap; ++tile)
+        MultiplyTiles<Format, kTiles, decltype(count)::value>(w, tile, gap, end, token);
     });
   }
 }
@@ -275,7 +293,8 @@ void Multiply(const QuantizedInput& x, const std::byte* tiles, const Rows& y, bo
 
 void QuantizeRows(const Rows& x, const QuantizedInput& out) {
   ForEachRow(x, [&](int64_t row) HWY_ATTR {
-    (out.quantization == Quantization::kInt8 ? Int8::Quantize : Int4::Quantize)(x[row], x.width, out.data + row * out.stride);
+    (out.quantization == Quantization::kInt8 ? Int8::Quantize : Int4::Quantize)(x[row], x.width,
+                                                                                out.data + row * out.stride);
   });
 }
 
@@ -292,7 +311,10 @@ HWY_EXPORT(QuantizeRows);
 int64_t QuantizedInput::Bytes(const Rows& x) { return x.count * (2 * RoundUp(x.width, kInputsInBlock) + 64); }
 
 QuantizedInput::QuantizedInput(const Rows& x, Quantization for_weights, std::byte* storage)
-    : quantization(for_weights), data(storage), blocks(CeilDiv(x.width, kInputsInBlock)), stride(Bytes(x.Slice(0, 1))) {
+    : quantization(for_weights),
+      data(storage),
+      blocks(CeilDiv(x.width, kInputsInBlock)),
+      stride(Bytes(x.Slice(0, 1))) {
   HWY_DYNAMIC_DISPATCH(QuantizeRows)(x, *this);
 }
 

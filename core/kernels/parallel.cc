@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <atomic>
+
 #include "core/base/arithmetic.h"
 
 namespace ballast {

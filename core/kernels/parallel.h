@@ -9,8 +9,8 @@ namespace ballast {
 void SetComputeThreads(int threads);
 int ComputeThreads();
 
-// Into how many tasks to cut `bytes` of weights that `tokens` pass through: the same number for each thread, of up
-// to `task_bytes` each, or one if it is not worth waking the others.
+// Into how many tasks to cut `bytes` of weights that `tokens` pass through: the same number for each thread,
+// of up to `task_bytes` each, or one if it is not worth waking the others.
 int64_t ShareCount(int64_t bytes, int64_t tokens, int64_t task_bytes);
 
 void RunTasks(int64_t tasks, void (*run)(const void* context, int64_t task), const void* context);

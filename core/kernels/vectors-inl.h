@@ -10,17 +10,17 @@
 #include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
 
+#include "core/base/arithmetic.h"
 #include "core/base/dtype.h"
 #include "core/kernels/parallel.h"
 #include "core/kernels/rows.h"
-#include "core/base/arithmetic.h"
-#include <algorithm>
 
 HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
@@ -75,6 +75,32 @@ HWY_INLINE V Settled(V value) {
   asm("" : "+v"(value.raw));
 #endif
   return value;
+}
+
+// sum + a * b, or if they are pairs of bf16, the sum with both of their products.
+template <bool kPaired>
+HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  // Highway has this only for a target of its own, for which every kernel would be compiled again.
+  if constexpr (kPaired) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+    return sum;
+  }
+#endif
+  return hn::MulAdd(a, b, sum);
+}
+
+// Turns rows into columns. Each round moves one bit of a value's row to its lane.
+HWY_INLINE void Transpose(std::array<Vector, kLanes>& square) {
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kLanes; round *= 2) {
+    const std::array<Vector, kLanes> before = square;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kLanes / 2; ++i) {
+      square[2 * i] = hn::InterleaveWholeLower(kTag, before[i], before[i + kLanes / 2]);
+      square[2 * i + 1] = hn::InterleaveWholeUpper(kTag, before[i], before[i + kLanes / 2]);
+    }
+  }
 }
 
 template <typename Body>

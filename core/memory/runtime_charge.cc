@@ -18,8 +18,10 @@ constexpr int64_t kDrift = RuntimeCharge::kHostHeadroom / 4;
 
 Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
   constexpr int64_t kCodeBytes = 64 * kMiB;
-  if (const DeviceMemory now = memory.Snapshot(); std::min(now.free(), now.uncommitted()) >= bytes + kCodeBytes) {
-    if (std::optional<Reservation> room = memory.TryReserve(Purpose::kActivations, kCodeBytes, false)) return std::move(*room);
+  if (const DeviceMemory now = memory.Snapshot();
+      std::min(now.free(), now.uncommitted()) >= bytes + kCodeBytes) {
+    if (std::optional<Reservation> room = memory.TryReserve(Purpose::kActivations, kCodeBytes, false))
+      return std::move(*room);
   }
   EvictLibraryCode();
   return {};

@@ -3,8 +3,6 @@
 namespace ballast {
 namespace {
 
-
-
 auto BlockOf(Family family) {
   switch (family) {
     case Family::kLlama:

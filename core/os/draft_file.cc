@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
 
@@ -23,7 +24,9 @@ void SyncFolderOf(const Path& path) {
 }  // namespace
 
 DraftFile::DraftFile(Path path, mode_t mode)
-    : path_(std::move(path)), draft_(path_.native() + std::string(kSuffix)), fd_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode)) {
+    : path_(std::move(path)),
+      draft_(path_.native() + std::string(kSuffix)),
+      fd_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode)) {
   Check(static_cast<bool>(fd_), path_);
 }
 
@@ -55,7 +58,8 @@ void WriteFileAtomically(const Path& path, std::string_view content, mode_t mode
 }
 
 void ReplaceFolder(const Path& from, const Path& to) {
-  Check(renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), IdentifyFile(to) ? RENAME_EXCHANGE : 0) == 0, to);
+  Check(renameat2(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), IdentifyFile(to) ? RENAME_EXCHANGE : 0) == 0,
+        to);
   SyncFolderOf(to);
   std::error_code ignored;
   std::filesystem::remove_all(from, ignored);

@@ -4,11 +4,11 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 
 #include "core/base/error.h"
-#include <algorithm>
 
 namespace ballast {
 namespace {
@@ -106,10 +106,10 @@ void WriteAll(int fd, std::string_view bytes, const Path& path) {
   }
 }
 
-
-
 Descriptor LockFile(const Path& path, bool wait) {
   Descriptor fd(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0644));
+  if (!fd && IdentifyFile(path))
+    fd = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));  // Its disk may be read-only.
   if (!fd) FailSystem("create", path);
   if (flock(fd.get(), LOCK_EX | (wait ? 0 : LOCK_NB)) == 0) return fd;
   if (errno != EWOULDBLOCK) FailSystem("lock", path);

@@ -7,8 +7,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/os/descriptor.h"
 #include "core/base/digest.h"
+#include "core/os/descriptor.h"
 
 namespace ballast {
 
@@ -59,8 +59,6 @@ class File {
 std::optional<std::string> ReadSystemFile(const Path& path);
 
 void WriteAll(int fd, std::string_view bytes, const Path& path);
-
-
 
 // Takes an advisory lock that lasts as long as the descriptor. Empty if another process has it, unless
 // told to `wait`.

@@ -76,15 +76,17 @@ void PagedWeights::LoadShare() {
   for (Page* const& page : tenant_->Kept()) const Pin pin(*this, {&page, 1}, nullptr);
 }
 
-std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, int64_t offset, int64_t bytes, bool read_ahead) {
+std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, int64_t offset, int64_t bytes,
+                                                                bool read_ahead) {
   const Placement& placement = placements_[extent];
   const int64_t begin = placement.offset + offset;
   const size_t first = placement.first + begin / kPageBytes - placement.offset / kPageBytes;
   const size_t count = (begin + bytes - 1) / kPageBytes - begin / kPageBytes + 1;
   const PagePool::Pages rest = PagePool::Pages(sequence_).subspan(first);
   auto pin = std::make_unique<const Pin>(*this, rest.first(count), placement.file->mapping.data() + begin);
-  if (read_ahead) pool_.Prefetch(rest.subspan(count, std::min(rest.size() - count, kPagesSearchedAhead)),
-                 tenant_->counters());
+  if (read_ahead)
+    pool_.Prefetch(rest.subspan(count, std::min(rest.size() - count, kPagesSearchedAhead)),
+                   tenant_->counters());
   return pin;
 }
 

@@ -6,8 +6,8 @@
 #include <map>
 
 #include "core/base/error.h"
-#include "core/text/pattern.h"
 #include "core/base/units.h"
+#include "core/text/pattern.h"
 
 namespace ballast {
 namespace {
@@ -17,16 +17,25 @@ constexpr std::string_view kPrefix = "base_model.model.";
 void RefuseUnimplemented(const JsonValue& config) {
   config["peft_type"].OneOf(std::array<std::string_view, 1>{"LORA"});
   // Each with the value at which it changes nothing.
-  constexpr auto kFeatures = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"use_dora", "false"}, {"bias", R"("none")"}, {"lora_bias", "false"}, {"modules_to_save", "[]"},
-       {"layer_replication", "[]"}, {"trainable_token_indices", "[]"}, {"target_parameters", "[]"},
-       {"alora_invocation_tokens", "[]"}, {"use_qalora", "false"}, {"use_bdlora", "false"}, {"arrow_config", "null"},
-       {"megatron_config", "{}"}});
+  constexpr auto kFeatures =
+      std::to_array<std::pair<std::string_view, std::string_view>>({{"use_dora", "false"},
+                                                                    {"bias", R"("none")"},
+                                                                    {"lora_bias", "false"},
+                                                                    {"modules_to_save", "[]"},
+                                                                    {"layer_replication", "[]"},
+                                                                    {"trainable_token_indices", "[]"},
+                                                                    {"target_parameters", "[]"},
+                                                                    {"alora_invocation_tokens", "[]"},
+                                                                    {"use_qalora", "false"},
+                                                                    {"use_bdlora", "false"},
+                                                                    {"arrow_config", "null"},
+                                                                    {"megatron_config", "{}"}});
   for (const auto& [name, neutral] : kFeatures) config[name].RefuseUnless(neutral);
   const JsonValue start = config["init_lora_weights"];
   for (const std::string_view method : {"pissa", "olora", "corda", "loftq", "lora_ga"}) {
     if (start.is_string() && Lowercase(start.String()).starts_with(method))
-      start.Refuse("which changes the base's weights, and is not supported; have PEFT save it as a plain LoRA");
+      start.Refuse(
+          "which changes the base's weights, and is not supported; have PEFT save it as a plain LoRA");
   }
 }
 
@@ -45,7 +54,8 @@ class PerModule {
   }
 
   double Of(std::string_view module) const {
-    const auto found = std::ranges::find_if(exceptions_, [&](const auto& entry) { return entry.first.Find(module, 0).has_value(); });
+    const auto found = std::ranges::find_if(
+        exceptions_, [&](const auto& entry) { return entry.first.Find(module, 0).has_value(); });
     return found == exceptions_.end() ? usual_ : found->second;
   }
 
@@ -61,9 +71,20 @@ AdapterModule::Factor FactorOf(const Checkpoint& checkpoint, std::string_view mo
   if (found == checkpoint.tensors.end()) FailFile("{}: tensor {} is missing", file, Quoted(name));
   const StoredTensor& tensor = found->second;
   if (!tensor.dtype || tensor.shape.size() != 2 || tensor.bytes == 0) {
-    FailFile("{}: tensor {} is {} of shape {}, but a matrix of F32, F16 or BF16 is expected", file, Quoted(name), Quoted(tensor.dtype_name), FormatShape(tensor.shape));
+    FailFile("{}: tensor {} is {} of shape {}, but a matrix of F32, F16 or BF16 is expected", file,
+             Quoted(name), Quoted(tensor.dtype_name), FormatShape(tensor.shape));
   }
   return {tensor.offset, *tensor.dtype, tensor.shape[0], tensor.shape[1]};
+}
+
+void CheckContent(const Checkpoint& checkpoint) {
+  const auto checksum = checkpoint.metadata.find(std::string(kAdapterChecksumKey));
+  if (checksum == checkpoint.metadata.end()) return;
+  const File& file = *checkpoint.files[0];
+  int64_t begin = file.size();
+  for (const auto& [name, tensor] : checkpoint.tensors) begin = std::min(begin, tensor.offset);
+  if (file.Checksum(begin, file.size() - begin).Hex() != checksum->second)
+    FailFile("{} is damaged: its weights do not match their checksum", file.path().native());
 }
 
 // The first number in a name.
@@ -79,10 +100,13 @@ std::string_view ModuleName(const Plan& plan, const LinearSpec& linear) {
   return weight.substr(0, weight.rfind('.'));
 }
 
-std::string FactorName(std::string_view module, bool up) { return Format("{}{}.lora_{}.weight", kPrefix, module, up ? 'B' : 'A'); }
+std::string FactorName(std::string_view module, bool up) {
+  return Format("{}{}.lora_{}.weight", kPrefix, module, up ? 'B' : 'A');
+}
 
 Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
   RefuseUnimplemented(config);
+  CheckContent(checkpoint);
   const std::string& file = checkpoint.files[0]->path().native();
   const PerModule ranks(static_cast<double>(config["r"].IntOr(8, 1, kLargestRank)), config["rank_pattern"]);
   const PerModule alphas(config["lora_alpha"].NumberOr(8), config["alpha_pattern"]);
@@ -90,25 +114,32 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
   Adapter adapter{.trained_on = config["base_model_name_or_path"].StringOr("")};
   for (const auto& [name, tensor] : checkpoint.tensors) {
     const size_t end = name.rfind(".lora_");
-    const std::string module = end == std::string::npos || end < kPrefix.size() ? "" : name.substr(kPrefix.size(), end - kPrefix.size());
+    const std::string module = end == std::string::npos || end < kPrefix.size()
+                                   ? ""
+                                   : name.substr(kPrefix.size(), end - kPrefix.size());
     if (name != FactorName(module, false) && name != FactorName(module, true))
-      FailFile("{}: tensor {} is not supported; only the lora_A and lora_B of the layers' linear modules are", file, Quoted(name));
+      FailFile("{}: tensor {} is not supported; only the lora_A and lora_B of the layers' linear modules are",
+               file, Quoted(name));
     if (!adapter.modules.empty() && adapter.modules.back().name == module) continue;
-    AdapterModule& added = adapter.modules.emplace_back(AdapterModule{module, FactorOf(checkpoint, module, false), FactorOf(checkpoint, module, true)});
+    AdapterModule& added = adapter.modules.emplace_back(
+        AdapterModule{module, FactorOf(checkpoint, module, false), FactorOf(checkpoint, module, true)});
     const double rank = ranks.Of(module);
-    if (static_cast<double>(added.rank()) != rank || added.up.inputs != added.rank() || added.rank() > kLargestRank) {
-      FailFile("{}: module {} has ranks of {} and {}, but {} gives it {}, and the most is {}", file, Quoted(module), added.rank(), added.up.inputs, kAdapterConfigFile, rank, kLargestRank);
+    if (static_cast<double>(added.rank()) != rank || added.up.inputs != added.rank() ||
+        added.rank() > kLargestRank) {
+      FailFile("{}: module {} has ranks of {} and {}, but {} gives it {}, and the most is {}", file,
+               Quoted(module), added.rank(), added.up.inputs, kAdapterConfigFile, rank, kLargestRank);
     }
     added.scale = static_cast<float>(alphas.Of(module) / (stabilized ? std::sqrt(rank) : rank));
   }
   if (adapter.modules.empty()) FailFile("{} has no tensors", file);
-  std::ranges::stable_sort(adapter.modules, {}, [](const AdapterModule& module) { return LayerOf(module.name); });
+  std::ranges::stable_sort(adapter.modules, {},
+                           [](const AdapterModule& module) { return LayerOf(module.name); });
   return adapter;
 }
 
 std::vector<int32_t> Adapter::Bind(const Plan& plan, std::string_view base) const {
   if (plan.blocks.empty()) FailFile("the adapter's base, {}, is a program or another adapter", Quoted(base));
-std::map<std::string_view, LinearSpec> linears;
+  std::map<std::string_view, LinearSpec> linears;
   for (const LinearSpec& linear : plan.LayerLinears()) {
     const std::string_view name = ModuleName(plan, linear);
     if (name.ends_with("dt_proj")) continue;  // transformers reads its weight directly, past any adapter.
@@ -119,10 +150,13 @@ std::map<std::string_view, LinearSpec> linears;
   for (int32_t index = 0; const AdapterModule& module : modules) {
     const auto found = linears.find(module.name);
     if (found == linears.end())
-      FailFile("the adapter's module {} is no linear module of a layer of its base, {}", Quoted(module.name), Quoted(base));
+      FailFile("the adapter's module {} is no linear module of a layer of its base, {}", Quoted(module.name),
+               Quoted(base));
     const LinearSpec& linear = found->second;
     if (linear.inputs != module.down.inputs || linear.outputs != module.up.outputs) {
-      FailFile("the adapter's module {} takes {} to {} columns, but that of its base, {}, takes {} to {}", Quoted(module.name), module.down.inputs, module.up.outputs, Quoted(base), linear.inputs, linear.outputs);
+      FailFile("the adapter's module {} takes {} to {} columns, but that of its base, {}, takes {} to {}",
+               Quoted(module.name), module.down.inputs, module.up.outputs, Quoted(base), linear.inputs,
+               linear.outputs);
     }
     bound[linear.weight] = index++;
   }
@@ -131,7 +165,8 @@ std::map<std::string_view, LinearSpec> linears;
 
 int64_t Adapter::bytes() const {
   size_t bytes = trained_on.size();
-  for (const AdapterModule& module : modules) bytes += 512 + module.name.size();  // With its place in the pager.
+  for (const AdapterModule& module : modules)
+    bytes += 512 + module.name.size();  // With its place in the pager.
   return static_cast<int64_t>(bytes);
 }
 

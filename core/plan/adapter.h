@@ -4,14 +4,15 @@
 #include <vector>
 
 #include "core/formats/json_value.h"
+#include "core/formats/model_folder.h"
 #include "core/formats/safetensors.h"
 #include "core/plan/plan.h"
-#include "core/formats/model_folder.h"
 
 namespace ballast {
 
-
 inline constexpr int64_t kLargestRank = 1024;
+// In the metadata of an adapter that was tuned here: the digest of all its tensors' bytes.
+inline constexpr std::string_view kAdapterChecksumKey = "ballast_checksum";
 
 // What is added to one linear layer's output: scale * up(down(x)).
 struct AdapterModule {
@@ -36,8 +37,8 @@ struct Adapter {
   // Throws kFailedPrecondition, naming any feature that is not implemented.
   static Adapter Read(const JsonValue& config, const Checkpoint& checkpoint);
 
-  // For each of the plan's weights, the index of its module, or -1. Throws kFailedPrecondition unless every module
-  // has its place in the model called `base`.
+  // For each of the plan's weights, the index of its module, or -1. Throws kFailedPrecondition unless every
+  // module has its place in the model called `base`.
   std::vector<int32_t> Bind(const Plan& plan, std::string_view base) const;
 
   int64_t bytes() const;

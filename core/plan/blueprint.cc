@@ -36,10 +36,10 @@ Blueprint::Blueprint(const Path& path, const Settings& overrides, MemoryManager&
   Watch(folder / kOptionsFile);
   options = ModelOptions::Read(folder, overrides);
   // As in transformers, a folder with both configs is a whole model.
-if (!lone && Watch(folder / kAdapterConfigFile) && !IdentifyFile(folder / "config.json")) {
-  ReadAdapter(folder, memory);
-} else if (const std::optional<Path> file = lone ? path : FindProgram(folder)) {
-  RefuseOption(options.quantize != Quantization::kNone, "quantize", "a program runs as it was exported");
+  if (!lone && Watch(folder / kAdapterConfigFile) && !IdentifyFile(folder / "config.json")) {
+    ReadAdapter(folder, memory);
+  } else if (const std::optional<Path> file = lone ? path : FindProgram(folder)) {
+    RefuseOption(options.quantize != Quantization::kNone, "quantize", "a program runs as it was exported");
     RefuseOption(options.max_context.has_value(), "max_context", "a program has no context");
     RefuseOption(options.state_dtype.has_value(), "state_dtype", "a program keeps no state");
     Watch(*file);
@@ -59,8 +59,10 @@ if (!lone && Watch(folder / kAdapterConfigFile) && !IdentifyFile(folder / "confi
     sources_.emplace_back(file->path(), file->identity());
     charge_.Grow(CeilDiv(file->size(), kPageBytes) * kBytesPerPage);
   }
-  RefuseOption(!adapter && !options.base.empty(), "base", "it is for adapters, and this folder has no adapter_config.json");
-RefuseOption(kind == ModelKind::kProgram && options.dtype && NameOf(*options.dtype) != dtype_name, "dtype", "a program runs as it was exported");
+  RefuseOption(!adapter && !options.base.empty(), "base",
+               "it is for adapters, and this folder has no adapter_config.json");
+  RefuseOption(kind == ModelKind::kProgram && options.dtype && NameOf(*options.dtype) != dtype_name, "dtype",
+               "a program runs as it was exported");
 }
 
 bool Blueprint::Watch(const Path& path) {
@@ -153,7 +155,8 @@ void Blueprint::Convert() {
   std::map<const StoredTensor*, int64_t> bytes;
   for (size_t i = 0; i < stored.size(); ++i) {
     bytes[stored[i]] = served[i]->bytes;
-    if (plan.weights[i].use == WeightUse::kMatrix && (served[i]->quantization != Quantization::kNone || served[i]->dtype != dtype))
+    if (plan.weights[i].use == WeightUse::kMatrix &&
+        (served[i]->quantization != Quantization::kNone || served[i]->dtype != dtype))
       expanded_weights = std::clamp(ElementCount(stored[i]->shape), expanded_weights, kExpandedWeights);
   }
   for (const auto& [tensor, size] : bytes) {
@@ -177,7 +180,8 @@ void Blueprint::ReadAdapter(const Path& folder, MemoryManager& memory) {
   RefuseOption(options.state_dtype.has_value(), "state_dtype", kOfBase);
   RefuseOption(options.max_batch > 1, "max_batch", kOfBase);
   if (!Watch(folder / kAdapterWeightsFile) && IdentifyFile(folder / "adapter_model.bin"))
-    FailFile("{} is a pickle, which is not read: save the adapter as safetensors", (folder / "adapter_model.bin").native());
+    FailFile("{} is a pickle, which is not read: save the adapter as safetensors",
+             (folder / "adapter_model.bin").native());
   const Checkpoint tensors = Checkpoint::OpenFile(folder / kAdapterWeightsFile, memory);
   adapter = Adapter::Read(JsonValue::Read(folder / kAdapterConfigFile, memory), tensors);
   charge_.Grow(adapter->bytes());
@@ -224,7 +228,7 @@ void Blueprint::ReadScript(const Path& file, MemoryManager& memory) {
 
 void Blueprint::DropCheckpoint() {
   stored = served = {};
-conversion.reset();
+  conversion.reset();
   checkpoint.reset();
 }
 

@@ -10,14 +10,14 @@
 #include "core/formats/model_options.h"
 #include "core/formats/safetensors.h"
 #include "core/formats/script_archive.h"
+#include "core/plan/adapter.h"
+#include "core/plan/conversion.h"
 #include "core/plan/generation_defaults.h"
 #include "core/plan/model_kind.h"
 #include "core/plan/plan.h"
 #include "core/plan/scoring.h"
 #include "core/plan/sentence_pooling.h"
 #include "core/program/program.h"
-#include "core/plan/adapter.h"
-#include "core/plan/conversion.h"
 
 namespace ballast {
 
@@ -36,7 +36,9 @@ class Blueprint {
   // Frees the checkpoint's table of tensors, once the weights have been placed.
   void DropCheckpoint();
 
-  std::string_view architecture() const { if (adapter) return "lora"; return program ? "exported" : script ? "torchscript" : std::string_view(plan.model_type);
+  std::string_view architecture() const {
+    if (adapter) return "lora";
+    return program ? "exported" : script ? "torchscript" : std::string_view(plan.model_type);
   }
   // The longest sequence, in tokens.
   int64_t context() const { return options.max_context.value_or(plan.context); }
@@ -60,7 +62,7 @@ class Blueprint {
 
   // A generator's or an encoder's.
   Plan plan;
-  DType dtype = DType::kF32;  // Of its matrices, or what they were quantized from.
+  DType dtype = DType::kF32;     // Of its matrices, or what they were quantized from.
   int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
   GenerationDefaults defaults;
   SentencePooling pooling;

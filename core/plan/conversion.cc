@@ -32,7 +32,8 @@ void WriteNarrowed(const WeightSpec& spec, const StoredTensor& source, DType dty
   for (int64_t first = 0; first < count; first += kValuesAtOnce) {
     values.resize(std::min(kValuesAtOnce, count - first));
     ReadValues(source, first, values);
-    if (dtype == DType::kF16 && std::ranges::any_of(values, [](float value) { return std::abs(value) >= kPastF16; }))
+    if (dtype == DType::kF16 &&
+        std::ranges::any_of(values, [](float value) { return std::abs(value) >= kPastF16; }))
       FailValue(spec, source, "f16");
     bytes.resize(values.size() * SizeOf(dtype));
     Narrow(values.data(), std::ssize(values), dtype, bytes.data());
@@ -40,7 +41,8 @@ void WriteNarrowed(const WeightSpec& spec, const StoredTensor& source, DType dty
   }
 }
 
-void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool input_major, Quantization quantization, const Sink& sink) {
+void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool input_major,
+                    Quantization quantization, const Sink& sink) {
   const int64_t outputs = source.shape[input_major ? 1 : 0];
   const int64_t inputs = source.shape[input_major ? 0 : 1];
   const int64_t tile_values = RoundUp(inputs, kInputsInBlock) * kOutputsInTile;
@@ -52,9 +54,11 @@ void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool inp
   for (int64_t first = 0; first < outputs; first += at_once) {
     const int64_t count = std::min(at_once, outputs - first);
     read.resize(count * inputs);
-    for (int64_t k = 0; input_major && k < inputs; ++k) ReadValues(source, k * outputs + first, std::span(read).subspan(k * count, count));
+    for (int64_t k = 0; input_major && k < inputs; ++k)
+      ReadValues(source, k * outputs + first, std::span(read).subspan(k * count, count));
     if (!input_major) ReadValues(source, first * inputs, read);
-    const auto [input_step, output_step] = input_major ? std::pair(count, int64_t{1}) : std::pair(int64_t{1}, inputs);
+    const auto [input_step, output_step] =
+        input_major ? std::pair(count, int64_t{1}) : std::pair(int64_t{1}, inputs);
     bytes.resize(CeilDiv(count, kOutputsInTile) * tile_bytes);
     for (int64_t at = 0; at < count; at += kOutputsInTile) {
       for (int64_t k = 0; k < inputs; ++k) {
@@ -76,16 +80,21 @@ Quantization Conversion::HeadQuantization(const Plan& plan) {
   return plan.family == Family::kGpt2 ? Quantization::kNone : Quantization::kInt8;
 }
 
-Conversion::Conversion(const Plan& plan, const ModelOptions& options, std::vector<const StoredTensor*>& served) {
+Conversion::Conversion(const Plan& plan, const ModelOptions& options,
+                       std::vector<const StoredTensor*>& served) {
   std::map<WeightId, LinearSpec> quantized;
   if (options.quantize != Quantization::kNone) {
     for (const LinearSpec& linear : plan.LayerLinears()) quantized[linear.weight] = linear;
-    if (plan.generates() && HeadQuantization(plan) != Quantization::kNone) quantized[plan.head.weight] = plan.head;
+    if (plan.generates() && HeadQuantization(plan) != Quantization::kNone)
+      quantized[plan.head.weight] = plan.head;
   }
   std::map<const StoredTensor*, const StoredTensor*> narrowed;
   for (WeightId id = 0; id < std::ssize(served); ++id) {
     const StoredTensor* source = served[id];
-    Item item{.spec = &plan.weights[id], .source = source, .input_major = false, .target = {.shape = source->shape, .dtype = options.dtype ? options.dtype : source->dtype}};
+    Item item{.spec = &plan.weights[id],
+              .source = source,
+              .input_major = false,
+              .target = {.shape = source->shape, .dtype = options.dtype ? options.dtype : source->dtype}};
     StoredTensor& target = item.target;
     if (const auto found = quantized.find(id); found != quantized.end()) {
       const LinearSpec& linear = found->second;
@@ -96,10 +105,10 @@ Conversion::Conversion(const Plan& plan, const ModelOptions& options, std::vecto
       most_inputs_ = std::max(most_inputs_, linear.inputs);
       served[id] = Add(std::move(item));
     } else if (!quantized.empty() && id == plan.head.weight && target.dtype == DType::kF32) {
-  target.dtype = DType::kF16;
-  target.bytes = ElementCount(target.shape) * SizeOf(DType::kF16);
-  served[id] = Add(std::move(item));
-} else if (options.dtype && options.dtype != source->dtype) {
+      target.dtype = DType::kF16;
+      target.bytes = ElementCount(target.shape) * SizeOf(DType::kF16);
+      served[id] = Add(std::move(item));
+    } else if (options.dtype && options.dtype != source->dtype) {
       target.bytes = ElementCount(target.shape) * SizeOf(*options.dtype);
       if (!narrowed.contains(source)) narrowed[source] = Add(std::move(item));
       served[id] = narrowed[source];
@@ -122,7 +131,9 @@ Digest Conversion::layout() const {
   Digest digest;
   for (const Item& item : items_) {
     const StoredTensor& target = item.target;
-    digest = digest.With(item.spec->name).WithNumbers(item.source->offset, target.bytes, target.dtype.value_or(DType::kF32), target.quantization);
+    digest = digest.With(item.spec->name)
+                 .WithNumbers(item.source->offset, target.bytes, target.dtype.value_or(DType::kF32),
+                              target.quantization);
   }
   return digest;
 }

@@ -12,13 +12,14 @@
 
 namespace ballast {
 
-// The weights that `dtype` and `quantize` change, and where each lies in the file derived from the checkpoint.
-// It is worked out from headers alone.
+// The weights that `dtype` and `quantize` change, and where each lies in the file derived from the
+// checkpoint. It is worked out from headers alone.
 class Conversion {
  public:
   static constexpr int64_t kHeaderBytes = 64;  // The file's own, before its tensors.
 
-  // Points `served`, which has the checkpoint's tensor for each of the plan's weights, to those that replace them.
+  // Points `served`, which has the checkpoint's tensor for each of the plan's weights, to those that replace
+  // them.
   Conversion(const Plan& plan, const ModelOptions& options, std::vector<const StoredTensor*>& served);
 
   // What the head of a quantized generator is kept as; nothing for 16 bits.
@@ -31,7 +32,8 @@ class Conversion {
   // Of what is converted to what, but not of the values.
   Digest layout() const;
 
-  // Hands over all that follows the header, in order. Throws kFailedPrecondition for a value that does not fit.
+  // Hands over all that follows the header, in order. Throws kFailedPrecondition for a value that does not
+  // fit.
   void Write(const std::function<void(std::string_view)>& sink) const;
 
   // Gives the new tensors their file.

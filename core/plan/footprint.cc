@@ -50,8 +50,6 @@ int64_t StepBytes(const Plan& plan, int64_t tokens, int64_t logit_rows) {
   return bytes + 128 * kKiB;  // Each tensor is rounded up to a page.
 }
 
-
-
 }  // namespace
 
 int64_t LibraryBytes(int threads) { return (4 + 2 * threads) * kMiB; }
@@ -62,7 +60,8 @@ int64_t SamplerBytes(int64_t vocabulary) {
 
 int64_t CpuTensorBytes(const Blueprint& model, const CpuSetup& cpu, int64_t tokens, int64_t logit_rows,
                        bool spilled) {
-  const bool aten = cpu.aten_for_bf16 && model.dtype == DType::kBF16 && model.options.quantize == Quantization::kNone && tokens >= kLeastAtenTokens;
+  const bool aten = cpu.bf16 == Bf16Products::kAten && model.dtype == DType::kBF16 &&
+                    model.options.quantize == Quantization::kNone && tokens >= kLeastAtenTokens;
   // oneDNN may repack a slice, and takes scratch memory for each thread.
   const int64_t library = aten ? std::min(kSliceBytes, model.weight_bytes) + (4 + cpu.threads) * kMiB : 0;
   const StateShape shape = model.state_shape(false);

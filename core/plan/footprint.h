@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "core/base/bf16_products.h"
 #include "core/plan/blueprint.h"
 
 namespace ballast {
@@ -30,7 +31,7 @@ inline constexpr int64_t kAdapterStepBytes = 3 * kAdapterSliceBytes + 12 * kAdap
 
 struct CpuSetup {
   int threads = 1;
-  bool aten_for_bf16 = false;
+  Bf16Products bf16 = Bf16Products::kWidened;
 };
 
 struct StepSize {

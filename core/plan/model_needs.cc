@@ -71,8 +71,9 @@ ModelNeeds::ModelNeeds(const Blueprint& model, const Workload& workload, const D
     : batch(workload.batch.value_or(1)), model_(model), daemon_(daemon) {
   if (model.script) FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
   if (model.adapter)
-  FailFile("it is an adapter of {}; estimate its base, {}, and add that", FormatBytes(model.weight_bytes), Quoted(model.options.base.empty() ? model.adapter->trained_on : model.options.base));
-if (batch < 1 || batch > kLargestBatch)
+    FailFile("it is an adapter of {}; estimate its base, {}, and add that", FormatBytes(model.weight_bytes),
+             Quoted(model.options.base.empty() ? model.adapter->trained_on : model.options.base));
+  if (batch < 1 || batch > kLargestBatch)
     FailArgument("the batch is {}, but it must be from 1 to {}", batch, kLargestBatch);
   if (workload.length.value_or(1) < 1 || workload.length.value_or(1) > kSaturated)
     FailArgument("the length is {}, but it must be above 0", *workload.length);
@@ -91,7 +92,9 @@ if (batch < 1 || batch > kLargestBatch)
 
 void ModelNeeds::AddWeights() {
   const int64_t derived = model_.conversion ? model_.conversion->file_bytes() : 0;
-PageCount all(on_gpu(), derived); PageCount staying(on_gpu(), derived); const auto add = [&](const std::string& name, const File* file, int64_t offset, int64_t bytes, bool table) {
+  PageCount all(on_gpu(), derived);
+  PageCount staying(on_gpu(), derived);
+  const auto add = [&](const std::string& name, const File* file, int64_t offset, int64_t bytes, bool table) {
     const bool stays = model_.options.pinned ||
                        std::ranges::any_of(model_.options.resident, [&](const std::string& pattern) {
                          return MatchesWeight(pattern, name);
@@ -121,12 +124,13 @@ PageCount all(on_gpu(), derived); PageCount staying(on_gpu(), derived); const au
           ? model_.plan.vocabulary * (model_.plan.generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
           : 0;
   held_ = model_.bytes() + copied_ + tokenizer;
-  opening_ = std::max(model_.reading_bytes + (model_.conversion ? model_.conversion->working_bytes() : 0), tokenizer / 2);
+  opening_ = std::max(model_.reading_bytes + (model_.conversion ? model_.conversion->working_bytes() : 0),
+                      tokenizer / 2);
 }
 
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
   const auto sizes = [&](const StepSize& size) -> std::pair<int64_t, int64_t> {
-    if (!on_gpu()) return {CpuStepBytes(model_, {daemon_.threads, daemon_.aten_for_bf16}, size), 0};
+    if (!on_gpu()) return {CpuStepBytes(model_, {daemon_.threads, daemon_.bf16}, size), 0};
     const int64_t logit_rows = model_.plan.generates() ? size.jobs : 0;
     return {GpuHostBytes(model_, size.tokens, logit_rows) + SamplerBytes(model_.plan.vocabulary),
             GpuTensorBytes(model_, model_.gpu_dtype(), size.tokens, logit_rows, size.longest)};
@@ -195,16 +199,20 @@ int64_t ModelNeeds::LeastBudget() const {
 }
 
 TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
-  const CpuSetup cpu{daemon_.threads, daemon_.aten_for_bf16};
+  const CpuSetup cpu{daemon_.threads, daemon_.bf16};
   const TuningRoom least(model_, shape, cpu, on_gpu(), length, length);
   const TuningRoom most(model_, shape, cpu, on_gpu(), batch * length, length);
   const int64_t fixed = held_ + kBytesPerTunedParameter * shape.parameters + kTuningCodeBytes;
-  const int64_t smallest = Settle([&](int64_t budget) { return Standing(budget) + fixed + least.host_bytes() + kLeastWorkingBytes; });
+  const int64_t smallest = Settle(
+      [&](int64_t budget) { return Standing(budget) + fixed + least.host_bytes() + kLeastWorkingBytes; });
   const int64_t peak = daemon_.runtime_bytes + fixed + most.host_bytes() + (on_gpu() ? 0 : paged);
-  const int64_t whole = Settle([&](int64_t budget) { return std::max({smallest, peak, Standing(budget) + fixed + most.host_bytes()}); });
+  const int64_t whole = Settle([&](int64_t budget) {
+    return std::max({smallest, peak, Standing(budget) + fixed + most.host_bytes()});
+  });
   if (!on_gpu()) return {smallest, whole};
   const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
-  return {smallest, whole, gpu + staying_ + least.tensors + kLeastWorkingBytes, gpu + paged + most.tensors + kLeastWorkingBytes};
+  return {smallest, whole, gpu + staying_ + least.tensors + kLeastWorkingBytes,
+          gpu + paged + most.tensors + kLeastWorkingBytes};
 }
 
 int64_t ModelNeeds::Cached(int64_t budget) const {

@@ -3,8 +3,8 @@
 #include <cstdint>
 
 #include "core/plan/footprint.h"
-#include "core/plan/workload.h"
 #include "core/plan/tuning_room.h"
+#include "core/plan/workload.h"
 
 namespace ballast {
 

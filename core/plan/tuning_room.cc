@@ -1,12 +1,14 @@
 #include "core/plan/tuning_room.h"
 
 #include <algorithm>
+
 #include "core/base/units.h"
 #include "core/paging/pager.h"
 
 namespace ballast {
 
-TuningRoom::TuningRoom(const Blueprint& model, const TuningShape& shape, const CpuSetup& cpu, bool gpu, int64_t tokens, int64_t longest)
+TuningRoom::TuningRoom(const Blueprint& model, const TuningShape& shape, const CpuSetup& cpu, bool gpu,
+                       int64_t tokens, int64_t longest)
     : on_gpu(gpu) {
   const Plan& plan = model.plan;
   const BlockSpec& block = plan.blocks[0];
@@ -24,14 +26,16 @@ TuningRoom::TuningRoom(const Blueprint& model, const TuningShape& shape, const C
   // Going back, the stream and its gradient, two more gradients, and a product's copies.
   const int64_t layer = taped + 3 * plan.hidden + 3 * widest;
   const int64_t loss = 8 * plan.hidden + 2 * std::min(kTunedWords, plan.vocabulary);
-  const int64_t scores = std::min(kTunedQueries, longest) * longest * (3 * plan.heads + 1) + longest * (query + 6 * kv);
+  const int64_t scores =
+      std::min(kTunedQueries, longest) * longest * (3 * plan.heads + 1) + longest * (query + 6 * kv);
   const int64_t largest = std::max(widest, plan.vocabulary) * plan.hidden;
-  const int64_t expanded = gpu ? 10 * std::min(kExpandedWeights, largest) : 6 * std::min(kTunedWeights, largest);
+  const int64_t expanded =
+      gpu ? 10 * std::min(kExpandedWeights, largest) : 6 * std::min(kTunedWeights, largest);
   const int64_t factors = 8 * shape.rank * (widest + plan.hidden);
   tensors = 4 * (RoundUp(tokens, 32) * std::max(layer, loss) + scores) + expanded + factors + kMiB;
   if (gpu) tensors += tensors / 4;  // Its allocator rounds up.
   // oneDNN may repack a slice.
-  if (!gpu && shape.bf16 && cpu.aten_for_bf16) tensors += std::min(kSliceBytes, 2 * largest);
+  if (!gpu && shape.bf16 && cpu.bf16 != Bf16Products::kWidened) tensors += std::min(kSliceBytes, 2 * largest);
   beside = gpu ? 4 * tokens * (2 * plan.hidden + plan.head_size) + factors + kMiB : LibraryBytes(cpu.threads);
 }
 

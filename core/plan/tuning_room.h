@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+
 #include "core/plan/footprint.h"
 
 namespace ballast {
@@ -25,7 +26,8 @@ struct TuningShape {
 
 // What one micro-batch of `tokens` takes, whose samples have up to `longest`.
 struct TuningRoom {
-  TuningRoom(const Blueprint& model, const TuningShape& shape, const CpuSetup& cpu, bool gpu, int64_t tokens, int64_t longest);
+  TuningRoom(const Blueprint& model, const TuningShape& shape, const CpuSetup& cpu, bool gpu, int64_t tokens,
+             int64_t longest);
 
   int64_t host_bytes() const { return kept + beside + (on_gpu ? 0 : tensors); }
 

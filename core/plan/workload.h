@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/base/bf16_products.h"
+
 namespace ballast {
 
 // The size of a request that is estimated or made up. What is unset is the model's usual size.
@@ -14,7 +16,7 @@ struct Workload {
 // A daemon, as far as its memory goes.
 struct Deployment {
   int threads = 1;
-  bool aten_for_bf16 = false;
+  Bf16Products bf16 = Bf16Products::kWidened;
   int64_t runtime_bytes = 0;
   int64_t memory = 0;
   int64_t disk = 0;

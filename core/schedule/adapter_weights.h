@@ -1,11 +1,11 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
 #include "core/plan/blueprint.h"
 #include "core/schedule/placed_weights.h"
-#include <functional>
 
 namespace ballast {
 
@@ -19,9 +19,10 @@ class AdapterWeights final : public PlacedWeights {
   std::vector<LayerResidency> LocateLayers() const override;
 
   const Adapter& adapter() const { return adapter_; }
-  // Calls visit(first, count, data) for each slice of a factor's rows, while it is pinned. It reads nothing ahead,
-  // which would displace what the base has asked for.
-  void ForEachSlice(const AdapterModule& module, bool up, const std::function<void(int64_t, int64_t, const std::byte*)>& visit);
+  // Calls visit(first, count, data) for each slice of a factor's rows, while it is pinned. It reads nothing
+  // ahead, which would displace what the base has asked for.
+  void ForEachSlice(const AdapterModule& module, bool up,
+                    const std::function<void(int64_t, int64_t, const std::byte*)>& visit);
 
  private:
   const Adapter& adapter_;
@@ -30,7 +31,9 @@ class AdapterWeights final : public PlacedWeights {
 // An adapter over its base, for one request.
 struct BoundAdapter {
   // Null if that weight is not adapted.
-  const AdapterModule* Find(WeightId id) const { return modules[id] < 0 ? nullptr : &weights.adapter().modules[modules[id]]; }
+  const AdapterModule* Find(WeightId id) const {
+    return modules[id] < 0 ? nullptr : &weights.adapter().modules[modules[id]];
+  }
 
   // Throws if a step may have read it wrongly.
   void Verify() const {
@@ -38,7 +41,7 @@ struct BoundAdapter {
     weights.Verify();
   }
 
-AdapterWeights& weights;
+  AdapterWeights& weights;
   std::vector<int32_t> modules;
   // Set when a step cannot read it. The step goes on, for the other requests in it.
   std::optional<Error> failure;

@@ -32,7 +32,8 @@ std::string FileNameOf(const Blueprint& model, const Conversion& conversion) {
   const Path folder = std::filesystem::weakly_canonical(model.files[0]->path().parent_path());
   const Digest place = Digest().With(folder.native()).WithNumbers(model.dtype, model.options.quantize);
   Digest content = conversion.layout().WithNumbers(kFormatVersion);
-  for (const auto& file : model.files) content = content.WithNumbers(file->identity().inode, file->size(), file->identity().modified_ns);
+  for (const auto& file : model.files)
+    content = content.WithNumbers(file->identity().inode, file->size(), file->identity().modified_ns);
   return Format("{}-{}{}", place.Hex(), content.Hex(), kExtension);
 }
 
@@ -40,7 +41,9 @@ bool IsWhole(const File& file, const Conversion& conversion) {
   if (file.size() != conversion.file_bytes()) return false;
   Header header;
   file.Read(0, sizeof(header), &header);
-  return header == Header{.file_bytes = file.size(), .layout = conversion.layout(), .content = file.Checksum(sizeof(header), file.size() - sizeof(header))};
+  return header == Header{.file_bytes = file.size(),
+                          .layout = conversion.layout(),
+                          .content = file.Checksum(sizeof(header), file.size() - sizeof(header))};
 }
 
 }  // namespace
@@ -82,7 +85,8 @@ DerivedFiles::Use DerivedFiles::Provide(const std::string& model, Blueprint& blu
   const Use entry = Take(path.filename());
   const std::scoped_lock lock(entry->mutex);
   if (const std::optional<FileIdentity> found = IdentifyFile(path); !found || found != entry->checked) {
-    const Reservation working = memory_.Reserve(Purpose::kStaging, Tenure::kModel, conversion.working_bytes());
+    const Reservation working =
+        memory_.Reserve(Purpose::kStaging, Tenure::kModel, conversion.working_bytes());
     if (!found || !IsWhole(File(path), conversion)) {
       if (found) Log(LogLevel::kWarning, "{} is damaged, and is being written again", path.native());
       std::filesystem::remove(path);
@@ -109,9 +113,11 @@ void DerivedFiles::ReserveDisk(const std::string& model, int64_t bytes, Entry& e
   entry.charge = memory_.Reserve(Purpose::kWeights, Tenure::kModel, bytes, kDisk);
 }
 
-void DerivedFiles::Write(const std::string& model, const Blueprint& blueprint, const Conversion& conversion, const Path& path) {
+void DerivedFiles::Write(const std::string& model, const Blueprint& blueprint, const Conversion& conversion,
+                         const Path& path) {
   const int64_t total = conversion.file_bytes();
-  Log(LogLevel::kInfo, "converting {} to {} of {} weights", Quoted(model), FormatBytes(total), blueprint.dtype_name);
+  Log(LogLevel::kInfo, "converting {} to {} of {} weights", Quoted(model), FormatBytes(total),
+      blueprint.dtype_name);
   std::filesystem::create_directories(folder_);
   DraftFile file(path);
   Header header{.file_bytes = total, .layout = conversion.layout()};

@@ -40,7 +40,8 @@ class DerivedFiles final : public Reclaimer {
  private:
   struct Entry {
     int64_t last_use = 0;
-    std::mutex mutex;  // Held while its file is checked or written. It guards what follows while it is in use.
+    std::mutex
+        mutex;  // Held while its file is checked or written. It guards what follows while it is in use.
     Reservation charge;
     std::optional<FileIdentity> checked;
   };
@@ -49,7 +50,8 @@ class DerivedFiles final : public Reclaimer {
   Use Take(const std::string& name);
   Entries::iterator Remove(Entries::iterator entry);
   void ReserveDisk(const std::string& model, int64_t bytes, Entry& entry);
-  void Write(const std::string& model, const Blueprint& blueprint, const Conversion& conversion, const Path& path);
+  void Write(const std::string& model, const Blueprint& blueprint, const Conversion& conversion,
+             const Path& path);
   void SetProgress(const std::string& model, std::optional<double> share);
 
   const Path folder_;

@@ -11,11 +11,13 @@ Model::Model(std::string name, ModelFolder folder, const Settings& overrides, co
       folder_(std::move(folder)),
       blueprint_(std::make_shared<Blueprint>(folder_.path, overrides, services.memory)) {
   identity_.weights = DigestOfSources();  // A derived file is written again with the same content.
-  std::shared_ptr<Gpu> gpu = blueprint_->adapter ? nullptr : services.gpus.Place(options().device, blueprint_->weight_bytes);
+  std::shared_ptr<Gpu> gpu =
+      blueprint_->adapter ? nullptr : services.gpus.Place(options().device, blueprint_->weight_bytes);
   derived_ = services.derived.Provide(name_, *blueprint_);
   if (blueprint_->adapter) {
     placed_ = std::make_unique<AdapterWeights>(name_, *blueprint_, *blueprint_->adapter, services.pager);
-  } else if (kind() == ModelKind::kProgram) { placed_ =
+  } else if (kind() == ModelKind::kProgram) {
+    placed_ =
         std::make_unique<ProgramWeights>(name_, *blueprint_, services.memory, services.pager, std::move(gpu));
   } else {
     placed_ =
@@ -26,12 +28,21 @@ Model::Model(std::string name, ModelFolder folder, const Settings& overrides, co
   if (stays() && device() == kHost) LoadStayingWeights(services.memory);
   placed_->Verify();
   identity_.name = CacheOwner::NameOf(name_);
-  identity_.weights = identity_.weights.With(name_).With(blueprint_->dtype_name).WithNumbers(state_layout().dtype, device(), options().dtype.has_value(), blueprint_->dtype);
+  identity_.weights =
+      identity_.weights.With(name_)
+          .With(blueprint_->dtype_name)
+          .WithNumbers(state_layout().dtype, device(), options().dtype.has_value(), blueprint_->dtype);
 }
 
 Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
-    : base_(std::move(base)), adapter_(std::move(adapter)), name_(adapter_->name_), folder_(adapter_->folder_),
-      blueprint_(base_->blueprint_), tokenizer_(base_->tokenizer_), placed_(base_->placed_), identity_(adapter_->identity_) {
+    : base_(std::move(base)),
+      adapter_(std::move(adapter)),
+      name_(adapter_->name_),
+      folder_(adapter_->folder_),
+      blueprint_(base_->blueprint_),
+      tokenizer_(base_->tokenizer_),
+      placed_(base_->placed_),
+      identity_(adapter_->identity_) {
   auto& weights = static_cast<AdapterWeights&>(adapter_->placed());
   bound_.emplace(weights, weights.adapter().Bind(plan(), base_->name_));
   identity_.weights = identity_.weights.With(base_->identity_.weights.Hex());
@@ -57,7 +68,8 @@ void Model::Attach(MemoryManager& memory, const Binder& bind) {
 Digest Model::DigestOfSources() const {
   Digest digest;
   for (const auto& [path, file] : blueprint_->sources()) {
-    if (file && path.filename() != kOptionsFile) digest = digest.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
+    if (file && path.filename() != kOptionsFile)
+      digest = digest.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
   }
   return digest;
 }
@@ -67,7 +79,9 @@ void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t take
   const int64_t room = now.budget.bytes - now.committed_for(Tenure::kStanding) + taken -
                        held_bytes(device()) - kLeastWorkingBytes;
   if (bytes <= room) return;
-  const std::string_view which = blueprint_->script ? "TorchScript" : options().pinned ? "pinned" : "resident";
+  const std::string_view which = blueprint_->script ? "TorchScript"
+                                 : options().pinned ? "pinned"
+                                                    : "resident";
   memory.Refuse(
       false, Format("keeping the {} weights of {} in memory", which, Quoted(name_)), bytes, room,
       blueprint_->script ? "export it with torch.export so that they stream, or " : "let them stream, or ",

@@ -9,27 +9,28 @@
 #include "core/formats/model_folder.h"
 #include "core/plan/blueprint.h"
 #include "core/plan/footprint.h"
+#include "core/schedule/adapter_weights.h"
+#include "core/schedule/derived_files.h"
 #include "core/schedule/model_weights.h"
 #include "core/schedule/program_weights.h"
 #include "core/schedule/runnable.h"
 #include "core/text/tokenizer.h"
-#include "core/schedule/adapter_weights.h"
-#include "core/schedule/derived_files.h"
 
 namespace ballast {
 
 // An open model: its folder read and validated, ready to run. Opening reads no large weight unless the
 // options say that it stays, or it is TorchScript.
 //
-// An adapter is opened like any model, but cannot run alone. Each request for it gets a third Model, which is its
-// base under the adapter's name.
+// An adapter is opened like any model, but cannot run alone. Each request for it gets a third Model, which is
+// its base under the adapter's name.
 class Model {
  public:
   struct Services {
     MemoryManager& memory;
     Pager& pager;
     TokenizerPool& tokenizers;
-    Gpus& gpus; DerivedFiles& derived;
+    Gpus& gpus;
+    DerivedFiles& derived;
   };
   // Hands a program to LibTorch.
   using Binder = std::function<std::unique_ptr<Runnable>(const Blueprint&, ProgramWeights&, MemoryManager&)>;

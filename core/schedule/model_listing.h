@@ -1,9 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
-#include <optional>
 
 namespace ballast {
 
@@ -30,7 +30,7 @@ struct ModelListing {
   int64_t resident_bytes = 0;
   std::string device;                  // While it is loaded.
   std::vector<LayerResidency> layers;  // Then too, if they are asked for. A generator's head is the last.
-  std::optional<double> converted;  // The share that is done, while its weights are being converted.
+  std::optional<double> converted;     // The share that is done, while its weights are being converted.
 };
 
 }  // namespace ballast

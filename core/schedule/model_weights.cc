@@ -12,8 +12,6 @@ namespace {
 
 constexpr int64_t kCopyAlignment = 64;
 
-
-
 // Reads [channels][width] as [width][channels], a few channels at a time.
 void ReadByChannel(const WeightSpec& spec, const StoredTensor& tensor, float* out) {
   constexpr int64_t kChannelsAtOnce = 64;
@@ -47,7 +45,10 @@ ModelWeights::ModelWeights(const std::string& model, const Blueprint& blueprint,
     const StoredTensor& tensor = *stored[i];
     Weight& weight = weights_.emplace_back(Weight{.file = tensor.file.get(),
                                                   .offset = tensor.offset,
-                                                  .rows = tensor.shape[0], .row_bytes = tensor.bytes / tensor.shape[0], .dtype = tensor.dtype.value_or(DType::kF32), .quantization = tensor.quantization});
+                                                  .rows = tensor.shape[0],
+                                                  .row_bytes = tensor.bytes / tensor.shape[0],
+                                                  .dtype = tensor.dtype.value_or(DType::kF32),
+                                                  .quantization = tensor.quantization});
     if (gpu_ && spec.use == WeightUse::kMatrix) {
       weight.gpu_place = std::ssize(gpu_matrices_);
       gpu_matrices_.push_back({weight.file, weight.offset, weight.rows, weight.row_bytes, stays[i],
@@ -131,14 +132,15 @@ void ModelWeights::ReadRow(WeightId table, int64_t row, float* out) {
 
 MatrixFormat ModelWeights::FormatOf(const LinearSpec& linear) const {
   const Weight& weight = weights_[linear.weight];
-  return {weight.dtype, weight.quantization, linear.input_major && weight.quantization == Quantization::kNone};
+  return {weight.dtype, weight.quantization,
+          linear.input_major && weight.quantization == Quantization::kNone};
 }
 
 PinnedRows ModelWeights::PinRows(WeightId matrix, int64_t first, int64_t count, bool read_ahead) {
   const Weight& weight = weights_[matrix];
   if (!weight.extent) return {.data = weight.copy + first * weight.row_bytes};
-  PinnedRows rows{.pin =
-                      paged_->PinSlice(*weight.extent, first * weight.row_bytes, count * weight.row_bytes, read_ahead)};
+  PinnedRows rows{.pin = paged_->PinSlice(*weight.extent, first * weight.row_bytes, count * weight.row_bytes,
+                                          read_ahead)};
   rows.data = rows.pin->data();
   return rows;
 }

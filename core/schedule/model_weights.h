@@ -30,7 +30,9 @@ class ModelWeights final : public PlacedWeights {
 
   MatrixFormat FormatOf(const LinearSpec& linear) const;
   // Whether a GPU multiplies by it only after ForEachPiece() has turned it into gpu_dtype().
-  bool Expands(const MatrixFormat& format) const { return format.quantized() || format.dtype != blueprint_.dtype; }
+  bool Expands(const MatrixFormat& format) const {
+    return format.quantized() || format.dtype != blueprint_.dtype;
+  }
   int64_t RowsOf(WeightId matrix) const { return weights_[matrix].rows; }
   int64_t SliceRows(WeightId matrix) const { return RowsInSlice(weights_[matrix].row_bytes); }
   PinnedRows PinRows(WeightId matrix, int64_t first, int64_t count, bool read_ahead = true);
@@ -39,9 +41,10 @@ class ModelWeights final : public PlacedWeights {
   struct Weight {
     const File* file = nullptr;
     int64_t offset = 0;
-    int64_t rows = 0; int64_t row_bytes = 0;
+    int64_t rows = 0;
+    int64_t row_bytes = 0;
     DType dtype = DType::kF32;
-Quantization quantization = Quantization::kNone;
+    Quantization quantization = Quantization::kNone;
     const std::byte* copy = nullptr;
     std::optional<size_t> extent;
     int64_t gpu_place = 0;

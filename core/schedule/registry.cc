@@ -25,7 +25,8 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
       pager_(pager),
       gpus_(gpus),
       hooks_(std::move(hooks)),
-      tokenizers_(memory), derived_(state_folder / "derived", memory),
+      tokenizers_(memory),
+      derived_(state_folder / "derived", memory),
       loader_(kLoaders, hooks_.wake) {}
 
 std::optional<ModelFolder> Registry::Find(const std::string& name) const {
@@ -43,7 +44,8 @@ std::map<std::string, ModelFolder> Registry::Folders() const {
 
 // PEFT records whatever the base was loaded by: a name on the hub, or a path, perhaps of another machine.
 std::string Registry::BaseOf(const Blueprint& adapter) const {
-  const std::string& named = adapter.options.base.empty() ? adapter.adapter->trained_on : adapter.options.base;
+  const std::string& named =
+      adapter.options.base.empty() ? adapter.adapter->trained_on : adapter.options.base;
   if (Find(named)) return named;
   if (adapter.options.base.empty()) {
     std::error_code unlike;
@@ -52,7 +54,8 @@ std::string Registry::BaseOf(const Blueprint& adapter) const {
     }
     if (const std::string last = (Path(named) / "").parent_path().filename(); Find(last)) return last;
   }
-  FailFile("the adapter's base, {}, is not served; load it, or name another with the option 'base'", Quoted(named));
+  FailFile("the adapter's base, {}, is not served; load it, or name another with the option 'base'",
+           Quoted(named));
 }
 
 ModelFolder Registry::Locate(const std::string& name, const Registration& registration) const {
@@ -72,7 +75,7 @@ bool Registry::HasSeen(std::string_view name) const {
 }
 
 Registry::OpeningPtr Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
-                                         const Settings& options) {
+                                            const Settings& options) {
   auto opening = std::make_shared<Opening>();
   opening->future = loader_.Run([this, name, folder, options] {
     return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_, gpus_, derived_}),
@@ -89,16 +92,18 @@ void Registry::Install(const std::string& name, Opening& opening) {
     const Lease model = opening.future.get();
     model->Attach(memory_, hooks_.bind);
     const std::optional<Adapter>& adapter = model->blueprint().adapter;
-const std::string base = adapter ? BaseOf(model->blueprint()) : "";
-// One that does not suit its base is not to replace what the name serves.
-if (adapter && opening.registration) {
-  const Registration of_base = store_.Get(base);
-  adapter->Bind(base == name ? Plan() : Blueprint(Locate(base, of_base).path, of_base.options, memory_).plan, base);
-}
-if (opening.registration) store_.Set(name, *opening.registration);
+    const std::string base = adapter ? BaseOf(model->blueprint()) : "";
+    // One that does not suit its base is not to replace what the name serves.
+    if (adapter && opening.registration) {
+      const Registration of_base = store_.Get(base);
+      adapter->Bind(
+          base == name ? Plan() : Blueprint(Locate(base, of_base).path, of_base.options, memory_).plan, base);
+    }
+    if (opening.registration) store_.Set(name, *opening.registration);
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
-    entry.open = model; entry.base = base;
+    entry.open = model;
+    entry.base = base;
     opening.model = Use(entry);
     Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
         model->folder().path.native(), model->blueprint().architecture(),
@@ -127,7 +132,9 @@ void Registry::CollectOpened() {
   });
 }
 
-Lease Registry::Claim(OpeningPtr& pending) { if (pending->future.valid()) return nullptr; const OpeningPtr opening = std::exchange(pending, nullptr);
+Lease Registry::Claim(OpeningPtr& pending) {
+  if (pending->future.valid()) return nullptr;
+  const OpeningPtr opening = std::exchange(pending, nullptr);
   if (opening->error) throw Error(*opening->error);
   return opening->model;
 }
@@ -153,7 +160,8 @@ Lease Registry::Complete(Lease model, Pending& pending) {
   try {
     base = AcquireOwn(EntryOf(model->name()).base, pending.opening);
   } catch (const Error& error) {
-    Fail(error.code() == ErrorCode::kNotFound ? ErrorCode::kFailedPrecondition : error.code(), "the base of adapter {}: {}", Quoted(model->name()), error.what());
+    Fail(error.code() == ErrorCode::kNotFound ? ErrorCode::kFailedPrecondition : error.code(),
+         "the base of adapter {}: {}", Quoted(model->name()), error.what());
   }
   if (base) return std::make_shared<Model>(std::move(base), std::move(model));
   pending.adapter = std::move(model);
@@ -164,8 +172,10 @@ Lease Registry::Acquire(const std::string& name, Pending& pending) {
   return Complete(pending.adapter ? std::move(pending.adapter) : AcquireOwn(name, pending.opening), pending);
 }
 
-Lease Registry::Load(const std::string& name, const Path& path, const std::optional<Settings>& options, Pending& pending) {
-  return Complete(pending.adapter ? std::move(pending.adapter) : LoadOwn(name, path, options, pending.opening), pending);
+Lease Registry::Load(const std::string& name, const Path& path, const std::optional<Settings>& options,
+                     Pending& pending) {
+  return Complete(
+      pending.adapter ? std::move(pending.adapter) : LoadOwn(name, path, options, pending.opening), pending);
 }
 
 Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
@@ -193,7 +203,9 @@ Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
   return nullptr;
 }
 
-Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options, OpeningPtr& pending) { if (pending) return Claim(pending);
+Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options,
+                        OpeningPtr& pending) {
+  if (pending) return Claim(pending);
   CheckModelName(name);
   if (openings_.contains(name)) return nullptr;
   const Registration before = store_.Get(name);
@@ -233,13 +245,14 @@ std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
 std::vector<ModelListing> Registry::List(bool with_layers) const {
   std::map<std::string, ModelFolder> folders = Folders();
   for (const auto& [name, opening] : openings_) {
-    if (opening->registration && derived_.ProgressOf(name)) folders.try_emplace(name, opening->registration->path);
+    if (opening->registration && derived_.ProgressOf(name))
+      folders.try_emplace(name, opening->registration->path);
   }
   std::vector<ModelListing> listings;
   for (const auto& [name, folder] : folders) {
     ModelListing& listing = listings.emplace_back(ModelListing{name, folder.version, folder.path});
     listing.converted = derived_.ProgressOf(name);
-const auto entry = entries_.find(name);
+    const auto entry = entries_.find(name);
     if (store_.Get(name).unloaded) {
       listing.state = ModelListing::State::kUnloaded;
     } else if (entry != entries_.end() && entry->second.open) {
@@ -275,8 +288,9 @@ int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
   int64_t bytes = 0;
   for (const auto& [name, entry] : entries_) {
     const Model* open = entry.open.get();
-const bool excepted = except != nullptr && (open == except || open == except->base() || open == except->adapter());
-if (open != nullptr && !excepted && open->stays()) bytes += open->held_bytes(device);
+    const bool excepted =
+        except != nullptr && (open == except || open == except->base() || open == except->adapter());
+    if (open != nullptr && !excepted && open->stays()) bytes += open->held_bytes(device);
   }
   return bytes;
 }

@@ -60,8 +60,8 @@ class Registry final : public Reclaimer {
   std::optional<Closing> Evict(const std::string& name);
 
   std::vector<ModelListing> List(bool with_layers) const;
-  // Reads what a name would be opened from, whether it is open, closed or unloaded. For an adapter, that is its base. The
-  // `options` go over those that it has.
+  // Reads what a name would be opened from, whether it is open, closed or unloaded. For an adapter, that is
+  // its base. The `options` go over those that it has.
   Blueprint Inspect(const std::string& name, const Settings& options = {}) const;
   // Nothing if the name is no model's.
   std::optional<ModelFolder> Find(const std::string& name) const;
@@ -79,7 +79,10 @@ class Registry final : public Reclaimer {
   // Frees all that idle models hold on a device, except weights that are to stay.
   void ReleaseIdle(DeviceId device);
   // Returns once no model is being opened. Nothing is opened afterwards.
-  void Stop() { derived_.Stop(); loader_.Stop(); }
+  void Stop() {
+    derived_.Stop();
+    loader_.Stop();
+  }
 
   // Whether the name has been found to be a model's. Thread-safe.
   bool HasSeen(std::string_view name) const;
@@ -99,9 +102,9 @@ class Registry final : public Reclaimer {
 
   using OpeningPtr = std::shared_ptr<Opening>;
 
-struct Entry {
+  struct Entry {
     Lease open;
-std::string base;  // An adapter's.
+    std::string base;  // An adapter's.
     Closing closing;
     std::optional<Clock::time_point> idle_since;
     int64_t last_use = 0;
@@ -116,7 +119,8 @@ std::string base;  // An adapter's.
   std::map<std::string, ModelFolder> Folders() const;
   std::string BaseOf(const Blueprint& adapter) const;
   Lease AcquireOwn(const std::string& name, OpeningPtr& pending);
-  Lease LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options, OpeningPtr& pending);
+  Lease LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options,
+                OpeningPtr& pending);
   // Puts an adapter over its base, and passes any other model on.
   Lease Complete(Lease model, Pending& pending);
   OpeningPtr BeginOpening(const std::string& name, const ModelFolder& folder, const Settings& options);
@@ -131,7 +135,8 @@ std::string base;  // An adapter's.
   Pager& pager_;
   Gpus& gpus_;
   const Hooks hooks_;
-  TokenizerPool tokenizers_; DerivedFiles derived_;
+  TokenizerPool tokenizers_;
+  DerivedFiles derived_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::map<std::string, OpeningPtr, std::less<>> openings_;
   int64_t uses_ = 0;

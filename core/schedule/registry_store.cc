@@ -4,6 +4,7 @@
 
 #include <system_error>
 
+#include "core/base/digest.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
@@ -14,6 +15,18 @@ namespace {
 
 constexpr int64_t kFormatVersion = 1;
 constexpr int64_t kLargestFile = 512 * kKiB;  // Rewriting it stays within the runtime's headroom.
+
+std::string ChecksumOf(const RegistryStore::Registrations& registrations) {
+  Digest digest;
+  for (const auto& [name, entry] : registrations) {
+    digest = digest.With(name).With(entry.path.native()).WithNumbers(entry.unloaded, entry.options.size());
+    for (const auto& [key, values] : entry.options) {
+      digest = digest.With(key).WithNumbers(values.size());
+      for (const std::string& value : values) digest = digest.With(value);
+    }
+  }
+  return digest.Hex();
+}
 
 RegistryStore::Registrations Parse(const File& file) {
   const JsonValue root = JsonValue::Parse(file.Read(0, file.size()), file.path());
@@ -30,6 +43,10 @@ RegistryStore::Registrations Parse(const File& file) {
       for (const JsonValue& value : values.Items()) list.push_back(value.String());
     }
   }
+  if (const JsonValue checksum = root["checksum"];
+      checksum.present() && checksum.String() != ChecksumOf(registrations))
+    checksum.Refuse(
+        "which does not match the models: they are damaged, or were edited, and then that line must go");
   return registrations;
 }
 
@@ -39,7 +56,11 @@ std::string Serialize(const RegistryStore::Registrations& registrations) {
     models[name] = {{"path", entry.path.native()}, {"options", entry.options}, {"unloaded", entry.unloaded}};
   }
   try {
-    return nlohmann::json{{"format_version", kFormatVersion}, {"models", models}}.dump(1) + "\n";
+    return nlohmann::json{{"format_version", kFormatVersion},
+                          {"models", models},
+                          {"checksum", ChecksumOf(registrations)}}
+               .dump(1) +
+           "\n";
   } catch (const nlohmann::json::type_error&) {
     FailArgument("a model's path and options must be valid UTF-8");
   }

@@ -1,12 +1,14 @@
 #include "core/tensor/adapted_rows.h"
 
 #include <algorithm>
+
 #include "core/plan/footprint.h"
 
 namespace ballast {
 
-void ForEachAdapted(std::span<const AdaptedRows> adapted, const LinearSpec& linear,
-                    const std::function<void(int64_t, int64_t, AdapterWeights&, const AdapterModule&)>& visit) {
+void ForEachAdapted(
+    std::span<const AdaptedRows> adapted, const LinearSpec& linear,
+    const std::function<void(int64_t, int64_t, AdapterWeights&, const AdapterModule&)>& visit) {
   for (const auto& [first, count, adapter] : adapted) {
     const AdapterModule* module = adapter->Find(linear.weight);
     if (module == nullptr || adapter->failure) continue;

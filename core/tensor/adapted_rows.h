@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <vector>
+
 #include "core/schedule/adapter_weights.h"
 
 namespace ballast {
@@ -15,9 +16,10 @@ struct AdaptedRows {
   BoundAdapter* adapter = nullptr;
 };
 
-// Calls visit(first, count, weights, module) for each run of tokens whose adapter changes `linear`. If an adapter's
-// file fails, that is noted for its own request, and the rest go on.
-void ForEachAdapted(std::span<const AdaptedRows> adapted, const LinearSpec& linear,
-                    const std::function<void(int64_t, int64_t, AdapterWeights&, const AdapterModule&)>& visit);
+// Calls visit(first, count, weights, module) for each run of tokens whose adapter changes `linear`. If an
+// adapter's file fails, that is noted for its own request, and the rest go on.
+void ForEachAdapted(
+    std::span<const AdaptedRows> adapted, const LinearSpec& linear,
+    const std::function<void(int64_t, int64_t, AdapterWeights&, const AdapterModule&)>& visit);
 
 }  // namespace ballast

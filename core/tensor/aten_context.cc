@@ -12,8 +12,8 @@
 #include "core/base/error.h"
 #include "core/plan/footprint.h"
 #include "core/tensor/aten_attention.h"
-#include "core/tensor/aten_matrix.h"
 #include "core/tensor/aten_layers.h"
+#include "core/tensor/aten_matrix.h"
 
 namespace ballast {
 
@@ -27,8 +27,7 @@ struct AtenContext::Tensors {
   c10::Device device;
   at::ScalarType type;
   AtenAttention attention;
-  std::array<at::Tensor, 2>
-      angles;  // Each is made at its first Rotate().
+  std::array<at::Tensor, 2> angles;  // Each is made at its first Rotate().
 };
 
 AtenContext::AtenContext(const Plan& plan, ModelWeights& weights, const DeviceWeights::Pass& pass,
@@ -81,7 +80,8 @@ Activation AtenContext::Average(const Activation& x) {
   return Activation(at::cat(means));
 }
 
-void AtenContext::MultiplyByBase(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite) {
+void AtenContext::MultiplyByBase(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,
+                                 bool overwrite) {
   const MatrixFormat format = weights_.FormatOf(linear);
   const at::ScalarType type = weights_.Expands(format) ? y.scalar_type() : ScalarTypeOf(format.dtype);
   const bool converts = type != y.scalar_type();
@@ -103,21 +103,26 @@ void AtenContext::MultiplyByBase(const at::Tensor& x, const LinearSpec& linear, 
   if (converts) overwrite ? y.copy_(output) : y.add_(output.to(y.scalar_type()));
 }
 
-void AtenContext::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite) {
+void AtenContext::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,
+                           bool overwrite) {
   MultiplyByBase(x, linear, y, overwrite);
-  ForEachAdapted(batch_.adapted, linear, [&](int64_t row, int64_t count, AdapterWeights& weights, const AdapterModule& module) {
-    const auto multiply = [&](const at::Tensor& in, bool up, const at::Tensor& out) {
-      const AdapterModule::Factor& factor = up ? module.up : module.down;
-      weights.ForEachSlice(module, up, [&](int64_t first, int64_t rows, const std::byte* data) {
-        const at::Tensor bytes = ViewOf(std::span(data, rows * factor.row_bytes())).to(tensors_->device, at::kByte, false, true);
-        const at::Tensor slice = bytes.view(ScalarTypeOf(factor.dtype)).view({rows, -1}).to(in.scalar_type());
-        out.narrow(1, first, rows).addmm_(in, slice.t(), up ? 1 : 0, up ? module.scale : 1);
+  ForEachAdapted(
+      batch_.adapted, linear,
+      [&](int64_t row, int64_t count, AdapterWeights& weights, const AdapterModule& module) {
+        const auto multiply = [&](const at::Tensor& in, bool up, const at::Tensor& out) {
+          const AdapterModule::Factor& factor = up ? module.up : module.down;
+          weights.ForEachSlice(module, up, [&](int64_t first, int64_t rows, const std::byte* data) {
+            const at::Tensor bytes = ViewOf(std::span(data, rows * factor.row_bytes()))
+                                         .to(tensors_->device, at::kByte, false, true);
+            const at::Tensor slice =
+                bytes.view(ScalarTypeOf(factor.dtype)).view({rows, -1}).to(in.scalar_type());
+            out.narrow(1, first, rows).addmm_(in, slice.t(), up ? 1 : 0, up ? module.scale : 1);
+          });
+        };
+        const at::Tensor narrow = at::empty({count, module.rank()}, x.options());
+        multiply(x.narrow(0, row, count), false, narrow);
+        multiply(narrow, true, y.narrow(0, row, count));
       });
-    };
-    const at::Tensor narrow = at::empty({count, module.rank()}, x.options());
-    multiply(x.narrow(0, row, count), false, narrow);
-    multiply(narrow, true, y.narrow(0, row, count));
-  });
   if (linear.bias != kNoWeight) y.add_(VectorOf(linear.bias));
 }
 
@@ -151,13 +156,15 @@ void AtenContext::Add(const Activation& sum, const Activation& x) { sum.tensor()
 
 void AtenContext::Rotate(const Activation& x, size_t rotary) {
   at::Tensor& angles = tensors_->angles[rotary];
-if (!angles.defined()) angles = tensors_->Upload(RotationTable(plan_.rotaries[rotary], batch_.positions), {x.rows().count, 1, 3, -1});
-RotateInPlace(x.tensor(), angles);
+  if (!angles.defined())
+    angles =
+        tensors_->Upload(RotationTable(plan_.rotaries[rotary], batch_.positions), {x.rows().count, 1, 3, -1});
+  RotateInPlace(x.tensor(), angles);
 }
 
 void AtenContext::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
   ActivateInPlace(x.tensor(), function);
-if (factor != nullptr) x.tensor().mul_(factor->tensor());
+  if (factor != nullptr) x.tensor().mul_(factor->tensor());
 }
 
 Activation AtenContext::Attend(const Activation& queries, const Activation& keys, const Activation& values,

@@ -40,7 +40,7 @@ class AtenContext final : public StageContext {
 
   at::Tensor VectorOf(WeightId id) const;
   void MultiplyByBase(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
-void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
+  void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
   // Calls advance(row, count, state) for each segment's part of a layer's recurrent state, stopping for
   // snapshots.
   void Recur(int64_t layer, int64_t offset, int64_t floats,

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
+
 #include <algorithm>
 #include <functional>
 
@@ -26,12 +27,24 @@ void RotateInPlace(const at::Tensor& x, const at::Tensor& angles, int direction)
 
 void ActivateInPlace(at::Tensor x, ActivationFunction function) {
   switch (function) {
-    case ActivationFunction::kTanh: x.tanh_(); break;
-    case ActivationFunction::kSilu: at::silu_(x); break;
-    case ActivationFunction::kGelu: at::gelu_(x); break;
-    case ActivationFunction::kGeluTanh: at::gelu_(x, "tanh"); break;
-    case ActivationFunction::kQuickGelu: x.mul_(x.mul(kQuickGeluSlope).sigmoid_()); break;
-    case ActivationFunction::kRelu: x.relu_(); break;
+    case ActivationFunction::kTanh:
+      x.tanh_();
+      break;
+    case ActivationFunction::kSilu:
+      at::silu_(x);
+      break;
+    case ActivationFunction::kGelu:
+      at::gelu_(x);
+      break;
+    case ActivationFunction::kGeluTanh:
+      at::gelu_(x, "tanh");
+      break;
+    case ActivationFunction::kQuickGelu:
+      x.mul_(x.mul(kQuickGeluSlope).sigmoid_());
+      break;
+    case ActivationFunction::kRelu:
+      x.relu_();
+      break;
   }
 }
 

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
 #include <span>
 #include <vector>
+
 #include "core/base/activation_function.h"
 #include "core/plan/plan.h"
 
 namespace ballast {
 
-// Parts of layers in ATen, which serving on a GPU and training share. Only the sources of folders that use LibTorch
-// include this.
+// Parts of layers in ATen, which serving on a GPU and training share. Only the sources of folders that use
+// LibTorch include this.
 
 // [token][3][half]: cosines, and then sines with the sign of their half.
 std::vector<float> RotationTable(const RotarySpec& rotary, std::span<const int32_t> positions);

@@ -32,7 +32,7 @@ Activation CpuContext::Average(const Activation& x) {
 }
 
 void CpuContext::MultiplyByBase(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
-  CpuProduct product(x, y, weights_.FormatOf(linear), overwrite, aten_for_bf16_);
+  CpuProduct product(x, y, weights_.FormatOf(linear), overwrite, bf16_);
   const int64_t rows = weights_.RowsOf(linear.weight);
   const int64_t slice_rows = weights_.SliceRows(linear.weight);
   for (int64_t first = 0; first < rows; first += slice_rows) {
@@ -40,20 +40,22 @@ void CpuContext::MultiplyByBase(const Rows& x, const LinearSpec& linear, const R
     if (batch_.abandoned()) throw CancelledError();
     product.AddSlice(first, count, weights_.PinRows(linear.weight, first, count).data);
   }
-  }
+}
 
 void CpuContext::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
   MultiplyByBase(x, linear, y, overwrite);
-  ForEachAdapted(batch_.adapted, linear, [&](int64_t row, int64_t count, AdapterWeights& weights, const AdapterModule& module) {
-    const auto multiply = [&](const Rows& in, bool up, const Rows& out) {
-      CpuProduct product(in, out, {(up ? module.up : module.down).dtype}, !up, false);
-      weights.ForEachSlice(module, up, std::bind_front(&CpuProduct::AddSlice, &product));
-    };
-    const Activation narrow(count, module.rank());
-    multiply(x.Slice(row, count), false, narrow.rows());
-    for (float& value : std::span(narrow.rows().data, count * module.rank())) value *= module.scale;
-    multiply(narrow.rows(), true, y.Slice(row, count));
-  });
+  ForEachAdapted(batch_.adapted, linear,
+                 [&](int64_t row, int64_t count, AdapterWeights& weights, const AdapterModule& module) {
+                   const auto multiply = [&](const Rows& in, bool up, const Rows& out) {
+                     CpuProduct product(in, out, {(up ? module.up : module.down).dtype}, !up);
+                     weights.ForEachSlice(module, up, std::bind_front(&CpuProduct::AddSlice, &product));
+                   };
+                   const Activation narrow(count, module.rank());
+                   multiply(x.Slice(row, count), false, narrow.rows());
+                   for (float& value : std::span(narrow.rows().data, count * module.rank()))
+                     value *= module.scale;
+                   multiply(narrow.rows(), true, y.Slice(row, count));
+                 });
   if (const float* bias = weights_.Vector(linear.bias))
     ballast::Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
 }

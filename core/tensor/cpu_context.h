@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/base/bf16_products.h"
 #include "core/kernels/attention.h"
 #include "core/schedule/model_weights.h"
 #include "core/tensor/stage_context.h"
@@ -9,10 +10,9 @@ namespace ballast {
 // Runs stages on the CPU, pinning one slice of one weight at a time.
 class CpuContext final : public StageContext {
  public:
-  // With `aten_for_bf16`, many tokens go through bf16 matrices with AtenProduct.
   CpuContext(const Plan& plan, ModelWeights& weights, const KvLayout& layout, const Batch& batch,
-             bool aten_for_bf16)
-      : plan_(plan), weights_(weights), layout_(layout), batch_(batch), aten_for_bf16_(aten_for_bf16) {}
+             Bf16Products bf16)
+      : plan_(plan), weights_(weights), layout_(layout), batch_(batch), bf16_(bf16) {}
 
   const Plan& plan() const override { return plan_; }
   const Batch& batch() const override { return batch_; }
@@ -35,7 +35,7 @@ class CpuContext final : public StageContext {
  private:
   void Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
   void MultiplyByBase(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite);
-void NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const;
+  void NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const;
   void AttendWithinSegment(Attention attention, const Rows& keys, const Rows& values,
                            const Segment& segment) const;
   void Remember(SequenceState& state, int64_t layer, const Rows& keys, const Rows& values);
@@ -49,7 +49,7 @@ void NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const;
   ModelWeights& weights_;
   const KvLayout layout_;
   const Batch& batch_;
-  const bool aten_for_bf16_;
+  const Bf16Products bf16_;
   std::array<Activation, 2> angles_;  // Each is made at its first Rotate().
   Activation staging_;                // Spilled state passes through it.
 };

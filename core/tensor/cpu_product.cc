@@ -1,7 +1,8 @@
 #include "core/tensor/cpu_product.h"
 
-#include "core/plan/footprint.h"
 #include <algorithm>
+
+#include "core/plan/footprint.h"
 
 namespace ballast {
 
@@ -11,7 +12,9 @@ void CpuProduct::AddTiles(int64_t first, int64_t count, const std::byte* tiles) 
     quantized_.emplace(whole_.x, quantization_, reinterpret_cast<std::byte*>(storage_.rows().data));
   }
   const int64_t output = first * kOutputsInTile;
-  MultiplyQuantized(*quantized_, tiles, whole_.y.Columns(output, std::min(count * kOutputsInTile, whole_.y.width - output)), whole_.overwrite);
+  MultiplyQuantized(*quantized_, tiles,
+                    whole_.y.Columns(output, std::min(count * kOutputsInTile, whole_.y.width - output)),
+                    whole_.overwrite);
 }
 
 void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights) {
@@ -28,20 +31,27 @@ void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights
   } else {
     product.y = whole_.y.Columns(first, count);
   }
-  const bool suits_aten = aten_for_bf16_ && whole_.dtype == DType::kBF16 && !whole_.input_major &&
-                          x.count >= kLeastAtenTokens && reinterpret_cast<uintptr_t>(weights) % 2 == 0;
-  if (x.count < kLeastTokensToPack) {
-    MultiplyStreaming(product);
-  } else if (suits_aten) {
+  const bool rounds = whole_.dtype == DType::kBF16 && !whole_.input_major;
+  if (rounds && bf16_ == Bf16Products::kAten && x.count >= kLeastAtenTokens &&
+      reinterpret_cast<uintptr_t>(weights) % 2 == 0) {
     if (!aten_) aten_.emplace(x);
     aten_->Multiply(product);
-  } else {
-    if (!packed_) {
-      storage_ = Activation(1, PackedInput::Floats(x));
-      packed_.emplace(x, storage_.rows().data);
-    }
-    MultiplyPacked(product, *packed_, whole_.input_major ? first : 0);
+    return;
   }
+  if (rounds && bf16_ == Bf16Products::kPaired && x.count >= kLeastTokensToPair && x.width % 2 == 0) {
+    if (pairs_.rows().data == nullptr) RoundToPairs(x, (pairs_ = Activation(x.count, x.width / 2)).rows());
+    product = product.Paired(pairs_.rows());
+  }
+  if (x.count < kLeastTokensToPack) {
+    MultiplyStreaming(product);
+    return;
+  }
+  if (!packed_) {
+    const Rows& all = product.paired ? product.x : x;
+    storage_ = Activation(1, PackedInput::Floats(all));
+    packed_.emplace(all, storage_.rows().data);
+  }
+  MultiplyPacked(product, *packed_, whole_.input_major ? first : 0);
 }
 
 }  // namespace ballast

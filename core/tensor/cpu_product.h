@@ -2,11 +2,12 @@
 
 #include <optional>
 
+#include "core/base/bf16_products.h"
 #include "core/kernels/matmul.h"
+#include "core/kernels/matmul_quantized.h"
 #include "core/plan/plan.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
-#include "core/kernels/matmul_quantized.h"
 
 namespace ballast {
 
@@ -14,21 +15,28 @@ namespace ballast {
 // tokens.
 class CpuProduct {
  public:
-  // With `aten_for_bf16`, many tokens go through bf16 weights with AtenProduct.
-  CpuProduct(const Rows& x, const Rows& y, const MatrixFormat& format, bool overwrite, bool aten_for_bf16)
- : whole_{.x = x, .y = y, .dtype = format.dtype, .input_major = format.input_major, .overwrite = overwrite}, quantization_(format.quantization), aten_for_bf16_(aten_for_bf16) {}
+  CpuProduct(const Rows& x, const Rows& y, const MatrixFormat& format, bool overwrite,
+             Bf16Products bf16 = Bf16Products::kWidened)
+      : whole_{
+            .x = x, .y = y, .dtype = format.dtype, .input_major = format.input_major, .overwrite = overwrite},
+        quantization_(format.quantization),
+        bf16_(bf16) {}
 
-  // A slice is a run of stored rows: some of the outputs or their tiles, or if they are input-major some of the inputs.
+  // A slice is a run of stored rows: some of the outputs or their tiles, or if they are input-major some of
+  // the inputs.
   void AddSlice(int64_t first, int64_t count, const std::byte* weights);
 
  private:
   void AddTiles(int64_t first, int64_t count, const std::byte* tiles);
 
-const Product whole_; const Quantization quantization_;
-  const bool aten_for_bf16_;
+  const Product whole_;
+  const Quantization quantization_;
+  const Bf16Products bf16_;
   std::optional<AtenProduct> aten_;
   Activation storage_;
-  std::optional<PackedInput> packed_; std::optional<QuantizedInput> quantized_;
+  Activation pairs_;
+  std::optional<PackedInput> packed_;
+  std::optional<QuantizedInput> quantized_;
 };
 
 }  // namespace ballast

@@ -36,7 +36,8 @@ struct Batch {
   std::vector<int32_t> ids;
   std::vector<int32_t> positions;
   std::vector<int32_t> types;
-  std::vector<Segment> segments; std::vector<AdaptedRows> adapted;
+  std::vector<Segment> segments;
+  std::vector<AdaptedRows> adapted;
   std::vector<int32_t> logit_rows;  // The tokens whose logits a generator wants.
   bool spilled = false;             // Some of the segments' state is on disk.
   bool more_to_come = false;        // Another step on this model will follow.

@@ -6,11 +6,11 @@
 
 #include "core/kernels/elementwise.h"
 #include "core/kernels/matmul.h"
+#include "core/kernels/matmul_quantized.h"
 #include "core/kernels/parallel.h"
 #include "core/plan/footprint.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
-#include "core/kernels/matmul_quantized.h"
 
 namespace ballast {
 namespace {
@@ -23,7 +23,7 @@ Activation Zeros(int64_t count, int64_t width) {
 
 }  // namespace
 
-void WarmUp(int threads, bool aten_for_bf16) {
+void WarmUp(int threads, Bf16Products bf16) {
   at::set_num_threads(threads);  // Else its first operator would reset the team to its own default.
   SetComputeThreads(threads);
   constexpr int64_t kTokens = 256;
@@ -43,16 +43,17 @@ void WarmUp(int threads, bool aten_for_bf16) {
     MultiplyPacked(product(kTokens, dtype), packed, 0);
   }
   for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
-  for (const int64_t tokens : {int64_t{1}, kTokens}) {
-    const Product p = product(tokens, DType::kF32);
-    MultiplyQuantized({p.x, quantization, reinterpret_cast<std::byte*>(storage.rows().data)}, p.weights, p.y, true);
+    for (const int64_t tokens : {int64_t{1}, kTokens}) {
+      const Product p = product(tokens, DType::kF32);
+      MultiplyQuantized({p.x, quantization, reinterpret_cast<std::byte*>(storage.rows().data)}, p.weights,
+                        p.y, true);
+    }
   }
-}
-Activate(y.rows(), ActivationFunction::kSilu, nullptr);
+  Activate(y.rows(), ActivationFunction::kSilu, nullptr);
   // More shapes than oneDNN's cache holds, so that it is full when measured.
-  for (int64_t tokens = kLeastAtenTokens; aten_for_bf16 && tokens <= kTokens; tokens += 11) {
-    const Product bf16 = product(tokens, DType::kBF16);
-    AtenProduct(bf16.x).Multiply(bf16);
+  for (int64_t tokens = kLeastAtenTokens; bf16 == Bf16Products::kAten && tokens <= kTokens; tokens += 11) {
+    const Product p = product(tokens, DType::kBF16);
+    AtenProduct(p.x).Multiply(p);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
+
 #include "core/kernels/parallel.h"
 #include "core/plan/tuning_room.h"
 #include "core/tensor/aten_matrix.h"
@@ -22,16 +23,22 @@ DType DTypeOf(const at::Tensor& x) {
 }  // namespace
 
 FrozenWeights::FrozenWeights(ModelWeights& weights, bool bf16, std::function<bool()> abandoned)
-    : weights_(weights), device_(weights.gpu() == nullptr ? "cpu" : weights.gpu()->traits().torch_device),
-      type_(bf16 ? at::kBFloat16 : at::kFloat), abandoned_(std::move(abandoned)) {}
+    : weights_(weights),
+      device_(weights.gpu() == nullptr ? "cpu" : weights.gpu()->traits().torch_device),
+      type_(bf16 ? at::kBFloat16 : at::kFloat),
+      abandoned_(std::move(abandoned)) {}
 
 at::Tensor FrozenWeights::OnDevice(std::span<const float> values) const { return ViewOf(values).to(device_); }
 
-void FrozenWeights::VisitPinned(const LinearSpec& linear, int64_t first, int64_t count, const std::byte* data, const Visitor& visit) const {
+void FrozenWeights::VisitPinned(const LinearSpec& linear, int64_t first, int64_t count, const std::byte* data,
+                                const Visitor& visit) const {
   const MatrixFormat format = weights_.FormatOf(linear);
   const int64_t width = format.input_major ? linear.outputs : linear.inputs;
-  const int64_t row_bytes = format.quantized() ? TileBytes(format.quantization, width) : width * SizeOf(format.dtype);
-  const bool in_place = !format.quantized() && (type_ == at::kFloat || (format.dtype == DType::kBF16 && reinterpret_cast<uintptr_t>(data) % 2 == 0));
+  const int64_t row_bytes =
+      format.quantized() ? TileBytes(format.quantization, width) : width * SizeOf(format.dtype);
+  const bool in_place =
+      !format.quantized() &&
+      (type_ == at::kFloat || (format.dtype == DType::kBF16 && reinterpret_cast<uintptr_t>(data) % 2 == 0));
   if (in_place) {
     visit(first, at::from_blob(const_cast<std::byte*>(data), {count, width}, ScalarTypeOf(format.dtype)));
     return;
@@ -43,7 +50,8 @@ void FrozenWeights::VisitPinned(const LinearSpec& linear, int64_t first, int64_t
     const at::Tensor piece = at::empty({rows * lines, width}, at::kFloat);
     ParallelFor(rows, [&, to = piece.data_ptr<float>()](int64_t row) {
       const std::byte* from = data + (done + row) * row_bytes;
-      format.quantized() ? DequantizeTile(format.quantization, from, width, to + row * lines * width) : Widen(from, format.dtype, width, to + row * width);
+      format.quantized() ? DequantizeTile(format.quantization, from, width, to + row * lines * width)
+                         : Widen(from, format.dtype, width, to + row * width);
     });
     const int64_t line = (first + done) * lines;
     visit(line, Operand(format.quantized() ? piece.slice(0, 0, linear.outputs - line) : piece));
@@ -56,7 +64,8 @@ void FrozenWeights::ForEachPiece(const LinearSpec& linear, bool read_ahead, cons
     const size_t matrix = weights_.GpuPlaceOf(linear.weight);
     const DeviceWeights::Pass pass(weights_.on_gpu(), matrix);
     for (const DeviceWeights::Slice& slice : weights_.on_gpu().SlicesOf(matrix))
-      DeviceSlice{pass.Use(slice), device_, slice, linear, weights_.FormatOf(linear)}.ForEachPiece(type_, visit);
+      DeviceSlice{pass.Use(slice), device_, slice, linear, weights_.FormatOf(linear)}.ForEachPiece(type_,
+                                                                                                   visit);
     return;
   }
   const int64_t rows = weights_.RowsOf(linear.weight);
@@ -67,9 +76,10 @@ void FrozenWeights::ForEachPiece(const LinearSpec& linear, bool read_ahead, cons
   }
 }
 
-void FrozenWeights::Multiply(const at::Tensor& in, const at::Tensor& piece, bool transposed, const at::Tensor& out, bool overwrite) const {
+void FrozenWeights::Multiply(const at::Tensor& in, const at::Tensor& piece, bool transposed,
+                             const at::Tensor& out, bool overwrite) const {
   if (weights_.gpu() == nullptr && type_ == at::kFloat) {
-    CpuProduct(RowsOf(in), RowsOf(out), {.dtype = DTypeOf(piece), .input_major = !transposed}, overwrite, false)
+    CpuProduct(RowsOf(in), RowsOf(out), {.dtype = DTypeOf(piece), .input_major = !transposed}, overwrite)
         .AddSlice(0, piece.size(0), static_cast<const std::byte*>(piece.const_data_ptr()));
     return;
   }
@@ -77,7 +87,8 @@ void FrozenWeights::Multiply(const at::Tensor& in, const at::Tensor& piece, bool
   overwrite ? out.copy_(product) : out.add_(product);
 }
 
-void FrozenWeights::Product(const at::Tensor& x, const LinearSpec& linear, bool forward, const at::Tensor& y, bool overwrite) const {
+void FrozenWeights::Product(const at::Tensor& x, const LinearSpec& linear, bool forward, const at::Tensor& y,
+                            bool overwrite) const {
   const at::Tensor in = Operand(x);
   const bool splits_output = forward != weights_.FormatOf(linear).input_major;
   // What follows a matrix in the file's order is what the backward pass has just finished with.
@@ -90,11 +101,15 @@ void FrozenWeights::Product(const at::Tensor& x, const LinearSpec& linear, bool 
   });
 }
 
-void FrozenWeights::Forward(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite) const {
+void FrozenWeights::Forward(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,
+                            bool overwrite) const {
   Product(x, linear, true, y, overwrite);
-  if (linear.bias != kNoWeight) y.add_(OnDevice({weights_.Vector(linear.bias), static_cast<size_t>(linear.outputs)}));
+  if (linear.bias != kNoWeight)
+    y.add_(OnDevice({weights_.Vector(linear.bias), static_cast<size_t>(linear.outputs)}));
 }
 
-void FrozenWeights::Backward(const at::Tensor& dy, const LinearSpec& linear, const at::Tensor& dx) const { Product(dy, linear, false, dx, false); }
+void FrozenWeights::Backward(const at::Tensor& dy, const LinearSpec& linear, const at::Tensor& dx) const {
+  Product(dy, linear, false, dx, false);
+}
 
 }  // namespace ballast

@@ -1,13 +1,15 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
 #include <functional>
+
 #include "core/schedule/model_weights.h"
 
 namespace ballast {
 
-// The base's matrices, for products in either direction. A view of one lasts only as long as its pin, and nothing
-// keeps it: the backward pass reads the weights again. Only this folder's sources include this.
+// The base's matrices, for products in either direction. A view of one lasts only as long as its pin, and
+// nothing keeps it: the backward pass reads the weights again. Only this folder's sources include this.
 class FrozenWeights {
  public:
   using Visitor = std::function<void(int64_t first, const at::Tensor& rows)>;
@@ -30,11 +32,14 @@ class FrozenWeights {
   // What Multiply() takes for `x`.
   at::Tensor Operand(const at::Tensor& x) const { return x.to(type_); }
   // out += in * piece, or its transpose.
-  void Multiply(const at::Tensor& in, const at::Tensor& piece, bool transposed, const at::Tensor& out, bool overwrite) const;
+  void Multiply(const at::Tensor& in, const at::Tensor& piece, bool transposed, const at::Tensor& out,
+                bool overwrite) const;
 
  private:
-  void Product(const at::Tensor& x, const LinearSpec& linear, bool forward, const at::Tensor& y, bool overwrite) const;
-  void VisitPinned(const LinearSpec& linear, int64_t first, int64_t count, const std::byte* data, const Visitor& visit) const;
+  void Product(const at::Tensor& x, const LinearSpec& linear, bool forward, const at::Tensor& y,
+               bool overwrite) const;
+  void VisitPinned(const LinearSpec& linear, int64_t first, int64_t count, const std::byte* data,
+                   const Visitor& visit) const;
 
   ModelWeights& weights_;
   const c10::Device device_;

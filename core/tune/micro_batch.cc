@@ -2,6 +2,7 @@
 
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
+
 #include "core/base/log.h"
 #include "core/models/forward.h"
 #include "core/tensor/device_errors.h"
@@ -11,8 +12,12 @@
 
 namespace ballast {
 
-MicroBatch::MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>> samples, double weight, const TuningRoom& room)
-    : setup_(setup), weight_(weight), room_(room), charge_(setup.memory.Charge(Purpose::kActivations, room.kept)) {
+MicroBatch::MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>> samples, double weight,
+                       const TuningRoom& room)
+    : setup_(setup),
+      weight_(weight),
+      room_(room),
+      charge_(setup.memory.Charge(Purpose::kActivations, room.kept)) {
   for (const std::vector<int32_t>& sample : samples) {
     batch_.segments.push_back({.first_row = tokens(), .count = std::ssize(sample)});
     for (int32_t position = 0; const int32_t token : sample) {
@@ -24,13 +29,15 @@ MicroBatch::MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>>
       batch_.positions.push_back(position++);
     }
   }
-  kept_ = AnonymousBuffer(tokens() * setup.model.plan().hidden * (4 + (layers() + 1) * (setup.shape.bf16 ? 2 : 4)));
+  kept_ = AnonymousBuffer(tokens() * setup.model.plan().hidden *
+                          (4 + (layers() + 1) * (setup.shape.bf16 ? 2 : 4)));
 }
 
 at::Tensor MicroBatch::Kept(int64_t index) const {
   const int64_t hidden = setup_.model.plan().hidden;
   if (index > layers()) return at::from_blob(kept_.data(), {tokens(), hidden}, at::kFloat);
-  return at::from_blob(kept_.data() + 4 * tokens() * hidden, {layers() + 1, tokens(), hidden}, setup_.shape.bf16 ? at::kBFloat16 : at::kFloat)[index];
+  return at::from_blob(kept_.data() + 4 * tokens() * hidden, {layers() + 1, tokens(), hidden},
+                       setup_.shape.bf16 ? at::kBFloat16 : at::kFloat)[index];
 }
 
 void MicroBatch::RunStage(const FrozenWeights& frozen) {
@@ -65,7 +72,11 @@ void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<boo
   Accelerator* gpu = weights.gpu();
   const auto run = [&] {
     const c10::InferenceMode no_autograd;
-    const FrozenWeights frozen(weights, setup_.shape.bf16 && (gpu == nullptr ? setup_.cpu.aten_for_bf16 : gpu->traits().bf16), abandoned);
+    const FrozenWeights frozen(
+        weights,
+        setup_.shape.bf16 &&
+            (gpu == nullptr ? setup_.cpu.bf16 != Bf16Products::kWidened : gpu->traits().bf16),
+        abandoned);
     do {
       RunStage(frozen);
       ++stage_;
@@ -85,16 +96,23 @@ void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<boo
     }
     excess = scope.extended_bytes();
   } else {
-    const Reservation charge = memory.Charge(Purpose::kActivations, room_.tensors + gpu->traits().scratch_bytes, gpu->id());
-    
-    try { weights.on_gpu().Settle(true); const StepScope scope(*gpu, excess); OnDevice(run); } catch (const Error& error) {
-  if (error.code() == ErrorCode::kDeviceFull) weights.ShedGpu();
-  throw;
-}
+    const Reservation charge =
+        memory.Charge(Purpose::kActivations, room_.tensors + gpu->traits().scratch_bytes, gpu->id());
+
+    try {
+      weights.on_gpu().Settle(true);
+      const StepScope scope(*gpu, excess);
+      OnDevice(run);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDeviceFull) weights.ShedGpu();
+      throw;
+    }
     excess -= charge.bytes();
   }
   weights.Verify();
-  if (excess > 0) Log(LogLevel::kWarning, "a step of tuning {} needed {} more than was reserved for it", Quoted(setup_.model.name()), FormatBytes(excess));
+  if (excess > 0)
+    Log(LogLevel::kWarning, "a step of tuning {} needed {} more than was reserved for it",
+        Quoted(setup_.model.name()), FormatBytes(excess));
 }
 
 }  // namespace ballast

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 #include <vector>
+
 #include "core/plan/tuning_room.h"
 #include "core/schedule/model.h"
 #include "core/tensor/stage_context.h"
@@ -13,9 +14,9 @@ namespace ballast {
 
 class FrozenWeights;
 
-// One forward and backward pass over some samples, which adds to the adapter's gradients. It goes a stage at a time:
-// each layer, the loss, and each layer again. Between stages it keeps only the layers' inputs and one gradient, on the
-// host, and a layer is run again just before it is taken back.
+// One forward and backward pass over some samples, which adds to the adapter's gradients. It goes a stage at
+// a time: each layer, the loss, and each layer again. Between stages it keeps only the layers' inputs and one
+// gradient, on the host, and a layer is run again just before it is taken back.
 class MicroBatch {
  public:
   struct Setup {
@@ -26,8 +27,10 @@ class MicroBatch {
     MemoryManager& memory;
   };
 
-  // The samples' tokens are as in Sample. The loss counts `weight` times. The caller has committed for the `room`.
-  MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>> samples, double weight, const TuningRoom& room);
+  // The samples' tokens are as in Sample. The loss counts `weight` times. The caller has committed for the
+  // `room`.
+  MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>> samples, double weight,
+             const TuningRoom& room);
 
   // Runs stages for as long as `go_on`, and at least one. Once `abandoned`, it throws kCancelled.
   void Run(const std::function<bool()>& go_on, const std::function<bool()>& abandoned);

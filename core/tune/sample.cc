@@ -10,7 +10,8 @@ int64_t CommonStart(const auto& a, const auto& b) { return std::ranges::mismatch
 
 class SampleReader {
  public:
-  SampleReader(const Model& model, int64_t longest, std::pmr::memory_resource* heap) : model_(model), longest_(longest), heap_(heap), ids_(heap) {}
+  SampleReader(const Model& model, int64_t longest, std::pmr::memory_resource* heap)
+      : model_(model), longest_(longest), heap_(heap), ids_(heap) {}
 
   // All that follows the prompt is learned, and then the end of the text.
   Sample ReadText(const std::string& prompt, const std::string& rest) {
@@ -28,13 +29,17 @@ class SampleReader {
     for (const JsonValue& message : messages.Items()) {
       message["tool_calls"].RefuseUnless("[]");
       constexpr auto kRoles = std::to_array<std::string_view>({"system", "user", "assistant", "tool"});
-      chat.messages.push_back({std::string(kRoles[message["role"].OneOf(kRoles)]), message["content"].String()});
+      chat.messages.push_back(
+          {std::string(kRoles[message["role"].OneOf(kRoles)]), message["content"].String()});
     }
-    if (std::ranges::count(chat.messages, "assistant", &ChatMessage::role) == 0) FailArgument("no message is the assistant's, so there is nothing to learn");
+    if (std::ranges::count(chat.messages, "assistant", &ChatMessage::role) == 0)
+      FailArgument("no message is the assistant's, so there is nothing to learn");
     const std::pmr::string whole = Render(chat);
     ids_ = Encode(whole, false);
     Sample sample = Unlearned();
-    const auto tokens_before = [&](size_t end) { return CommonStart(ids_, Encode(std::string_view(whole).substr(0, end), false)); };
+    const auto tokens_before = [&](size_t end) {
+      return CommonStart(ids_, Encode(std::string_view(whole).substr(0, end), false));
+    };
     Chat past;
     for (const ChatMessage& message : chat.messages) {
       const bool reply = message.role == "assistant" && !past.messages.empty();
@@ -50,9 +55,11 @@ class SampleReader {
       } else {
         // Some templates write earlier replies otherwise than the last: without their reasoning, for one.
         const size_t reasoning = message.content.rfind("</think>");
-        const std::string_view kept = Trimmed(std::string_view(message.content).substr(reasoning == std::string::npos ? 0 : reasoning + 8));
+        const std::string_view kept = Trimmed(
+            std::string_view(message.content).substr(reasoning == std::string::npos ? 0 : reasoning + 8));
         const size_t found = whole.find(kept, begin);
-        if (found == std::string::npos) FailArgument("the chat template leaves out the reply in message {}", past.messages.size());
+        if (found == std::string::npos)
+          FailArgument("the chat template leaves out the reply in message {}", past.messages.size());
         Learn(sample, first, tokens_before(found + kept.size()) + 1);
       }
     }
@@ -66,20 +73,23 @@ class SampleReader {
   TokenIds Encode(std::string_view text, bool special) const {
     constexpr int64_t kSpare = 16;
     const Tokenizer& tokenizer = *model_.tokenizer();
-    return special ? std::move(tokenizer.EncodeTruncated(text, longest_ + kSpare, heap_).ids) : tokenizer.EncodeWords(text, longest_ + kSpare, heap_);
+    return special ? std::move(tokenizer.EncodeTruncated(text, longest_ + kSpare, heap_).ids)
+                   : tokenizer.EncodeWords(text, longest_ + kSpare, heap_);
   }
 
   Sample Unlearned() const {
     Sample sample{TokenIds(heap_), std::ssize(ids_) > longest_};
     for (const TokenId id : std::span(ids_).first(std::min<size_t>(ids_.size(), longest_))) {
-      if (id >= model_.plan().vocabulary) FailArgument("token {} is past the model's vocabulary of {}", id, model_.plan().vocabulary);
+      if (id >= model_.plan().vocabulary)
+        FailArgument("token {} is past the model's vocabulary of {}", id, model_.plan().vocabulary);
       sample.tokens.push_back(~id);
     }
     return sample;
   }
 
   void Learn(Sample& sample, int64_t begin, int64_t end) const {
-    for (int64_t at = std::max<int64_t>(begin, 1); at < std::min(end, std::ssize(sample.tokens)); ++at) sample.tokens[at] = ids_[at];
+    for (int64_t at = std::max<int64_t>(begin, 1); at < std::min(end, std::ssize(sample.tokens)); ++at)
+      sample.tokens[at] = ids_[at];
   }
 
   const Model& model_;
@@ -90,7 +100,8 @@ class SampleReader {
 
 }  // namespace
 
-Sample Sample::Read(const JsonValue& line, const Model& model, int64_t longest, std::pmr::memory_resource* heap) {
+Sample Sample::Read(const JsonValue& line, const Model& model, int64_t longest,
+                    std::pmr::memory_resource* heap) {
   SampleReader reader(model, longest, heap);
   const auto has = [&](std::string_view key) { return line.is_object() && line[key].present(); };
   if (has("messages") + has("text") + (has("prompt") || has("completion")) != 1)
@@ -101,6 +112,8 @@ Sample Sample::Read(const JsonValue& line, const Model& model, int64_t longest, 
   return reader.ReadText(line["prompt"].String(), line["completion"].String());
 }
 
-int64_t Sample::learned() const { return std::ranges::count_if(tokens, [](TokenId token) { return token >= 0; }); }
+int64_t Sample::learned() const {
+  return std::ranges::count_if(tokens, [](TokenId token) { return token >= 0; });
+}
 
 }  // namespace ballast

@@ -4,17 +4,19 @@
 #include <memory_resource>
 #include <string_view>
 #include <vector>
+
 #include "core/formats/json_value.h"
 #include "core/schedule/model.h"
 
 namespace ballast {
 
-// One line of training data, as tokens. One that is to be learned is its id, and one that is only read is ~id. The
-// first is never learned, since nothing predicts it.
+// One line of training data, as tokens. One that is to be learned is its id, and one that is only read is
+// ~id. The first is never learned, since nothing predicts it.
 struct Sample {
-  // `line` has text, a prompt and a completion, or messages. It is cut to `longest` tokens. Throws with the field
-  // that is wrong.
-  static Sample Read(const JsonValue& line, const Model& model, int64_t longest, std::pmr::memory_resource* heap);
+  // `line` has text, a prompt and a completion, or messages. It is cut to `longest` tokens. Throws with the
+  // field that is wrong.
+  static Sample Read(const JsonValue& line, const Model& model, int64_t longest,
+                     std::pmr::memory_resource* heap);
 
   int64_t learned() const;
 

@@ -4,15 +4,24 @@
 #include <ATen/ops/bmm.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
+
 #include <limits>
+
 #include "core/plan/tuning_room.h"
 
 namespace ballast {
 
-SampleAttention::SampleAttention(const Plan& plan, const BlockSpec& block, const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values)
-    : plan_(plan), block_(block), queries_(ByHead(queries)), keys_(ByHead(keys).squeeze(1).contiguous()), values_(ByHead(values).squeeze(1).contiguous()) {}
+SampleAttention::SampleAttention(const Plan& plan, const BlockSpec& block, const at::Tensor& queries,
+                                 const at::Tensor& keys, const at::Tensor& values)
+    : plan_(plan),
+      block_(block),
+      queries_(ByHead(queries)),
+      keys_(ByHead(keys).squeeze(1).contiguous()),
+      values_(ByHead(values).squeeze(1).contiguous()) {}
 
-at::Tensor SampleAttention::ByHead(const at::Tensor& x) const { return x.unflatten(1, {plan_.kv_heads, -1, plan_.head_size}).permute({1, 2, 0, 3}); }
+at::Tensor SampleAttention::ByHead(const at::Tensor& x) const {
+  return x.unflatten(1, {plan_.kv_heads, -1, plan_.head_size}).permute({1, 2, 0, 3});
+}
 
 void SampleAttention::ForEachRun(const std::function<void(const Run&)>& visit) const {
   const int64_t tokens = keys_.size(1);
@@ -20,7 +29,9 @@ void SampleAttention::ForEachRun(const std::function<void(const Run&)>& visit) c
     const int64_t count = std::min(kTunedQueries, tokens - first);
     const int64_t first_key = block_.window == 0 ? 0 : std::max<int64_t>(first + 1 - block_.window, 0);
     const int64_t key_count = first + count - first_key;
-    const auto hidden = [&] { return at::full({count, key_count}, -std::numeric_limits<float>::infinity(), keys_.options()); };
+    const auto hidden = [&] {
+      return at::full({count, key_count}, -std::numeric_limits<float>::infinity(), keys_.options());
+    };
     const at::Tensor mask = hidden().triu_(first - first_key + 1);
     if (block_.window > 0) mask.add_(hidden().tril_(first - first_key - block_.window));
     const at::Tensor queries = queries_.narrow(2, first, count).mul(block_.attention_scale).flatten(1, 2);
@@ -37,12 +48,16 @@ void SampleAttention::Forward(const at::Tensor& out) const {
   });
 }
 
-void SampleAttention::Backward(const at::Tensor& gradient, const at::Tensor& of_queries, const at::Tensor& of_keys, const at::Tensor& of_values) const {
+void SampleAttention::Backward(const at::Tensor& gradient, const at::Tensor& of_queries,
+                               const at::Tensor& of_keys, const at::Tensor& of_values) const {
   ForEachRun([&](const Run& run) {
     const auto seen = [&](const at::Tensor& all) { return all.narrow(1, run.first_key, run.key_count); };
     const at::Tensor of_mixed = ByHead(gradient).narrow(2, run.first, run.count).flatten(1, 2);
-    const at::Tensor of_scores = at::_softmax_backward_data(at::bmm(of_mixed, seen(values_).transpose(1, 2)), run.weights, 2, at::kFloat);
-    ByHead(of_queries).narrow(2, run.first, run.count).add_(at::bmm(of_scores, seen(keys_)).unflatten(1, {-1, run.count}), block_.attention_scale);
+    const at::Tensor of_scores = at::_softmax_backward_data(at::bmm(of_mixed, seen(values_).transpose(1, 2)),
+                                                            run.weights, 2, at::kFloat);
+    ByHead(of_queries)
+        .narrow(2, run.first, run.count)
+        .add_(at::bmm(of_scores, seen(keys_)).unflatten(1, {-1, run.count}), block_.attention_scale);
     seen(ByHead(of_keys).squeeze(1)).add_(at::bmm(of_scores.transpose(1, 2), run.queries));
     seen(ByHead(of_values).squeeze(1)).add_(at::bmm(run.weights.transpose(1, 2), of_mixed));
   });

@@ -1,20 +1,24 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
 #include <functional>
+
 #include "core/plan/plan.h"
 
 namespace ballast {
 
-// Causal attention within one sample, a few queries at a time. Its weights are not kept: going back computes them
-// again. Tensors are [token, column].
+// Causal attention within one sample, a few queries at a time. Its weights are not kept: going back computes
+// them again. Tensors are [token, column].
 class SampleAttention {
  public:
-  SampleAttention(const Plan& plan, const BlockSpec& block, const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values);
+  SampleAttention(const Plan& plan, const BlockSpec& block, const at::Tensor& queries, const at::Tensor& keys,
+                  const at::Tensor& values);
 
   void Forward(const at::Tensor& out) const;
   // Adds to the last three.
-  void Backward(const at::Tensor& gradient, const at::Tensor& of_queries, const at::Tensor& of_keys, const at::Tensor& of_values) const;
+  void Backward(const at::Tensor& gradient, const at::Tensor& of_queries, const at::Tensor& of_keys,
+                const at::Tensor& of_values) const;
 
  private:
   struct Run {

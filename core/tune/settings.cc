@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <numbers>
+
 #include "core/base/error.h"
 #include "core/plan/adapter.h"
 
@@ -16,7 +17,8 @@ void CheckRange(std::string_view name, T value, std::type_identity_t<T> least, s
 }
 
 void CheckChoice(std::string_view name, std::string_view value, std::span<const std::string_view> choices) {
-  if (std::ranges::count(choices, value) == 0) FailArgument("{} is {}; {}", name, Quoted(value), Suggestion(value, choices));
+  if (std::ranges::count(choices, value) == 0)
+    FailArgument("{} is {}; {}", name, Quoted(value), Suggestion(value, choices));
 }
 
 }  // namespace
@@ -40,17 +42,27 @@ void TuneSettings::Check() const {
 }
 
 double TuneSettings::LearningRate(int64_t done, int64_t total) const {
-  if (done < warmup_steps) return learning_rate * static_cast<double>(done) / static_cast<double>(warmup_steps);
+  if (done < warmup_steps)
+    return learning_rate * static_cast<double>(done) / static_cast<double>(warmup_steps);
   if (schedule == "constant") return learning_rate;
-  const double progress = static_cast<double>(done - warmup_steps) / static_cast<double>(total - warmup_steps);
-  return learning_rate * (schedule == "linear" ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2);
+  const double progress =
+      static_cast<double>(done - warmup_steps) / static_cast<double>(total - warmup_steps);
+  return learning_rate *
+         (schedule == "linear" ? 1 - progress : (1 + std::cos(std::numbers::pi * progress)) / 2);
 }
 
 std::map<std::string, std::string> TuneSettings::Terms() const {
   const auto text = [](auto value) { return Format("{}", value); };
-  return {{"rank", text(rank)}, {"alpha", text(Alpha())}, {"batch", text(batch)}, {"learning_rate", text(learning_rate)},
-          {"schedule", schedule}, {"warmup_steps", text(warmup_steps)}, {"weight_decay", text(weight_decay)},
-          {"max_grad_norm", text(max_grad_norm)}, {"precision", precision}, {"seed", text(seed)}};
+  return {{"rank", text(rank)},
+          {"alpha", text(Alpha())},
+          {"batch", text(batch)},
+          {"learning_rate", text(learning_rate)},
+          {"schedule", schedule},
+          {"warmup_steps", text(warmup_steps)},
+          {"weight_decay", text(weight_decay)},
+          {"max_grad_norm", text(max_grad_norm)},
+          {"precision", precision},
+          {"seed", text(seed)}};
 }
 
 }  // namespace ballast

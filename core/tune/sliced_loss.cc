@@ -5,16 +5,19 @@
 #include <ATen/ops/maximum.h>
 #include <ATen/ops/zeros.h>
 #include <ATen/ops/zeros_like.h>
+
 #include <limits>
+
 #include "core/plan/tuning_room.h"
 #include "core/tensor/views.h"
 
 namespace ballast {
 
-// The gradient is the mean of the head's rows under the softmax, less the label's row. That mean is folded in with
-// a running maximum, as attention's is. The label is left out of it, or its row would cancel itself, in bf16, just as
-// the model grows sure.
-Loss SlicedLoss(const FrozenWeights& frozen, const LinearSpec& head, const at::Tensor& states, std::span<const int32_t> labels) {
+// The gradient is the mean of the head's rows under the softmax, less the label's row. That mean is folded in
+// with a running maximum, as attention's is. The label is left out of it, or its row would cancel itself, in
+// bf16, just as the model grows sure.
+Loss SlicedLoss(const FrozenWeights& frozen, const LinearSpec& head, const at::Tensor& states,
+                std::span<const int32_t> labels) {
   const int64_t count = states.size(0);
   const at::Tensor in = frozen.Operand(states);
   at::Tensor top = at::full({count, 1}, std::numeric_limits<float>::lowest(), states.options());
@@ -48,7 +51,8 @@ Loss SlicedLoss(const FrozenWeights& frozen, const LinearSpec& head, const at::T
     frozen.Multiply(frozen.Operand(logits), words, false, mean.mul_(fading), false);
   };
   frozen.ForEachPiece(head, true, [&](int64_t first, const at::Tensor& rows) {
-    for (int64_t at = 0; at < rows.size(0); at += kTunedWords) fold(first + at, rows.slice(0, at, at + kTunedWords));
+    for (int64_t at = 0; at < rows.size(0); at += kTunedWords)
+      fold(first + at, rows.slice(0, at, at + kTunedWords));
   });
 
   const at::Tensor own = label_logits.unsqueeze(1).sub_(top);

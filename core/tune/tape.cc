@@ -7,6 +7,7 @@
 #include <ATen/ops/silu_backward.h>
 #include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/zeros.h>
+
 #include "core/tensor/aten_layers.h"
 #include "core/tensor/views.h"
 #include "core/tune/sample_attention.h"
@@ -19,12 +20,24 @@ const void* StorageOf(const at::Tensor& x) { return x.storage().unsafeGetStorage
 // gradient *= the function's slope at x.
 void ApplySlope(at::Tensor gradient, const at::Tensor& x, ActivationFunction function) {
   switch (function) {
-    case ActivationFunction::kTanh: gradient.div_(x.cosh().square_()); break;
-    case ActivationFunction::kSilu: at::silu_backward_out(gradient, gradient, x); break;
-    case ActivationFunction::kGelu: at::gelu_backward_out(gradient, gradient, x); break;
-    case ActivationFunction::kGeluTanh: at::gelu_backward_out(gradient, gradient, x, "tanh"); break;
-    case ActivationFunction::kQuickGelu: at::silu_backward_out(gradient, gradient, x.mul(kQuickGeluSlope)); break;
-    case ActivationFunction::kRelu: at::threshold_backward_out(gradient, gradient, x, 0); break;
+    case ActivationFunction::kTanh:
+      gradient.div_(x.cosh().square_());
+      break;
+    case ActivationFunction::kSilu:
+      at::silu_backward_out(gradient, gradient, x);
+      break;
+    case ActivationFunction::kGelu:
+      at::gelu_backward_out(gradient, gradient, x);
+      break;
+    case ActivationFunction::kGeluTanh:
+      at::gelu_backward_out(gradient, gradient, x, "tanh");
+      break;
+    case ActivationFunction::kQuickGelu:
+      at::silu_backward_out(gradient, gradient, x.mul(kQuickGeluSlope));
+      break;
+    case ActivationFunction::kRelu:
+      at::threshold_backward_out(gradient, gradient, x, 0);
+      break;
   }
 }
 
@@ -52,7 +65,8 @@ at::Tensor Tape::NewTensor(int64_t count, int64_t width) {
 
 Activation Tape::Gather(WeightId table, std::span<const int32_t> rows) {
   const at::Tensor values = at::empty({std::ssize(rows), plan_.hidden}, at::kFloat);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) frozen_.weights().ReadRow(table, rows[i], values.data_ptr<float>() + i * plan_.hidden);
+  for (int64_t i = 0; i < std::ssize(rows); ++i)
+    frozen_.weights().ReadRow(table, rows[i], values.data_ptr<float>() + i * plan_.hidden);
   return Activation(values.to(frozen_.device()));
 }
 
@@ -73,9 +87,12 @@ void Tape::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Ten
   if (module == nullptr) return;
   const auto factor = [&layout, module](std::span<float> all, bool up) {
     return up ? ViewOf(all.subspan(module->up, module->linear.outputs * layout.rank)).view({-1, layout.rank})
-              : ViewOf(all.subspan(module->down, layout.rank * module->linear.inputs)).view({layout.rank, -1});
+              : ViewOf(all.subspan(module->down, layout.rank * module->linear.inputs))
+                    .view({layout.rank, -1});
   };
-  const auto values = [this, factor](bool up) { return factor(adapter_.parameters(), up).to(frozen_.device()); };
+  const auto values = [this, factor](bool up) {
+    return factor(adapter_.parameters(), up).to(frozen_.device());
+  };
   const at::Tensor narrow = at::mm(x, values(false).t()).mul_(layout.scale);
   if (wanted) y.addmm_(narrow, values(true).t());
   Record([this, x, y, narrow, factor, values, scale = layout.scale] {
@@ -93,7 +110,9 @@ Activation Tape::Linear(const Activation& x, const LinearSpec& linear) {
   return Activation(std::move(y));
 }
 
-void Tape::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) { Multiply(x.tensor(), linear, sum.tensor(), false); }
+void Tape::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
+  Multiply(x.tensor(), linear, sum.tensor(), false);
+}
 
 void Tape::Add(const Activation& sum, const Activation& x) {
   sum.tensor().add_(x.tensor());
@@ -102,7 +121,9 @@ void Tape::Add(const Activation& sum, const Activation& x) {
 
 void Tape::NormalizeInto(const at::Tensor& x, const NormSpec& norm, const at::Tensor& y) {
   const auto runs = [&norm](const at::Tensor& all) { return all.unflatten(1, {-1, norm.width}); };
-  const auto vector = [&](WeightId id) { return frozen_.OnDevice({frozen_.weights().Vector(id), static_cast<size_t>(norm.width)}); };
+  const auto vector = [&](WeightId id) {
+    return frozen_.OnDevice({frozen_.weights().Vector(id), static_cast<size_t>(norm.width)});
+  };
   const at::Tensor centred = norm.centred ? runs(x).sub(runs(x).mean(2, true)) : runs(x);
   const at::Tensor inverse = centred.mul(centred).mean(2, true).add_(norm.epsilon).rsqrt_();
   const at::Tensor normal = centred.mul(inverse);
@@ -125,11 +146,16 @@ Activation Tape::Normalize(const Activation& x, const NormSpec& norm) {
   return Activation(std::move(y));
 }
 
-void Tape::NormalizeInPlace(const Activation& x, const NormSpec& norm) { NormalizeInto(x.tensor(), norm, x.tensor()); }
+void Tape::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
+  NormalizeInto(x.tensor(), norm, x.tensor());
+}
 
 void Tape::Rotate(const Activation& x, size_t rotary) {
   at::Tensor& angles = angles_[rotary];
-  if (!angles.defined()) angles = frozen_.OnDevice(RotationTable(plan_.rotaries[rotary], batch_.positions)).clone().view({x.rows().count, 1, 3, -1});
+  if (!angles.defined())
+    angles = frozen_.OnDevice(RotationTable(plan_.rotaries[rotary], batch_.positions))
+                 .clone()
+                 .view({x.rows().count, 1, 3, -1});
   RotateInPlace(x.tensor(), angles);
   Record([this, x, angles] { RotateInPlace(GradientOf(x.tensor()), angles, -1); });
 }
@@ -151,16 +177,21 @@ void Tape::Activate(const Activation& x, ActivationFunction function, const Acti
   });
 }
 
-Activation Tape::Attend(const Activation& queries, const Activation& keys, const Activation& values, int64_t layer) {
+Activation Tape::Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                        int64_t layer) {
   const at::Tensor out = NewTensor(queries.rows().count, queries.rows().width);
   for (const Segment& segment : batch_.segments) {
-    const auto own = [&segment](const at::Tensor& all) { return all.narrow(0, segment.first_row, segment.count); };
+    const auto own = [&segment](const at::Tensor& all) {
+      return all.narrow(0, segment.first_row, segment.count);
+    };
     const auto attention = [this, layer, own, queries, keys, values] {
-      return SampleAttention(plan_, plan_.blocks[layer], own(queries.tensor()), own(keys.tensor()), own(values.tensor()));
+      return SampleAttention(plan_, plan_.blocks[layer], own(queries.tensor()), own(keys.tensor()),
+                             own(values.tensor()));
     };
     attention().Forward(own(out));
     Record([this, own, attention, out, queries, keys, values] {
-      attention().Backward(own(GradientOf(out)), own(GradientOf(queries.tensor())), own(GradientOf(keys.tensor())), own(GradientOf(values.tensor())));
+      attention().Backward(own(GradientOf(out)), own(GradientOf(queries.tensor())),
+                           own(GradientOf(keys.tensor())), own(GradientOf(values.tensor())));
     });
   }
   return Activation(out);

@@ -1,21 +1,24 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+
 #include <functional>
 #include <map>
 #include <vector>
+
 #include "core/tensor/stage_context.h"
 #include "core/tune/frozen_weights.h"
 #include "core/tune/trained_adapter.h"
 
 namespace ballast {
 
-// Runs a stage in f32 with the adapter, and notes how to take each operation back. It stands in for autograd, which
-// would keep a view of every weight until the backward pass. Only this folder's sources include this.
+// Runs a stage in f32 with the adapter, and notes how to take each operation back. It stands in for autograd,
+// which would keep a view of every weight until the backward pass. Only this folder's sources include this.
 class Tape final : public StageContext {
  public:
   // Unless it `records`, it keeps nothing.
-  Tape(const Plan& plan, const Batch& batch, const FrozenWeights& frozen, const TrainedAdapter& adapter, bool records)
+  Tape(const Plan& plan, const Batch& batch, const FrozenWeights& frozen, const TrainedAdapter& adapter,
+       bool records)
       : plan_(plan), batch_(batch), frozen_(frozen), adapter_(adapter), records_(records) {}
 
   // Zeros at first. A view's is the same view of its tensor's.
@@ -31,7 +34,8 @@ class Tape final : public StageContext {
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
-  Activation Attend(const Activation& queries, const Activation& keys, const Activation& values, int64_t layer) override;
+  Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                    int64_t layer) override;
   void Add(const Activation& sum, const Activation& x) override;
   void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
@@ -40,7 +44,10 @@ class Tape final : public StageContext {
 
   // No model that can be tuned has these.
   Activation Average(const Activation& /*x*/) override { Unsupported(); }
-  Activation Scan(const Activation& /*x*/, const Activation& /*step*/, const Activation& /*write*/, const Activation& /*read*/, int64_t /*layer*/) override { Unsupported(); }
+  Activation Scan(const Activation& /*x*/, const Activation& /*step*/, const Activation& /*write*/,
+                  const Activation& /*read*/, int64_t /*layer*/) override {
+    Unsupported();
+  }
   void Convolve(const Activation& /*x*/, int64_t /*layer*/) override { Unsupported(); }
 
  private:

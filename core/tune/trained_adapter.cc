@@ -4,6 +4,8 @@
 #include <cmath>
 #include <random>
 #include <set>
+
+#include "core/base/error.h"
 #include "core/kernels/parallel.h"
 #include "core/plan/adapter.h"
 
@@ -31,18 +33,21 @@ AdapterLayout::AdapterLayout(const Plan& plan, const TuneSettings& settings)
     parameters += rank * (linear.inputs + linear.outputs);
   }
   for (const std::string_view target : unmatched)
-    FailArgument("target {} is no linear module of a layer; {}", Quoted(target), Suggestion(target, std::vector(offered.begin(), offered.end())));
+    FailArgument("target {} is no linear module of a layer; {}", Quoted(target),
+                 Suggestion(target, std::vector(offered.begin(), offered.end())));
   kinds.assign(chosen.begin(), chosen.end());
 }
 
 const AdapterLayout::Module* AdapterLayout::Find(WeightId id) const {
-  const auto found = std::ranges::find(modules, id, [](const Module& module) { return module.linear.weight; });
+  const auto found =
+      std::ranges::find(modules, id, [](const Module& module) { return module.linear.weight; });
   return found == modules.end() ? nullptr : &*found;
 }
 
 TrainedAdapter::TrainedAdapter(const AdapterLayout& layout, uint64_t seed, MemoryManager& memory)
     : layout_(layout),
-      charges_{memory.Charge(Purpose::kWeights, 4 * layout.parameters), memory.Charge(Purpose::kOptimizer, 8 * layout.parameters),
+      charges_{memory.Charge(Purpose::kWeights, 4 * layout.parameters),
+               memory.Charge(Purpose::kOptimizer, 8 * layout.parameters),
                memory.Charge(Purpose::kGradients, 4 * layout.parameters)},
       buffer_(16 * layout.parameters) {
   std::fill_n(buffer_.data(), buffer_.size(), std::byte{0});  // What is charged is to be resident.
@@ -55,7 +60,8 @@ TrainedAdapter::TrainedAdapter(const AdapterLayout& layout, uint64_t seed, Memor
 }
 
 std::span<float> TrainedAdapter::Part(int64_t index) const {
-  return {reinterpret_cast<float*>(buffer_.data()) + index * layout_.parameters, static_cast<size_t>(layout_.parameters)};
+  return {reinterpret_cast<float*>(buffer_.data()) + index * layout_.parameters,
+          static_cast<size_t>(layout_.parameters)};
 }
 
 void TrainedAdapter::ClearGradients() const { std::ranges::fill(gradients(), 0); }
@@ -76,11 +82,13 @@ void TrainedAdapter::Update(int64_t step, double learning_rate, double weight_de
   const std::array parts = {Part(0), Part(1), Part(2), Part(3)};
   ParallelFor(CeilDiv(layout_.parameters, kTaskParameters), [&](int64_t task) {
     const auto& [values, first, second, slopes] = parts;
-    for (int64_t i = task * kTaskParameters; i < std::min((task + 1) * kTaskParameters, layout_.parameters); ++i) {
+    for (int64_t i = task * kTaskParameters; i < std::min((task + 1) * kTaskParameters, layout_.parameters);
+         ++i) {
       const double gradient = slopes[i] * factor;
       first[i] = static_cast<float>(kBeta1 * first[i] + (1 - kBeta1) * gradient);
       second[i] = static_cast<float>(kBeta2 * second[i] + (1 - kBeta2) * gradient * gradient);
-      values[i] = static_cast<float>(values[i] * (1 - learning_rate * weight_decay) - rate * first[i] / (std::sqrt(second[i] * correction) + kEpsilon));
+      values[i] = static_cast<float>(values[i] * (1 - learning_rate * weight_decay) -
+                                     rate * first[i] / (std::sqrt(second[i] * correction) + kEpsilon));
     }
   });
 }

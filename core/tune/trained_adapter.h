@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <vector>
+
 #include "core/memory/memory_manager.h"
 #include "core/os/anonymous_buffer.h"
 #include "core/plan/plan.h"
@@ -30,7 +31,7 @@ struct AdapterLayout {
   int64_t rank;
   float scale;
   int64_t parameters = 0;
-  std::vector<Module> modules;    // In the order of their weights.
+  std::vector<Module> modules;     // In the order of their weights.
   std::vector<std::string> kinds;  // The ends of their names, as PEFT's target_modules.
 };
 

@@ -2,14 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+
 #include "core/base/log.h"
 #include "core/memory/runtime_charge.h"
 
 namespace ballast {
 namespace {
 
-// Inference waits for this long, and for the stage that is running then. Shorter turns would spend much of their time
-// faulting in the same tensors' memory.
+// Inference waits for this long, and for the stage that is running then. Shorter turns would spend much of
+// their time faulting in the same tensors' memory.
 constexpr auto kTurn = std::chrono::milliseconds(150);
 
 std::map<DeviceId, int64_t> BytesOf(const TuningRoom& room, DeviceId device) {
@@ -18,35 +19,45 @@ std::map<DeviceId, int64_t> BytesOf(const TuningRoom& room, DeviceId device) {
   return bytes;
 }
 
-TuningRoom RoomOf(const Model& model, const TuningShape& shape, const CpuSetup& cpu, int64_t tokens, int64_t longest) {
+TuningRoom RoomOf(const Model& model, const TuningShape& shape, const CpuSetup& cpu, int64_t tokens,
+                  int64_t longest) {
   return {model.blueprint(), shape, cpu, model.device() != kHost, tokens, longest};
 }
 
 std::vector<Commitment> CommitAll(MemoryManager& memory, const std::map<DeviceId, int64_t>& room) {
   std::vector<Commitment> commitments;
   commitments.reserve(room.size());
-  for (const auto& [device, bytes] : room) commitments.push_back(memory.Commit(Tenure::kStanding, bytes, device));
+  for (const auto& [device, bytes] : room)
+    commitments.push_back(memory.Commit(Tenure::kStanding, bytes, device));
   return commitments;
 }
 
 }  // namespace
 
-std::map<DeviceId, int64_t> Trainer::LeastRoom(const Model& model, const TrainingData& data, const TuningShape& shape, const CpuSetup& cpu) {
-  std::map<DeviceId, int64_t> bytes = BytesOf(RoomOf(model, shape, cpu, data.longest(), data.longest()), model.device());
+std::map<DeviceId, int64_t> Trainer::LeastRoom(const Model& model, const TrainingData& data,
+                                               const TuningShape& shape, const CpuSetup& cpu) {
+  std::map<DeviceId, int64_t> bytes =
+      BytesOf(RoomOf(model, shape, cpu, data.longest(), data.longest()), model.device());
   bytes[kHost] += kBytesPerTunedParameter * shape.parameters;
   return bytes;
 }
 
-Trainer::Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout, const CpuSetup& cpu, MemoryManager& memory)
-    : data_(data), settings_(settings), shape_{layout.rank, layout.parameters, settings.bf16()},
-      least_(RoomOf(model, shape_, cpu, data.longest(), data.longest())), standing_(CommitAll(memory, LeastRoom(model, data, shape_, cpu))),
-      adapter_(layout, settings.seed, memory), setup_{model, adapter_, shape_, cpu, memory},
+Trainer::Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout,
+                 const CpuSetup& cpu, MemoryManager& memory)
+    : data_(data),
+      settings_(settings),
+      shape_{layout.rank, layout.parameters, settings.bf16()},
+      least_(RoomOf(model, shape_, cpu, data.longest(), data.longest())),
+      standing_(CommitAll(memory, LeastRoom(model, data, shape_, cpu))),
+      adapter_(layout, settings.seed, memory),
+      setup_{model, adapter_, shape_, cpu, memory},
       steps_(settings.steps.value_or(settings.epochs * CeilDiv(data.size(), settings.batch))),
       most_samples_(std::min(settings.micro_batch.value_or(settings.batch), data.size())) {}
 
 void Trainer::BeginStep() {
   const auto longest = static_cast<int32_t>(data_.longest());
-  samples_ = checked_ ? data_.BatchOf(done_, settings_.batch, settings_.seed) : std::vector<TrainingData::Entry>(most_samples_, {0, longest, longest - 1});
+  samples_ = checked_ ? data_.BatchOf(done_, settings_.batch, settings_.seed)
+                      : std::vector<TrainingData::Entry>(most_samples_, {0, longest, longest - 1});
   taken_ = 0;
   step_ = {};
   began_ = Clock::now();
@@ -60,7 +71,8 @@ bool Trainer::TakeRoom(const TuningRoom& room) {
   for (const auto& [device, bytes] : BytesOf(room, home)) {
     const int64_t more = bytes - least.at(device);
     if (more <= 0) continue;
-    std::optional<Commitment> commitment = setup_.memory.TryCommit(Tenure::kRequest, more + kLeastWorkingBytes, false, device);
+    std::optional<Commitment> commitment =
+        setup_.memory.TryCommit(Tenure::kRequest, more + kLeastWorkingBytes, false, device);
     if (!commitment) {
       extra_.clear();
       return false;
@@ -98,7 +110,8 @@ void Trainer::BeginMicroBatch() {
 
 // Some layers have added their gradients, so the step begins again.
 void Trainer::Halve(const Error& error) {
-  Log(LogLevel::kWarning, "tuning {} with {} samples at once failed, so it goes on with half: {}", Quoted(setup_.model.name()), running_samples_, error.what());
+  Log(LogLevel::kWarning, "tuning {} with {} samples at once failed, so it goes on with half: {}",
+      Quoted(setup_.model.name()), running_samples_, error.what());
   most_samples_ = CeilDiv(running_samples_, 2);
   running_.reset();
   extra_.clear();
@@ -107,9 +120,11 @@ void Trainer::Halve(const Error& error) {
 
 TuningStep Trainer::EndStep() {
   step_.gradient_norm = adapter_.GradientNorm();
-  if (!std::isfinite(step_.loss + step_.gradient_norm)) FailFile("the loss or the gradient of step {} is not a number; lower learning_rate", done_ + 1);
+  if (!std::isfinite(step_.loss + step_.gradient_norm))
+    FailFile("the loss or the gradient of step {} is not a number; lower learning_rate", done_ + 1);
   step_.learning_rate = settings_.LearningRate(done_, steps_);
-  const double clipping = settings_.max_grad_norm > 0 ? std::min(settings_.max_grad_norm / (step_.gradient_norm + 1e-6), 1.0) : 1;
+  const double clipping =
+      settings_.max_grad_norm > 0 ? std::min(settings_.max_grad_norm / (step_.gradient_norm + 1e-6), 1.0) : 1;
   adapter_.Update(++done_, step_.learning_rate, settings_.weight_decay, clipping);
   step_.seconds = std::chrono::duration<double>(Clock::now() - began_).count();
   return step_;
@@ -124,7 +139,9 @@ std::optional<TuningStep> Trainer::Work(const std::function<bool()>& abandoned) 
     const Clock::time_point end = Clock::now() + kTurn;
     running_->Run([&] { return checked_ && Clock::now() < end; }, abandoned);
   } catch (const Error& error) {
-    if ((error.code() != ErrorCode::kNoRoom && error.code() != ErrorCode::kDeviceFull) || running_samples_ < 2) throw;
+    if ((error.code() != ErrorCode::kNoRoom && error.code() != ErrorCode::kDeviceFull) ||
+        running_samples_ < 2)
+      throw;
     Halve(error);
     return std::nullopt;
   }

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <vector>
+
 #include "core/tune/micro_batch.h"
 #include "core/tune/settings.h"
 #include "core/tune/training_data.h"
@@ -11,24 +12,26 @@
 
 namespace ballast {
 
-
-
-// Takes an adapter through AdamW's steps, each in as many micro-batches as the memory of the moment calls for. The
-// first is a dummy, of the largest size, whose gradients are dropped. Only the scheduler's thread uses it.
+// Takes an adapter through AdamW's steps, each in as many micro-batches as the memory of the moment calls
+// for. The first is a dummy, of the largest size, whose gradients are dropped. Only the scheduler's thread
+// uses it.
 class Trainer {
  public:
   // Commits for good for the adapter and for one sample at a time. Throws kNoRoom. The arguments outlive it.
-  Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout, const CpuSetup& cpu, MemoryManager& memory);
+  Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout,
+          const CpuSetup& cpu, MemoryManager& memory);
 
   // What that commits on the host and on a GPU.
-  static std::map<DeviceId, int64_t> LeastRoom(const Model& model, const TrainingData& data, const TuningShape& shape, const CpuSetup& cpu);
+  static std::map<DeviceId, int64_t> LeastRoom(const Model& model, const TrainingData& data,
+                                               const TuningShape& shape, const CpuSetup& cpu);
 
   const TrainedAdapter& adapter() const { return adapter_; }
   int64_t steps() const { return steps_; }
   int64_t done() const { return done_; }
   void ResumeAt(int64_t done) { done_ = done; }
 
-  // Works for a moment, and tells of a step if one has ended. If it throws, the adapter is as its last step left it.
+  // Works for a moment, and tells of a step if one has ended. If it throws, the adapter is as its last step
+  // left it.
   std::optional<TuningStep> Work(const std::function<bool()>& abandoned);
 
  private:

@@ -1,21 +1,30 @@
 #include "core/tune/training_data.h"
 
 #include <fcntl.h>
+
 #include <algorithm>
 #include <numeric>
 #include <random>
+
 #include "core/base/units.h"
 #include "core/tune/sample.h"
 
 namespace ballast {
 
-TrainingData::TrainingData(const Path& lines, Path tokens, const Model& model, int64_t limit, MemoryManager& memory)
-    : model_(model), limit_(limit), memory_(memory), heap_(memory.Reserve(Purpose::kMetadata, Tenure::kStanding, 0)), lines_(lines),
-      tokens_path_(std::move(tokens)), writing_(open(tokens_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) {
+TrainingData::TrainingData(const Path& lines, Path tokens, const Model& model, int64_t limit,
+                           MemoryManager& memory)
+    : model_(model),
+      limit_(limit),
+      memory_(memory),
+      heap_(memory.Reserve(Purpose::kMetadata, Tenure::kStanding, 0)),
+      lines_(lines),
+      tokens_path_(std::move(tokens)),
+      writing_(open(tokens_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) {
   if (!writing_) FailFile("cannot write {}: {}", tokens_path_.native(), SystemMessage(errno));
   const std::string start = lines_->Read(0, std::min<int64_t>(lines_->size(), 3));
   if (start == "\xEF\xBB\xBF") offset_ = 3;
-  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF")) FailArgument("the data is UTF-16; save it as UTF-8");
+  if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
+    FailArgument("the data is UTF-16; save it as UTF-8");
 }
 
 // JSON has no raw line ends inside a string, so a carriage return ends a line too.
@@ -25,7 +34,8 @@ std::optional<std::string> TrainingData::NextLine() {
   for (int64_t bytes = 4 * kKiB;; bytes *= 2) {
     std::string text = lines_->Read(offset_, std::min({bytes, kLongestLine + 2, lines_->size() - offset_}));
     const size_t end = std::min(text.find_first_of("\r\n"), text.size());
-    if (end > kLongestLine) FailArgument("line {} of the data is longer than {}", line_number_, FormatBytes(kLongestLine));
+    if (end > kLongestLine)
+      FailArgument("line {} of the data is longer than {}", line_number_, FormatBytes(kLongestLine));
     if (end + 2 > text.size() && offset_ + std::ssize(text) < lines_->size()) continue;
     offset_ += static_cast<int64_t>(end) + (text.compare(end, 2, "\r\n") == 0 ? 2 : 1);
     text.resize(end);
@@ -42,12 +52,15 @@ void TrainingData::Add(std::string_view line, const std::function<void(int64_t)>
     sample.emplace(Sample::Read(JsonValue::Parse(line, place), model_, limit_, &heap));
   } catch (const Error& error) {
     const std::string_view message = error.what();
-    Fail(error.code() == ErrorCode::kFailedPrecondition ? ErrorCode::kInvalidArgument : error.code(), "{}{}", message.starts_with(place) ? "" : place + ": ", message);
+    Fail(error.code() == ErrorCode::kFailedPrecondition ? ErrorCode::kInvalidArgument : error.code(), "{}{}",
+         message.starts_with(place) ? "" : place + ": ", message);
   }
   if (sample->learned() == 0) {
-    FailArgument("{} has nothing to learn{}", place, sample->truncated ? Format(" in its first {} tokens; raise seq_len", limit_) : "");
+    FailArgument("{} has nothing to learn{}", place,
+                 sample->truncated ? Format(" in its first {} tokens; raise seq_len", limit_) : "");
   }
-  const std::string_view bytes(reinterpret_cast<const char*>(sample->tokens.data()), 4 * sample->tokens.size());
+  const std::string_view bytes(reinterpret_cast<const char*>(sample->tokens.data()),
+                               4 * sample->tokens.size());
   reserve(std::ssize(bytes));
   WriteAll(writing_.get(), bytes, tokens_path_);
   entries_.push_back({entries_.empty() ? 0 : entries_.back().first + entries_.back().tokens,
@@ -79,7 +92,8 @@ std::vector<TrainingData::Entry> TrainingData::BatchOf(int64_t step, int64_t bat
     for (size_t left = order_.size(); left > 1; --left) std::swap(order_[left - 1], order_[random() % left]);
   }
   std::vector<Entry> chosen;
-  for (int64_t at = step % in_epoch * batch; at < size() && std::ssize(chosen) < batch; ++at) chosen.push_back(entries_[order_[at]]);
+  for (int64_t at = step % in_epoch * batch; at < size() && std::ssize(chosen) < batch; ++at)
+    chosen.push_back(entries_[order_[at]]);
   return chosen;
 }
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <vector>
+
 #include "core/base/digest.h"
 #include "core/memory/metered_resource.h"
 #include "core/os/file.h"
@@ -26,8 +27,8 @@ class TrainingData {
   // The model outlives it. Samples are cut to `limit` tokens.
   TrainingData(const Path& lines, Path tokens, const Model& model, int64_t limit, MemoryManager& memory);
 
-  // Reads the next line. `reserve` is told what it is about to write. False at the end. Throws kInvalidArgument with
-  // the line's number.
+  // Reads the next line. `reserve` is told what it is about to write. False at the end. Throws
+  // kInvalidArgument with the line's number.
   bool ReadLine(const std::function<void(int64_t)>& reserve);
 
   // The rest is for afterwards.

@@ -1,6 +1,8 @@
 #include "core/tune/tuning_folder.h"
 
 #include <fcntl.h>
+
+#include "core/base/error.h"
 #include "core/base/log.h"
 #include "core/formats/model_folder.h"
 
@@ -22,8 +24,10 @@ std::string FolderNameOf(const std::string& output) {
 int64_t BytesIn(const Path& folder) {
   int64_t bytes = 0;
   std::error_code error;
-  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    if (std::error_code gone; entry->is_regular_file(gone)) bytes += IdentifyFile(*entry).value_or(FileIdentity()).size;
+  for (fs::recursive_directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (std::error_code gone; entry->is_regular_file(gone))
+      bytes += IdentifyFile(*entry).value_or(FileIdentity()).size;
   }
   return bytes;
 }
@@ -31,8 +35,13 @@ int64_t BytesIn(const Path& folder) {
 }  // namespace
 
 TuningFolder::Claim::Claim(TuningFolder& folder, const std::string& output)
-    : lines(folder.PathOf(output, kLines)), tokens(folder.PathOf(output, ".tokens")), checkpoint(folder.PathOf(output, kCheckpoint)),
-      draft(folder.PathOf(output, ".draft")), adapter(folder.adapters_ / FolderNameOf(output)), folder_(folder), output_(output) {
+    : lines(folder.PathOf(output, kLines)),
+      tokens(folder.PathOf(output, ".tokens")),
+      checkpoint(folder.PathOf(output, kCheckpoint)),
+      draft(folder.PathOf(output, ".draft")),
+      adapter(folder.adapters_ / FolderNameOf(output)),
+      folder_(folder),
+      output_(output) {
   folder.RequireFree(output);
   std::error_code reported_on_writing;
   fs::create_directories(folder.adapters_, reported_on_writing);
@@ -47,22 +56,30 @@ TuningFolder::Claim::~Claim() {
 }
 
 TuningFolder::TuningFolder(const Path& state_folder, MemoryManager& memory)
-    : work_(fs::absolute(state_folder / "tuning")), adapters_(AdaptersIn(state_folder)), memory_(memory),
+    : work_(fs::absolute(state_folder / "tuning")),
+      adapters_(AdaptersIn(state_folder)),
+      memory_(memory),
       charge_(memory.Reserve(Purpose::kOptimizer, Tenure::kStanding, 0, kDisk)) {
   RemoveLeftovers(fs::file_time_type::max());
 }
 
-Path TuningFolder::PathOf(const std::string& output, std::string_view extension) const { return work_ / FolderNameOf(output).append(extension); }
+Path TuningFolder::PathOf(const std::string& output, std::string_view extension) const {
+  return work_ / FolderNameOf(output).append(extension);
+}
 
 void TuningFolder::RequireFree(const std::string& output) const {
-  if (claimed_.contains(output)) FailFile("another job is tuning {}; wait for it, or choose another output", Quoted(output));
+  if (claimed_.contains(output))
+    FailFile("another job is tuning {}; wait for it, or choose another output", Quoted(output));
 }
 
 void TuningFolder::RemoveLeftovers(fs::file_time_type before) {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(work_, ignored)) {
-    const bool claimed = std::ranges::any_of(claimed_, [&](const std::string& output) { return entry.path().native().starts_with(PathOf(output, ".").native()); });
-    if (!claimed && entry.path().extension() != kCheckpoint && entry.last_write_time(ignored) < before) fs::remove_all(entry, ignored);
+    const bool claimed = std::ranges::any_of(claimed_, [&](const std::string& output) {
+      return entry.path().native().starts_with(PathOf(output, ".").native());
+    });
+    if (!claimed && entry.path().extension() != kCheckpoint && entry.last_write_time(ignored) < before)
+      fs::remove_all(entry, ignored);
   }
   Recount();
 }
@@ -81,7 +98,8 @@ void TuningFolder::Reserve(Reservation& room, int64_t bytes, std::string_view wh
     if (room.bytes() == 0) room = memory_.Reserve(Purpose::kOptimizer, Tenure::kStanding, 0, kDisk);
     room.Grow(bytes);
   } catch (const Error&) {
-    memory_.Refuse(false, what, bytes, memory_.Obtainable(kDisk), Format("delete adapters from {}, or ", adapters_.native()), kDisk);
+    memory_.Refuse(false, what, bytes, memory_.Obtainable(kDisk),
+                   Format("delete adapters from {}, or ", adapters_.native()), kDisk);
   }
 }
 

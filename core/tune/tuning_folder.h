@@ -4,13 +4,14 @@
 #include <set>
 #include <string>
 #include <string_view>
+
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
 
 namespace ballast {
 
-// What tuning keeps in the state folder, under the disk's quota: adapters/NAME, which is served, and in tuning/ the
-// checkpoints and the data of running jobs. Only the scheduler's thread uses it.
+// What tuning keeps in the state folder, under the disk's quota: adapters/NAME, which is served, and in
+// tuning/ the checkpoints and the data of running jobs. Only the scheduler's thread uses it.
 class TuningFolder {
  public:
   // One job's right to the files of its output. Its data goes when this ends.
@@ -29,7 +30,9 @@ class TuningFolder {
     const std::string output_;
   };
 
-  static Path AdaptersIn(const Path& state_folder) { return std::filesystem::absolute(state_folder / "adapters"); }
+  static Path AdaptersIn(const Path& state_folder) {
+    return std::filesystem::absolute(state_folder / "adapters");
+  }
 
   // Removes what an earlier run left unfinished.
   TuningFolder(const Path& state_folder, MemoryManager& memory);

@@ -13,6 +13,8 @@ namespace ballast {
 // waits for a model, and weights use the room while no request does.
 struct Admission {
   static constexpr int64_t kTinyBody = 256;  // A call's own allowance covers it.
+  // Of the peers' allowance: only gRPC connections and health checks may take it.
+  static constexpr int64_t kLeftForHealth = 512 * kKiB;
 
   Admission(const AdmissionLimits& limits, MemoryManager& memory)
       : max_request_bytes(limits.max_request_bytes),

@@ -7,7 +7,8 @@
 
 namespace ballast {
 
-Allowance::Grant::Grant(Allowance& owner, int64_t amount) : owner_(&owner), amount_(amount) {
+Allowance::Grant::Grant(Allowance& owner, int64_t amount, bool overtook)
+    : owner_(&owner), amount_(amount), overtook_(overtook) {
   if (owner.memory_ == nullptr) return;
   try {
     charge_ = owner.memory_->Charge(Purpose::kRequests, amount);
@@ -20,13 +21,14 @@ Allowance::Grant::Grant(Allowance& owner, int64_t amount) : owner_(&owner), amou
 void Allowance::Grant::Swap(Grant& other) noexcept {
   std::swap(owner_, other.owner_);
   std::swap(amount_, other.amount_);
+  std::swap(overtook_, other.overtook_);
   std::swap(charge_, other.charge_);
 }
 
 void Allowance::Grant::ShrinkTo(int64_t amount) {
   if (amount >= amount_) return;
   charge_.Shrink(std::max<int64_t>(charge_.bytes() - amount, 0));
-  owner_->Return(std::exchange(amount_, amount) - amount);
+  owner_->Return(std::exchange(amount_, amount) - amount, overtook_);
 }
 
 Allowance::Allowance(int64_t capacity, MemoryManager& memory) : memory_(&memory), capacity_(0), target_(0) {
@@ -51,10 +53,10 @@ void Allowance::Resize(int64_t capacity) {
   ServeWaiters(lock);
 }
 
-std::optional<Allowance::Grant> Allowance::TryTake(int64_t amount) {
+std::optional<Allowance::Grant> Allowance::TryTake(int64_t amount, int64_t spare) {
   {
     const std::scoped_lock lock(mutex_);
-    if (amount > capacity_ - taken_) return std::nullopt;
+    if (amount + spare > capacity_ - taken_) return std::nullopt;
     taken_ += amount;
   }
   return Grant(*this, amount);
@@ -75,8 +77,15 @@ void Allowance::Withdraw(const void* asker) {
   ServeWaiters(lock);
 }
 
-void Allowance::Return(int64_t amount) {
+std::list<Allowance::Waiter>::iterator Allowance::NextToServe() {
+  if (waiters_.empty() || waiters_.front().amount <= capacity_ - taken_) return waiters_.begin();
+  const int64_t room = capacity_ - std::max(taken_, waiters_.front().amount + overtaken_);
+  return std::ranges::find_if(waiters_, [room](const Waiter& waiter) { return waiter.amount <= room; });
+}
+
+void Allowance::Return(int64_t amount, bool overtook) {
   std::unique_lock lock(mutex_);
+  if (overtook) overtaken_ -= amount;
   taken_ -= amount;
   ServeWaiters(lock);
 }
@@ -84,12 +93,14 @@ void Allowance::Return(int64_t amount) {
 void Allowance::ServeWaiters(std::unique_lock<std::mutex>& lock) {
   // One thread serves at a time, which keeps the order, and keeps callbacks from nesting.
   if (std::exchange(serving_, true)) return;
-  while (!waiters_.empty() && waiters_.front().amount <= capacity_ - taken_) {
-    Waiter waiter = std::move(waiters_.front());
-    waiters_.pop_front();
+  for (auto next = NextToServe(); next != waiters_.end(); next = NextToServe()) {
+    const bool overtakes = next != waiters_.begin();
+    Waiter waiter = std::move(*next);
+    waiters_.erase(next);
+    if (overtakes) overtaken_ += waiter.amount;
     taken_ += waiter.amount;
     lock.unlock();
-    std::exchange(waiter.granted, nullptr)(Grant(*this, waiter.amount));
+    std::exchange(waiter.granted, nullptr)(Grant(*this, waiter.amount, overtakes));
     lock.lock();
   }
   serving_ = false;

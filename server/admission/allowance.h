@@ -12,7 +12,8 @@
 
 namespace ballast {
 
-// A fixed amount that is handed out in parts, in order of asking. Thread-safe.
+// A fixed amount that is handed out in parts, in order of asking. Later parts overtake the first in line only
+// within what it will leave over, so they never delay it. Thread-safe.
 class Allowance {
  public:
   // A part, which returns when this ends. That may run others' callbacks, so hold no lock then. Move-only.
@@ -31,11 +32,12 @@ class Allowance {
 
    private:
     friend class Allowance;
-    Grant(Allowance& owner, int64_t amount);
+    Grant(Allowance& owner, int64_t amount, bool overtook = false);
     void Swap(Grant& other) noexcept;
 
     Allowance* owner_ = nullptr;
     int64_t amount_ = 0;
+    bool overtook_ = false;
     Reservation charge_;
   };
 
@@ -48,8 +50,8 @@ class Allowance {
   // For one of bytes. Growing throws kNoRoom. Shrinking takes effect as the grants return.
   void Resize(int64_t capacity);
 
-  // Goes ahead of those who wait.
-  std::optional<Grant> TryTake(int64_t amount);
+  // Goes ahead of those who wait, if that leaves `spare`.
+  std::optional<Grant> TryTake(int64_t amount, int64_t spare = 0);
   // Calls `granted`, now or on the thread that makes room. It gets no more than the capacity.
   void Take(int64_t amount, const void* asker, std::function<void(Grant)> granted);
   // Forgets what `asker` still waits for.
@@ -62,7 +64,8 @@ class Allowance {
     std::function<void(Grant)> granted;
   };
 
-  void Return(int64_t amount);
+  void Return(int64_t amount, bool overtook);
+  std::list<Waiter>::iterator NextToServe();
   void ServeWaiters(std::unique_lock<std::mutex>& lock);
 
   MemoryManager* memory_ = nullptr;
@@ -72,6 +75,7 @@ class Allowance {
   int64_t target_;
   std::vector<Commitment> commitments_;  // Together, the capacity.
   int64_t taken_ = 0;
+  int64_t overtaken_ = 0;  // The part of that.
   std::list<Waiter> waiters_;
   bool serving_ = false;
 };

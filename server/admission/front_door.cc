@@ -65,6 +65,7 @@ struct FrontDoor::Connection {
 
   // Replies first, so that gRPC's last words reach a client that is still sending.
   bool Pump() {
+    last_use = Clock::now();
     return Relay(server, client, to_client, nullptr) && Relay(client, server, to_server, &scanner);
   }
 
@@ -74,6 +75,7 @@ struct FrontDoor::Connection {
   FrameScanner scanner;
   std::string to_client;
   std::string to_server;
+  Clock::time_point last_use = Clock::now();
 };
 
 FrontDoor::FrontDoor(Admission& admission, MessageBoard& board, std::function<void(Descriptor)> hand_over)
@@ -118,9 +120,37 @@ void FrontDoor::Watch(int fd, uint64_t key, uint32_t events) const {
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) FailSystem("watch a socket");
 }
 
+// A gRPC client connects again at its next call.
+bool FrontDoor::CloseIdlest(Clock::duration least_idle) {
+  auto idlest = connections_.end();
+  Clock::time_point before = Clock::now() - least_idle;
+  for (auto entry = connections_.begin(); entry != connections_.end(); ++entry) {
+    const Connection& connection = *entry->second;
+    if (connection.last_use > before || !connection.to_client.empty() || board_.HasCalls(entry->first))
+      continue;
+    idlest = entry;
+    before = connection.last_use;
+  }
+  if (idlest == connections_.end()) return false;
+  connections_.erase(idlest);
+  return true;
+}
+
+// Half of the allowance is left to calls, and to HTTP.
+bool FrontDoor::IsCrowded() const {
+  return !connections_.empty() &&
+         2 * std::ssize(connections_) * connections_.rbegin()->second->charge.amount() >
+             admission_.peers.capacity();
+}
+
 void FrontDoor::Adopt(Descriptor client, const TlsContext* tls) {
-  std::optional<Allowance::Grant> charge =
-      admission_.peers.TryTake(AdmissionLimits::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes));
+  const auto take = [&] {
+    return admission_.peers.TryTake(
+        AdmissionLimits::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes),
+        2 * AdmissionLimits::kCallBytes);
+  };
+  std::optional<Allowance::Grant> charge = take();
+  while (!charge && CloseIdlest({})) charge = take();
   if (!charge) {
     Fail(ErrorCode::kUnavailable, "connections and calls fill their {} of the budget; raise --memory",
          FormatBytes(admission_.peers.capacity()));
@@ -153,8 +183,8 @@ void FrontDoor::AcceptAll() {
 
 void FrontDoor::Run(const std::stop_token& stop) {
   std::array<epoll_event, 64> events{};
-  while (!stop.stop_requested()) {
-    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), -1);
+  for (bool crowded = false; !stop.stop_requested();) {
+    const int count = epoll_wait(epoll_.get(), events.data(), events.size(), crowded ? 250 : -1);
     const std::scoped_lock lock(mutex_);
     for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
       const uint64_t key = event.data.u64;
@@ -162,6 +192,8 @@ void FrontDoor::Run(const std::stop_token& stop) {
       const auto found = connections_.find(key);
       if (found != connections_.end() && !found->second->Pump()) connections_.erase(found);
     }
+    crowded = IsCrowded();
+    while (crowded && CloseIdlest(std::chrono::seconds(1))) crowded = IsCrowded();
   }
 }
 

@@ -37,6 +37,8 @@ class FrontDoor {
   void Run(const std::stop_token& stop);
   void Watch(int fd, uint64_t key, uint32_t events) const;
   void AcceptAll();
+  bool CloseIdlest(Clock::duration least_idle);
+  bool IsCrowded() const;
   void Adopt(Descriptor client, const TlsContext* tls);
 
   Admission& admission_;

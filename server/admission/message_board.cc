@@ -59,6 +59,12 @@ void MessageBoard::CloseConnection(uint64_t connection) {
   }
 }
 
+bool MessageBoard::HasCalls(uint64_t connection) {
+  const std::scoped_lock lock(mutex_);
+  const auto first = streams_.lower_bound({connection, 0});
+  return first != streams_.end() && first->first.connection == connection;
+}
+
 void MessageBoard::Next(Ticket ticket, Listener listener) {
   std::unique_lock lock(mutex_);
   unclaimed_.erase(ticket);

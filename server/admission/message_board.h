@@ -36,6 +36,7 @@ class MessageBoard {
   void PostData(Ticket ticket, std::string_view data);
   void PostEnd(Ticket ticket);
   void CloseConnection(uint64_t connection);
+  bool HasCalls(uint64_t connection);
 
   // Calls `listener` once, now or later. One listener waits at a time.
   void Next(Ticket ticket, Listener listener);

@@ -26,7 +26,7 @@ HttpServer::HttpServer(Endpoint& endpoint, HttpServices services)
                ? std::optional(TlsContext(services.guard.tls, TlsContext::Protocol::kHttp1))
                : std::nullopt),
       protocol_(std::move(services)),
-      listener_(endpoint.Listen()),
+      lobby_(endpoint.Listen(), tls_.has_value(), kIdleTimeout),
       acceptor_([this] { Accept(); }) {}
 
 HttpServer::~HttpServer() {
@@ -41,15 +41,8 @@ void HttpServer::Accept() {
     std::unique_lock lock(mutex_);
     if (!vacated_.wait_for(lock, kPollInterval, [this] { return uncharged_ < kMostUncharged; })) continue;
     lock.unlock();
-    pollfd watched{listener_.get(), POLLIN, 0};
-    if (poll(&watched, 1, static_cast<int>(kPollInterval.count())) <= 0) continue;
-    Descriptor client(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!client) {
-      std::this_thread::sleep_for(kPollInterval);  // It may be out of descriptors.
-      continue;
-    }
-    const int on = 1;
-    setsockopt(client.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    Descriptor client = lobby_.Next(kPollInterval);
+    if (!client) continue;
     lock.lock();
     Worker& worker = workers_.emplace_back();
     try {
@@ -72,7 +65,8 @@ void HttpServer::LeaveUncharged() {
 void HttpServer::Serve(Descriptor client, Worker& worker) {
   const auto admit = [&] {
     if (worker.charge) return;
-    worker.charge = peers_.TryTake(kConnectionBytes + (tls_ ? Socket::kTlsBytes : 0));
+    worker.charge =
+        peers_.TryTake(kConnectionBytes + (tls_ ? Socket::kTlsBytes : 0), Admission::kLeftForHealth);
     if (!worker.charge)
       Fail(ErrorCode::kUnavailable, "connections fill their {} of the budget; try again, or raise --memory",
            FormatBytes(peers_.capacity()));

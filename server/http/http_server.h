@@ -9,6 +9,7 @@
 
 #include "server/admission/endpoint.h"
 #include "server/http/http_protocol.h"
+#include "server/http/lobby.h"
 
 namespace ballast {
 
@@ -39,7 +40,7 @@ class HttpServer {
   const Clock::duration stall_timeout_;
   std::optional<TlsContext> tls_;
   HttpProtocol protocol_;
-  Descriptor listener_;
+  Lobby lobby_;
   std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;  // Guards the count.

@@ -118,7 +118,9 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
     std::string owner = guarded_ ? guard_.Authorize(method->traits.access, HeaderOf(context, "authorization"),
                                                     {}, HeaderOf(context, "origin"))
                                  : "";
-    std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(AdmissionLimits::kCallBytes);
+    std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(
+        AdmissionLimits::kCallBytes,
+        method->traits.access == Access::kOpen || !guarded_ ? 0 : Admission::kLeftForHealth);
     if (!charge)
       Fail(ErrorCode::kUnavailable,
            "there are too many calls and connections for the budget; try again, or raise --memory");

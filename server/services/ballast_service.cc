@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "core/base/utf8.h"
-#include "server/services/engine_methods.h"
 #include "estimator/estimate.h"
+#include "server/services/engine_methods.h"
 
 namespace ballast {
 namespace {
@@ -31,7 +31,8 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_state(ToProto(listing.state));
   out.set_problem(RepairUtf8(listing.problem));
   out.set_resident_bytes(listing.resident_bytes);
-  out.set_device(listing.device); if (listing.converted) out.set_converted(*listing.converted);
+  out.set_device(listing.device);
+  if (listing.converted) out.set_converted(*listing.converted);
   for (const LayerResidency& layer : listing.layers) {
     v1::LayerResidency& added = *out.add_layers();
     added.set_bytes(layer.bytes);
@@ -58,7 +59,8 @@ void Fill(const ModelDetails& details, v1::ModelDetails& out) {
   out.mutable_prompt_names()->Assign(details.prompts.begin(), details.prompts.end());
   out.set_has_chat_template(details.chats);
   out.set_architecture(details.architecture);
-  out.set_dtype(details.dtype); out.set_base(details.base);
+  out.set_dtype(details.dtype);
+  out.set_base(details.base);
   out.set_parameters(details.parameters);
   out.set_weight_bytes(details.weight_bytes);
   out.set_layers(details.layers);

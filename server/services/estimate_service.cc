@@ -10,9 +10,10 @@ namespace {
 int64_t Obtainable() { return FreeMemory() + AnonymousBytes(); }
 
 void AnswerEstimate(Engine& engine, v1::EstimateRequest& in, const ExchangePtr& exchange) {
-  engine.Inspect(in.model(), SettingsOf(in.options()), exchange, [in, exchange](const Blueprint& model, const Deployment& daemon) {
-    exchange->Send(Estimate(model, in, daemon, Obtainable()));
-  });
+  engine.Inspect(in.model(), SettingsOf(in.options()), exchange,
+                 [in, exchange](const Blueprint& model, const Deployment& daemon) {
+                   exchange->Send(Estimate(model, in, daemon, Obtainable()));
+                 });
 }
 
 void Verify(Engine& engine, v1::VerifyModelRequest& in, const ExchangePtr& exchange) {

@@ -1,5 +1,5 @@
-#include "core/base/utf8.h"
 #include "ballast/v1/ballast.pb.h"
+#include "core/base/utf8.h"
 #include "server/services/engine_methods.h"
 #include "server/services/services.h"
 
@@ -7,9 +7,14 @@ namespace ballast {
 namespace {
 
 TuneSettings SettingsOf(const v1::TuneRequest& in) {
-  TuneSettings settings{.alpha = If(in.has_alpha(), in.alpha()), .targets = {in.targets().begin(), in.targets().end()},
-      .steps = If(in.has_steps(), in.steps()), .micro_batch = If(in.has_micro_batch(), in.micro_batch()),
-      .length = If(in.has_seq_len(), in.seq_len()), .warmup_steps = in.warmup_steps(), .weight_decay = in.weight_decay(), .seed = in.seed()};
+  TuneSettings settings{.alpha = If(in.has_alpha(), in.alpha()),
+                        .targets = {in.targets().begin(), in.targets().end()},
+                        .steps = If(in.has_steps(), in.steps()),
+                        .micro_batch = If(in.has_micro_batch(), in.micro_batch()),
+                        .length = If(in.has_seq_len(), in.seq_len()),
+                        .warmup_steps = in.warmup_steps(),
+                        .weight_decay = in.weight_decay(),
+                        .seed = in.seed()};
   if (in.has_epochs() && in.has_steps()) FailArgument("give epochs or steps, not both");
   if (in.has_rank()) settings.rank = in.rank();
   if (in.has_epochs()) settings.epochs = in.epochs();
@@ -22,7 +27,8 @@ TuneSettings SettingsOf(const v1::TuneRequest& in) {
 }
 
 v1::TuneProgress ToProto(const TuneProgress& progress) {
-  constexpr std::array kStages = {v1::TUNE_STAGE_CHECKING, v1::TUNE_STAGE_TRAINING, v1::TUNE_STAGE_STOPPED, v1::TUNE_STAGE_SERVED};
+  constexpr std::array kStages = {v1::TUNE_STAGE_CHECKING, v1::TUNE_STAGE_TRAINING, v1::TUNE_STAGE_STOPPED,
+                                  v1::TUNE_STAGE_SERVED};
   v1::TuneProgress out;
   out.set_stage(kStages[static_cast<size_t>(progress.stage)]);
   out.set_step(progress.step);
@@ -43,14 +49,20 @@ v1::TuneProgress ToProto(const TuneProgress& progress) {
 }
 
 void Tune(Engine& engine, v1::TuneRequest& in, const ExchangePtr& exchange) {
-  TuneRequest request{.model = in.model(), .output = in.output(), .settings = SettingsOf(in), .stop_after = If(in.has_stop_after(), in.stop_after()),
-                      .resume = in.resume(), .overwrite = in.overwrite()};
-  
-  engine.Tune(std::move(request), exchange, [exchange](const TuneProgress& progress) { exchange->Send(ToProto(progress)); });
+  TuneRequest request{.model = in.model(),
+                      .output = in.output(),
+                      .settings = SettingsOf(in),
+                      .stop_after = If(in.has_stop_after(), in.stop_after()),
+                      .resume = in.resume(),
+                      .overwrite = in.overwrite()};
+
+  engine.Tune(std::move(request), exchange,
+              [exchange](const TuneProgress& progress) { exchange->Send(ToProto(progress)); });
 }
 
 void Upload(Engine& engine, v1::UploadTuningDataRequest& in, const ExchangePtr& exchange) {
-  engine.UploadTuningData(in.output(), in.offset(), std::move(*in.mutable_data()), exchange->ThenSend(v1::UploadTuningDataResponse::default_instance()));
+  engine.UploadTuningData(in.output(), in.offset(), std::move(*in.mutable_data()),
+                          exchange->ThenSend(v1::UploadTuningDataResponse::default_instance()));
 }
 
 }  // namespace

@@ -14,6 +14,7 @@
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/os/system_limits.h"
+#include "core/tensor/cpu_product.h"
 #include "core/tensor/warm_up.h"
 
 namespace ballast {
@@ -56,10 +57,14 @@ void Compare(DType dtype, at::ScalarType type) {
       MultiplyPacked(product(matrix), PackedInput(product(matrix).x, storage.data_ptr<float>()), 0);
     });
     const double aten = Time(weights, [&](const at::Tensor& matrix) { at::linear(narrow, matrix); });
-    const double chosen = tokens < kLeastTokensToPack ? streaming : packed;
+    const double chosen = Time(weights, [&](const at::Tensor& matrix) {
+      const Product p = product(matrix);
+      CpuProduct(p.x, p.y, {dtype}, true, BestBf16Products()).AddSlice(0, kOutputs, p.weights);
+    });
     const double giga = 2e-9 * static_cast<double>(tokens * kInputs * kOutputs);
-    std::cout << Format("{:>5} {:>7} {:>10.1f} {:>8.1f} {:>8.1f} {:>12.2f} {:>13.1f}\n", NameOf(dtype),
-                        tokens, giga / streaming, giga / packed, giga / aten, aten / chosen,
+    std::cout << Format("{:>5} {:>7} {:>10.1f} {:>8.1f} {:>8.1f} {:>8.1f} {:>12.2f} {:>13.1f}\n",
+                        NameOf(dtype), tokens, giga / streaming, giga / packed, giga / chosen, giga / aten,
+                        aten / chosen,
                         1e-9 * static_cast<double>(kInputs * kOutputs * SizeOf(dtype)) / chosen);
   }
 }
@@ -71,10 +76,10 @@ void Compare(DType dtype, at::ScalarType type) {
 int main() {
   using ballast::DType;
   ballast::Engine::PrepareProcess();
-  ballast::WarmUp(ballast::ReadCpuCount(), false);
+  ballast::WarmUp(ballast::ReadCpuCount(), ballast::Bf16Products::kWidened);
   std::cout << ballast::AvailableInstructionSets()[0] << ", " << ballast::ReadCpuCount()
             << " threads, GFLOP/s\n"
-            << "dtype  tokens  streaming   packed     ATen  ours / ATen  weights GB/s\n";
+            << "dtype  tokens  streaming   packed   chosen     ATen  ours / ATen  weights GB/s\n";
   ballast::Compare(DType::kBF16, at::kBFloat16);
   ballast::Compare(DType::kF16, at::kHalf);
   ballast::Compare(DType::kF32, at::kFloat);

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from tests.bench.report import Row
 from tests.bench.timing import THREADS, medians, timed
 from tests.support import exported, models
 from tests.support.daemon import Daemon
@@ -22,23 +23,26 @@ def beside_eager(repository, batch, scratch):
     ) as daemon:
         subjects = [lambda: daemon.infer("real", inputs), torch.inference_mode()(lambda: model(**request))]
         served, eager = medians(lambda subject: timed(lambda: [subject() for _ in range(3)])[0] / 3, subjects)
-    print(
-        f"  {repository}, batch {batch}: {served * 1e3:.0f} ms, eager {eager * 1e3:.0f} ms: "
-        f"{eager / served:.2f} times its speed"
+    return Row(
+        f"Exported {repository.split('/')[1]}, batch {batch}",
+        "ms",
+        served * 1e3,
+        "eager PyTorch",
+        eager * 1e3,
+        0.95,
     )
 
 
-def exported_programs():
-    print("\nExported programs, resident, over gRPC, beside eager PyTorch in one process")
+def exported_programs(_):
     torch.set_num_threads(THREADS)
     for repository in ("microsoft/resnet-50", "google/vit-base-patch16-224"):
         for batch in (1, 8):
             with tempfile.TemporaryDirectory() as scratch:
-                beside_eager(repository, batch, Path(scratch))
+                yield beside_eager(repository, batch, Path(scratch))
 
 
-def estimator():
+def estimator(_):
     with tempfile.TemporaryDirectory() as scratch:
         folder = models.hollow_70b(Path(scratch))
         times = [timed(lambda: run("ballast", "estimate", folder).check_returncode())[0] for _ in range(7)]
-    print(f"\nballast estimate on a 70B model's 30 headers: {statistics.median(times):.3f} s")
+    yield Row("Estimating a 70B model", "ms", 1e3 * statistics.median(times), "the limit", 200, 1)

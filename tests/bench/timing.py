@@ -5,11 +5,11 @@ import statistics
 import time
 
 THREADS = min(len(os.sched_getaffinity(0)), 8)
-ROUNDS = 7
+ROUNDS = 5
 
 
 def timed(action, *arguments):
-    time.sleep(0.3)  # Until the other server's threads have stopped spinning.
+    time.sleep(0.15)  # Until the other server's threads have stopped spinning.
     start = time.perf_counter()
     result = action(*arguments)
     return time.perf_counter() - start, result

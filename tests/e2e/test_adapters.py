@@ -117,7 +117,11 @@ def test_one_that_does_not_suit_its_base_replaces_nothing(shared, serve, tmp_pat
     name = serve(adapter)
     before = shared.logits(name, PROMPT)
     other = adapters.save(tmp_path / "other", models.save(tmp_path / "wider", models.llama(hidden_size=80)))
-    for base, cause in [("llama", "takes 301 to 80"), ("bert", "no linear module"), (name, "another adapter")]:
+    for base, cause in [
+        ("llama", "takes 301 to 80"),
+        ("bert", "no linear module"),
+        (name, "another adapter"),
+    ]:
         with refused("FAILED_PRECONDITION", cause):
             shared.load(name, other, base=base)
     with refused("INVALID_ARGUMENT", "'quantize'", "its base"):
@@ -131,8 +135,12 @@ def test_one_that_does_not_suit_its_base_replaces_nothing(shared, serve, tmp_pat
 
 def test_one_is_pulled_and_served(start, zoo, tmp_path, adapter):
     hub = Hub(adapter)
-    pulled = run("ballast", "pull", "org/name", env={"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub")})
+    pulled = run(
+        "ballast", "pull", "org/name", env={"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "hub")}
+    )
     hub.shutdown()
     assert pulled.returncode == 0, pulled.stderr
-    new = ids_of(start("--models", zoo, "--models", tmp_path / "hub").generate("org/name", PROMPT, max_tokens=3))
+    new = ids_of(
+        start("--models", zoo, "--models", tmp_path / "hub").generate("org/name", PROMPT, max_tokens=3)
+    )
     models.assert_greedy(adapters.reference(adapter, zoo / "llama"), PROMPT, new, 3)

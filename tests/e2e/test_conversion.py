@@ -15,7 +15,9 @@ PROMPT = models.random_ids(40)
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    with models.synthesized(tmp_path_factory.mktemp("large"), {"model": {"num_hidden_layers": 12}}, 380 * MIB) as root:
+    with models.synthesized(
+        tmp_path_factory.mktemp("large"), {"model": {"num_hidden_layers": 12}}, 380 * MIB
+    ) as root:
         yield root / "model"
 
 
@@ -63,7 +65,9 @@ def test_the_quota_removes_the_least_used_and_refuses_what_never_fits(start, tmp
     state = tmp_path / "state"
     daemon = start("--disk", "1MiB", state=state)
     for seed in range(5):
-        daemon.load(f"model-{seed}", models.save(tmp_path / str(seed), models.llama(seed=seed)), quantize="int8")
+        daemon.load(
+            f"model-{seed}", models.save(tmp_path / str(seed), models.llama(seed=seed)), quantize="int8"
+        )
         assert sum(file.stat().st_size for file in derived(state)) <= MIB
     assert len(derived(state)) == 2
     assert len(daemon.logits("model-0", PROMPT)) == models.VOCABULARY
@@ -81,7 +85,9 @@ def test_a_full_disk_or_a_kill_leaves_nothing_in_use(start, tmp_path, large):
     assert daemon.metric("ballast_memory_used_bytes", device="disk") == 0
     assert daemon.api.ShowModel(model="model").details.dtype == "bf16"
 
-    load = daemon.api.future("LoadModel", model="new", path=str(large), options=[{"key": "quantize", "value": "int4"}])
+    load = daemon.api.future(
+        "LoadModel", model="new", path=str(large), options=[{"key": "quantize", "value": "int4"}]
+    )
     eventually(lambda: any(0 < model.converted < 1 for model in daemon.api.ListModels().models))
     daemon.kill()
     assert load.exception()
@@ -93,7 +99,9 @@ def test_a_full_disk_or_a_kill_leaves_nothing_in_use(start, tmp_path, large):
 @pytest.mark.parametrize("quantize", ["int8", "int4"])
 def test_it_converts_and_runs_in_the_estimated_budgets(start, tmp_path, large, quantize):
     figures, answers = estimate(large, "--quantize", quantize, "--seq-len", 300), []
-    assert {row["format"]: row["weight_bytes"] for row in figures["formats"]}[quantize] == figures["weight_bytes"]
+    assert {row["format"]: row["weight_bytes"] for row in figures["formats"]}[quantize] == figures[
+        "weight_bytes"
+    ]
     for budget in (figures["min_budget_bytes"], 2 * figures["resident_budget_bytes"]):
         with start(memory=budget, state=tmp_path / "state") as daemon:
             assert daemon.cli("load", "model", large, "--quantize", quantize).returncode == 0

@@ -30,7 +30,9 @@ def assert_same(first, second):
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    with models.synthesized(tmp_path_factory.mktemp("large"), {"model": {"num_hidden_layers": 10}}, 320 * MIB) as root:
+    with models.synthesized(
+        tmp_path_factory.mktemp("large"), {"model": {"num_hidden_layers": 10}}, 320 * MIB
+    ) as root:
         yield root
 
 

@@ -237,6 +237,34 @@ class Checks:
                 print(f"  their logits correlate at {np.corrcoef(found, expected)[0, 1]:.4f}")
                 assert np.corrcoef(found, expected)[0, 1] > 0.99
 
+    def tuning(self):
+        """Beside the CPU, which the tests hold against peft."""
+        texts = ["A ship's ballast keeps it upright.", "Water is pumped in, and out again. " * 9, "Keel"]
+        for name in ["llama", "gpt2"]:
+            folder = models.save(self.work / f"tuned-{name}", VARIANTS[name](), tokenizer="byte_level")
+            with self.engine() as engine, Engine(self.bin, "cpu") as cpu:
+                for quantize, precision in [
+                    ("none", "f32"),
+                    ("int8", "f32"),
+                    ("int4", "f32"),
+                    ("none", "bf16"),
+                ]:
+                    results = []
+                    for side in (engine, cpu):
+                        side.load(folder, quantize=quantize, offload=0.5)
+                        losses = np.array([step["loss"] for step in side.tune(texts, 3, precision)])
+                        results.append((losses, side.generate(PROMPT, model="tuned")["logits"]))
+                    tolerance = torch.bfloat16 if quantize == "int4" or precision == "bf16" else torch.float32
+                    for found, expected in zip(*results, strict=True):
+                        models.assert_close(found, expected, tolerance)
+        print("adapters that are tuned over f32, int8 and int4, and then served, match the CPU's")
+        if self.on_gpu:
+            with self.tight_engine(2048 * MIB) as engine:
+                engine.load(self.folder("SmolLM2-1.7B"))
+                seconds = engine.tune(["7" * 255] * 8, 3, "bf16")[-1]["seconds"]
+                print(f"1.7B trains at {8 * 256 / seconds:.0f} tokens/s with a peak of {mib(engine.peak())}")
+                assert engine.peak() <= self.budget
+
     def pressure(self):
         if not self.on_gpu:
             print("this needs a GPU")
@@ -266,7 +294,7 @@ class Checks:
 
 
 def main():
-    steps = ["generators", "encoders", "tf32", "budgets", "streaming", "resident", "pressure"]
+    steps = ["generators", "encoders", "tf32", "budgets", "streaming", "resident", "tuning", "pressure"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, required=True)
     parser.add_argument("--device", default="cuda:0")

@@ -97,12 +97,26 @@ class Engine:
     def unload(self):
         self.ask(do="unload", model="model")
 
-    def generate_all(self, prompts, max_tokens):
-        replies = self.ask(do="generate", model="model", prompts=prompts, max_tokens=max_tokens)
+    def tune(self, texts, steps, precision, learning_rate=1e-3):
+        """Returns each step's loss and seconds. The adapter is served as "tuned"."""
+        self.ask(
+            do="upload", output="tuned", data="".join(json.dumps({"text": text}) + "\n" for text in texts)
+        )
+        return self.ask(
+            do="tune",
+            model="model",
+            output="tuned",
+            steps=steps,
+            precision=precision,
+            learning_rate=learning_rate,
+        )
+
+    def generate_all(self, prompts, max_tokens, model="model"):
+        replies = self.ask(do="generate", model=model, prompts=prompts, max_tokens=max_tokens)
         return [reply | {"logits": np.array(reply["logits"], np.float32)} for reply in replies]
 
-    def generate(self, prompt, max_tokens=0):
-        return self.generate_all([prompt], max_tokens)[0]
+    def generate(self, prompt, max_tokens=0, model="model"):
+        return self.generate_all([prompt], max_tokens, model)[0]
 
     def decode_rate(self, prompt, tokens):
         return (tokens - 1) / self.generate(prompt, tokens)["decode_seconds"]

@@ -92,6 +92,19 @@ Json Obey(Engine& engine, const Json& command) {
     } else if (verb == "load") {
       engine.Load(command["model"], command["path"].get<std::string>(), command["options"], caller,
                   [&](const ModelDetails& details) { reply = details.listing.device; });
+    } else if (verb == "upload") {
+      engine.UploadTuningData(command["output"], 0, command["data"], caller);
+    } else if (verb == "tune") {
+      engine.Tune({.model = command["model"],
+                   .output = command["output"],
+                   .settings = {.steps = command["steps"].get<int64_t>(),
+                                .learning_rate = command["learning_rate"],
+                                .precision = command["precision"]},
+                   .overwrite = true},
+                  caller, [&](const TuneProgress& progress) {
+                    if (progress.stage == TuneProgress::Stage::kTraining)
+                      reply.push_back({{"loss", progress.last.loss}, {"seconds", progress.last.seconds}});
+                  });
     } else if (verb == "budget") {
       engine.SetBudget(command["device"], command["bytes"], caller);
     } else {

@@ -76,7 +76,10 @@ def test_gradients_match_peft(shared, serve, tmp_path, family):
 @pytest.mark.parametrize("dtype", models.TOLERANCE, ids=str)
 @pytest.mark.parametrize("matmul", ["aten", "highway"])
 def test_mixed_precision(start, tmp_path, matmul, dtype):
-    folder, daemon = models.save(tmp_path / "model", models.llama(), dtype, "byte_level"), start("--matmul", matmul)
+    folder, daemon = (
+        models.save(tmp_path / "model", models.llama(), dtype, "byte_level"),
+        start("--matmul", matmul),
+    )
     daemon.load("model", folder)
     assert_gradients(daemon, "model", folder, models.reference(folder), 0.05, precision="bf16")
 
@@ -88,7 +91,9 @@ def test_on_either_device_over_a_base_that_streams(tmp_path, family, bits):
     with GpuDaemon(state=tmp_path / "state", gpus=[small_slices()]) as daemon:
         for device in ("cuda:0", "cpu"):
             daemon.load("model", folder, device=device, offload=1, quantize=f"int{bits}" if bits else "none")
-            reference = derived.reference(folder, tmp_path / "state", bits) if bits else models.reference(folder)
+            reference = (
+                derived.reference(folder, tmp_path / "state", bits) if bits else models.reference(folder)
+            )
             assert_gradients(daemon, "model", folder, reference)
 
 
@@ -131,13 +136,29 @@ def test_only_replies_and_completions_are_learned(shared, serve, tmp_path):
         labels = [token if index % 2 else -100 for index, part in enumerate(ids) for token in part]
         return [token for part in ids for token in part], labels
 
-    turns = [("system", "Be brief"), ("user", "Hi"), ("assistant", "Ahoy"), ("user", "Why"), ("assistant", "The sea")]
+    turns = [
+        ("system", "Be brief"),
+        ("user", "Hi"),
+        ("assistant", "Ahoy"),
+        ("user", "Why"),
+        ("assistant", "The sea"),
+    ]
     messages = [{"role": role, "content": content} for role, content in turns]
-    talk = sample("<s>system: Be brief</s><s>user: Hi</s><s>assistant:", " Ahoy</s>", "<s>user: Why</s><s>assistant:", " The sea</s>")
+    talk = sample(
+        "<s>system: Be brief</s><s>user: Hi</s><s>assistant:",
+        " Ahoy</s>",
+        "<s>user: Why</s><s>assistant:",
+        " The sea</s>",
+    )
     opening = "<s>" if tokenizer.encode("").ids else ""
-    cases = [({"messages": messages}, talk), ({"prompt": "The ship", "completion": " floats"}, sample(f"{opening}The ship", " floats</s>"))]
+    cases = [
+        ({"messages": messages}, talk),
+        ({"prompt": "The ship", "completion": " floats"}, sample(f"{opening}The ship", " floats</s>")),
+    ]
     for line, expected in cases:
-        _, step, _ = adapters.tune(shared, name, [line], output=f"{name}-tuned", steps=1, overwrite=True, **EXACT)
+        _, step, _ = adapters.tune(
+            shared, name, [line], output=f"{name}-tuned", steps=1, overwrite=True, **EXACT
+        )
         assert step.tokens == len(expected[0])
         assert step.loss == pytest.approx(loss_of(models.reference(folder), [expected]).item(), rel=1e-4)
 

@@ -122,7 +122,15 @@ class Stream:
 
 class Daemon:
     def __init__(
-        self, *flags, state, memory="512MiB", env=None, program="ballastd", key=None, certificate=None
+        self,
+        *flags,
+        state,
+        memory="512MiB",
+        env=None,
+        program="ballastd",
+        key=None,
+        certificate=None,
+        wrapper=(),
     ):
         """`key` and `certificate` are what its own calls use."""
         self.key, self.certificate = key, certificate
@@ -130,7 +138,7 @@ class Daemon:
         command += ["--load-from", "/"] if "--load-from" not in flags else []
         command += ["--memory", memory] if memory else []
         self.process = subprocess.Popen(
-            list(map(str, [*command, *flags])),
+            list(map(str, [*wrapper, *command, *flags])),
             stderr=subprocess.PIPE,
             text=True,
             env=environment(**env or {}),

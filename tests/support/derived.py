@@ -7,8 +7,6 @@ from transformers.pytorch_utils import Conv1D
 from tests.support import models
 
 
-
-
 def matrix(data, bits, outputs, inputs):
     """Returns [output, input], and the bytes that it took."""
     tiles, blocks, block = -(-outputs // 16), -(-inputs // 32), 32 + 64 * bits

@@ -57,6 +57,8 @@ void ExpectPlainProduct(const Product& p, const std::vector<float>& weights, con
 
 TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
   constexpr auto kShapes = std::to_array<std::array<int64_t, 3>>({{1, 1, 1},
+                                                                  {9, 418, 101},
+                                                                  {49, 2, 3},
                                                                   {1, 577, 131},
                                                                   {2, 64, 48},
                                                                   {3, 31, 1025},
@@ -68,7 +70,8 @@ TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
                                                                   {259, 37, 55}});
   for (const auto& [tokens, inputs, outputs] : kShapes) {
     for (const DType dtype : kDTypes) {
-      for (int variant = 0; variant < 8; ++variant) {
+      const bool pairs = CanPairBf16() && dtype == DType::kBF16 && inputs % 2 == 0;
+      for (int variant = 0; variant < (pairs ? 16 : 8); variant += variant < 8 ? 1 : 2) {
         SCOPED_TRACE(
             Format("{} x {} x {} of {}, variant {}", tokens, inputs, outputs, NameOf(dtype), variant));
         const GuardedWeights weights(dice, inputs * outputs, dtype, dice.Roll(0, 1) == 1);
@@ -77,7 +80,14 @@ TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
         // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
         const Matrix y = before;
         const Product product{x.rows, y.rows, weights.data, dtype, (variant & 1) != 0, (variant & 2) != 0};
-        ((variant & 4) != 0 ? Packed : MultiplyStreaming)(product);
+        const Matrix paired(dice, tokens, inputs / 2);
+        if (variant >= 8) {
+          RoundToPairs(x.rows, paired.rows);
+          for (int64_t i = 0; i < tokens * inputs; ++i)
+            x.rows[i / inputs][i % inputs] = Rounded(x.rows[i / inputs][i % inputs], dtype);
+        }
+        ((variant & 4) != 0 ? Packed : MultiplyStreaming)(variant >= 8 ? product.Paired(paired.rows)
+                                                                       : product);
         ExpectPlainProduct(product, weights.values, before);
       }
     }

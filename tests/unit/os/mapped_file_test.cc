@@ -1,8 +1,8 @@
 #include "core/os/mapped_file.h"
 
+#include "core/os/draft_file.h"
 #include "core/os/process.h"
 #include "tests/support/fixtures.h"
-#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {

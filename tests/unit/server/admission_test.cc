@@ -71,15 +71,27 @@ TEST(Allowance, GrantsInOrderOfAskingAndChargesWhatIsGranted) {
     allowance.Take(amount, &askers[index],
                    [&, index](Allowance::Grant grant) { grants[askers[index]] = std::move(grant); });
   }
-  EXPECT_EQ(grants.size(), 1);
+  EXPECT_EQ(grants.size(), 2);
+  EXPECT_TRUE(grants.contains('c'));  // It fits beside 'b'.
   allowance.Withdraw(&askers[1]);
-  EXPECT_TRUE(grants.contains('c'));
   EXPECT_FALSE(allowance.TryTake(31));
   grants['a'].ShrinkTo(40);
   EXPECT_TRUE(grants.contains('d'));
   EXPECT_EQ(memory.Snapshot().ledger.of(Purpose::kRequests).used(), 100);
   grants.clear();
   EXPECT_EQ(memory.Snapshot().ledger.total().used(), 0);
+}
+
+TEST(Allowance, ThoseThatOvertakeNeverDelayTheFirst) {
+  Allowance allowance(100);
+  std::optional<Allowance::Grant> stalled = allowance.TryTake(40);
+  std::vector<Allowance::Grant> grants;
+  for (const int amount : {70, 20, 20, 10})
+    allowance.Take(amount, nullptr, [&](Allowance::Grant grant) { grants.push_back(std::move(grant)); });
+  stalled.reset();
+  ASSERT_EQ(grants.size(), 3);
+  EXPECT_EQ(std::tuple(grants[0].amount(), grants[1].amount(), grants[2].amount()), std::tuple(20, 10, 70));
+  allowance.Withdraw(nullptr);
 }
 
 TEST(ParsedBytes, BoundsWhatProtobufTakesForFieldsThatAmplify) {

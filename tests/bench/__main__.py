@@ -1,0 +1,60 @@
+"""Measures the daemon from outside, beside its peers. docs/performance.md gives the method."""
+
+import argparse
+import dataclasses
+import functools
+import json
+from pathlib import Path
+
+from tests.bench import generation, paging, programs, report, text, tuning
+from tests.bench.workshop import Workshop
+from tests.support.programs import ROOT
+
+BENCHMARKS = {
+    "small": functools.partial(generation.every_precision, shape="135M"),
+    "large": functools.partial(generation.every_precision, shape="1.7B"),
+    "avx2": functools.partial(generation.every_precision, shape="135M", avx2=True),
+    "turns": paging.models_in_turn,
+    "streaming": paging.from_the_page_cache,
+    "disk": paging.from_the_disk,
+    "embedding": text.embedding,
+    "tokenizing": text.tokenizing,
+    "programs": programs.exported_programs,
+    "estimate": programs.estimator,
+    "quality": tuning.quality,
+    "training": tuning.training,
+    "scaling": paging.scaling,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ollama", type=Path, required=True)
+    parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder that it is built in")
+    parser.add_argument(
+        "--work", type=Path, required=True, help="where models and results are kept between runs"
+    )
+    parser.add_argument(
+        "--publish", action="store_true", help="write the latest results into docs/performance.md"
+    )
+    parser.add_argument("only", nargs="*", choices=BENCHMARKS, help="default: all")
+    arguments = parser.parse_args()
+    shop = Workshop(arguments.work.absolute(), arguments.ollama, arguments.llama_cpp.absolute())
+    (shop.folder / "models").mkdir(parents=True, exist_ok=True)
+    kept = shop.folder / "results.json"
+    results = json.loads(kept.read_text()) if kept.exists() else {}
+    print(report.table([]))
+    for name in arguments.only or BENCHMARKS:
+        results[name] = []
+        for row in BENCHMARKS[name](shop):
+            print(row.markdown(), flush=True)
+            results[name].append(dataclasses.asdict(row))
+        kept.write_text(json.dumps(results))
+    rows = [report.Row(**row) for name in BENCHMARKS for row in results.get(name, [])]
+    (shop.folder / "performance.svg").write_text(report.chart(rows))
+    if arguments.publish:
+        report.publish(rows, ROOT / "docs/performance.md")
+
+
+if __name__ == "__main__":
+    main()

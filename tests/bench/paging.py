@@ -1,0 +1,139 @@
+"""Models that do not fit, alone or together."""
+
+import concurrent.futures
+import functools
+import itertools
+import json
+import mmap
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import torch
+
+from tests.bench.generation import decode_rate, streams_rate
+from tests.bench.report import Row, against
+from tests.bench.servers import LlamaServer
+from tests.bench.timing import THREADS, medians, timed
+from tests.bench.workshop import drop_from_cache, prompt
+from tests.gpu import peers
+from tests.support.daemon import MIB
+from tests.support.programs import run
+
+
+def models_in_turn(shop):
+    folders = [shop.model("135M", copy) for copy in range(1, 5)]
+    files = [shop.gguf(folder, "bf16") for folder in folders]
+    with tempfile.TemporaryDirectory(dir=shop.folder) as routed:
+        for file in files:
+            Path(routed, file.name).hardlink_to(file)
+        flags = ["--models-dir", routed, "--models-max", 2, "--parallel", 1, "--ctx-size", 512]
+        with (
+            shop.ballast(memory="640MiB") as ours,
+            LlamaServer(shop.llama_cpp, *flags) as llama,
+            shop.ollama(most_loaded=2) as ollama,
+        ):
+            for folder, file in zip(folders, files, strict=True):
+                ours.load(file.stem, folder)
+            peaks = {server.label: 0 for server in (ours, llama, ollama)}
+
+            def first_token(server):
+                seconds = sum(timed(server.generate, file.stem, prompt(8), 1)[0] for file in files)
+                peaks[server.label] = max(peaks[server.label], server.resident() / MIB)
+                return 1e3 * seconds / len(files)
+
+            times = dict(zip(peaks, medians(first_token, [ours, llama, ollama]), strict=True))
+    yield against("First token, 4 models in turn with room for 2", "ms", times, 10)
+    yield against("Peak memory of that", "MiB", peaks, 1)
+
+
+def from_the_page_cache(shop):
+    folder = shop.model("1.7B")
+    torch.set_num_threads(THREADS)
+    with (
+        shop.ballast(memory="384MiB") as small,
+        shop.ballast(memory="4GiB") as large,
+        peers.opened(folder, "cpu", 384 * MIB) as peer,
+    ):
+        subjects = [functools.partial(decode_rate, server, "1.7B", 10) for server in (small, large)]
+        ours, resident, theirs = medians(
+            lambda subject: subject(), [*subjects, lambda: peer.decode_rate([5] * 4, 3)]
+        )
+    yield Row("Decode, 1.7B in 384 MiB", "tokens/s", ours, "itself, resident", resident, 0.7)
+    yield Row("The same, beside offloading", "tokens/s", ours, "accelerate", theirs, 4)
+
+
+def disk_rate(path, readers=4, piece=8 * MIB):
+    """GB/s, past the page cache."""
+    size, file = path.stat().st_size, os.open(path, os.O_RDONLY | os.O_DIRECT)
+
+    def read(first):
+        with mmap.mmap(-1, piece) as buffer:
+            return sum(os.preadv(file, [buffer], at) for at in range(first * piece, size, readers * piece))
+
+    with concurrent.futures.ThreadPoolExecutor(readers) as pool:
+        seconds, total = timed(lambda: sum(pool.map(read, range(readers))))
+    os.close(file)
+    return total / seconds / 1e9
+
+
+def read_in_decode(server, tokens):
+    """Bytes from the disk by the kernel's count, and seconds, for each token."""
+
+    def read():
+        return int(re.search(r"read_bytes: (\d+)", Path(f"/proc/{server.process.pid}/io").read_text())[1])
+
+    before = read()
+    seconds, _ = timed(server.generate, "1.7B", prompt(4), tokens)
+    return (read() - before) / tokens, seconds / tokens
+
+
+def from_the_disk(shop):
+    folder = shop.model("1.7B")
+    weights = folder / "model.safetensors"
+    size = weights.stat().st_size
+    drop_from_cache(weights)
+    with shop.ballast("--page-cache", "drop", memory="384MiB") as server:
+
+        def ours():
+            read, seconds = read_in_decode(server, 2)
+            return read / seconds / 1e9
+
+        rate, disk = medians(lambda subject: subject(), [ours, lambda: disk_rate(weights)])
+        yield Row("Reading, 1.7B in 384 MiB, page cache dropped", "GB/s", rate, "the disk", disk, 0.8)
+        eight, one = medians(functools.partial(streams_rate, server, "1.7B", 2), [8, 1])
+        yield Row("8 streams of that", "tokens/s", eight, "1 stream", one)
+    least = json.loads(run("ballast", "estimate", folder, "--json", "--seq-len", 16).stdout)[
+        "min_budget_bytes"
+    ]
+    with shop.ballast("--page-cache", "drop", memory=str(int(least) + size * 8 // 10)) as server:
+        (read,) = medians(lambda tokens: read_in_decode(server, tokens)[0], [4])
+    yield Row(
+        "Read for each token, with room for 80% of 1.7B", "GB", read / 1e9, "its weights", size / 1e9, 4
+    )
+
+
+def scaling(shop):
+    """The cost of each unit of a job, beside that of a tenth of the job."""
+    folder = shop.model("135M")
+    with shop.ballast(memory="2GiB") as few, shop.ballast(memory="2GiB") as many:
+        for server, count in [(few, 100), (many, 1000)]:
+            for number in range(count):
+                server.load(f"model-{number}", folder)
+                server.api.EvictModel(model=f"model-{number}")
+        names = (f"model-{number}" for number in itertools.count())
+        large, small = medians(
+            lambda server: 1e3 * timed(server.generate, next(names), prompt(8), 1)[0], [many, few]
+        )
+        yield Row("A first request, among 1,000 models", "ms", large, "among 100", small)
+        large, small = medians(functools.partial(streams_rate, few, "135M", 16), [60, 6])
+        yield Row("60 clients", "tokens/s", large, "6 clients", small)
+        large, small = medians(
+            lambda tokens: tokens / timed(few.generate, "135M", prompt(tokens), 1)[0], [2000, 200]
+        )
+        yield Row("Prefill of 2,000, 135M", "tokens/s", large, "prefill of 200", small)
+        prefix = prompt(1000)
+        texts = [lambda: prefix, lambda: prompt(1000)]
+        warm, cold = medians(lambda text: 1e3 * timed(few.generate, "135M", text() + prompt(8), 1)[0], texts)
+        yield Row("First token after 1,000 cached and 8 new", "ms", warm, "none cached", cold)

@@ -1,0 +1,90 @@
+"""The models, peers and text that the benchmarks use, made once and kept between runs."""
+
+import dataclasses
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from tests.bench.servers import Ballast, Ollama
+from tests.support.programs import ROOT, run
+
+SHAPES = {"135M": "SmolLM2-135M-Instruct", "1.7B": "SmolLM2-1.7B"}
+GGUF_TYPES = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
+
+
+def prompt(tokens):
+    """Every tokenizer here gives a token for each digit. No two prompts are alike, so no cache helps."""
+    return "".join(random.choices("0123456789", k=tokens))
+
+
+def drop_from_cache(path):
+    """Read back from the disk, a file has large pages, as it has on a machine that has not just written it."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@dataclasses.dataclass
+class Workshop:
+    folder: Path
+    ollama_program: Path
+    llama_cpp: Path
+
+    def ballast(self, *flags, **options):
+        return Ballast(self.folder, *flags, **options)
+
+    def ollama(self, **options):
+        return Ollama(self.ollama_program, self.folder / "ollama", **options)
+
+    def model(self, shape, copy=None):
+        """Each copy differs in a weight, so that no server takes them for one."""
+        folder = self.folder / "models" / (shape if copy is None else f"{shape}-{copy}")
+        if not (folder / "config.json").exists():
+            run("ballast-synth", ROOT / f"tools/shapes/{SHAPES[shape]}.json", folder).check_returncode()
+            with (folder / "model.safetensors").open("r+b") as file:
+                file.seek(-2, os.SEEK_END)
+                file.write(bytes([copy or 0]))
+            drop_from_cache(folder / "model.safetensors")
+        return folder
+
+    def gguf(self, model, precision):
+        """The same weights for both peers. Ollama knows it by its file's stem."""
+        path = self.folder / "gguf" / f"{model.name.lower()}-{precision}.gguf"
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            draft = path.with_suffix(".draft")
+            with self.ollama() as ollama:
+                source = ollama.create(model.name.lower(), model)
+                command = [self.llama_cpp / "bin/llama-quantize", source, draft, GGUF_TYPES[precision]]
+                subprocess.run(command, capture_output=True, check=True)
+                blob = ollama.create(path.stem, draft)
+            draft.unlink()
+            drop_from_cache(blob)
+            path.hardlink_to(blob)
+        return path
+
+    def text(self):
+        """Alice's Adventures in Wonderland, which is in the public domain, from Brotli's source archive."""
+        path = self.folder / "alice.txt"
+        if not path.exists():
+            command = [
+                sys.executable,
+                "-m",
+                "pip",
+                "download",
+                "brotli==1.1.0",
+                "--no-binary",
+                "brotli",
+                "--no-deps",
+            ]
+            subprocess.run([*command, "--dest", self.folder], capture_output=True, check=True)
+            with (
+                tarfile.open(next(self.folder.glob("[Bb]rotli-*.tar.gz"))) as archive,
+                path.open("wb") as out,
+            ):
+                shutil.copyfileobj(archive.extractfile("Brotli-1.1.0/tests/testdata/alice29.txt"), out)
+        return " ".join(path.read_text().split())

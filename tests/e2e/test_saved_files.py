@@ -1,0 +1,58 @@
+"""Files give the same result however an editor has saved them."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import chat
+from tests.support.programs import run
+
+WAYS = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "both": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "no last line end": str.rstrip,
+    "spacing": lambda text: "\n\n" + text.replace(": ", "  :   ").replace("\n", " \t\n\n"),
+}
+CONFIGURATION = "memory: 400MiB\nmodels: [mes modèles]\npage-cache: drop\napi-key-file: clé secrète\n"
+OPTIONS = "max_context: 77\nstate_dtype: f16\npinned: true\n"
+KEY = "k" * 32
+
+
+@pytest.mark.parametrize("way", [*WAYS, "capitals"])
+def test_configuration_options_and_model_files(start, zoo, tmp_path, way):
+    def answers(root, save, save_settings):
+        folder = chat.with_template(
+            shutil.copytree(zoo / "llama", root / "mes modèles/Åre 1"), chat.TEMPLATE + "\n"
+        )
+        for path in folder.glob("*.json"):
+            path.write_bytes(save(json.dumps(json.loads(path.read_text()), indent=1)).encode())
+        if way != "spacing":
+            (folder / "chat_template.jinja").write_bytes(save(chat.TEMPLATE + "\n").encode())
+        (folder / "ballast.yaml").write_bytes(save_settings(OPTIONS).encode())
+        for name in ("clé secrète", "CLÉ SECRÈTE"):
+            (root / name).write_bytes(save(KEY + "\n").encode())
+        (root / "MES MODÈLES").symlink_to("mes modèles")
+        (root / "réglages.yaml").write_bytes(save_settings(CONFIGURATION).encode())
+        daemon = start("--config", root / "réglages.yaml", memory=None, key=KEY, state=root / "état du démon")
+        messages = {"messages": [{"role": "user", "content": "Ahoy"}]}
+        replies = daemon.api.Generate(model="Åre 1", chat=messages, max_tokens=5, return_prompt_ids=True)
+        return daemon.budget, daemon.api.ShowModel(model="Åre 1").details, list(replies)
+
+    expected = answers(tmp_path / "plain", str, str)
+    assert (expected[0], expected[1].max_context) == (400 << 20, 77)
+    assert answers(tmp_path / "saved", WAYS.get(way, str), WAYS.get(way, str.upper)) == expected
+
+
+def test_a_misspelt_flag_gets_the_nearest():
+    assert "did you mean 'memory'" in run("ballastd", "--memroy", "1GiB").stderr
+
+
+def test_every_help_has_an_example():
+    listed = run("ballast", "--help").stdout.split("SUBCOMMANDS:")[1].split("Example:")[0]
+    commands = [line.split()[0] for line in listed.splitlines() if line[2:3].strip()]
+    assert len(commands) >= 20
+    for command in commands:
+        assert f"ballast {command} " in run("ballast", command, "--help").stdout.split("Example:")[1]
+    assert "ballastd --" in run("ballastd", "--help").stdout.split("Example:")[1]

@@ -1,0 +1,117 @@
+// Writes each input to the file that FUZZ_FILE names, and reads it, with the rest of its folder, as the
+// daemon would. It may be refused with an Error. Anything else is a finding.
+#include <zlib.h>
+
+#include <fstream>
+#include <iostream>
+#include <string>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+#include "core/cache/conversation_file.h"
+#include "core/memory/metered_resource.h"
+#include "core/os/process.h"
+#include "core/plan/blueprint.h"
+#include "core/plan/model_needs.h"
+#include "core/schedule/registry_store.h"
+#include "core/text/tokenizer.h"
+
+namespace ballast {
+namespace {
+
+void UseTokenizer(const Path& path, MemoryManager& memory, MeteredResource& heap) {
+  const Tokenizer tokenizer(File(path), memory);
+  const char* text = "  Ships carry <s>ballast</s>, 12345 t.\r\n\tÉtéﬁ 船 🚢 [MASK]";
+  for (const TokenId id : tokenizer.EncodeTruncated(text, 100, &heap).ids) tokenizer.Decode(id, id % 2 == 0);
+  const TokenIds words = tokenizer.EncodeWords(text, 100, &heap);
+  tokenizer.JoinTruncated(words, words, 9);
+}
+
+void UseTemplate(std::string_view source, MeteredResource& heap) {
+  const ChatFormat format{.source = std::string(source),
+                          .special_tokens = {{"bos_token", "<s>"}, {"eos_token", "</s>"}}};
+  format.Render(
+      {.messages = {{"system", "Be brief."}, {"user", " Héllo\n"}, {"assistant", "Ahoy"}, {"user", "Why?"}}},
+      &heap);
+}
+
+void UseModel(const Path& folder, MemoryManager& memory) {
+  const Blueprint model(folder, {}, memory);
+  if (model.adapter || model.script) return;
+  const ModelNeeds needs(model, {}, {.memory = kGiB});
+  needs.Place();
+}
+
+void Zip(const Path& folder, const Path& archive) {
+  const auto number = [](uint64_t value, size_t bytes) {
+    return std::string(reinterpret_cast<const char*>(&value), bytes);
+  };
+  std::string entries;
+  std::string directory;
+  uint64_t count = 0;
+  for (const auto& file : std::filesystem::recursive_directory_iterator(folder)) {
+    if (file.is_directory()) continue;
+    const std::string name = file.path().lexically_relative(folder);
+    const std::string content = ReadSystemFile(file).value_or("");
+    const std::string sizes =
+        number(crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size()), 4) +
+        number(content.size(), 4) + number(content.size(), 4) + number(name.size(), 4);
+    directory.append("PK\1\2")
+        .append(12, '\0')
+        .append(sizes)
+        .append(10, '\0')
+        .append(number(entries.size(), 4))
+        .append(name);
+    entries.append("PK\3\4").append(10, '\0').append(sizes).append(name).append(content);
+    ++count;
+  }
+  std::filesystem::remove(archive);
+  std::ofstream(archive, std::ios::binary)
+      << entries << directory << "PK\5\6" << number(0, 4) << number(count, 2) << number(count, 2)
+      << number(directory.size(), 4) << number(entries.size(), 6);
+}
+
+void Use(const Path& path, std::string_view input) {
+  MemoryManager memory(256 * kMiB);
+  MeteredResource heap(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
+  const Path name = path.filename();
+  if (name == "size") {
+    FormatBytes(ParseBytes(input, kGiB));
+  } else if (name == "time") {
+    ParseDuration(input);
+  } else if (name == "chat_template.jinja") {
+    UseTemplate(input, heap);
+  } else if (name == "tokenizer.json") {
+    UseTokenizer(path, memory, heap);
+  } else if (name == "model.json") {
+    const Path unpacked = path.parent_path().parent_path().parent_path();
+    Zip(unpacked, unpacked.parent_path() / "model.pt2");
+    UseModel(unpacked.parent_path(), memory);
+  } else if (name == "registry.json") {
+    const RegistryStore store(path.parent_path());
+  } else if (name.extension() == ConversationFile::kExtension) {
+    const ConversationFile file = ConversationFile::Open(path);
+    std::vector<int32_t> tokens(file.size);
+    file.ReadTokens(tokens);
+  } else {
+    UseModel(path.parent_path(), memory);
+  }
+}
+
+}  // namespace
+}  // namespace ballast
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const ballast::Path path = ballast::Environment("FUZZ_FILE").value_or("");
+  static const bool tells = ballast::Environment("FUZZ_TELLS").has_value();
+  const std::string_view input(reinterpret_cast<const char*>(data), size);
+  std::filesystem::remove(path);  // Some file systems flush a file that is cut and written again.
+  std::ofstream(path, std::ios::binary) << input;
+  try {
+    ballast::Use(path, input);
+    if (tells) std::cout << "accepted\n";
+  } catch (const ballast::Error& error) {
+    if (tells) std::cout << "refused: " << ballast::Printable(error.what()) << '\n';
+  }
+  return 0;
+}

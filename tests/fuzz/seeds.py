@@ -1,0 +1,103 @@
+"""For each parser: a folder that the daemon would accept, the file in it to vary, and good contents for that."""
+
+import json
+import shutil
+import zipfile
+
+import torch
+
+from tests.parity.test_chat_templates import TEMPLATES
+from tests.support import adapters, exported, models, tokenizer_kinds
+from tests.support.programs import ROOT
+from tests.support.variants import VARIANTS
+
+
+def tiny(folder):
+    sizes = {"vocab_size": 4, "hidden_size": 4, "intermediate_size": 4, "head_dim": 2, "num_hidden_layers": 1}
+    return models.save(folder, models.llama(**sizes), torch.bfloat16)
+
+
+def itself(path):
+    return path, [path.read_bytes()]
+
+
+def configs(folder):
+    path, own = itself(tiny(folder) / "config.json")
+    others = [build().config for build in [*VARIANTS.values(), models.bert]]
+    others += [
+        models.transformers.AutoConfig.for_model(kind)
+        for kind in ("gemma3_text", "modernbert", "distilbert", "roberta")
+    ]
+    return path, own + [config.to_json_string().encode() for config in others]
+
+
+def tokenizers(folder):
+    def shortened(kind):
+        document = json.loads(tokenizer_kinds.make(kind).to_str())
+        if "merges" in document["model"]:
+            del document["model"]["merges"][20:]
+        return json.dumps(document, ensure_ascii=False).encode()
+
+    return folder / "tokenizer.json", list(map(shortened, tokenizer_kinds.KINDS))
+
+
+def archive(folder):
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.ReLU())
+    return itself(
+        exported.export(folder, model, {"input": exported.noise(2, 3)}, [{0: exported.BATCH}]) / "model.pt2"
+    )
+
+
+def graph(folder):
+    """An archive's checksums would stop most changes, so this one is packed anew for each."""
+    with zipfile.ZipFile(exported.export_case(folder, "several") / "model.pt2") as packed:
+        packed.extractall(folder / "unpacked")
+    path, contents = itself(next(folder.glob("unpacked/*/models/model.json")))
+    model = exported.Function(lambda _, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)))
+    with zipfile.ZipFile(exported.export(folder, model, {"x": exported.noise(2)}) / "model.pt2") as packed:
+        return path, [*contents, packed.read("model/models/model.json")]
+
+
+def stored(pattern):
+    return lambda folder: itself(
+        next(shutil.copytree(ROOT / "tests/e2e/state_v1", folder / "state").glob(pattern))
+    )
+
+
+def options(folder):
+    return tiny(folder) / "ballast.yaml", [
+        b"offload: 0.5\nresident: [norm, 'lm_*']\nidle_timeout: 5 min\nquantize: int4\n"
+    ]
+
+
+def adapter(folder):
+    return itself(
+        adapters.save(folder, tiny(folder / "base"), rank_pattern={"k_proj": 2}) / "adapter_config.json"
+    )
+
+
+PARSERS = {
+    "safetensors": lambda folder: itself(tiny(folder) / "model.safetensors"),
+    "config": configs,
+    "options": options,
+    "adapter": adapter,
+    "tokenizer": tokenizers,
+    "template": lambda folder: (folder / "chat_template.jinja", [text.encode() for text in TEMPLATES]),
+    "archive": archive,
+    "graph": graph,
+    "registry": stored("registry.json"),
+    "conversation": stored("conversations/*"),
+    "size": lambda folder: (folder / "size", [b"512MiB", b"1.5 GB", b"80%", b"4096"]),
+    "time": lambda folder: (folder / "time", [b"30s", b"0.5 min"]),
+}
+
+
+def plant(parser, folder):
+    """Returns the file to vary, and the seeds' files."""
+    for name in ("subject", "corpus"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    path, contents = PARSERS[parser](folder / "subject")
+    seeds = [folder / f"corpus/seed-{index}" for index in range(len(contents))]
+    for seed, content in zip(seeds, contents, strict=True):
+        seed.write_bytes(content)
+    return path, seeds
