@@ -5,6 +5,7 @@
 
 #include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/formats/byte_order_mark.h"
 #include "core/jinja/printing.h"
 #include "core/jinja/renderer.h"
 #include "core/text/word_list.h"
@@ -104,7 +105,7 @@ ChatFormat ChatFormat::Read(const JsonValue& config, const JsonValue& tokens, co
   const JsonValue given = config["chat_template"];
   if (!file.empty()) {
     const File own(file);
-    format.source = own.Read(0, std::min(own.size(), kLongestTemplate + 1));
+    format.source = WithoutByteOrderMark(own.Read(0, std::min(own.size(), 2 * kLongestTemplate)));
   } else if (given.is_array()) {
     for (const JsonValue& entry : given.Items()) {
       if (entry["name"].String() == "default") format.source = entry["template"].String();

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/byte_order_mark.h"
 
 namespace ballast {
 
@@ -12,7 +13,7 @@ std::vector<std::string> ReadKeyFile(const Path& path) {
   if (file.size() > kMiB) FailFile("{} has more than 1 MiB, so it is no file of keys", path.native());
   const std::string content = file.Read(0, file.size());
   std::string_view text = content;
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = WithoutByteOrderMark(text);
 
   std::vector<std::string> keys;
   for (int number = 1; !text.empty(); ++number) {

@@ -4,6 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/utf8.h"
+#include "core/formats/byte_order_mark.h"
 
 namespace ballast {
 
@@ -20,7 +21,7 @@ JsonValue ReadWordList(const File& file, const JsonValue& config, MeteredResourc
   if (const size_t valid = ValidUtf8Prefix(content); valid != content.size())
     FailFile("{} is not UTF-8, at byte {}", file.path().native(), valid);
   TokenId id = 0;
-  for (std::string_view rest = content; !rest.empty() && id <= kLargestTokenId; ++id) {
+  for (std::string_view rest = WithoutByteOrderMark(content); !rest.empty() && id <= kLargestTokenId; ++id) {
     std::string_view line = rest.substr(0, rest.find('\n'));
     rest.remove_prefix(std::min(line.size() + 1, rest.size()));
     if (line.ends_with('\r')) line.remove_suffix(1);

@@ -70,13 +70,15 @@ void MicroBatch::RunStage(const FrozenWeights& frozen) {
 void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<bool()>& abandoned) {
   ModelWeights& weights = setup_.model.weights();
   Accelerator* gpu = weights.gpu();
+  // On the CPU, rounding other weights to bf16 would cost a copy as well as precision.
+  const Blueprint& base = setup_.model.blueprint();
+  const bool suits_bf16 =
+      gpu != nullptr ? gpu->traits().bf16
+                     : setup_.cpu.bf16 != Bf16Products::kWidened &&
+                           (base.dtype == DType::kBF16 || base.options.quantize != Quantization::kNone);
   const auto run = [&] {
     const c10::InferenceMode no_autograd;
-    const FrozenWeights frozen(
-        weights,
-        setup_.shape.bf16 &&
-            (gpu == nullptr ? setup_.cpu.bf16 != Bf16Products::kWidened : gpu->traits().bf16),
-        abandoned);
+    const FrozenWeights frozen(weights, setup_.shape.bf16 && suits_bf16, abandoned);
     do {
       RunStage(frozen);
       ++stage_;

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "core/base/units.h"
+#include "core/formats/byte_order_mark.h"
 #include "core/tune/sample.h"
 
 namespace ballast {
@@ -22,7 +23,7 @@ TrainingData::TrainingData(const Path& lines, Path tokens, const Model& model, i
       writing_(open(tokens_path_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)) {
   if (!writing_) FailFile("cannot write {}: {}", tokens_path_.native(), SystemMessage(errno));
   const std::string start = lines_->Read(0, std::min<int64_t>(lines_->size(), 3));
-  if (start == "\xEF\xBB\xBF") offset_ = 3;
+  offset_ = std::ssize(start) - std::ssize(WithoutByteOrderMark(start));
   if (start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF"))
     FailArgument("the data is UTF-16; save it as UTF-8");
 }

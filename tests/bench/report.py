@@ -29,7 +29,8 @@ class Row:
     def markdown(self):
         ratio = f"**{self.ratio:.2f}**" if self.missed else f"{self.ratio:.2f}"
         target = "" if self.target is None else f"{round(self.target, 2):g}"
-        return f"| {self.work} | {figure(self.ours)} {self.unit} | {figure(self.theirs)}, {self.peer} | {ratio} | {target} |"
+        figures = f"{figure(self.ours)} {self.unit} | {figure(self.theirs)}, {self.peer}"
+        return f"| {self.work} | {figures} | {ratio} | {target} |"
 
 
 def figure(value):
@@ -70,14 +71,16 @@ def chart(rows):
         parts.append(f'<text x="{x(ratio)}" y="16" text-anchor="middle">{ratio}×</text>')
     for index, row in enumerate(rows):
         y = 30 + 18 * index
+        colour = "#d9822b" if row.missed else "#2b7bba"
         left, right = sorted((x(1), x(row.ratio)))
         parts += [
             f'<text x="440" y="{y + 10}" text-anchor="end">{html.escape(f"{row.work} / {row.peer}")}</text>',
-            f'<rect x="{left}" y="{y}" width="{right - left}" height="12" fill="{"#d9822b" if row.missed else "#2b7bba"}"/>',
+            f'<rect x="{left}" y="{y}" width="{right - left}" height="12" fill="{colour}"/>',
             f'<path d="M{x(row.target)} {y - 2}v16" stroke="black" stroke-width="2"/>',
             f'<text x="{max(right, x(row.target)) + 6}" y="{y + 10}">{row.ratio:.2f}</text>',
         ]
-    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" font-family="sans-serif" font-size="12">'
+    style = 'font-family="sans-serif" font-size="12"'
+    opening = f'<svg xmlns="http://www.w3.org/2000/svg" width="860" height="{height}" {style}>'
     return "\n".join([opening, *parts, "</svg>\n"])
 
 

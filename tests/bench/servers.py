@@ -1,4 +1,4 @@
-"""Ballast and its peers, each behind its own API. `generate` returns the counts of prompt tokens and of new ones.
+"""Ballast and its peers, each behind its own API. `generate` counts the prompt's tokens and the new.
 
 All of them sample, since Ollama gives up on a model that greedily repeats itself.
 """

@@ -22,7 +22,7 @@ def prompt(tokens):
 
 
 def drop_from_cache(path):
-    """Read back from the disk, a file has large pages, as it has on a machine that has not just written it."""
+    """Read back from the disk, a file has large pages, as one that was not just written does."""
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

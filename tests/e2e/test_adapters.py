@@ -116,9 +116,9 @@ def test_what_is_not_implemented_is_refused_by_name(shared, zoo, tmp_path, confi
 def test_one_that_does_not_suit_its_base_replaces_nothing(shared, serve, tmp_path, adapter):
     name = serve(adapter)
     before = shared.logits(name, PROMPT)
-    other = adapters.save(tmp_path / "other", models.save(tmp_path / "wider", models.llama(hidden_size=80)))
+    other = adapters.save(tmp_path / "other", models.save(tmp_path / "wider", models.llama(hidden_size=81)))
     for base, cause in [
-        ("llama", "takes 301 to 80"),
+        ("llama", "takes 301 to 81"),
         ("bert", "no linear module"),
         (name, "another adapter"),
     ]:

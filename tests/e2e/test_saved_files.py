@@ -56,3 +56,9 @@ def test_every_help_has_an_example():
     for command in commands:
         assert f"ballast {command} " in run("ballast", command, "--help").stdout.split("Example:")[1]
     assert "ballastd --" in run("ballastd", "--help").stdout.split("Example:")[1]
+
+
+def test_a_list_of_words(shared, serve, zoo, tmp_path):
+    folder = shutil.copytree(zoo / "bert", tmp_path / "bert", ignore=shutil.ignore_patterns("tokenizer.json"))
+    (folder / "vocab.txt").write_bytes(WAYS["both"]("keel\n[UNK]\n[CLS]\n[SEP]\n").encode())
+    assert shared.embed(serve(folder), "token_ids", text_input="keel").tolist() == [[2, 0, 3]]

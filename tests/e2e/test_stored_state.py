@@ -1,4 +1,4 @@
-"""state_v1 is a state folder as the first release wrote it. Every release must open it, so it never changes."""
+"""state_v1 is a state folder of format version 1. Every release must open it, so it never changes."""
 
 import shutil
 import string

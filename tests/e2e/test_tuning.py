@@ -46,7 +46,7 @@ def test_four_micro_batches_equal_one_batch_of_four(shared):
 
 
 def test_a_small_and_a_large_budget_give_the_same_adapter_and_the_estimate_holds(start, large):
-    data = [{"text": f"{number}" * 200} for number in range(4)]
+    data = [{"text": f"{number} ships carry ballast. " * 9} for number in range(4)]
     settings = {"steps": 2, "batch": 4, "rank": 4, "seq_len": 128, "precision": "f32"}
     figures = estimate(large / "model", "--batch", 4, "--seq-len", 128, "--lora-rank", 4)["tuning"]
     assert figures["min_budget_bytes"] < (large / "model/model.safetensors").stat().st_size
@@ -80,7 +80,7 @@ def test_data_reads_the_same_however_it_is_saved(shared):
         (b'{"text": "\xff"}', "UTF-8"),
         (b'{"txt": "a"}', '"text", "messages"'),
         (b'["a"]', "an object is expected"),
-        (b'{"text": 5}', "text is 5"),
+        (b'{"text": 5}', "'text' is 5"),
         (b'{"prompt": "a"}', "completion"),
         (b'{"messages": [{"role": "user", "content": "a"}]}', "nothing to learn"),
         (b'{"messages": [{"role": "bot", "content": "a"}]}', "role"),
@@ -132,7 +132,7 @@ def test_a_job_that_is_cancelled_and_then_stopped_resumes_to_the_same_adapter(st
         with refused("FAILED_PRECONDITION", "resume", "overwrite"):
             adapters.tune(daemon, "llama", DATA, **settings)
         with refused("FAILED_PRECONDITION", "rank '16', not '8'"):
-            adapters.tune(daemon, "llama", DATA, resume=True, rank=8, **settings)
+            adapters.tune(daemon, "llama", DATA, resume=True, rank=8, alpha=32, **settings)
         with refused("FAILED_PRECONDITION", "other data"):
             adapters.tune(daemon, "llama", DATA[1:], resume=True, **settings)
         call = adapters.begin(daemon, "llama", DATA, resume=True, **settings)

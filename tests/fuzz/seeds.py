@@ -1,4 +1,4 @@
-"""For each parser: a folder that the daemon would accept, the file in it to vary, and good contents for that."""
+"""For each parser: a sound folder, the file in it to vary, and good contents for that."""
 
 import json
 import shutil
@@ -13,7 +13,7 @@ from tests.support.variants import VARIANTS
 
 
 def tiny(folder):
-    sizes = {"vocab_size": 4, "hidden_size": 4, "intermediate_size": 4, "head_dim": 2, "num_hidden_layers": 1}
+    sizes = {"vocab_size": 4, "hidden_size": 3, "intermediate_size": 4, "head_dim": 2, "num_hidden_layers": 1}
     return models.save(folder, models.llama(**sizes), torch.bfloat16)
 
 

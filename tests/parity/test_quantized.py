@@ -10,7 +10,7 @@ from tests.support import adapters, derived, models
 from tests.support.simulated_gpus import GpuDaemon, small_slices
 from tests.support.variants import PROMPTS, VARIANTS
 
-# With int4 weights, the CPU rounds activations to 8 bits, as many as bf16 has.
+# With int4 weights, the CPU rounds activations to 8 bits, and one near a tie may go the other way.
 ROUNDING = {8: torch.float32, 4: torch.bfloat16}
 
 
@@ -25,7 +25,9 @@ def test_quantized_generators(start, tmp_path, variant, bits):
     folder, daemon = models.save(tmp_path / "model", VARIANTS[variant]()), start(state=tmp_path / "state")
     daemon.load("model", folder, quantize=f"int{bits}")
     assert daemon.api.ShowModel(model="model").details.dtype == f"int{bits}"
-    assert_logits(daemon, "model", derived.reference(folder, tmp_path / "state", bits), ROUNDING[bits])
+    assert_logits(
+        daemon, "model", derived.reference(folder, tmp_path / "state", bits, on_cpu=True), ROUNDING[bits]
+    )
 
 
 @pytest.mark.parametrize("bits", ROUNDING)
@@ -36,7 +38,7 @@ def test_on_a_gpu_and_under_an_adapter(tmp_path, variant, bits):
         for device, tolerance in [("cuda:0", torch.float32), ("cpu", ROUNDING[bits])]:
             daemon.load("model", folder, quantize=f"int{bits}", device=device, offload=0.5)
             daemon.load("adapted", adapters.save(tmp_path / device, folder))
-            reference = derived.reference(folder, tmp_path / "state", bits)
+            reference = derived.reference(folder, tmp_path / "state", bits, on_cpu=device == "cpu")
             assert_logits(daemon, "model", reference, tolerance)
             assert_logits(daemon, "adapted", adapters.reference(tmp_path / device, reference), tolerance)
         (file,) = (tmp_path / "state/derived").iterdir()

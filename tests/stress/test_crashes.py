@@ -1,4 +1,4 @@
-"""After a kill, a disk that takes no writes, or flipped bits, what was acknowledged is there or the damage is named."""
+"""After a kill or a fault of the disk, what was acknowledged is there, or the damage is named."""
 
 import concurrent.futures
 import contextlib

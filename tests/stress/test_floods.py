@@ -121,5 +121,5 @@ def test_bodies_that_unpack_or_swell(daemon, amount):
         assert over_grpc(daemon, b"\x2a\x00" * (LARGEST // 2), count) == {TOO_LARGE}
         assert over_http(
             daemon, gzip.compress(b" " * (400 * MIB), 1), count, headers={"Content-Encoding": "gzip"}
-        ) <= {413, 415}
+        ) == {400}
         assert over_http(daemon, b'{"prompt": [' + b"{}," * (3 * MIB) + b"{}]}", count) == {413}

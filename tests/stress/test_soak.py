@@ -132,9 +132,7 @@ def test_it_stays_flat(start, folder, amount):
     while len(samples) < 3 or time.monotonic() < end:
         churn(daemon, amount(5, 100), len(samples))
         samples.append(at_rest(daemon))
-    print(
-        f"{daemon.metric('ballast_requests_total'):.0f} requests; bytes, threads, descriptors: {samples[0]} to {samples[-1]}"
-    )
+    print(f"{daemon.metric('ballast_requests_total'):.0f} requests; bytes, threads, descriptors: {samples}")
     # Threads for HTTP and for gRPC come and go.
     for first, last, slack in zip(samples[0], samples[-1], (6 * MIB, 6, 3), strict=True):
         assert last <= first + slack, samples

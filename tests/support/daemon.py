@@ -279,7 +279,8 @@ class Daemon:
         try:
             yield
         finally:
-            resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, before)
+            if self.process.poll() is None:
+                resource.prlimit(self.process.pid, resource.RLIMIT_FSIZE, before)
 
     def kill(self):
         self.process.kill()

@@ -21,8 +21,21 @@ def matrix(data, bits, outputs, inputs):
     return torch.tensor(values[:outputs, :inputs], dtype=torch.float32), stored.size
 
 
-def reference(folder, state, bits):
-    """The transformers model, with the weights that the daemon has converted."""
+def to_16_bits(_, inputs):
+    scales = inputs[0].abs().amax(-1, keepdim=True).clamp_min(1e-30) / 32767
+    return (inputs[0] / scales).round() * scales
+
+
+def to_8_bits(_, inputs):
+    (x,) = inputs
+    blocks = torch.nn.functional.pad(x, (0, -x.shape[-1] % 32)).unflatten(-1, (-1, 32))
+    scales = blocks.abs().amax(-1, keepdim=True).clamp_min(1e-30) / 127
+    return ((blocks / scales).round() * scales).flatten(-2)[..., : x.shape[-1]]
+
+
+def reference(folder, state, bits, on_cpu=False):
+    """The transformers model, with the weights that the daemon has converted. `on_cpu`, its layers round
+    their activations as serving there does."""
     (file,) = (state / "derived").iterdir()
     data, model = np.fromfile(file, np.uint8)[64:], models.reference(folder)
     kinds = (torch.nn.Linear, Conv1D)
@@ -38,5 +51,7 @@ def reference(folder, state, bits):
         assert (kept - given).norm() < {8: 0.01, 4: 0.1}[bits] * given.norm()
         module.weight = torch.nn.Parameter(kept.T.contiguous() if turned else kept)
         data = data[-(-size // 64) * 64 :]
+        if on_cpu and name != "lm_head":
+            module.register_forward_pre_hook(to_8_bits if bits == 4 else to_16_bits)
     assert len(data) == 0
     return model

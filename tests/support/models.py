@@ -212,4 +212,5 @@ def assert_close(found, expected, dtype=torch.float32):
     """`dtype` may be a tolerance itself."""
     expected = np.asarray(expected)
     assert found.shape == expected.shape
-    assert np.abs(found - expected).max() <= TOLERANCE.get(dtype, dtype) * np.abs(expected).max()
+    error, largest = np.abs(found - expected).max(), np.abs(expected).max()
+    assert error <= TOLERANCE.get(dtype, dtype) * largest, f"an error of {error}, in values up to {largest}"

@@ -70,7 +70,7 @@ TEST(Quantizing, TheBytesAreThoseOfFormatOne) {
     };
     digest = digest.WithAll(std::span<const std::byte>(Quantized(quantization, 1000, 100, next).tiles));
   }
-  EXPECT_EQ(digest.Hex(), "GOLDEN");
+  EXPECT_EQ(digest.Hex(), "f0d6e1bf45826b671ed433ebec6e9946");
 }
 
 using QuantizedMatmul = KernelTest;
