@@ -33,9 +33,12 @@ CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
 CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" \
   -DCMAKE_AR="$(BINUTILS)ar" -DCMAKE_RANLIB="$(BINUTILS)ranlib" -DCMAKE_STRIP="$(BINUTILS)strip" \
   -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
-SANITIZERS := -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
+# The last three let it link with libraries that GCC built without sanitizers.
+SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
+  -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean build-environment test-environment
+.PHONY: build demo test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean build-environment \
+  test-environment sanitized-configuration
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -53,17 +56,12 @@ test: build test-environment
 stress: build test-environment
 	$(IN_TEST_ENV) python -m pytest tests/stress --long -rP -o faulthandler_timeout=0
 
-fuzz: build test-environment
-	@scripts/environment.sh tests/fuzz/environment.yml "$(FUZZ_ENV)"
-	$(IN_BUILD_ENV) cmake -S . -B build/fuzz $(CMAKE_OPTIONS) -DBALLAST_CORE_ONLY=ON -DCMAKE_CXX_COMPILER="$(FUZZ_ENV)/bin/clang++" \
-	  -DCMAKE_CXX_FLAGS="$(SANITIZERS) -fsanitize=fuzzer-no-link -w"
-	@$(IN_BUILD_ENV) cmake --build build/fuzz -j $(JOBS) --target fuzz_parsers
-	$(IN_TEST_ENV) python -m tests.fuzz --fuzzer build/fuzz/bin/fuzz_parsers --work "$(CACHE)/fuzz" --jobs $(JOBS) \
+fuzz: test-environment sanitized-configuration
+	@$(IN_BUILD_ENV) cmake --build build/sanitized -j $(JOBS) --target fuzz_parsers
+	$(IN_TEST_ENV) python -m tests.fuzz --fuzzer build/sanitized/bin/fuzz_parsers --work "$(CACHE)/fuzz" --jobs $(JOBS) \
 	  --seconds $(or $(SECONDS),600) $(ONLY)
 
-sanitize: build test-environment
-	$(IN_BUILD_ENV) cmake -S . -B build/sanitized $(CMAKE_OPTIONS) -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++" \
-	  -DCMAKE_CXX_FLAGS="$(SANITIZERS) -w"
+sanitize: build test-environment sanitized-configuration
 	@$(IN_BUILD_ENV) cmake --build build/sanitized -j $(JOBS) --target all ballastd-simulated
 	$(IN_TEST_ENV) scripts/sanitize.sh $(or $(ONLY),tests/e2e)
 
@@ -99,6 +97,11 @@ build-environment:
 
 test-environment:
 	@scripts/environment.sh tests/environment.yml "$(TEST_ENV)"
+
+sanitized-configuration: build-environment
+	@scripts/environment.sh tests/fuzz/environment.yml "$(FUZZ_ENV)"
+	@$(IN_BUILD_ENV) cmake -S . -B build/sanitized $(CMAKE_OPTIONS) -DCMAKE_BUILD_TYPE=None \
+	  -DCMAKE_CXX_COMPILER="$(FUZZ_ENV)/bin/clang++" -DCMAKE_CXX_FLAGS="$(SANITIZERS)"
 
 $(CONFIGURED): | build-environment
 	@rm -f build/.configured-*

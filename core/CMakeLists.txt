@@ -74,4 +74,7 @@ endif()
 target_compile_definitions(ballast_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE|HWY_NEON_BF16)")
 # Vector types lose their alignment attribute as template arguments, which GCC notes.
-target_compile_options(ballast_kernels PRIVATE -O3 -Wno-ignored-attributes -Wno-psabi)
+target_compile_options(ballast_kernels PRIVATE $<$<CONFIG:Release>:-O3> -Wno-ignored-attributes -Wno-psabi)
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  target_compile_options(ballast_kernels PRIVATE -fno-sanitize=fuzzer-no-link)  # They parse nothing.
+endif()

@@ -27,7 +27,7 @@ constexpr int64_t kTileTokens = 2 * kLanes;
 // A panel of widened weights is used for up to kPanelTokens. One tile of inputs, 12 KiB with AVX2, stays in
 // the L1 cache while the panel passes by.
 constexpr int64_t kPanelOutputs = 48;
-constexpr int64_t kPanelInputs = 192;
+constexpr int64_t kPanelInputs = kLanes == 16 ? 128 : 192;
 constexpr int64_t kPanelTokens = 256;
 
 // The distances in a panel between the weights of adjacent outputs, and of adjacent inputs.

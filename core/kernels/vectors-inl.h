@@ -72,7 +72,9 @@ HWY_INLINE void Store(Vector value, float* to, int64_t count) {
 template <typename V>
 HWY_INLINE V Settled(V value) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  asm("" : "+v"(value.raw));
+  auto raw = value.raw;
+  asm("" : "+v"(raw));
+  value.raw = raw;
 #endif
   return value;
 }
@@ -83,8 +85,9 @@ HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   // Highway has this only for a target of its own, for which every kernel would be compiled again.
   if constexpr (kPaired) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
-    return sum;
+    auto raw = sum.raw;  // As a member it would stay in memory.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+    return Vector{raw};
   }
 #endif
   return hn::MulAdd(a, b, sum);

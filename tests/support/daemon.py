@@ -22,7 +22,7 @@ import tritonclient.grpc as triton
 from prometheus_client.parser import text_string_to_metric_families
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from tests.support.programs import BIN, environment, run
+from tests.support.programs import BIN, SANITIZED, environment, run
 from tests.support.protos import Service
 
 MIB = 1 << 20
@@ -202,7 +202,7 @@ class Daemon:
             self.process.kill()
         self.reader.join()
         assert code == 0 or (code == -9 and not running), self.log
-        assert peak <= self.budget
+        assert peak <= self.budget or SANITIZED
         assert "more than was reserved" not in self.log
         assert not re.search(r'Z error:|"level":"error"', self.log), self.log
 

@@ -5,7 +5,8 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BIN = ROOT / "build/bin"
+SANITIZED = "SANITIZED" in os.environ  # See scripts/sanitize.sh.
+BIN = ROOT / ("build/sanitized/bin" if SANITIZED else "build/bin")
 
 
 def environment(**extra):
