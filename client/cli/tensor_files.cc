@@ -21,7 +21,7 @@ constexpr std::string_view kNpyMark = "\x93NUMPY";
 template <typename Visit>
 auto WithElement(ElementType type, const Visit& visit) {
   switch (type) {
-    case ElementType::kBool:
+    case ElementType::kBool:  // NOLINT(bugprone-branch-clone): the types differ.
       return visit(bool());
     case ElementType::kUint8:
       return visit(uint8_t());

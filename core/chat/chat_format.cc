@@ -81,6 +81,7 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& bo
   for (const auto& [name, text] : format.special_tokens) set(name, Value::Literal(text));
   Value::Items tools(&box);
   for (const std::string& tool : chat.tools) tools.push_back(ObjectOf(tool, "a tool", box));
+  // NOLINTNEXTLINE(performance-move-const-arg): List takes it by value.
   set("tools", chat.tools.empty() ? Value::None() : box.List(std::move(tools)));
   set("documents", Value::None());
   set("add_generation_prompt", Value::Bool(chat.add_generation_prompt));

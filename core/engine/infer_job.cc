@@ -103,7 +103,8 @@ class InferJob final : public SteppingJob {
     if (joined != run.symbols) return;
     const int64_t most =
         std::min(model_->options().max_batch, model_->blueprint().program->symbols.at(batch_symbol()).most);
-    if ((joined[batch_symbol()] += other.rows()) > most) return;
+    joined[batch_symbol()] += other.rows();
+    if (joined[batch_symbol()] > most) return;
     const Program& program = *model_->blueprint().program;
     const std::vector<TensorData> shapes = InputsFor(program, joined);
     if (std::ranges::any_of(program.guards,

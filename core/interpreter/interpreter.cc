@@ -179,6 +179,7 @@ class Interpreter final : public Runnable {
         }
       }
       std::vector<NamedValue> outputs;
+      outputs.reserve(program_.outputs.size());
       for (const ProgramPort& port : program_.outputs)
         outputs.emplace_back(port.form.name, frame.Load(port.operand));
       return ToData(outputs, call.before_outputs);

@@ -63,8 +63,8 @@ Sandbox::Sandbox(std::pmr::memory_resource* heap, int64_t input_bytes)
     : heap_(heap), most_bytes_(8 * kMiB + 64 * input_bytes), most_steps_(2'000'000 + 4 * input_bytes) {}
 
 void Sandbox::Spend(size_t steps) {
-  if ((steps_ += steps) > most_steps_)
-    Fail(ErrorCode::kResourceExhausted, "it takes more than {} steps", most_steps_);
+  steps_ += steps;
+  if (steps_ > most_steps_) Fail(ErrorCode::kResourceExhausted, "it takes more than {} steps", most_steps_);
 }
 
 void* Sandbox::do_allocate(size_t bytes, size_t alignment) {
@@ -82,11 +82,13 @@ void Sandbox::do_deallocate(void* data, size_t bytes, size_t alignment) {
   bytes_ -= bytes;
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, through the allocator.
 Value Sandbox::Text(std::pmr::string text) {
   auto own = std::allocate_shared<std::pmr::string>(std::pmr::polymorphic_allocator<>(this), std::move(text));
   return {.kind = Kind::kText, .text = *own, .content = std::move(own)};
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, through the allocator.
 Value Sandbox::Container(Kind kind, Value::Items items) {
   Spend(items.size() / 4);
   Value value{.kind = kind};

@@ -164,9 +164,8 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   const int64_t outputs =
       RoundUp(share, p.y.width < kPanelOutputs * ComputeThreads() ? kTileOutputs : kPanelOutputs);
   const int64_t tile_stride = packed.inputs * kTileTokens;
-  const auto multiply = p.input_major ? MultiplyPanels<true, false>
-                        : p.paired    ? MultiplyPanels<false, kLanes == 16>
-                                      : MultiplyPanels<false, false>;
+  auto multiply = p.input_major ? MultiplyPanels<true, false> : MultiplyPanels<false, false>;
+  if (p.paired && !p.input_major) multiply = MultiplyPanels<false, kLanes == 16>;
   // One panel of tokens at a time, so that its inputs stay in the cache while the weights pass.
   const int64_t parts = CeilDiv(p.y.width, outputs);
   ParallelFor(parts * CeilDiv(p.y.count, kPanelTokens), [&](int64_t task) HWY_ATTR {

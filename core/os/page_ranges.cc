@@ -30,8 +30,9 @@ std::byte* PageRanges::Take(int64_t bytes) {
 void PageRanges::Give(std::byte* data, int64_t bytes) {
   bytes_ += bytes;
   if (const auto next = ranges_.extract(data + bytes)) bytes += next.mapped();
-  auto before = ranges_.lower_bound(data);
-  const bool joins = before != ranges_.begin() && (--before, before->first + before->second == data);
+  const auto after = ranges_.lower_bound(data);
+  const auto before = after == ranges_.begin() ? ranges_.end() : std::prev(after);
+  const bool joins = before != ranges_.end() && before->first + before->second == data;
   (joins ? before->second : ranges_[data]) += bytes;
 }
 

@@ -69,9 +69,8 @@ void EvictLibraryCode() {
       // Its edges may share a page with data that has been written.
       const uintptr_t begin = (library->dlpi_addr + segment.p_vaddr + page - 1) / page * page;
       const uintptr_t end = (library->dlpi_addr + segment.p_vaddr + segment.p_filesz) / page * page;
-      if (begin < end)
-        madvise(reinterpret_cast<void*>(begin), end - begin,
-                MADV_DONTNEED);  // NOLINT(performance-no-int-to-ptr)
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
     }
     return 0;
   };

@@ -62,6 +62,7 @@ class Tracer {
   void Visit(const Node& node, size_t at) {
     const bool sliced = node.kind >= Node::Kind::kProduct;
     std::vector<int64_t> sources;
+    sources.reserve(node.operands.size());
     int64_t read = 0;
     for (size_t i = 0; i < node.operands.size(); ++i)
       sources.push_back(sliced && i == 1 ? -1 : Read(node.operands[i], at, read));

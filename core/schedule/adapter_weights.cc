@@ -8,6 +8,7 @@ AdapterWeights::AdapterWeights(const std::string& model, const Blueprint& bluepr
                                Pager& pager)
     : PlacedWeights(blueprint.files, nullptr), adapter_(adapter) {
   std::vector<std::string_view> names;
+  names.reserve(adapter.modules.size());
   for (const AdapterModule& module : adapter.modules) names.push_back(module.name);
   const std::vector<bool> stays = FindStaying(names, blueprint.options, names[0]);
   std::vector<Extent> extents;

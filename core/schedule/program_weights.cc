@@ -21,6 +21,7 @@ ProgramWeights::ProgramWeights(const std::string& model, const Blueprint& bluepr
     return;
   }
   std::vector<std::string_view> names;
+  names.reserve(program_->weights.size());
   for (const ProgramWeight& weight : program_->weights) names.push_back(weight.name);
   const std::vector<bool> named = FindStaying(names, blueprint.options, names.empty() ? "" : names[0]);
   // Of tied weights, the graph uses only one name.

@@ -73,7 +73,8 @@ void WriteBody(HttpExchange::Progress& progress, httplib::DataSink& sink) {
   };
   const BodySink append = [&](std::string_view text) {
     for (; !text.empty(); text.remove_prefix(std::min(text.size(), kChunkBytes))) {
-      if ((chunk += text.substr(0, kChunkBytes)).size() >= kChunkBytes) flush();
+      chunk += text.substr(0, kChunkBytes);
+      if (chunk.size() >= kChunkBytes) flush();
     }
   };
   for (;; progress = AwaitProgress()) {

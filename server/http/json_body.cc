@@ -57,8 +57,8 @@ int64_t JsonParsingBytes(std::string_view text) {
 Json ParseJsonBody(std::string_view text) {
   // Its exception would quote all that it last read, several times over.
   struct Checker : nlohmann::detail::json_sax_acceptor<Json> {
-    bool parse_error(size_t position, const std::string& /*token*/,
-                     const Json::exception& error) {  // NOLINT(readability-*)
+    // NOLINTNEXTLINE(readability-*,bugprone-derived-method-shadowing-base-method): called by name.
+    bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) {
       const std::string_view what = error.what();
       const size_t start = what.find(" - ");
       const std::string_view cause =

@@ -72,7 +72,7 @@ def test_bash_completes_commands_options_and_models(shared):
             ["bash", "-c", script, "bash", *words], capture_output=True, text=True, env=settings
         ).stdout.split()
 
-    assert complete("t") == ["trim", "top"]
+    assert complete("t") == ["tune", "trim", "top"]
     assert complete("comp") == ["completion"]
     assert complete("trim", "--a") == ["--aggressive"]
     assert complete("--json", "generate", "--max-tokens", "3", "mam") == ["mamba", "mamba2"]
