@@ -7,12 +7,15 @@ import json
 from pathlib import Path
 
 from tests.bench import generation, paging, programs, report, text, tuning
-from tests.bench.workshop import Workshop
+from tests.bench.workshop import GGUF_TYPES, Workshop
 from tests.support.programs import ROOT
 
 BENCHMARKS = {
     "small": functools.partial(generation.every_precision, shape="135M"),
-    "large": functools.partial(generation.every_precision, shape="1.7B"),
+    **{
+        f"large-{precision}": functools.partial(generation.resident, shape="1.7B", precision=precision)
+        for precision in GGUF_TYPES
+    },
     "avx2": functools.partial(generation.every_precision, shape="135M", avx2=True),
     "turns": paging.models_in_turn,
     "streaming": paging.from_the_page_cache,

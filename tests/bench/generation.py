@@ -38,11 +38,20 @@ def bandwidth():
     return float(run("bandwidth_bench", THREADS).stdout)
 
 
-def compare(work, servers, measure, target):
-    rates = medians(measure, servers)
+def compare(work, servers, measure, target, warm=False):
+    rates = medians(measure, servers, warm=warm)
     return against(
         work, "tokens/s", dict(zip([server.label for server in servers], rates, strict=True)), target
     )
+
+
+def prefill(work, servers, name):
+    """A round is long, so a peer that the warm-up shows to be far behind the other drops out."""
+    ours, *peers = servers
+    prefill_rate(ours, name)
+    rates = {peer: prefill_rate(peer, name) for peer in peers}
+    close = [peer for peer in peers if rates[peer] > 0.85 * max(rates.values())]
+    return compare(work, [ours, *close], functools.partial(prefill_rate, name=name), 1.2, warm=True)
 
 
 def resident(shop, shape, precision, avx2=False):
@@ -65,7 +74,7 @@ def resident(shop, shape, precision, avx2=False):
             yield Row(
                 f"Weights read in decode, {label}", "GB/s", read, "memory's bandwidth", bandwidth(), 0.85
             )
-        yield compare(f"Prefill of 512, {label}", servers, functools.partial(prefill_rate, name=name), 1.2)
+        yield prefill(f"Prefill of 512, {label}", servers, name)
         if precision == "bf16" and not avx2:
             # Each keeps the context from the round that warms up.
             yield compare(

@@ -30,7 +30,7 @@ def models_in_turn(shop):
             Path(routed, file.name).hardlink_to(file)
         flags = ["--models-dir", routed, "--models-max", 2, "--parallel", 1, "--ctx-size", 512]
         with (
-            shop.ballast(memory="640MiB") as ours,
+            shop.ballast(memory="600MiB") as ours,
             LlamaServer(shop.llama_cpp, *flags) as llama,
             shop.ollama(most_loaded=2) as ollama,
         ):

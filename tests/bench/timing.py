@@ -15,7 +15,7 @@ def timed(action, *arguments):
     return time.perf_counter() - start, result
 
 
-def medians(measure, subjects, rounds=ROUNDS):
-    """Measures the subjects in turn, so that a busy moment hits them alike. The first round warms up."""
-    samples = [[measure(subject) for subject in subjects] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
+def medians(measure, subjects, rounds=ROUNDS, warm=False):
+    """Measures the subjects in turn, so that a busy moment hits them alike, after a round to warm up."""
+    samples = [[measure(subject) for subject in subjects] for _ in range(rounds + (not warm))]
+    return [statistics.median(column) for column in zip(*samples[-rounds:], strict=True)]
