@@ -1,8 +1,11 @@
 #include "core/formats/settings_file.h"
 
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
@@ -30,6 +33,36 @@ std::vector<std::string> ValuesOf(const YAML::Node& node, std::string_view key) 
   return values;
 }
 
+// At a token that can start nothing, such as a stray comma, yaml-cpp finds empty documents without end.
+class ProgressCheck final : public YAML::EventHandler {
+ public:
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(start_, mark.pos) == mark.pos) throw YAML::ParserException(mark, "unexpected token");
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t, const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {
+  }
+  void OnMapEnd() override {}
+
+ private:
+  int start_ = -1;
+};
+
+std::vector<YAML::Node> DocumentsOf(const std::string& text) {
+  std::istringstream stream(text);
+  YAML::Parser parser(stream);
+  ProgressCheck check;
+  while (parser.HandleNextDocument(check)) {
+  }
+  return YAML::LoadAll(text);
+}
+
 }  // namespace
 
 std::string KnownKey(std::string_view key, std::span<const std::string_view> known) {
@@ -44,7 +77,7 @@ Settings ReadSettingsFile(const Path& path, std::span<const std::string_view> kn
   Settings settings;
   int line = 0;
   try {
-    for (const YAML::Node& document : YAML::LoadAll(file.Read(0, file.size()))) {
+    for (const YAML::Node& document : DocumentsOf(file.Read(0, file.size()))) {
       if (document.IsNull()) continue;
       line = document.Mark().line;
       if (!document.IsMap()) FailArgument("expected lines of the form `key: value`");

@@ -45,6 +45,13 @@ def test_configuration_options_and_model_files(start, zoo, tmp_path, way):
     assert answers(tmp_path / "saved", WAYS.get(way, str), WAYS.get(way, str.upper)) == expected
 
 
+@pytest.mark.parametrize(("text", "line"), [(",", 1), ('{"pinned": true},', 1), ("pinned: true\n...\n,", 3)])
+def test_a_stray_comma_is_named_by_its_line(zoo, tmp_path, text, line):
+    folder = shutil.copytree(zoo / "llama", tmp_path / "llama")
+    (folder / "ballast.yaml").write_text(text)
+    assert f"ballast.yaml, line {line}: not valid YAML" in run("ballast", "estimate", folder).stderr
+
+
 def test_a_misspelt_flag_gets_the_nearest():
     assert "did you mean 'memory'" in run("ballastd", "--memroy", "1GiB").stderr
 
