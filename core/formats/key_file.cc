@@ -12,8 +12,7 @@ std::vector<std::string> ReadKeyFile(const Path& path) {
   const File file(path);
   if (file.size() > kMiB) FailFile("{} has more than 1 MiB, so it is no file of keys", path.native());
   const std::string content = file.Read(0, file.size());
-  std::string_view text = content;
-  text = WithoutByteOrderMark(text);
+  std::string_view text = WithoutByteOrderMark(content);
 
   std::vector<std::string> keys;
   for (int number = 1; !text.empty(); ++number) {
