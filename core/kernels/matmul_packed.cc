@@ -36,17 +36,21 @@ constexpr int64_t kOutputStep = kInputMajor ? 1 : kPanelInputs;
 template <bool kInputMajor>
 constexpr int64_t kInputStep = kInputMajor ? kPanelOutputs : 1;
 
-// Asks for the next panel's weights a cache line at a time, between tiles, so that the wait for memory
-// overlaps with arithmetic.
+// Memory is asked for after each run of this many inputs. In larger bursts the requests would fill the CPU's
+// queue, and arithmetic would wait for them.
+constexpr int64_t kInputsInRun = 16;
+
+// Asks for rows that are needed next, `pace` cache lines at a time.
 struct Lookahead {
   const std::byte* line = nullptr;
   int64_t lines_per_row = 0;
   int64_t row_bytes = 0;
   int64_t rows = 0;
+  int64_t pace = 0;
   int64_t at = 0;
 
-  void Advance(int64_t lines) {
-    for (; lines > 0 && rows > 0; --lines) {
+  HWY_INLINE void Advance() {
+    for (int64_t lines = pace; lines > 0 && rows > 0; --lines) {
       __builtin_prefetch(line + at * 64, 0, 2);
       if (++at < lines_per_row) continue;
       at = 0;
@@ -59,14 +63,13 @@ struct Lookahead {
 // A tile whose tokens fit one vector leaves out the other.
 template <bool kInputMajor, bool kPaired, int64_t kVectors>
 HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_RESTRICT x, int64_t inputs,
-                             bool first, float* HWY_RESTRICT tile) {
+                             bool first, float* HWY_RESTRICT tile, Lookahead& weights, const float*& next_x) {
   const auto place = [&](int64_t i) { return tile + i / kVectors * kTileTokens + i % kVectors * kLanes; };
   std::array<Vector, kVectors * kTileOutputs> sums;
 #pragma GCC unroll 24
   for (int64_t i = 0; i < kVectors * kTileOutputs; ++i)
     sums[i] = first ? hn::Zero(kTag) : hn::Load(kTag, place(i));
-#pragma GCC unroll 4
-  for (int64_t k = 0; k < inputs; ++k) {
+  const auto add = [&](int64_t k) HWY_ATTR {
     std::array<Vector, kVectors> tokens;
     for (int64_t v = 0; v < kVectors; ++v) tokens[v] = hn::Load(kTag, x + k * kTileTokens + v * kLanes);
 #pragma GCC unroll 12
@@ -76,7 +79,18 @@ HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_R
       for (int64_t v = 0; v < kVectors; ++v)
         sums[kVectors * n + v] = AddProduct<kPaired>(weight, tokens[v], sums[kVectors * n + v]);
     }
+  };
+  int64_t k = 0;
+  while (k + kInputsInRun <= inputs) {
+    weights.Advance();
+    // The panel's tiles ask for the next tile of tokens between them.
+    for (int64_t line = 0; line < kInputsInRun * kTileTokens * kTileOutputs / kPanelOutputs / 16;
+         ++line, next_x += 16)
+      __builtin_prefetch(next_x, 0, 2);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < kInputsInRun; ++i) add(k++);
   }
+  for (; k < inputs; ++k) add(k);
 #pragma GCC unroll 24
   for (int64_t i = 0; i < kVectors * kTileOutputs; ++i) hn::Store(sums[i], kTag, place(i));
 }
@@ -117,8 +131,8 @@ void WriteOutputs(const float* sums, const Rows& y, bool overwrite) {
 // Computes the outputs from `begin` to `end`, a panel at a time, for up to kPanelTokens, whose tiles start at
 // `x`.
 template <bool kInputMajor, bool kPaired>
-void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64_t begin, int64_t end,
-                    const Rows& y) {
+HWY_FLATTEN void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64_t begin,
+                                int64_t end, const Rows& y) {
   HWY_ALIGN std::array<float, kPanelOutputs * kPanelInputs> panel;
   HWY_ALIGN std::array<float, kPanelOutputs * kPanelTokens> sums;
   if ((end - begin) % kTileOutputs != 0) panel.fill(0);  // The last tile reads past the outputs there are.
@@ -140,14 +154,17 @@ void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64
       Lookahead next{more ? corner(output, input + inputs) : corner(output + outputs, 0),
                      CeilDiv((kInputMajor ? outputs : next_inputs) * element, 64) + 1, stride * element,
                      runs};
-      const int64_t lines = CeilDiv(next.lines_per_row * runs, token_tiles * CeilDiv(outputs, kTileOutputs));
+      next.pace = CeilDiv(next.lines_per_row * runs,
+                          token_tiles * CeilDiv(outputs, kTileOutputs) * CeilDiv(inputs, kInputsInRun));
       for (int64_t tile = 0; tile < token_tiles; ++tile) {
+        const float* tokens = x + tile * tile_stride + input * kTileTokens;
+        const float* next_x =
+            tile + 1 < token_tiles ? tokens + tile_stride : x + (more ? input + inputs : 0) * kTileTokens;
         WithCount<2>(CeilDiv(y.count - tile * kTileTokens, kLanes), [&](auto vectors) HWY_ATTR {
           for (int64_t n = 0; n < outputs; n += kTileOutputs) {
-            next.Advance(lines);
             MultiplyTile<kInputMajor, kPaired, decltype(vectors)::value>(
-                &panel[n * kOutputStep<kInputMajor>], x + tile * tile_stride + input * kTileTokens, inputs,
-                input == 0, &sums[(tile * kPanelOutputs + n) * kTileTokens]);
+                &panel[n * kOutputStep<kInputMajor>], tokens, inputs, input == 0,
+                &sums[(tile * kPanelOutputs + n) * kTileTokens], next, next_x);
           }
         });
       }
