@@ -12,6 +12,7 @@
 #include "core/base/units.h"
 #include "core/os/anonymous_buffer.h"
 #include "core/os/page_ranges.h"
+#include "core/tensor/library_buffers.h"
 
 namespace ballast {
 
@@ -154,6 +155,7 @@ void InstallMeteredAllocator() {
   setenv("LRU_CACHE_CAPACITY", "16", 1);
   setenv("MKL_DISABLE_FAST_MM", "1", 1);
   // NOLINTEND(concurrency-mt-unsafe)
+  HookLibraryBuffers();
   static MeteredAllocator allocator;
   c10::SetCPUAllocator(&allocator, /*priority=*/100);
 }

@@ -1,0 +1,69 @@
+#include "core/tensor/library_buffers.h"
+
+#include <dlfcn.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+#include "core/base/units.h"
+
+namespace ballast {
+namespace {
+
+constexpr size_t kLeastKept = 64 * kKiB;  // Below it, malloc does not map.
+
+std::mutex mutex;  // Guards what follows.
+int keepers = 0;
+std::array<void*, 256> kept;
+size_t kept_count = 0;
+
+void* Allocate(size_t bytes) {
+  if (bytes >= kLeastKept) {
+    const std::scoped_lock lock(mutex);
+    if (kept_count > 0) {
+      // One that is too small makes way for the new one.
+      auto* const last = &kept[--kept_count];
+      std::iter_swap(last, std::find_if(kept.data(), last,
+                                        [&](void* block) { return malloc_usable_size(block) >= bytes; }));
+      if (malloc_usable_size(*last) >= bytes) return *last;
+      std::free(*last);
+    }
+  }
+  return std::malloc(bytes);
+}
+
+void Free(void* block) {
+  if (malloc_usable_size(block) >= kLeastKept) {
+    const std::scoped_lock lock(mutex);
+    if (keepers > 0 && kept_count < kept.size()) kept[kept_count++] = std::exchange(block, nullptr);
+  }
+  std::free(block);
+}
+
+}  // namespace
+
+// Every block is malloc's, so MKL's hooks for calloc and realloc stay as they are.
+void HookLibraryBuffers() {
+  auto* const allocate = static_cast<decltype(&Allocate)*>(dlsym(RTLD_DEFAULT, "i_malloc"));
+  auto* const release = static_cast<decltype(&Free)*>(dlsym(RTLD_DEFAULT, "i_free"));
+  if (allocate == nullptr || release == nullptr) return;
+  *allocate = Allocate;
+  *release = Free;
+}
+
+KeptLibraryBuffers::KeptLibraryBuffers() {
+  const std::scoped_lock lock(mutex);
+  ++keepers;
+}
+
+KeptLibraryBuffers::~KeptLibraryBuffers() {
+  const std::scoped_lock lock(mutex);
+  if (--keepers > 0) return;
+  while (kept_count > 0) std::free(kept[--kept_count]);
+}
+
+}  // namespace ballast
