@@ -67,13 +67,13 @@ def resident(shop, shape, precision, avx2=False):
         servers = [ours, stack.enter_context(llama("--parallel", 1, "--ctx-size", CONTEXT))]
         servers += [] if avx2 else [stack.enter_context(shop.ollama())]
         decode = functools.partial(decode_rate, name=name, tokens=tokens)
-        row = compare(f"Decode, {label}", servers, decode, 1.15 if precision == "bf16" else 1.1)
-        yield row
+        yield compare(f"Decode, {label}", servers, decode, 1.15 if precision == "bf16" else 1.1)
         if (shape, precision, avx2) == ("1.7B", "bf16", False):
-            read = row.ours * (folder / "model.safetensors").stat().st_size / 1e9
-            yield Row(
-                f"Weights read in decode, {label}", "GB/s", read, "memory's bandwidth", bandwidth(), 0.85
+            size = (folder / "model.safetensors").stat().st_size / 1e9
+            read, most = medians(
+                lambda subject: subject(), [lambda: size * decode(ours), bandwidth], warm=True
             )
+            yield Row(f"Weights read in decode, {label}", "GB/s", read, "memory's bandwidth", most, 0.85)
         yield prefill(f"Prefill of 512, {label}", servers, name)
         if precision == "bf16" and not avx2:
             # Each keeps the context from the round that warms up.

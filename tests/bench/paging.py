@@ -25,6 +25,9 @@ from tests.support.programs import run
 def models_in_turn(shop):
     folders = [shop.model("135M", copy) for copy in range(1, 5)]
     files = [shop.gguf(folder, "bf16") for folder in folders]
+    # Each server reads its own files back in the round that warms up, whoever read them last.
+    for file in [*files, *(folder / "model.safetensors" for folder in folders)]:
+        drop_from_cache(file)
     with tempfile.TemporaryDirectory(dir=shop.folder) as routed:
         for file in files:
             Path(routed, file.name).hardlink_to(file)
@@ -69,7 +72,8 @@ def disk_rate(path, readers=4, piece=8 * MIB):
     size, file = path.stat().st_size, os.open(path, os.O_RDONLY | os.O_DIRECT)
 
     def read(first):
-        with mmap.mmap(-1, piece) as buffer:
+        with mmap.mmap(-1, piece, mmap.MAP_PRIVATE) as buffer:
+            buffer.madvise(mmap.MADV_HUGEPAGE)  # Small pages cut a read into many requests.
             return sum(os.preadv(file, [buffer], at) for at in range(first * piece, size, readers * piece))
 
     with concurrent.futures.ThreadPoolExecutor(readers) as pool:
