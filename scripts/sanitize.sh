@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
-# Runs pytest against the programs in build/sanitized, and fails if a sanitizer reports anything. A sanitizer's own
-# memory fails the tests that hold a process to a size, so failed tests are listed but do not decide the result.
+# Runs pytest against the programs in build/sanitized, and fails if a test does or a sanitizer reports anything.
 # Usage: sanitize.sh PYTEST_ARGUMENTS...
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -20,5 +19,5 @@ if [ -n "$(ls -A "$reports")" ]; then
   echo "sanitize: FAILED; see $reports"
   exit 1
 fi
-[ "$status" -le 1 ] || exit "$status"
+[ "$status" -eq 0 ] || exit "$status"
 echo "sanitize: no reports"

@@ -2,10 +2,17 @@ import pytest
 
 from tests.support import models
 from tests.support.daemon import Daemon
+from tests.support.programs import SANITIZED
 
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the trials of tests/stress in their long forms")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SANITIZED and item.get_closest_marker("process_size"):
+            item.add_marker(pytest.mark.xfail(reason="the sanitizers' own memory changes its figures"))
 
 
 @pytest.fixture

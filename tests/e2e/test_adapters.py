@@ -23,6 +23,7 @@ def adapter(zoo, tmp_path):
     return adapters.save(tmp_path / "adapter", zoo / "llama")
 
 
+@pytest.mark.process_size
 def test_200_adapters_share_a_base_within_the_budget(start, tmp_path):
     root = tmp_path / "models"
     base = models.save(root / "base", models.llama())

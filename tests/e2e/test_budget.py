@@ -51,6 +51,7 @@ def least_budget(state):
     return int(re.search(r"use --memory (\d+)MiB", result.stderr)[1]) * MIB
 
 
+@pytest.mark.process_size
 def test_models_four_times_the_budget_take_turns_within_it_and_answer_bit_for_bit_the_same(start, large):
     expected = answers(start("--models", large, memory="2GiB"))
     for page_cache in ("keep", "drop"):
@@ -107,6 +108,7 @@ def test_a_hundred_cycles_of_load_infer_and_unload_give_everything_back(start, t
     ]
 
 
+@pytest.mark.process_size
 def test_a_request_that_can_never_fit_is_refused_with_the_figures(start, tmp_path):
     models.synthesize(tmp_path / "m/bert", model_type="bert", hidden_size=512, intermediate_size=64)
     daemon = start("--models", tmp_path / "m", memory=BUDGET)

@@ -97,6 +97,7 @@ def test_a_full_disk_or_a_kill_leaves_nothing_in_use(start, tmp_path, large):
 
 
 @pytest.mark.parametrize("quantize", ["int8", "int4"])
+@pytest.mark.process_size
 def test_it_converts_and_runs_in_the_estimated_budgets(start, tmp_path, large, quantize):
     figures, answers = estimate(large, "--quantize", quantize, "--seq-len", 300), []
     assert {row["format"]: row["weight_bytes"] for row in figures["formats"]}[quantize] == figures[

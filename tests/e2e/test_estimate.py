@@ -70,6 +70,7 @@ def send(daemon, family, batch, length):
 
 @pytest.mark.parametrize(("batch", "length"), [(1, 8), (2, 100), (1, 600)])
 @pytest.mark.parametrize("family", [*SHAPES, "exported"])
+@pytest.mark.process_size
 def test_the_budgets_are_neither_too_small_nor_15_percent_too_large(
     start, sized, tmp_path, family, batch, length
 ):
@@ -95,6 +96,7 @@ def test_the_budgets_are_neither_too_small_nor_15_percent_too_large(
 @pytest.mark.parametrize(
     ("family", "length", "flags"), [("llama", 4000, ["--disk", "0"]), ("exported", 3000, [])]
 )
+@pytest.mark.process_size
 def test_a_request_that_sets_the_budget_is_refused_below_it(start, tmp_path, sized, family, length, flags):
     root = sized
     if family == "llama":
@@ -111,6 +113,7 @@ def test_a_request_that_sets_the_budget_is_refused_below_it(start, tmp_path, siz
 
 
 @pytest.mark.parametrize("repository", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.process_size
 def test_a_published_model_runs_at_its_smallest_budget_with_its_tokenizer(start, repository):
     folder = models.download(repository)
     daemon = start(memory=estimate(folder, "--seq-len", 64)["min_budget_bytes"])
@@ -119,6 +122,7 @@ def test_a_published_model_runs_at_its_smallest_budget_with_its_tokenizer(start,
 
 
 @pytest.mark.parametrize("threads", [1, 8, 48])
+@pytest.mark.process_size
 def test_the_runtime_figure_covers_the_daemons_closely(start, zoo, threads):
     measured = start("--threads", threads, "--matmul", "aten").used("runtime")
     assert measured <= estimate(zoo / "llama", "--threads", threads)["runtime_bytes"] <= 1.12 * measured

@@ -122,6 +122,7 @@ def peak(daemon, device, purpose):
     return next(each.account.peak_bytes for each in memory.purposes if each.purpose == purpose)
 
 
+@pytest.mark.process_size
 def test_state_spills_from_the_gpu_to_ram_to_disk_and_gives_the_same_bits(start):
     prompt = models.random_ids(1600)
     ample, tight = start(vram="512MiB"), start()

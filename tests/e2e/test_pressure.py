@@ -53,6 +53,7 @@ def gc_runs(daemon, reason):
 
 
 @pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.process_size
 def test_as_a_cgroup_fills_it_sheds_keeps_serving_and_grows_back(start, folder, tmp_path, version):
     machine = Machine(tmp_path / "machine", version, 1000 * MIB)
     # With Highway the floor is the same on every CPU.
@@ -123,6 +124,7 @@ def test_a_full_host_is_pressure_too_and_the_report_describes_the_machine(start,
     assert "Example GPU" in daemon.cli("memory").stdout
 
 
+@pytest.mark.process_size
 def test_trim_keeps_what_is_warm_and_an_aggressive_one_only_what_is_pinned(start, folder, zoo):
     daemon = start("--models", folder, "--models", zoo)
     daemon.load("bert", pinned=True)
@@ -135,6 +137,7 @@ def test_trim_keeps_what_is_warm_and_an_aggressive_one_only_what_is_pinned(start
     assert (daemon.used("cache"), daemon.used("weights"), gc_runs(daemon, "manual")) == (0, pinned, 2)
 
 
+@pytest.mark.process_size
 def test_the_budget_changes_while_it_runs(start, folder, zoo):
     daemon = start("--models", folder, "--models", zoo, "--activation-cache", 0, memory="4GiB")
     expected = daemon.logits("m", PROMPT)
@@ -182,6 +185,7 @@ def test_gc_fires_at_its_threshold_and_never_at_zero(start, zoo):
     assert daemon.api.GetMemory().gc_threshold_bytes == daemon.budget // 3
 
 
+@pytest.mark.process_size
 def test_the_reports_counters_reset_and_prometheuss_do_not(start, zoo):
     daemon = start("--models", zoo)
     for _ in range(2):

@@ -29,6 +29,13 @@ MIB = 1 << 20
 PATIENCE = 120  # Seconds after which waiting for an event counts as a hang.
 
 
+def with_room_for_sanitizers(memory):
+    """They add about 100 MiB to the floor, so a daemon would refuse a tight budget."""
+    match = re.fullmatch(r"(\d+)(MiB)?", str(memory))
+    size = int(match[1]) * (MIB if match[2] else 1) if match else None
+    return size + 104 * MIB if SANITIZED and size and size < 512 * MIB else memory
+
+
 def eventually(condition):
     """Waits for a state that the daemon shows but does not announce."""
     deadline = time.monotonic() + PATIENCE
@@ -136,7 +143,7 @@ class Daemon:
         self.key, self.certificate = key, certificate
         command = [BIN / program, "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--state-dir", state]
         command += ["--load-from", "/"] if "--load-from" not in flags else []
-        command += ["--memory", memory] if memory else []
+        command += ["--memory", with_room_for_sanitizers(memory)] if memory else []
         self.process = subprocess.Popen(
             list(map(str, [*wrapper, *command, *flags])),
             stderr=subprocess.PIPE,
