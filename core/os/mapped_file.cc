@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 #include <algorithm>
 #include <array>
@@ -79,6 +80,13 @@ std::byte* MapAligned(const File& file, int64_t bytes) {
   return data;
 }
 
+// False, too, if the file system cannot tell.
+bool IsUncached(const File& file, int64_t offset) {
+  char byte = 0;
+  const iovec into{&byte, 1};
+  return preadv2(file.fd(), &into, 1, offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
+}
+
 }  // namespace
 
 MappedFile::MappedFile(std::shared_ptr<const File> file, PageCache page_cache)
@@ -132,6 +140,16 @@ bool MappedFile::Intact() const { return !guard_->faulted && !file_->Changed(); 
 
 void MappedFile::Verify() const {
   if (!Intact()) file_->FailChanged();
+}
+
+PassingRead::PassingRead(const File& file, int64_t offset, int64_t bytes)
+    : file_(file),
+      begin_(offset - offset % kPageBytes),
+      end_(RoundUp(offset + bytes, kPageBytes)),
+      from_disk_(bytes > 0 && IsUncached(file, offset)) {}
+
+PassingRead::~PassingRead() {
+  if (from_disk_) posix_fadvise(file_.fd(), begin_, end_ - begin_, POSIX_FADV_DONTNEED);
 }
 
 }  // namespace ballast

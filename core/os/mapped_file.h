@@ -50,4 +50,21 @@ class MappedFile {
   GuardedRange* guard_ = nullptr;
 };
 
+// Held while a few bytes are read from a file that will be mapped. If they had to come from the disk, their
+// page leaves the kernel's cache again. A piece left there would make the kernel cache the rest in small
+// pages too, which are far slower to map.
+class PassingRead {
+ public:
+  PassingRead(const File& file, int64_t offset, int64_t bytes);
+  PassingRead(const PassingRead&) = delete;
+  PassingRead& operator=(const PassingRead&) = delete;
+  ~PassingRead();
+
+ private:
+  const File& file_;
+  int64_t begin_;
+  int64_t end_;
+  bool from_disk_;
+};
+
 }  // namespace ballast

@@ -76,6 +76,7 @@ void ModelWeights::CopySmall(MemoryManager& memory) {
     const int64_t bytes = bytes_of(i);
     if (bytes == 0) continue;
     Weight& weight = weights_[i];
+    const PassingRead passing(*weight.file, weight.offset, stored[i]->bytes);
     if (spec.use == WeightUse::kVector || spec.use == WeightUse::kAboveOne) {
       const std::span values(reinterpret_cast<float*>(next), spec.shape[0]);
       ReadWidened(*weight.file, weight.offset, weight.dtype, spec.shape[0], values.data());

@@ -53,7 +53,9 @@ void ProgramWeights::CopySmall(MemoryManager& memory) {
   std::byte* copies = AllocateCopies(total + kCopyAlignment, memory);
   for (size_t i = 0; i < small_offsets_.size(); ++i) {
     const ProgramStorage& storage = program_->storages[i];
-    if (storage.small()) program_->file->Read(storage.offset, storage.bytes, copies + small_offsets_[i]);
+    if (!storage.small()) continue;
+    const PassingRead passing(*program_->file, storage.offset, storage.bytes);
+    program_->file->Read(storage.offset, storage.bytes, copies + small_offsets_[i]);
   }
 }
 

@@ -1,5 +1,11 @@
 #include "core/os/mapped_file.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+
 #include "core/os/draft_file.h"
 #include "core/os/process.h"
 #include "tests/support/fixtures.h"
@@ -41,6 +47,43 @@ TEST(MappedFile, ReplacingItByRenameLeavesTheMappingWhole) {
   WriteFileAtomically(path, "new");
   EXPECT_EQ(file.data()[0], std::byte{'o'});
   EXPECT_TRUE(file.Intact());
+}
+
+constexpr int64_t kPagesRead = 16;
+
+// Reads a few bytes of each page in passing, and counts the pages of which the kernel then caches any part.
+int64_t CachedAfterPassingReads(const std::shared_ptr<const File>& file) {
+  const MappedFile mapping(file, PageCache::kKeep);
+  int64_t cached = 0;
+  for (int64_t page = 0; page < kPagesRead; ++page) {
+    const int64_t offset = page * kPageBytes + kPageBytes / 2;
+    {
+      const PassingRead passing(*file, offset, 3);
+      EXPECT_EQ(file->Read(offset, 3), "xxx");
+    }
+    std::vector<unsigned char> parts(kPageBytes / getpagesize());
+    EXPECT_EQ(mincore(const_cast<std::byte*>(mapping.data()) + page * kPageBytes, kPageBytes, parts.data()),
+              0);
+    cached += std::ranges::any_of(parts, [](unsigned char part) { return (part & 1) != 0; }) ? 1 : 0;
+  }
+  return cached;
+}
+
+TEST(PassingRead, LeavesTheKernelsCacheAsItWas) {
+  const Scratch folder;
+  const auto file =
+      std::make_shared<File>(folder.Write("weights", std::string((kPagesRead + 1) * kPageBytes, 'x')));
+  ASSERT_EQ(fdatasync(file->fd()), 0);
+  EXPECT_EQ(CachedAfterPassingReads(file), kPagesRead);
+
+  ASSERT_EQ(posix_fadvise(file->fd(), 0, 0, POSIX_FADV_DONTNEED), 0);
+  char last = 0;
+  const iovec into{&last, 1};
+  if (preadv2(file->fd(), &into, 1, file->size() - 1, RWF_NOWAIT) >= 0 || errno != EAGAIN) {
+    GTEST_SKIP() << "this file system does not tell what it caches";
+  }
+  // Asking starts the read, so now and then the bytes arrive before the answer and count as cached.
+  EXPECT_LT(CachedAfterPassingReads(file), kPagesRead / 2);
 }
 
 }  // namespace
