@@ -182,7 +182,7 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      [](Config& config, const std::string& value) {
        config.engine.page_cache = Choose<PageCache>(value, {"keep", "drop"});
      }},
-    {"instruction-set", "auto|avx512-vnni|avx512|avx2|sse2|neon",
+    {"instruction-set", "auto|amx|avx512-vnni|avx512|avx2|sse2|neon",
      "What Ballast's kernels use. Default: the best that the CPU has.",
      [](Config& config, const std::string& value) {
        if (const std::string name = Lowercase(Trimmed(value)); name != "auto")

@@ -2,6 +2,8 @@
 
 #include <hwy/highway.h>
 #include <hwy/targets.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -20,10 +22,27 @@ std::string NameOf(int64_t target) {
   return target == HWY_AVX3 ? "avx512" : Lowercase(hwy::TargetName(target));
 }
 
+// AMX goes with Highway's best target. Linux lends its registers only to a process that has asked for them.
+constexpr std::string_view kAmx = "amx";
+bool amx_chosen = true;
+
+bool HasAmx() {
+#if HWY_ARCH_X86_64
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM, which older headers do not name.
+  constexpr int kTileData = 18;
+  static const bool has = Targets()[0] == HWY_AVX3_DL && __builtin_cpu_supports("amx-bf16") != 0 &&
+                          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return has;
+#else
+  return false;
+#endif
+}
+
 }  // namespace
 
 std::vector<std::string> AvailableInstructionSets() {
   std::vector<std::string> names;
+  if (HasAmx()) names.emplace_back(kAmx);
   for (const int64_t target : Targets()) names.push_back(NameOf(target));
   return names;
 }
@@ -37,19 +56,25 @@ std::string KnownInstructionSet(const std::string& name) {
 }
 
 void UseInstructionSet(const std::string& name) {
-  hwy::SetSupportedTargetsForTest(*std::ranges::find(Targets(), KnownInstructionSet(name), NameOf));
+  amx_chosen = KnownInstructionSet(name) == kAmx;
+  hwy::SetSupportedTargetsForTest(amx_chosen ? Targets()[0] : *std::ranges::find(Targets(), name, NameOf));
 }
 
-std::string InstructionSetInUse() { return NameOf(hwy::SupportedAndGeneratedTargets()[0]); }
+std::string InstructionSetInUse() {
+  return UsesAmx() ? std::string(kAmx) : NameOf(hwy::SupportedAndGeneratedTargets()[0]);
+}
+
+bool UsesAmx() { return amx_chosen && HasAmx(); }
 
 #if HWY_ARCH_X86
 bool CanPairBf16() {
   return hwy::SupportedAndGeneratedTargets()[0] <= HWY_AVX3 && __builtin_cpu_supports("avx512bf16") != 0;
 }
 
+// Without AMX, Intel's CPUs multiply pairs more slowly than the same values in f32.
 Bf16Products BestBf16Products() {
-  if (!CanPairBf16()) return Bf16Products::kWidened;
-  return __builtin_cpu_supports("amx-bf16") != 0 ? Bf16Products::kAten : Bf16Products::kPaired;
+  const bool pays = UsesAmx() || (CanPairBf16() && __builtin_cpu_is("intel") == 0);
+  return pays ? Bf16Products::kPaired : Bf16Products::kWidened;
 }
 #else
 bool CanPairBf16() { return false; }

@@ -16,6 +16,7 @@ std::string KnownInstructionSet(const std::string& name);
 // Makes the kernels use one of those instead of the best. Call it while none runs.
 void UseInstructionSet(const std::string& name);
 std::string InstructionSetInUse();
+bool UsesAmx();
 
 // Whether the kernels, with the instruction set in use, take a Product that is paired.
 bool CanPairBf16();

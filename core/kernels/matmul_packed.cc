@@ -6,6 +6,8 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/units.h"
+#include "core/kernels/amx.h"
+#include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/parallel.h"
 
@@ -48,6 +50,8 @@ struct Lookahead {
   int64_t rows = 0;
   int64_t pace = 0;
   int64_t at = 0;
+
+  void SpreadOver(int64_t advances) { pace = CeilDiv(lines_per_row * rows, advances); }
 
   HWY_INLINE void Advance() {
     for (int64_t lines = pace; lines > 0 && rows > 0; --lines) {
@@ -95,6 +99,86 @@ HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_R
   for (int64_t i = 0; i < kVectors * kTileOutputs; ++i) hn::Store(sums[i], kTag, place(i));
 }
 
+// A panel whose products go to `sums`. `x` is its inputs in the first tile of tokens, and `next_x` the next
+// panel's.
+struct PanelWork {
+  const float* panel;
+  int64_t outputs;
+  int64_t inputs;
+  const float* x;
+  const float* next_x;
+  int64_t tile_stride;
+  int64_t tokens;
+  bool first;
+  float* sums;
+};
+
+template <bool kInputMajor, bool kPaired>
+struct OnVectors {
+  static HWY_INLINE void Multiply(const PanelWork& w, Lookahead& weights) {
+    const int64_t tiles = CeilDiv(w.tokens, kTileTokens);
+    weights.SpreadOver(tiles * CeilDiv(w.outputs, kTileOutputs) * CeilDiv(w.inputs, kInputsInRun));
+    for (int64_t tile = 0; tile < tiles; ++tile) {
+      const float* tokens = w.x + tile * w.tile_stride;
+      const float* next_x = tile + 1 < tiles ? tokens + w.tile_stride : w.next_x;
+      WithCount<2>(CeilDiv(w.tokens - tile * kTileTokens, kLanes), [&](auto vectors) HWY_ATTR {
+        for (int64_t n = 0; n < w.outputs; n += kTileOutputs) {
+          MultiplyTile<kInputMajor, kPaired, decltype(vectors)::value>(
+              w.panel + n * kOutputStep<kInputMajor>, tokens, w.inputs, w.first,
+              w.sums + (tile * kPanelOutputs + n) * kTileTokens, weights, next_x);
+        }
+      });
+    }
+  }
+};
+
+#if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
+// For pairs, whose panels and tiles of tokens are laid out as AMX wants them. Registers 0 to 2 hold the sums
+// of one vector of tokens, 3 to 5 a run of the panel, and 6 that run of the tokens.
+struct OnAmx : amx::Registers {
+  static_assert(kPanelOutputs == 3 * amx::kRows && kInputsInRun == amx::kRows);
+  static constexpr int64_t kTokenBytes = kTileTokens * sizeof(float);
+
+  template <typename Visit>
+  static HWY_INLINE void ForEachThird(const Visit& visit) {
+    visit(std::integral_constant<int, 0>());
+    visit(std::integral_constant<int, 1>());
+    visit(std::integral_constant<int, 2>());
+  }
+
+  static HWY_INLINE void AddRun(const float* panel, const float* x) {
+    amx::Load<6>(x, kTokenBytes);
+    ForEachThird([&](auto i) HWY_ATTR {
+      amx::Load<3 + i>(panel + i * amx::kRows * kPanelInputs, kPanelInputs * sizeof(float));
+      amx::AddProducts<i, 3 + i, 6>();
+    });
+  }
+
+  static HWY_INLINE void Multiply(const PanelWork& w, Lookahead& weights) {
+    weights.SpreadOver(CeilDiv(w.tokens, kLanes) * CeilDiv(w.inputs, kInputsInRun));
+    for (int64_t token = 0; token < w.tokens; token += kLanes) {
+      const float* x = w.x + token / kTileTokens * w.tile_stride + token % kTileTokens;
+      float* sums = w.sums + token / kTileTokens * kPanelOutputs * kTileTokens + token % kTileTokens;
+      ForEachThird([&](auto i) HWY_ATTR {
+        w.first ? amx::Zero<i>() : amx::Load<i>(sums + i * amx::kRows * kTileTokens, kTokenBytes);
+      });
+      int64_t k = 0;
+      for (; k + kInputsInRun <= w.inputs; k += kInputsInRun) {
+        AddRun(w.panel + k, x + k * kTileTokens);
+        weights.Advance();
+      }
+      if (k < w.inputs) {
+        // The panel is padded with zeros, but what follows the tokens may not be a number.
+        HWY_ALIGN std::array<float, kInputsInRun * kTileTokens> padded{};
+        std::copy_n(x + k * kTileTokens, (w.inputs - k - 1) * kTileTokens + kLanes, padded.begin());
+        AddRun(w.panel + k, padded.data());
+      }
+      ForEachThird([&](auto i) HWY_ATTR { amx::Store<i>(sums + i * amx::kRows * kTileTokens, kTokenBytes); });
+    }
+  }
+};
+#endif
+
 // Widens `rows` runs of `count` elements. Each run is padded with zeros to a whole vector.
 void WidenPanel(const std::byte* from, DType dtype, int64_t from_stride, int64_t rows, int64_t count,
                 float* to, int64_t to_stride) {
@@ -130,7 +214,7 @@ void WriteOutputs(const float* sums, const Rows& y, bool overwrite) {
 
 // Computes the outputs from `begin` to `end`, a panel at a time, for up to kPanelTokens, whose tiles start at
 // `x`.
-template <bool kInputMajor, bool kPaired>
+template <bool kInputMajor, typename Unit>
 HWY_FLATTEN void MultiplyPanels(const Product& p, const float* x, int64_t tile_stride, int64_t begin,
                                 int64_t end, const Rows& y) {
   HWY_ALIGN std::array<float, kPanelOutputs * kPanelInputs> panel;
@@ -141,7 +225,7 @@ HWY_FLATTEN void MultiplyPanels(const Product& p, const float* x, int64_t tile_s
   const auto corner = [&](int64_t output, int64_t input) {
     return p.weights + (kInputMajor ? input * stride + output : output * stride + input) * element;
   };
-  const int64_t token_tiles = CeilDiv(y.count, kTileTokens);
+  const Unit unit{};
   for (int64_t output = begin; output < end; output += kPanelOutputs) {
     const int64_t outputs = std::min(kPanelOutputs, end - output);
     for (int64_t input = 0; input < p.x.width; input += kPanelInputs) {
@@ -154,20 +238,10 @@ HWY_FLATTEN void MultiplyPanels(const Product& p, const float* x, int64_t tile_s
       Lookahead next{more ? corner(output, input + inputs) : corner(output + outputs, 0),
                      CeilDiv((kInputMajor ? outputs : next_inputs) * element, 64) + 1, stride * element,
                      runs};
-      next.pace = CeilDiv(next.lines_per_row * runs,
-                          token_tiles * CeilDiv(outputs, kTileOutputs) * CeilDiv(inputs, kInputsInRun));
-      for (int64_t tile = 0; tile < token_tiles; ++tile) {
-        const float* tokens = x + tile * tile_stride + input * kTileTokens;
-        const float* next_x =
-            tile + 1 < token_tiles ? tokens + tile_stride : x + (more ? input + inputs : 0) * kTileTokens;
-        WithCount<2>(CeilDiv(y.count - tile * kTileTokens, kLanes), [&](auto vectors) HWY_ATTR {
-          for (int64_t n = 0; n < outputs; n += kTileOutputs) {
-            MultiplyTile<kInputMajor, kPaired, decltype(vectors)::value>(
-                &panel[n * kOutputStep<kInputMajor>], tokens, inputs, input == 0,
-                &sums[(tile * kPanelOutputs + n) * kTileTokens], next, next_x);
-          }
-        });
-      }
+      unit.Multiply(
+          {panel.data(), outputs, inputs, x + input * kTileTokens,
+           x + (more ? input + inputs : 0) * kTileTokens, tile_stride, y.count, input == 0, sums.data()},
+          next);
     }
     WriteOutputs(sums.data(), y.Columns(output, outputs), p.overwrite);
   }
@@ -181,8 +255,12 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   const int64_t outputs =
       RoundUp(share, p.y.width < kPanelOutputs * ComputeThreads() ? kTileOutputs : kPanelOutputs);
   const int64_t tile_stride = packed.inputs * kTileTokens;
-  auto multiply = p.input_major ? MultiplyPanels<true, false> : MultiplyPanels<false, false>;
-  if (p.paired && !p.input_major) multiply = MultiplyPanels<false, kLanes == 16>;
+  auto multiply = p.input_major ? MultiplyPanels<true, OnVectors<true, false>>
+                                : MultiplyPanels<false, OnVectors<false, false>>;
+  if (p.paired) multiply = MultiplyPanels<false, OnVectors<false, kLanes == 16>>;
+#if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
+  if (p.paired && UsesAmx()) multiply = MultiplyPanels<false, OnAmx>;
+#endif
   // One panel of tokens at a time, so that its inputs stay in the cache while the weights pass.
   const int64_t parts = CeilDiv(p.y.width, outputs);
   ParallelFor(parts * CeilDiv(p.y.count, kPanelTokens), [&](int64_t task) HWY_ATTR {
