@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import functools
 import json
+import sys
+import unittest
 from pathlib import Path
 
 from tests.bench import generation, paging, programs, report, text, tuning
@@ -49,9 +51,12 @@ def main():
     print(report.table([]))
     for name in arguments.only or BENCHMARKS:
         results[name] = []
-        for row in BENCHMARKS[name](shop):
-            print(row.markdown(), flush=True)
-            results[name].append(dataclasses.asdict(row))
+        try:
+            for row in BENCHMARKS[name](shop):
+                print(row.markdown(), flush=True)
+                results[name].append(dataclasses.asdict(row))
+        except unittest.SkipTest as reason:
+            print(f"The rest of {name} is left out: {reason}", file=sys.stderr)
         kept.write_text(json.dumps(results))
     rows = [report.Row(**row) for name in BENCHMARKS for row in results.get(name, [])]
     (shop.folder / "performance.svg").write_text(report.chart(rows))
