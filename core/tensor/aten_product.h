@@ -6,8 +6,7 @@
 
 namespace ballast {
 
-// Multiplies by bf16 weights with ATen, which rounds the input and the result to bf16. Where the CPU has AMX,
-// oneDNN does that faster than any vector kernel can.
+// Multiplies by bf16 weights with ATen, which rounds the input and the result to bf16.
 class AtenProduct {
  public:
   explicit AtenProduct(const Rows& x);
