@@ -34,7 +34,6 @@ constexpr int64_t kStripsInTile = kOutputsInTile / kLanes;
 constexpr int64_t kStreamedTiles = std::max<int64_t>(4 / kStripsInTile, 1);
 constexpr int64_t kSharedTiles = std::max<int64_t>(2 / kStripsInTile, 1);
 constexpr int64_t kMostStreamedTokens = 2;
-constexpr int64_t kPrefetchBytes = 1024;
 
 // Where a token's integers start. Before them is its scale, for int8.
 constexpr int64_t kTokenHeader = 32;
@@ -239,8 +238,7 @@ HWY_NOINLINE void MultiplyTiles(const Work& w, int64_t tile, int64_t gap, int64_
   totals.fill(hn::Zero(kTag));
   for (int64_t block = 0; block < w.x.blocks; ++block) {
     for (int64_t i = 0; token == 0 && i < kTiles; ++i) {
-      for (int64_t line = 0; line < kBlockBytes; line += 64)
-        __builtin_prefetch(blocks[i] + kPrefetchBytes + line);
+      for (int64_t line = 0; line < kBlockBytes; line += 64) PrefetchStream(blocks[i] + line);
     }
     Format::template AddBlock<kTiles, kCount>(blocks, x + kTokenHeader, w.x.stride, block, totals.data());
     for (const std::byte*& next : blocks) next += kBlockBytes;

@@ -26,8 +26,6 @@ constexpr int64_t kTokensAtOnce = kLanes == 16 ? 4 : 3;
 
 constexpr int64_t kTaskBytes = 512 * kKiB;
 
-constexpr int64_t kPrefetchBytes = 512;
-
 // The dot products of kRows rows, `gap` rows apart, with kTokens tokens.
 template <bool kPaired, int64_t kRows, int64_t kTokens, typename T>
 HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t gap, int64_t token) {
@@ -46,11 +44,10 @@ HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t
       }
     }
   };
-  constexpr int64_t kAhead = kPrefetchBytes / sizeof(T);
   constexpr int64_t kLine = std::max<int64_t>(64 / sizeof(T), kLanes);
   int64_t at = 0;
   for (; at + kLine <= width; at += kLine) {
-    for (int64_t r = 0; r < kRows; ++r) __builtin_prefetch(first + r * gap * width + at + kAhead);
+    for (int64_t r = 0; r < kRows; ++r) PrefetchStream(first + r * gap * width + at);
 #pragma GCC unroll 4
     for (int64_t lane = 0; lane < kLine; lane += kLanes) add(at + lane, kLanes);
   }

@@ -68,6 +68,13 @@ HWY_INLINE void Store(Vector value, float* to, int64_t count) {
   }
 }
 
+// Asks for what follows in a stream of weights that is read once. The L2 cache can wait for more lines than
+// the L1, so it is asked further ahead.
+HWY_INLINE void PrefetchStream(const void* at) {
+  __builtin_prefetch(static_cast<const std::byte*>(at) + 512);
+  __builtin_prefetch(static_cast<const std::byte*>(at) + 2048, 0, 2);
+}
+
 // Keeps the compiler from reordering a chain of integer sums, which would take more registers than there are.
 template <typename V>
 HWY_INLINE V Settled(V value) {
