@@ -156,12 +156,12 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
     }
   }
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
-
+  const int64_t kernels = options.matmul == "aten" && UsesAmx() ? kAtenOnAmxBytes : 0;
   const Deployment daemon{.threads = threads,
                           .bf16 = options.matmul == "auto"   ? BestBf16Products()
                                   : options.matmul == "aten" ? Bf16Products::kAten
                                                              : Bf16Products::kWidened,
-                          .runtime_bytes = ExpectedRuntimeBytes(threads, false),
+                          .runtime_bytes = ExpectedRuntimeBytes(threads, false) + kernels,
                           .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
                           .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);

@@ -10,6 +10,8 @@ namespace ballast {
 
 // What an idle daemon is charged as `runtime`, with a margin. A test holds it against the measured figure.
 int64_t ExpectedRuntimeBytes(int threads, bool gpu);
+// What oneDNN's kernels for AMX add to that, if ATen multiplies prompts.
+inline constexpr int64_t kAtenOnAmxBytes = int64_t{15} << 20;
 // The context, its libraries, headroom and the weight window.
 inline constexpr int64_t kExpectedGpuRuntimeBytes = int64_t{900} << 20;
 

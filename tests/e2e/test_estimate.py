@@ -122,10 +122,12 @@ def test_a_published_model_runs_at_its_smallest_budget_with_its_tokenizer(start,
 
 
 @pytest.mark.parametrize("threads", [1, 8, 48])
+@pytest.mark.parametrize("matmul", ["auto", "aten"])
 @pytest.mark.process_size
-def test_the_runtime_figure_covers_the_daemons_closely(start, zoo, threads):
-    measured = start("--threads", threads, "--matmul", "aten").used("runtime")
-    assert measured <= estimate(zoo / "llama", "--threads", threads)["runtime_bytes"] <= 1.12 * measured
+def test_the_runtime_figure_covers_the_daemons_closely(start, zoo, matmul, threads):
+    flags = ["--threads", threads, "--matmul", matmul]
+    measured = start(*flags).used("runtime")
+    assert measured <= estimate(zoo / "llama", *flags)["runtime_bytes"] <= 1.12 * measured
 
 
 @pytest.mark.parametrize("tied", [False, True])
