@@ -189,7 +189,7 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
          config.instruction_set = KnownInstructionSet(name);
      }},
     {"matmul", "auto|highway|aten",
-     "What multiplies several tokens by bf16 weights. Default: bf16 instructions, where they are faster.",
+     "What multiplies several tokens by bf16 weights. Default: AMX, where the CPU has it.",
      [](Config& config, const std::string& value) {
        constexpr std::array<std::optional<Bf16Products>, 3> kWays = {std::nullopt, Bf16Products::kWidened,
                                                                      Bf16Products::kAten};

@@ -16,8 +16,7 @@ namespace ballast {
 void CpuExecutor::WarmUp() {
   ballast::WarmUp(cpu_.threads, cpu_.bf16);
   Log(LogLevel::kInfo, "computing on {} threads with {}{}", ComputeThreads(), InstructionSetInUse(),
-      std::array{"", " and its bf16 products",
-                 ", and ATen for bf16 prompts"}[static_cast<size_t>(cpu_.bf16)]);
+      cpu_.bf16 == Bf16Products::kAten ? ", and ATen for bf16 prompts" : "");
 }
 
 StepRoom CpuExecutor::RoomFor(const Model& model, const StepSize& size) const {

@@ -66,19 +66,14 @@ std::string InstructionSetInUse() {
 
 bool UsesAmx() { return amx_chosen && HasAmx(); }
 
-#if HWY_ARCH_X86
-bool CanPairBf16() {
-  return hwy::SupportedAndGeneratedTargets()[0] <= HWY_AVX3 && __builtin_cpu_supports("avx512bf16") != 0;
-}
-
-// Without AMX, Intel's CPUs multiply pairs more slowly than the same values in f32.
 Bf16Products BestBf16Products() {
-  const bool pays = UsesAmx() || (CanPairBf16() && __builtin_cpu_is("intel") == 0);
-  return pays ? Bf16Products::kPaired : Bf16Products::kWidened;
-}
-#else
-bool CanPairBf16() { return false; }
-Bf16Products BestBf16Products() { return Bf16Products::kWidened; }
+#if HWY_ARCH_X86
+  // Without AMX, Intel's CPUs multiply bf16 more slowly than f32.
+  if (UsesAmx() || (hwy::SupportedAndGeneratedTargets()[0] <= HWY_AVX3 &&
+                    __builtin_cpu_supports("avx512bf16") != 0 && __builtin_cpu_is("intel") == 0))
+    return Bf16Products::kNative;
 #endif
+  return Bf16Products::kWidened;
+}
 
 }  // namespace ballast

@@ -18,8 +18,6 @@ void UseInstructionSet(const std::string& name);
 std::string InstructionSetInUse();
 bool UsesAmx();
 
-// Whether the kernels, with the instruction set in use, take a Product that is paired.
-bool CanPairBf16();
 Bf16Products BestBf16Products();
 
 }  // namespace ballast

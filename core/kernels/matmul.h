@@ -10,24 +10,13 @@ namespace ballast {
 
 // y += x * weights, in f32, with the weights read where they lie, at any alignment.
 struct Product {
-  // The same product of bf16, output-major weights, with x as RoundToPairs() wrote it. A pair is as large as
-  // a float, so the kernels move it as one, and only multiply it differently. It needs CanPairBf16().
-  Product Paired(const Rows& pairs) const { return {pairs, y, weights, DType::kF32, false, overwrite, true}; }
-
   Rows x;
   Rows y;
   const std::byte* weights = nullptr;  // [y.width, x.width], or the reverse if input_major.
   DType dtype = DType::kF32;
   bool input_major = false;
   bool overwrite = false;  // y = rather than y +=.
-  bool paired = false;
 };
-
-// With fewer tokens, memory is the limit even in f32.
-inline constexpr int64_t kLeastTokensToPair = 4;
-
-// Rounds `x`, whose width is even, to bf16. `pairs` is half as wide.
-void RoundToPairs(const Rows& x, const Rows& pairs);
 
 // From this many tokens on, packing them and multiplying in tiles beats streaming the weights.
 inline constexpr int64_t kLeastTokensToPack = 16;
@@ -39,11 +28,14 @@ void MultiplyStreaming(const Product& product);
 struct PackedInput {
   static int64_t Floats(const Rows& x);
 
-  // Packs `x` into `storage`, which has Floats(x) on a 64-byte boundary.
-  PackedInput(const Rows& x, float* storage);
+  // Packs `x` into `storage`, which has Floats(x) on a 64-byte boundary. If `in_two`, each two inputs become
+  // a pair of their leading bf16 and a pair of what is left, which keeps 16 bits of each: 8 would miss the
+  // parity tolerance. That is for bf16, output-major weights, an even width and UsesAmx().
+  PackedInput(const Rows& x, float* storage, bool in_two = false);
 
   const float* data;
   int64_t inputs;
+  bool split;
 };
 
 // For many tokens, where arithmetic is the limit. `product.x` is the packed rows' columns from `first_input`.

@@ -7,7 +7,6 @@
 #include "core/base/arithmetic.h"
 #include "core/base/units.h"
 #include "core/kernels/amx.h"
-#include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/parallel.h"
 
@@ -65,7 +64,7 @@ struct Lookahead {
 };
 
 // A tile whose tokens fit one vector leaves out the other.
-template <bool kInputMajor, bool kPaired, int64_t kVectors>
+template <bool kInputMajor, int64_t kVectors>
 HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_RESTRICT x, int64_t inputs,
                              bool first, float* HWY_RESTRICT tile, Lookahead& weights, const float*& next_x) {
   const auto place = [&](int64_t i) { return tile + i / kVectors * kTileTokens + i % kVectors * kLanes; };
@@ -81,7 +80,7 @@ HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_R
       const Vector weight = hn::Set(kTag, panel[n * kOutputStep<kInputMajor> + k * kInputStep<kInputMajor>]);
 #pragma GCC unroll 2
       for (int64_t v = 0; v < kVectors; ++v)
-        sums[kVectors * n + v] = AddProduct<kPaired>(weight, tokens[v], sums[kVectors * n + v]);
+        sums[kVectors * n + v] = hn::MulAdd(weight, tokens[v], sums[kVectors * n + v]);
     }
   };
   int64_t k = 0;
@@ -113,8 +112,10 @@ struct PanelWork {
   float* sums;
 };
 
-template <bool kInputMajor, bool kPaired>
+template <bool kInputMajor>
 struct OnVectors {
+  static constexpr int64_t kInputFloats = kTileTokens;
+
   static HWY_INLINE void Multiply(const PanelWork& w, Lookahead& weights) {
     const int64_t tiles = CeilDiv(w.tokens, kTileTokens);
     weights.SpreadOver(tiles * CeilDiv(w.outputs, kTileOutputs) * CeilDiv(w.inputs, kInputsInRun));
@@ -123,7 +124,7 @@ struct OnVectors {
       const float* next_x = tile + 1 < tiles ? tokens + w.tile_stride : w.next_x;
       WithCount<2>(CeilDiv(w.tokens - tile * kTileTokens, kLanes), [&](auto vectors) HWY_ATTR {
         for (int64_t n = 0; n < w.outputs; n += kTileOutputs) {
-          MultiplyTile<kInputMajor, kPaired, decltype(vectors)::value>(
+          MultiplyTile<kInputMajor, decltype(vectors)::value>(
               w.panel + n * kOutputStep<kInputMajor>, tokens, w.inputs, w.first,
               w.sums + (tile * kPanelOutputs + n) * kTileTokens, weights, next_x);
         }
@@ -133,9 +134,10 @@ struct OnVectors {
 };
 
 #if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
-// For pairs, whose panels and tiles of tokens are laid out as AMX wants them. Registers 0 to 2 hold the sums
-// of one vector of tokens, 3 to 5 a run of the panel, and 6 that run of the tokens.
+// For split inputs, where an input of a panel is a pair of weights. Registers 0 to 2 hold the sums of one
+// vector of tokens, 3 to 5 a run of the panel, and 6 and 7 both parts of that run of the tokens.
 struct OnAmx : amx::Registers {
+  static constexpr int64_t kInputFloats = 2 * kTileTokens;
   static_assert(kPanelOutputs == 3 * amx::kRows && kInputsInRun == amx::kRows);
   static constexpr int64_t kTokenBytes = kTileTokens * sizeof(float);
 
@@ -147,11 +149,13 @@ struct OnAmx : amx::Registers {
   }
 
   static HWY_INLINE void AddRun(const float* panel, const float* x) {
-    amx::Load<6>(x, kTokenBytes);
+    amx::Load<6>(x, 2 * kTokenBytes);
+    amx::Load<7>(x + kTileTokens, 2 * kTokenBytes);
     ForEachThird([&](auto i) HWY_ATTR {
       amx::Load<3 + i>(panel + i * amx::kRows * kPanelInputs, kPanelInputs * sizeof(float));
       amx::AddProducts<i, 3 + i, 6>();
     });
+    ForEachThird([&](auto i) HWY_ATTR { amx::AddProducts<i, 3 + i, 7>(); });
   }
 
   static HWY_INLINE void Multiply(const PanelWork& w, Lookahead& weights) {
@@ -164,13 +168,13 @@ struct OnAmx : amx::Registers {
       });
       int64_t k = 0;
       for (; k + kInputsInRun <= w.inputs; k += kInputsInRun) {
-        AddRun(w.panel + k, x + k * kTileTokens);
+        AddRun(w.panel + k, x + k * kInputFloats);
         weights.Advance();
       }
       if (k < w.inputs) {
         // The panel is padded with zeros, but what follows the tokens may not be a number.
-        HWY_ALIGN std::array<float, kInputsInRun * kTileTokens> padded{};
-        std::copy_n(x + k * kTileTokens, (w.inputs - k - 1) * kTileTokens + kLanes, padded.begin());
+        HWY_ALIGN std::array<float, kInputsInRun * kInputFloats> padded{};
+        std::copy_n(x + k * kInputFloats, (w.inputs - k) * kInputFloats - kLanes, padded.begin());
         AddRun(w.panel + k, padded.data());
       }
       ForEachThird([&](auto i) HWY_ATTR { amx::Store<i>(sums + i * amx::kRows * kTileTokens, kTokenBytes); });
@@ -238,10 +242,10 @@ HWY_FLATTEN void MultiplyPanels(const Product& p, const float* x, int64_t tile_s
       Lookahead next{more ? corner(output, input + inputs) : corner(output + outputs, 0),
                      CeilDiv((kInputMajor ? outputs : next_inputs) * element, 64) + 1, stride * element,
                      runs};
-      unit.Multiply(
-          {panel.data(), outputs, inputs, x + input * kTileTokens,
-           x + (more ? input + inputs : 0) * kTileTokens, tile_stride, y.count, input == 0, sums.data()},
-          next);
+      unit.Multiply({panel.data(), outputs, inputs, x + input * Unit::kInputFloats,
+                     x + (more ? input + inputs : 0) * Unit::kInputFloats, tile_stride, y.count, input == 0,
+                     sums.data()},
+                    next);
     }
     WriteOutputs(sums.data(), y.Columns(output, outputs), p.overwrite);
   }
@@ -255,11 +259,10 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   const int64_t outputs =
       RoundUp(share, p.y.width < kPanelOutputs * ComputeThreads() ? kTileOutputs : kPanelOutputs);
   const int64_t tile_stride = packed.inputs * kTileTokens;
-  auto multiply = p.input_major ? MultiplyPanels<true, OnVectors<true, false>>
-                                : MultiplyPanels<false, OnVectors<false, false>>;
-  if (p.paired) multiply = MultiplyPanels<false, OnVectors<false, kLanes == 16>>;
+  auto multiply =
+      p.input_major ? MultiplyPanels<true, OnVectors<true>> : MultiplyPanels<false, OnVectors<false>>;
 #if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
-  if (p.paired && UsesAmx()) multiply = MultiplyPanels<false, OnAmx>;
+  if (packed.split) multiply = MultiplyPanels<false, OnAmx>;
 #endif
   // One panel of tokens at a time, so that its inputs stay in the cache while the weights pass.
   const int64_t parts = CeilDiv(p.y.width, outputs);
@@ -272,7 +275,26 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   });
 }
 
-void Pack(const Rows& x, float* storage) {
+// The leading halves of `a` and `b`, as pairs.
+HWY_INLINE Vector LeadingPairs(Vector a, Vector b) {
+  constexpr hn::RebindToUnsigned<Tag> kBits;
+  return hn::BitCast(kTag, hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(kBits, a)), hn::BitCast(kBits, b),
+                                     hn::Set(kBits, 0xFFFF0000)));
+}
+
+HWY_INLINE void Split(std::array<Vector, kLanes>& square) {
+  const Vector leading = hn::BitCast(kTag, hn::Set(hn::RebindToUnsigned<Tag>(), 0xFFFF0000));
+  const auto rest = [&](Vector x) HWY_ATTR { return hn::Sub(x, hn::And(x, leading)); };
+#pragma GCC unroll 8
+  for (int64_t k = 0; k + 1 < kLanes; k += 2) {
+    const Vector a = square[k];
+    const Vector b = square[k + 1];
+    square[k] = LeadingPairs(a, b);
+    square[k + 1] = LeadingPairs(rest(a), rest(b));
+  }
+}
+
+void Pack(const Rows& x, float* storage, bool split) {
   ParallelFor(CeilDiv(x.count, kLanes), [&](int64_t group) HWY_ATTR {
     const int64_t token = group * kLanes;
     float* to = storage + token / kTileTokens * x.width * kTileTokens + token % kTileTokens;
@@ -282,6 +304,7 @@ void Pack(const Rows& x, float* storage) {
       for (int64_t t = 0; t < kLanes; ++t)
         square[t] = LoadWide(x[std::min(token + t, x.count - 1)] + at, count);
       Transpose(square);
+      if (split) Split(square);
 #pragma GCC unroll 16
       for (int64_t k = 0; k < kLanes; ++k) {
         if (k < count) hn::Store(square[k], kTag, to + (at + k) * kTileTokens);
@@ -302,12 +325,19 @@ HWY_EXPORT(Packed);
 
 int64_t PackedInput::Floats(const Rows& x) { return RoundUp(x.count, 32) * x.width; }
 
-PackedInput::PackedInput(const Rows& x, float* storage) : data(storage), inputs(x.width) {
-  HWY_DYNAMIC_DISPATCH(Pack)(x, storage);
+PackedInput::PackedInput(const Rows& x, float* storage, bool in_two)
+    : data(storage), inputs(x.width), split(in_two) {
+  HWY_DYNAMIC_DISPATCH(Pack)(x, storage, split);
 }
 
 void MultiplyPacked(const Product& product, const PackedInput& packed, int64_t first_input) {
-  HWY_DYNAMIC_DISPATCH(Packed)(product, packed, first_input);
+  Product moved = product;
+  if (packed.split) {
+    // A pair of bf16 is as large as a float, so panels move it as one.
+    moved.x = product.x.Columns(0, product.x.width / 2);
+    moved.dtype = DType::kF32;
+  }
+  HWY_DYNAMIC_DISPATCH(Packed)(moved, packed, first_input);
 }
 
 }  // namespace ballast

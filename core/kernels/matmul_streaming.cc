@@ -27,7 +27,7 @@ constexpr int64_t kTokensAtOnce = kLanes == 16 ? 4 : 3;
 constexpr int64_t kTaskBytes = 512 * kKiB;
 
 // The dot products of kRows rows, `gap` rows apart, with kTokens tokens.
-template <bool kPaired, int64_t kRows, int64_t kTokens, typename T>
+template <int64_t kRows, int64_t kTokens, typename T>
 HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t gap, int64_t token) {
   const int64_t width = p.x.width;
   const T* first = weights + row * width;
@@ -40,7 +40,7 @@ HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t
       const Vector weight = LoadWide(first + r * gap * width + at, count);
 #pragma GCC unroll 4
       for (int64_t t = 0; t < kTokens; ++t) {
-        sums[r][t] = AddProduct<kPaired>(weight, LoadWide(x + t * p.x.stride + at, count), sums[r][t]);
+        sums[r][t] = hn::MulAdd(weight, LoadWide(x + t * p.x.stride + at, count), sums[r][t]);
       }
     }
   };
@@ -62,18 +62,18 @@ HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t
   }
 }
 
-template <bool kPaired, typename T>
+template <typename T>
 HWY_FLATTEN void OutputMajor(const Product& p, const T* weights, int64_t begin, int64_t end) {
   const int64_t gap = (end - begin) / kStreams;
   for (int64_t row = begin; row < begin + gap; ++row) {
     for (int64_t token = 0; token < p.x.count; token += kTokensAtOnce) {
       WithCount<kTokensAtOnce>(p.x.count - token, [&](auto tokens) HWY_ATTR {
-        DotTile<kPaired, kStreams, decltype(tokens)::value>(p, weights, row, gap, token);
+        DotTile<kStreams, decltype(tokens)::value>(p, weights, row, gap, token);
       });
     }
   }
   for (int64_t row = begin + gap * kStreams; row < end; ++row) {
-    for (int64_t token = 0; token < p.x.count; ++token) DotTile<kPaired, 1, 1>(p, weights, row, 0, token);
+    for (int64_t token = 0; token < p.x.count; ++token) DotTile<1, 1>(p, weights, row, 0, token);
   }
 }
 
@@ -109,32 +109,18 @@ HWY_FLATTEN void InputMajor(const Product& p, const T* weights, int64_t begin, i
   for (int64_t row = gap * kStreams; row < p.x.width; ++row) AddScaledRows<1>(p, weights, row, 0, begin, end);
 }
 
-void Pair(const Rows& x, const Rows& pairs) {
-  constexpr hn::Rebind<hwy::bfloat16_t, Tag> kNarrow;
-  ForEachRow(x, [&](int64_t row) HWY_ATTR {
-    auto* to = reinterpret_cast<hwy::bfloat16_t*>(pairs[row]);
-    ForEachVector(x.width, [&](int64_t at, int64_t count) HWY_ATTR {
-      hn::StoreN(hn::DemoteTo(kNarrow, LoadWide(x[row] + at, count)), kNarrow, to + at, count);
-    });
-  });
-}
-
 void Streaming(const Product& p) {
   const int64_t bytes = p.x.width * p.y.width * SizeOf(p.dtype);
   const int64_t parts = ShareCount(bytes, p.x.count, p.input_major ? bytes : kTaskBytes);
   const int64_t outputs = RoundUp(CeilDiv(p.y.width, parts), 16);  // Threads share no cache line of y.
   ParallelFor(CeilDiv(p.y.width, outputs), [&](int64_t task) HWY_ATTR {
     const int64_t end = std::min((task + 1) * outputs, p.y.width);
-    if (kLanes == 16 && p.paired) {
-      OutputMajor<kLanes == 16>(p, reinterpret_cast<const float*>(p.weights), task * outputs, end);
-      return;
-    }
     WithElement(p.dtype, [&](auto element) HWY_ATTR {
       const auto* weights = reinterpret_cast<const decltype(element)*>(p.weights);
       if (p.input_major) {
         InputMajor(p, weights, task * outputs, end);
       } else {
-        OutputMajor<false>(p, weights, task * outputs, end);
+        OutputMajor(p, weights, task * outputs, end);
       }
     });
   });
@@ -148,9 +134,6 @@ HWY_AFTER_NAMESPACE();
 namespace ballast {
 
 HWY_EXPORT(Streaming);
-HWY_EXPORT(Pair);
-
-void RoundToPairs(const Rows& x, const Rows& pairs) { HWY_DYNAMIC_DISPATCH(Pair)(x, pairs); }
 
 void MultiplyStreaming(const Product& product) { HWY_DYNAMIC_DISPATCH(Streaming)(product); }
 

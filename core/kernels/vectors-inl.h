@@ -86,20 +86,6 @@ HWY_INLINE V Settled(V value) {
   return value;
 }
 
-// sum + a * b, or if they are pairs of bf16, the sum with both of their products.
-template <bool kPaired>
-HWY_INLINE Vector AddProduct(Vector a, Vector b, Vector sum) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  // Highway has this only for a target of its own, for which every kernel would be compiled again.
-  if constexpr (kPaired) {
-    auto raw = sum.raw;  // As a member it would stay in memory.
-    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
-    return Vector{raw};
-  }
-#endif
-  return hn::MulAdd(a, b, sum);
-}
-
 // Turns rows into columns. Each round moves one bit of a value's row to its lane.
 HWY_INLINE void Transpose(std::array<Vector, kLanes>& square) {
 #pragma GCC unroll 4

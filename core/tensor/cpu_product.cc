@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/kernels/instruction_sets.h"
 #include "core/plan/footprint.h"
 
 namespace ballast {
@@ -31,25 +32,21 @@ void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights
   } else {
     product.y = whole_.y.Columns(first, count);
   }
-  const bool rounds = whole_.dtype == DType::kBF16 && !whole_.input_major;
-  if (rounds && bf16_ == Bf16Products::kAten && x.count >= kLeastAtenTokens &&
+  const bool bf16_rows = whole_.dtype == DType::kBF16 && !whole_.input_major;
+  if (bf16_rows && bf16_ == Bf16Products::kAten && x.count >= kLeastAtenTokens &&
       reinterpret_cast<uintptr_t>(weights) % 2 == 0) {
     if (!aten_) aten_.emplace(x);
     aten_->Multiply(product);
     return;
-  }
-  if (rounds && bf16_ == Bf16Products::kPaired && x.count >= kLeastTokensToPair && x.width % 2 == 0) {
-    if (pairs_.rows().data == nullptr) RoundToPairs(x, (pairs_ = Activation(x.count, x.width / 2)).rows());
-    product = product.Paired(pairs_.rows());
   }
   if (x.count < kLeastTokensToPack) {
     MultiplyStreaming(product);
     return;
   }
   if (!packed_) {
-    const Rows& all = product.paired ? product.x : x;
-    storage_ = Activation(1, PackedInput::Floats(all));
-    packed_.emplace(all, storage_.rows().data);
+    storage_ = Activation(1, PackedInput::Floats(x));
+    packed_.emplace(x, storage_.rows().data,
+                    bf16_rows && bf16_ == Bf16Products::kNative && UsesAmx() && x.width % 2 == 0);
   }
   MultiplyPacked(product, *packed_, whole_.input_major ? first : 0);
 }

@@ -34,7 +34,6 @@ class CpuProduct {
   const Bf16Products bf16_;
   std::optional<AtenProduct> aten_;
   Activation storage_;
-  Activation pairs_;
   std::optional<PackedInput> packed_;
   std::optional<QuantizedInput> quantized_;
 };

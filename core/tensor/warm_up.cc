@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/kernels/elementwise.h"
+#include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/matmul_quantized.h"
 #include "core/kernels/parallel.h"
@@ -42,8 +43,8 @@ void WarmUp(int threads, Bf16Products bf16) {
     MultiplyStreaming(product(1, dtype));
     MultiplyPacked(product(kTokens, dtype), packed, 0);
   }
-  if (bf16 == Bf16Products::kPaired)
-    MultiplyPacked(product(kTokens, DType::kBF16).Paired(x.rows()), packed, 0);
+  if (bf16 == Bf16Products::kNative && UsesAmx())
+    MultiplyPacked(product(kTokens, DType::kBF16), {x.rows(), storage.rows().data, true}, 0);
   for (const Quantization quantization : {Quantization::kInt8, Quantization::kInt4}) {
     for (const int64_t tokens : {int64_t{1}, kTokens}) {
       const Product p = product(tokens, DType::kF32);

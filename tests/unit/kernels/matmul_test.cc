@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <bit>
 #include <cmath>
 
 #include "core/base/units.h"
@@ -55,23 +56,23 @@ void ExpectPlainProduct(const Product& p, const std::vector<float>& weights, con
   }
 }
 
+constexpr auto kShapes = std::to_array<std::array<int64_t, 3>>({{1, 1, 1},
+                                                                {9, 418, 101},
+                                                                {49, 2, 3},
+                                                                {1, 577, 131},
+                                                                {2, 64, 48},
+                                                                {3, 31, 1025},
+                                                                {5, 200, 7},
+                                                                {8, 385, 97},
+                                                                {11, 33, 301},
+                                                                {17, 193, 49},
+                                                                {33, 400, 13},
+                                                                {259, 37, 55}});
+
 TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
-  constexpr auto kShapes = std::to_array<std::array<int64_t, 3>>({{1, 1, 1},
-                                                                  {9, 418, 101},
-                                                                  {49, 2, 3},
-                                                                  {1, 577, 131},
-                                                                  {2, 64, 48},
-                                                                  {3, 31, 1025},
-                                                                  {5, 200, 7},
-                                                                  {8, 385, 97},
-                                                                  {11, 33, 301},
-                                                                  {17, 193, 49},
-                                                                  {33, 400, 13},
-                                                                  {259, 37, 55}});
   for (const auto& [tokens, inputs, outputs] : kShapes) {
     for (const DType dtype : kDTypes) {
-      const bool pairs = CanPairBf16() && dtype == DType::kBF16 && inputs % 2 == 0;
-      for (int variant = 0; variant < (pairs ? 16 : 8); variant += variant < 8 ? 1 : 2) {
+      for (int variant = 0; variant < 8; ++variant) {
         SCOPED_TRACE(
             Format("{} x {} x {} of {}, variant {}", tokens, inputs, outputs, NameOf(dtype), variant));
         const GuardedWeights weights(dice, inputs * outputs, dtype, dice.Roll(0, 1) == 1);
@@ -80,17 +81,28 @@ TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
         // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
         const Matrix y = before;
         const Product product{x.rows, y.rows, weights.data, dtype, (variant & 1) != 0, (variant & 2) != 0};
-        const Matrix paired(dice, tokens, inputs / 2);
-        if (variant >= 8) {
-          RoundToPairs(x.rows, paired.rows);
-          for (int64_t i = 0; i < tokens * inputs; ++i)
-            x.rows[i / inputs][i % inputs] = Rounded(x.rows[i / inputs][i % inputs], dtype);
-        }
-        ((variant & 4) != 0 ? Packed : MultiplyStreaming)(variant >= 8 ? product.Paired(paired.rows)
-                                                                       : product);
+        ((variant & 4) != 0 ? Packed : MultiplyStreaming)(product);
         ExpectPlainProduct(product, weights.values, before);
       }
     }
+  }
+}
+
+TEST_P(Matmul, SplitInputsKeepSixteenBits) {
+  if (!UsesAmx()) GTEST_SKIP() << "it needs AMX";
+  for (const auto& [tokens, half, outputs] : kShapes) {
+    SCOPED_TRACE(Format("{} x {} x {}", tokens, 2 * half, outputs));
+    const GuardedWeights weights(dice, 2 * half * outputs, DType::kBF16, dice.Roll(0, 1) == 1);
+    Matrix x(dice, tokens, 2 * half);
+    for (float& value : x.values) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0xFFFFFF00);
+    const Matrix before(dice, tokens, outputs);
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
+    const Matrix y = before;
+    const Product product{x.rows, y.rows, weights.data, DType::kBF16, false, tokens % 2 == 0};
+    std::vector<float> storage(PackedInput::Floats(x.rows) + 16, NAN);
+    const int64_t aligned = -reinterpret_cast<intptr_t>(storage.data()) / 4 & 15;
+    MultiplyPacked(product, {x.rows, &storage[aligned], true}, 0);
+    ExpectPlainProduct(product, weights.values, before);
   }
 }
 
