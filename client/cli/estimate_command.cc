@@ -156,7 +156,7 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
     }
   }
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
-  const int64_t kernels = options.matmul == "aten" && UsesAmx() ? kAtenOnAmxBytes : 0;
+  const int64_t kernels = options.matmul == "aten" ? kAtenRuntimeBytes : 0;
   const Deployment daemon{.threads = threads,
                           .bf16 = options.matmul == "auto"   ? BestBf16Products()
                                   : options.matmul == "aten" ? Bf16Products::kAten
