@@ -186,13 +186,8 @@ void AtenContext::Recur(int64_t layer, int64_t offset, int64_t floats,
     const at::Tensor slab = block.resident() ? slab_of(block) : tensors_->Upload(staged, {slab_floats});
     const at::Tensor state = slab.narrow(0, offset, floats);
 
-    int64_t done = 0;
-    for (const Snapshot& snapshot : segment.snapshots) {
-      advance(segment.first_row + done, snapshot.after - done, state);
-      slab_of(*snapshot.block).narrow(0, offset, floats).copy_(state);
-      done = snapshot.after;
-    }
-    if (done < segment.count) advance(segment.first_row + done, segment.count - done, state);
+    segment.Traverse([&](int64_t row, int64_t count) { advance(row, count, state); },
+                     [&](const StateBlock& copy) { slab_of(copy).narrow(0, offset, floats).copy_(state); });
 
     if (block.resident()) continue;
     ViewOf(std::span(staged)).copy_(slab);

@@ -97,18 +97,14 @@ Activation CpuContext::Attend(const Activation& queries, const Activation& keys,
 void CpuContext::Recur(int64_t layer, int64_t offset, int64_t floats,
                        const std::function<void(int64_t, int64_t, float*)>& advance) {
   for (const Segment& segment : batch_.segments) {
-    segment.state->Update(layer, 0, 1, StagingFor(*segment.state),
-                          [&](int64_t /*block*/, std::span<std::byte* const> slabs) {
-                            float* state = reinterpret_cast<float*>(slabs[0]) + offset;
-                            int64_t done = 0;
-                            for (const Snapshot& snapshot : segment.snapshots) {
-                              advance(segment.first_row + done, snapshot.after - done, state);
-                              std::memcpy(snapshot.block->slab(layer).data() + 4 * offset, state, 4 * floats);
-                              done = snapshot.after;
-                            }
-                            if (done < segment.count)
-                              advance(segment.first_row + done, segment.count - done, state);
-                          });
+    segment.state->Update(
+        layer, 0, 1, StagingFor(*segment.state), [&](int64_t /*block*/, std::span<std::byte* const> slabs) {
+          float* state = reinterpret_cast<float*>(slabs[0]) + offset;
+          segment.Traverse([&](int64_t row, int64_t count) { advance(row, count, state); },
+                           [&](StateBlock& copy) {
+                             std::memcpy(copy.slab(layer).data() + 4 * offset, state, 4 * floats);
+                           });
+        });
   }
 }
 

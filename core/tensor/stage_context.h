@@ -29,6 +29,18 @@ struct Segment {
 
   // An encoder's: for each token, whether others attend to it.
   std::span<const uint8_t> attended;
+
+  // Calls advance(row, count) on its rows in order, and save(block) as each snapshot falls due.
+  template <typename Advance, typename Save>
+  void Traverse(const Advance& advance, const Save& save) const {
+    int64_t done = 0;
+    for (const Snapshot& snapshot : snapshots) {
+      advance(first_row + done, snapshot.after - done);
+      save(*snapshot.block);
+      done = snapshot.after;
+    }
+    if (done < count) advance(first_row + done, count - done);
+  }
 };
 
 // The tokens of one step, sequence after sequence, with no padding.
