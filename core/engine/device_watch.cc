@@ -13,8 +13,7 @@ namespace {
 class HostWatch final : public DeviceWatch {
  public:
   HostWatch(MemoryManager& memory, int64_t headroom, const EngineOptions& options)
-      : DeviceWatch(memory, {kHost, headroom, options.resident_bytes, TrimHostAllocators}, TrimHostAllocators,
-                    options),
+      : DeviceWatch(memory, {kHost, headroom, options.resident_bytes, TrimHostAllocators}, options),
         root_(options.system_root),
         host_{.gpus = ReadGpuNames(root_)} {}
 
@@ -45,11 +44,10 @@ class HostWatch final : public DeviceWatch {
 class GpuWatch final : public DeviceWatch {
  public:
   GpuWatch(MemoryManager& memory, Gpu& gpu, const EngineOptions& options)
-      : DeviceWatch(
-            memory,
-            {gpu.device->id(), gpu.device->traits().headroom, [this] { return HeldBytes(); },
-             [this] { Trim(); }},
-            [this] { return Trim(); }, options),
+      : DeviceWatch(memory,
+                    {gpu.device->id(), gpu.device->traits().headroom, [this] { return HeldBytes(); },
+                     [this] { return Trim(); }},
+                    options),
         gpu_(gpu) {}
 
   bool surprised() const override { return gpu_.pager.sheds() != sheds_; }
@@ -105,11 +103,10 @@ class GpuWatch final : public DeviceWatch {
 
 }  // namespace
 
-DeviceWatch::DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, std::function<int64_t()> trim,
-                         const EngineOptions& options)
+DeviceWatch::DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, const EngineOptions& options)
     : memory_(memory),
       gauge_(std::move(gauge)),
-      collector_(memory, gauge_.device, std::move(trim)),
+      collector_(memory, gauge_.device, gauge_.trim),
       pressure_(options.pressure_threshold) {
   collector_.SetThreshold(options.gc_threshold);
 }

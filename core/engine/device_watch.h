@@ -34,8 +34,7 @@ class DeviceWatch {
   Collector& collector() { return collector_; }
 
  protected:
-  DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, std::function<int64_t()> trim,
-              const EngineOptions& options);
+  DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, const EngineOptions& options);
   void Update(std::span<const MemoryPool> pools, int64_t own);
 
   MemoryManager& memory_;

@@ -18,7 +18,7 @@ class RuntimeCharge {
     DeviceId device = kHost;
     int64_t headroom = kHostHeadroom;
     std::function<int64_t()> held_bytes;
-    std::function<void()> trim;
+    std::function<int64_t()> trim;  // Returns the bytes that it gave back.
   };
 
   // Measures at once, so construct it after a warm-up. Throws kNoRoom if the budget is too small.

@@ -80,7 +80,7 @@ TEST(RuntimeCharge, FollowsThePartOfTheResidentSizeThatHasNoOwner) {
   MemoryManager memory(kGiB);
   const Reservation weights = memory.Charge(Purpose::kWeights, 50 * kMiB);
   int64_t resident = 150 * kMiB;
-  RuntimeCharge runtime(memory, {.held_bytes = [&] { return resident; }, .trim = [] {}});
+  RuntimeCharge runtime(memory, {.held_bytes = [&] { return resident; }, .trim = [] { return 0; }});
   EXPECT_EQ(runtime.bytes(), 100 * kMiB + RuntimeCharge::kHostHeadroom);
   resident += 30 * kMiB;
   runtime.Reconcile();
