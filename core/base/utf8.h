@@ -32,6 +32,11 @@ std::string EncodeUtf8(int32_t code);
 // `text` with each bad sequence replaced by U+FFFD.
 std::string RepairUtf8(std::string_view text);
 
+// Some editors begin a UTF-8 file with one.
+inline std::string_view WithoutByteOrderMark(std::string_view text) {
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
 // How many cells of a terminal `text` takes, and its longest start that fits in `cells`.
 int64_t CellsOf(std::string_view text);
 std::string CutToCells(std::string_view text, int64_t cells);

@@ -5,7 +5,6 @@
 
 #include "core/base/units.h"
 #include "core/base/utf8.h"
-#include "core/formats/byte_order_mark.h"
 #include "core/jinja/printing.h"
 #include "core/jinja/renderer.h"
 #include "core/text/word_list.h"

@@ -4,7 +4,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
-#include "core/formats/byte_order_mark.h"
+#include "core/base/utf8.h"
 
 namespace ballast {
 

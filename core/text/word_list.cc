@@ -4,7 +4,6 @@
 
 #include "core/base/error.h"
 #include "core/base/utf8.h"
-#include "core/formats/byte_order_mark.h"
 
 namespace ballast {
 

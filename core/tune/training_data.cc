@@ -7,7 +7,7 @@
 #include <random>
 
 #include "core/base/units.h"
-#include "core/formats/byte_order_mark.h"
+#include "core/base/utf8.h"
 #include "core/tune/sample.h"
 
 namespace ballast {
