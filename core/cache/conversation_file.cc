@@ -18,6 +18,10 @@ namespace {
 constexpr int64_t kFormatVersion = 2;
 constexpr int64_t kLongestHeader = 3 * kKiB;  // A name and an id, even if every byte of them is escaped.
 
+std::string HeaderChecksum(const ConversationName& name, int64_t vocabulary, int64_t tokens) {
+  return Digest().With(name.model).With(name.id).With(name.owner).WithNumbers(vocabulary, tokens).Hex();
+}
+
 }  // namespace
 
 Path ConversationFile::NameOf(const ConversationName& name) {
@@ -36,12 +40,17 @@ ConversationFile ConversationFile::Open(const Path& path) {
     header["format_version"].Refuse("so a later release of Ballast wrote it");
   if (header["tokens"].Int(0, 1 << 30) > file.size() / 4)
     FailFile("{} is damaged: it is too short for its tokens", path.native());
-  return {.path = path,
-          .name = {header["model"].String(), header["id"].String(), header["owner"].StringOr("")},
-          .vocabulary = header["vocabulary"].Int(1, 1 << 30),
-          .size = header["tokens"].Int(0, 1 << 30),
-          .header_bytes = std::ssize(line) + 1,
-          .checksum = header["checksum"].String()};
+  ConversationFile found{
+      .path = path,
+      .name = {header["model"].String(), header["id"].String(), header["owner"].StringOr("")},
+      .vocabulary = header["vocabulary"].Int(1, 1 << 30),
+      .size = header["tokens"].Int(0, 1 << 30),
+      .header_bytes = std::ssize(line) + 1,
+      .checksum = header["checksum"].String()};
+  const std::string checksum = HeaderChecksum(found.name, found.vocabulary, found.size);
+  if (header["header_checksum"].StringOr(checksum) != checksum)
+    FailFile("{} is damaged: its header does not match its checksum", path.native());
+  return found;
 }
 
 void ConversationFile::ReadTokens(std::span<int32_t> out) const {
@@ -59,7 +68,8 @@ void ConversationFile::Write(const Path& path, const ConversationName& name, int
                            {"id", name.id},
                            {"vocabulary", vocabulary},
                            {"tokens", tokens.size()},
-                           {"checksum", Digest().WithAll(tokens).Hex()}};
+                           {"checksum", Digest().WithAll(tokens).Hex()},
+                           {"header_checksum", HeaderChecksum(name, vocabulary, std::ssize(tokens))}};
   if (!name.owner.empty()) header["owner"] = name.owner;
   WriteFileAtomically(
       path, (header.dump() + '\n').append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()),

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/base/error.h"
+#include "core/base/log.h"
 #include "core/base/units.h"
 #include "core/text/pattern.h"
 
@@ -87,6 +88,15 @@ void CheckContent(const Checkpoint& checkpoint) {
     FailFile("{} is damaged: its weights do not match their checksum", file.path().native());
 }
 
+// People edit lora_alpha to weaken or strengthen an adapter, so another value is no error.
+void WarnOfOtherAlpha(double alpha, const Checkpoint& checkpoint) {
+  const auto tuned = checkpoint.metadata.find(std::string(kAdapterAlphaKey));
+  if (tuned == checkpoint.metadata.end() || tuned->second == Format("{}", alpha)) return;
+  Log(LogLevel::kWarning, "{} gives a lora_alpha of {}, which is used, but the adapter was tuned with {}",
+      (checkpoint.files[0]->path().parent_path() / kAdapterConfigFile).native(), alpha,
+      Quoted(tuned->second));
+}
+
 // The first number in a name.
 int64_t LayerOf(std::string_view module) {
   const std::string_view rest = module.substr(std::min(module.find_first_of("0123456789"), module.size()));
@@ -109,7 +119,9 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
   CheckContent(checkpoint);
   const std::string& file = checkpoint.files[0]->path().native();
   const PerModule ranks(static_cast<double>(config["r"].IntOr(8, 1, kLargestRank)), config["rank_pattern"]);
-  const PerModule alphas(config["lora_alpha"].NumberOr(8), config["alpha_pattern"]);
+  const double alpha = config["lora_alpha"].NumberOr(8);
+  WarnOfOtherAlpha(alpha, checkpoint);
+  const PerModule alphas(alpha, config["alpha_pattern"]);
   const bool stabilized = config["use_rslora"].BoolOr(false);
   Adapter adapter{.trained_on = config["base_model_name_or_path"].StringOr("")};
   for (const auto& [name, tensor] : checkpoint.tensors) {

@@ -13,6 +13,8 @@ namespace ballast {
 inline constexpr int64_t kLargestRank = 1024;
 // In the metadata of an adapter that was tuned here: the digest of all its tensors' bytes.
 inline constexpr std::string_view kAdapterChecksumKey = "ballast_checksum";
+// And the lora_alpha that it was tuned with.
+inline constexpr std::string_view kAdapterAlphaKey = "ballast_alpha";
 
 // What is added to one linear layer's output: scale * up(down(x)).
 struct AdapterModule {

@@ -12,6 +12,7 @@ namespace ballast {
 namespace {
 
 constexpr std::string_view kFormatVersion = "1";
+constexpr const char* kMetadataChecksumKey = "metadata_checksum";
 constexpr std::array kParts = {"parameters", "first_moments", "second_moments"};
 
 std::string_view BytesOf(std::span<const float> values) {
@@ -20,6 +21,15 @@ std::string_view BytesOf(std::span<const float> values) {
 
 std::string ChecksumOf(const TrainedAdapter& adapter, std::string_view step) {
   return Digest().With(BytesOf(adapter.state())).With(step).Hex();
+}
+
+// Of all the entries but itself.
+std::string MetadataChecksum(const TuningTerms& metadata) {
+  Digest digest;
+  for (const auto& [name, value] : metadata) {
+    if (name != kMetadataChecksumKey) digest = digest.With(name).With(value);
+  }
+  return digest.Hex();
 }
 
 void WriteTensors(const Path& path, const std::string& header, std::span<const float> values) {
@@ -44,6 +54,7 @@ void WriteCheckpoint(const Path& path, const TrainedAdapter& adapter, int64_t st
   metadata["format_version"] = kFormatVersion;
   metadata["step"] = std::to_string(step);
   metadata["checksum"] = ChecksumOf(adapter, metadata["step"]);
+  metadata[kMetadataChecksumKey] = MetadataChecksum(metadata);
   std::vector<std::pair<std::string, Shape>> tensors;
   tensors.reserve(kParts.size());
   for (const char* name : kParts) tensors.emplace_back(name, Shape{adapter.layout().parameters});
@@ -56,6 +67,9 @@ int64_t ReadCheckpoint(const Path& path, const TrainedAdapter& adapter, const Tu
   Checkpoint stored = Checkpoint::OpenFile(path, memory);
   if (stored.metadata["format_version"] != kFormatVersion)
     FailFile("{} is damaged, or from a later release of Ballast; {}", path.native(), kAdvice);
+  if (const auto checksum = stored.metadata.find(kMetadataChecksumKey);
+      checksum != stored.metadata.end() && checksum->second != MetadataChecksum(stored.metadata))
+    FailFile("{} is damaged; {}", path.native(), kAdvice);
   for (const auto& [name, value] : terms) {
     if (stored.metadata[name] == value) continue;
     if (name == "data")
@@ -97,8 +111,9 @@ void WritePeftFolder(const Path& folder, const TrainedAdapter& adapter, const st
   std::error_code reported_below;
   std::filesystem::create_directories(folder, reported_below);
   WriteTensors(folder / kAdapterWeightsFile,
-               SafetensorsHeader(
-                   tensors, {{"format", "pt"}, {std::string(kAdapterChecksumKey), content.Finish().Hex()}}),
+               SafetensorsHeader(tensors, {{"format", "pt"},
+                                           {std::string(kAdapterChecksumKey), content.Finish().Hex()},
+                                           {std::string(kAdapterAlphaKey), Format("{}", alpha)}}),
                adapter.parameters());
   WriteFileAtomically(folder / kAdapterConfigFile, config.dump(2) + "\n");
 }

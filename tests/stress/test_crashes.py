@@ -12,7 +12,7 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.support import adapters
+from tests.support import adapters, models
 from tests.support.daemon import Daemon, refused
 
 DATA = [{"text": "A ship's ballast keeps it upright."}]
@@ -169,3 +169,35 @@ def test_a_flipped_bit_changes_nothing_or_is_named(zoo, stored, tmp_path, amount
         path.write_bytes(content)
         found = outcome(state)
         assert found == expected or path.name in found, found
+
+
+def change(state, kind, old, new):
+    (path,) = state.glob(kind)
+    content = path.read_bytes()
+    assert content.count(old) == 1
+    path.write_bytes(content.replace(old, new))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("kind", "old", "new"),
+    [
+        ("conversations/*", b'"vocabulary":613', b'"vocabulary":653'),
+        ("tuning/*.checkpoint", b'"batch":"8"', b'"batch":"9"'),
+        ("tuning/*.checkpoint", b'"data":', b'"date":'),
+    ],
+)
+def test_a_damaged_header_is_not_blamed_on_the_caller(start, zoo, stored, tmp_path, kind, old, new):
+    state = shutil.copytree(stored, tmp_path / "state")
+    path = change(state, kind, old, new)
+    with refused("FAILED_PRECONDITION", f"{path.name} is damaged"):
+        USES[kind](start("--models", zoo, state=state))
+
+
+def test_a_changed_alpha_is_used_and_named(start, zoo, stored, tmp_path):
+    state = shutil.copytree(stored, tmp_path / "state")
+    path = change(state, "adapters/*/*.json", b'"lora_alpha": 2', b'"lora_alpha": 6')
+    daemon = start("--models", zoo, state=state)
+    expected = models.logits_of(adapters.reference(path.parent, zoo / "llama"), [3, 4])[-1]
+    models.assert_close(daemon.logits("tuned", [3, 4]), expected)
+    assert f"{path} gives a lora_alpha of 6" in daemon.log
