@@ -62,6 +62,7 @@ def daemon(start, zoo):
 
 
 @pytest.mark.parametrize("connections", [1, 64])
+@pytest.mark.process_size
 def test_a_gigabyte_of_concurrent_requests_is_served_within_the_budget(daemon, connections):
     body, before = request(16 * MIB), daemon.status("VmRSS")
     channels = [daemon.connect() for _ in range(connections)]

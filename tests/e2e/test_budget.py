@@ -68,6 +68,7 @@ def test_the_budget_that_a_refusal_names_is_enough_for_a_model_of_any_size(start
     assert daemon.status("VmHWM") <= daemon.budget
 
 
+@pytest.mark.process_size
 def test_concurrent_requests_wait_for_room_and_all_succeed(start, tmp_path):
     # Each sequence's state is about 30 MiB.
     models.synthesize(
@@ -88,6 +89,7 @@ def test_concurrent_requests_wait_for_room_and_all_succeed(start, tmp_path):
     assert daemon.status("VmHWM") <= BUDGET
 
 
+@pytest.mark.process_size
 def test_a_hundred_cycles_of_load_infer_and_unload_give_everything_back(start, tmp_path):
     folder = models.synthesize(tmp_path / "m", vocab_size=30_000, hidden_size=256, intermediate_size=1000)
     daemon = start()

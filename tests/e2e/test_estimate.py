@@ -283,6 +283,7 @@ def test_a_hub_model_is_estimated_without_its_weights(tmp_path, ignores_ranges):
     assert not (tmp_path / "cache").exists()
 
 
+@pytest.mark.process_size
 def test_the_daemon_estimates_with_what_it_has_measured(start, zoo):
     daemon = start("--models", zoo)
     figures = json.loads(daemon.cli("estimate", "llama", "--daemon", "--json").stdout)

@@ -81,8 +81,9 @@ def test_health_checks_pass_while_streams_fill_the_connections(start, zoo):
     body = json.dumps(
         {"model": "endless", "prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
     ).encode()
+    admitted = daemon.budget // 16 // (192 << 10)  # As docs/limits.md has it.
     with contextlib.ExitStack() as stack:
-        for _ in range(120):
+        for _ in range(admitted + 35):
             stack.enter_context(connect(daemon)).sendall(head(len(body)) + body)
         eventually(lambda: daemon.get("/v1/models")[0] == 503)
         assert daemon.get("/readyz")[0] == 200

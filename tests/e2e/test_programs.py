@@ -41,6 +41,7 @@ def archive(programs, tmp_path):
     return shutil.copytree(programs / "mlp", tmp_path / "copy") / "model.pt2"
 
 
+@pytest.mark.process_size
 def test_a_program_three_times_the_budget_runs_within_it_with_the_same_bits(start, tmp_path):
     budget = 256 * MIB
 

@@ -64,6 +64,7 @@ def test_encoder_requests_of_any_length_share_steps(start, zoo):
         models.assert_close(np.array(embedding), daemon.embed("bert", input_ids=[prompt])[0])
 
 
+@pytest.mark.process_size
 def test_a_sequence_whose_state_is_twice_the_budget_completes_within_it_bit_for_bit(start, wide, tmp_path):
     def answer(daemon):
         result = daemon.infer(
@@ -87,6 +88,7 @@ def test_a_sequence_whose_state_is_twice_the_budget_completes_within_it_bit_for_
     assert list((tmp_path / "tight/spill").iterdir()) == []
 
 
+@pytest.mark.process_size
 def test_what_fits_neither_memory_nor_disk_is_refused_or_if_open_ended_cut_short(start, wide):
     daemon = start("--models", wide, "--disk", "32MiB", memory=BUDGET)
     with refused("RESOURCE_EXHAUSTED", "needs", "raise --disk", "raise --memory"):
@@ -96,6 +98,7 @@ def test_what_fits_neither_memory_nor_disk_is_refused_or_if_open_ended_cut_short
 
 
 @pytest.mark.parametrize("disk", ["1GiB", "0"], ids=["spilled", "recomputed"])
+@pytest.mark.process_size
 def test_sequences_that_outgrow_memory_together_preempt_each_other_and_all_finish(start, tmp_path, disk):
     # 16 KiB a token: each expects 4 MiB, and ends with 24.
     folder = models.synthesize(tmp_path / "m/long", **WIDE | {"num_hidden_layers": 1})
