@@ -1,8 +1,10 @@
 # Two components: `programs`, and `client`, the library for find_package(Ballast).
 include(CMakePackageConfigHelpers)
 
-# A package has its libraries beside it. Installed any other way, they stay where they were linked.
-set_target_properties(ballastd ballast PROPERTIES INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON)
+# The programs find their libraries where they were linked; scripts/package.sh points its copies at its own. If the
+# path were to change on installing, CMake would pad it with empty entries, and each means the current folder.
+set_target_properties(ballastd ballast PROPERTIES
+  INSTALL_RPATH "$ORIGIN/../lib" INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS ballastd ballast DESTINATION bin COMPONENT programs)
 install(FILES deploy/systemd/ballastd.service deploy/systemd/ballastd.yaml DESTINATION share/ballast COMPONENT programs)
 install(FILES LICENSE README.md DESTINATION share/doc/ballast COMPONENT programs)

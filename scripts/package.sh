@@ -10,6 +10,7 @@ name=ballast-$(build/bin/ballast --version | cut -d' ' -f2)-linux-$(uname -m)-$2
 root=build/dist/$name
 rm -rf "$root" "$root.tar.gz"
 cmake --install build --component programs --prefix "$root" --strip >/dev/null
+for program in "$root"/bin/*; do cmake -DPROGRAM="$program" -P cmake/relocate.cmake >/dev/null; done
 mkdir "$root/lib"
 
 # MKL opens its kernels for each kind of CPU by name, so no list of dependencies has them.
