@@ -3,6 +3,11 @@ project(Ballast VERSION 0.1.0 LANGUAGES CXX)
 
 option(BALLAST_CORE_ONLY "Build only core/, which needs no gRPC, Protobuf or Prometheus" OFF)
 
+# Most of a file's time in the compiler goes on the headers that its neighbours read too, so a folder is compiled
+# as one unit, four times sooner. Names in unnamed namespaces must then differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 option(BALLAST_CUDA "Run models on NVIDIA GPUs, with a CUDA build of LibTorch" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -28,7 +33,6 @@ if(NOT BALLAST_CORE_ONLY)
   add_subdirectory(estimator)
   add_subdirectory(server)
   add_subdirectory(client)
-  
   include(cmake/install.cmake)
   enable_testing()
   add_subdirectory(tests EXCLUDE_FROM_ALL)

@@ -22,6 +22,7 @@ dependencies:
   - yaml-cpp=0.8
   - cpp-httplib=0.43
   - pcre2=10
+  - oniguruma=6.9
   - libutf8proc=2.11
   - xxhash=0.8
   - libcurl=8

@@ -5,7 +5,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
 find_package(yaml-cpp CONFIG REQUIRED)
 # These have no package file that is always there, and pkg-config may not be either.
-foreach(library IN ITEMS "pcre2-8;pcre2.h" "utf8proc;utf8proc.h" "xxhash;xxhash.h")
+foreach(library IN ITEMS "pcre2-8;pcre2.h" "onig;oniguruma.h" "utf8proc;utf8proc.h" "xxhash;xxhash.h")
   list(POP_FRONT library name header)
   find_library(${name}_LIBRARY ${name} REQUIRED)
   find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
@@ -47,7 +47,7 @@ ballast_library(paging paging PUBLIC ballast_memory)
 ballast_library(device device PUBLIC ballast_paging)
 ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
 ballast_library(cache cache PUBLIC ballast_formats ballast_device)
-ballast_library(text text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::utf8proc system::xxhash)
+ballast_library(text text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::onig system::utf8proc system::xxhash)
 ballast_library(jinja jinja PUBLIC ballast_text PRIVATE system::utf8proc)
 ballast_library(chat chat PUBLIC ballast_jinja)
 ballast_library(program program PUBLIC ballast_jinja)
@@ -69,6 +69,8 @@ if(BALLAST_CUDA)
   set_source_files_properties(plan/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
 endif()
 
+# Highway includes each kernel's file again for each instruction set.
+set_target_properties(ballast_kernels PROPERTIES UNITY_BUILD OFF)
 # That leaves AVX-512 with and without VNNI, AVX2 and SSE2 on x86-64, and NEON on Arm. The others add nothing,
 # or have vectors of no fixed size, which cannot be kept in arrays.
 target_compile_definitions(ballast_kernels PRIVATE

@@ -24,5 +24,7 @@ add_library(ballast_messages STATIC ${messages})
 target_include_directories(ballast_messages SYSTEM PUBLIC ${generated})
 target_link_libraries(ballast_messages PUBLIC protobuf::libprotobuf)
 
+set_target_properties(ballast_messages PROPERTIES UNITY_BUILD OFF)
+
 add_library(ballast_stub STATIC ${stub}.cc)
 target_link_libraries(ballast_stub PUBLIC ballast_messages gRPC::grpc++)

@@ -8,8 +8,8 @@ kit=$(realpath -m "$2")
 rm -rf "$kit"
 mkdir -p "$kit/runtime"
 cd "$1"
-cp -a --parents include/{hwy,nlohmann,spdlog,fmt,yaml-cpp,pcre2.h,utf8proc.h,xxhash.h} \
-  lib/lib{hwy,hwy_contrib,hwy_test,spdlog,fmt,yaml-cpp,pcre2-8,utf8proc,xxhash}.* \
+cp -a --parents include/{hwy,nlohmann,spdlog,fmt,yaml-cpp,pcre2.h,oniguruma.h,utf8proc.h,xxhash.h} \
+  lib/lib{hwy,hwy_contrib,hwy_test,spdlog,fmt,yaml-cpp,pcre2-8,onig,utf8proc,xxhash}.* \
   lib/cmake/{hwy,spdlog,fmt,yaml-cpp} share/cmake/nlohmann_json "$kit"
 cp -L lib/libstdc++.so.6 "$kit/runtime"
 echo "$kit has $(du -sm "$kit" | cut -f1) MiB"

@@ -17,6 +17,7 @@ dependencies:
   - docker-compose
   - kustomize
   - pytest
+  - pytest-xdist
   - ruff=0.16
   - mypy
   - clang-tools=22
