@@ -7,6 +7,7 @@ option(BALLAST_CORE_ONLY "Build only core/, which needs no gRPC, Protobuf or Pro
 # as one unit, four times sooner. Names in unnamed namespaces must then differ within a folder.
 option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+set(CMAKE_UNITY_BUILD_RELOCATABLE ON)  # So that clones in other places share the compiler's cache.
 
 option(BALLAST_CUDA "Run models on NVIDIA GPUs, with a CUDA build of LibTorch" OFF)
 

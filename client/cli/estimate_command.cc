@@ -35,7 +35,7 @@ std::string Count(int64_t count) {
   return digits;
 }
 
-void PrintSection(const Table& rows, size_t first_number) {
+void PrintAfterGap(const Table& rows, size_t first_number) {
   std::cout << '\n';
   PrintTable(rows, first_number);
 }
@@ -58,7 +58,7 @@ void PrintLayers(const v1::EstimateResponse& estimate, bool every) {
   }
   for (const v1::WeightGroup& type : estimate.dtypes())
     rows.push_back({"all " + type.name(), Count(type.parameters()), FormatBytes(type.bytes())});
-  PrintSection(rows, 1);
+  PrintAfterGap(rows, 1);
 }
 
 void PrintServing(const v1::EstimateResponse& estimate) {
@@ -77,14 +77,14 @@ void PrintServing(const v1::EstimateResponse& estimate) {
     rows.push_back(
         {"smallest --memory that keeps it resident", FormatBytes(estimate.resident_budget_bytes())});
   }
-  PrintSection(rows, 1);
+  PrintAfterGap(rows, 1);
 }
 
 void PrintAlternatives(const v1::EstimateResponse& estimate) {
   Table formats = {{"FORMAT", "WEIGHTS", "SAVING"}};
   for (const v1::FormatEstimate& row : estimate.formats())
     formats.push_back({row.format(), FormatBytes(row.weight_bytes()), Format("{:.0f}%", 100 * row.saving())});
-  PrintSection(formats, 1);
+  PrintAfterGap(formats, 1);
   Table training = {{"TRAINING", "TRAINABLE", "WEIGHTS", "GRADIENTS", "ADAMW", "ACTIVATIONS", "TOTAL"}};
   for (const v1::TrainingEstimate& row : estimate.training()) {
     training.push_back(
@@ -95,7 +95,7 @@ void PrintAlternatives(const v1::EstimateResponse& estimate) {
          FormatBytes(row.gradient_bytes()), FormatBytes(row.optimizer_bytes()),
          FormatBytes(row.activation_bytes()), FormatBytes(row.total_bytes())});
   }
-  PrintSection(training, 1);
+  PrintAfterGap(training, 1);
   if (!estimate.has_tuning()) return;
   const v1::TuningEstimate& tuning = estimate.tuning();
   Table budgets = {
@@ -104,7 +104,7 @@ void PrintAlternatives(const v1::EstimateResponse& estimate) {
   if (tuning.min_vram_bytes() > 0)
     budgets.push_back(
         {"--vram", FormatBytes(tuning.min_vram_bytes()), FormatBytes(tuning.resident_vram_bytes())});
-  PrintSection(budgets, 1);
+  PrintAfterGap(budgets, 1);
 }
 
 void PrintPlacement(const v1::PlacementEstimate& place) {
@@ -119,7 +119,7 @@ void PrintPlacement(const v1::PlacementEstimate& place) {
   rows.push_back(
       {"from disk", FormatBytes(place.disk_weight_bytes()), FormatBytes(place.disk_state_bytes())});
   if (place.runs()) {
-    PrintSection(rows, 1);
+    PrintAfterGap(rows, 1);
     std::cout << Format("{} streams for each token or run, and the disk needs {}.\n",
                         FormatBytes(place.streamed_bytes_per_token()), FormatBytes(place.disk_bytes()));
   }

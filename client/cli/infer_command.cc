@@ -105,7 +105,7 @@ void Save(const std::vector<TensorData>& outputs, const Path& target) {
   }
 }
 
-void PrintSummary(const std::vector<TensorData>& outputs) {
+void PrintOutputs(const std::vector<TensorData>& outputs) {
   constexpr int64_t kMostShown = 8;
   std::vector<std::vector<std::string>> rows = {{"OUTPUT", "TYPE", "SHAPE", "VALUES"}};
   for (const TensorData& output : outputs) {
@@ -155,7 +155,7 @@ void AddInferCommand(CLI::App& app, const GlobalOptions& global) {
     if (global.json) {
       std::cout << ToObject(outputs) << '\n';
     } else {
-      PrintSummary(outputs);
+      PrintOutputs(outputs);
     }
   });
 }

@@ -15,7 +15,7 @@ using Json = nlohmann::json;
 
 constexpr int64_t kLongestValue = kMiB;
 constexpr int64_t kNodeBytes = 144;  // A member of an object, with an object or a string of its own.
-constexpr int kDeepest = 64;
+constexpr int kDeepestStream = 64;
 
 }  // namespace
 
@@ -76,7 +76,7 @@ class Builder final : public nlohmann::json_sax<Json> {
                                   : &((*parent)[key_] = std::move(value));
     }
     if (opens) open_.push_back(placed);
-    if (open_.size() > kDeepest) FailFile("{} is nested more than {} deep", source_, kDeepest);
+    if (open_.size() > kDeepestStream) FailFile("{} is nested more than {} deep", source_, kDeepestStream);
     return true;
   }
 

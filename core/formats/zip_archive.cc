@@ -29,7 +29,7 @@ int64_t NumberAt(std::string_view bytes, size_t offset, size_t size) {
   return static_cast<int64_t>(std::min<uint64_t>(value, kSaturated));
 }
 
-ZipEntry ReadEntry(std::string_view record, std::string_view extra) {
+ZipEntry ReadZipEntry(std::string_view record, std::string_view extra) {
   ZipEntry entry{.header_offset = NumberAt(record, 42, 4),
                  .bytes = NumberAt(record, 24, 4),
                  .checksum = static_cast<uint32_t>(NumberAt(record, 16, 4)),
@@ -75,7 +75,7 @@ ZipArchive::ZipArchive(const Path& path, MemoryManager& memory)
     if (!rest.starts_with(kCentralMark) || size > rest.size()) FailDamaged("its directory is malformed");
     const std::string_view name = rest.substr(kCentralBytes, name_size);
     entries_.emplace(name.substr(name.find('/') + 1),
-                     ReadEntry(rest, rest.substr(kCentralBytes + name_size, extra_size)));
+                     ReadZipEntry(rest, rest.substr(kCentralBytes + name_size, extra_size)));
     rest.remove_prefix(size);
   }
 }

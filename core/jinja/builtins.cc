@@ -9,7 +9,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 Value Range(const Arguments& arguments, Sandbox& box) {
   constexpr size_t kLongest = 100'000;  // As in Jinja's sandbox.
@@ -41,20 +41,21 @@ Value Now(std::string_view pattern, Sandbox& box) {
 bool CallTest(std::string_view name, const Value& value, const Arguments& arguments, Sandbox& box) {
   if (name == "defined" || name == "undefined") return value.defined() == (name == "defined");
   if (name == "true" || name == "false")
-    return value.kind == Kind::kBool && value.truthy() == (name == "true");
+    return value.kind == ValueKind::kBool && value.truthy() == (name == "true");
   if (name == "number") return value.is_number();
   if (name == "iterable" || name == "sequence")
-    return !value.defined() || value.is_text() || value.is_sequence() || value.kind == Kind::kDict;
+    return !value.defined() || value.is_text() || value.is_sequence() || value.kind == ValueKind::kDict;
   if (name == "odd" || name == "even") return (value.AsInt() % 2 != 0) == (name == "odd");
   if (name == "divisibleby") return !ApplyBinary("%", value, arguments.Get(0), box).truthy();
   if (name == "sameas") return value.kind == arguments.Get(0).kind && box.Equal(value, arguments.Get(0));
-  constexpr auto kKinds = std::to_array<std::pair<std::string_view, Kind>>({{"none", Kind::kNone},
-                                                                            {"boolean", Kind::kBool},
-                                                                            {"integer", Kind::kInt},
-                                                                            {"float", Kind::kFloat},
-                                                                            {"string", Kind::kText},
-                                                                            {"mapping", Kind::kDict},
-                                                                            {"callable", Kind::kFunction}});
+  constexpr auto kKinds =
+      std::to_array<std::pair<std::string_view, ValueKind>>({{"none", ValueKind::kNone},
+                                                             {"boolean", ValueKind::kBool},
+                                                             {"integer", ValueKind::kInt},
+                                                             {"float", ValueKind::kFloat},
+                                                             {"string", ValueKind::kText},
+                                                             {"mapping", ValueKind::kDict},
+                                                             {"callable", ValueKind::kFunction}});
   for (const auto& [word, kind] : kKinds) {
     if (name == word) return value.kind == kind;
   }
@@ -86,10 +87,10 @@ Value CallFunction(std::string_view name, const Arguments& arguments, Sandbox& b
   if (name == "raise_exception")
     FailArgument("{}", Printable(arguments.Get(0, "message").AsText().substr(0, 1000)));
   const Value& start = arguments.Get(0);
-  if (start.defined() && start.kind != Kind::kDict) start.Refuse("a mapping");
+  if (start.defined() && start.kind != ValueKind::kDict) start.Refuse("a mapping");
   Value::Items pairs(start.items().begin(), start.items().end(), &box);
   for (const auto& [key, value] : arguments.named) box.Set(pairs, Value::Literal(key), value);
-  return box.Container(name == "dict" ? Kind::kDict : Kind::kNamespace, std::move(pairs));
+  return box.Container(name == "dict" ? ValueKind::kDict : ValueKind::kNamespace, std::move(pairs));
 }
 
 }  // namespace ballast::jinja

@@ -8,7 +8,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Expression::Kind;
+using ExpressionKind = Expression::Kind;
 
 constexpr int kMostNesting = 100;
 constexpr int kDeepestExpression = 400;
@@ -49,7 +49,8 @@ void ExpressionParser::Refuse(std::string_view problem) const {
   FailFile("line {}: {}", Peek().line, problem);
 }
 
-Expression ExpressionParser::Make(Kind kind, std::string text, std::vector<Expression> operands) const {
+Expression ExpressionParser::Make(ExpressionKind kind, std::string text,
+                                  std::vector<Expression> operands) const {
   Expression made{kind, std::move(text), std::move(operands)};
   for (const Expression& operand : made.operands) made.depth = std::max(made.depth, operand.depth + 1);
   if (made.depth > kDeepestExpression) Refuse("an expression is too long");
@@ -57,7 +58,7 @@ Expression ExpressionParser::Make(Kind kind, std::string text, std::vector<Expre
 }
 
 template <typename... Operands>
-Expression ExpressionParser::Of(Kind kind, std::string text, Operands... operands) const {
+Expression ExpressionParser::Of(ExpressionKind kind, std::string text, Operands... operands) const {
   std::vector<Expression> all;
   (all.push_back(std::move(operands)), ...);
   return Make(kind, std::move(text), std::move(all));
@@ -68,8 +69,8 @@ Expression ExpressionParser::Any() {
   Expression value = Or();
   while (Accept("if")) {
     Expression condition = Or();
-    value =
-        Of(Kind::kChoice, "", std::move(condition), std::move(value), Accept("else") ? Any() : Expression());
+    value = Of(ExpressionKind::kChoice, "", std::move(condition), std::move(value),
+               Accept("else") ? Any() : Expression());
   }
   return value;
 }
@@ -81,7 +82,7 @@ Expression ExpressionParser::Tuple(Expression (ExpressionParser::*item)()) {
   items.push_back((this->*item)());
   if (!Sees(",")) return std::move(items[0]);
   while (Accept(",") && Peek().kind != Token::Kind::kClose && !Sees(")")) items.push_back((this->*item)());
-  return Make(Kind::kTuple, "", std::move(items));
+  return Make(ExpressionKind::kTuple, "", std::move(items));
 }
 
 Expression ExpressionParser::Target() {
@@ -91,8 +92,9 @@ Expression ExpressionParser::Target() {
     Expect(")");
     return inner;
   }
-  Expression name{Kind::kName, Expect(Token::Kind::kName, "a name")};
-  return Accept(".") ? Of(Kind::kAttribute, Expect(Token::Kind::kName, "a name"), std::move(name)) : name;
+  Expression name{ExpressionKind::kName, Expect(Token::Kind::kName, "a name")};
+  return Accept(".") ? Of(ExpressionKind::kAttribute, Expect(Token::Kind::kName, "a name"), std::move(name))
+                     : name;
 }
 
 Expression ExpressionParser::Binary(size_t level) {
@@ -101,7 +103,7 @@ Expression ExpressionParser::Binary(size_t level) {
   Expression left = Binary(level + 1);
   while (std::ranges::any_of(kLevels[level], [this](std::string_view symbol) { return Sees(symbol); })) {
     std::string symbol = Next().text;
-    left = Of(Kind::kBinary, std::move(symbol), std::move(left), Binary(level + 1));
+    left = Of(ExpressionKind::kBinary, std::move(symbol), std::move(left), Binary(level + 1));
   }
   return left;
 }
@@ -109,7 +111,7 @@ Expression ExpressionParser::Binary(size_t level) {
 Expression ExpressionParser::Comparison() {
   if (Accept("not")) {
     const Nested nested(*this);
-    return Of(Kind::kUnary, "not", Comparison());
+    return Of(ExpressionKind::kUnary, "not", Comparison());
   }
   std::vector<Expression> chain;
   chain.push_back(Binary(kComparisonLevel + 1));
@@ -118,15 +120,15 @@ Expression ExpressionParser::Comparison() {
          (Sees("not") && Sees("in", 1))) {
     std::string symbol = Accept("not") ? "not " : "";
     symbol += Next().text;
-    chain.push_back(Of(Kind::kUnary, std::move(symbol), Binary(kComparisonLevel + 1)));
+    chain.push_back(Of(ExpressionKind::kUnary, std::move(symbol), Binary(kComparisonLevel + 1)));
   }
-  return chain.size() == 1 ? std::move(chain[0]) : Make(Kind::kChain, "", std::move(chain));
+  return chain.size() == 1 ? std::move(chain[0]) : Make(ExpressionKind::kChain, "", std::move(chain));
 }
 
 Expression ExpressionParser::Unary(bool with_filters) {
   const Nested nested(*this);
   const std::string sign = Sees("-") || Sees("+") ? Next().text : "";
-  Expression value = Postfix(sign.empty() ? Primary() : Of(Kind::kUnary, sign, Unary(false)));
+  Expression value = Postfix(sign.empty() ? Primary() : Of(ExpressionKind::kUnary, sign, Unary(false)));
   while (with_filters && (Sees("|") || Sees("is")))
     value = Next().text == "|" ? Filter(std::move(value)) : Test(std::move(value));
   return value;
@@ -137,7 +139,7 @@ void ExpressionParser::AddItems(std::string_view closer, std::vector<Expression>
     if (closer == ")" && Peek().kind == Token::Kind::kName && Sees("=", 1)) {
       std::string name = Next().text;
       Next();
-      items.push_back(Of(Kind::kKeyword, std::move(name), Any()));
+      items.push_back(Of(ExpressionKind::kKeyword, std::move(name), Any()));
     } else {
       items.push_back(Any());
     }
@@ -150,22 +152,22 @@ void ExpressionParser::AddItems(std::string_view closer, std::vector<Expression>
 }
 
 Expression ExpressionParser::Primary() {
-  if (Peek().kind == Token::Kind::kNumber) return {Kind::kNumber, Next().text};
+  if (Peek().kind == Token::Kind::kNumber) return {ExpressionKind::kNumber, Next().text};
   if (Peek().kind == Token::Kind::kString) {
-    Expression joined{Kind::kString};
+    Expression joined{ExpressionKind::kString};
     while (Peek().kind == Token::Kind::kString) joined.text += Next().text;
     return joined;
   }
   if (Accept("(")) {
-    Expression inner = Sees(")") ? Expression{Kind::kTuple} : Tuple(&ExpressionParser::Any);
+    Expression inner = Sees(")") ? Expression{ExpressionKind::kTuple} : Tuple(&ExpressionParser::Any);
     Expect(")");
     return inner;
   }
-  if (!Sees("[") && !Sees("{")) return {Kind::kName, Expect(Token::Kind::kName, "a value")};
+  if (!Sees("[") && !Sees("{")) return {ExpressionKind::kName, Expect(Token::Kind::kName, "a value")};
   const bool list = Next().text == "[";
   std::vector<Expression> items;
   AddItems(list ? "]" : "}", items);
-  return Make(list ? Kind::kList : Kind::kDict, "", std::move(items));
+  return Make(list ? ExpressionKind::kList : ExpressionKind::kDict, "", std::move(items));
 }
 
 Expression ExpressionParser::Postfix(Expression value) {
@@ -174,13 +176,14 @@ Expression ExpressionParser::Postfix(Expression value) {
       value = Subscript(std::move(value));
     } else if (Accept(".")) {
       value = Peek().kind == Token::Kind::kNumber
-                  ? Of(Kind::kIndex, "", std::move(value), Primary())
-                  : Of(Kind::kAttribute, Expect(Token::Kind::kName, "a name"), std::move(value));
+                  ? Of(ExpressionKind::kIndex, "", std::move(value), Primary())
+                  : Of(ExpressionKind::kAttribute, Expect(Token::Kind::kName, "a name"), std::move(value));
     } else if (Accept("(")) {
-      const bool method = value.kind == Kind::kAttribute;
-      Expression call = method ? std::move(value) : Of(Kind::kCall, "", std::move(value));
+      const bool method = value.kind == ExpressionKind::kAttribute;
+      Expression call = method ? std::move(value) : Of(ExpressionKind::kCall, "", std::move(value));
       AddItems(")", call.operands);
-      value = Make(method ? Kind::kMethod : Kind::kCall, std::move(call.text), std::move(call.operands));
+      value = Make(method ? ExpressionKind::kMethod : ExpressionKind::kCall, std::move(call.text),
+                   std::move(call.operands));
     } else {
       return value;
     }
@@ -194,20 +197,20 @@ Expression ExpressionParser::Subscript(Expression value) {
     parts.push_back(Sees(":") || (Sees("]") && parts.size() > 1) ? Expression() : Any());
   } while (parts.size() < 4 && Accept(":"));
   Expect("]");
-  if (parts.size() == 2) return Make(Kind::kIndex, "", std::move(parts));
+  if (parts.size() == 2) return Make(ExpressionKind::kIndex, "", std::move(parts));
   parts.resize(4);
-  return Make(Kind::kSlice, "", std::move(parts));
+  return Make(ExpressionKind::kSlice, "", std::move(parts));
 }
 
 Expression ExpressionParser::Filter(Expression value) {
-  Expression filter = Of(Kind::kFilter, Expect(Token::Kind::kName, "a filter"), std::move(value));
+  Expression filter = Of(ExpressionKind::kFilter, Expect(Token::Kind::kName, "a filter"), std::move(value));
   if (Accept("(")) AddItems(")", filter.operands);
-  return Make(Kind::kFilter, std::move(filter.text), std::move(filter.operands));
+  return Make(ExpressionKind::kFilter, std::move(filter.text), std::move(filter.operands));
 }
 
 Expression ExpressionParser::Test(Expression value) {
   const bool negated = Accept("not");
-  Expression test = Of(Kind::kTest, Expect(Token::Kind::kName, "a test"), std::move(value));
+  Expression test = Of(ExpressionKind::kTest, Expect(Token::Kind::kName, "a test"), std::move(value));
   const Token::Kind next = Peek().kind;
   if (Accept("(")) {
     AddItems(")", test.operands);
@@ -215,8 +218,8 @@ Expression ExpressionParser::Test(Expression value) {
              (next == Token::Kind::kName && !Sees("else") && !Sees("or") && !Sees("and") && !Sees("if"))) {
     test.operands.push_back(Postfix(Primary()));
   }
-  test = Make(Kind::kTest, std::move(test.text), std::move(test.operands));
-  return negated ? Of(Kind::kUnary, "not", std::move(test)) : test;
+  test = Make(ExpressionKind::kTest, std::move(test.text), std::move(test.operands));
+  return negated ? Of(ExpressionKind::kUnary, "not", std::move(test)) : test;
 }
 
 }  // namespace ballast::jinja

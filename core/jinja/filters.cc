@@ -9,7 +9,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 Value Attribute(Value value, const Value& path, Sandbox& box) {
   if (!path.is_text()) return path.is_integer() ? Index(value, path, box) : value;
@@ -38,7 +38,7 @@ Value Select(std::string_view name, const Value& values, const Arguments& argume
                             : subject.truthy();
     if (passes == name.starts_with("select")) kept.push_back(item);
   }
-  return box.Container(Kind::kIterator, std::move(kept));
+  return box.Container(ValueKind::kIterator, std::move(kept));
 }
 
 Value Map(const Value& values, const Arguments& arguments, Sandbox& box) {
@@ -51,7 +51,7 @@ Value Map(const Value& values, const Arguments& arguments, Sandbox& box) {
     if (!mapped.back().defined() && arguments.positional.empty() && arguments.Get(1, "default").defined())
       mapped.back() = arguments.Get(1, "default");
   }
-  return box.Container(Kind::kIterator, std::move(mapped));
+  return box.Container(ValueKind::kIterator, std::move(mapped));
 }
 
 // Each item beside what it is compared by.
@@ -83,8 +83,8 @@ Value Unique(const Value& values, const Arguments& arguments, Sandbox& box) {
        Keyed(values, arguments.Get(0, "case_sensitive"), arguments.Get(1, "attribute"), box)) {
     if (box.Find(seen, key) == nullptr) seen.insert(seen.end(), {key, item});
   }
-  Value unique = CallMethod("values", box.Container(Kind::kDict, std::move(seen)), {}, box);
-  unique.kind = Kind::kIterator;
+  Value unique = CallMethod("values", box.Container(ValueKind::kDict, std::move(seen)), {}, box);
+  unique.kind = ValueKind::kIterator;
   return unique;
 }
 
@@ -98,7 +98,7 @@ Value CallOnItems(std::string_view name, const Value& value, const Arguments& ar
   if (name == "map") return Map(all(), arguments, box);
   if (name == "list") {
     Value list = all();
-    list.kind = Kind::kList;
+    list.kind = ValueKind::kList;
     return list;
   }
   if (name == "first" || name == "last") return Index(all(), Value::Int(name == "first" ? 0 : -1), box);

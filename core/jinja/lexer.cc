@@ -11,7 +11,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Token::Kind;
+using TokenKind = Token::Kind;
 
 bool IsDigit(char c) { return c >= '0' && c <= '9'; }
 bool IsNamePart(char c) { return IsDigit(c) || c == '_' || ((c | 0x20) >= 'a' && (c | 0x20) <= 'z'); }
@@ -36,13 +36,13 @@ class Lexer {
       if (opener == '#') TakeComment();
       if (opener == '{' || opener == '%') TakeTag(opener == '{');
     }
-    Add(Kind::kEnd, "");
+    Add(TokenKind::kEnd, "");
     return std::move(tokens_);
   }
 
  private:
   [[noreturn]] void Refuse(std::string_view problem) const { FailFile("line {}: {}", line_, problem); }
-  void Add(Kind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
+  void Add(TokenKind kind, std::string_view text) { tokens_.push_back({kind, std::string(text), line_}); }
 
   std::string_view Take(size_t size) {
     const std::string_view taken = rest_.substr(0, size);
@@ -65,7 +65,7 @@ class Lexer {
       if ((line > 0 || starts_line) && StripText(text.substr(line), true, false).empty())
         text = text.substr(0, line);
     }
-    if (!text.empty()) Add(Kind::kText, text);
+    if (!text.empty()) Add(TokenKind::kText, text);
     return opener;
   }
 
@@ -87,13 +87,13 @@ class Lexer {
   }
 
   void TakeTag(bool output) {
-    Add(output ? Kind::kOpenOutput : Kind::kOpenTag, "");
+    Add(output ? TokenKind::kOpenOutput : TokenKind::kOpenTag, "");
     for (int64_t braces = 0; SkipSpace(), braces > 0 || !AcceptCloser(output ? "}}" : "%}");) {
       if (rest_.empty()) Refuse("a tag is not closed");
       braces += rest_[0] == '{' ? 1 : rest_[0] == '}' ? -1 : 0;
       TakeToken();
     }
-    Add(Kind::kClose, "");
+    Add(TokenKind::kClose, "");
   }
 
   void TakeToken() {
@@ -103,9 +103,9 @@ class Lexer {
     } else if (IsDigit(rest_[0])) {
       TakeNumber();
     } else if (IsNamePart(rest_[0])) {
-      Add(Kind::kName, Take(std::ranges::find_if_not(rest_, IsNamePart) - rest_.begin()));
+      Add(TokenKind::kName, Take(std::ranges::find_if_not(rest_, IsNamePart) - rest_.begin()));
     } else {
-      Add(Kind::kSymbol,
+      Add(TokenKind::kSymbol,
           Take(std::ranges::count(kPairs, rest_.substr(0, 2)) > 0 ? 2 : FirstChar(rest_).size));
     }
   }
@@ -122,7 +122,7 @@ class Lexer {
       const size_t digit = end + (rest_.substr(end + 1, 1).find_first_of("+-") == 0 ? 2 : 1);
       if (digit_at(digit)) end = digits_from(digit);
     }
-    Add(Kind::kNumber, Take(end));
+    Add(TokenKind::kNumber, Take(end));
     std::erase(tokens_.back().text, '_');
   }
 
@@ -149,7 +149,7 @@ class Lexer {
       if (rest_.empty()) Refuse("a string is not closed");
       text += Accept("\\") ? TakeEscape() : std::string(Take(1));
     }
-    Add(Kind::kString, text);
+    Add(TokenKind::kString, text);
   }
 
   std::string source_;

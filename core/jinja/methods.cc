@@ -11,7 +11,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 constexpr size_t kNone = std::string_view::npos;
 
@@ -107,7 +107,7 @@ Value CallOnText(std::string_view name, const Value& value, const Arguments& arg
 Value CallMethod(std::string_view name, const Value& value, const Arguments& arguments, Sandbox& box) {
   if (value.is_text()) return CallOnText(name, value, arguments, box);
   if (value.is_sequence()) FailUnsupported("method", name);
-  if (value.kind != Kind::kDict) value.Refuse(Format("something with a method {}", Quoted(name)));
+  if (value.kind != ValueKind::kDict) value.Refuse(Format("something with a method {}", Quoted(name)));
   if (name == "get") {
     const Value* found = box.Find(value.items(), arguments.Get(0));
     return found != nullptr ? *found : arguments.positional.size() > 1 ? arguments.Get(1) : Value::None();
@@ -118,7 +118,7 @@ Value CallMethod(std::string_view name, const Value& value, const Arguments& arg
   for (size_t i = 0; i < value.items().size(); i += 2) {
     const std::span pair = value.items().subspan(i, 2);
     items.push_back(name == "values" ? pair[1]
-                                     : box.Container(Kind::kTuple, {pair.begin(), pair.end(), &box}));
+                                     : box.Container(ValueKind::kTuple, {pair.begin(), pair.end(), &box}));
   }
   return box.List(std::move(items));
 }

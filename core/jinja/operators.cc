@@ -8,14 +8,14 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 bool Contains(const Value& whole, const Value& part, Sandbox& box) {
   if (whole.is_text()) {
     box.Spend(whole.text.size() / 32 * (1 + part.AsText().size() / 32));
     return whole.text.find(part.text) != std::string_view::npos;
   }
-  if (whole.kind == Kind::kDict) return box.Find(whole.items(), part) != nullptr;
+  if (whole.kind == ValueKind::kDict) return box.Find(whole.items(), part) != nullptr;
   const Value items = box.Iterate(whole);
   return std::ranges::any_of(items.items(), [&](const Value& item) { return box.Equal(item, part); });
 }

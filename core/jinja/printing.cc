@@ -13,7 +13,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
 // The fewest digits, with an exponent only outside 1e-4 to 1e16.
 std::string FloatText(double value) {
@@ -41,17 +41,17 @@ class Printer {
     box_.SpendOn(value.text);
     if (value.is_text()) {
       WriteText(value.text);
-    } else if (value.is_sequence() || value.kind == Kind::kDict) {
+    } else if (value.is_sequence() || value.kind == ValueKind::kDict) {
       WriteItems(value, level);
-    } else if (value.kind == Kind::kInt) {
+    } else if (value.kind == ValueKind::kInt) {
       out_ += std::to_string(value.integer);
-    } else if (value.kind == Kind::kFloat) {
+    } else if (value.kind == ValueKind::kFloat) {
       const bool named = json_ != nullptr && !std::isfinite(value.real);
       out_ += !named                   ? FloatText(value.real)
               : std::isnan(value.real) ? "NaN"
               : value.real > 0         ? "Infinity"
                                        : "-Infinity";
-    } else if (value.kind == Kind::kBool || value.is_none()) {
+    } else if (value.kind == ValueKind::kBool || value.is_none()) {
       constexpr std::array kWords = {"False", "True", "None", "false", "true", "null"};
       out_ += kWords[(value.is_none() ? 2 : value.integer) + (json_ == nullptr ? 0 : 3)];
     } else if (json_ == nullptr && !value.defined()) {
@@ -102,9 +102,9 @@ class Printer {
   void WriteItems(const Value& value, size_t level) {
     const std::span items = value.items();
     const bool mapping = value.is_mapping();
-    const std::string_view brackets = mapping                                          ? "{}"
-                                      : value.kind == Kind::kTuple && json_ == nullptr ? "()"
-                                                                                       : "[]";
+    const std::string_view brackets = mapping                                               ? "{}"
+                                      : value.kind == ValueKind::kTuple && json_ == nullptr ? "()"
+                                                                                            : "[]";
     std::pmr::vector<size_t> order(&box_);
     for (size_t i = 0; i < items.size(); i += mapping ? 2 : 1) order.push_back(i);
     if (mapping && json_ != nullptr && json_->sort_keys)
@@ -156,7 +156,7 @@ class JsonReader final : public nlohmann::json_sax<nlohmann::json> {
     const Value::Items given = Close();
     Value::Items pairs(&box_);
     for (size_t i = 0; i < given.size(); i += 2) box_.Set(pairs, given[i], given[i + 1]);
-    return Add(box_.Container(Kind::kDict, std::move(pairs)));
+    return Add(box_.Container(ValueKind::kDict, std::move(pairs)));
   }
   bool parse_error(size_t /*position*/, const std::string& /*token*/,
                    const nlohmann::json::exception& /*error*/) override {

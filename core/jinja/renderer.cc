@@ -10,7 +10,7 @@
 namespace ballast::jinja {
 namespace {
 
-constexpr int kDeepest = 1000;
+constexpr int kDeepestEvaluation = 1000;
 
 struct Scope {
   const Scope* outer;
@@ -36,7 +36,7 @@ class Renderer {
   template <typename Work>
   auto Descend(const Work& work) {
     box_.Spend(1);
-    if (++depth_ > kDeepest) Fail(ErrorCode::kResourceExhausted, "it recurses too deeply");
+    if (++depth_ > kDeepestEvaluation) Fail(ErrorCode::kResourceExhausted, "it recurses too deeply");
     auto result = work();
     --depth_;
     return result;

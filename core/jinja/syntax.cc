@@ -9,7 +9,7 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Statement::Kind;
+using StatementKind = Statement::Kind;
 
 class Parser : ExpressionParser {
  public:
@@ -22,7 +22,7 @@ class Parser : ExpressionParser {
     for (const Token* token = &Next(); token->kind != Token::Kind::kEnd; token = &Next()) {
       Statement statement{.line = token->line, .text = token->text};
       if (token->kind == Token::Kind::kOpenOutput) {
-        statement.kind = Kind::kOutput;
+        statement.kind = StatementKind::kOutput;
         statement.expressions.push_back(Tuple(&ExpressionParser::Any));
         Close();
       } else if (token->kind == Token::Kind::kOpenTag) {
@@ -68,10 +68,10 @@ class Parser : ExpressionParser {
     } else if (tag == "macro") {
       ReadMacro(out);
     } else if (tag == "generation") {
-      out.kind = Kind::kScope;
+      out.kind = StatementKind::kScope;
       out.body = Captured("endgeneration");
     } else if ((tag == "break" || tag == "continue") && loops_ > 0) {
-      out.kind = tag == "break" ? Kind::kBreak : Kind::kContinue;
+      out.kind = tag == "break" ? StatementKind::kBreak : StatementKind::kContinue;
       Close();
     } else {
       Refuse(Format("tag {} is not supported there", Quoted(tag)));
@@ -80,7 +80,7 @@ class Parser : ExpressionParser {
 
   void ReadIf(Statement& out) {
     const Nested nested(*this);
-    out.kind = Kind::kIf;
+    out.kind = StatementKind::kIf;
     out.expressions.push_back(Tuple(&ExpressionParser::Any));
     Close();
     std::string found;
@@ -95,7 +95,7 @@ class Parser : ExpressionParser {
   }
 
   void ReadFor(Statement& out) {
-    out.kind = Kind::kFor;
+    out.kind = StatementKind::kFor;
     out.expressions.push_back(Tuple(&ExpressionParser::Target));
     Expect("in");
     out.expressions.push_back(Tuple(&ExpressionParser::Or));
@@ -111,7 +111,7 @@ class Parser : ExpressionParser {
   }
 
   void ReadSet(bool assigns, Statement& out) {
-    out.kind = assigns ? Kind::kSet : Kind::kFilter;
+    out.kind = assigns ? StatementKind::kSet : StatementKind::kFilter;
     if (assigns) out.expressions.push_back(Tuple(&ExpressionParser::Target));
     if (assigns && Accept("=")) {
       out.expressions.push_back(Tuple(&ExpressionParser::Any));
@@ -127,7 +127,7 @@ class Parser : ExpressionParser {
 
   void ReadMacro(Statement& out) {
     if (scopes_ > 0) Refuse("a macro inside a loop or a block is not supported");
-    out.kind = Kind::kMacro;
+    out.kind = StatementKind::kMacro;
     out.text = Expect(Token::Kind::kName, "a name");
     for (Expect("("); !Accept(")");) {
       Expression& parameter = out.expressions.emplace_back(

@@ -9,14 +9,14 @@
 namespace ballast::jinja {
 namespace {
 
-using Kind = Value::Kind;
+using ValueKind = Value::Kind;
 
-constexpr int16_t kDeepest = 80;
+constexpr int16_t kDeepestValue = 80;
 
 int16_t DepthAround(const Value& item) {
-  if (item.kind == Kind::kNamespace) FailUnsupported("a namespace inside", "another value");
-  if (item.depth == kDeepest)
-    Fail(ErrorCode::kResourceExhausted, "a value is nested more than {} deep", kDeepest);
+  if (item.kind == ValueKind::kNamespace) FailUnsupported("a namespace inside", "another value");
+  if (item.depth == kDeepestValue)
+    Fail(ErrorCode::kResourceExhausted, "a value is nested more than {} deep", kDeepestValue);
   return static_cast<int16_t>(item.depth + 1);
 }
 
@@ -25,7 +25,7 @@ int16_t DepthAround(const Value& item) {
 bool Value::truthy() const {
   if (is_number()) return AsFloat() != 0;
   if (is_text()) return !text.empty();
-  return kind == Kind::kIterator || kind >= Kind::kNamespace || !items().empty();
+  return kind == ValueKind::kIterator || kind >= ValueKind::kNamespace || !items().empty();
 }
 
 int64_t Value::AsInt() const {
@@ -56,7 +56,7 @@ std::span<const Value> Value::items() const {
 }
 
 Value Value::Part(std::string_view part) const {
-  return {.kind = Kind::kText, .text = part, .content = content};
+  return {.kind = ValueKind::kText, .text = part, .content = content};
 }
 
 Sandbox::Sandbox(std::pmr::memory_resource* heap, int64_t input_bytes)
@@ -85,11 +85,11 @@ void Sandbox::do_deallocate(void* data, size_t bytes, size_t alignment) {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, through the allocator.
 Value Sandbox::Text(std::pmr::string text) {
   auto own = std::allocate_shared<std::pmr::string>(std::pmr::polymorphic_allocator<>(this), std::move(text));
-  return {.kind = Kind::kText, .text = *own, .content = std::move(own)};
+  return {.kind = ValueKind::kText, .text = *own, .content = std::move(own)};
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved, through the allocator.
-Value Sandbox::Container(Kind kind, Value::Items items) {
+Value Sandbox::Container(ValueKind kind, Value::Items items) {
   Spend(items.size() / 4);
   Value value{.kind = kind};
   for (const Value& item : items) value.depth = std::max(value.depth, DepthAround(item));
@@ -104,8 +104,8 @@ bool Sandbox::Equal(const Value& a, const Value& b) {
     return a.is_integer() && b.is_integer() ? a.integer == b.integer : a.AsFloat() == b.AsFloat();
   if (a.kind != b.kind || a.items().size() != b.items().size()) return false;
   if (a.is_text() && a.text.size() == b.text.size()) SpendOn(a.text);
-  if (a.is_text() || a.kind == Kind::kFunction) return a.text == b.text;
-  if (a.kind == Kind::kNamespace) return a.content == b.content;
+  if (a.is_text() || a.kind == ValueKind::kFunction) return a.text == b.text;
+  if (a.kind == ValueKind::kNamespace) return a.content == b.content;
   for (size_t i = 0; i < a.items().size(); ++i) {
     const Value* other = a.is_mapping() ? Find(b.items(), a.items()[i++]) : &b.items()[i];
     if (other == nullptr || !Equal(a.items()[i], *other)) return false;
@@ -138,14 +138,14 @@ void Sandbox::Set(Value::Items& pairs, const Value& key, const Value& value) {
 }
 
 void Sandbox::SetAttribute(const Value& target, std::string_view name, const Value& value) {
-  if (target.kind != Kind::kNamespace) target.Refuse("a namespace");
+  if (target.kind != ValueKind::kNamespace) target.Refuse("a namespace");
   DepthAround(value);
   Set(*static_cast<Value::Items*>(target.content.get()), Value::Literal(name), value);
 }
 
 Value Sandbox::Iterate(const Value& value) {
   if (value.is_sequence()) return value;
-  if (value.defined() && !value.is_text() && value.kind != Kind::kDict)
+  if (value.defined() && !value.is_text() && value.kind != ValueKind::kDict)
     value.Refuse("something to loop over");
   Value::Items items(this);
   for (size_t i = 0; i < value.items().size(); i += 2) items.push_back(value.items()[i]);

@@ -3,7 +3,7 @@
 namespace ballast {
 namespace {
 
-Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
+Activation BertAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
   const Activation queries = context.Linear(x, block.query);
   const Activation keys = context.Linear(x, block.key);
   return context.Attend(queries, keys, context.Linear(x, block.value), layer);
@@ -13,7 +13,7 @@ Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t 
 
 // BERT normalizes after each addition, not before each branch.
 void RunBertBlock(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
-  context.AddLinear(x, SelfAttention(context, block, layer, x), block.attention_output);
+  context.AddLinear(x, BertAttention(context, block, layer, x), block.attention_output);
   context.NormalizeInPlace(x, block.attention_norm);
   AddMlp(context, block, x, x);
   context.NormalizeInPlace(x, block.mlp_norm);

@@ -3,7 +3,7 @@
 namespace ballast {
 namespace {
 
-Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
+Activation Gpt2Attention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
   const Activation all = context.Linear(x, block.query_key_value);
   const int64_t width = block.query_key_value.inputs;
   return context.Attend(all.Columns(0, width), all.Columns(width, width), all.Columns(2 * width, width),
@@ -13,7 +13,7 @@ Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t 
 }  // namespace
 
 void RunGpt2Block(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
-  context.AddLinear(x, SelfAttention(context, block, layer, context.Normalize(x, block.attention_norm)),
+  context.AddLinear(x, Gpt2Attention(context, block, layer, context.Normalize(x, block.attention_norm)),
                     block.attention_output);
   AddMlp(context, block, context.Normalize(x, block.mlp_norm), x);
 }

@@ -3,7 +3,7 @@
 namespace ballast {
 namespace {
 
-Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
+Activation LlamaAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
   const Activation queries = context.Linear(x, block.query);
   const Activation keys = context.Linear(x, block.key);
   const Activation values = context.Linear(x, block.value);
@@ -19,7 +19,7 @@ Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t 
 }  // namespace
 
 void RunLlamaBlock(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
-  AddBranch(context, x, SelfAttention(context, block, layer, context.Normalize(x, block.attention_norm)),
+  AddBranch(context, x, LlamaAttention(context, block, layer, context.Normalize(x, block.attention_norm)),
             block.attention_output, block.attention_output_norm);
   AddMlp(context, block, context.Normalize(x, block.mlp_norm), x);
 }

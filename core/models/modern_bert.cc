@@ -3,7 +3,8 @@
 namespace ballast {
 namespace {
 
-Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
+Activation ModernBertAttention(StageContext& context, const BlockSpec& block, int64_t layer,
+                               const Activation& x) {
   const Activation all = context.Linear(x, block.query_key_value);
   const int64_t width = block.query_key_value.inputs;
   context.Rotate(all.Columns(0, 2 * width), block.rotary);
@@ -16,7 +17,8 @@ Activation SelfAttention(StageContext& context, const BlockSpec& block, int64_t 
 // The embeddings' norm stands in for the first layer's. One product gives the inner layer and its gate.
 void RunModernBertBlock(StageContext& context, const BlockSpec& block, int64_t layer, const Activation& x) {
   context.AddLinear(
-      x, SelfAttention(context, block, layer, layer == 0 ? x : context.Normalize(x, block.attention_norm)),
+      x,
+      ModernBertAttention(context, block, layer, layer == 0 ? x : context.Normalize(x, block.attention_norm)),
       block.attention_output);
   const Activation both = context.Linear(context.Normalize(x, block.mlp_norm), block.up);
   const Activation inner = both.Columns(0, block.down.inputs);

@@ -13,14 +13,14 @@ namespace ballast {
 namespace {
 
 constexpr std::string_view kExtension = ".weights";
-constexpr int64_t kFormatVersion = 1;
+constexpr int64_t kDerivedFormatVersion = 1;
 constexpr int64_t kFlushBytes = 64 * kMiB;
 
 struct Header {
   bool operator==(const Header&) const = default;
 
   std::array<char, 16> magic = {"ballast-derived"};
-  int64_t version = kFormatVersion;
+  int64_t version = kDerivedFormatVersion;
   int64_t file_bytes = 0;
   Digest layout;
   Digest content;  // Of all that follows.
@@ -31,7 +31,7 @@ static_assert(sizeof(Header) == Conversion::kHeaderBytes);
 std::string FileNameOf(const Blueprint& model, const Conversion& conversion) {
   const Path folder = std::filesystem::weakly_canonical(model.files[0]->path().parent_path());
   const Digest place = Digest().With(folder.native()).WithNumbers(model.dtype, model.options.quantize);
-  Digest content = conversion.layout().WithNumbers(kFormatVersion);
+  Digest content = conversion.layout().WithNumbers(kDerivedFormatVersion);
   for (const auto& file : model.files)
     content = content.WithNumbers(file->identity().inode, file->size(), file->identity().modified_ns);
   return Format("{}-{}{}", place.Hex(), content.Hex(), kExtension);

@@ -7,7 +7,7 @@ namespace ballast {
 namespace {
 
 // Libraries choose their kernels by alignment, on a GPU up to this.
-constexpr int64_t kCopyAlignment = 256;
+constexpr int64_t kProgramCopyAlignment = 256;
 
 }  // namespace
 
@@ -48,9 +48,9 @@ void ProgramWeights::CopySmall(MemoryManager& memory) {
   int64_t total = 0;
   for (const ProgramStorage& storage : program_->storages) {
     small_offsets_.push_back(total);
-    if (storage.small()) total += RoundUp(storage.bytes, kCopyAlignment);
+    if (storage.small()) total += RoundUp(storage.bytes, kProgramCopyAlignment);
   }
-  std::byte* copies = AllocateCopies(total + kCopyAlignment, memory);
+  std::byte* copies = AllocateCopies(total + kProgramCopyAlignment, memory);
   for (size_t i = 0; i < small_offsets_.size(); ++i) {
     const ProgramStorage& storage = program_->storages[i];
     if (!storage.small()) continue;

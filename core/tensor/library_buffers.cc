@@ -18,7 +18,7 @@ constexpr size_t kLeastKept = 64 * kKiB;  // Below it, malloc does not map.
 
 std::mutex mutex;  // Guards what follows.
 int keepers = 0;
-std::array<void*, 256> kept;
+std::array<void*, 256> kept_buffers;
 size_t kept_count = 0;
 
 void* Allocate(size_t bytes) {
@@ -26,8 +26,8 @@ void* Allocate(size_t bytes) {
     const std::scoped_lock lock(mutex);
     if (kept_count > 0) {
       // One that is too small makes way for the new one.
-      auto* const last = &kept[--kept_count];
-      std::iter_swap(last, std::find_if(kept.data(), last,
+      auto* const last = &kept_buffers[--kept_count];
+      std::iter_swap(last, std::find_if(kept_buffers.data(), last,
                                         [&](void* block) { return malloc_usable_size(block) >= bytes; }));
       if (malloc_usable_size(*last) >= bytes) return *last;
       std::free(*last);
@@ -36,10 +36,11 @@ void* Allocate(size_t bytes) {
   return std::malloc(bytes);
 }
 
-void Free(void* block) {
+void FreeLibraryBuffer(void* block) {
   if (malloc_usable_size(block) >= kLeastKept) {
     const std::scoped_lock lock(mutex);
-    if (keepers > 0 && kept_count < kept.size()) kept[kept_count++] = std::exchange(block, nullptr);
+    if (keepers > 0 && kept_count < kept_buffers.size())
+      kept_buffers[kept_count++] = std::exchange(block, nullptr);
   }
   std::free(block);
 }
@@ -49,10 +50,10 @@ void Free(void* block) {
 // Every block is malloc's, so MKL's hooks for calloc and realloc stay as they are.
 void HookLibraryBuffers() {
   auto* const allocate = static_cast<decltype(&Allocate)*>(dlsym(RTLD_DEFAULT, "i_malloc"));
-  auto* const release = static_cast<decltype(&Free)*>(dlsym(RTLD_DEFAULT, "i_free"));
+  auto* const release = static_cast<decltype(&FreeLibraryBuffer)*>(dlsym(RTLD_DEFAULT, "i_free"));
   if (allocate == nullptr || release == nullptr) return;
   *allocate = Allocate;
-  *release = Free;
+  *release = FreeLibraryBuffer;
 }
 
 KeptLibraryBuffers::KeptLibraryBuffers() {
@@ -63,7 +64,7 @@ KeptLibraryBuffers::KeptLibraryBuffers() {
 KeptLibraryBuffers::~KeptLibraryBuffers() {
   const std::scoped_lock lock(mutex);
   if (--keepers > 0) return;
-  while (kept_count > 0) std::free(kept[--kept_count]);
+  while (kept_count > 0) std::free(kept_buffers[--kept_count]);
 }
 
 }  // namespace ballast

@@ -13,7 +13,7 @@
 namespace ballast {
 namespace {
 
-using Step = Normalizer::Step;
+using NormalizerStep = Normalizer::Step;
 
 // Calls visit(code, bytes) for each character.
 template <typename Visit>
@@ -25,7 +25,7 @@ void ForEachChar(std::string_view text, Visit visit) {
   }
 }
 
-Step UnicodeForm(int options) {
+NormalizerStep UnicodeForm(int options) {
   return [flags = static_cast<utf8proc_option_t>(options | UTF8PROC_STABLE)](std::string_view text,
                                                                              std::pmr::string& out) {
     if (std::ranges::all_of(text, [](char c) { return static_cast<uint8_t>(c) < 0x80; })) {
@@ -41,7 +41,7 @@ Step UnicodeForm(int options) {
 }
 
 // Drops combining marks: all three kinds, or only those that take no space.
-Step DropMarks(bool all) {
+NormalizerStep DropMarks(bool all) {
   return [all](std::string_view text, std::pmr::string& out) {
     ForEachChar(text, [&](int32_t code, std::string_view bytes) {
       const utf8proc_category_t kind = utf8proc_category(code);
@@ -79,7 +79,7 @@ void IsolateIdeographs(std::string_view text, std::pmr::string& out) {
   });
 }
 
-void AddBertSteps(const JsonValue& step, std::vector<Step>& steps) {
+void AddBertSteps(const JsonValue& step, std::vector<NormalizerStep>& steps) {
   const bool lowercase = step["lowercase"].BoolOr(true);
   if (step["clean_text"].BoolOr(true)) steps.emplace_back(CleanText);
   if (step["handle_chinese_chars"].BoolOr(true)) steps.emplace_back(IsolateIdeographs);
@@ -90,7 +90,7 @@ void AddBertSteps(const JsonValue& step, std::vector<Step>& steps) {
   if (lowercase) steps.emplace_back(AppendLowercase);
 }
 
-Step ReadStep(std::string_view type, const JsonValue& step) {
+NormalizerStep ReadStep(std::string_view type, const JsonValue& step) {
   if (type.starts_with("NF")) {
     return UnicodeForm((type.ends_with('C') ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE) |
                        (type[2] == 'K' ? UTF8PROC_COMPAT : 0));
@@ -144,7 +144,7 @@ Normalizer::Normalizer(const JsonValue& stage) {
 }
 
 std::string_view Normalizer::Apply(std::string_view text, std::pmr::string& storage) const {
-  for (const Step& step : steps_) {
+  for (const NormalizerStep& step : steps_) {
     std::pmr::string next(storage.get_allocator());
     next.reserve(text.size());
     step(text, next);

@@ -10,7 +10,7 @@
 namespace ballast {
 namespace {
 
-using Step = PreTokenizer::Step;
+using PreTokenizerStep = PreTokenizer::Step;
 using Heap = std::pmr::memory_resource;
 
 // What becomes of the matches when text is split on a pattern.
@@ -32,7 +32,7 @@ bool Joins(Delimiter delimiter, bool previous_matched, bool matched) {
   return delimiter == Delimiter::kContiguous && matched == previous_matched;
 }
 
-Step SplitOn(const Pattern& pattern, Delimiter delimiter, bool invert = false) {
+PreTokenizerStep SplitOn(const Pattern& pattern, Delimiter delimiter, bool invert = false) {
   return [=](TextPiece piece, Heap* /*heap*/, const PieceSink& sink) {
     // Matches and the gaps between them are gathered into [begin, end) until one does not join it.
     size_t begin = 0;
@@ -70,7 +70,7 @@ bool SpellBytes(TextPiece piece, Heap* heap, const PieceSink& sink) {
   return sink({spelled, piece.leads});
 }
 
-Step MarkSpaces(const Metaspace& metaspace) {
+PreTokenizerStep MarkSpaces(const Metaspace& metaspace) {
   return [metaspace, space = Pattern::Literal(" ")](TextPiece piece, Heap* heap, const PieceSink& sink) {
     std::pmr::string marked(heap);
     space.Replace(piece.text, metaspace.mark, marked);
@@ -81,7 +81,7 @@ Step MarkSpaces(const Metaspace& metaspace) {
   };
 }
 
-void AddSteps(std::string_view type, const JsonValue& step, std::vector<Step>& steps) {
+void AddSteps(std::string_view type, const JsonValue& step, std::vector<PreTokenizerStep>& steps) {
   if (type == "ByteLevel") {
     if (step["add_prefix_space"].BoolOr(true)) steps.emplace_back(PrefixSpace);
     if (step["use_regex"].BoolOr(true)) steps.push_back(SplitOn(Pattern(kGpt2Words), Delimiter::kIsolated));

@@ -12,7 +12,7 @@
 namespace ballast {
 namespace {
 
-using Step = TokenDecoder::Step;
+using DecoderStep = TokenDecoder::Step;
 
 std::string Replaced(const Pattern& pattern, std::string_view text, std::string_view replacement) {
   std::string out;
@@ -28,7 +28,7 @@ std::string FallbackByte(std::string token, bool /*first*/) {
   return token;
 }
 
-Step JoinWordPieces(const JsonValue& step) {
+DecoderStep JoinWordPieces(const JsonValue& step) {
   return [prefix = step["prefix"].StringOr("##"), cleanup = step["cleanup"].BoolOr(true),
           attached = Pattern(" (?=[.?!,]|n't|'m|'s|'ve|'re)")](std::string token, bool first) {
     if (!first) token = token.starts_with(prefix) ? token.substr(prefix.size()) : " " + token;
@@ -37,7 +37,7 @@ Step JoinWordPieces(const JsonValue& step) {
 }
 
 // After Fuse it sees the whole text as one token, so only the first token loses anything.
-Step Strip(const JsonValue& step, bool fused) {
+DecoderStep Strip(const JsonValue& step, bool fused) {
   step["stop"].RefuseUnless("0");
   return [content = step["content"].String(), count = step["start"].IntOr(0, 0, 1000), fused](
              std::string token, bool first) {
@@ -48,7 +48,7 @@ Step Strip(const JsonValue& step, bool fused) {
   };
 }
 
-Step ReadStep(std::string_view type, const JsonValue& step, bool fused) {
+DecoderStep ReadDecoderStep(std::string_view type, const JsonValue& step, bool fused) {
   if (type == "ByteLevel") {
     return [](const std::string& token, bool /*first*/) { return ByteLevelBytes(token).value_or(token); };
   }
@@ -82,7 +82,7 @@ TokenDecoder::TokenDecoder(const JsonValue& stage) {
       fused = true;
       continue;
     }
-    Step next = ReadStep(type, step, fused);
+    DecoderStep next = ReadDecoderStep(type, step, fused);
     if (raw_bytes && type != "Strip") {
       // Patterns need whole characters, and can match nothing in a part of one.
       next = [inner = std::move(next)](std::string token, bool first) {
@@ -96,7 +96,7 @@ TokenDecoder::TokenDecoder(const JsonValue& stage) {
 
 std::string TokenDecoder::Decode(std::string_view token, bool first) const {
   std::string text(token);
-  for (const Step& step : steps_) text = step(std::move(text), first);
+  for (const DecoderStep& step : steps_) text = step(std::move(text), first);
   return text;
 }
 

@@ -24,7 +24,7 @@ Json ModelObject(const ModelListing& model) {
   return {{"id", model.name}, {"object", "model"}, {"created", created}, {"owned_by", "ballast"}};
 }
 
-void ListModels(Engine& engine, const std::string& name, const HttpExchangePtr& exchange) {
+void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchangePtr& exchange) {
   engine.List(false, exchange, [name, exchange](std::vector<ModelListing> models) {
     std::erase_if(models, [&](const ModelListing& model) {
       return model.state == ModelListing::State::kUnloaded || (!name.empty() && model.name != name);
@@ -150,7 +150,7 @@ std::string Unclosed(const Json& object) {
 }
 
 void AddOpenAiRoutes(HttpRoutes& routes, Engine& engine) {
-  routes.gets["/v1/models"] = std::bind_front(ListModels, std::ref(engine));
+  routes.gets["/v1/models"] = std::bind_front(ListOpenAiModels, std::ref(engine));
   routes.posts["/v1/chat/completions"] = std::bind_front(CompleteChat, std::ref(engine));
   routes.posts["/v1/completions"] = std::bind_front(CompleteText, std::ref(engine));
   routes.posts["/v1/embeddings"] = std::bind_front(Embed, std::ref(engine));

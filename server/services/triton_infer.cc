@@ -85,8 +85,8 @@ void SendPiece(const Replier& replier, const GeneratedPiece& piece) {
                piece.finish.has_value());
 }
 
-void Generate(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs,
-              const Replier& replier) {
+void InferGeneration(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs,
+                     const Replier& replier) {
   GenerateRequest request{.model = {in.model_name(), in.model_version()},
                           .ids = inputs.Integers("input_ids"),
                           .conversation = ReadTurn(in),
@@ -116,7 +116,8 @@ void SendEmbeddings(const Replier& replier, const Embeddings& result) {
   replier.Send(std::move(reply), result.version, result.tokens, result.cached_tokens, true);
 }
 
-void Embed(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs, const Replier& replier) {
+void InferEmbedding(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs,
+                    const Replier& replier) {
   EmbedRequest request{.model = {in.model_name(), in.model_version()},
                        .texts = inputs.Strings("text_input"),
                        .text_pairs = inputs.Strings("text_pair"),
@@ -154,7 +155,8 @@ void Dispatch(Engine& engine, ModelInferRequest& in, const ModelDetails& model, 
     return;
   }
   replier.outputs = ChooseOutputs(in, model);
-  (model.kind == ModelKind::kGenerator ? Generate : Embed)(engine, in, InputTensors(in, model), replier);
+  (model.kind == ModelKind::kGenerator ? InferGeneration : InferEmbedding)(engine, in,
+                                                                           InputTensors(in, model), replier);
 }
 
 std::unique_ptr<google::protobuf::Message> ErrorReply(const std::string& id, const Error& error) {
