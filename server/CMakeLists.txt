@@ -9,7 +9,7 @@ find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
 
 ballast_library(admission admission PUBLIC ballast_formats protobuf::libprotobuf PRIVATE ZLIB::ZLIB OpenSSL::SSL)
 ballast_library(stats stats PUBLIC ballast_engine PRIVATE prometheus-cpp::core)
-ballast_library(rpc rpc PUBLIC ballast_admission ballast_stats gRPC::grpc++ PRIVATE absl::log_initialize)
+ballast_library(rpc rpc PUBLIC ballast_admission ballast_stats gRPC::grpc++ PRIVATE ballast_messages absl::log_initialize)
 ballast_library(services services PUBLIC ballast_rpc ballast_estimator)
 ballast_library(http http PUBLIC ballast_rpc)
 target_include_directories(ballast_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
