@@ -43,11 +43,14 @@ Path ExistingFolder(const std::string& value) {
   return PathOf(value);
 }
 
-void CheckExposure(const Config& config) {
-  const Guard& guard = config.guard;
+void SetUpGuard(Config& config) {
+  Guard& guard = config.guard;
   if (guard.tls.certificate.empty() != guard.tls.key.empty())
     FailArgument("--tls-cert and --tls-key go together; give both");
-  if (guard.tls.enabled()) const TlsContext readable(guard.tls);
+  if (guard.tls.enabled()) {
+    guard.grpc_tls.emplace(guard.tls, TlsContext::Protocol::kHttp2);
+    guard.http_tls.emplace(guard.tls, TlsContext::Protocol::kHttp1);
+  }
   for (const Endpoint& endpoint : {config.listen, config.http}) {
     if (guard.keys.empty() && !guard.insecure && !endpoint.IsLoopback()) {
       FailArgument(
@@ -67,8 +70,18 @@ Path DefaultStateFolder() {
 
 void UseDefaultBudget(Config& config) {
   const MemoryCapacity capacity = ReadMemoryCapacity(config.engine.system_root);
-  config.memory = capacity.bytes / 100 * 85;
+  config.memory = config.budget_rule.At(capacity.bytes);
   config.memory_source = "85% of " + capacity.source;
+}
+
+void UseBudget(Config& config, const std::string& value) {
+  const MemoryCapacity capacity = ReadMemoryCapacity(config.engine.system_root);
+  config.budget_rule.bytes = std::max<int64_t>(ParseBytes(value, capacity.bytes), 1);
+  config.budget_rule.Check(capacity);
+  if (const std::string_view text = Trimmed(value); text.ends_with('%'))
+    config.budget_rule = {.share = ParseNumber(text.substr(0, text.size() - 1)).value_or(0) / 100};
+  config.memory = std::max<int64_t>(config.budget_rule.At(capacity.bytes), 1);
+  config.memory_source = "--memory";
 }
 
 // They are applied in this order, so a percentage is of what comes before it.
@@ -92,12 +105,7 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      },
      Form::kPath},
     {"memory", "SIZE",
-     "The most that the whole process may hold. Default: 85% of the cgroup limit, else of RAM.",
-     [](Config& config, const std::string& value) {
-       config.memory =
-           std::max<int64_t>(ParseBytes(value, ReadMemoryCapacity(config.engine.system_root).bytes), 1);
-       config.memory_source = "--memory";
-     }},
+     "The most that the whole process may hold. Default: 85% of the cgroup limit, else of RAM.", UseBudget},
     {"vram", "SIZE",
      "The most that the process may hold on each GPU, its context included. Default: 90% of each.",
      [](Config& config, const std::string& value) {
@@ -130,6 +138,10 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
     {"insecure", "",
      "With no keys, listen off loopback, though anyone who can connect may use and manage the daemon.",
      [](Config& config, const std::string& value) { config.guard.insecure = Truth(value); }, Form::kSwitch},
+    {"trust-torchscript", "",
+     "Open TorchScript models (model.pt). They are code, and can do whatever the daemon can.",
+     [](Config& config, const std::string& value) { config.engine.trust_torchscript = Truth(value); },
+     Form::kSwitch},
     {"state-dir", "DIR",
      "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
      "folder.",
@@ -149,7 +161,8 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
        config.engine.state_cache = ParseBytesOrAuto(value, config.memory);
      }},
     {"conversation-ttl", "TIME",
-     "How long a conversation lasts after its last turn; 0 is for ever. Default: 24h.",
+     "How long a conversation lasts after its last turn; 0 is for ever. Default: 24h, and then until its "
+     "room is needed.",
      [](Config& config, const std::string& value) {
        config.engine.conversation_lifetime = ParseDuration(value);
      }},
@@ -202,6 +215,12 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      }},
     {"drain-timeout", "TIME", "How long requests may go on after SIGTERM. Default: 30s.",
      [](Config& config, const std::string& value) { config.drain_timeout = ParseDuration(value); }},
+    {"hang-timeout", "TIME",
+     "How long the scheduler may stand still before the health checks fail. Default: 30s.",
+     [](Config& config, const std::string& value) {
+       config.hang_timeout = ParseDuration(value);
+       if (config.hang_timeout < std::chrono::seconds(1)) FailArgument("it must be 1s or more");
+     }},
     {"log-level", "debug|info|warning|error", "Default: info.",
      [](Config& config,
         const std::string&
@@ -230,7 +249,7 @@ Config Config::From(const Settings& settings) {
     }
   }
   if (config.engine.state_folder.empty()) config.engine.state_folder = DefaultStateFolder();
-  CheckExposure(config);
+  SetUpGuard(config);
   return config;
 }
 

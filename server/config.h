@@ -8,6 +8,7 @@
 #include "core/base/log.h"
 #include "core/engine/engine.h"
 #include "core/formats/settings_file.h"
+#include "core/memory/budget_rule.h"
 #include "server/admission/admission.h"
 #include "server/admission/endpoint.h"
 #include "server/admission/guard.h"
@@ -25,7 +26,8 @@ struct Config {
   EngineOptions engine;
   std::vector<std::string> preload;
   std::string instruction_set;  // Empty for the best.
-  int64_t memory = 0;
+  BudgetRule budget_rule;
+  int64_t memory = 0;  // What that gives at the start.
   std::string memory_source;
   Endpoint listen{"127.0.0.1", 8001};
   Endpoint http{"127.0.0.1", 8002};
@@ -34,6 +36,7 @@ struct Config {
   int64_t max_queue = AdmissionLimits::kDefaultQueue;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
   std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
+  std::chrono::milliseconds hang_timeout = std::chrono::seconds(30);
   LogLevel log_level = LogLevel::kInfo;
   LogFormat log_format = LogFormat::kText;
 };

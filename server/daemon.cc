@@ -19,31 +19,47 @@
 namespace ballast {
 namespace {
 
-// Holds SIGTERM and SIGINT, in this thread and those it starts, until they are asked for.
-class StopSignals {
+constexpr auto kWatchInterval = std::chrono::milliseconds(250);
+
+// Holds SIGTERM, SIGINT and SIGHUP, in this thread and those it starts, until they are asked for.
+class Signals {
  public:
-  StopSignals() {
+  explicit Signals(Guard& guard) : guard_(guard) {
     sigemptyset(&signals_);
-    sigaddset(&signals_, SIGTERM);
-    sigaddset(&signals_, SIGINT);
+    for (const int signal : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals_, signal);
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error, like a full disk.
   }
 
-  void Await() const {
-    int signal = 0;
-    sigwait(&signals_, &signal);
-  }
-
-  bool Arrived() const {
-    const timespec no_wait{};
-    return sigtimedwait(&signals_, nullptr, &no_wait) > 0;
+  // Whether it is told to stop, within a `wait` of under a second. SIGHUP reloads the guard.
+  bool Stops(std::chrono::nanoseconds wait = {}) const {
+    const timespec timeout{.tv_nsec = wait.count()};
+    const int signal = sigtimedwait(&signals_, nullptr, &timeout);
+    if (signal == SIGHUP) guard_.Reload();
+    return signal == SIGTERM || signal == SIGINT;
   }
 
  private:
+  Guard& guard_;
   sigset_t signals_{};
 };
+
+// Returns when it is told to stop. It counts its own waits and not the clock's time, so a daemon that has
+// been paused is not taken for stuck.
+void WatchScheduler(const Config& config, const Engine& engine, Health& health, const Signals& signals) {
+  std::chrono::nanoseconds worked = engine.WorkTime();
+  for (std::chrono::milliseconds still{}; !signals.Stops(kWatchInterval);) {
+    const std::chrono::nanoseconds before = std::exchange(worked, engine.WorkTime());
+    still = worked == before ? still + kWatchInterval : std::chrono::milliseconds();
+    const bool stuck = still >= config.hang_timeout;
+    if (stuck && health.live())
+      Log(LogLevel::kWarning,
+          "the scheduler has made no progress for --hang-timeout, so the health checks fail");
+    if (!stuck && !health.live()) Log(LogLevel::kInfo, "the scheduler is making progress again");
+    health.SetStuck(stuck);
+  }
+}
 
 void CheckBudget(const Config& config, int64_t least) {
   if (config.memory < least) {
@@ -52,15 +68,9 @@ void CheckBudget(const Config& config, int64_t least) {
          "request; use --memory {}MiB or more",
          FormatBytes(config.memory), config.memory_source, CeilDiv(least + kFloorNoise, kMiB));
   }
-  if (const MemoryCapacity capacity = ReadMemoryCapacity(config.engine.system_root);
-      config.memory > capacity.bytes) {
-    Log(LogLevel::kWarning,
-        "the budget of {} is more than {}, {}, so it cannot keep the daemon from being killed",
-        FormatBytes(config.memory), capacity.source, FormatBytes(capacity.bytes));
-  }
 }
 
-void Drain(const Config& config, GrpcServer& grpc, HttpServer& http, const StopSignals& signals) {
+void Drain(const Config& config, GrpcServer& grpc, HttpServer& http, const Signals& signals) {
   Log(LogLevel::kInfo, "stopping once the requests in flight have finished; signal again to end them");
   grpc.Drain();
   http.Drain();
@@ -68,7 +78,7 @@ void Drain(const Config& config, GrpcServer& grpc, HttpServer& http, const StopS
   constexpr auto kInterval = std::chrono::milliseconds(50);
   for (bool grpc_idle = false; !(grpc_idle = grpc.AwaitIdle(kInterval)) || !http.idle();) {
     if (grpc_idle) std::this_thread::sleep_for(kInterval);
-    if (Clock::now() < deadline && !signals.Arrived()) continue;
+    if (Clock::now() < deadline && !signals.Stops()) continue;
     Log(LogLevel::kWarning, "ending the requests that are left");
     return;
   }
@@ -93,7 +103,7 @@ struct Shutdown {
 };
 
 void RunDaemon(Config config) {
-  const StopSignals signals;
+  const Signals signals(config.guard);
   CaptureLibraryLogs();
   Descriptor listener = config.listen.Listen();
   if (!config.instruction_set.empty()) UseInstructionSet(config.instruction_set);
@@ -127,12 +137,13 @@ void RunDaemon(Config config) {
                                     },
                                 .follow = [&](int64_t budget) { admission.Resize(config.LimitsAt(budget)); }};
   CheckBudget(config, engine.Calibrate(follower, provisional));
-  engine.Start(config.memory);
+  engine.Start(config.budget_rule);
 
   HttpRoutes routes;
   AddOpenAiRoutes(routes, engine);
-  HttpServer http(config.http, {config.guard, admission, stats, routes, [&health] { return health.ready(); },
-                                metrics, [&engine] { engine.Wake(); }, config.stall_timeout});
+  HttpServer http(config.http, {config.guard, admission, stats, routes, [&health] { return health.live(); },
+                                [&health] { return health.ready(); }, metrics, [&engine] { engine.Wake(); },
+                                config.stall_timeout});
   grpc.Open(std::move(listener));
   Log(LogLevel::kInfo, "listening for gRPC on {} and HTTP on {}, with a budget of {} ({})",
       config.listen.ToString(), config.http.ToString(), FormatBytes(config.memory), config.memory_source);
@@ -142,7 +153,7 @@ void RunDaemon(Config config) {
         "keys and prompts cross the network in the clear; give --tls-cert and --tls-key unless it is "
         "trusted");
   for (const std::string& name : config.preload) {
-    if (signals.Arrived()) return;
+    if (signals.Stops()) return;
     try {
       engine.Preload(name);
     } catch (const Error& error) {
@@ -152,7 +163,7 @@ void RunDaemon(Config config) {
   health.Enter(Health::Phase::kReady);
   Log(LogLevel::kInfo, "ready");
 
-  signals.Await();
+  WatchScheduler(config, engine, health, signals);
   shutdown.EndWatches();
   Drain(config, grpc, http, signals);
   engine.Stop();  // While the HTTP server can still tell its clients.

@@ -98,8 +98,9 @@ void Synthesize(const Path& config_path, const Path& folder) {
   std::filesystem::create_directories(folder);
   WriteWeights(plan, *dtype, folder / "model.safetensors");
   if (plan.vocabulary > 256)
-    WriteFileAtomically(folder / "tokenizer.json", MakeTokenizer(plan.vocabulary).dump());
-  WriteFileAtomically(folder / "config.json", text);  // Last, as the mark of a whole folder.
+    WriteFileAtomically(folder / "tokenizer.json", MakeTokenizer(plan.vocabulary).dump(), DraftFile::kShared);
+  WriteFileAtomically(folder / "config.json", text,
+                      DraftFile::kShared);  // Last, as the mark of a whole folder.
 }
 
 }  // namespace

@@ -89,18 +89,18 @@ Json ToObject(const std::vector<TensorData>& outputs) {
 
 void Save(const std::vector<TensorData>& outputs, const Path& target) {
   if (target.extension() == ".json") {
-    WriteFileAtomically(target, ToObject(outputs).dump() + "\n");
+    WriteFileAtomically(target, ToObject(outputs).dump() + "\n", DraftFile::kShared);
   } else if (target.extension() == ".npy") {
     if (outputs.size() != 1)
       FailArgument("there are {} outputs, and a .npy file holds one; give a folder, or choose with --only",
                    outputs.size());
-    WriteFileAtomically(target, WriteNpy(outputs[0]));
+    WriteFileAtomically(target, WriteNpy(outputs[0]), DraftFile::kShared);
   } else {
     std::filesystem::create_directories(target);
     for (const TensorData& output : outputs) {
       std::string name = output.name;
       std::ranges::replace(name, '/', '_');
-      WriteFileAtomically(target / (name + ".npy"), WriteNpy(output));
+      WriteFileAtomically(target / (name + ".npy"), WriteNpy(output), DraftFile::kShared);
     }
   }
 }

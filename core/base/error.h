@@ -13,7 +13,7 @@ enum class ErrorCode : uint8_t {
   kNotFound,            // No such model.
   kFailedPrecondition,  // Files are damaged, changed or unsupported, or the model is unloaded.
   kResourceExhausted,   // It can never fit, or it is past a stated limit.
-  kNoRoom,              // The budget is taken now. Callers see it only if waiting cannot help.
+  kNoRoom,              // The budget is taken now, so wait or try again.
   kDeviceFull,          // The driver of a GPU has refused memory that the budget allowed.
   kUnavailable,         // Worth a retry.
   kCancelled,

@@ -14,7 +14,7 @@
 namespace ballast {
 namespace {
 
-// The second adds the owner. A conversation with none is written in the first, which earlier releases read.
+// The first has no owner.
 constexpr int64_t kFormatVersion = 2;
 constexpr int64_t kLongestHeader = 3 * kKiB;  // A name and an id, even if every byte of them is escaped.
 
@@ -43,11 +43,11 @@ ConversationFile ConversationFile::Open(const Path& path) {
   ConversationFile found{
       .path = path,
       .name = {header["model"].String(), header["id"].String(), header["owner"].StringOr("")},
-      .vocabulary = header["vocabulary"].Int(1, 1 << 30),
+      .meaning = {header["vocabulary"].Int(1, 1 << 30), header["spellings"].StringOr("")},
       .size = header["tokens"].Int(0, 1 << 30),
       .header_bytes = std::ssize(line) + 1,
       .checksum = header["checksum"].String()};
-  const std::string checksum = HeaderChecksum(found.name, found.vocabulary, found.size);
+  const std::string checksum = HeaderChecksum(found.name, found.meaning.vocabulary, found.size);
   if (header["header_checksum"].StringOr(checksum) != checksum)
     FailFile("{} is damaged: its header does not match its checksum", path.native());
   return found;
@@ -61,19 +61,20 @@ void ConversationFile::ReadTokens(std::span<int32_t> out) const {
     FailFile("{} is damaged: its tokens do not match their checksum", path.native());
 }
 
-void ConversationFile::Write(const Path& path, const ConversationName& name, int64_t vocabulary,
+void ConversationFile::Write(const Path& path, const ConversationName& name, const TokenMeaning& meaning,
                              std::span<const int32_t> tokens) {
-  nlohmann::json header = {{"format_version", name.owner.empty() ? 1 : kFormatVersion},
-                           {"model", name.model},
-                           {"id", name.id},
-                           {"vocabulary", vocabulary},
-                           {"tokens", tokens.size()},
-                           {"checksum", Digest().WithAll(tokens).Hex()},
-                           {"header_checksum", HeaderChecksum(name, vocabulary, std::ssize(tokens))}};
-  if (!name.owner.empty()) header["owner"] = name.owner;
+  const nlohmann::json header = {
+      {"format_version", kFormatVersion},
+      {"model", name.model},
+      {"id", name.id},
+      {"owner", name.owner},
+      {"vocabulary", meaning.vocabulary},
+      {"spellings", meaning.spellings},
+      {"tokens", tokens.size()},
+      {"checksum", Digest().WithAll(tokens).Hex()},
+      {"header_checksum", HeaderChecksum(name, meaning.vocabulary, std::ssize(tokens))}};
   WriteFileAtomically(
-      path, (header.dump() + '\n').append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()),
-      0600);
+      path, (header.dump() + '\n').append(reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()));
 }
 
 }  // namespace ballast

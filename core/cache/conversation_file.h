@@ -10,6 +10,12 @@
 
 namespace ballast {
 
+// What a conversation's ids stood for, to tell whether a model still reads them so.
+struct TokenMeaning {
+  int64_t vocabulary = 0;  // Its size.
+  std::string spellings;   // A digest of how it writes those tokens; empty if that is not known.
+};
+
 // A conversation's tokens, which are the truth: its state can always be recomputed from them.
 // docs/conversations.md gives the format. Failures throw kFailedPrecondition and name the file.
 struct ConversationFile {
@@ -21,7 +27,7 @@ struct ConversationFile {
   // Reads all but the tokens.
   static ConversationFile Open(const Path& path);
   // Atomic, and durable when it returns.
-  static void Write(const Path& path, const ConversationName& name, int64_t vocabulary,
+  static void Write(const Path& path, const ConversationName& name, const TokenMeaning& meaning,
                     std::span<const int32_t> tokens);
 
   // `out` has `size` elements.
@@ -29,7 +35,7 @@ struct ConversationFile {
 
   Path path;
   ConversationName name;
-  int64_t vocabulary = 0;  // The size of the one that the tokens are from.
+  TokenMeaning meaning;
   int64_t size = 0;
   int64_t header_bytes = 0;
   std::string checksum;

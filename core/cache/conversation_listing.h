@@ -10,7 +10,7 @@ namespace ballast {
 struct ConversationName {
   std::string model;
   std::string id;
-  std::string owner;  // Empty on a daemon with no keys.
+  std::string owner;  // A key or a local user; empty for the daemon's own user.
   auto operator<=>(const ConversationName&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #include "core/cache/conversations.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "core/base/error.h"
@@ -12,10 +13,10 @@ namespace {
 
 constexpr size_t kLongestId = 256;
 constexpr int kWriters = 4;  // Each waits for the disk, which commits theirs together.
-constexpr int64_t kBudgetPerEntryByte = 32;
+constexpr auto kStaleAfter = std::chrono::hours(24);
 
 int64_t EntryBytes(const ConversationName& name) {
-  return 384 + std::ssize(name.model) + std::ssize(name.id) + 2 * std::ssize(name.owner);
+  return 448 + std::ssize(name.model) + std::ssize(name.id) + 2 * std::ssize(name.owner);
 }
 
 bool Matches(const ConversationName& name, std::string_view model, std::string_view owner) {
@@ -24,14 +25,30 @@ bool Matches(const ConversationName& name, std::string_view model, std::string_v
 
 }  // namespace
 
-Conversations::Conversations(const Path& folder, std::chrono::milliseconds lifetime, MemoryManager& memory,
-                             StateCache& states, const std::function<void()>& wake)
+Conversations::Conversations(const Path& folder, std::optional<std::chrono::milliseconds> lifetime,
+                             MemoryManager& memory, StateCache& states, const std::function<void()>& wake)
     : folder_(folder), lifetime_(lifetime), memory_(memory), states_(states), writer_(kWriters, wake) {
   std::filesystem::create_directories(folder_);
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) {
     if (entry.path().extension() == ".new") std::filesystem::remove(entry);  // A write that was cut short.
     if (entry.path().extension() == ConversationFile::kExtension) Find(entry.path());
   }
+}
+
+void Conversations::Add(const ConversationName& name, Entry entry) {
+  const auto added = entries_.emplace(name, std::move(entry)).first;
+  by_age_.emplace(added->second.last_turn, &added->first);
+  index_bytes_ += EntryBytes(name);
+  ++size_;
+}
+
+void Conversations::Remove(const ConversationName& name) {
+  states_.Drop(name);
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) return;
+  by_age_.erase({found->second.last_turn, &found->first});
+  index_bytes_ -= EntryBytes(name);
+  entries_.erase(found);
   size_ = std::ssize(entries_);
 }
 
@@ -40,10 +57,10 @@ void Conversations::Find(const Path& path) {
     const ConversationFile file = ConversationFile::Open(path);
     const FileIdentity identity = File(path).identity();
     if (path != PathOf(file.name)) FailFile("{} is not named after the conversation in it", path.native());
-    entries_[file.name] = {
-        memory_.Reserve(Purpose::kMetadata, Tenure::kStanding, EntryBytes(file.name)),
-        memory_.Reserve(Purpose::kMetadata, Tenure::kStanding, RoundUp(identity.size, 4 * kKiB), kDisk),
-        file.size, Time(std::chrono::nanoseconds(identity.modified_ns))};
+    Add(file.name,
+        {memory_.Reserve(Purpose::kMetadata, Tenure::kStanding, EntryBytes(file.name)),
+         memory_.Reserve(Purpose::kMetadata, Tenure::kStanding, RoundUp(identity.size, 4 * kKiB), kDisk),
+         file.size, Time(std::chrono::nanoseconds(identity.modified_ns))});
   } catch (const Error& error) {
     Log(LogLevel::kWarning, "a conversation cannot be continued, and its file is left as it is: {}",
         error.what());
@@ -59,25 +76,34 @@ std::vector<ConversationListing> Conversations::List(std::string_view model, std
   return listings;
 }
 
-int64_t Conversations::Count(std::string_view model, std::string_view owner) const {
-  return std::ranges::count_if(entries_,
-                               [&](const auto& entry) { return Matches(entry.first, model, owner); });
+int64_t Conversations::ListBytes(std::string_view model, std::string_view owner) const {
+  int64_t bytes = 0;
+  for (const ConversationName& name : entries_ | std::views::keys) {
+    // As a listing, as a message, and as that message's bytes.
+    if (Matches(name, model, owner)) bytes += 640 + 3 * (std::ssize(name.model) + std::ssize(name.id));
+  }
+  return bytes;
+}
+
+bool Conversations::DeleteOldest(Time time) {
+  for (const auto& [last_turn, name] : by_age_) {
+    if (last_turn > time) break;
+    if (lines_.contains(*name)) continue;
+    unlink(PathOf(*name).c_str());
+    Remove(ConversationName(*name));
+    return true;
+  }
+  return false;
+}
+
+bool Conversations::GiveWay() {
+  return !lifetime_ && DeleteOldest(std::chrono::system_clock::now() - kStaleAfter);
 }
 
 void Conversations::Expire(Time now) {
-  if (lifetime_.count() == 0 || now < next_expiry_) return;
-  next_expiry_ = now + lifetime_;
-  std::erase_if(entries_, [&](const auto& pair) {
-    const auto& [name, entry] = pair;
-    if (entry.last_turn + lifetime_ > now || lines_.contains(name)) {
-      next_expiry_ = std::min(next_expiry_, entry.last_turn + lifetime_);
-      return false;
-    }
-    states_.Drop(name);
-    unlink(PathOf(name).c_str());
-    return true;
-  });
-  size_ = std::ssize(entries_);
+  if (!lifetime_ || lifetime_->count() == 0) return;
+  while (DeleteOldest(now - *lifetime_)) {
+  }
 }
 
 Conversations::Turn::Turn(Conversations& all, ConversationName name) : all_(all), name_(std::move(name)) {
@@ -88,6 +114,7 @@ Conversations::Turn::Turn(Conversations& all, ConversationName name) : all_(all)
 }
 
 Conversations::Turn::~Turn() {
+  all_.promised_bytes_ -= promised_bytes_;
   if (saving()) writing_.wait();  // The daemon is stopping. The writer reads its owner's tokens.
   std::deque<const Turn*>& line = all_.lines_.at(name_);
   std::erase(line, this);
@@ -109,29 +136,36 @@ ConversationFile Conversations::Turn::Open() const {
 
 void Conversations::Turn::Prepare(int64_t tokens) {
   MemoryManager& memory = all_.memory_;
-  disk_ = {};
-  entry_charge_ = {};
-  const int64_t most = memory.Snapshot().budget.bytes / kBudgetPerEntryByte / EntryBytes(name_);
-  if (!all_.entries_.contains(name_) && all_.size() >= most) {
-    Fail(ErrorCode::kResourceExhausted,
-         "there are {} conversations, which is the limit; end some, lower --conversation-ttl, or raise "
-         "--memory",
-         all_.size());
+  if (entry_charge_.bytes() == 0) {
+    const int64_t added = all_.entries_.contains(name_) ? 0 : EntryBytes(name_);
+    while (added > 0 && all_.index_bytes_ + all_.promised_bytes_ + added > all_.capacity_) {
+      if (all_.GiveWay()) continue;
+      Fail(ErrorCode::kResourceExhausted,
+           "there are {} conversations, which is the limit; end some, lower --conversation-ttl, or raise "
+           "--memory",
+           all_.size());
+    }
+    disk_ = memory.Reserve(Purpose::kMetadata, Tenure::kStanding, 0, kDisk);
+    entry_charge_ = memory.Reserve(Purpose::kMetadata, Tenure::kStanding, EntryBytes(name_));
+    all_.promised_bytes_ += promised_bytes_ = added;
   }
-  const DeviceMemory disk = memory.Snapshot(kDisk);
-  const int64_t room = disk.budget.bytes - disk.committed_for(Tenure::kStanding);
   const int64_t bytes = ConversationFile::Footprint(tokens);
-  if (bytes > room) memory.Refuse(false, "storing the conversation", bytes, room, "end others, or ", kDisk);
-  Reservation on_disk = memory.Reserve(Purpose::kMetadata, Tenure::kStanding, bytes, kDisk);
-  entry_charge_ = memory.Reserve(Purpose::kMetadata, Tenure::kStanding, EntryBytes(name_));
-  disk_ = std::move(on_disk);
+  const auto room = [&] {
+    const DeviceMemory disk = memory.Snapshot(kDisk);
+    return disk.budget.bytes - disk.committed_for(Tenure::kStanding) + disk_.bytes();
+  };
+  while (bytes > room()) {
+    // None is deleted for one that could not be stored even so.
+    if (bytes > memory.Snapshot(kDisk).budget.bytes || !all_.GiveWay())
+      memory.Refuse(false, "storing the conversation", bytes, room(), "end others, or ", kDisk);
+  }
+  disk_.Grow(std::max<int64_t>(bytes - disk_.bytes(), 0));
 }
 
-void Conversations::Turn::Save(int64_t vocabulary, std::span<const int32_t> tokens) {
+void Conversations::Turn::Save(TokenMeaning meaning, std::span<const int32_t> tokens) {
   saved_tokens_ = std::ssize(tokens);
-  writing_ = all_.writer_.Run([path = all_.PathOf(name_), name = name_, vocabulary, tokens] {
-    ConversationFile::Write(path, name, vocabulary, tokens);
-  });
+  writing_ = all_.writer_.Run([path = all_.PathOf(name_), name = name_, meaning = std::move(meaning),
+                               tokens] { ConversationFile::Write(path, name, meaning, tokens); });
 }
 
 void Conversations::Turn::Delete() {
@@ -141,15 +175,12 @@ void Conversations::Turn::Delete() {
 bool Conversations::Turn::Saved() {
   if (!IsReady(writing_)) return false;
   writing_.get();
-  all_.states_.Drop(name_);
+  all_.Remove(name_);
   if (saved_tokens_) {
     disk_.Shrink(disk_.bytes() - ConversationFile::Footprint(*saved_tokens_));
-    all_.entries_[name_] = {std::move(entry_charge_), std::move(disk_), *saved_tokens_,
-                            std::chrono::system_clock::now()};
-  } else {
-    all_.entries_.erase(name_);
+    all_.Add(name_,
+             {std::move(entry_charge_), std::move(disk_), *saved_tokens_, std::chrono::system_clock::now()});
   }
-  all_.size_ = std::ssize(all_.entries_);
   return true;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 
@@ -10,10 +11,13 @@
 
 namespace ballast {
 
+class SpillFolder;
+
 // A scratch file, charged to the disk's quota, and deleted at its end. It holds no descriptor.
 class SpillFile {
  public:
-  SpillFile(Reservation charge, Path path) : charge_(std::move(charge)), path_(std::move(path)) {}
+  SpillFile(SpillFolder& folder, Reservation charge, Path path)
+      : folder_(folder), charge_(std::move(charge)), path_(std::move(path)) {}
   SpillFile(const SpillFile&) = delete;
   SpillFile& operator=(const SpillFile&) = delete;
   ~SpillFile();
@@ -23,11 +27,15 @@ class SpillFile {
   bool Read(int64_t offset, std::span<std::byte> bytes) const;
 
  private:
+  friend class SpillFolder;
+
+  SpillFolder& folder_;
   Reservation charge_;
   Path path_;
 };
 
-// Where state goes when memory is short. Nothing in it outlasts the process. Not thread-safe.
+// Where state goes when memory is short. Nothing in it outlasts the process, and it outlives its files. Not
+// thread-safe.
 class SpillFolder {
  public:
   // Nothing is spilled while this lives, since kernels hold blocks' addresses.
@@ -45,6 +53,8 @@ class SpillFolder {
   // Empties the folder.
   SpillFolder(Path folder, MemoryManager& memory);
 
+  // False on tmpfs, where spilling would take the memory that it is meant to free.
+  bool on_disk() const { return on_disk_; }
   // The most that the tiers below a device could take from it now, and whether that is `bytes`.
   int64_t Obtainable(DeviceId from) const;
   bool CanTake(int64_t bytes, DeviceId from) const;
@@ -54,9 +64,18 @@ class SpillFolder {
   std::unique_ptr<SpillFile> Create(int64_t bytes);
 
  private:
+  friend class SpillFile;
+
+  void CountWrite(const SpillFile& file, int64_t bytes);
+  void Forget(const SpillFile& file);
+
   Path folder_;
   MemoryManager& memory_;
   int64_t created_ = 0;
+  const bool on_disk_;
+  // The files that have been written since the last flush, and at most how much of each is not on disk.
+  std::map<const SpillFile*, int64_t> unflushed_;
+  int64_t unflushed_bytes_ = 0;
   bool failing_ = false;
   bool frozen_ = false;
 };

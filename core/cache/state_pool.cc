@@ -13,6 +13,11 @@ namespace {
 // Left free when blocks come back, so that the next request does not push them out again.
 constexpr int64_t kSpareBytes = 4 * kMiB;
 
+// What state cannot displace.
+int64_t StayingBytes(const DeviceMemory& memory, DeviceId device, const Reclaimer* idle) {
+  return memory.committed_firmly() - (idle == nullptr ? 0 : idle->Reclaimable(device));
+}
+
 }  // namespace
 
 StatePool::Member::Member(StatePool& pool, const StateShape& shape, int64_t peak_blocks,
@@ -74,6 +79,36 @@ bool StatePool::Member::Grow(int64_t tokens) {
   return true;
 }
 
+bool StatePool::Member::CommitBeforeYounger(const std::function<void()>& commit) {
+  do {
+    if (FindsRoom(commit)) return true;
+  } while (pool_.DropYoungerThan(*this));
+  return false;
+}
+
+bool StatePool::Member::Extend(int64_t peak_blocks, const Reclaimer* idle,
+                               const std::function<void()>& commit, const std::function<void()>& undo) {
+  const bool was_waiting = std::exchange(peak_blocks_, peak_blocks) == 0;
+  if (CommitBeforeYounger(commit) && (pool_.members_.size() == 1 || pool_.EachCouldFinish(idle))) return true;
+  undo();
+  peak_blocks_ = 0;
+  if (!was_waiting) {
+    // Its state must not keep the others from finishing, and its own may be what its commitment lacks.
+    pool_.members_.remove(this);
+    pool_.members_.push_back(this);
+    ++pool_.departures_;
+    if (pool_.spills_.Obtainable(kHost) == 0) state.Clear();
+  }
+  const auto waits = [](const Member* member) { return member->peak_blocks_ == 0; };
+  if (pool_.members_.size() > 1 && pool_.members_.back() == this &&
+      std::ranges::all_of(pool_.members_, waits)) {
+    Fail(ErrorCode::kNoRoom,
+         "this answer and others with no max_tokens have together outgrown memory and disk; try again, give "
+         "max_tokens, or raise --memory or --disk");
+  }
+  return false;
+}
+
 void StatePool::Member::Restore() {
   // The last blocks are the ones that are written to.
   for (int64_t index = std::ssize(state.blocks()) - 1; index >= 0; --index) {
@@ -88,39 +123,41 @@ void StatePool::Member::Restore() {
 
 int64_t StatePool::MostSpilled(const StateShape& shape, int64_t ram_bytes) const {
   const DeviceMemory disk = memory_.Snapshot(kDisk);
-  const int64_t disk_bytes = std::max<int64_t>(disk.budget.bytes - disk.committed_firmly(), 0);
+  const int64_t disk_bytes =
+      spills_.on_disk() ? std::max<int64_t>(disk.budget.bytes - disk.committed_firmly(), 0) : 0;
   return disk_bytes / shape.block_charge(kDisk) +
          (shape.gpu == nullptr ? 0 : std::max<int64_t>(ram_bytes, 0) / shape.block_charge(kHost));
 }
 
+bool StatePool::EachCouldFinish(const Reclaimer* idle) const {
+  const auto room = [&](DeviceId device) {
+    const DeviceMemory memory = memory_.Snapshot(device);
+    return std::max<int64_t>(memory.budget.bytes - StayingBytes(memory, device, idle), 0);
+  };
+  return std::ranges::all_of(members_, [&](const Member* member) {
+    const StateShape& shape = member->state.shape();
+    return member->peak_blocks_ <=
+           room(shape.home()) / shape.block_charge() + MostSpilled(shape, room(kHost));
+  });
+}
+
 bool StatePool::Sustainable(const Reclaimer* idle) const {
   if (members_.size() == 1) return true;
-  struct Room {
-    int64_t at_most;
-    int64_t in_force;
-    int64_t expected = 0;
-  };
-  std::vector<Room> rooms;
-  for (const DeviceMemory& memory : memory_.SnapshotAll()) {
-    const int64_t taken = memory.committed_firmly() -
-                          (idle == nullptr ? 0 : idle->Reclaimable(static_cast<DeviceId>(rooms.size())));
-    rooms.push_back(
-        {std::max<int64_t>(memory.budget.bytes - taken, 0), std::max<int64_t>(memory.limit() - taken, 0)});
-  }
+  if (!EachCouldFinish(idle)) return false;
+  // Only the newcomer's device need have room: the others' members have been admitted.
+  const DeviceId device = members_.back()->state.shape().home();
+  const DeviceMemory memory = memory_.Snapshot(device);
+  const int64_t room = std::max<int64_t>(memory.limit() - StayingBytes(memory, device, idle), 0);
+  int64_t expected = 0;
+  int64_t beside = 0;
   for (const Member* member : members_) {
     const StateShape& shape = member->state.shape();
-    Room& room = rooms[shape.home()];
-    if (member->peak_blocks_ > room.at_most / shape.block_charge() + MostSpilled(shape, rooms[kHost].at_most))
-      return false;
+    if (shape.home() != device) continue;
     // A long one counts for no more than half, so that it does not shut out the rest until it has finished.
-    room.expected += std::min(member->expected_blocks_ * shape.block_charge(), room.in_force / 2 + 1);
+    expected += std::min(member->expected_blocks_ * shape.block_charge(), room / 2 + 1);
+    ++beside;
   }
-  // Only the newcomer's device need have room: the others' members have been admitted.
-  const Room& room = rooms[members_.back()->state.shape().home()];
-  const auto beside = [&](const Member* member) {
-    return member->state.shape().home() == members_.back()->state.shape().home();
-  };
-  return room.expected <= room.in_force || std::ranges::count_if(members_, beside) == 1;
+  return expected <= room || beside == 1;
 }
 
 int64_t StatePool::Reclaimable(DeviceId device) const {

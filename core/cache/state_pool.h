@@ -1,13 +1,27 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <optional>
 
 #include "core/base/counter.h"
+#include "core/base/error.h"
 #include "core/cache/sequence_state.h"
 
 namespace ballast {
+
+// Runs an action that takes memory. False if it throws kNoRoom.
+template <typename Action>
+bool FindsRoom(const Action& action) {
+  try {
+    action();
+    return true;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNoRoom) throw;
+    return false;
+  }
+}
 
 // Gives running sequences their blocks, the oldest first. When memory is short the youngest are spilled, and
 // go on from RAM or disk; when the disk is short too, they are dropped and wait to be recomputed. So the
@@ -25,6 +39,12 @@ class StatePool final : public Reclaimer {
 
     // Gets the blocks for `tokens` more. False if it must wait for an older sequence to finish.
     bool Grow(int64_t tokens);
+    // For a sequence that goes on past what it was admitted for. It makes `peak_blocks` its most, and calls
+    // `commit`, which may throw kNoRoom; younger sequences are dropped to make room for that. If a member
+    // could then not finish, it calls `undo`, becomes the youngest, and returns false: ask again later.
+    // Throws kNoRoom if every other member is waiting like this too.
+    bool Extend(int64_t peak_blocks, const Reclaimer* idle, const std::function<void()>& commit,
+                const std::function<void()>& undo);
     // Brings spilled blocks back, as far as there is room to spare.
     void Restore();
     bool oldest() const { return pool_.members_.front() == this; }
@@ -36,9 +56,10 @@ class StatePool final : public Reclaimer {
     friend class StatePool;
     std::optional<Reservation> ReserveBlock(DeviceId device, int64_t spare);
     BlockPtr NewBlock();
+    bool CommitBeforeYounger(const std::function<void()>& commit);
 
     StatePool& pool_;
-    const int64_t peak_blocks_;
+    int64_t peak_blocks_;  // 0 while it waits to extend.
     const int64_t expected_blocks_;
     bool started_ = false;
     std::optional<int64_t> dropped_at_;  // The pool's departures then.
@@ -59,6 +80,7 @@ class StatePool final : public Reclaimer {
   bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
+  bool EachCouldFinish(const Reclaimer* idle) const;
   bool DropYoungerThan(const Member& member);
 
   MemoryManager& memory_;

@@ -13,13 +13,18 @@ namespace {
 class HostWatch final : public DeviceWatch {
  public:
   HostWatch(MemoryManager& memory, int64_t headroom, const EngineOptions& options)
-      : DeviceWatch(memory, {kHost, headroom, options.resident_bytes, TrimHostAllocators}, options),
+      : DeviceWatch(memory,
+                    {kHost, headroom,
+                     [&memory, &options] { return options.resident_bytes() + memory.FileBytesOnHost(); },
+                     TrimHostAllocators},
+                    options),
         root_(options.system_root),
         host_{.gpus = ReadGpuNames(root_)} {}
 
   void Read() override {
     const std::vector<MemoryPool> pools = ReadMemoryPools(root_);
-    Update(pools, AnonymousBytes());  // Mapped weights are page cache, which no pool counts as use.
+    // Mapped weights are page cache, which no pool counts as use.
+    Update(pools, AnonymousBytes() + memory_.FileBytesOnHost());
     const std::scoped_lock lock(mutex_);
     host_.total_bytes = pools[0].capacity;
     host_.free_bytes = pools[0].capacity - pools[0].used;

@@ -13,6 +13,7 @@
 #include "core/engine/housekeeping.h"
 #include "core/engine/model_details.h"
 #include "core/engine/tune_job.h"
+#include "core/engine/work_clock.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/schedule/scheduler.h"
@@ -24,8 +25,9 @@ namespace ballast {
 namespace {
 
 // Unlimited, until the runtime has been measured.
-std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerator>>& gpus) {
-  std::vector<DeviceBudget> budgets = {{"cpu", kSaturated}, {"disk", kSaturated}};
+std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerator>>& gpus,
+                                     const Path& state_folder) {
+  std::vector<DeviceBudget> budgets = {{"cpu", kSaturated}, {"disk", kSaturated, IsInMemory(state_folder)}};
   for (const auto& gpu : gpus) budgets.push_back({gpu->traits().name, kSaturated});
   return budgets;
 }
@@ -93,7 +95,7 @@ struct Engine::Parts {
            "one request; use --vram {}MiB or more, or --device cpu",
            FormatBytes(budget), gpu.name, CeilDiv(least + kFloorNoise, kMiB));
     }
-    housekeeping.SetBudget(budget, gpu.id);
+    housekeeping.SetGpuBudget(budget, gpu.id);
     Log(LogLevel::kInfo, "using {} ({}, {}) with a budget of {}; the runtime is charged {} there", gpu.name,
         gpu.product, FormatBytes(gpu.capacity), FormatBytes(budget), FormatBytes(runtime));
   }
@@ -105,7 +107,7 @@ struct Engine::Parts {
   const EngineOptions options;
   std::vector<std::unique_ptr<Accelerator>> opened =
       (options.open_gpus ? options.open_gpus : OpenAccelerators)(options.device);
-  MemoryManager memory{BudgetsFor(opened)};
+  MemoryManager memory{BudgetsFor(opened, options.state_folder)};
   // Before the pager, so that pinned copies leave RAM before the weights of models that compute there.
   Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
@@ -131,7 +133,7 @@ struct Engine::Parts {
   JobServices services{memory, registry, batcher, pool, cache, states, conversations, programs};
   TuningServices tuning{{options.state_folder, memory}, CpuSetupFor(options), [this] { scheduler.Wake(); }};
   Housekeeping housekeeping{services, gpus, options};
-  BudgetFollower follower;
+  WorkClock work_clock;
 
   mutable std::mutex baseline_mutex;
   MemoryReport baseline;  // When the counters were last reset.
@@ -161,15 +163,22 @@ int64_t Engine::Calibrate(BudgetFollower follower, int64_t sized_for) {
     for (const auto& gpu : parts_->gpus.all()) parts_->StartGpu(gpu->device->traits());
     Log(LogLevel::kInfo, "the runtime is charged {}",
         FormatBytes(parts_->housekeeping.MeasureRuntime(kHost)));
-    parts_->follower = std::move(follower);
-    least = parts_->housekeeping.LeastBudget(parts_->follower, sized_for);
+    parts_->work_clock = WorkClock::OfThisTeam();
+    parts_->housekeeping.SetFollower(std::move(follower), sized_for);
+    least = parts_->housekeeping.LeastBudget(kHost);
   });
   return std::max(least, PeakResidentBytes() - (ResidentBytes() - parts_->options.resident_bytes()));
 }
 
-void Engine::Start(int64_t budget) {
-  parts_->scheduler.Execute([&] { parts_->housekeeping.SetBudget(budget, kHost); });
+void Engine::Start(const BudgetRule& rule) {
+  parts_->scheduler.Execute([&] { parts_->housekeeping.SetHostBudget(rule); });
+  if (parts_->spills.on_disk()) return;
+  Log(LogLevel::kWarning,
+      "{} is in memory, so no state is spilled there, and its files count against the budget",
+      parts_->options.state_folder.native());
 }
+
+std::chrono::nanoseconds Engine::WorkTime() const { return parts_->work_clock.Read(); }
 
 void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
                       std::function<void(GeneratedPiece)> send) {
@@ -219,7 +228,7 @@ void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller
                           .bf16 = cpu.bf16,
                           .runtime_bytes = runtime(kHost),
                           .memory = parts.memory.Snapshot().budget.bytes,
-                          .disk = parts.options.disk};
+                          .disk = parts.spills.on_disk() ? parts.options.disk : 0};
     if (const std::shared_ptr<Gpu> gpu = parts.gpus.Place(blueprint.options.device, 0)) {
       const DeviceMemory memory = parts.memory.Snapshot(gpu->device->id());
       deployment.vram = memory.budget.bytes;
@@ -286,7 +295,7 @@ void Engine::Preload(const std::string& name) {
 void Engine::ListConversations(std::string model, const CallerPtr& caller,
                                std::function<void(std::vector<ConversationListing>)> send) {
   parts_->Act(caller, [this, model = std::move(model), send = std::move(send), &asker = *caller] {
-    const int64_t bytes = kReplyCopies * kKiB * parts_->conversations.Count(model, asker.owner());
+    const int64_t bytes = parts_->conversations.ListBytes(model, asker.owner());
     asker.HoldReply(
         std::make_shared<Reservation>(parts_->memory.Reserve(Purpose::kRequests, Tenure::kRequest, bytes)));
     send(parts_->conversations.List(model, asker.owner()));
@@ -311,9 +320,7 @@ void Engine::SetBudget(std::string device, int64_t bytes, const CallerPtr& calle
   const auto set = [&parts, device, bytes] {
     const DeviceId id = parts.gpus.IdOf(device);
     const DeviceBudget before = parts.memory.Snapshot(id).budget;
-    if (bytes == before.bytes) return;
-    const int64_t least = id == kHost ? parts.housekeeping.LeastBudget(parts.follower, before.bytes)
-                                      : parts.housekeeping.Floor(id);
+    const int64_t least = std::min(parts.housekeeping.LeastBudget(id), before.bytes);
     if (bytes < least) {
       Fail(ErrorCode::kResourceExhausted,
            "a budget of {} is under the floor for the runtime, the pinned models and one request; use {}MiB "
@@ -321,14 +328,16 @@ void Engine::SetBudget(std::string device, int64_t bytes, const CallerPtr& calle
            FormatBytes(bytes), CeilDiv(least, kMiB));
     }
     if (id == kHost) {
-      parts.memory.SetBudget(std::max(before.bytes, bytes));
-      parts.follower.follow(bytes);
-    } else if (const int64_t capacity = parts.gpus.all()[id - kFirstGpu]->device->traits().capacity;
-               bytes > capacity) {
-      FailArgument("a budget of {} is more than the {} that {} has", FormatBytes(bytes),
-                   FormatBytes(capacity), before.name);
+      const BudgetRule rule{.bytes = bytes};
+      rule.Check(ReadMemoryCapacity(parts.options.system_root));
+      parts.housekeeping.SetHostBudget(rule);
+    } else {
+      const int64_t capacity = parts.gpus.all()[id - kFirstGpu]->device->traits().capacity;
+      if (bytes > capacity)
+        FailArgument("a budget of {} is more than the {} that {} has", FormatBytes(bytes),
+                     FormatBytes(capacity), before.name);
+      parts.housekeeping.SetGpuBudget(bytes, id);
     }
-    parts.housekeeping.SetBudget(bytes, id);
     Log(LogLevel::kInfo, "the budget{} is now {}", id == kHost ? "" : " of " + before.name,
         FormatBytes(bytes));
   };

@@ -12,15 +12,13 @@
 #include "core/engine/requests.h"
 #include "core/engine/tune_request.h"
 #include "core/formats/settings_file.h"
+#include "core/memory/budget_rule.h"
 #include "core/os/mapped_file.h"
 #include "core/schedule/caller.h"
 
 namespace ballast {
 
 class Blueprint;
-
-// How far one start's measurement of a floor may be from the next.
-inline constexpr int64_t kFloorNoise = 4 * kMiB;
 
 // Ballast without its transports: validation, defaults, scheduling and memory. Thread-safe.
 //
@@ -43,7 +41,10 @@ class Engine {
   // too small. Returns the smallest budget that the engine can work in on the host. `follower` holds its
   // commitment for the budget `sized_for`.
   int64_t Calibrate(BudgetFollower follower, int64_t sized_for);
-  void Start(int64_t budget);
+  void Start(const BudgetRule& rule);
+  // The processor time that the scheduler and its compute threads have had. It stands still only if they are
+  // stuck: an idle scheduler still watches memory.
+  std::chrono::nanoseconds WorkTime() const;
 
   void Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send);
   void Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send);
@@ -60,6 +61,9 @@ class Engine {
                std::function<void(const Blueprint&, const Deployment&)> send);
   void List(bool with_layers, const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
 
+  // List(), with the models that could not be opened marked as failed. It reads the files of those that are
+  // not open.
+  void Index(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
   // Opens the model if it is not open.
   void Show(ModelRef model, const CallerPtr& caller, std::function<void(ModelDetails)> send);
 

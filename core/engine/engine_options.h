@@ -15,6 +15,9 @@
 
 namespace ballast {
 
+// How far one start's measurement of a floor may be from the next.
+inline constexpr int64_t kFloorNoise = 4 * kMiB;
+
 // docs/configuration.md describes each. Those that are optional follow the budget if they are unset.
 struct EngineOptions {
   std::vector<Path> model_folders;
@@ -24,13 +27,15 @@ struct EngineOptions {
   DeviceChoice device;
   std::string vram = "90%";  // A size, or a share of each GPU.
   bool tf32 = true;
+  bool trust_torchscript = false;
   int threads = 1;
   PageCache page_cache = PageCache::kKeep;
 
   std::optional<Bf16Products> bf16;  // Unset for the best.
   std::optional<int64_t> activation_cache;
   std::optional<int64_t> state_cache;
-  std::chrono::milliseconds conversation_lifetime = std::chrono::hours(24);  // 0 for ever.
+  // 0 for ever. Unset, until their room is needed.
+  std::optional<std::chrono::milliseconds> conversation_lifetime;
   std::optional<int64_t> gc_threshold;
   double pressure_threshold = 0.85;
   Path system_root = "/";
@@ -42,6 +47,7 @@ struct EngineOptions {
 
 // Something outside the engine that holds a standing commitment, sized by the budget.
 struct BudgetFollower {
+  // Called on any thread.
   std::function<int64_t(int64_t budget)> bytes_at = [](int64_t /*budget*/) { return 0; };
   // Called on the scheduler's thread.
   std::function<void(int64_t budget)> follow = [](int64_t /*budget*/) {};

@@ -37,13 +37,13 @@ class GenerateJob final : public BatchedJob {
  private:
   void ReadHistory(const Model& model, TokenIds& tokens) const {
     const ConversationFile file = turn_->Open();
-    if (file.vocabulary != model.plan().vocabulary) {
+    if (file.meaning.vocabulary != model.plan().vocabulary) {
       FailFile("conversation {} is in a vocabulary of {} tokens, and model {} now has {}; start it again",
-               Quoted(file.name.id), file.vocabulary, Quoted(model.name()), model.plan().vocabulary);
+               Quoted(file.name.id), file.meaning.vocabulary, Quoted(model.name()), model.plan().vocabulary);
     }
     tokens.resize(file.size);
     file.ReadTokens(tokens);
-    CheckIds(tokens, file.vocabulary, "the conversation's token", "the vocabulary");
+    CheckIds(tokens, file.meaning.vocabulary, "the conversation's token", "the vocabulary");
   }
 
   // Takes all that it holds, or nothing.
@@ -101,7 +101,7 @@ class GenerateJob final : public BatchedJob {
   bool SaveTurn() {
     const bool ends = request_.conversation->end;
     if (!turn_->saving())
-      ends ? turn_->Delete() : turn_->Save(model_->plan().vocabulary, sequence_->tokens());
+      ends ? turn_->Delete() : turn_->Save({model_->plan().vocabulary}, sequence_->tokens());
     if (!turn_->Saved()) return false;
     if (!ends) services_.states.Put(turn_->name(), model_->identity(), sequence_->TakeState());
     return true;

@@ -5,6 +5,7 @@
 
 #include "core/engine/device_watch.h"
 #include "core/engine/jobs.h"
+#include "core/memory/budget_rule.h"
 
 namespace ballast {
 
@@ -19,10 +20,17 @@ class Housekeeping {
   int64_t MeasureRuntime(DeviceId device) { return watches_.at(device).watch->MeasureRuntime(); }
   // What is committed there for good, and room for the least of requests.
   int64_t Floor(DeviceId device) const;
-  // The host's floor, given that `follower`, which is sized for the budget `from`, would follow it.
-  int64_t LeastBudget(const BudgetFollower& follower, int64_t from) const;
-  // The host's first starts the watching. Memory falls to a lower budget as soon as running requests allow.
-  void SetBudget(int64_t bytes, DeviceId device);
+  // `follower` holds its commitment for the budget `sized_for`, and follows the host's budget from now on.
+  void SetFollower(BudgetFollower follower, int64_t sized_for);
+  // The smallest budget of the host that leaves `bytes` beside the follower's. Thread-safe once that is set.
+  int64_t BudgetLeaving(int64_t bytes) const;
+  // The floor of a budget: on the host, the follower would be smaller there.
+  int64_t LeastBudget(DeviceId device) const;
+
+  // With either, memory falls to a lower budget as soon as running requests allow. The first rule starts the
+  // watching.
+  void SetHostBudget(const BudgetRule& rule);
+  void SetGpuBudget(int64_t bytes, DeviceId device);
   void SetGcThreshold(std::optional<int64_t> bytes);
 
   // Returns when to call it again.
@@ -38,6 +46,10 @@ class Housekeeping {
     bool under_pressure = false;
   };
 
+  void ApplyRule();
+  void FollowCapacity(int64_t capacity);
+  void ShareOutState();
+  int64_t StoredBytes() const;
   void AnswerPressure(Watched& watched);
   void CleanUp(DeviceWatch& watch, bool aggressive, GcReason reason);
   void Record();
@@ -45,7 +57,10 @@ class Housekeeping {
   JobServices services_;
   const EngineOptions& options_;
   std::map<DeviceId, Watched, std::greater<>> watches_;  // The GPUs first, since they spill to the host.
-  bool watching_ = false;
+  BudgetFollower follower_;
+  int64_t followed_ = 0;  // The budget that it is sized for.
+  std::optional<BudgetRule> rule_;
+  int64_t capacity_ = 0;  // That the rule was last applied to.
   Clock::time_point next_watch_;
   Clock::time_point next_sample_;
   Counter gc_threshold_;

@@ -82,6 +82,8 @@ Reservation MemoryManager::Charge(Purpose purpose, int64_t bytes, DeviceId devic
 
 Reservation MemoryManager::Reserve(Purpose purpose, Tenure tenure, int64_t bytes, DeviceId device) {
   Reservation reservation(this, device, purpose, 0, Commitment(this, device, tenure));
+  if (device == kDisk && Snapshot(kDisk).budget.in_memory)
+    reservation.on_host_ = std::make_unique<Reservation>(Reserve(purpose, Tenure::kStanding, 0));
   reservation.Grow(bytes);
   return reservation;
 }
@@ -126,14 +128,29 @@ std::vector<DeviceMemory> MemoryManager::SnapshotAll() const {
   return devices_;
 }
 
+int64_t MemoryManager::FileBytesOnHost() const {
+  const std::scoped_lock lock(mutex_);
+  return devices_.size() > kDisk && devices_[kDisk].budget.in_memory ? devices_[kDisk].committed_firmly() : 0;
+}
+
 void MemoryManager::Refuse(bool may_wait, std::string_view what, int64_t bytes, int64_t room,
                            std::string_view advice, DeviceId device) const {
+  throw Error(may_wait ? ErrorCode::kNoRoom : ErrorCode::kResourceExhausted,
+              Shortage(what, bytes, room, advice, false, device));
+}
+
+std::string MemoryManager::Shortage(std::string_view what, int64_t bytes, int64_t room,
+                                    std::string_view advice, bool lasting, DeviceId device) const {
   const DeviceBudget budget = Snapshot(device).budget;
-  Fail(may_wait ? ErrorCode::kNoRoom : ErrorCode::kResourceExhausted,
-       "{} needs {} ({} bytes), but only {} of the {} budget of {} can be had for it; {}raise {} by at "
-       "least {} MiB",
-       what, FormatBytes(bytes), bytes, FormatBytes(std::max<int64_t>(room, 0)), budget.name,
-       FormatBytes(budget.bytes), advice, BudgetFlag(device), CeilDiv(bytes - room, kMiB));
+  const std::string need =
+      Format("{} needs {} ({} bytes), but only {} of the {} budget of {} can be had for it", what,
+             FormatBytes(bytes), bytes, FormatBytes(std::max<int64_t>(room, 0)), budget.name,
+             FormatBytes(budget.bytes));
+  if (budget.in_memory)
+    return Format("{}, since the state folder is in memory; {}move --state-dir to a disk", need, advice);
+  const int64_t raise = device == kHost && advisor_ ? advisor_(bytes - room, lasting) : bytes - room;
+  return Format("{}; {}raise {} by at least {} MiB, to {}MiB", need, advice, BudgetFlag(device),
+                CeilDiv(raise, kMiB), CeilDiv(budget.bytes, kMiB) + CeilDiv(raise, kMiB));
 }
 
 int64_t MemoryManager::TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes, bool optional) {
@@ -169,13 +186,23 @@ void MemoryManager::AddCommitment(DeviceId device, Tenure tenure, int64_t bytes)
   if (TryAddCommitment(device, tenure, bytes, false) == 0) return;
   const auto displace = [&] {
     if (const int64_t lacking = DisplaceAndCommit(device, tenure, bytes, false))
-      Refuse(true, "the work", bytes, bytes - lacking, "", device);
+      throw Error(ErrorCode::kNoRoom,
+                  Shortage("the work", bytes, bytes - lacking, "", tenure < Tenure::kRequest, device));
   };
   if (owner_.run && tenure != Tenure::kRequest) {
     owner_.run(displace);
   } else {
     displace();
   }
+}
+
+void MemoryManager::MoveCommitment(DeviceId device, Tenure from, Tenure to, int64_t bytes) {
+  {
+    const std::scoped_lock lock(mutex_);
+    devices_[device].committed[static_cast<size_t>(from)] -= bytes;
+    devices_[device].committed[static_cast<size_t>(to)] += bytes;
+  }
+  if (from == Tenure::kRequest && owner_.on_release) owner_.on_release();
 }
 
 void MemoryManager::MoveCharge(DeviceId device, Purpose from, Purpose to, int64_t bytes) {

@@ -33,6 +33,7 @@ std::string_view BudgetFlag(DeviceId device);
 struct DeviceBudget {
   std::string name;
   int64_t bytes = 0;
+  bool in_memory = false;  // A disk that is a tmpfs: what is reserved there is reserved on the host too.
 };
 
 struct DeviceMemory {
@@ -58,8 +59,8 @@ struct DeviceMemory {
 // Every charge is either evictable or covered by a commitment. So a covered charge can always be met by
 // evicting, and whoever holds a commitment finishes without waiting on anyone: there is no deadlock.
 //
-// Thread-safe, apart from setting reclaimers and the owner, which is done before and after all other
-// use. Its lock is the innermost in the process: nothing is called or locked under it.
+// Thread-safe, apart from setting reclaimers, the owner and the advisor, which is done before and after all
+// other use. Its lock is the innermost in the process: nothing is called or locked under it.
 class MemoryManager {
  public:
   enum class Holding : uint8_t {
@@ -76,6 +77,10 @@ class MemoryManager {
     std::function<void()> on_release;
   };
 
+  // By how much the host's budget must rise for `lacking` bytes more to be had. What is `lasting` must also
+  // leave room for a request. It is called on any thread.
+  using Advisor = std::function<int64_t(int64_t lacking, bool lasting)>;
+
   explicit MemoryManager(std::vector<DeviceBudget> budgets);
   explicit MemoryManager(int64_t host_bytes) : MemoryManager({{"cpu", host_bytes}}) {}
 
@@ -90,6 +95,7 @@ class MemoryManager {
   void RemoveReclaimer(const Reclaimer& reclaimer);
 
   void SetOwner(Owner owner) { owner_ = std::move(owner); }
+  void SetAdvisor(Advisor advisor) { advisor_ = std::move(advisor); }
 
   // These three throw kNoRoom, with the bytes needed and the budget, if reclaiming cannot make room.
   Commitment Commit(Tenure tenure, int64_t bytes, DeviceId device = kHost);
@@ -113,6 +119,8 @@ class MemoryManager {
   void ResetPeaks();
   DeviceMemory Snapshot(DeviceId device = kHost) const;
   std::vector<DeviceMemory> SnapshotAll() const;
+  // What the host holds for the files of a state folder that is in memory.
+  int64_t FileBytesOnHost() const;
 
   // Throws kNoRoom or kResourceExhausted for something that needs `bytes` where only `room` can be had.
   [[noreturn]] void Refuse(bool may_wait, std::string_view what, int64_t bytes, int64_t room,
@@ -130,6 +138,7 @@ class MemoryManager {
 
   void AddCommitment(DeviceId device, Tenure tenure, int64_t bytes);
   void RemoveCommitment(DeviceId device, Tenure tenure, int64_t bytes);
+  void MoveCommitment(DeviceId device, Tenure from, Tenure to, int64_t bytes);
   void AddCharge(DeviceId device, Purpose purpose, int64_t bytes);
   void RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes);
 
@@ -139,11 +148,15 @@ class MemoryManager {
   int64_t DisplaceAndCommit(DeviceId device, Tenure tenure, int64_t bytes, bool optional);
   int64_t TryAddCharge(DeviceId device, Purpose purpose, int64_t bytes);
 
+  std::string Shortage(std::string_view what, int64_t bytes, int64_t room, std::string_view advice,
+                       bool lasting, DeviceId device) const;
+
   int64_t Reclaimable(DeviceId device, Holding holding) const;
   bool Reclaim(DeviceId device, Holding holding, int64_t bytes);
 
   std::vector<Source> sources_;
   Owner owner_;
+  Advisor advisor_;
   std::atomic<int64_t> heap_slack_ = 0;
 
   mutable std::mutex mutex_;

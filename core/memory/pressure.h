@@ -23,11 +23,14 @@ class Pressure {
   bool active() const { return active_; }
   // How full the fullest pool is, from 0 to 1.
   double ratio() const { return ratio_; }
+  // The size of the smallest pool.
+  int64_t capacity() const { return capacity_; }
 
  private:
   double threshold_;
   int64_t budget_ = 0;
   int64_t limit_ = 0;
+  int64_t capacity_ = 0;
   bool active_ = false;
   double ratio_ = 0;
 };

@@ -37,8 +37,10 @@ Reservation::Reservation(MemoryManager* manager, DeviceId device, Purpose purpos
 void Reservation::Grow(int64_t bytes) {
   commitment_.Grow(bytes);
   try {
+    if (on_host_) on_host_->Grow(bytes);
     manager_->AddCharge(device_, purpose_, bytes);
   } catch (...) {
+    if (on_host_) on_host_->Shrink(on_host_->bytes() - bytes_);
     commitment_.Shrink(bytes);
     throw;
   }
@@ -48,8 +50,18 @@ void Reservation::Grow(int64_t bytes) {
 void Reservation::Shrink(int64_t bytes) {
   if (bytes == 0) return;
   bytes_ -= bytes;
+  if (on_host_) on_host_->Shrink(bytes);
   manager_->RemoveCharge(device_, purpose_, bytes);
   commitment_.Shrink(std::min(bytes, commitment_.bytes()));
+}
+
+Reservation Reservation::Split(int64_t bytes, Tenure tenure) {
+  Reservation part(manager_, device_, purpose_, bytes, Commitment(manager_, device_, tenure));
+  part.commitment_.bytes_ = bytes;
+  commitment_.bytes_ -= bytes;
+  bytes_ -= bytes;
+  manager_->MoveCommitment(device_, commitment_.tenure_, tenure, bytes);
+  return part;
 }
 
 void Reservation::Relabel(Purpose purpose) {
@@ -63,6 +75,7 @@ void Reservation::Swap(Reservation& other) noexcept {
   std::swap(purpose_, other.purpose_);
   std::swap(bytes_, other.bytes_);
   std::swap(commitment_, other.commitment_);
+  std::swap(on_host_, other.on_host_);
 }
 
 }  // namespace ballast

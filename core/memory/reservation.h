@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "core/memory/ledger.h"
 
@@ -42,6 +43,7 @@ class Commitment {
 
  private:
   friend class MemoryManager;
+  friend class Reservation;
   Commitment(MemoryManager* manager, DeviceId device, Tenure tenure)
       : manager_(manager), device_(device), tenure_(tenure) {}
   void Swap(Commitment& other) noexcept;
@@ -73,6 +75,9 @@ class Reservation {
   void Shrink(int64_t bytes);
   // Counts it under another purpose.
   void Relabel(Purpose purpose);
+  // Hands `bytes` of what it has committed and charged in memory to a new reservation of that tenure. It
+  // cannot fail.
+  Reservation Split(int64_t bytes, Tenure tenure);
 
  private:
   friend class MemoryManager;
@@ -83,7 +88,8 @@ class Reservation {
   DeviceId device_ = kHost;
   Purpose purpose_ = Purpose::kRuntime;
   int64_t bytes_ = 0;
-  Commitment commitment_;  // For the part that no other commitment covers.
+  Commitment commitment_;                 // For the part that no other commitment covers.
+  std::unique_ptr<Reservation> on_host_;  // For files in a state folder that is itself in memory.
 };
 
 }  // namespace ballast

@@ -34,7 +34,15 @@ DraftFile::~DraftFile() {
   if (!committed_) unlink(draft_.c_str());
 }
 
-void DraftFile::Append(std::string_view bytes) { WriteAll(fd_.get(), bytes, path_); }
+void DraftFile::Append(std::string_view bytes) {
+  while (!bytes.empty()) {
+    const std::string_view part = bytes.substr(0, kMostUnflushedBytes - unflushed_);
+    WriteAll(fd_.get(), part, path_);
+    bytes.remove_prefix(part.size());
+    unflushed_ += std::ssize(part);
+    if (unflushed_ == kMostUnflushedBytes) Flush();
+  }
+}
 
 void DraftFile::Overwrite(int64_t offset, std::string_view bytes) {
   Check(pwrite(fd_.get(), bytes.data(), bytes.size(), offset) == std::ssize(bytes), path_);
@@ -43,6 +51,7 @@ void DraftFile::Overwrite(int64_t offset, std::string_view bytes) {
 void DraftFile::Flush() {
   Check(fdatasync(fd_.get()) == 0, path_);
   posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_DONTNEED);
+  unflushed_ = 0;
 }
 
 void DraftFile::Commit() {

@@ -1,6 +1,8 @@
 #include "core/os/system_limits.h"
 
+#include <linux/magic.h>
 #include <sched.h>
+#include <sys/vfs.h>
 
 #include <algorithm>
 #include <ranges>
@@ -101,6 +103,13 @@ MemoryCapacity ReadMemoryCapacity(const Path& root) {
   const std::vector<MemoryPool> pools = ReadMemoryPools(root);
   return {std::ranges::min(pools, {}, &MemoryPool::capacity).capacity,
           pools.size() > 1 ? "the cgroup limit" : "RAM"};
+}
+
+bool IsInMemory(const Path& folder) {
+  struct statfs system{};
+  if (statfs(folder.c_str(), &system) != 0)
+    return folder.has_relative_path() && IsInMemory(folder.parent_path());
+  return system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC;
 }
 
 std::vector<std::string> ReadGpuNames(const Path& root) {

@@ -26,6 +26,9 @@ struct MemoryPool {
 // The host, and then each limited cgroup that this process is in, at any depth.
 std::vector<MemoryPool> ReadMemoryPools(const Path& root = "/");
 
+// Whether files in that folder, which need not exist yet, are held in memory, as on tmpfs.
+bool IsInMemory(const Path& folder);
+
 // Those that NVIDIA's driver lists.
 std::vector<std::string> ReadGpuNames(const Path& root = "/");
 

@@ -1,9 +1,12 @@
 #include "core/schedule/scheduler.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "core/base/acting_thread.h"
 #include "core/base/log.h"
 
 namespace ballast {
@@ -12,7 +15,10 @@ namespace {
 // Room also comes from changes that nobody announces, as when pressure eases.
 constexpr auto kRetryInterval = std::chrono::milliseconds(500);
 
-thread_local const Scheduler* running_here = nullptr;
+// Memory that is short with nobody else around stays short, so a retry cannot help.
+Error ForGood(const Error& error) {
+  return error.code() == ErrorCode::kNoRoom ? Error(ErrorCode::kResourceExhausted, error.what()) : error;
+}
 
 }  // namespace
 
@@ -40,7 +46,7 @@ void Scheduler::Submit(std::unique_ptr<Job> job, std::shared_ptr<Caller> caller)
 }
 
 void Scheduler::Execute(const std::function<void()>& action) {
-  if (running_here == this) {
+  if (ActingThread() == thread_id_.load()) {
     action();
     return;
   }
@@ -103,11 +109,11 @@ void Scheduler::TryStart(Task& task, bool its_turn) {
         std::ranges::count_if(running_, [](const Task& other) { return other.job->lane() != nullptr; });
     task.admission = task.job->Start(its_turn && stepping < kMostRunning);
   } catch (...) {
-    Error error = CurrentError();
+    const Error error = CurrentError();
     // Others may have let go since it tried, so only a second refusal with nobody around is final.
     const bool alone = Alone(task);
     if (error.code() != ErrorCode::kNoRoom || (std::exchange(task.refused_alone, alone) && alone)) {
-      Finish(task, std::move(error));
+      Finish(task, ForGood(error));
       return;
     }
     room_changed_ = room_changed_ || alone;
@@ -153,7 +159,7 @@ bool Scheduler::AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes) 
                                                                         : task.job->Advance();
       }
     } catch (...) {
-      error = CurrentError();
+      error = running_.size() == 1 && !hooks_.loading() ? ForGood(CurrentError()) : CurrentError();
     }
     if (progress == Job::Progress::kWantsStep) lanes[task.job->lane()].push_back(task.job.get());
     if (progress == Job::Progress::kDone) Finish(task, std::move(error));
@@ -185,7 +191,8 @@ bool Scheduler::StepFairest(const std::map<const void*, std::vector<Job*>>& lane
 }
 
 void Scheduler::Run() {
-  running_here = this;
+  thread_id_ = std::this_thread::get_id();
+  pthread_setname_np(pthread_self(), "scheduler");
   bool progressed = false;
   Clock::time_point upkeep_due = Clock::time_point::max();
   for (bool stopped = false; !stopped;) {

@@ -84,6 +84,7 @@ class Scheduler {
   bool wake_ = false;
   std::atomic<bool> stopping_ = false;
 
+  std::atomic<std::thread::id> thread_id_;
   std::thread thread_;
 };
 

@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -31,6 +32,16 @@ bool IsLoopbackAddress(const addrinfo& address) {
     return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address.ai_addr)->sin6_addr);
   return ntohl(reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr.s_addr) >> 24 ==
          IN_LOOPBACKNET;
+}
+
+// Left alone, the kernel lets each connection hold megabytes of what has not been read, and a cgroup is
+// charged for them. Connections inherit these from their listener. The kernel doubles the two sizes.
+bool BoundSocketBuffers(int listener) {
+  const auto set = [listener](int level, int option, int bytes) {
+    return setsockopt(listener, level, option, &bytes, sizeof(bytes)) == 0;
+  };
+  set(IPPROTO_TCP, TCP_NOTSENT_LOWAT, 16 << 10);  // Some sandboxes lack it.
+  return set(SOL_SOCKET, SO_RCVBUF, 64 << 10) && set(SOL_SOCKET, SO_SNDBUF, 128 << 10);
 }
 
 }  // namespace
@@ -71,6 +82,7 @@ Descriptor Endpoint::Listen() {
   sockaddr_in6 bound{};  // Its port lies where sockaddr_in's does.
   socklen_t size = sizeof(bound);
   if (!listener || setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) != 0 ||
+      !BoundSocketBuffers(listener.get()) ||
       bind(listener.get(), address->ai_addr, address->ai_addrlen) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0 ||
       getsockname(listener.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0) {

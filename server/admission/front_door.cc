@@ -15,6 +15,7 @@
 #include "core/base/error.h"
 #include "core/base/log.h"
 #include "server/admission/frame_scanner.h"
+#include "server/admission/peer_user.h"
 
 namespace ballast {
 namespace {
@@ -32,6 +33,9 @@ std::pair<Descriptor, Descriptor> SocketPair() {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()) != 0)
     FailSystem("make a socket pair");
+  // What waits there is the kernel's memory, which a cgroup is charged for.
+  const int most = kChunkBytes;
+  for (const int end : ends) setsockopt(end, SOL_SOCKET, SO_SNDBUF, &most, sizeof(most));
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
@@ -96,9 +100,10 @@ FrontDoor::~FrontDoor() {
   for (const auto& [key, connection] : connections_) connection->Pump();
 }
 
-void FrontDoor::Open(Descriptor listener, const TlsFiles& tls) {
+void FrontDoor::Open(Descriptor listener, const Guard& guard) {
   const std::scoped_lock lock(mutex_);
-  if (tls.enabled()) tls_.emplace(tls);
+  tls_ = guard.grpc_tls;
+  asks_users_ = guard.knows_users();
   listener_ = std::move(listener);
   Watch(listener_.get(), kListenerKey, EPOLLIN);
 }
@@ -159,8 +164,10 @@ void FrontDoor::Adopt(Descriptor client, const TlsContext* tls) {
   const uint64_t key = next_key_++;
   Watch(client.get(), key, EPOLLIN | EPOLLOUT);
   Watch(outer.get(), key, EPOLLIN | EPOLLOUT);
+  const std::optional<uid_t> user = asks_users_ ? PeerUser(client.get()) : std::nullopt;
   connections_[key] = std::make_unique<Connection>(std::move(*charge), Socket(std::move(client), tls),
                                                    Socket(std::move(outer), nullptr), board_, key);
+  if (user) board_.SetUser(key, *user);
   hand_over_(std::move(inner));
 }
 

@@ -9,6 +9,7 @@
 
 #include "core/os/descriptor.h"
 #include "server/admission/admission.h"
+#include "server/admission/guard.h"
 #include "server/admission/message_board.h"
 #include "server/admission/tls.h"
 
@@ -24,8 +25,8 @@ class FrontDoor {
   // Passes on what gRPC has already written, and closes every connection.
   ~FrontDoor();
 
-  // Starts to accept connections, and ends their TLS here if there are `tls` files. Call it once.
-  void Open(Descriptor listener, const TlsFiles& tls);
+  // Starts to accept connections, and ends their TLS here if the guard has a certificate. Call it once.
+  void Open(Descriptor listener, const Guard& guard);
   // Stops accepting. The connections that there are go on.
   void Close();
   // The client's end of a connection from inside the process.
@@ -50,6 +51,7 @@ class FrontDoor {
   std::mutex mutex_;  // Guards what follows. It is the outermost lock in the process.
   Descriptor listener_;
   std::optional<TlsContext> tls_;
+  bool asks_users_ = false;
   std::map<uint64_t, std::unique_ptr<Connection>> connections_;
   uint64_t next_key_;
   bool refusing_ = false;

@@ -34,11 +34,20 @@ Keys::Hash Keys::HashOf(std::string_view key) {
 }
 
 void Keys::AddFile(const Path& path, Access access) {
-  const std::vector<std::string> keys = ReadKeyFile(path);
-  for (const std::string& key : keys) keys_.push_back({HashOf(key), access});
-  if (std::ranges::any_of(keys, [](const std::string& key) { return key.size() < kShortestSafeKey; }))
-    Log(LogLevel::kWarning, "{} has a key of under {} characters, which can be guessed", path.native(),
-        kShortestSafeKey);
+  files_.emplace_back(path, access);
+  Reload();
+}
+
+void Keys::Reload() {
+  auto all = std::make_shared<std::vector<Key>>();
+  for (const auto& [path, access] : files_) {
+    const std::vector<std::string> keys = ReadKeyFile(path);
+    for (const std::string& key : keys) all->push_back({HashOf(key), access});
+    if (std::ranges::any_of(keys, [](const std::string& key) { return key.size() < kShortestSafeKey; }))
+      Log(LogLevel::kWarning, "{} has a key of under {} characters, which can be guessed", path.native(),
+          kShortestSafeKey);
+  }
+  keys_.Set(std::move(all));
 }
 
 std::string Keys::Authorize(std::string_view authorization, Access needed) const {
@@ -50,7 +59,8 @@ std::string Keys::Authorize(std::string_view authorization, Access needed) const
   // Digests have one length, and every one is compared, so the time taken says nothing of any key.
   const Hash hash = HashOf(Trimmed(authorization.substr(kScheme.size())));
   Access granted = Access::kOpen;
-  for (const Key& key : keys_) {
+  const std::shared_ptr<const std::vector<Key>> keys = keys_.Get();
+  for (const Key& key : *keys) {
     const bool same = CRYPTO_memcmp(hash.data(), key.hash.data(), hash.size()) == 0;
     granted = std::max(granted, same ? key.access : Access::kOpen);
   }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/base/replaceable.h"
 #include "core/os/file.h"
 
 namespace ballast {
@@ -19,7 +20,9 @@ class Keys {
   // One key on each line; blank lines and those that start with # are skipped. Errors name the line, never
   // the key.
   void AddFile(const Path& path, Access access);
-  bool empty() const { return keys_.empty(); }
+  // Reads the files again. If one cannot be read it throws, and changes nothing.
+  void Reload();
+  bool empty() const { return files_.empty(); }
 
   // Returns the owner of what the call makes: a name for its key that does not reveal it, or nothing if the
   // daemon has no keys. `authorization` is that header's value. Throws kUnauthenticated or kPermissionDenied.
@@ -34,7 +37,8 @@ class Keys {
 
   static Hash HashOf(std::string_view key);
 
-  std::vector<Key> keys_;
+  std::vector<std::pair<Path, Access>> files_;
+  Replaceable<const std::vector<Key>> keys_;
 };
 
 // Throws kPermissionDenied for a request that a web page has made a browser send: one with an Origin from

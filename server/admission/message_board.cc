@@ -53,10 +53,22 @@ void MessageBoard::PostEnd(Ticket ticket) {
 void MessageBoard::CloseConnection(uint64_t connection) {
   // gRPC cancels the calls, which then release their streams.
   const std::scoped_lock lock(mutex_);
+  users_.erase(connection);
   auto ticket = unclaimed_.lower_bound({connection, 0});
   for (; ticket != unclaimed_.end() && ticket->connection == connection; ticket = unclaimed_.erase(ticket)) {
     streams_.erase(*ticket);
   }
+}
+
+void MessageBoard::SetUser(uint64_t connection, uid_t user) {
+  const std::scoped_lock lock(mutex_);
+  users_[connection] = user;
+}
+
+std::optional<uid_t> MessageBoard::UserOf(uint64_t connection) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = users_.find(connection);
+  return found == users_.end() ? std::nullopt : std::optional(found->second);
 }
 
 bool MessageBoard::HasCalls(uint64_t connection) {

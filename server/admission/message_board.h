@@ -36,6 +36,9 @@ class MessageBoard {
   void PostData(Ticket ticket, std::string_view data);
   void PostEnd(Ticket ticket);
   void CloseConnection(uint64_t connection);
+  // Which user of this machine has a connection, where that is known.
+  void SetUser(uint64_t connection, uid_t user);
+  std::optional<uid_t> UserOf(uint64_t connection);
   bool HasCalls(uint64_t connection);
 
   // Calls `listener` once, now or later. One listener waits at a time.
@@ -56,6 +59,7 @@ class MessageBoard {
 
   std::mutex mutex_;
   std::map<Ticket, Stream> streams_;
+  std::map<uint64_t, uid_t> users_;
   std::set<Ticket> unclaimed_;  // No call has asked about them, and if gRPC refused them none will.
 };
 

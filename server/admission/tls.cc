@@ -43,18 +43,23 @@ void TlsFiles::Configure(SSL_CTX& context) const {
     FailTls("--tls-key", key, "the certificate's private key, in PEM with no passphrase");
 }
 
-TlsContext::TlsContext(const TlsFiles& files, Protocol protocol)
-    : context_(SSL_CTX_new(TLS_server_method()), SSL_CTX_free) {
-  if (!context_) throw std::bad_alloc();
-  files.Configure(*context_);
-  SSL_CTX_set_mode(context_.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
-                                       SSL_MODE_RELEASE_BUFFERS);
-  if (protocol == Protocol::kHttp2) SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttp2, nullptr);
+TlsContext::TlsContext(TlsFiles files, Protocol protocol) : files_(std::move(files)), protocol_(protocol) {
+  Reload();
+}
+
+void TlsContext::Reload() {
+  std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  if (!context) throw std::bad_alloc();
+  files_.Configure(*context);
+  SSL_CTX_set_mode(context.get(), SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER |
+                                      SSL_MODE_RELEASE_BUFFERS);
+  if (protocol_ == Protocol::kHttp2) SSL_CTX_set_alpn_select_cb(context.get(), ChooseHttp2, nullptr);
+  context_.Set(std::move(context));
 }
 
 Socket::Socket(Descriptor fd, const TlsContext* tls) : fd_(std::move(fd)) {
   if (tls == nullptr) return;
-  session_ = {SSL_new(tls->context_.get()), SSL_free};
+  session_ = {SSL_new(tls->context_.Get().get()), SSL_free};
   if (!session_ || SSL_set_fd(session_.get(), fd_.get()) != 1)
     Fail(ErrorCode::kUnavailable, "cannot begin a TLS session");
   SSL_set_accept_state(session_.get());

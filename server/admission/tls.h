@@ -3,6 +3,7 @@
 #include <memory>
 #include <span>
 
+#include "core/base/replaceable.h"
 #include "core/os/file.h"
 
 struct ssl_ctx_st;
@@ -25,12 +26,17 @@ class TlsContext {
  public:
   enum class Protocol : uint8_t { kHttp1, kHttp2 };
 
-  explicit TlsContext(const TlsFiles& files, Protocol protocol = Protocol::kHttp2);
+  TlsContext(TlsFiles files, Protocol protocol);
+
+  // Reads the files again, for later connections of every copy. If it throws, nothing has changed.
+  void Reload();
 
  private:
   friend class Socket;
 
-  std::shared_ptr<ssl_ctx_st> context_;
+  TlsFiles files_;
+  Protocol protocol_;
+  Replaceable<ssl_ctx_st> context_;
 };
 
 // One end of a non-blocking connection, in the clear or as a TLS server.

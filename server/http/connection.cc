@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "server/admission/peer_user.h"
+
 namespace ballast {
 namespace {
 
@@ -12,6 +14,11 @@ constexpr int kPollMilliseconds = 50;
 constexpr auto kLingering = std::chrono::seconds(2);
 
 }  // namespace
+
+std::optional<uid_t> HttpConnection::User() {
+  if (!user_) user_ = PeerUser(fd());
+  return user_;
+}
 
 void HttpConnection::Allow(int64_t bytes, Clock::duration time) {
   allowed_ = bytes;

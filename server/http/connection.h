@@ -17,6 +17,8 @@ class HttpConnection {
       : socket_(std::move(socket)), stopping_(stopping), stall_timeout_(stall_timeout) {}
 
   int fd() const { return socket_.fd(); }
+  // The user of this machine at its other end, if there is one.
+  std::optional<uid_t> User();
 
   // From now on, reading fails past that many bytes or that much time.
   void Allow(int64_t bytes, Clock::duration time);
@@ -36,6 +38,7 @@ class HttpConnection {
   Socket socket_;
   const std::atomic<bool>& stopping_;
   const Clock::duration stall_timeout_;
+  std::optional<uid_t> user_;
   int64_t allowed_ = 0;
   Clock::time_point deadline_;
   std::array<char, 16 * kKiB> buffer_{};

@@ -174,25 +174,36 @@ class HttpProtocol::Router final : public httplib::Server {
     turn->connection.Allow(0, {});
     const std::string& path = request.path;
     try {
-      turn->owner = services_.guard.Authorize(
-          path == "/healthz" || path == "/readyz" ? Access::kOpen : Access::kInference,
-          request.get_header_value("Authorization"), request.get_header_value("Host"),
-          request.get_header_value("Origin"));
+      const bool health = path == "/healthz" || path == "/readyz";
+      if (!health) Authorize(request);
       if (IsApi(request)) return RouteApi(request, response);
-      if (path != "/healthz" && path != "/readyz" && path != "/metrics") FailRoute(request);
+      if (!health && path != "/metrics") FailRoute(request);
       RequireMethod(request, "GET");
-      const bool ready = path != "/readyz" || services_.ready();
-      response.status = ready ? httplib::OK_200 : httplib::ServiceUnavailable_503;
-      path == "/metrics"
-          ? response.set_content(services_.metrics(), "text/plain; version=0.0.4; charset=utf-8")
-          : response.set_content(path == "/healthz" ? "ok\n"
-                                 : ready            ? "ready\n"
-                                                    : "not ready\n",
-                                 "text/plain");
+      response.status = httplib::OK_200;
+      if (path == "/metrics") {
+        response.set_content(services_.metrics(), "text/plain; version=0.0.4; charset=utf-8");
+      } else if (path == "/healthz") {
+        AnswerProbe(services_.live(), "ok\n", "the scheduler is making no progress\n", response);
+      } else {
+        AnswerProbe(services_.ready(), "ready\n", "not ready\n", response);
+      }
     } catch (...) {
       SendError(request, CurrentError(), response);
     }
     return true;
+  }
+
+  void Authorize(const Request& request) const {
+    const Guard& guard = services_.guard;
+    turn->owner = guard.Authorize(
+        Access::kInference,
+        {request.get_header_value("Authorization"), request.get_header_value("Host"),
+         request.get_header_value("Origin"), guard.knows_users() ? turn->connection.User() : std::nullopt});
+  }
+
+  static void AnswerProbe(bool passes, const char* yes, const char* no, Response& response) {
+    if (!passes) response.status = httplib::ServiceUnavailable_503;
+    response.set_content(passes ? yes : no, "text/plain");
   }
 
   bool RouteApi(const Request& request, Response& response) {

@@ -16,6 +16,7 @@ struct HttpServices {
   Admission& admission;
   RequestStats& stats;
   const HttpRoutes& routes;
+  std::function<bool()> live;
   std::function<bool()> ready;
   std::function<std::string()> metrics;
   std::function<void()> wake_engine;

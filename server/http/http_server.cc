@@ -22,9 +22,7 @@ constexpr auto kPollInterval = std::chrono::milliseconds(50);
 HttpServer::HttpServer(Endpoint& endpoint, HttpServices services)
     : peers_(services.admission.peers),
       stall_timeout_(services.stall_timeout),
-      tls_(services.guard.tls.enabled()
-               ? std::optional(TlsContext(services.guard.tls, TlsContext::Protocol::kHttp1))
-               : std::nullopt),
+      tls_(services.guard.http_tls),
       protocol_(std::move(services)),
       lobby_(endpoint.Listen(), tls_.has_value(), kIdleTimeout),
       acceptor_([this] { Accept(); }) {}

@@ -82,7 +82,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
 
   void Open(Descriptor listener) {
     guarded_ = true;
-    door_.Open(std::move(listener), guard_.tls);
+    door_.Open(std::move(listener), guard_);
   }
 
   void Drain() {
@@ -115,9 +115,10 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
     if (method == nullptr)
       Fail(ErrorCode::kUnimplemented, "Ballast has no method {}", Quoted(context.method()));
     // No page can make a browser speak gRPC, whatever its host, without also naming its origin.
-    std::string owner = guarded_ ? guard_.Authorize(method->traits.access, HeaderOf(context, "authorization"),
-                                                    {}, HeaderOf(context, "origin"))
-                                 : "";
+    const Credentials credentials{.authorization = HeaderOf(context, "authorization"),
+                                  .origin = HeaderOf(context, "origin"),
+                                  .user = board_.UserOf(ticket.connection)};
+    std::string owner = guarded_ ? guard_.Authorize(method->traits.access, credentials) : "";
     std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(
         AdmissionLimits::kCallBytes,
         method->traits.access == Access::kOpen || !guarded_ ? 0 : Admission::kLeftForHealth);

@@ -46,6 +46,10 @@ void Health::Watch(const ExchangePtr& exchange, bool known) {
   watchers_.emplace_back(exchange, known);
 }
 
+void Health::SetStuck(bool stuck) {
+  if (stuck_.exchange(stuck) != stuck) Enter(phase_);
+}
+
 void Health::Enter(Phase phase) {
   const std::scoped_lock lock(mutex_);
   phase_ = phase;

@@ -20,11 +20,15 @@ class Health {
 
   // Tells the watchers, and at kStopping ends their calls.
   void Enter(Phase phase);
-  bool ready() const { return phase_ == Phase::kReady; }
+  // A scheduler that is stuck fails every check, so that the daemon is restarted. It tells the watchers.
+  void SetStuck(bool stuck);
+  bool live() const { return !stuck_; }
+  bool ready() const { return phase_ == Phase::kReady && live(); }
 
  private:
   void Watch(const ExchangePtr& exchange, bool known);
 
+  std::atomic<bool> stuck_ = false;
   std::atomic<Phase> phase_ = Phase::kStarting;
   std::mutex mutex_;                                    // Held to change the phase, and to use the watchers.
   std::vector<std::pair<ExchangePtr, bool>> watchers_;  // Each with whether its service exists.

@@ -1,0 +1,44 @@
+#include "server/admission/guard.h"
+
+#include <unistd.h>
+
+#include "core/base/error.h"
+#include "core/base/log.h"
+
+namespace ballast {
+
+std::string Guard::Authorize(Access needed, const Credentials& credentials) const {
+  if (!knows_users() || needed == Access::kOpen) return keys.Authorize(credentials.authorization, needed);
+  RefuseWebPages(credentials.host, credentials.origin);
+  if (!credentials.user) {
+    Fail(ErrorCode::kPermissionDenied,
+         "a daemon with no keys answers only this machine's users, and the kernel names none for this "
+         "connection; give it --api-key-file, or --insecure");
+  }
+  const uid_t user = *credentials.user;
+  if (user == geteuid() || user == 0) return {};
+  if (needed == Access::kAdmin) {
+    Fail(ErrorCode::kPermissionDenied,
+         "only root and the daemon's own user ({}) may manage it, and this call is from user {}; use sudo, "
+         "or give the daemon --admin-key-file",
+         geteuid(), user);
+  }
+  return Format("uid:{}", user);
+}
+
+void Guard::Reload() {
+  try {
+    keys.Reload();
+  } catch (const Error& error) {
+    Log(LogLevel::kWarning, "the keys stay as they were: {}", error.what());
+  }
+  try {
+    if (grpc_tls) grpc_tls->Reload();
+    if (http_tls) http_tls->Reload();
+  } catch (const Error& error) {
+    Log(LogLevel::kWarning, "the certificate stays as it was: {}", error.what());
+  }
+  Log(LogLevel::kInfo, "the files of keys and certificates have been read again");
+}
+
+}  // namespace ballast
