@@ -5,7 +5,8 @@ namespace ballast {
 ModelDetails DetailsOf(const Model& model) {
   const Blueprint& blueprint = model.blueprint();
   const Plan& plan = model.plan();
-  const Model& own = model.adapter() == nullptr ? model : *model.adapter();
+  const bool has_base = model.base() != nullptr && !model.base()->embedded_adapter();
+  const Model& own = has_base ? *model.adapter() : model;
   const ModelOptions& options = own.options();
   ModelDetails details{.listing = {.name = model.name(),
                                    .version = model.folder().version,
@@ -14,7 +15,7 @@ ModelDetails DetailsOf(const Model& model) {
                                    .resident_bytes = own.placed().ResidentBytes(),
                                    .device = model.device_name()},
                        .architecture = std::string(blueprint.architecture()),
-                       .base = model.base() == nullptr ? "" : model.base()->name(),
+                       .base = has_base ? model.base()->name() : "",
                        .kind = model.kind(),
                        .has_tokenizer = model.tokenizer() != nullptr,
                        .dtype = own.blueprint().dtype_name,
@@ -31,13 +32,13 @@ ModelDetails DetailsOf(const Model& model) {
                        .resident = options.resident};
   if (options.idle_timeout)
     details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
-  details.chats = !blueprint.chat.source.empty();
+  details.chats = !model.chat().source.empty();
   if (model.kind() == ModelKind::kProgram) {
     details.inputs = model.runnable().inputs();
     details.outputs = model.runnable().outputs();
   } else if (model.kind() == ModelKind::kEncoder) {
-    details.embedding_width = std::ssize(model.pooling().modes) * plan.hidden;
-    details.labels = blueprint.scoring.labels;
+    details.embedding_width = model.pooling().DefaultWidth(plan.hidden);
+    details.labels = model.scoring().labels;
     for (const auto& [name, text] : model.pooling().prompts) details.prompts.push_back(name);
   } else if (plan.recurrent()) {
     details.state_bytes_per_sequence = model.state_shape().block_bytes();

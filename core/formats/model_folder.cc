@@ -1,15 +1,15 @@
 #include "core/formats/model_folder.h"
 
 #include <algorithm>
+#include <array>
 #include <system_error>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/safetensors.h"
 
 namespace ballast {
 namespace {
-
-constexpr std::string_view kHubPrefix = "models--";
 
 bool IsFolder(const Path& path) {
   std::error_code ignored;
@@ -39,16 +39,67 @@ bool IsModelName(std::string_view name) {
          (slash == std::string_view::npos || is_part(name.substr(slash + 1)));
 }
 
-// The snapshot that main points to or, when only a commit was downloaded, the newest.
-std::optional<Path> Snapshot(const Path& repository) {
-  if (const std::optional<std::string> main = ReadSystemFile(repository / "refs/main")) {
-    return repository / "snapshots" / Path(Trimmed(*main)).filename();
-  }
-  const std::vector<Path> snapshots = Subfolders(repository / "snapshots");
-  if (snapshots.empty()) return std::nullopt;
-  return std::ranges::max(snapshots, {}, [](const Path& path) {
-    return IdentifyFile(path).value_or(FileIdentity()).modified_ns;
+bool DescribesModel(const Path& path) {
+  return IdentifyFile(path / "config.json") || IdentifyFile(path / "model.pt") ||
+         IdentifyFile(path / kAdapterConfigFile) || !FindArchives(path).empty();
+}
+
+// Shards are counted by their names, as in model-00001-of-00003.safetensors, since this runs for each request
+// and their index is large.
+bool HasAllShards(const Path& folder) {
+  const std::vector<Path> shards = Entries(folder, [](const Path& file) {
+    return file.extension() == ".safetensors" && file.filename().native().starts_with("model");
   });
+  std::map<int64_t, int64_t> whole_by_total;
+  for (const Path& shard : shards) {
+    const std::string stem = shard.stem();
+    const size_t of = stem.rfind("-of-");
+    const int64_t total = of == std::string::npos ? 0 : ParseInteger(stem.substr(of + 4)).value_or(0);
+    whole_by_total[total] += LooksWhole(shard) ? 1 : 0;
+  }
+  return std::ranges::any_of(
+      whole_by_total, [](const auto& count) { return count.second >= std::max<int64_t>(count.first, 1); });
+}
+
+bool HasWeights(const Path& folder) {
+  if (IdentifyFile(folder / kAdapterConfigFile)) return LooksWhole(folder / kAdapterWeightsFile);
+  if (IdentifyFile(folder / "model.pt") || !FindArchives(folder).empty()) return true;
+  if (!IdentifyFile(folder / "config.json")) return false;
+  return LooksWhole(folder / "model.safetensors") ||
+         (IdentifyFile(folder / "model.safetensors.index.json") && HasAllShards(folder));
+}
+
+// Whether `newer` lacks a file that `older` is served with, and that its repository is not known to have
+// dropped.
+bool FallsShortOf(const Path& newer, const Path& older) {
+  constexpr auto kServedWith = std::to_array<std::string_view>(
+      {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+       "chat_template.jinja", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
+       "config_sentence_transformers.json"});
+  const std::optional<HubSnapshot> snapshot = HubSnapshot::At(newer);
+  return snapshot && std::ranges::any_of(kServedWith, [&](std::string_view file) {
+           return !IdentifyFile(newer / file) && IdentifyFile(older / file) &&
+                  snapshot->Explain(file) != HubSnapshot::Lack::kAbsent;
+         });
+}
+
+// If none is whole it is the first, so that the refusal says what that one lacks.
+ModelFolder FirstWhole(const std::vector<ModelFolder>& candidates) {
+  if (candidates.size() == 1) return candidates[0];
+  const auto has_weights = [](const ModelFolder& folder) { return HasWeights(folder.path); };
+  auto chosen = std::ranges::find_if(candidates, has_weights);
+  if (chosen == candidates.end()) return candidates[0];
+  for (auto older = std::next(chosen); older != candidates.end(); ++older) {
+    if (FallsShortOf(chosen->path, older->path) && has_weights(*older)) chosen = older;
+  }
+  return *chosen;
+}
+
+// A Hugging Face cache keeps the content that its repositories share in blobs/.
+bool IsPartOfCache(const Path& folder) {
+  const std::string name = folder.filename();
+  if (name == "blobs") return !DescribesModel(ResolveModelFolder(folder).path);
+  return name.starts_with("datasets--") || name.starts_with("spaces--") || name.starts_with("kernels--");
 }
 
 }  // namespace
@@ -80,32 +131,25 @@ std::vector<Path> FindArchives(const Path& folder) {
 }
 
 ModelFolder ResolveModelFolder(const Path& path) {
-  if (IdentifyFile(path / "config.json") || IdentifyFile(path / "model.pt") ||
-      IdentifyFile(path / kAdapterConfigFile) || !FindArchives(path).empty())
-    return {path};
-  if (const std::optional<Path> snapshot = Snapshot(path)) return {*snapshot};
-  ModelFolder highest{path};
-  int64_t highest_number = -1;
+  if (DescribesModel(path)) return {path};
+  std::vector<ModelFolder> candidates;
+  for (const Path& snapshot : HubSnapshot::Candidates(path)) candidates.push_back({snapshot});
+  if (!candidates.empty()) return FirstWhole(candidates);
+
+  std::map<int64_t, Path, std::greater<>> versions;
   for (const Path& folder : Subfolders(path)) {
     const int64_t number = ParseInteger(folder.filename().native()).value_or(-1);
-    if (number <= highest_number) continue;
-    highest_number = number;
-    highest = {folder, std::to_string(number)};
+    if (number >= 0) versions.emplace(number, folder);
   }
-  return highest;
-}
-
-std::string HubFolderName(std::string_view repository) {
-  std::string name = Format("{}{}", kHubPrefix, repository);
-  if (const size_t slash = name.find('/'); slash != std::string::npos) name.replace(slash, 1, "--");
-  return name;
+  for (const auto& [number, folder] : versions) candidates.push_back({folder, std::to_string(number)});
+  return candidates.empty() ? ModelFolder{path} : FirstWhole(candidates);
 }
 
 std::optional<ModelFolder> FindModel(const std::vector<Path>& roots, std::string_view name) {
   if (!IsModelName(name)) return std::nullopt;
-  const bool plain = name.find('/') == std::string_view::npos && !name.starts_with(kHubPrefix);
+  const bool plain = name.find('/') == std::string_view::npos && !HubRepositoryName(name);
   for (const Path& root : roots) {
-    if (plain && IsFolder(root / name)) return ResolveModelFolder(root / name);
+    if (plain && IsFolder(root / name) && !IsPartOfCache(root / name)) return ResolveModelFolder(root / name);
     if (IsFolder(root / HubFolderName(name))) return ResolveModelFolder(root / HubFolderName(name));
   }
   return std::nullopt;
@@ -115,12 +159,8 @@ std::map<std::string, ModelFolder> ListModels(const std::vector<Path>& roots) {
   std::map<std::string, ModelFolder> models;
   for (const Path& root : roots) {
     for (const Path& folder : Subfolders(root)) {
-      std::string name = folder.filename();
-      if (name.starts_with("datasets--") || name.starts_with("spaces--")) continue;
-      if (name.starts_with(kHubPrefix)) {
-        name.erase(0, kHubPrefix.size());
-        if (const size_t dashes = name.find("--"); dashes != std::string::npos) name.replace(dashes, 2, "/");
-      }
+      if (IsPartOfCache(folder)) continue;
+      const std::string name = HubRepositoryName(folder.filename().native()).value_or(folder.filename());
       if (IsModelName(name)) models.try_emplace(name, ResolveModelFolder(folder));
     }
   }

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/formats/hub_snapshot.h"
 #include "core/os/file.h"
 
 namespace ballast {
@@ -29,7 +30,8 @@ void CheckLoadPath(const Path& path, const std::vector<Path>& roots);
 std::vector<Path> FindArchives(const Path& folder);
 
 // The folder to read for a model at `path`: itself, its highest numbered version, or, in a Hugging Face
-// cache, the snapshot of its main branch.
+// cache, the snapshot of its main branch. A version or a snapshot that is not whole gives way to an earlier
+// one that is.
 ModelFolder ResolveModelFolder(const Path& path);
 
 // The model called `name` under the first of `roots` that has it.
@@ -37,8 +39,5 @@ std::optional<ModelFolder> FindModel(const std::vector<Path>& roots, std::string
 
 // Every model that FindModel() would find.
 std::map<std::string, ModelFolder> ListModels(const std::vector<Path>& roots);
-
-// The name of a repository's folder in a Hugging Face cache: models--org--name.
-std::string HubFolderName(std::string_view repository);
 
 }  // namespace ballast

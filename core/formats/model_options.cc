@@ -11,9 +11,15 @@
 namespace ballast {
 namespace {
 
-constexpr std::array<std::string_view, 11> kKeys = {"max_batch",    "offload",     "resident",    "pinned",
-                                                    "idle_timeout", "max_context", "state_dtype", "dtype",
-                                                    "device",       "quantize",    "base"};
+constexpr auto kKeys = std::to_array<std::string_view>({"max_batch", "offload", "resident", "pinned",
+                                                        "idle_timeout", "max_context", "state_dtype", "dtype",
+                                                        "device", "quantize", "base", "truncate"});
+
+bool ReadSwitch(const std::string& value) {
+  const std::optional<bool> on = ParseBool(value);
+  if (!on) FailArgument("{} is not true or false", Quoted(value));
+  return *on;
+}
 
 std::optional<DType> ReadDType(const std::string& value) {
   if (Lowercase(value) == "auto") return std::nullopt;
@@ -41,9 +47,9 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
     if (options.offload < 0 || options.offload > 1)
       FailArgument("{} is not a share from 0 to 1", Quoted(value));
   } else if (key == "pinned") {
-    const std::optional<bool> pinned = ParseBool(value);
-    if (!pinned) FailArgument("{} is not true or false", Quoted(value));
-    options.pinned = *pinned;
+    options.pinned = ReadSwitch(value);
+  } else if (key == "truncate") {
+    options.truncate = ReadSwitch(value);
   } else if (key == "idle_timeout") {
     options.idle_timeout = ParseDuration(value);
   } else if (key == "max_context") {

@@ -29,6 +29,7 @@ struct ModelOptions {
   std::optional<DType> dtype;
   Quantization quantize = Quantization::kNone;
   std::string base;
+  bool truncate = false;
 
   // The folder's ballast.yaml, if any, under the options of a load call. Faults in the file throw
   // kFailedPrecondition, and those in `overrides` kInvalidArgument.

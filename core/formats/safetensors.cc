@@ -84,6 +84,27 @@ std::set<std::string> ShardNames(const JsonValue& index) {
   return names;
 }
 
+bool LooksWhole(const Path& path) {
+  constexpr int64_t kTailBytes = 512;
+  constexpr std::string_view kOffsets = R"("data_offsets":[)";
+  try {
+    const File file(path);
+    RefuseIfBeingWritten(file);
+    uint64_t length = 0;
+    file.Read(0, kLengthBytes, &length);
+    if (length == 0 || length > kLongestHeader) return false;
+    const int64_t data_start = kLengthBytes + static_cast<int64_t>(length);
+    const int64_t tail_start = std::max(kLengthBytes, data_start - kTailBytes);
+    const std::string tail = file.Read(tail_start, data_start - tail_start);
+    const size_t comma = tail.find(',', tail.rfind(kOffsets));
+    if (comma == std::string::npos) return true;
+    const std::string end = tail.substr(comma + 1, tail.find(']', comma) - comma - 1);
+    return ParseInteger(Trimmed(end)).value_or(0) <= file.size() - data_start;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 // It reads into the end of `out` and widens forward, which never overtakes what is still to be read.
 void ReadWidened(const File& file, int64_t offset, DType dtype, int64_t count, float* out) {
   std::byte* raw = reinterpret_cast<std::byte*>(out + count) - count * SizeOf(dtype);

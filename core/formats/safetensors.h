@@ -21,6 +21,10 @@ namespace ballast {
 // The files that a model.safetensors.index.json names.
 std::set<std::string> ShardNames(const JsonValue& index);
 
+// False if the file is missing, is being written, or ends before the last tensor in its header. It reads a
+// few hundred bytes, so true is no proof that the file is good.
+bool LooksWhole(const Path& path);
+
 struct StoredTensor {
   std::shared_ptr<const File> file;
   int64_t offset = 0;  // From the start of the file, and not aligned.

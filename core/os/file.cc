@@ -23,6 +23,20 @@ FileIdentity IdentityOf(const struct stat& status) {
   FailFile("cannot {} {}: {}", verb, path.native(), SystemMessage(error));
 }
 
+// safetensors saves with mode 0600, which shuts out a daemon that runs as a user of its own.
+void RefuseIfPrivate(const Path& path) {
+  const int error = errno;
+  struct stat status{};
+  if (error == EACCES && stat(path.c_str(), &status) == 0 && status.st_uid != geteuid()) {
+    FailFile(
+        "cannot open {}: {}. It belongs to user {} with mode {:04o}, and this process runs as user {}; have "
+        "its "
+        "owner run `chmod a+r` on it, or run as that user",
+        path.native(), SystemMessage(error), status.st_uid, status.st_mode & 0777, geteuid());
+  }
+  errno = error;
+}
+
 }  // namespace
 
 std::optional<FileIdentity> IdentifyFile(const Path& path) {
@@ -34,6 +48,7 @@ std::optional<FileIdentity> IdentifyFile(const Path& path) {
 // O_NONBLOCK keeps a named pipe in a file's place from hanging the caller.
 File::File(Path path) : path_(std::move(path)), fd_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
   struct stat status{};
+  if (!fd_) RefuseIfPrivate(path_);
   if (!fd_ || fstat(fd(), &status) != 0) FailSystem("open", path_);
   if (!S_ISREG(status.st_mode)) FailFile("{} is not a regular file", path_.native());
   identity_ = IdentityOf(status);

@@ -32,6 +32,14 @@ void RefuseUnimplemented(const JsonValue& config) {
                                                                     {"arrow_config", "null"},
                                                                     {"megatron_config", "{}"}});
   for (const auto& [name, neutral] : kFeatures) config[name].RefuseUnless(neutral);
+  // PEFT names each new variant of LoRA in one of these two ways.
+  constexpr auto kHarmless = std::to_array<std::string_view>(
+      {"use_rslora", "loftq_config", "eva_config", "corda_config", "lora_ga_config", "runtime_config"});
+  for (const auto& [name, value] : config.Members()) {
+    if (std::ranges::count(kHarmless, name) > 0) continue;
+    if (name.starts_with("use_")) value.RefuseUnless("false");
+    if (name.ends_with("_config")) value.RefuseUnless("{}");
+  }
   const JsonValue start = config["init_lora_weights"];
   for (const std::string_view method : {"pissa", "olora", "corda", "loftq", "lora_ga"}) {
     if (start.is_string() && Lowercase(start.String()).starts_with(method))
@@ -103,6 +111,38 @@ int64_t LayerOf(std::string_view module) {
   return ParseInteger(rest.substr(0, rest.find('.'))).value_or(0);
 }
 
+// PEFT takes a regular expression for a whole name, or a list of the names' last parts.
+bool Selects(const JsonValue& selection, const std::string& module) {
+  if (!selection.is_string()) {
+    return std::ranges::any_of(selection.AsList(), [&](const JsonValue& ending) {
+      return module == ending.String() || module.ends_with("." + ending.String());
+    });
+  }
+  try {
+    return Pattern(Format("^({})$", selection.String())).Find(module, 0).has_value();
+  } catch (const Error& error) {
+    selection.Refuse(Format("but it is not a regular expression: {}", error.what()));
+  }
+}
+
+// PEFT passes over the tensors of a module that the configuration leaves out.
+void RequireTargeted(const JsonValue& config, const std::string& module) {
+  const std::string problem = Format("which leaves out module {}, though it has weights", Quoted(module));
+  const JsonValue targets = config["target_modules"];
+  const bool all = !targets.present() || (targets.is_string() && Lowercase(targets.String()) == "all-linear");
+  if (!all && !Selects(targets, module)) targets.Refuse(problem);
+  if (Selects(config["exclude_modules"], module)) config["exclude_modules"].Refuse(problem);
+
+  const std::vector<JsonValue> layers = config["layers_to_transform"].AsList();
+  const auto is_its_layer = [&](const JsonValue& layer) {
+    return layer.Int(0, kSaturated) == LayerOf(module);
+  };
+  const auto is_its_name = [&](const JsonValue& target) { return target.String() == module; };
+  if (!layers.empty() && std::ranges::none_of(layers, is_its_layer) &&
+      std::ranges::none_of(targets.AsList(), is_its_name))
+    config["layers_to_transform"].Refuse(problem);
+}
+
 }  // namespace
 
 std::string_view ModuleName(const Plan& plan, const LinearSpec& linear) {
@@ -123,7 +163,8 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
   WarnOfOtherAlpha(alpha, checkpoint);
   const PerModule alphas(alpha, config["alpha_pattern"]);
   const bool stabilized = config["use_rslora"].BoolOr(false);
-  Adapter adapter{.trained_on = config["base_model_name_or_path"].StringOr("")};
+  Adapter adapter{.trained_on = config["base_model_name_or_path"].StringOr(""),
+                  .revision = config["revision"].StringOr("")};
   for (const auto& [name, tensor] : checkpoint.tensors) {
     const size_t end = name.rfind(".lora_");
     const std::string module = end == std::string::npos || end < kPrefix.size()
@@ -133,6 +174,7 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
       FailFile("{}: tensor {} is not supported; only the lora_A and lora_B of the layers' linear modules are",
                file, Quoted(name));
     if (!adapter.modules.empty() && adapter.modules.back().name == module) continue;
+    RequireTargeted(config, module);
     AdapterModule& added = adapter.modules.emplace_back(
         AdapterModule{module, FactorOf(checkpoint, module, false), FactorOf(checkpoint, module, true)});
     const double rank = ranks.Of(module);
@@ -176,7 +218,7 @@ std::vector<int32_t> Adapter::Bind(const Plan& plan, std::string_view base) cons
 }
 
 int64_t Adapter::bytes() const {
-  size_t bytes = trained_on.size();
+  size_t bytes = trained_on.size() + revision.size();
   for (const AdapterModule& module : modules)
     bytes += 512 + module.name.size();  // With its place in the pager.
   return static_cast<int64_t>(bytes);

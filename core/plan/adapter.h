@@ -46,6 +46,7 @@ struct Adapter {
   int64_t bytes() const;
 
   std::string trained_on;              // What its config calls the base.
+  std::string revision;                // Of that base on the hub. Empty for any.
   std::vector<AdapterModule> modules;  // By layer.
 };
 

@@ -77,17 +77,21 @@ void DescribeBert(const JsonValue& config, Plan& plan) {
 
 void DescribeDistilBert(const JsonValue& config, Plan& plan) {
   constexpr double kEpsilon = 1e-12;
+  // transformers also takes the names that other families use.
+  const auto field = [&](std::string_view own, std::string_view common) {
+    return config[config[common].present() ? common : own];
+  };
   plan.vocabulary = config["vocab_size"].IntOr(30522, 1, kLargestTable);
-  plan.hidden = config["dim"].IntOr(768, 1, kWidestLayer);
+  plan.hidden = field("dim", "hidden_size").IntOr(768, 1, kWidestLayer);
   plan.inner = config["hidden_dim"].IntOr(3072, 1, kWidestLayer);
   plan.context = config["max_position_embeddings"].IntOr(512, 1, kLargestTable);
   plan.activation = ReadActivation(config["activation"], ActivationFunction::kGelu);
-  ReadEvenHeads(config["n_heads"], plan);
+  ReadEvenHeads(field("n_heads", "num_attention_heads"), plan);
 
   plan.optional_prefix = "distilbert.";
   plan.ignored = {"vocab_*", "*embeddings.position_ids"};
   AddEmbeddings(plan, plan.context, kEpsilon);
-  AddLayers(plan, config["n_layers"].IntOr(6, 1, kMostLayers), kEpsilon,
+  AddLayers(plan, field("n_layers", "num_hidden_layers").IntOr(6, 1, kMostLayers), kEpsilon,
             {"transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin",
              "attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"});
   if (plan.task != Task::kClassify) return;

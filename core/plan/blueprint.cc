@@ -19,11 +19,20 @@ namespace {
 constexpr int64_t kBytesPerModel = 16 * kKiB;
 constexpr int64_t kBytesPerWeight = 384;
 constexpr int64_t kBytesPerPage = 256;
+constexpr int64_t kBytesPerSource = 768;
 
 constexpr int64_t kLargestCopy = 64 * kKiB;
 
 void RefuseOption(bool set, std::string_view option, std::string_view reason) {
   if (set) FailArgument("option '{}': {}", option, reason);
+}
+
+// People publish merged weights beside the adapter that went into them. Asked for such a repository,
+// transformers applies the adapter to the base that it names, and not a second time to those weights.
+bool NamesAnotherRepository(const Path& folder, MemoryManager& memory) {
+  const std::optional<HubSnapshot> snapshot = HubSnapshot::At(folder);
+  return snapshot && JsonValue::Read(folder / kAdapterConfigFile, memory)["base_model_name_or_path"].StringOr(
+                         "") != snapshot->repository();
 }
 
 }  // namespace
@@ -32,91 +41,128 @@ Blueprint::Blueprint(const Path& path, const Settings& overrides, MemoryManager&
     : charge_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, kBytesPerModel)) {
   std::error_code ignored;
   const bool lone = std::filesystem::is_regular_file(path, ignored);
-  const Path folder = lone ? path.parent_path() : path;
+  folder = lone ? path.parent_path() : path;
   Watch(folder / kOptionsFile);
   options = ModelOptions::Read(folder, overrides);
-  // As in transformers, a folder with both configs is a whole model.
-  if (!lone && Watch(folder / kAdapterConfigFile) && !IdentifyFile(folder / "config.json")) {
-    ReadAdapter(folder, memory);
-  } else if (const std::optional<Path> file = lone ? path : FindProgram(folder)) {
+
+  const bool adapted = !lone && Watch(folder / kAdapterConfigFile);
+  if (adapted && (!HasCheckpoint() || !options.base.empty() || NamesAnotherRepository(folder, memory))) {
+    ReadAdapter(memory);
+  } else if (const std::optional<Path> file = lone ? path : FindProgram()) {
     RefuseOption(options.quantize != Quantization::kNone, "quantize", "a program runs as it was exported");
     RefuseOption(options.max_context.has_value(), "max_context", "a program has no context");
     RefuseOption(options.state_dtype.has_value(), "state_dtype", "a program keeps no state");
     Watch(*file);
-    file->extension() == ".pt" ? ReadScript(*file, memory) : ReadProgram(*file, memory);
+    if (file->extension() == ".pt") {
+      ReadScript(*file, memory);
+    } else {
+      ReadProgram(*file, memory);
+    }
   } else {
     RefuseOption(options.max_batch > 1, "max_batch",
                  "it is for exported programs; this model's requests are always batched");
-    ReadConfig(folder, memory);
-    ReadCheckpoint(folder, memory);
-    if (Watch(folder / "tokenizer.json")) {
-      tokenizer = folder / "tokenizer.json";
-    } else if (plan.family == Family::kBert && !plan.padding_id && Watch(folder / "vocab.txt")) {
-      tokenizer = folder / "vocab.txt";
-    }
+    RequireNoDoubt(folder, kAdapterConfigFile, /*only_listed=*/true);
+    ReadWhole(memory);
+    if (adapted) embedded.reset(new Blueprint(*this, memory));
   }
-  for (const auto& file : files) {
-    sources_.emplace_back(file->path(), file->identity());
-    charge_.Grow(CeilDiv(file->size(), kPageBytes) * kBytesPerPage);
-  }
+  NoteFiles();
   RefuseOption(!adapter && !options.base.empty(), "base",
                "it is for adapters, and this folder has no adapter_config.json");
   RefuseOption(kind == ModelKind::kProgram && options.dtype && NameOf(*options.dtype) != dtype_name, "dtype",
                "a program runs as it was exported");
 }
 
+Blueprint::Blueprint(const Blueprint& whole, MemoryManager& memory)
+    : folder(whole.folder),
+      options{.pinned = whole.options.pinned},
+      charge_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, kBytesPerModel)) {
+  ReadAdapter(memory);
+  adapter->Bind(whole.plan, folder.native());
+  NoteFiles();
+}
+
+void Blueprint::NoteFiles() {
+  for (const auto& file : files) {
+    sources_.emplace_back(file->path(), file->identity());
+    charge_.Grow(CeilDiv(file->size(), kPageBytes) * kBytesPerPage);
+  }
+  if (embedded) std::ranges::copy(embedded->sources_, std::back_inserter(sources_));
+}
+
+void Blueprint::Adapt(const Blueprint& base, const std::string& name, MemoryManager& memory) {
+  if (base.embedded) FailFile("the adapter's base, {}, has another adapter in its folder", Quoted(name));
+  adapter->Bind(base.plan, name);
+  base_name = name;
+  base_folder = base.folder;
+  has_conventions = BringsConventions(base.plan);
+  if (!has_conventions) return;
+  Watch(base.folder / kOptionsFile);
+  Watch(base.folder / "config.json");
+  ReadConventions({folder, base.folder}, JsonValue::Read(base.folder / "config.json", memory), base, memory);
+}
+
 bool Blueprint::Watch(const Path& path) {
+  const auto noted = std::ranges::find(sources_, path, &Source::first);
+  if (noted != sources_.end()) return noted->second.has_value();
+  charge_.Grow(kBytesPerSource);
   return sources_.emplace_back(path, IdentifyFile(path)).second.has_value();
 }
 
-std::optional<Path> Blueprint::FindProgram(const Path& folder) {
+JsonValue Blueprint::ReadIfThere(const Path& file, MemoryManager& memory) {
+  if (!Watch(file)) return {};
+  return file.filename() == "tokenizer_config.json" ? ReadTokenizerConfig(file, memory)
+                                                    : JsonValue::Read(file, memory);
+}
+
+std::string Blueprint::DoubtAbout(const Path& in, const Path& file, bool only_listed) {
+  if (Watch(in / file)) return "";
+  const std::optional<HubSnapshot> snapshot = HubSnapshot::At(in);
+  if (!snapshot) return "";
+  const HubSnapshot::Lack lack = snapshot->Explain(file);
+  const bool listed = lack == HubSnapshot::Lack::kNotFetched;
+  if (lack == HubSnapshot::Lack::kAbsent || (only_listed && !listed)) return "";
+  Watch(snapshot->MarkerOf(file));
+  Watch(snapshot->listing());
+  return Format(
+      "{} has not been downloaded, {}; run `ballast pull {}`", (in / file).native(),
+      listed ? "though the repository has it" : "and the cache does not say whether the repository has one",
+      snapshot->repository());
+}
+
+void Blueprint::RequireNoDoubt(const Path& in, const Path& file, bool only_listed) {
+  if (const std::string doubt = DoubtAbout(in, file, only_listed); !doubt.empty()) FailFile("{}", doubt);
+}
+
+bool Blueprint::HasCheckpoint() {
   const bool described = Watch(folder / "config.json");
   const bool single = Watch(folder / "model.safetensors");
   const bool sharded = Watch(folder / "model.safetensors.index.json");
-  if (described && (single || sharded)) return std::nullopt;
+  return described && (single || sharded);
+}
+
+std::optional<Path> Blueprint::FindProgram() {
+  if (HasCheckpoint()) return std::nullopt;
   if (Watch(folder / "model.pt2")) return folder / "model.pt2";
   const std::vector<Path> archives = FindArchives(folder);
   if (archives.size() > 1)
     FailFile("{} has {} .pt2 files; name the one to serve model.pt2", folder.native(), archives.size());
   if (!archives.empty()) return archives[0];
   if (Watch(folder / "model.pt")) return folder / "model.pt";
-  if (!described) {
+  RequireNoDoubt(folder, "config.json");
+  if (!Watch(folder / "config.json")) {
     FailFile(
         "{} is missing; a model is a folder as transformers saves it, or one with a .pt2 file or a model.pt",
         (folder / "config.json").native());
   }
+  if (!IdentifyFile(folder / "pytorch_model.bin")) RequireNoDoubt(folder, "model.safetensors");
   return std::nullopt;
 }
 
-JsonValue Blueprint::ReadJson(const Path& file, bool required, MemoryManager& memory) {
-  if (!Watch(file) && !required) return {};
-  JsonValue json = file.filename() == "tokenizer_config.json" ? ReadTokenizerConfig(file, memory)
-                                                              : JsonValue::Read(file, memory);
-  charge_.Grow(file.filename() == "config_sentence_transformers.json" ? json.charged_bytes() / 4
-                                                                      : 0);  // Its prompts are kept.
-  return json;
-}
-
-// What is wrong here fails only chats.
-void Blueprint::ReadChatFormat(const Path& folder, MemoryManager& memory) {
-  try {
-    const Path file = folder / "chat_template.jinja";
-    const JsonValue config = ReadJson(folder / "tokenizer_config.json", false, memory);
-    const JsonValue tokens = ReadJson(folder / "special_tokens_map.json", false, memory);
-    chat = ChatFormat::Read(config, tokens, Watch(file) ? file : Path());
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kFailedPrecondition) throw;
-    chat.problem = error.what();
-  }
-  charge_.Grow(chat.bytes());
-}
-
-void Blueprint::ReadConfig(const Path& folder, MemoryManager& memory) {
-  const auto read = [&](const Path& name, bool required) {
-    return ReadJson(folder / name, required, memory);
-  };
+void Blueprint::ReadWhole(MemoryManager& memory) {
   const JsonValue config = JsonValue::Read(folder / "config.json", memory);
-  plan = Plan::Describe(config, SentencePooling::IsPooled(read("modules.json", false)));
+  // A language model generates unless its folder says otherwise, so what a cache does not know changes
+  // nothing.
+  plan = Plan::Describe(config, SentencePooling::IsPooled(ReadIfThere(folder / "modules.json", memory)));
   kind = plan.generates() ? ModelKind::kGenerator : ModelKind::kEncoder;
   charge_.Grow(std::ssize(plan.weights) * kBytesPerWeight);
   if (context() > plan.context)
@@ -124,19 +170,11 @@ void Blueprint::ReadConfig(const Path& folder, MemoryManager& memory) {
                  plan.context);
   RefuseOption(plan.recurrent() && options.state_dtype.value_or(DType::kF32) != DType::kF32, "state_dtype",
                "the state of a recurrent model is always f32");
-  if (plan.generates()) {
-    defaults = GenerationDefaults::Read(config, read("generation_config.json", false));
-    ReadChatFormat(folder, memory);
-  } else {
-    pooling = SentencePooling::Read(read, context(), plan.causal);
-  }
-  if (plan.task == Task::kClassify) {
-    charge_.Grow(config.charged_bytes() / 8 + 64 * plan.labels());
-    scoring = Scoring::Read(config, read("config_sentence_transformers.json", false), plan.labels());
-  }
+  ReadConventions({folder, folder}, config, *this, memory);
+  ReadCheckpoint(memory);
 }
 
-void Blueprint::ReadCheckpoint(const Path& folder, MemoryManager& memory) {
+void Blueprint::ReadCheckpoint(MemoryManager& memory) {
   checkpoint = Checkpoint::Open(folder, memory);
   files = checkpoint->files;
   reading_bytes = checkpoint->charge.bytes() + checkpoint->parsing_bytes;
@@ -171,7 +209,7 @@ void Blueprint::AttachDerived(const std::shared_ptr<const File>& file) {
   sources_.emplace_back(file->path(), file->identity());
 }
 
-void Blueprint::ReadAdapter(const Path& folder, MemoryManager& memory) {
+void Blueprint::ReadAdapter(MemoryManager& memory) {
   constexpr std::string_view kOfBase = "an adapter runs as its base does; set it there";
   RefuseOption(options.device.wants_gpu(), "device", kOfBase);
   RefuseOption(options.dtype.has_value(), "dtype", kOfBase);
@@ -182,10 +220,12 @@ void Blueprint::ReadAdapter(const Path& folder, MemoryManager& memory) {
   if (!Watch(folder / kAdapterWeightsFile) && IdentifyFile(folder / "adapter_model.bin"))
     FailFile("{} is a pickle, which is not read: save the adapter as safetensors",
              (folder / "adapter_model.bin").native());
+  RequireNoDoubt(folder, kAdapterWeightsFile);
   const Checkpoint tensors = Checkpoint::OpenFile(folder / kAdapterWeightsFile, memory);
   adapter = Adapter::Read(JsonValue::Read(folder / kAdapterConfigFile, memory), tensors);
   charge_.Grow(adapter->bytes());
   kind = ModelKind::kGenerator;
+  has_conventions = false;
   files = tensors.files;
   for (const auto& [name, tensor] : tensors.tensors) {
     parameters += ElementCount(tensor.shape);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -31,6 +32,10 @@ class Blueprint {
   // that do not suit the model.
   Blueprint(const Path& path, const Settings& overrides, MemoryManager& memory);
 
+  // Checks that an adapter suits the base of that name. If it brings a tokenizer, a template or settings of
+  // its own, reads those, with the base's for the rest. Throws kFailedPrecondition.
+  void Adapt(const Blueprint& base, const std::string& base_name, MemoryManager& memory);
+
   // Takes the file that `conversion` has been written to.
   void AttachDerived(const std::shared_ptr<const File>& file);
   // Frees the checkpoint's table of tensors, once the weights have been placed.
@@ -52,6 +57,7 @@ class Blueprint {
   // Each file that it was read from or looked for, as it was then.
   const std::vector<Source>& sources() const { return sources_; }
 
+  Path folder;
   ModelKind kind = ModelKind::kProgram;
   ModelOptions options;
   std::vector<std::shared_ptr<const File>> files;  // Of its weights.
@@ -73,9 +79,15 @@ class Blueprint {
   std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
   std::optional<Conversion> conversion;     // If they change any.
   std::optional<Path> tokenizer;            // tokenizer.json, or else a vocab.txt.
+  std::string tokenizer_problem;            // Why there is none, if the model may have one.
 
-  // An adapter has only this, its options and its files.
+  // An adapter has only this, its options and its files, and what Adapt() sets.
   std::optional<Adapter> adapter;
+  std::string base_name;
+  Path base_folder;
+  bool has_conventions = true;  // Whether `defaults`, `pooling`, `scoring`, `chat` and `tokenizer` are read.
+  // The adapter that is saved in a whole model's folder.
+  std::shared_ptr<Blueprint> embedded;
 
   // A program is one of these.
   std::optional<Program> program;
@@ -83,15 +95,38 @@ class Blueprint {
   std::string batch_symbol;  // If requests are to share runs.
 
  private:
+  // The adapter that `whole` embeds.
+  Blueprint(const Blueprint& whole, MemoryManager& memory);
+
   // Notes the file as it is now, before it is read.
   bool Watch(const Path& path);
-  std::optional<Path> FindProgram(const Path& folder);
-  JsonValue ReadJson(const Path& file, bool required, MemoryManager& memory);
-  void ReadAdapter(const Path& folder, MemoryManager& memory);
+  // An empty value if the file is not there.
+  JsonValue ReadIfThere(const Path& file, MemoryManager& memory);
+  // Why a file that `in` lacks cannot be taken to be absent, or an empty string if it can. With `only_listed`
+  // it is in doubt only if the cache says that the repository has it.
+  std::string DoubtAbout(const Path& in, const Path& file, bool only_listed = false);
+  void RequireNoDoubt(const Path& in, const Path& file, bool only_listed = false);
+
+  // These are in conventions.cc. `own` is the model's folder, and `base` the same or its base's.
+  struct Folders {
+    const Path& own;
+    const Path& base;
+  };
+  bool BringsConventions(const Plan& of_base);
+  const Path& FolderWith(const Folders& folders, std::initializer_list<std::string_view> names);
+  void ReadConventions(const Folders& folders, const JsonValue& config, const Blueprint& whole,
+                       MemoryManager& memory);
+  void ReadTokenizer(const Folders& folders, const Plan& of_whole, MemoryManager& memory);
+  void ReadChatFormat(const Folders& folders, MemoryManager& memory);
+  SentencePooling::Files ReadSentenceFiles(const Folders& folders, MemoryManager& memory);
+
+  bool HasCheckpoint();
+  std::optional<Path> FindProgram();
+  void ReadAdapter(MemoryManager& memory);
+  void ReadWhole(MemoryManager& memory);
+  void ReadCheckpoint(MemoryManager& memory);
   void Convert();
-  void ReadChatFormat(const Path& folder, MemoryManager& memory);
-  void ReadConfig(const Path& folder, MemoryManager& memory);
-  void ReadCheckpoint(const Path& folder, MemoryManager& memory);
+  void NoteFiles();
   void ReadProgram(const Path& file, MemoryManager& memory);
   void ReadScript(const Path& file, MemoryManager& memory);
 

@@ -21,7 +21,8 @@ void Sampling::Check() const {
   require(std::abs(presence_penalty) <= 2, "presence_penalty", presence_penalty, "from -2 to 2");
 }
 
-GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonValue& generation) {
+GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonValue& file) {
+  const JsonValue& generation = file.missing() ? config : file;
   constexpr auto kNotImplemented = std::to_array<std::pair<std::string_view, std::string_view>>({
       {"num_beams", "1"},
       {"num_return_sequences", "1"},
@@ -40,9 +41,25 @@ GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonV
       {"forced_bos_token_id", "null"},
       {"forced_eos_token_id", "null"},
       {"exponential_decay_length_penalty", "null"},
+      {"encoder_repetition_penalty", "1"},
+      {"encoder_no_repeat_ngram_size", "0"},
+      {"top_h", "null"},
+      {"token_healing", "false"},
+      {"watermarking_config", "null"},
+      {"dola_layers", "null"},
+      {"force_words_ids", "[]"},
+      {"forced_decoder_ids", "[]"},
+      {"constraints", "[]"},
+      {"num_beam_groups", "1"},
+      {"diversity_penalty", "0"},
+      {"max_time", "null"},
+      {"assistant_ensemble_weight", "null"},
   });
   for (const auto& [name, neutral] : kNotImplemented) generation[name].RefuseUnless(neutral);
+  if (const JsonValue cache = generation["cache_implementation"]; cache.StringOr("") == "quantized")
+    cache.Refuse("which is not supported");
 
+  constexpr int64_t kUnsetLength = 20;  // transformers' default, which older releases of it write out.
   GenerationDefaults defaults;
   const bool samples = generation["do_sample"].BoolOr(false);
   defaults.sampling = {.temperature = samples ? generation["temperature"].NumberOr(1) : 0,
@@ -57,6 +74,13 @@ GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonV
   }
   if (const JsonValue most = generation["max_new_tokens"]; most.present()) {
     defaults.max_tokens = most.Int(1, kLargestTokenId);
+  } else if (const int64_t length = generation["max_length"].IntOr(kUnsetLength, 1, kLargestTokenId);
+             length != kUnsetLength) {
+    defaults.max_length = length;
+  }
+  if (const JsonValue temperature = generation["temperature"]; temperature.present()) {
+    defaults.temperature = temperature.Number();
+    if (*defaults.temperature < 0) temperature.Refuse("but it must be 0 or more");
   }
   for (const JsonValue& id :
        (generation["eos_token_id"].present() ? generation : config)["eos_token_id"].AsList()) {

@@ -25,12 +25,14 @@ struct Sampling {
 
 // What a request gets where it says nothing.
 struct GenerationDefaults {
-  // `generation` is generation_config.json, if there is one. Throws kFailedPrecondition for a setting that
-  // would change the answer and is not implemented.
-  static GenerationDefaults Read(const JsonValue& config, const JsonValue& generation);
+  // `file` is generation_config.json. If there is none, the settings are those in config.json, as in
+  // transformers. Throws kFailedPrecondition for one that would change the answer and is not implemented.
+  static GenerationDefaults Read(const JsonValue& config, const JsonValue& file);
 
   Sampling sampling;
+  std::optional<double> temperature;  // The one that the files name, even if they ask for no sampling.
   std::optional<int64_t> max_tokens;
+  std::optional<int64_t> max_length;  // With the prompt. It is unset if `max_tokens` is set.
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stops;
 };

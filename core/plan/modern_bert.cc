@@ -33,6 +33,8 @@ void DescribeModernBert(const JsonValue& config, Plan& plan) {
   const bool mlp_bias = config["mlp_bias"].BoolOr(false);
   const int64_t period = config["global_attn_every_n_layers"].IntOr(3, 1, kLargestTable);
 
+  const int64_t reach = config["sliding_window"].IntOr(
+      config["local_attention"].IntOr(128, 0, kLargestTable) / 2, 0, kLargestTable);
   plan.optional_prefix = "model.";
   plan.ignored = {"head.*", "decoder.*"};
   plan.token_table = AddTable(plan, "model.embeddings.tok_embeddings", plan.vocabulary);
@@ -41,7 +43,7 @@ void DescribeModernBert(const JsonValue& config, Plan& plan) {
                                        [&](int64_t layer) { return layer % period != 0; })) {
     const std::string at = Format("model.layers.{}.", plan.blocks.size());
     BlockSpec& block = plan.blocks.emplace_back();
-    block.window = slides ? config["local_attention"].IntOr(128, 0, kLargestTable) / 2 + 1 : 0;
+    block.window = slides ? reach + 1 : 0;
     block.rotary = slides ? 1 : 0;
     block.attention_scale = 1 / std::sqrt(static_cast<float>(plan.head_size));
     if (plan.blocks.size() > 1) block.attention_norm = add_norm(at + "attn_norm");

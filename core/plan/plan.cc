@@ -82,6 +82,11 @@ Plan Plan::Describe(const JsonValue& config, bool pooled) {
   config["is_encoder_decoder"].RefuseUnless("false");
   config["pruned_heads"].RefuseUnless("{}");
   config["per_layer_config"].RefuseUnless("{}");
+  config["configuration_files"].RefuseUnless("[]");
+  config["attention_chunk_size"].RefuseUnless("null");
+  config["num_kv_shared_layers"].RefuseUnless("0");
+  if (const JsonValue weights = config["transformers_weights"]; weights.present())
+    weights.OneOf(std::array<std::string_view, 2>{"model.safetensors", "model.safetensors.index.json"});
   for (const std::string_view own_code :
        {"AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification"}) {
     config["auto_map"][own_code].RefuseUnless("null");

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/formats/json_value.h"
 
 namespace ballast {
@@ -53,51 +54,122 @@ void Pool(Mode mode, const float* states, int64_t width, std::span<const uint8_t
   for (int64_t i = 0; i < width; ++i) out[i] /= divisor;
 }
 
-}  // namespace
+// The modules that can be followed, in the only order in which each has an effect.
+constexpr auto kModules = std::to_array<std::string_view>({"Transformer", "Pooling", "Normalize"});
 
-bool SentencePooling::IsPooled(const JsonValue& modules) {
-  return std::ranges::any_of(modules.AsList(), [](const JsonValue& module) {
-    return module["type"].String().ends_with(".Pooling");
-  });
+// Returns how many there are.
+size_t CheckModules(const JsonValue& list, const Plan& plan) {
+  const std::vector<JsonValue> modules = list.AsList();
+  for (size_t i = 0; i < modules.size(); ++i) {
+    const JsonValue type = modules[i]["type"];
+    const std::string name = type.String();
+    const std::string kind =
+        name.starts_with("sentence_transformers.") ? name.substr(name.rfind('.') + 1) : "";
+    if (std::ranges::count(kModules, kind) == 0)
+      type.Refuse("which is not supported; supported are: " + Joined(kModules));
+    if (i >= kModules.size() || kind != kModules[i])
+      type.Refuse("which is out of place; the order is: " + Joined(kModules));
+  }
+  if (!modules.empty()) modules[0]["path"].RefuseUnless(R"("")");
+  if (modules.size() == 1 && plan.task == Task::kEmbed) list.Refuse("which has no Pooling module");
+  return modules.size();
 }
 
-SentencePooling SentencePooling::Read(const Reader& read, int64_t context, bool causal) {
-  SentencePooling pooling{.modes = {causal ? Mode::kLast : Mode::kMean}};
-  for (const JsonValue& module : read("modules.json", false).AsList()) {
-    const std::string type = module["type"].String();
-    const std::string kind =
-        type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
-    if (kind == "Transformer") {
-      module["path"].RefuseUnless(R"("")");
-    } else if (kind == "Pooling") {
-      const std::string path = module["path"].String();
-      if (path.find('/') != std::string::npos || path == "..")
-        module["path"].Refuse("but a subfolder is expected");
-      const JsonValue config = read(Path(path) / "config.json", true);
-      pooling.modes = ReadModes(config);
-      pooling.pools_prompt = config["include_prompt"].BoolOr(true);
-    } else if (kind == "Normalize") {
-      pooling.normalize = true;
-    } else {
-      module["type"].Refuse("which is not supported; supported are: Transformer, Pooling, Normalize");
-    }
+void RefuseArgumentsExcept(const JsonValue& arguments, std::initializer_list<std::string_view> harmless) {
+  if (!arguments.present()) return;
+  for (const auto& [name, value] : arguments.Members()) {
+    // sentence-transformers takes no trust_remote_code from a file.
+    if (name != "trust_remote_code" && std::ranges::count(harmless, name) == 0) value.RefuseUnless("null");
   }
-  const JsonValue prompting = read("config_sentence_transformers.json", false);
-  if (prompting["prompts"].present()) {
-    for (const auto& [name, text] : prompting["prompts"].Members()) pooling.prompts[name] = text.StringOr("");
+}
+
+void CheckTransformer(const JsonValue& settings, const Plan& plan) {
+  const JsonValue task = settings["transformer_task"];
+  const bool scores = plan.task == Task::kClassify && task.StringOr("") == "sequence-classification";
+  if (!scores) task.RefuseUnless(R"("feature-extraction")");
+  settings["module_output_name"].RefuseUnless(scores ? R"("scores")" : R"("token_embeddings")");
+  settings["tokenizer_name_or_path"].RefuseUnless("null");
+
+  if (const JsonValue modalities = settings["modality_config"]; modalities.present()) {
+    if (modalities["message"].present())
+      modalities["message"].Refuse(
+          "which puts each text through the chat template, and that is not supported");
+    RefuseArgumentsExcept(modalities, {"text"});
+    modalities["text"]["method"].RefuseUnless(R"("forward")");
+    modalities["text"]["method_output_name"].OneOf(
+        std::array<std::string_view, 1>{scores ? "logits" : "last_hidden_state"});
   }
-  if (const JsonValue name = prompting["default_prompt_name"]; name.present()) {
+  if (const JsonValue processing = settings["processing_kwargs"]; processing.present()) {
+    RefuseArgumentsExcept(processing["common"], {"padding"});
+    RefuseArgumentsExcept(processing["text"], {"padding"});
+  }
+  for (const std::string_view key : {"model_kwargs", "model_args"}) {
+    RefuseArgumentsExcept(settings[key], {"dtype", "torch_dtype", "attn_implementation", "device_map",
+                                          "low_cpu_mem_usage", "use_safetensors", "add_pooling_layer"});
+  }
+  for (const std::string_view key : {"processor_kwargs", "tokenizer_args"})
+    RefuseArgumentsExcept(settings[key], {"model_max_length", "padding_side", "use_fast"});
+  for (const std::string_view key : {"config_kwargs", "config_args"})
+    RefuseArgumentsExcept(settings[key], {"use_cache"});
+}
+
+int64_t ReadLongestText(const SentencePooling::Files& files, int64_t context) {
+  const JsonValue& settings = files.transformer;
+  const auto most = static_cast<double>(context);
+  for (const JsonValue& length :
+       {settings["tokenizer_args"]["model_max_length"], settings["processor_kwargs"]["model_max_length"],
+        settings["max_seq_length"], files.tokenizer["model_max_length"]}) {
+    if (length.present()) return static_cast<int64_t>(std::min(most, length.PositiveOr(most)));
+  }
+  return context;
+}
+
+}  // namespace
+
+bool SentencePooling::IsPooled(const JsonValue& modules) { return PoolingFile(modules).has_value(); }
+
+std::optional<Path> SentencePooling::PoolingFile(const JsonValue& modules) {
+  for (const JsonValue& module : modules.AsList()) {
+    if (!module["type"].String().ends_with(".Pooling")) continue;
+    const std::string path = module["path"].String();
+    if (path.find('/') != std::string::npos || path == "..")
+      module["path"].Refuse("but a subfolder is expected");
+    return Path(path) / "config.json";
+  }
+  return std::nullopt;
+}
+
+SentencePooling SentencePooling::Read(const Files& files, const Plan& plan, int64_t context) {
+  SentencePooling pooling{.modes = {plan.causal ? Mode::kLast : Mode::kMean}};
+  pooling.normalize = CheckModules(files.modules, plan) == kModules.size();
+  if (files.pooling.present()) {
+    pooling.modes = ReadModes(files.pooling);
+    pooling.pools_prompt = files.pooling["include_prompt"].BoolOr(true);
+  }
+
+  if (const JsonValue prompts = files.model["prompts"]; prompts.present()) {
+    for (const auto& [name, text] : prompts.Members()) pooling.prompts[name] = text.StringOr("");
+  }
+  if (const JsonValue name = files.model["default_prompt_name"]; name.present()) {
     if (!pooling.prompts.contains(pooling.default_prompt.emplace(name.String())))
       name.Refuse("which is not among the prompts");
   }
-  const JsonValue settings = read("sentence_bert_config.json", false);
-  pooling.lowercase = settings["do_lower_case"].BoolOr(false);
-  const JsonValue tokenizer = read("tokenizer_config.json", false);
-  tokenizer["truncation_side"].RefuseUnless(R"("right")");
-  const auto most = static_cast<double>(context);
-  pooling.longest_text = static_cast<int64_t>(
-      std::min(most, settings["max_seq_length"].PositiveOr(tokenizer["model_max_length"].PositiveOr(most))));
+  if (const JsonValue width = files.model["truncate_dim"]; width.present())
+    pooling.kept_width = width.Int(1, kSaturated);
+
+  CheckTransformer(files.transformer, plan);
+  pooling.lowercase = files.transformer["do_lower_case"].BoolOr(false);
+  files.tokenizer["truncation_side"].RefuseUnless(R"("right")");
+  pooling.longest_text = ReadLongestText(files, context);
   return pooling;
+}
+
+void SentencePooling::RequireKnown() const {
+  if (!problem.empty()) FailFile("{}", problem);
+}
+
+int64_t SentencePooling::DefaultWidth(int64_t hidden) const {
+  return std::min(std::ssize(modes) * hidden, kept_width.value_or(kSaturated));
 }
 
 void SentencePooling::Apply(const float* states, int64_t width, std::span<const uint8_t> attended,

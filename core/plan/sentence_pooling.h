@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -10,6 +11,7 @@
 #include "core/formats/json_value.h"
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
+#include "core/plan/plan.h"
 
 namespace ballast {
 
@@ -17,13 +19,30 @@ namespace ballast {
 struct SentencePooling {
   enum class Mode : uint8_t { kFirst, kMax, kMean, kMeanSqrtLength, kWeightedMean, kLast };
 
-  // Gives a JSON file of the folder, or an empty value if it is not there and not required.
-  using Reader = std::function<JsonValue(const Path& name, bool required)>;
+  // A folder's JSON files. Those that it lacks are empty values.
+  struct Files {
+    JsonValue modules;
+    JsonValue pooling;      // The config.json of the Pooling module.
+    JsonValue model;        // config_sentence_transformers.json.
+    JsonValue transformer;  // The first of kTransformerFiles.
+    JsonValue tokenizer;    // tokenizer_config.json.
+  };
+  static constexpr auto kTransformerFiles = std::to_array<std::string_view>(
+      {"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+       "sentence_camembert_config.json", "sentence_albert_config.json", "sentence_xlm-roberta_config.json",
+       "sentence_xlnet_config.json"});
 
   // Whether modules.json has a Pooling module.
   static bool IsPooled(const JsonValue& modules);
+  // Where its configuration is, within the model's folder.
+  static std::optional<Path> PoolingFile(const JsonValue& modules);
   // With no modules.json it is the plain mean, or a causal model's last token, as in sentence-transformers.
-  static SentencePooling Read(const Reader& read, int64_t context, bool causal);
+  static SentencePooling Read(const Files& files, const Plan& plan, int64_t context);
+
+  // Throws kFailedPrecondition if there is a `problem`.
+  void RequireKnown() const;
+  // The width of an embedding, unless the request asks for another.
+  int64_t DefaultWidth(int64_t hidden) const;
 
   // The text to put before each input. "query" and "document" are always known, as in sentence-transformers'
   // encode_query and encode_document. Throws kInvalidArgument.
@@ -39,7 +58,9 @@ struct SentencePooling {
   std::map<std::string, std::string, std::less<>> prompts;
   std::optional<std::string> default_prompt;  // Its name.
   bool pools_prompt = true;
-  int64_t longest_text = 0;  // In tokens; longer text is cut.
+  std::optional<int64_t> kept_width;  // truncate_dim. What is kept is not normalized again.
+  std::string problem;                // Why a classifier gives nothing but its labels' scores.
+  int64_t longest_text = 0;           // In tokens.
 };
 
 void ScaleToUnitLength(std::span<float> embedding);

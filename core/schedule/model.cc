@@ -6,10 +6,9 @@
 
 namespace ballast {
 
-Model::Model(std::string name, ModelFolder folder, const Settings& overrides, const Services& services)
-    : name_(std::move(name)),
-      folder_(std::move(folder)),
-      blueprint_(std::make_shared<Blueprint>(folder_.path, overrides, services.memory)) {
+Model::Model(std::string name, ModelFolder folder, std::shared_ptr<Blueprint> blueprint,
+             const Services& services)
+    : name_(std::move(name)), folder_(std::move(folder)), blueprint_(std::move(blueprint)) {
   identity_.weights = DigestOfSources();  // A derived file is written again with the same content.
   std::shared_ptr<Gpu> gpu =
       blueprint_->adapter ? nullptr : services.gpus.Place(options().device, blueprint_->weight_bytes);
@@ -25,6 +24,8 @@ Model::Model(std::string name, ModelFolder folder, const Settings& overrides, co
   }
   blueprint_->DropCheckpoint();
   if (blueprint_->tokenizer) tokenizer_ = services.tokenizers.Open(*blueprint_->tokenizer);
+  if (blueprint_->embedded)
+    embedded_ = std::make_shared<Model>(name_, folder_, blueprint_->embedded, services);
   if (stays() && device() == kHost) LoadStayingWeights(services.memory);
   placed_->Verify();
   identity_.name = CacheOwner::NameOf(name_);
@@ -40,12 +41,16 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
       name_(adapter_->name_),
       folder_(adapter_->folder_),
       blueprint_(base_->blueprint_),
-      tokenizer_(base_->tokenizer_),
+      tokenizer_(adapter_->blueprint_->has_conventions ? adapter_->tokenizer_ : base_->tokenizer_),
       placed_(base_->placed_),
       identity_(adapter_->identity_) {
   auto& weights = static_cast<AdapterWeights&>(adapter_->placed());
   bound_.emplace(weights, weights.adapter().Bind(plan(), base_->name_));
-  identity_.weights = identity_.weights.With(base_->identity_.weights.Hex());
+  if (adapter_ == base_->embedded_) {
+    identity_ = base_->identity_;  // Its sources include the adapter's.
+  } else {
+    identity_.weights = identity_.weights.With(base_->identity_.weights.Hex());
+  }
 }
 
 void Model::Rest() {
@@ -103,14 +108,15 @@ StateShape Model::state_shape() const {
 }
 
 int64_t Model::held_bytes(DeviceId on) const {
-  if (base_) return base_->held_bytes(on) + adapter_->held_bytes(on);
+  if (base_) return base_->held_bytes(on) + (adapter_ == base_->embedded_ ? 0 : adapter_->held_bytes(on));
   if (on == kDisk) return derived_ ? blueprint_->files.back()->size() : 0;
   if (on != kHost) return on == device() ? placed_->gpu_held_bytes() : 0;
   return blueprint_->bytes() + placed_->copied_bytes() + unpaged_bytes() +
-         (tokenizer_ ? tokenizer_->bytes() : 0);
+         (tokenizer_ ? tokenizer_->bytes() : 0) + (embedded_ ? embedded_->held_bytes(on) : 0);
 }
 
 bool Model::Stale() const {
+  if (embedded_ && embedded_->Stale()) return true;
   return !placed_->paged().Intact() || std::ranges::any_of(blueprint_->sources(), [](const auto& source) {
     return IdentifyFile(source.first) != source.second;
   });

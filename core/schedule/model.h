@@ -22,7 +22,7 @@ namespace ballast {
 // options say that it stays, or it is TorchScript.
 //
 // An adapter is opened like any model, but cannot run alone. Each request for it gets a third Model, which is
-// its base under the adapter's name.
+// its base under the adapter's name. So does each request for a model with an adapter in its own folder.
 class Model {
  public:
   struct Services {
@@ -35,7 +35,7 @@ class Model {
   // Hands a program to LibTorch.
   using Binder = std::function<std::unique_ptr<Runnable>(const Blueprint&, ProgramWeights&, MemoryManager&)>;
 
-  Model(std::string name, ModelFolder folder, const Settings& overrides, const Services& services);
+  Model(std::string name, ModelFolder folder, std::shared_ptr<Blueprint> blueprint, const Services& services);
   // Throws kFailedPrecondition if the adapter does not suit the base.
   Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter);
 
@@ -52,16 +52,22 @@ class Model {
   const Blueprint& blueprint() const { return *blueprint_; }
   ModelKind kind() const { return blueprint_->kind; }
   const ModelOptions& options() const { return blueprint_->options; }
+  // Whether text that is too long is cut, for a request that does not say.
+  bool truncates() const { return options().truncate || (adapter_ && adapter_->options().truncate); }
   PlacedWeights& placed() { return *placed_; }
   const PlacedWeights& placed() const { return *placed_; }
 
   // A generator's or an encoder's.
   const Plan& plan() const { return blueprint_->plan; }
-  const GenerationDefaults& defaults() const { return blueprint_->defaults; }
-  const SentencePooling& pooling() const { return blueprint_->pooling; }
+  const GenerationDefaults& defaults() const { return conventions().defaults; }
+  const SentencePooling& pooling() const { return conventions().pooling; }
+  const Scoring& scoring() const { return conventions().scoring; }
+  const ChatFormat& chat() const { return conventions().chat; }
   ModelWeights& weights() { return static_cast<ModelWeights&>(*placed_); }
   // Null if the folder has none.
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
+  // Why it has none, if a hub cache may have left it out.
+  const std::string& tokenizer_problem() const { return conventions().tokenizer_problem; }
   int64_t context() const { return blueprint_->context(); }
   KvLayout state_layout() const { return blueprint_->state_layout(); }
   StateShape state_shape() const;
@@ -70,6 +76,9 @@ class Model {
   const Model* base() const { return base_.get(); }
   const Model* adapter() const { return adapter_.get(); }
   BoundAdapter* bound_adapter() { return bound_ ? &*bound_ : nullptr; }
+
+  // Null unless its folder holds an adapter beside its weights.
+  const std::shared_ptr<Model>& embedded_adapter() const { return embedded_; }
 
   // Says that no more steps are planned.
   void Rest();
@@ -91,6 +100,9 @@ class Model {
   bool Stale() const;
 
  private:
+  const Blueprint& conventions() const {
+    return adapter_ && adapter_->blueprint_->has_conventions ? *adapter_->blueprint_ : *blueprint_;
+  }
   // Throws unless `bytes` that never leave, of which `taken` are committed, leave others room to run.
   void RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const;
   void LoadStayingWeights(MemoryManager& memory);
@@ -98,6 +110,7 @@ class Model {
 
   std::shared_ptr<Model> base_;
   std::shared_ptr<Model> adapter_;
+  std::shared_ptr<Model> embedded_;
   std::optional<BoundAdapter> bound_;
   std::string name_;
   ModelFolder folder_;

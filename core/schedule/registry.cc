@@ -1,6 +1,7 @@
 #include "core/schedule/registry.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/error.h"
 #include "core/base/log.h"
@@ -18,50 +19,25 @@ constexpr int kLoaders = 4;  // So that reading a large pinned model does not ke
 }  // namespace
 
 Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
-                   Gpus& gpus, Hooks hooks)
+                   Gpus& gpus, Hooks hooks, ModelTrust trust)
     : roots_(std::move(roots)),
       store_(state_folder),
       memory_(memory),
       pager_(pager),
       gpus_(gpus),
       hooks_(std::move(hooks)),
+      trust_(trust),
       tokenizers_(memory),
       derived_(state_folder / "derived", memory),
+      survey_(memory, tokenizers_, hooks_.wake),
       loader_(kLoaders, hooks_.wake) {}
 
-std::optional<ModelFolder> Registry::Find(const std::string& name) const {
-  const Path path = store_.Get(name).path;
-  return path.empty() ? FindModel(roots_, name) : ResolveModelFolder(path);
-}
-
-std::map<std::string, ModelFolder> Registry::Folders() const {
-  std::map<std::string, ModelFolder> folders = ListModels(roots_);
-  for (const auto& [name, registration] : store_.all()) {
-    if (!registration.path.empty()) folders[name] = ResolveModelFolder(registration.path);
-  }
-  return folders;
-}
-
-// PEFT records whatever the base was loaded by: a name on the hub, or a path, perhaps of another machine.
-std::string Registry::BaseOf(const Blueprint& adapter) const {
-  const std::string& named =
-      adapter.options.base.empty() ? adapter.adapter->trained_on : adapter.options.base;
-  if (Find(named)) return named;
-  if (adapter.options.base.empty()) {
-    std::error_code unlike;
-    for (const auto& [name, folder] : Folders()) {
-      if (std::filesystem::equivalent(folder.path, named, unlike)) return name;
-    }
-    if (const std::string last = (Path(named) / "").parent_path().filename(); Find(last)) return last;
-  }
-  FailFile("the adapter's base, {}, is not served; load it, or name another with the option 'base'",
-           Quoted(named));
-}
-
-ModelFolder Registry::Locate(const std::string& name, const Registration& registration) const {
-  if (!registration.path.empty()) return ResolveModelFolder(registration.path);
-  if (std::optional<ModelFolder> folder = FindModel(roots_, name)) return *folder;
-  Fail(ErrorCode::kNotFound, "there is no model {}; `ballast list` shows those there are", Quoted(name));
+bool Registry::IsCurrent(const Model& model, const ModelFolder& folder) const {
+  if (model.folder().path != folder.path || model.Stale()) return false;
+  if (!model.blueprint().adapter) return true;
+  // An adapter is checked against its base's folder, and may have read settings there.
+  const std::optional<ModelFolder> base = Find(model.blueprint().base_name);
+  return base && base->path == model.blueprint().base_folder;
 }
 
 Registry::Entry& Registry::EntryOf(const std::string& name) {
@@ -77,12 +53,15 @@ bool Registry::HasSeen(std::string_view name) const {
 Registry::OpeningPtr Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
                                             const Settings& options) {
   auto opening = std::make_shared<Opening>();
-  opening->future = loader_.Run([this, name, folder, options] {
-    return Lease(new Model(name, folder, options, {memory_, pager_, tokenizers_, gpus_, derived_}),
-                 [](const Model* closed) {
-                   delete closed;
-                   TrimHeap();
-                 });
+  opening->future = loader_.Run([this, name, folder, options, catalog = Catalog(), read = opening->read] {
+    std::shared_ptr<Blueprint> blueprint = catalog.Read(name, folder.path, options, memory_);
+    *read = true;
+    return Lease(
+        new Model(name, folder, std::move(blueprint), {memory_, pager_, tokenizers_, gpus_, derived_}),
+        [](const Model* closed) {
+          delete closed;
+          TrimHeap();
+        });
   });
   return openings_[name] = opening;
 }
@@ -91,28 +70,20 @@ void Registry::Install(const std::string& name, Opening& opening) {
   try {
     const Lease model = opening.future.get();
     model->Attach(memory_, hooks_.bind);
-    const std::optional<Adapter>& adapter = model->blueprint().adapter;
-    const std::string base = adapter ? BaseOf(model->blueprint()) : "";
-    // One that does not suit its base is not to replace what the name serves.
-    if (adapter && opening.registration) {
-      const Registration of_base = store_.Get(base);
-      adapter->Bind(
-          base == name ? Plan() : Blueprint(Locate(base, of_base).path, of_base.options, memory_).plan, base);
-    }
     if (opening.registration) store_.Set(name, *opening.registration);
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
     entry.open = model;
-    entry.base = base;
     opening.model = Use(entry);
     Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
         model->folder().path.native(), model->blueprint().architecture(),
         FormatBytes(model->blueprint().weight_bytes), model->blueprint().dtype_name,
         model->blueprint().script ? "" : " ", model->device_name());
-    if (!adapter) hooks_.opened(*model);
+    if (!model->blueprint().adapter) hooks_.opened(*model);
   } catch (...) {
     const Error& error = opening.error.emplace(CurrentError());
     if (opening.registration || error.code() == ErrorCode::kNoRoom) return;
+    EntryOf(name).problem_in_files = !*opening.read;
     if (std::exchange(EntryOf(name).problem, error.what()) != error.what()) {
       Log(LogLevel::kWarning, "cannot open {}: {}", Quoted(name), error.what());
     }
@@ -155,14 +126,16 @@ void Registry::Close(Entry& entry, std::string_view reason) {
 }
 
 Lease Registry::Complete(Lease model, Pending& pending) {
+  if (model && model->embedded_adapter()) return std::make_shared<Model>(model, model->embedded_adapter());
   if (!model || !model->blueprint().adapter) return model;
   Lease base;
   try {
-    base = AcquireOwn(EntryOf(model->name()).base, pending.opening);
+    base = AcquireOwn(model->blueprint().base_name, pending.opening);
   } catch (const Error& error) {
-    Fail(error.code() == ErrorCode::kNotFound ? ErrorCode::kFailedPrecondition : error.code(),
-         "the base of adapter {}: {}", Quoted(model->name()), error.what());
+    FailOfBase(model->name(), error);
   }
+  if (base && base->embedded_adapter())
+    FailFile("the adapter's base, {}, has another adapter in its folder", Quoted(base->name()));
   if (base) return std::make_shared<Model>(std::move(base), std::move(model));
   pending.adapter = std::move(model);
   return nullptr;
@@ -183,14 +156,14 @@ Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
   const Registration registration = store_.Get(name);
   ModelFolder folder;
   try {
-    folder = Locate(name, registration);
+    folder = Catalog().Locate(name, registration);
   } catch (const Error&) {
     if (HasSeen(name)) Close(EntryOf(name), "its folder is gone");
     throw;
   }
   Entry& entry = EntryOf(name);
   if (registration.unloaded) FailFile("model {} is unloaded; load it to serve it again", Quoted(name));
-  if (entry.open && (entry.open->folder().path != folder.path || entry.open->Stale())) {
+  if (entry.open && !IsCurrent(*entry.open, folder)) {
     Close(entry, "its files have changed");
   }
   if (entry.open) return Use(entry);
@@ -214,10 +187,9 @@ Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::op
   if (!next.path.empty() && !IdentifyFile(next.path)) {
     Fail(ErrorCode::kNotFound, "there is no folder {} on the daemon's machine", Quoted(next.path.native()));
   }
-  const ModelFolder folder = Locate(name, next);
+  const ModelFolder folder = Catalog().Locate(name, next);
   const Lease model = HasSeen(name) ? EntryOf(name).open : nullptr;
-  if (model && next == before && model->folder().path == folder.path && !model->Stale())
-    return Use(EntryOf(name));
+  if (model && next == before && IsCurrent(*model, folder)) return Use(EntryOf(name));
   pending = BeginOpening(name, folder, next.options);
   pending->registration = next;
   return nullptr;
@@ -226,7 +198,7 @@ Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::op
 std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
   if (openings_.contains(name)) return std::nullopt;
   Registration registration = store_.Get(name);
-  if (!HasSeen(name)) Locate(name, registration);
+  if (!HasSeen(name)) Catalog().Locate(name, registration);
   registration.unloaded = true;
   store_.Set(name, registration);
   Entry& entry = EntryOf(name);
@@ -236,14 +208,14 @@ std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
 
 std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
   if (openings_.contains(name)) return std::nullopt;
-  if (!HasSeen(name)) Locate(name, store_.Get(name));
+  if (!HasSeen(name)) Catalog().Locate(name, store_.Get(name));
   Entry& entry = EntryOf(name);
   Close(entry, "it is evicted");
   return entry.closing;
 }
 
 std::vector<ModelListing> Registry::List(bool with_layers) const {
-  std::map<std::string, ModelFolder> folders = Folders();
+  std::map<std::string, ModelFolder> folders = Catalog().Folders();
   for (const auto& [name, opening] : openings_) {
     if (opening->registration && derived_.ProgressOf(name))
       folders.try_emplace(name, opening->registration->path);
@@ -268,14 +240,44 @@ std::vector<ModelListing> Registry::List(bool with_layers) const {
   return listings;
 }
 
+std::optional<std::vector<ModelListing>> Registry::Index(Survey& survey) {
+  if (!survey.valid()) {
+    std::set<std::string> skipped;
+    for (const ModelListing& listing : List(false)) {
+      const auto entry = entries_.find(listing.name);
+      const Lease open = entry == entries_.end() ? nullptr : entry->second.open;
+      // An open adapter is only as good as its base.
+      const bool good = open && !open->blueprint().adapter && IsCurrent(*open, {listing.path});
+      if (good || listing.state == ModelListing::State::kUnloaded) skipped.insert(listing.name);
+    }
+    survey = survey_.Begin(Catalog(), std::move(skipped));
+  }
+  if (!IsReady(survey)) return std::nullopt;
+
+  const ModelSurvey::Problems problems = survey.get();
+  std::vector<ModelListing> listings = List(false);
+  for (ModelListing& listing : listings) {
+    const auto found = problems.find(listing.name);
+    if (found == problems.end() || listing.state == ModelListing::State::kUnloaded) continue;
+    if (!found->second.empty()) {
+      listing.state = ModelListing::State::kFailed;
+      listing.problem = found->second;
+    } else if (listing.state == ModelListing::State::kFailed && EntryOf(listing.name).problem_in_files) {
+      listing.state = ModelListing::State::kAvailable;
+      listing.problem.clear();
+    }
+  }
+  return listings;
+}
+
 Blueprint Registry::Inspect(const std::string& name, const Settings& options) const {
   const auto read = [this](const std::string& model, const Settings& more) {
     Registration registration = store_.Get(model);
     for (const auto& [key, values] : more) registration.options[key] = values;
-    return Blueprint(Locate(model, registration).path, registration.options, memory_);
+    return Blueprint(Catalog().Locate(model, registration).path, registration.options, memory_);
   };
   Blueprint own = read(name, options);
-  return own.adapter ? read(BaseOf(own), {}) : std::move(own);
+  return own.adapter ? read(Catalog().BaseOf(own), {}) : std::move(own);
 }
 
 int64_t Registry::RoomFor(const Model& model, DeviceId device) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <future>
 #include <map>
@@ -13,7 +14,9 @@
 #include "core/base/units.h"
 #include "core/base/worker.h"
 #include "core/schedule/model.h"
+#include "core/schedule/model_catalog.h"
 #include "core/schedule/model_listing.h"
+#include "core/schedule/model_survey.h"
 #include "core/schedule/registry_store.h"
 
 namespace ballast {
@@ -46,7 +49,7 @@ class Registry final : public Reclaimer {
   };
 
   Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager, Gpus& gpus,
-           Hooks hooks);
+           Hooks hooks, ModelTrust trust = {});
 
   // Throws kNotFound, or kFailedPrecondition if it is unloaded or its files are bad.
   Lease Acquire(const std::string& name, Pending& pending);
@@ -60,11 +63,15 @@ class Registry final : public Reclaimer {
   std::optional<Closing> Evict(const std::string& name);
 
   std::vector<ModelListing> List(bool with_layers) const;
+  // List(), once the files of the models that are not open have been validated. Pass the same `survey`, at
+  // first an empty one, to each call.
+  using Survey = std::future<ModelSurvey::Problems>;
+  std::optional<std::vector<ModelListing>> Index(Survey& survey);
   // Reads what a name would be opened from, whether it is open, closed or unloaded. For an adapter, that is
   // its base. The `options` go over those that it has.
   Blueprint Inspect(const std::string& name, const Settings& options = {}) const;
   // Nothing if the name is no model's.
-  std::optional<ModelFolder> Find(const std::string& name) const;
+  std::optional<ModelFolder> Find(const std::string& name) const { return Catalog().Find(name); }
   // The most that a request on `model` could ever commit.
   int64_t RoomFor(const Model& model, DeviceId device) const;
   // What the models that are never closed for room hold, apart from their weights and from `except`.
@@ -82,6 +89,7 @@ class Registry final : public Reclaimer {
   void Stop() {
     derived_.Stop();
     loader_.Stop();
+    survey_.Stop();
   }
 
   // Whether the name has been found to be a model's. Thread-safe.
@@ -94,8 +102,9 @@ class Registry final : public Reclaimer {
 
  private:
   struct Opening {
-    std::optional<Registration> registration;  // Of a load call.
-    std::future<Lease> future;                 // Until it is collected, and then one of these:
+    std::optional<Registration> registration;                                         // Of a load call.
+    std::shared_ptr<std::atomic<bool>> read = std::make_shared<std::atomic<bool>>();  // Its files are good.
+    std::future<Lease> future;  // Until it is collected, and then one of these:
     Lease model;
     std::optional<Error> error;
   };
@@ -104,20 +113,20 @@ class Registry final : public Reclaimer {
 
   struct Entry {
     Lease open;
-    std::string base;  // An adapter's.
     Closing closing;
     std::optional<Clock::time_point> idle_since;
     int64_t last_use = 0;
     std::string problem;
+    bool problem_in_files = false;  // It came from reading them, so a survey would find it again.
 
     bool idle() const { return open.use_count() == 1; }
     bool closable() const { return idle() && !open->stays(); }
   };
 
-  ModelFolder Locate(const std::string& name, const Registration& registration) const;
+  ModelCatalog Catalog() const { return {roots_, store_.all(), trust_}; }
+  // Whether an open model is still what `folder` would be opened as.
+  bool IsCurrent(const Model& model, const ModelFolder& folder) const;
   Entry& EntryOf(const std::string& name);
-  std::map<std::string, ModelFolder> Folders() const;
-  std::string BaseOf(const Blueprint& adapter) const;
   Lease AcquireOwn(const std::string& name, OpeningPtr& pending);
   Lease LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options,
                 OpeningPtr& pending);
@@ -135,12 +144,14 @@ class Registry final : public Reclaimer {
   Pager& pager_;
   Gpus& gpus_;
   const Hooks hooks_;
+  const ModelTrust trust_;
   TokenizerPool tokenizers_;
   DerivedFiles derived_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::map<std::string, OpeningPtr, std::less<>> openings_;
   int64_t uses_ = 0;
   mutable std::mutex names_mutex_;  // Held to add to entries_, and to search it from another thread.
+  ModelSurvey survey_;
   Worker loader_;
 };
 

@@ -80,20 +80,20 @@ RegistryStore::RegistryStore(const Path& folder) {
   file_ = std::filesystem::absolute(folder) / "registry.json";
   if (!IdentifyFile(file_)) return;
   try {
-    registrations_ = Parse(File(file_));
+    registrations_ = std::make_shared<Registrations>(Parse(File(file_)));
   } catch (const Error& damage) {
     FailFile("{}; mend that file, or move it away to start with no loaded models", damage.what());
   }
 }
 
 Registration RegistryStore::Get(std::string_view name) const {
-  const auto found = registrations_.find(name);
-  return found == registrations_.end() ? Registration() : found->second;
+  const auto found = registrations_->find(name);
+  return found == registrations_->end() ? Registration() : found->second;
 }
 
 void RegistryStore::Set(const std::string& name, const Registration& registration) {
   if (Get(name) == registration) return;
-  Registrations next = registrations_;
+  Registrations next = *registrations_;
   next[name] = registration;
   if (registration == Registration()) next.erase(name);
   const std::string text = Serialize(next);
@@ -103,7 +103,7 @@ void RegistryStore::Set(const std::string& name, const Registration& registratio
          FormatBytes(kLargestFile));
   }
   if (!file_.empty()) WriteFileAtomically(file_, text);
-  registrations_ = std::move(next);
+  registrations_ = std::make_shared<Registrations>(std::move(next));
 }
 
 }  // namespace ballast

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 
 #include "core/formats/settings_file.h"
@@ -26,7 +27,8 @@ class RegistryStore {
   // daemon has it, or its file is damaged or from a later release.
   explicit RegistryStore(const Path& folder);
 
-  const Registrations& all() const { return registrations_; }
+  // As they are now. A later Set() leaves them as they are.
+  std::shared_ptr<const Registrations> all() const { return registrations_; }
 
   // The default for a name that has none.
   Registration Get(std::string_view name) const;
@@ -37,7 +39,7 @@ class RegistryStore {
  private:
   Path file_;
   Descriptor lock_;
-  Registrations registrations_;
+  std::shared_ptr<const Registrations> registrations_ = std::make_shared<Registrations>();
 };
 
 }  // namespace ballast

@@ -63,7 +63,7 @@ def test_different_adapters_share_steps(start, zoo, tmp_path):
         models.assert_greedy(reference, PROMPT, new, 400)
 
 
-@pytest.mark.parametrize("recorded", ["llama", "some-org/llama", "/another/machine/llama/"])
+@pytest.mark.parametrize("recorded", ["llama", "/another/machine/llama/"])
 def test_the_base_is_found_by_what_peft_recorded(shared, serve, adapter, recorded):
     models.edit_json(adapter / "adapter_config.json", base_model_name_or_path=recorded)
     assert shared.api.ShowModel(model=serve(adapter)).details.base == "llama"
