@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import json
+import shutil
+import signal
 import socket
 import ssl
 import subprocess
@@ -254,6 +256,39 @@ def test_bad_key_files_and_certificates_stop_the_start_and_show_no_key(files, tm
         assert fragment in result.stderr
         assert ALICE not in result.stderr
         assert BOB not in result.stderr
+
+
+def test_sighup_reads_the_keys_and_the_certificate_again_or_keeps_them(start, files, zoo, tmp_path):
+    def install(name):
+        shutil.copy(files.folder / f"{name}.pem", tmp_path / "tls.pem")
+        shutil.copy(files.folder / f"{name}.key", tmp_path / "tls.key")
+
+    def shown_on_both_ports():
+        addresses = [address.split(":") for address in (daemon.address, daemon.http)]
+        return {ssl.get_server_certificate((host, int(port))) for host, port in addresses}
+
+    install("own")
+    (tmp_path / "keys").write_text(ALICE)
+    flags = ["--api-key-file", tmp_path / "keys", "--tls-cert", tmp_path / "tls.pem"]
+    daemon = start("--models", zoo, *flags, "--tls-key", tmp_path / "tls.key", key=ALICE, certificate=files.certificate)
+
+    with daemon.reading(daemon.hold()):
+        install("other")
+        (tmp_path / "keys").write_text(BOB)
+        daemon.process.send_signal(signal.SIGHUP)
+        daemon.await_log("have been read again")
+    assert shown_on_both_ports() == {(files.folder / "other.pem").read_text()}
+    with refused("UNAUTHENTICATED"):
+        daemon.api.ListModels()
+
+    (tmp_path / "keys").write_text("")
+    (tmp_path / "tls.key").write_text("half a file")
+    daemon.process.send_signal(signal.SIGHUP)
+    daemon.await_log("(?s)the keys stay as they were.*the certificate stays as it was")
+    assert shown_on_both_ports() == {(files.folder / "other.pem").read_text()}
+    as_key(daemon, BOB).ListModels()
+    with refused("UNAUTHENTICATED"):
+        as_key(daemon, None).ListModels()
 
 
 def test_a_web_page_cannot_drive_a_daemon_with_no_keys(shared):

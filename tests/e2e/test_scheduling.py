@@ -7,19 +7,10 @@ import numpy as np
 import pytest
 
 from tests.support import models
-from tests.support.daemon import MIB, eventually, ids_of, parameter_of, prompt_tensors, refused
+from tests.support.daemon import MIB, eventually, ids_of, prompt_tensors, refused
+from tests.support.models import WIDE
 
 BUDGET = 256 * MIB
-# Little arithmetic, and 512 KiB of state for each token.
-WIDE = {
-    "hidden_size": 32,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 8,
-    "head_dim": 256,
-    "intermediate_size": 32,
-    "num_hidden_layers": 32,
-    "dtype": "float32",
-}
 
 
 @pytest.fixture(scope="module")
@@ -89,12 +80,15 @@ def test_a_sequence_whose_state_is_twice_the_budget_completes_within_it_bit_for_
 
 
 @pytest.mark.process_size
-def test_what_fits_neither_memory_nor_disk_is_refused_or_if_open_ended_cut_short(start, wide):
+def test_what_fits_neither_memory_nor_disk_is_refused_or_if_open_ended_fails_when_it_gets_there(start, wide):
     daemon = start("--models", wide, "--disk", "32MiB", memory=BUDGET)
     with refused("RESOURCE_EXHAUSTED", "needs", "raise --disk", "raise --memory"):
         daemon.generate("wide", [3], max_tokens=1000)
-    result = daemon.generate("wide", [3], ignore_eos=True)
-    assert (parameter_of(result, "finish_reason"), 64 < len(ids_of(result)) < 256) == ("memory", True)
+    ids = []
+    with refused("RESOURCE_EXHAUSTED", "outgrown memory and disk", "give max_tokens"):
+        for reply in daemon.api.Generate(model="wide", tokens={"ids": [3]}, ignore_eos=True):
+            ids += reply.ids
+    assert 64 < len(ids) < 256
 
 
 @pytest.mark.parametrize("disk", ["1GiB", "0"], ids=["spilled", "recomputed"])

@@ -48,7 +48,7 @@ def eventually(condition):
 def refused(code, *fragments):
     """Expects a gRPC status whose message has each fragment."""
     with pytest.raises((grpc.RpcError, InferenceServerException)) as caught:
-        yield
+        yield caught
     error = caught.value
     status, message = (
         (error.code(), error.details())
@@ -58,6 +58,13 @@ def refused(code, *fragments):
     assert str(status) == f"StatusCode.{code}", message
     for fragment in fragments:
         assert fragment in message
+
+
+def floor_of(state, *flags):
+    """The budget that the daemon names when it refuses one that is too small, in bytes."""
+    ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    refusal = run("ballastd", "--memory", "1", "--state-dir", state, *ports, *flags).stderr
+    return int(re.search(r"use --memory (\d+)MiB", refusal)[1]) * MIB
 
 
 def tensors(**inputs):

@@ -4,10 +4,12 @@ import contextlib
 import json
 import unittest
 
+import httpx
 import numpy as np
 import torch
 import transformers
 from huggingface_hub import snapshot_download
+from huggingface_hub.errors import OfflineModeIsEnabled
 from transformers.models.zamba2.modeling_zamba2 import Zamba2RMSNormGated
 
 from tests.support import tokenizer_kinds
@@ -19,6 +21,16 @@ transformers.logging.disable_progress_bar()
 VOCABULARY = 613
 # Relative to the largest value.
 TOLERANCE = {torch.float32: 1e-3, torch.float16: 3e-2, torch.bfloat16: 3e-2}
+# Little arithmetic, and 512 KiB of state for each token.
+WIDE = {
+    "hidden_size": 32,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 8,
+    "head_dim": 256,
+    "intermediate_size": 32,
+    "num_hidden_layers": 32,
+    "dtype": "float32",
+}
 
 
 def randomized(model, seed=0):
@@ -151,6 +163,12 @@ def edit_json(path, *dropped, **changes):
     path.write_text(json.dumps({key: value for key, value in content.items() if key not in dropped}))
 
 
+def hub_is_out_of_reach(error):
+    """A full disk, a missing repository or a refusal is a failure, and not this."""
+    unreachable = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, OfflineModeIsEnabled)
+    return error is not None and (isinstance(error, unreachable) or hub_is_out_of_reach(error.__cause__))
+
+
 def download(repository, weights=True):
     patterns = [
         "*config*.json",
@@ -163,8 +181,10 @@ def download(repository, weights=True):
     patterns += ["model.safetensors"] if weights else []
     try:
         return snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["onnx/*", "coreml/*"])
-    except OSError as error:
-        raise unittest.SkipTest(f"{repository} cannot be downloaded: {type(error).__name__}") from error
+    except Exception as error:
+        if not hub_is_out_of_reach(error):
+            raise
+        raise unittest.SkipTest(f"the hub cannot be reached, for {repository}") from error
 
 
 def reference(folder, kind=transformers.AutoModelForCausalLM, dtype=torch.float32):
