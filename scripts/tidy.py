@@ -72,7 +72,9 @@ def units_of(sources: list[Path]) -> list[Unit]:
     units = []
     for entry in json.loads((ROOT / "build/compile_commands.json").read_text()):
         path = Path(entry["file"]).resolve()
-        members = [each for each in (includes_of(path) if path.suffix == ".cxx" else [path]) if each in unchecked]
+        members = [
+            each for each in (includes_of(path) if path.suffix == ".cxx" else [path]) if each in unchecked
+        ]
         if not members:
             continue
         unchecked -= set(members)

@@ -120,7 +120,8 @@ struct Engine::Parts {
       gpus,
       {.wake = [this] { scheduler.Wake(); },
        .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); },
-       .bind = ProgramExecutor::Bind}};
+       .bind = ProgramExecutor::Bind},
+      ModelTrust{.torchscript = options.trust_torchscript}};
   SpillFolder spills{options.state_folder / "spill", memory};
   ActivationCache cache{memory};
   StateCache states{memory, spills, cache};
@@ -242,6 +243,16 @@ void Engine::List(bool with_layers, const CallerPtr& caller,
                   std::function<void(std::vector<ModelListing>)> send) {
   parts_->Act(caller,
               [this, with_layers, send = std::move(send)] { send(parts_->registry.List(with_layers)); });
+}
+
+void Engine::Index(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send) {
+  const auto listed = [this, send = std::move(send), survey = std::make_shared<Registry::Survey>()] {
+    std::optional<std::vector<ModelListing>> models = parts_->registry.Index(*survey);
+    if (!models) return false;
+    send(std::move(*models));
+    return true;
+  };
+  parts_->scheduler.Submit(MakeActionJob([] {}, listed), caller);
 }
 
 void Engine::Show(ModelRef model, const CallerPtr& caller, std::function<void(ModelDetails)> send) {

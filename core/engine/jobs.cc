@@ -39,6 +39,7 @@ void RequireRoom(const JobServices& services, const Model& model, const StepRoom
 }
 
 const Tokenizer& TokenizerOf(const Model& model) {
+  if (!model.tokenizer_problem().empty()) FailFile("{}", model.tokenizer_problem());
   if (model.tokenizer() == nullptr) FailNoTokenizer(model.name());
   return *model.tokenizer();
 }

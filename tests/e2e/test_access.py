@@ -270,7 +270,9 @@ def test_sighup_reads_the_keys_and_the_certificate_again_or_keeps_them(start, fi
     install("own")
     (tmp_path / "keys").write_text(ALICE)
     flags = ["--api-key-file", tmp_path / "keys", "--tls-cert", tmp_path / "tls.pem"]
-    daemon = start("--models", zoo, *flags, "--tls-key", tmp_path / "tls.key", key=ALICE, certificate=files.certificate)
+    daemon = start(
+        "--models", zoo, *flags, "--tls-key", tmp_path / "tls.key", key=ALICE, certificate=files.certificate
+    )
 
     with daemon.reading(daemon.hold()):
         install("other")

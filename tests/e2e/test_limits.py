@@ -80,7 +80,10 @@ def test_nothing_is_spilled_to_tmpfs(tmpfs, start, wide):
     with refused("RESOURCE_EXHAUSTED", "raise --memory"):
         daemon.logits("wide", models.random_ids(700))
     for name in "abcd":  # Together they are more than the state cache holds.
-        turn = {"tokens": {"ids": models.random_ids(60, ord(name))}, "conversation": {"id": name, "start": True}}
+        turn = {
+            "tokens": {"ids": models.random_ids(60, ord(name))},
+            "conversation": {"id": name, "start": True},
+        }
         list(daemon.api.Generate(model="wide", max_tokens=1, **turn))
     assert list((tmpfs / "state/spill").iterdir()) == []
     (reply,) = daemon.api.Generate(model="wide", tokens={"ids": [3]}, max_tokens=0, conversation={"id": "a"})

@@ -57,7 +57,9 @@ def api_as(user, daemon, family=socket.AF_INET):
 
 
 def say(api, ids, **flags):
-    (reply,) = api.Generate(model="llama", tokens={"ids": ids}, max_tokens=0, conversation={"id": "c", **flags})
+    (reply,) = api.Generate(
+        model="llama", tokens={"ids": ids}, max_tokens=0, conversation={"id": "c", **flags}
+    )
     return reply.prompt_tokens
 
 
