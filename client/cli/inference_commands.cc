@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include <charconv>
 #include <cmath>
 #include <iostream>
 #include <iterator>
@@ -102,6 +103,8 @@ void AddEmbed(CLI::App& app, const GlobalOptions& global) {
       ->each([request](const std::string& name) { request->set_prompt_name(name); });
   command->add_option_function<int64_t>(
       "--dimensions", [request](int64_t count) { request->set_dimensions(count); }, "Only the first");
+  command->add_flag_callback(
+      "--truncate", [request] { request->set_truncate(true); }, "Cut text that is too long for the model");
   command->allow_extras()->usage("ballast embed [OPTIONS] NAME TEXT...");
   command->callback([&global, request, command] {
     for (const std::string& text : Positionals(*command)) request->add_texts(ReadText(text));
@@ -145,8 +148,6 @@ std::string ReadText(const std::string& argument) {
 void ExplainEnd(const v1::GenerateResponse& reply) {
   if (reply.finish_reason() == v1::FINISH_REASON_CONTEXT)
     std::cerr << "stopped: the model's context is full\n";
-  if (reply.finish_reason() == v1::FINISH_REASON_MEMORY)
-    std::cerr << "stopped: a longer sequence would not fit in the daemon's --memory\n";
 }
 
 void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
@@ -160,7 +161,17 @@ void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateReq
   number("--top-p", &Request::set_top_p, "Sample from this much probability");
   number("--min-p", &Request::set_min_p, "Leave out tokens less likely than this share of the likeliest");
   number("--repetition-penalty", &Request::set_repetition_penalty, "1 is none");
-  number("--seed", &Request::set_seed, "Makes sampling repeatable");
+  command.add_option("--seed", "Makes sampling repeatable; -1 is any")
+      ->type_name("UINT")
+      ->each([request](const std::string& text) {
+        uint64_t seed = 0;
+        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), seed);
+        if (error == std::errc() && end == text.data() + text.size()) {
+          request->set_seed(seed);
+        } else if (text != "-1") {
+          throw CLI::ValidationError("it must be a whole number, from -1 up");
+        }
+      });
   number("--frequency-penalty", &Request::set_frequency_penalty, "0 is none");
   number("--presence-penalty", &Request::set_presence_penalty, "0 is none");
   command.add_option("--stop", "End before this text; repeatable")

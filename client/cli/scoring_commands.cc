@@ -11,6 +11,8 @@ CLI::App* AddTextCommand(CLI::App& app, const std::string& name, const std::stri
                          const std::shared_ptr<Request>& request) {
   CLI::App* command = app.add_subcommand(name, help);
   command->add_option("NAME", *request->mutable_model())->required();
+  command->add_flag_callback(
+      "--truncate", [request] { request->set_truncate(true); }, "Cut text that is too long for the model");
   command->allow_extras();
   return command;
 }

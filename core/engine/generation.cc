@@ -5,6 +5,21 @@
 
 namespace ballast {
 
+namespace {
+
+// With its copies on the way out.
+int64_t KeptBytes(const GeneratedPiece& piece) {
+  size_t bytes = kKiB + kReplyCopies * ((piece.text ? piece.text->size() : 0) + piece.reasoning.size()) +
+                 8 * piece.ids.size();
+  for (const ToolCall& call : piece.tool_calls)
+    bytes += kKiB + kReplyCopies * (call.name.size() + call.arguments.size());
+  for (const PositionLogprobs& position : piece.logprobs)
+    bytes += (position.likeliest.size() + 2) * 2 * sizeof(TokenLogprob);
+  return static_cast<int64_t>(bytes);
+}
+
+}  // namespace
+
 Generation::Generation(const Model& model, const GenerateRequest& request, const GenerationTerms& terms,
                        std::span<const TokenId> prompt, Reservation& charge, MemoryManager& memory)
     : model_(model),
@@ -13,6 +28,8 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
       charge_(charge),
       text_(terms.stops),
       heap_(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0)) {
+  if (const int64_t bytes = UnsentPiecesBytes(request); bytes > 0)
+    unsent_ = std::make_shared<Reservation>(charge.Split(bytes, Tenure::kRequest));
   piece_.version = model.folder().version;
   piece_.prompt_tokens = std::ssize(prompt);
   if (request.want_prompt_ids) piece_.prompt_ids.assign(prompt.begin(), prompt.end());
@@ -20,6 +37,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
     piece_.text = "";
     nothing_decoded_ = std::ranges::all_of(prompt, [&](TokenId id) { return tokenizer->IsSpecial(id); });
   }
+  if (request.echo && piece_.text) Echo(prompt);
   if (!request.chat) return;
   // A reply is a text of its own, with no space at its start, unless that has been written for it.
   nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
@@ -27,7 +45,29 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
   AddText(model.blueprint().chat.ReplyStart(*request.chat));
 }
 
+void Generation::CoverMore(int64_t bytes) { (unsent_ ? *unsent_ : charge_).Grow(kReplyCopies * bytes); }
+
+void Generation::Echo(std::span<const TokenId> prompt) {
+  const auto add = [&, covered = std::ssize(prompt) * kTextBytesPerToken](std::string_view text) {
+    const int64_t beyond = std::ssize(*piece_.text) + std::ssize(text) - covered;
+    if (beyond > 0) CoverMore(std::min(beyond, std::ssize(text)));
+    *piece_.text += text;
+  };
+  if (request_.text) {
+    add(*request_.text);
+    return;
+  }
+  TextStream text({});
+  bool first = true;
+  for (const TokenId id : prompt) {
+    add(text.Add(model_.tokenizer()->Decode(id, first)));
+    first = first && model_.tokenizer()->IsSpecial(id);
+  }
+  add(text.Finish());
+}
+
 bool Generation::Ends(TokenId token) const {
+  if (request_.end_ids) return std::ranges::count(*request_.end_ids, token) > 0;
   if (std::ranges::count(model_.defaults().end_tokens, token) > 0) return true;
   // A chat model's turn ends with its tokenizer's token, which its config may not list.
   const auto& named = model_.blueprint().chat.special_tokens;
@@ -64,17 +104,21 @@ void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {
 void Generation::AddToken(TokenId token) {
   piece_.ids.push_back(token);
   if (++piece_.generated_tokens == 1) piece_.first_token_time = Clock::now();
-  if (!request_.ignore_eos && Ends(token)) {
+  const bool stops = std::ranges::count(request_.stop_ids, token) > 0;
+  if (stops || (!request_.ignore_eos && Ends(token))) {
     if (request_.logprobs) piece_.logprobs.pop_back();  // It has no text.
-    Finish(FinishReason::kEos);
+    Finish(stops ? FinishReason::kStop : FinishReason::kEos);
     return;
   }
   if (const Tokenizer* tokenizer = model_.tokenizer()) {
     AddText(text_.Add(BytesOf(token)));
     nothing_decoded_ = nothing_decoded_ && tokenizer->IsSpecial(token);
   }
-  if (text_.stopped() || piece_.generated_tokens == terms_.max_tokens)
-    Finish(text_.stopped() ? FinishReason::kStop : terms_.at_max_tokens);
+  if (text_.stopped() || called_enough_) {
+    Finish(FinishReason::kStop);
+  } else if (piece_.generated_tokens == terms_.max_tokens) {
+    Finish(terms_.at_max_tokens);
+  }
 }
 
 void Generation::Finish(FinishReason reason) {
@@ -84,10 +128,10 @@ void Generation::Finish(FinishReason reason) {
 }
 
 void Generation::AddText(const std::string& text, bool last) {
-  if (!piece_.text) return;
+  if (!piece_.text || called_enough_) return;
   const int64_t beyond = std::ssize(*piece_.text) + std::ssize(piece_.reasoning) + std::ssize(text) -
-                         terms_.max_tokens * kTextBytesPerToken;
-  if (beyond > 0 && !request_.stream) charge_.Grow(kReplyCopies * std::min(beyond, std::ssize(text)));
+                         terms_.provided_tokens * kTextBytesPerToken;
+  if (beyond > 0 && !request_.stream) CoverMore(std::min(beyond, std::ssize(text)));
   if (!parser_) {
     *piece_.text += text;
     return;
@@ -95,11 +139,16 @@ void Generation::AddText(const std::string& text, bool last) {
   ReplyParts parts;
   parser_->Add(text, parts);
   if (last) parser_->Finish(parts);
+  // What looked like a call, and is none, comes out all at once.
+  if (request_.stream && std::ssize(parts.content) > std::ssize(text) + kKiB)
+    CoverMore(std::ssize(parts.content));
   *piece_.text += parts.content;
   piece_.reasoning += parts.reasoning;
   for (ToolCall& call : parts.tool_calls) {
-    charge_.Grow(kReplyCopies * (256 + std::ssize(call.name) + std::ssize(call.arguments)));
+    CoverMore(256 + std::ssize(call.name) + std::ssize(call.arguments));
     piece_.tool_calls.push_back(std::move(call));
+    called_enough_ = request_.single_tool_call;
+    if (called_enough_) break;
   }
 }
 
@@ -107,6 +156,13 @@ std::optional<GeneratedPiece> Generation::TakePiece() {
   if (!finish_ && (!request_.stream || piece_.ids.empty())) return std::nullopt;
   GeneratedPiece piece = std::move(piece_);
   piece.finish = finish_;
+  piece.charge = unsent_;
+  // A whole reply may be kept until requests that are still queued have ended, so its tenure is one that the
+  // scheduler does not wait for.
+  if (request_.keeps_pieces && !request_.stream) {
+    piece.charge = std::make_shared<Reservation>(
+        charge_.Split(std::min(KeptBytes(piece), charge_.bytes()), Tenure::kModel));
+  }
   piece_ = {.text = piece.text ? std::optional("") : std::nullopt,
             .version = piece.version,
             .prompt_tokens = piece.prompt_tokens,

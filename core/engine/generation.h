@@ -19,6 +19,7 @@ class Generation {
 
   bool finished() const { return finish_.has_value(); }
   int64_t generated_tokens() const { return piece_.generated_tokens; }
+  int64_t parser_bytes() const { return heap_.bytes(); }
 
   // What came of the prompt. Call it before the first token.
   void Begin(std::span<const float> logits, int64_t cached_tokens);
@@ -29,6 +30,9 @@ class Generation {
   std::optional<GeneratedPiece> TakePiece();
 
  private:
+  // For more of a reply than was foreseen.
+  void CoverMore(int64_t bytes);
+  void Echo(std::span<const TokenId> prompt);
   bool Ends(TokenId token) const;
   std::string BytesOf(TokenId token) const;
   void AddText(const std::string& text, bool last = false);
@@ -38,10 +42,14 @@ class Generation {
   const GenerateRequest& request_;
   const GenerationTerms& terms_;
   Reservation& charge_;
+  // Split from that, for a stream whose caller keeps the pieces. They share it, so it lasts until they are
+  // gone.
+  std::shared_ptr<Reservation> unsent_;
   TextStream text_;
   MeteredResource heap_;
   std::optional<ReplyParser> parser_;  // For a chat.
   bool nothing_decoded_ = true;
+  bool called_enough_ = false;  // It has made the one tool call that it may.
   std::optional<FinishReason> finish_;
   GeneratedPiece piece_;  // What has not been sent.
 };

@@ -14,10 +14,18 @@ struct GenerationTerms {
   // Throws kInvalidArgument.
   GenerationTerms(const GenerateRequest& request, const Model& model, int64_t prompt_tokens);
 
-  // Refuses a request that can never fit, and shortens one that named no length. `held` is what it has on the
+  // The most new tokens, up to `most`, that it could have alone, with the disk. `held` is what it has on the
   // host already.
+  int64_t TokensThatFit(const JobServices& services, const Model& model, const GenerateRequest& request,
+                        int64_t held, int64_t most) const;
+  // Throws kResourceExhausted, with the budget that would do, unless that many fit.
+  void RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
+                  int64_t held, int64_t new_tokens) const;
   void FitToBudget(const JobServices& services, const Model& model, const GenerateRequest& request,
-                   int64_t held);
+                   int64_t held) const {
+    RequireFit(services, model, request, held, max_tokens);
+  }
+
   // What the answer depends on, or nothing if it is left to chance.
   std::optional<Digest> ResultKey(const Digest& root, const GenerateRequest& request,
                                   std::span<const TokenId> prompt) const;
@@ -26,6 +34,7 @@ struct GenerationTerms {
   Sampling sampling;
   uint64_t seed = 0;
   int64_t max_tokens = 0;
+  int64_t provided_tokens = 0;  // The new tokens that memory has been set aside for.
   FinishReason at_max_tokens = FinishReason::kLength;
   std::vector<std::string> stops;
   bool in_reasoning = false;
@@ -41,8 +50,14 @@ struct GenerationNeed {
   int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
 };
 
+// What covers the pieces of a stream that its caller keeps. It is a part of GenerationNeed::own.
+int64_t UnsentPiecesBytes(const GenerateRequest& request);
+
 // `history` and then the request's own tokens. Returns whether they leave a chat's reasoning open. Throws
 // kInvalidArgument.
 bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history);
+
+// Adds the request's biases to the logits, and rules out the tokens that it does not allow.
+void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits);
 
 }  // namespace ballast

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "core/base/units.h"
 #include "core/chat/chat.h"
 #include "core/formats/tensor_data.h"
+#include "core/memory/reservation.h"
 #include "core/plan/model_kind.h"
 #include "core/plan/workload.h"
 #include "core/schedule/model_listing.h"
@@ -35,7 +37,10 @@ struct GenerateRequest {
   std::optional<Chat> chat;
   std::vector<int32_t> ids;
   std::optional<ConversationTurn> conversation;
+  std::optional<bool> add_special_tokens;  // If unset, only a text that begins a sequence gets them.
   std::optional<int64_t> max_tokens;
+  std::optional<int64_t> max_length;  // With the prompt. As in transformers, `max_tokens` overrides it.
+  std::optional<bool> sample;         // False is greedy at any temperature. True needs no temperature.
   std::optional<double> temperature;
   std::optional<int64_t> top_k;
   std::optional<double> top_p;
@@ -44,11 +49,17 @@ struct GenerateRequest {
   std::optional<double> frequency_penalty;
   std::optional<double> presence_penalty;
   std::map<int32_t, float> logit_bias;
+  std::vector<int32_t> allowed_ids;  // Empty for all.
   std::optional<uint64_t> seed;
   std::vector<std::string> stops;
+  std::vector<int32_t> stop_ids;
+  std::optional<std::vector<int32_t>> end_ids;  // In place of the model's own.
   bool ignore_eos = false;
+  bool single_tool_call = false;  // A chat's reply ends at its first.
 
-  bool stream = false;  // A piece for each token, rather than one at the end.
+  bool stream = false;        // A piece for each token, rather than one at the end.
+  bool keeps_pieces = false;  // The caller keeps pieces past the job's end, so each comes with a charge.
+  bool echo = false;          // The text begins with the prompt's.
   bool want_logits = false;
   bool want_prompt_ids = false;
   std::optional<int64_t> logprobs;  // Of each new token, and of this many of the likeliest.
@@ -59,7 +70,6 @@ enum class FinishReason : uint8_t {
   kStop,
   kLength,   // max_tokens
   kContext,  // The model's context is full.
-  kMemory,   // No max_tokens was given, and the budget holds no longer a sequence.
   kToolCalls,
 };
 
@@ -76,6 +86,7 @@ struct PositionLogprobs {
 };
 
 struct GeneratedPiece {
+  std::shared_ptr<const Reservation> charge;  // Covers it and its copies, if the caller keeps pieces.
   std::optional<std::string> text;  // New text, in whole characters. Unset for a model with no tokenizer.
   std::vector<int32_t> ids;
   std::string reasoning;  // These two are a chat's, and are not in the text.
@@ -119,6 +130,9 @@ struct EmbedRequest {
   std::optional<std::string> prompt_name;  // Among the folder's.
   std::optional<std::string> prompt;       // In place of one of those.
   std::optional<int64_t> dimensions;       // Only the first, at unit length again if the model's are.
+  std::optional<bool> truncate;    // Cuts text that is too long. If unset, the model's option decides.
+  bool add_special_tokens = true;  // To texts.
+  bool doubt_ids = false;  // They may be another tokenizer's, so they must show the model's special tokens.
   Scores scores = Scores::kNone;
   std::string query;
   bool want_hidden_states = false;
@@ -156,6 +170,7 @@ struct InferRequest {
 struct Inference {
   std::string version;
   std::vector<TensorData> outputs;
+  int64_t rows = 1;  // Of the request, if the program takes batches.
 };
 
 struct ModelDetails {

@@ -2,6 +2,7 @@
 
 #include "core/engine/requests.h"
 #include "server/http/json_body.h"
+#include "server/parameters/refused_parameters.h"
 
 namespace ballast {
 
@@ -9,7 +10,7 @@ namespace ballast {
 // are not implemented are refused.
 
 // What chat completions and completions share.
-GenerateRequest ReadGeneration(const Field& body);
+GenerateRequest ReadGeneration(const Field& body, RequestKind kind);
 Chat ReadChat(const Field& body);
 
 }  // namespace ballast

@@ -1,5 +1,4 @@
 #include "core/engine/joint_caller.h"
-#include "core/plan/footprint.h"
 #include "server/openai/completion_request.h"
 #include "server/openai/completion_writer.h"
 #include "server/openai/openai.h"
@@ -10,23 +9,6 @@ namespace {
 constexpr int64_t kMostChoices = 128;
 constexpr int64_t kDefaultTextTokens = 16;  // As OpenAI's.
 
-struct KeptPiece {
-  std::shared_ptr<Reservation> charge;
-  GeneratedPiece piece;
-};
-
-// Its tenure is one that the scheduler does not wait for.
-KeptPiece Keep(GeneratedPiece piece, MemoryManager& memory) {
-  size_t bytes = kKiB + kReplyCopies * (piece.text->size() + piece.reasoning.size()) + 8 * piece.ids.size();
-  for (const ToolCall& call : piece.tool_calls)
-    bytes += kKiB + kReplyCopies * (call.name.size() + call.arguments.size());
-  for (const PositionLogprobs& position : piece.logprobs)
-    bytes += (position.likeliest.size() + 2) * 2 * sizeof(TokenLogprob);
-  return {std::make_shared<Reservation>(
-              memory.Reserve(Purpose::kRequests, Tenure::kModel, static_cast<int64_t>(bytes))),
-          std::move(piece)};
-}
-
 // Each choice is a request of its own. `prompts` is null for a chat.
 void Complete(Engine& engine, const Field& body, GenerateRequest request, const Prompts* prompts,
               const HttpExchangePtr& exchange) {
@@ -36,20 +18,25 @@ void Complete(Engine& engine, const Field& body, GenerateRequest request, const 
     FailArgument("'n' is {} for {} prompts, but there may be 1 to {} choices in all", each, count,
                  kMostChoices);
   const int64_t choices = each * count;
-  if (choices > 1)
-    exchange->Cover(each * exchange->body_bytes + choices * (16 * kKiB + 64 * std::ssize(request.logit_bias)),
-                    "has so many choices");
+  if (choices > 1) {
+    const size_t listed = request.allowed_ids.size() + request.stop_ids.size() +
+                          (request.end_ids ? request.end_ids->size() : 0);
+    const auto copied = static_cast<int64_t>(64 * request.logit_bias.size() + sizeof(int32_t) * listed);
+    exchange->Cover(each * exchange->body_bytes + choices * (16 * kKiB + copied), "has so many choices");
+  }
   const auto writer = std::make_shared<CompletionWriter>(CompletionWriter::Form{
       request.model.name, prompts == nullptr, request.stream,
       body["stream_options"]["include_usage"].BoolOr(false), request.logprobs.has_value(), choices, each});
   if (request.stream) exchange->SendEvents();
+  exchange->CountRows(count);
+  request.keeps_pieces = true;  // Until the connection's thread has written them.
 
   // One object waits for every choice, since any may yet fail.
-  const auto waiting = std::make_shared<std::vector<KeptPiece>>(request.stream ? 0 : choices);
+  const auto waiting = std::make_shared<std::vector<GeneratedPiece>>(request.stream ? 0 : choices);
   const auto caller = std::make_shared<JointCaller>(exchange, choices, [exchange, writer, waiting] {
     exchange->Post([writer, waiting](const BodySink& write) {
       for (int64_t index = 0; index < std::ssize(*waiting); ++index)
-        writer->Add(index, (*waiting)[index].piece, write);
+        writer->Add(index, (*waiting)[index], write);
       writer->Finish(write);
     });
   });
@@ -58,17 +45,15 @@ void Complete(Engine& engine, const Field& body, GenerateRequest request, const 
     if (prompts != nullptr)
       prompts->ids.empty() ? void(own.text = prompts->texts[index / each])
                            : void(own.ids = prompts->ids[index / each]);
-    const auto send = [&engine, exchange, writer, waiting, index,
-                       model = own.model.name](GeneratedPiece piece) {
+    const auto send = [exchange, writer, waiting, index, model = own.model.name](GeneratedPiece piece) {
       if (!piece.text) FailNoTokenizer(model);
       exchange->CountTokens(piece);
-      KeptPiece kept = Keep(std::move(piece), engine.memory());
       if (!waiting->empty()) {
-        (*waiting)[index] = std::move(kept);
+        (*waiting)[index] = std::move(piece);
         return;
       }
-      exchange->Post([writer, index, kept = std::move(kept)](const BodySink& write) {
-        writer->Add(index, kept.piece, write);
+      exchange->Post([writer, index, piece = std::move(piece)](const BodySink& write) {
+        writer->Add(index, piece, write);
       });
     };
     engine.Generate(std::move(own), caller, send);
@@ -81,8 +66,9 @@ void Complete(Engine& engine, const Field& body, GenerateRequest request, const 
 
 void CompleteChat(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   exchange->Enqueue(body["model"].String());
-  GenerateRequest request = ReadGeneration(body);
+  GenerateRequest request = ReadGeneration(body, RequestKind::kChatCompletion);
   request.chat = ReadChat(body);
+  request.single_tool_call = !body["parallel_tool_calls"].BoolOr(true);
   const std::optional<int64_t> likeliest = body["top_logprobs"].Integer();
   if (body["logprobs"].BoolOr(false)) request.logprobs = likeliest.value_or(0);
   if (!request.logprobs && likeliest.value_or(0) != 0)
@@ -92,9 +78,11 @@ void CompleteChat(Engine& engine, const Field& body, const HttpExchangePtr& exch
 
 void CompleteText(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   exchange->Enqueue(body["model"].String());
-  GenerateRequest request = ReadGeneration(body);
-  // An explicit null asks for no limit.
-  if (!request.max_tokens && !body.json().contains("max_tokens")) request.max_tokens = kDefaultTextTokens;
+  GenerateRequest request = ReadGeneration(body, RequestKind::kTextCompletion);
+  // An explicit null asks for no limit, as does an n_predict of -1.
+  if (!request.max_tokens && !request.max_length && !body.json().contains("max_tokens") &&
+      !body["n_predict"].present())
+    request.max_tokens = kDefaultTextTokens;
   request.logprobs = body["logprobs"].Integer();
   const Prompts prompts(body["prompt"]);
   Complete(engine, body, std::move(request), &prompts, exchange);

@@ -3,21 +3,10 @@
 #include <algorithm>
 
 #include "core/base/base64.h"
+#include "server/parameters/request_parameters.h"
 
 namespace ballast {
 namespace {
-
-std::vector<int32_t> ReadIds(const Field& list) {
-  std::vector<int32_t> ids;
-  ids.reserve(list.Size());
-  for (size_t i = 0; i < list.Size(); ++i) {
-    const Json& id = list.json()[i];
-    if (!id.is_number_unsigned() || !std::in_range<int32_t>(id.get<uint64_t>()))
-      list.At(i).Refuse("but it must be a token id");
-    ids.push_back(id.get<int32_t>());
-  }
-  return ids;
-}
 
 Json ModelObject(const ModelListing& model) {
   const int64_t created = IdentifyFile(model.path).value_or(FileIdentity()).modified_ns / 1'000'000'000;
@@ -65,18 +54,17 @@ void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   if (format != "float" && format != "base64")
     body["encoding_format"].Refuse("but it must be float or base64");
   Prompts input(body["input"]);
-  EmbedRequest request{
-      .model = {model},
-      .texts = std::move(input.texts),
-      .prompt_name = body[body["prompt_name"].present() ? "prompt_name" : "input_type"].OptionalString(),
-      .prompt = body["prompt"].OptionalString(),
-      .dimensions = body["dimensions"].Integer()};
+  EmbedRequest request{.model = {model}, .texts = std::move(input.texts)};
+  ReadEncodingParameters(body, RequestKind::kEmbedding, request);
+  // Clients of this API may tokenize for OpenAI's models, whatever model they name.
+  request.doubt_ids = request.add_special_tokens;
   for (const std::vector<int32_t>& ids : input.ids) {
     request.ids.insert(request.ids.end(), ids.begin(), ids.end());
     request.lengths.push_back(std::ssize(ids));
   }
   engine.Embed(std::move(request), exchange,
                [exchange, model, base64 = format == "base64"](Embeddings result) {
+                 exchange->CountRows(result.count);
                  exchange->Post([model, base64, result = std::move(result)](const BodySink& write) {
                    WriteEmbeddings(result, model, base64, write);
                  });
@@ -86,14 +74,13 @@ void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
 void Rerank(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   const std::string model = body["model"].String();
   exchange->Enqueue(model);
-  const std::optional<int64_t> most = body["top_n"].Integer();
-  if (most.value_or(1) < 1) body["top_n"].Refuse("but it must be 1 or more");
-  EmbedRequest request{.model = {model},
-                       .prompt_name = body["prompt_name"].OptionalString(),
-                       .prompt = body["prompt"].OptionalString(),
-                       .scores = EmbedRequest::Scores::kOfRelevance,
-                       .query = body["query"].String()};
-  const Field documents = body["documents"];
+  const Field top = Synonym(body, {"top_n", "top_k"});
+  const std::optional<int64_t> most = top.Integer();
+  if (most.value_or(1) < 1) top.Refuse("but it must be 1 or more");
+  EmbedRequest request{
+      .model = {model}, .scores = EmbedRequest::Scores::kOfRelevance, .query = body["query"].String()};
+  ReadEncodingParameters(body, RequestKind::kRerank, request);
+  const Field documents = Synonym(body, {"documents", "texts"});
   if (documents.Size() == 0) documents.Refuse("but it must be a list of texts");
   CheckBatchSize(static_cast<int64_t>(documents.Size()));
   for (size_t i = 0; i < documents.Size(); ++i)
@@ -106,10 +93,11 @@ void Rerank(Engine& engine, const Field& body, const HttpExchangePtr& exchange) 
     std::vector<std::string> texts;
   };
   const auto echo = std::make_shared<Echo>();
-  if (body["return_documents"].BoolOr(false))
+  if (Synonym(body, {"return_documents", "return_text"}).BoolOr(false))
     *echo = {engine.memory().Reserve(Purpose::kRequests, Tenure::kModel, exchange->body_bytes),
              request.texts};
   engine.Embed(std::move(request), exchange, [exchange, model, most, echo](Embeddings result) {
+    exchange->CountRows(result.count);
     exchange->Post([model, most, echo, result = std::move(result)](const BodySink& write) {
       write(Unclosed({{"model", model},
                       {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
@@ -135,12 +123,13 @@ Prompts::Prompts(const Field& field) {
   if (!field.is_array() || field.Size() == 0)
     field.Refuse("but it must be a text, token ids, or a list of either");
   if (field.json()[0].is_number()) {
-    ids = {ReadIds(field)};
+    ids = {ReadTokenIds(field)};
     return;
   }
   CheckBatchSize(static_cast<int64_t>(field.Size()));
   for (size_t i = 0; i < field.Size(); ++i)
-    field.json()[0].is_array() ? ids.push_back(ReadIds(field.At(i))) : texts.push_back(field.At(i).String());
+    field.json()[0].is_array() ? ids.push_back(ReadTokenIds(field.At(i)))
+                               : texts.push_back(field.At(i).String());
 }
 
 std::string Unclosed(const Json& object) {

@@ -42,6 +42,10 @@ void AdmittedRequest::CountTokens(const GeneratedPiece& piece) {
   if (record_) record_->AddTokens(std::ssize(piece.ids), piece.first_token_time);
 }
 
+void AdmittedRequest::CountRows(int64_t rows) {
+  if (record_) record_->SetRows(rows);
+}
+
 void AdmittedRequest::Started() {
   if (place_ && record_) record_->Start();
   place_.reset();

@@ -26,6 +26,8 @@ class AdmittedRequest : public Caller {
   // An inference handler calls this first. Throws kUnavailable if the queue was full.
   void Enqueue(std::string_view model);
   void CountTokens(const GeneratedPiece& piece);
+  // A request is one row unless this says otherwise.
+  void CountRows(int64_t rows);
 
   void Started() override;
 

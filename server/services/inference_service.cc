@@ -23,11 +23,9 @@ v1::FinishReason ToProto(FinishReason reason) {
     case FinishReason::kContext:
       return v1::FINISH_REASON_CONTEXT;
     case FinishReason::kToolCalls:
-      return v1::FINISH_REASON_TOOL_CALLS;
-    case FinishReason::kMemory:
       break;
   }
-  return v1::FINISH_REASON_MEMORY;
+  return v1::FINISH_REASON_TOOL_CALLS;
 }
 
 Chat TakeChat(v1::Chat& in) {
@@ -81,6 +79,7 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
   exchange->Enqueue(in.model());
   GenerateRequest request{.model = {in.model()},
                           .ids = {in.tokens().ids().begin(), in.tokens().ids().end()},
+                          .add_special_tokens = If(in.has_add_special_tokens(), in.add_special_tokens()),
                           .max_tokens = If(in.has_max_tokens(), in.max_tokens()),
                           .temperature = If(in.has_temperature(), in.temperature()),
                           .top_k = If(in.has_top_k(), in.top_k()),
@@ -89,9 +88,12 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
                           .repetition_penalty = If(in.has_repetition_penalty(), in.repetition_penalty()),
                           .frequency_penalty = in.frequency_penalty(),
                           .presence_penalty = in.presence_penalty(),
+                          .allowed_ids = {in.allowed_token_ids().begin(), in.allowed_token_ids().end()},
                           .seed = If(in.has_seed(), in.seed()),
                           .stops = Taken(in.mutable_stop()),
+                          .stop_ids = {in.stop_token_ids().begin(), in.stop_token_ids().end()},
                           .ignore_eos = in.ignore_eos(),
+                          .single_tool_call = in.chat().single_tool_call(),
                           .stream = true,
                           .want_logits = in.return_logits(),
                           .want_prompt_ids = in.return_prompt_ids(),
@@ -113,11 +115,13 @@ EmbedRequest TakeTexts(Request& in, const ExchangePtr& exchange) {
   return {.model = {in.model()},
           .texts = Taken(in.mutable_texts()),
           .prompt_name = If(in.has_prompt_name(), in.prompt_name()),
-          .prompt = If(in.has_prompt(), in.prompt())};
+          .prompt = If(in.has_prompt(), in.prompt()),
+          .truncate = If(in.has_truncate(), in.truncate())};
 }
 
 template <typename Response>
-Response Counted(const Embeddings& result) {
+Response Counted(const Embeddings& result, Exchange& exchange) {
+  exchange.CountRows(result.count);
   Response reply;
   reply.set_prompt_tokens(result.tokens);
   reply.set_cached_tokens(result.cached_tokens);
@@ -138,7 +142,7 @@ void Embed(Engine& engine, v1::EmbedRequest& in, const ExchangePtr& exchange) {
     request.lengths.push_back(tokens.ids_size());
   }
   engine.Embed(std::move(request), exchange, [exchange](const Embeddings& result) {
-    auto reply = Counted<v1::EmbedResponse>(result);
+    auto reply = Counted<v1::EmbedResponse>(result, *exchange);
     for (int64_t i = 0; i < result.count; ++i)
       AssignRow(result.vectors, i, result.width, *reply.add_embeddings()->mutable_values());
     exchange->Send(reply);
@@ -152,7 +156,7 @@ void Rerank(Engine& engine, v1::RerankRequest& in, const ExchangePtr& exchange) 
   request.query = std::move(*in.mutable_query());
   engine.Embed(std::move(request), exchange,
                [exchange, most = If(in.has_top_n(), in.top_n())](const Embeddings& result) {
-                 auto reply = Counted<v1::RerankResponse>(result);
+                 auto reply = Counted<v1::RerankResponse>(result, *exchange);
                  for (const int64_t index : Ranking(result.scores, most)) {
                    v1::RankedText& ranked = *reply.add_results();
                    ranked.set_index(index);
@@ -167,7 +171,7 @@ void Classify(Engine& engine, v1::ClassifyRequest& in, const ExchangePtr& exchan
   request.text_pairs = Taken(in.mutable_text_pairs());
   request.scores = EmbedRequest::Scores::kOfLabels;
   engine.Embed(std::move(request), exchange, [exchange](const Embeddings& result) {
-    auto reply = Counted<v1::ClassifyResponse>(result);
+    auto reply = Counted<v1::ClassifyResponse>(result, *exchange);
     reply.mutable_labels()->Assign(result.labels.begin(), result.labels.end());
     for (int64_t i = 0; i < result.count; ++i) {
       v1::Classification& out = *reply.add_results();
@@ -189,6 +193,7 @@ void Infer(Engine& engine, v1::InferRequest& in, const ExchangePtr& exchange) {
                               std::move(*tensor.mutable_data())});
   }
   engine.Infer(std::move(request), exchange, [exchange](Inference result) {
+    exchange->CountRows(result.rows);
     v1::InferResponse reply;
     for (TensorData& output : result.outputs) {
       v1::Tensor& tensor = *reply.add_outputs();

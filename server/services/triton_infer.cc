@@ -7,6 +7,7 @@
 #include "server/services/triton_parameters.h"
 #include "server/services/triton_program.h"
 #include "server/services/triton_tensors.h"
+#include "server/services/triton_timeout.h"
 
 namespace ballast {
 namespace {
@@ -26,11 +27,9 @@ std::string_view NameOf(FinishReason reason) {
     case FinishReason::kLength:
       return "length";
     case FinishReason::kContext:
-      return "context";
-    case FinishReason::kMemory:
       break;
   }
-  return "memory";
+  return "context";
 }
 
 inference::InferParameter& Parameter(ModelInferResponse& reply, const char* name) {
@@ -40,6 +39,8 @@ inference::InferParameter& Parameter(ModelInferResponse& reply, const char* name
 // What every reply to one request has in common.
 struct Replier {
   bool Wants(std::string_view output) const { return std::ranges::count(outputs, output) > 0; }
+
+  std::shared_ptr<Caller> caller() const { return WithDeadline(exchange, deadline); }
 
   void Send(ModelInferResponse reply, const std::string& version, int64_t prompt_tokens,
             int64_t cached_tokens, bool last) const {
@@ -66,11 +67,13 @@ struct Replier {
   bool streaming;
   std::string model;
   std::string id;
+  std::optional<Clock::time_point> deadline;
   std::vector<std::string_view> outputs;
 };
 
-void SendPiece(const Replier& replier, const GeneratedPiece& piece) {
+void SendPiece(const Replier& replier, GeneratedPiece piece, bool echo) {
   replier.exchange->CountTokens(piece);
+  if (echo) piece.ids.insert(piece.ids.begin(), piece.prompt_ids.begin(), piece.prompt_ids.end());
   ModelInferResponse reply;
   for (const std::string_view name : replier.outputs) {
     if (name == "text_output") AddOutput(reply, name, piece.text.value_or(""));
@@ -91,20 +94,23 @@ void InferGeneration(Engine& engine, const ModelInferRequest& in, const InputTen
                           .ids = inputs.Integers("input_ids"),
                           .conversation = ReadTurn(in),
                           .stream = inputs.Flag("stream").value_or(true) && replier.streaming,
-                          .want_logits = replier.Wants("logits"),
-                          .want_prompt_ids = replier.Wants("token_ids")};
+                          .echo = !inputs.Flag("exclude_input_in_output").value_or(true),
+                          .want_logits = replier.Wants("logits")};
   if (inputs.Has("text_input")) request.text = std::move(inputs.Strings("text_input")[0]);
   ApplyGenerationParameters(
       in, inputs.Has("sampling_parameters") ? inputs.Strings("sampling_parameters")[0] : "", request);
+  const bool echo = request.echo;
+  request.want_prompt_ids = echo || replier.Wants("token_ids");
   // Tokens that nobody is to see are not made, unless a conversation is told to have them.
   if (!replier.Wants("text_output") && !replier.Wants("output_ids") &&
       !(request.conversation && request.max_tokens))
     request.max_tokens = std::min<int64_t>(request.max_tokens.value_or(0), 0);
-  engine.Generate(std::move(request), replier.exchange,
-                  [replier](const GeneratedPiece& piece) { SendPiece(replier, piece); });
+  engine.Generate(std::move(request), replier.caller(),
+                  [replier, echo](GeneratedPiece piece) { SendPiece(replier, std::move(piece), echo); });
 }
 
 void SendEmbeddings(const Replier& replier, const Embeddings& result) {
+  replier.exchange->CountRows(result.count);
   ModelInferResponse reply;
   for (const std::string_view name : replier.outputs) {
     if (name == "embedding") AddOutput(reply, name, {result.count, result.width}, result.vectors);
@@ -134,12 +140,14 @@ void InferEmbedding(Engine& engine, const ModelInferRequest& in, const InputTens
   }
   if (inputs.Has("input_ids"))
     request.lengths.assign(inputs.ShapeOf("input_ids")[0], inputs.ShapeOf("input_ids")[1]);
-  engine.Embed(std::move(request), replier.exchange,
+  ApplyEncodingParameters(in, request);
+  engine.Embed(std::move(request), replier.caller(),
                [replier](const Embeddings& result) { SendEmbeddings(replier, result); });
 }
 
 void RunProgram(Engine& engine, ModelInferRequest& in, const Replier& replier) {
-  engine.Infer(TakeProgramRequest(in), replier.exchange, [replier](Inference result) {
+  engine.Infer(TakeProgramRequest(in), replier.caller(), [replier](Inference result) {
+    replier.exchange->CountRows(result.rows);
     ModelInferResponse reply;
     for (TensorData& output : result.outputs) AddOutput(reply, std::move(output));
     replier.Send(std::move(reply), result.version, true);
@@ -179,13 +187,15 @@ void Infer(Engine& engine, std::shared_ptr<ModelInferRequest> request, const Exc
   // What the tensors mean depends on the kind of model.
   ModelRef name{request->model_name(), request->model_version()};
   const auto model = std::make_shared<ModelDetails>();
-  engine.Show(std::move(name),
-              exchange->Then([&engine, request = std::move(request), exchange, streaming,
-                              model](const std::optional<Error>& error) {
-                if (error) throw Error(*error);
-                Dispatch(engine, *request, *model,
-                         {exchange, streaming, request->model_name(), request->id()});
-              }),
+  std::optional<Clock::time_point> deadline;
+  if (const std::optional<Clock::duration> timeout = ReadTimeout(*request))
+    deadline = Clock::now() + *timeout;
+  auto dispatch = [&engine, exchange, streaming, model, deadline,
+                   request = std::move(request)](const std::optional<Error>& error) {
+    if (error) throw Error(*error);
+    Dispatch(engine, *request, *model, {exchange, streaming, request->model_name(), request->id(), deadline});
+  };
+  engine.Show(std::move(name), WithDeadline(exchange->Then(std::move(dispatch)), deadline),
               [model](ModelDetails details) { *model = std::move(details); });
 }
 

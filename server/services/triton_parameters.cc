@@ -5,39 +5,24 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <span>
 #include <utility>
 
 #include "core/base/error.h"
+#include "server/parameters/request_parameters.h"
 
 namespace ballast {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr size_t kLongestJson = 4 * kKiB;  // Parsed, this much is covered by the body's allowance.
 
-// Parameters of other servers and of transformers, each with the value at which it changes nothing.
-constexpr auto kUnimplemented =
-    std::to_array<std::pair<std::string_view, double>>({{"length_penalty", 1},
-                                                        {"typical_p", 1},
-                                                        {"n", 1},
-                                                        {"best_of", 1},
-                                                        {"num_beams", 1},
-                                                        {"beam_width", 1},
-                                                        {"use_beam_search", 0},
-                                                        {"min_tokens", 0},
-                                                        {"min_length", 0},
-                                                        {"min_new_tokens", 0},
-                                                        {"no_repeat_ngram_size", 0},
-                                                        {"logit_bias", 0},
-                                                        {"bad_words", 0},
-                                                        {"stop_token_ids", 0},
-                                                        {"stop_words", 0},
-                                                        {"include_stop_str_in_output", 0},
-                                                        {"skip_special_tokens", 1},
-                                                        {"logprobs", 0},
-                                                        {"echo", 0},
-                                                        {"lora_name", 0}});
+// A Triton parameter holds one plain value, and many clients send only strings. These tell what is meant.
+constexpr auto kStopNames =
+    std::to_array<std::string_view>({"stop", "stop_sequences", "stop_strings", "stop_words"});
+constexpr auto kTextNames = std::to_array<std::string_view>({"input_type", "prompt", "prompt_name"});
+constexpr auto kFlagNames =
+    std::to_array<std::string_view>({"add_special_tokens", "do_sample", "exclude_input_in_output",
+                                     "ignore_eos", "stream", "truncate", "truncation"});
 
 Json ParseObject(std::string_view text, std::string_view name) {
   if (text.size() > kLongestJson) FailArgument("'{}' is longer than {}", name, FormatBytes(kLongestJson));
@@ -51,7 +36,7 @@ Json ToJson(const inference::InferParameter& parameter) {
   if (parameter.has_int64_param()) return parameter.int64_param();
   if (parameter.has_uint64_param()) return parameter.uint64_param();
   if (parameter.has_double_param()) return parameter.double_param();
-  if (parameter.has_string_param()) return parameter.string_param().substr(0, kLongestJson);
+  if (parameter.has_string_param()) return parameter.string_param().substr(0, 2 * kLongestJson);
   return nullptr;
 }
 
@@ -66,63 +51,50 @@ T Read(const std::string& name, const Json& value, std::optional<T> (*parse)(std
   return *result;
 }
 
-int64_t ReadInteger(const std::string& name, const Json& value) {
-  if (value.is_number_float() && std::abs(value.get<double>()) < 1e15 &&
-      std::trunc(value.get<double>()) == value.get<double>())
-    return value.get<int64_t>();
-  return Read(name, value, ParseInteger, "a whole number");
-}
-
-// One string, or a list, which a request parameter can only give as JSON text.
-std::vector<std::string> ReadStops(const Json& value) {
-  Json stops = value;
-  if (value.is_string()) {
-    stops = Json::parse(value.get_ref<const std::string&>(), nullptr, false);
-    if (!stops.is_array() || stops.empty() || !stops[0].is_string()) return {value.get<std::string>()};
-  }
-  if (!stops.is_array() || !std::ranges::all_of(stops, &Json::is_string))
-    FailArgument("parameter 'stop' must be a string or a list of strings");
-  return stops.get<std::vector<std::string>>();
-}
-
-bool IsNeutral(const Json& value, double neutral) {
-  if (value.is_structured()) return value.empty();
+// The value as an HTTP request would have it.
+Json Typed(std::string_view name, const Json& value) {
+  const auto among = [&](std::span<const std::string_view> names) {
+    return std::ranges::count(names, name) > 0;
+  };
+  if (value.is_null() || value.is_structured() || among(kTextNames)) return value;
   const std::string text = TextOf(value);
-  return text.empty() || ParseNumber(text) == neutral || ParseBool(text) == (neutral != 0);
+  if (const std::optional<bool> flag = ParseBool(text); flag && among(kFlagNames)) return *flag;
+  if (!value.is_string()) return value;
+  // TensorRT-LLM's clients send an empty text for what they leave unset. An empty `stop` is a mistake.
+  if (text.empty()) return name == "stop" ? Json::array({""}) : Json();
+  const Json parsed = Json::parse(text, nullptr, false);
+  if (among(kStopNames))
+    return parsed.is_array() && !parsed.empty() && parsed[0].is_string() ? parsed : value;
+  if (!parsed.is_discarded()) return parsed;
+  if (const std::optional<double> number = ParseNumber(text)) return *number;
+  if (const std::optional<bool> flag = ParseBool(text)) return *flag;
+  return value;
 }
 
-void Apply(const std::string& name, const Json& value, GenerateRequest& out) {
-  if (value.is_null()) return;
-  const auto number = [&] { return Read(name, value, ParseNumber, "a number"); };
-  if (name == "max_tokens" || name == "max_new_tokens") {
-    out.max_tokens = ReadInteger(name, value);
-  } else if (name == "temperature") {
-    out.temperature = number();
-  } else if (name == "top_k") {
-    const int64_t top_k = ReadInteger(name, value);
-    out.top_k = top_k == -1 ? 0 : top_k;  // vLLM's way to turn it off.
-  } else if (name == "top_p") {
-    out.top_p = number();
-  } else if (name == "min_p") {
-    out.min_p = number();
-  } else if (name == "repetition_penalty") {
-    out.repetition_penalty = number();
-  } else if (name == "frequency_penalty") {
-    out.frequency_penalty = number();
-  } else if (name == "presence_penalty") {
-    out.presence_penalty = number();
-  } else if (name == "seed") {
-    out.seed =
-        value.is_number_unsigned() ? value.get<uint64_t>() : static_cast<uint64_t>(ReadInteger(name, value));
-  } else if (name == "stop") {
-    out.stops = ReadStops(value);
-  } else if (name == "ignore_eos") {
-    out.ignore_eos = Read(name, value, ParseBool, "true or false");
-  } else if (const auto* found =
-                 std::ranges::find(kUnimplemented, name, [](const auto& entry) { return entry.first; });
-             found != kUnimplemented.end() && !IsNeutral(value, found->second)) {
-    FailArgument("parameter '{}' would change the answer, and is not implemented", name);
+Json ParametersOf(const inference::ModelInferRequest& in) {
+  constexpr size_t kMostParameters = 128;
+  if (in.parameters().size() > kMostParameters)
+    FailArgument("the request has {} parameters, and the most is {}", in.parameters().size(),
+                 kMostParameters);
+  Json all = Json::object();
+  size_t bytes = 0;
+  for (const auto& [name, parameter] : in.parameters()) {
+    bytes += parameter.string_param().size();
+    if (bytes > 2 * kLongestJson)
+      FailArgument("the parameters' texts, with {}, are longer than {}", Quoted(name),
+                   FormatBytes(2 * kLongestJson));
+    // JSON has no form for NaN, which is to be refused and not dropped.
+    const bool finite = !parameter.has_double_param() || std::isfinite(parameter.double_param());
+    all[name] = finite ? Typed(name, ToJson(parameter)) : Json(std::to_string(parameter.double_param()));
   }
+  return all;
+}
+
+void ApplyToGeneration(const Json& all, GenerateRequest& out) {
+  const Field parameters(all);
+  ReadGenerationParameters(parameters, RequestKind::kTritonGeneration, out);
+  out.stream = parameters["stream"].BoolOr(true) && out.stream;
+  out.echo = !parameters["exclude_input_in_output"].BoolOr(!out.echo);
 }
 
 void AddOption(const std::string& key, const Json& value, Settings& options) {
@@ -150,14 +122,26 @@ void AddConfig(std::string_view text, Settings& options) {
 void ApplyGenerationParameters(const inference::ModelInferRequest& in, std::string_view sampling_parameters,
                                GenerateRequest& out) {
   if (!sampling_parameters.empty()) {
-    const Json parameters = ParseObject(sampling_parameters, "sampling_parameters");
-    for (const auto& [name, value] : parameters.items()) Apply(name, value, out);
+    Json parameters = ParseObject(sampling_parameters, "sampling_parameters");
+    for (const auto& [name, value] : parameters.items()) value = Typed(name, value);
+    ApplyToGeneration(parameters, out);
   }
-  for (const auto& [name, parameter] : in.parameters()) {
-    // JSON has no form for NaN, which is to be refused and not dropped.
-    const bool finite = !parameter.has_double_param() || std::isfinite(parameter.double_param());
-    Apply(name, finite ? ToJson(parameter) : Json(std::to_string(parameter.double_param())), out);
-  }
+  ApplyToGeneration(ParametersOf(in), out);
+}
+
+void ApplyEncodingParameters(const inference::ModelInferRequest& in, EmbedRequest& out) {
+  const Json parameters = ParametersOf(in);
+  ReadEncodingParameters(Field(parameters), RequestKind::kEmbedding, out);
+}
+
+std::optional<Clock::duration> ReadTimeout(const inference::ModelInferRequest& in) {
+  if (!in.parameters().contains("timeout")) return std::nullopt;
+  const Json given = ToJson(in.parameters().at("timeout"));
+  const double microseconds = Read("timeout", given, ParseNumber, "a number of microseconds");
+  if (!(microseconds >= 0)) FailArgument("parameter 'timeout' is {}, but must be 0 or more", microseconds);
+  constexpr double kForEver = 1e15;  // Much more would overflow the clock.
+  if (microseconds == 0 || microseconds > kForEver) return std::nullopt;
+  return std::chrono::microseconds(static_cast<int64_t>(microseconds));
 }
 
 std::optional<ConversationTurn> ReadTurn(const inference::ModelInferRequest& in) {

@@ -36,6 +36,7 @@ inference::ModelConfigResponse Config(const ModelDetails& model) {
   config.set_name(model.listing.name);
   config.set_platform(kPlatform);
   config.set_backend(kPlatform);
+  if (model.kind == ModelKind::kGenerator) config.mutable_model_transaction_policy()->set_decoupled(true);
   const auto fill = [](const TensorSignature& tensor, auto& out) {
     inference::DataType type{};
     if (!inference::DataType_Parse(Format("TYPE_{}", tensor.datatype), &type))
@@ -63,7 +64,7 @@ void Fill(const ModelStats& stats, inference::ModelStatistics& out) {
   const int64_t count = stats.computing.count;
   out.set_last_inference(
       std::chrono::duration_cast<std::chrono::milliseconds>(stats.last_request.time_since_epoch()).count());
-  out.set_inference_count(count);
+  out.set_inference_count(stats.rows);
   out.set_execution_count(count);
   inference::InferStatistics& times = *out.mutable_inference_stats();
   Fill({count, stats.waiting.time + stats.computing.time}, *times.mutable_success());
@@ -111,9 +112,9 @@ inference::RepositoryIndexResponse Index(const std::vector<ModelListing>& models
 
 void AddServerMethods(MethodTable& methods, const Health& health) {
   methods.Add<inference::ServerLiveRequest>(kTritonService, "ServerLive", kHealthCheck,
-                                            [](const auto& /*request*/, const ExchangePtr& exchange) {
+                                            [&health](const auto& /*request*/, const ExchangePtr& exchange) {
                                               inference::ServerLiveResponse reply;
-                                              reply.set_live(true);
+                                              reply.set_live(health.live());
                                               exchange->SendAndFinish(reply);
                                             });
   methods.Add<inference::ServerReadyRequest>(kTritonService, "ServerReady", kHealthCheck,

@@ -18,6 +18,7 @@ Signature::Signature(const ModelDetails& model) {
   if (generates) {
     inputs.push_back({"stream", "BOOL", {1}});
     inputs.push_back({"sampling_parameters", "BYTES", {1}});
+    inputs.push_back({"exclude_input_in_output", "BOOL", {1}});
     if (model.has_tokenizer) outputs.push_back({"text_output", "BYTES", {1}, false});
     outputs.push_back({"output_ids", "INT64", {1, -1}, false});
     outputs.push_back({"logits", "FP32", {1, model.vocabulary}});

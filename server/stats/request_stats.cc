@@ -60,6 +60,7 @@ void RequestStats::Record::Finish(std::string_view code) {
   entry_->duration.Observe(now - arrival_);
   entry_->last_request = std::chrono::system_clock::now();
   if (code == "OK" && start_) {
+    entry_->rows += rows_;
     entry_->waiting.Add(*start_ - arrival_);
     entry_->computing.Add(now - *start_);
   } else {

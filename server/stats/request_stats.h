@@ -44,6 +44,7 @@ struct ModelStats {
 
   Tally failed;
   // Of the requests that succeeded.
+  int64_t rows = 0;  // A batch counts for each of its inputs.
   Tally waiting;
   Tally computing;
   std::chrono::system_clock::time_point last_request;
@@ -65,6 +66,7 @@ class RequestStats {
     ~Record() { Finish("CANCELLED"); }
 
     void SetModel(std::string_view model);
+    void SetRows(int64_t rows) { rows_ = rows; }
     void Start();
     void AddTokens(int64_t count, Clock::time_point first_token_time);
     // Only the first call counts. `code` is a literal: a gRPC status's name.
@@ -80,6 +82,7 @@ class RequestStats {
     bool known_ = false;
     const Clock::time_point arrival_ = Clock::now();
     std::optional<Clock::time_point> start_;
+    int64_t rows_ = 1;
     bool has_tokens_ = false;
     bool finished_ = false;
   };

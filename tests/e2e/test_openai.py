@@ -87,7 +87,7 @@ def test_completions_take_texts_tokens_and_several_choices(client, shared):
     texts = ["The quick", "A lazy dog"]
     expected = [text_of(shared.generate("llama", text, max_tokens=16)) for text in texts]
     for prompt in (texts, [TOKENIZER.encode(text).ids for text in texts]):
-        reply = client.completions.create(model="llama", prompt=prompt, n=2)
+        reply = client.completions.create(model="llama", prompt=prompt, n=2, temperature=0)
         assert [(choice.index, choice.text) for choice in reply.choices] == list(
             enumerate(np.repeat(expected, 2))
         )
@@ -109,7 +109,7 @@ def test_many_open_ended_choices_do_not_wait_for_each_other(start, tmp_path):
     folder = chat.reciting(tmp_path / "models/brief", ["Yes"])
     models.edit_json(folder / "config.json", max_position_embeddings=1_000_000)
     reply = client_of(start("--models", folder.parent, memory="300MiB")).chat.completions.create(
-        model="brief", messages=HELLO, n=100, logprobs=True, top_logprobs=20
+        model="brief", messages=HELLO, n=100, temperature=0, logprobs=True, top_logprobs=20
     )
     assert [choice.message.content for choice in reply.choices] == ["Yes"] * 100
 

@@ -78,6 +78,11 @@ def test_server_and_model_metadata(shared):
         ] == [required]
 
 
+def test_only_a_generator_is_decoupled(shared):
+    configs = [shared.triton.get_model_config(name).config for name in ("llama", "bert")]
+    assert [config.model_transaction_policy.decoupled for config in configs] == [True, False]
+
+
 def test_statistics_rise_with_each_request(shared, serve, zoo):
     name = serve(zoo / "llama")
     for _ in range(3):

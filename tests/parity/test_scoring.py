@@ -127,7 +127,10 @@ def test_prompts_and_dimensions_match_sentence_transformers(
 
     def embed(**options):
         return np.array(
-            [each.values for each in shared.api.Embed(model=name, texts=TEXTS, **options).embeddings]
+            [
+                each.values
+                for each in shared.api.Embed(model=name, texts=TEXTS, truncate=True, **options).embeddings
+            ]
         )
 
     assert_close(embed(), model.encode(TEXTS))
@@ -146,7 +149,11 @@ def test_prompts_and_dimensions_match_sentence_transformers(
 )
 def test_published_embedders_match_sentence_transformers(shared, serve, repository):
     folder = models.download(repository)
-    found = chat.client_of(shared).embeddings.create(model=serve(folder), input=TEXTS).data
+    found = (
+        chat.client_of(shared)
+        .embeddings.create(model=serve(folder), input=TEXTS, extra_body={"truncate": True})
+        .data
+    )
     assert_close(
         np.array([each.embedding for each in found]), SentenceTransformer(folder, device="cpu").encode(TEXTS)
     )
@@ -155,7 +162,9 @@ def test_published_embedders_match_sentence_transformers(shared, serve, reposito
 def assert_reranks(daemon, name, model, query):
     expected = model.predict([(query, text) for text in TEXTS])
     status, reply = chat.post(
-        daemon, "/v1/rerank", {"model": name, "query": query, "documents": TEXTS, "return_documents": True}
+        daemon,
+        "/v1/rerank",
+        {"model": name, "query": query, "documents": TEXTS, "return_documents": True, "truncate": True},
     )
     assert status == 200, reply
     order, scores = zip(*[(each["index"], each["relevance_score"]) for each in reply["results"]], strict=True)
@@ -171,7 +180,7 @@ def test_the_published_cross_encoder_matches_sentence_transformers(shared, serve
     name, model = serve(folder), CrossEncoder(folder, device="cpu")
     assert_reranks(shared, name, model, QUERY * 80)
     order = assert_reranks(shared, name, model, QUERY)
-    best = shared.api.Rerank(model=name, query=QUERY, texts=TEXTS, top_n=2).results
+    best = shared.api.Rerank(model=name, query=QUERY, texts=TEXTS, top_n=2, truncate=True).results
     assert tuple(each.index for each in best) == order[:2]
     lines = shared.cli(
         "rerank", name, QUERY, "Cats purr.", "Ballast keeps a ship stable."
@@ -197,7 +206,7 @@ def test_the_published_classifier_matches_the_pipeline_from_its_vocab_txt(shared
     expected = transformers.pipeline("text-classification", folder, device="cpu", top_k=None)(
         texts, truncation=True
     )
-    reply = shared.api.Classify(model=name, texts=texts)
+    reply = shared.api.Classify(model=name, texts=texts, truncate=True)
     for found, ranked in zip(reply.results, expected, strict=True):
         assert found.label == ranked[0]["label"]
         assert dict(zip(reply.labels, found.scores, strict=True)) == pytest.approx(

@@ -1,0 +1,41 @@
+"""A completion that was admitted finishes, however full the others make the memory."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from tests.support import models
+from tests.support.daemon import PATIENCE, eventually
+from tests.support.programs import run
+
+TOKENS = 300
+
+
+@pytest.mark.process_size
+@pytest.mark.parametrize("options", [{"stream": True, "logprobs": 20}, {"n": 2, "temperature": 0}], ids=str)
+def test_completions_finish_while_their_state_fills_the_memory_and_the_disk(start, tmp_path, options):
+    shape = {"hidden_size": 64, "intermediate_size": 16, "num_hidden_layers": 6, "head_dim": 128}
+    model = models.llama(**shape, num_attention_heads=2, num_key_value_heads=2)
+    folder = models.save(tmp_path / "models/wide", model, tokenizer="byte_level")
+    flags = ["--models", folder.parent, "--disk", "8MiB", "--threads", "1"]
+    refusal = run("ballastd", *flags, "--state-dir", tmp_path / "probe", "--memory", "1MiB").stderr
+    daemon = start(*flags, memory=f"{int(re.search(r'--memory (\d+)MiB', refusal)[1]) + 14}MiB")
+    daemon.load("wide", state_dtype="f32")
+
+    def complete(index):
+        body = {"model": "wide", "prompt": [5 + index], "max_tokens": TOKENS, "ignore_eos": True} | options
+        body["stream_options"] = {"include_usage": True}
+        reply = httpx.post(
+            f"http://{daemon.http}/v1/completions", json=body, trust_env=False, timeout=PATIENCE
+        )
+        last = json.loads(reply.text.removesuffix("data: [DONE]\n\n").split("\ndata: ")[-1])
+        return last.get("error") or last["usage"]["completion_tokens"]
+
+    count = 20 // options.get("n", 1)
+    with ThreadPoolExecutor(count) as pool:
+        assert list(pool.map(complete, range(count))) == [TOKENS * options.get("n", 1)] * count
+    assert daemon.api.GetMemory().devices[1].total.peak_bytes > 0, "the state never filled the memory"
+    eventually(lambda: daemon.used("requests") < 1 << 20)
