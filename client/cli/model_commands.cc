@@ -193,12 +193,15 @@ void AddPull(CLI::App& app, const GlobalOptions& global) {
   const CLI::Option* repository = command->add_option("REPO", "As in org/name")->required();
   const auto revision = std::make_shared<std::string>("main");
   command->add_option("--revision", *revision, "A branch, a tag or a commit")->capture_default_str();
-  command->callback([&global, repository, revision] {
+  const CLI::Option* as_main =
+      command->add_flag("--as-main", "Make that revision the one that is served under the name REPO");
+  command->callback([&global, repository, revision, as_main] {
     const Hub hub = Hub::FromEnvironment();
     const auto name = repository->as<std::string>();
     ProgressBar bar;
     const Pulled pulled = Pull(hub, name, *revision, std::bind_front(&ProgressBar::Show, &bar));
     if (!pulled.unreachable.empty()) std::cerr << pulled.unreachable << "; using the copy in the cache\n";
+    if (*as_main) PointMainAt(hub, name, pulled.commit);
     if (global.json) {
       std::cout << nlohmann::json{{"model", name},
                                   {"commit", pulled.commit},
@@ -207,8 +210,8 @@ void AddPull(CLI::App& app, const GlobalOptions& global) {
                 << '\n';
     } else {
       std::cout << Format("pulled {} ({}); serve it with {}\n", name, FormatBytes(pulled.bytes),
-                          *revision == "main" ? "ballastd --models " + hub.cache.native()
-                                              : "ballast load NAME " + pulled.folder.native());
+                          *revision == "main" || *as_main ? "ballastd --models " + hub.cache.native()
+                                                          : "ballast load NAME " + pulled.folder.native());
     }
   });
 }

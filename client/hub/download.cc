@@ -8,8 +8,10 @@
 #include <cerrno>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <thread>
 
+#include "client/hub/retries.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 
@@ -35,36 +37,40 @@ bool HasHash(const Path& path, std::string_view expected) {
   return found == Lowercase(expected);
 }
 
-// Appends to `partial`, which has `have` bytes, until it has them all or the transfer fails.
-void FetchRest(const RemoteFile& file, const Path& partial, int64_t& have,
-               const std::function<void(int64_t)>& on_progress) {
+// Appends to `partial`, which has `have` bytes, until it has them all or the transfer fails. Returns the
+// server's response if that is a refusal.
+std::optional<HttpResponse> FetchRest(const RemoteFile& file, const Path& partial, int64_t& have,
+                                      const std::function<void(int64_t)>& on_progress) {
   const Descriptor out(open(partial.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!out) FailFile("cannot write {}: {}", partial.native(), SystemMessage(errno));
-  if (have >= file.size) return;
+  if (have >= file.size) return std::nullopt;
   HttpRequest request = file.request;
   request.from = have;
   bool first = true;
-  CheckResponse(request, Fetch(request, [&](int64_t status, std::string_view data) {
-                  constexpr int64_t kPartialContent = 206;
-                  if (std::exchange(first, false) && status != kPartialContent)
-                    std::filesystem::resize_file(partial, have = 0);
-                  if (have + std::ssize(data) > file.size)
-                    FailFile("{} is longer than the hub said", request.url);
-                  WriteAll(out.get(), data, partial);
-                  on_progress(have += std::ssize(data));
-                }));
+  HttpResponse response = FetchWithRetries(request, [&](int64_t status, std::string_view data) {
+    constexpr int64_t kPartialContent = 206;
+    if (std::exchange(first, false) && status != kPartialContent)
+      std::filesystem::resize_file(partial, have = 0);
+    if (have + std::ssize(data) > file.size) FailFile("{} is longer than the hub said", request.url);
+    WriteAll(out.get(), data, partial);
+    on_progress(have += std::ssize(data));
+  });
+  if (response.status / 100 != 2) return response;
   if (have < file.size)
     Fail(ErrorCode::kUnavailable, "{} ended after {} of {} bytes", request.url, have, file.size);
   fsync(out.get());
+  return std::nullopt;
 }
 
+// Takes up a transfer that breaks off, for as long as that gets further.
 void Complete(const RemoteFile& file, const Path& partial, const std::function<void(int64_t)>& on_progress) {
   int64_t have = IdentifyFile(partial).value_or(FileIdentity()).size;
   int64_t most = have;
+  std::optional<HttpResponse> refusal;
   for (int failures = 0;;) {
     try {
-      FetchRest(file, partial, have, on_progress);
-      return;
+      refusal = FetchRest(file, partial, have, on_progress);
+      break;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kUnavailable) throw;
       failures = have > most ? 0 : failures + 1;
@@ -74,6 +80,7 @@ void Complete(const RemoteFile& file, const Path& partial, const std::function<v
       std::this_thread::sleep_for(std::chrono::milliseconds(500) * failures);
     }
   }
+  if (refusal) CheckResponse(file.request, *refusal);
 }
 
 }  // namespace

@@ -77,6 +77,9 @@ HttpResponse Fetch(const HttpRequest& request,
   if (code != CURLE_OK)
     Fail(ErrorCode::kUnavailable, "cannot fetch {}: {}", request.url, curl_easy_strerror(code));
   curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after);
+  transfer.response.retry_after = std::chrono::seconds(retry_after);
   return transfer.response;
 }
 

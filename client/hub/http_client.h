@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -21,6 +22,7 @@ struct HttpResponse {
   long status = 0;  // NOLINT(google-runtime-int): libcurl's type.
   // In lower case, of every response along the redirects, the later over the earlier.
   std::map<std::string, std::string> headers;
+  std::chrono::seconds retry_after{0};  // From the header of that name, whether it gives a time or a date.
 };
 
 // Follows redirects. The body of a successful response goes to `on_data`, with the status. Throws

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cctype>
 
+#include "client/hub/path_variables.h"
+#include "client/hub/retries.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
@@ -21,18 +23,34 @@ std::optional<std::string> EitherVariable(const char* name, const char* older_na
   return value ? value : Environment(older_name);
 }
 
+bool IsOn(const std::optional<std::string>& value) { return ParseBool(value.value_or("")).value_or(false); }
+
+bool TokenIsWithheld() { return IsOn(Environment("HF_HUB_DISABLE_IMPLICIT_TOKEN")); }
+
+std::optional<std::string> FindToken(const Path& home) {
+  if (TokenIsWithheld()) return std::nullopt;
+  std::optional<std::string> token = EitherVariable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN");
+  if (!token) token = ReadSystemFile(ExpandPath(Environment("HF_TOKEN_PATH").value_or(home / "token")));
+  if (!token || Trimmed(*token).empty()) return std::nullopt;
+  return std::string(Trimmed(*token));
+}
+
+std::string_view AdviceOnAccess(const HttpRequest& request) {
+  if (request.token) return "check that the token gives access to it";
+  if (TokenIsWithheld()) return "no token was sent, because HF_HUB_DISABLE_IMPLICIT_TOKEN is set";
+  return "if you have access, set HF_TOKEN";
+}
+
 }  // namespace
 
 Hub Hub::FromEnvironment() {
-  const Path caches = Environment("XDG_CACHE_HOME").value_or(Environment("HOME").value_or(".") + "/.cache");
-  const Path home = Environment("HF_HOME").value_or(caches / "huggingface");
+  const Path caches = Environment("XDG_CACHE_HOME").value_or("~/.cache");
+  const Path home = ExpandPath(Environment("HF_HOME").value_or(caches / "huggingface"));
   Hub hub{.endpoint = Environment("HF_ENDPOINT").value_or("https://huggingface.co"),
-          .token = EitherVariable("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"),
-          .cache = EitherVariable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE").value_or(home / "hub"),
-          .offline = ParseBool(Environment("HF_HUB_OFFLINE").value_or("")).value_or(false)};
+          .token = FindToken(home),
+          .cache = ExpandPath(EitherVariable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE").value_or(home / "hub")),
+          .offline = IsOn(EitherVariable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))};
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
-  if (!hub.token) hub.token = ReadSystemFile(Environment("HF_TOKEN_PATH").value_or(home / "token"));
-  if (hub.token) hub.token = std::string(Trimmed(*hub.token));
   return hub;
 }
 
@@ -40,7 +58,7 @@ void CheckResponse(const HttpRequest& request, const HttpResponse& response) {
   if (response.status / 100 == 2) return;
   if (response.status == 401 || response.status == 403) {
     FailFile("{} is refused ({}): the model is private, gated or misspelt; {}", request.url, response.status,
-             request.token ? "check that the token gives access to it" : "if you have access, set HF_TOKEN");
+             AdviceOnAccess(request));
   }
   if (response.status == 404)
     Fail(ErrorCode::kNotFound, "the hub has no {}; check the name and the revision", request.url);
@@ -48,13 +66,15 @@ void CheckResponse(const HttpRequest& request, const HttpResponse& response) {
 }
 
 Revision Hub::Resolve(const std::string& repository, const std::string& revision) const {
-  if (offline) Fail(ErrorCode::kUnavailable, "HF_HUB_OFFLINE is set, so nothing is downloaded");
+  if (offline)
+    Fail(ErrorCode::kUnavailable, "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set, so nothing is downloaded");
   std::string name = EscapeUrlPath(revision);
   for (size_t slash = 0; (slash = name.find('/')) != std::string::npos;) name.replace(slash, 1, "%2F");
   const HttpRequest request{Format("{}/api/models/{}/revision/{}", endpoint, EscapeUrlPath(repository), name),
                             token};
   std::string body;
-  CheckResponse(request, Fetch(request, [&](int64_t /*status*/, std::string_view data) { body += data; }));
+  CheckResponse(request,
+                FetchWithRetries(request, [&](int64_t /*status*/, std::string_view data) { body += data; }));
 
   const JsonValue answer = JsonValue::Parse(body, request.url);
   Revision result{.commit = answer["sha"].String()};
@@ -70,7 +90,7 @@ RemoteFile Hub::Describe(const std::string& repository, const std::string& commi
                                 token}};
   HttpRequest head = remote.request;
   head.head = true;
-  HttpResponse response = Fetch(head, [](int64_t /*status*/, std::string_view /*data*/) {});
+  HttpResponse response = FetchWithRetries(head, [](int64_t /*status*/, std::string_view /*data*/) {});
   CheckResponse(head, response);
 
   // A large file lies elsewhere, and the redirect to it carries its hash and size.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "client/hub/pull.h"
+#include "client/hub/retries.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/model_folder.h"
@@ -21,7 +22,7 @@ std::string FetchStart(HttpRequest request, int64_t bytes) {
   std::string content;
   request.end = bytes;
   try {
-    CheckResponse(request, Fetch(request, [&](int64_t /*status*/, std::string_view data) {
+    CheckResponse(request, FetchWithRetries(request, [&](int64_t /*status*/, std::string_view data) {
                     content += data;
                     if (std::ssize(content) > bytes) throw Enough();  // The server ignores ranges.
                   }));
@@ -41,8 +42,9 @@ std::string FetchHeader(const RemoteFile& file) {
 
 }  // namespace
 
+// It is in shared memory, which can be written even in a container whose files are read-only.
 Outline::TemporaryFolder::TemporaryFolder() {
-  std::string name = std::filesystem::temp_directory_path() / "ballast-XXXXXX";
+  std::string name = "/dev/shm/ballast-XXXXXX";
   if (mkdtemp(name.data()) == nullptr) FailFile("cannot create {}: {}", name, SystemMessage(errno));
   path = name;
 }

@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <fstream>
 #include <set>
+#include <vector>
 
 #include "client/hub/download.h"
 #include "core/base/error.h"
@@ -19,20 +22,51 @@ namespace {
 constexpr std::string_view kSingle = "model.safetensors";
 constexpr std::string_view kIndex = "model.safetensors.index.json";
 
+// What a daemon looks for in a model's folder or an adapter's, besides the weights.
+constexpr std::array kDescriptions = {"config.json",
+                                      "adapter_config.json",
+                                      "generation_config.json",
+                                      "tokenizer.json",
+                                      "tokenizer_config.json",
+                                      "special_tokens_map.json",
+                                      "added_tokens.json",
+                                      "chat_template.jinja",
+                                      "chat_template.json",
+                                      "modules.json",
+                                      "config_sentence_transformers.json",
+                                      "sentence_bert_config.json",
+                                      "sentence_roberta_config.json",
+                                      "sentence_distilbert_config.json",
+                                      "sentence_camembert_config.json",
+                                      "sentence_albert_config.json",
+                                      "sentence_xlm-roberta_config.json",
+                                      "sentence_xlnet_config.json",
+                                      "ballast.yaml"};
+constexpr std::array kDescriptionsInFolders = {"[0-9]_*/config.json", "additional_chat_templates/*.jinja"};
+
 bool IsDescription(const std::string& file) {
-  constexpr std::array kGlobs = {"config.json",
-                                 "generation_config.json",
-                                 "tokenizer.json",
-                                 "tokenizer_config.json",
-                                 "special_tokens_map.json",
-                                 "chat_template.jinja",
-                                 "modules.json",
-                                 "sentence_bert_config.json",
-                                 "config_sentence_transformers.json",
-                                 "[0-9]_*/config.json",
-                                 "ballast.yaml"};
-  return std::ranges::any_of(
-      kGlobs, [&](const char* glob) { return fnmatch(glob, file.c_str(), FNM_PATHNAME) == 0; });
+  const auto matches = [&](const char* glob) { return fnmatch(glob, file.c_str(), FNM_PATHNAME) == 0; };
+  return std::ranges::any_of(kDescriptions, matches) || std::ranges::any_of(kDescriptionsInFolders, matches);
+}
+
+// The daemon that reads the cache may be another user's, so only the umask limits who can read this.
+void WriteCacheFile(const Path& path, std::string_view content) {
+  std::filesystem::create_directories(path.parent_path());
+  WriteFileAtomically(path, content, DraftFile::kShared);
+}
+
+// A cache may hold only some of a repository's files, so huggingface_hub marks those that it has looked for
+// in vain. A daemon takes a file to be absent only on such word.
+void MarkAbsentFiles(const Path& home, const Revision& revision) {
+  std::vector<std::string_view> sought = {kSingle, kIndex, kAdapterWeightsFile, "vocab.txt"};
+  sought.insert(sought.end(), kDescriptions.begin(), kDescriptions.end());
+  const Path folder = home / ".no_exist" / revision.commit;
+  std::filesystem::create_directories(folder);
+  for (const std::string_view name : sought) {
+    const Path marker = folder / name;
+    if (std::ranges::count(revision.files, name) > 0 || IdentifyFile(marker)) continue;
+    if (!std::ofstream(marker)) FailFile("cannot write {}: {}", marker.native(), SystemMessage(errno));
+  }
 }
 
 std::set<std::string> ShardsOf(const Path& index) {
@@ -61,17 +95,19 @@ std::optional<Pulled> FindCached(const Path& home, const std::string& revision) 
 void ForEachServedFile(const std::string& repository, const Revision& revision, const Path& folder,
                        const std::function<void(const std::string&)>& fetch) {
   const auto has = [&](std::string_view file) { return std::ranges::count(revision.files, file) > 0; };
-  if (!has("config.json") && has(kAdapterConfigFile) && has(kAdapterWeightsFile)) {
-    fetch(std::string(kAdapterConfigFile));
-    fetch(std::string(kAdapterWeightsFile));
-    return;
+  const bool has_adapter = has(kAdapterConfigFile) && has(kAdapterWeightsFile);
+  const bool has_model = has("config.json") && (has(kSingle) || has(kIndex));
+  if (!has_adapter && !has_model) {
+    std::string_view missing = "config.json";
+    if (has("config.json")) missing = kSingle;
+    if (has(kAdapterConfigFile)) missing = kAdapterWeightsFile;
+    FailFile("{} has no {}, so Ballast cannot serve it", repository, missing);
   }
-  if (!has("config.json") || (!has(kSingle) && !has(kIndex)))
-    FailFile("{} has no {}, so Ballast cannot serve it", repository,
-             has("config.json") ? kSingle : "config.json");
   for (const std::string& file : revision.files) {
     if (IsDescription(file) || (file == "vocab.txt" && !has("tokenizer.json"))) fetch(file);
   }
+  if (has_adapter) fetch(std::string(kAdapterWeightsFile));
+  if (!has_model) return;
   fetch(std::string(has(kSingle) ? kSingle : kIndex));
   if (!has(kSingle)) std::ranges::for_each(ShardsOf(folder / kIndex), fetch);
 }
@@ -113,13 +149,13 @@ Pulled Pull(const Hub& hub, const std::string& repository, const std::string& re
   };
 
   ForEachServedFile(repository, found, pulled.folder, fetch);
-
-  if (revision != found.commit) {
-    const Path reference = home / "refs" / revision;
-    std::filesystem::create_directories(reference.parent_path());
-    WriteFileAtomically(reference, found.commit);
-  }
+  MarkAbsentFiles(home, found);
+  if (revision != found.commit) WriteCacheFile(home / "refs" / revision, found.commit);
   return pulled;
+}
+
+void PointMainAt(const Hub& hub, const std::string& repository, const std::string& commit) {
+  WriteCacheFile(hub.cache / HubFolderName(repository) / "refs/main", commit);
 }
 
 }  // namespace ballast

@@ -26,4 +26,7 @@ void ForEachServedFile(const std::string& repository, const Revision& revision, 
 Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,
             const PullProgress& on_progress);
 
+// Makes a commit that has been pulled the cache's main branch, which is the one that a daemon serves.
+void PointMainAt(const Hub& hub, const std::string& repository, const std::string& commit);
+
 }  // namespace ballast

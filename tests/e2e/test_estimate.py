@@ -269,17 +269,14 @@ def test_a_hub_model_is_estimated_without_its_weights(tmp_path, ignores_ranges):
     folder = models.save(tmp_path / "source", models.llama(), tokenizer="byte_level", max_shard_size="600KB")
     with Hub(folder) as hub:
         hub.ignores_ranges, hub.ends_at = ignores_ranges, 70_000
-        (tmp_path / "scratch").mkdir()
         env = {
             "HF_ENDPOINT": hub.url,
             "HF_HUB_CACHE": str(tmp_path / "cache"),
-            "TMPDIR": str(tmp_path / "scratch"),
         }
         env |= {"HF_HUB_OFFLINE": "0", "no_proxy": "*"}
         assert estimate("org/name", "--memory", "1GiB", env=env) == estimate(folder, "--memory", "1GiB")
         assert "is no file or folder here" in run("ballast", "estimate", "org/other", env=env).stderr
         hub.shutdown()
-    assert not list((tmp_path / "scratch").iterdir())
     assert not (tmp_path / "cache").exists()
 
 

@@ -1,12 +1,18 @@
+import email.utils
 import json
+import os
+import stat
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import huggingface_hub
 import pytest
 
 from tests.support import models
-from tests.support.hub import Hub
-from tests.support.programs import run
+from tests.support.hub import COMMIT, Hub
+from tests.support.programs import BIN, environment, run
 
 WEIGHTS = "model.safetensors"
 
@@ -21,19 +27,7 @@ def hub(zoo):
 @pytest.fixture
 def pull(hub, tmp_path):
     def run_pull(repository="org/name", **variables):
-        unset = dict.fromkeys(
-            [
-                "HF_HUB_CACHE",
-                "HUGGINGFACE_HUB_CACHE",
-                "HF_TOKEN",
-                "HUGGING_FACE_HUB_TOKEN",
-                "HF_TOKEN_PATH",
-                "HF_HUB_OFFLINE",
-            ],
-            "",
-        )
-        own = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": hub.url, "no_proxy": "*"}
-        return run("ballast", "pull", repository, "--json", env=unset | own | variables)
+        return run("ballast", "pull", repository, "--json", env=hub.variables(tmp_path) | variables)
 
     return run_pull
 
@@ -104,6 +98,147 @@ def test_the_token_goes_to_the_hub_and_no_further(hub, pull, tmp_path):
     assert [authorization for name, _, authorization in hub.downloads if name == WEIGHTS] == [None]
     (tmp_path / "token").write_text("made-up\n")
     assert pull().returncode == 0
+
+
+def test_no_token_is_sent_if_that_is_turned_off(hub, pull, tmp_path):
+    hub.token = "made-up"
+    (tmp_path / "token").write_text("made-up")
+    for variables in [{}, {"HF_TOKEN": "made-up"}]:
+        result = pull(HF_HUB_DISABLE_IMPLICIT_TOKEN="TRUE", **variables)
+        assert "because HF_HUB_DISABLE_IMPLICIT_TOKEN is set" in result.stderr
+    assert [authorization for *_, authorization in hub.requests] == [None, None]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"HF_HUB_CACHE": "~/x", "HF_TOKEN_PATH": "~/key"},
+        {"HF_HOME": "${PLACE}/home$EMPTY"},
+        {"HUGGINGFACE_HUB_CACHE": "$PLACE/$NOT_SET/${}/$/a~", "HF_TOKEN_PATH": "$PLACE/key"},
+        {"HF_HUB_CACHE": "~no-such-user/x"},
+        {"XDG_CACHE_HOME": "~"},
+    ],
+    ids=str,
+)
+def test_paths_are_expanded_as_huggingface_hub_does(hub, tmp_path, variables):
+    inherited = {
+        key: value for key, value in environment().items() if not key.startswith(("HF_", "HUGGING", "XDG_"))
+    }
+    own = {"HOME": f"{tmp_path}/me/", "PLACE": str(tmp_path / "place"), "EMPTY": "", "no_proxy": "*"}
+    options = {"env": inherited | own | variables | {"HF_ENDPOINT": hub.url}, "cwd": tmp_path, "text": True}
+    ask = "from huggingface_hub import constants; print(constants.HF_HUB_CACHE, constants.HF_TOKEN_PATH)"
+    cache, token = (
+        tmp_path / path for path in subprocess.check_output([sys.executable, "-c", ask], **options).split()
+    )
+    hub.token = "made-up"
+    token.parent.mkdir(parents=True)
+    token.write_text(hub.token)
+    pulled = json.loads(subprocess.check_output([BIN / "ballast", "pull", "org/name", "--json"], **options))
+    assert Path(pulled["path"]) == cache / "models--org--name/snapshots" / COMMIT
+
+
+def test_it_waits_for_as_long_as_a_busy_hub_asks(hub, pull):
+    date = int(time.time()) + 3
+    hub.refusals = {
+        ("GET", "revision/main"): [(503, {"Retry-After": email.utils.formatdate(date, usegmt=True)})],
+        ("HEAD", "/tokenizer.json"): [(429, {"RateLimit": '"resolvers";r=0;t=1'})],
+        ("GET", "/config.json"): [(502, {})],
+        ("GET", f"/storage/{COMMIT}/{WEIGHTS}"): [(429, {"Retry-After": "2"})],
+    }
+    result = pull()
+    assert files_of(result) == hub.files
+    assert result.stderr.count("trying again in") == 4
+    resolving, *others = (
+        [at for at, method, path, _ in hub.requests if method == wanted and path.endswith(end)]
+        for wanted, end in hub.refusals
+    )
+    assert resolving[1] >= date
+    for (refused, repeated), least in zip(others, [2, 1, 2], strict=True):
+        assert repeated - refused >= least
+
+
+def test_it_waits_out_a_whole_window_of_the_hubs_but_not_for_hours(hub, pull, tmp_path):
+    hub.refusals = {
+        ("GET", "revision/main"): [(429, {"RateLimit": '"api";r=0;t=300'}), (429, {"Retry-After": 7200})]
+    }
+    command = [BIN / "ballast", "pull", "org/name"]
+    with subprocess.Popen(
+        command, env=environment(**hub.variables(tmp_path)), stderr=subprocess.PIPE
+    ) as waiting:
+        said = waiting.stderr.readline()
+        waiting.kill()
+    assert b"429; trying again in 301 s" in said
+    result = pull()
+    assert (result.returncode, "a wait of 7200 s" in result.stderr) == (1, True)
+
+
+def test_it_gives_up_on_a_hub_that_stays_busy(hub, pull):
+    refusals = [(503, {"Retry-After": 1})] * 10
+    hub.refusals = {("GET", "/config.json"): refusals}
+    result = pull()
+    assert (result.returncode, result.stderr.endswith("HTTP status 503\n"), len(refusals)) == (1, True, 4)
+
+
+DESCRIPTIONS = [
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "sentence_xlm-roberta_config.json",
+    "additional_chat_templates/tool_use.jinja",
+    "1_Pooling/config.json",
+]
+ADAPTER = ["adapter_config.json", "adapter_model.safetensors"]
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [["config.json", WEIGHTS], ADAPTER, ["config.json", *ADAPTER], ["config.json", WEIGHTS, *ADAPTER]],
+    ids=["model", "adapter", "adapter with a configuration", "both"],
+)
+def test_it_takes_every_file_that_changes_an_answer(hub, pull, weights):
+    hub.files = {name: name.encode() for name in [*weights, *DESCRIPTIONS, "tokenizer.json"]}
+    assert files_of(pull()) == hub.files
+
+
+def test_huggingface_hub_learns_from_the_cache_what_the_repository_lacks(hub, pull, tmp_path):
+    hub.files["vocab.txt"] = b"not needed beside tokenizer.json"
+    assert pull().returncode == 0
+
+    def look_up(name):
+        return huggingface_hub.try_to_load_from_cache("org/name", name, cache_dir=tmp_path / "hub")
+
+    for name in ["modules.json", "adapter_config.json", "chat_template.jinja", "sentence_bert_config.json"]:
+        assert look_up(name) is huggingface_hub._CACHED_NO_EXIST
+    assert Path(look_up("config.json")).read_bytes() == hub.files["config.json"]
+    assert look_up("vocab.txt") is None
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o007])
+def test_the_umask_says_who_can_read_what_is_pulled(hub, tmp_path, umask):
+    command = [BIN / "ballast", "pull", "org/name"]
+    subprocess.run(command, env=environment(**hub.variables(tmp_path)), umask=umask, check=True)
+    paths = list((tmp_path / "hub/models--org--name").rglob("*"))
+    modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in paths}
+    assert modes == {(True, 0o777 & ~umask), (False, 0o666 & ~umask)}
+
+
+def test_an_estimate_needs_no_folder_for_temporary_files_and_waits_for_a_busy_hub(hub, zoo, tmp_path):
+    hub.refusals = {("GET", f"/storage/{COMMIT}/{WEIGHTS}"): [(503, {})]}
+    settings = hub.variables("/proc/read-only") | {"TMPDIR": "/proc/read-only"}
+    command = [BIN / "ballast", "estimate", "org/name", "--json"]
+    with subprocess.Popen(
+        command, env=environment(**settings), stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as remote:
+        assert b"trying again" in remote.stderr.readline()
+        outlines = [
+            path.parent
+            for path in Path("/dev/shm").glob("ballast-*/config.json")
+            if path.read_bytes() == hub.files["config.json"]
+        ]
+        answer = json.loads(remote.communicate()[0])
+    assert (
+        answer["layers"] == json.loads(run("ballast", "estimate", zoo / "llama", "--json").stdout)["layers"]
+    )
+    assert not all(map(os.path.exists, outlines))
 
 
 def test_what_cannot_be_pulled_says_why(hub, pull):

@@ -4,8 +4,19 @@ import hashlib
 import http.server
 import json
 import threading
+import time
 
 COMMIT = "c0ffee" + "0" * 34
+INHERITED = [
+    "HF_HUB_CACHE",
+    "HUGGINGFACE_HUB_CACHE",
+    "HF_TOKEN",
+    "HUGGING_FACE_HUB_TOKEN",
+    "HF_TOKEN_PATH",
+    "HF_HUB_DISABLE_IMPLICIT_TOKEN",
+    "HF_HUB_OFFLINE",
+    "TRANSFORMERS_OFFLINE",
+]
 
 
 class Hub(http.server.ThreadingHTTPServer):
@@ -20,8 +31,20 @@ class Hub(http.server.ThreadingHTTPServer):
         self.token = None
         self.ends_at = None  # No byte of the weights from here on is sent.
         self.corrupts = self.ignores_ranges = False
+        self.refusals = {}  # For a method and the end of a path: a status and headers for each next request.
+        self.requests = []  # Of each: the time, the method, the path, and the Authorization header.
         self.downloads = []  # Of each: the file, the first byte, and the Authorization header.
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def variables(self, home):
+        """Settings that lead a client here, and to a cache under `home`, whatever the environment has."""
+        return dict.fromkeys(INHERITED, "") | {"HF_HOME": str(home), "HF_ENDPOINT": self.url, "no_proxy": "*"}
+
+    def next_refusal(self, method, path):
+        for (wanted, end), refusals in self.refusals.items():
+            if method == wanted and path.endswith(end) and refusals:
+                return refusals.pop(0)
+        return None
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -38,11 +61,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, name = self.server, self.path.split(f"/{COMMIT}/")[-1]
-        if self.path.startswith("/storage/"):
+        hub.requests.append((time.time(), self.command, self.path, self.headers["Authorization"]))
+        if refusal := hub.next_refusal(self.command, self.path):
+            self.reply(refusal[0], b"Come back later", **refusal[1])
+        elif self.path.startswith("/storage/"):
             self.send_file(name, "storage-has-etags-of-its-own")
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401)
-        elif self.path == "/api/models/org/name/revision/main":
+        elif self.path in [f"/api/models/org/name/revision/{revision}" for revision in ["main", COMMIT]]:
             self.reply(
                 200,
                 json.dumps({"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}).encode(),
