@@ -25,7 +25,8 @@ ENV PATH=/opt/ballast/bin:$PATH \
     BALLAST_HTTP=0.0.0.0:8002
 USER 10001:10001
 EXPOSE 8001 8002
-HEALTHCHECK --interval=10s --start-period=60s CMD curl -fs http://127.0.0.1:8002/readyz || curl -fsk https://127.0.0.1:8002/readyz
+HEALTHCHECK --interval=10s --start-period=60s CMD curl -fs --fail-early 'http://127.0.0.1:8002/{healthz,readyz}' \
+    || curl -fsk --fail-early 'https://127.0.0.1:8002/{healthz,readyz}'
 ENTRYPOINT ["ballastd"]
 
 FROM runtime AS cuda

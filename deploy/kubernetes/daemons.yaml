@@ -45,11 +45,21 @@ spec:
         # Any daemon may be given any model, so each fetches them all.
         - name: pull
           image: ballast
-          command: [sh, -ec, 'for model in $MODELS; do ballast pull "$model"; done']
+          command:
+            - sh
+            - -ec
+            - |
+              for model in $MODELS; do
+                case $model in
+                  *@*) ballast pull "${model%@*}" --revision "${model#*@}" --as-main ;;
+                  *) echo "write $model as $model@COMMIT in MODELS, so that every pod serves the same files" >&2; exit 1 ;;
+                esac
+              done
           envFrom:
             - configMapRef: {name: models}
           resources:
-            limits: {memory: 256Mi}
+            requests: {cpu: "1", memory: 256Mi}
+            limits: {cpu: "1", memory: 256Mi}
           securityContext: &confined
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
@@ -75,6 +85,7 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 2
             timeoutSeconds: 2
+          # It fails when the scheduler has stopped making progress, but not during a long step.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

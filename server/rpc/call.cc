@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "server/rpc/home_daemon.h"
 #include "server/rpc/status.h"
 
 namespace ballast {
@@ -91,7 +92,9 @@ void Call::OnReadDone(bool ok) {
   lock.unlock();
   try {
     if (!ok || ended_) Fail(ErrorCode::kCancelled, "the request was cut short");
-    method_.handle(exchange->Parse(body_, compressed, *method_.prototype), exchange);
+    auto request = exchange->Parse(body_, compressed, *method_.prototype);
+    RefuseAwayFromHome(context_, *request);
+    method_.handle(std::move(request), exchange);
   } catch (...) {
     body_.Clear();
     exchange->Finish(CurrentError());

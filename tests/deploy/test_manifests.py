@@ -79,12 +79,12 @@ def test_kustomize_builds_pods_with_probes_limits_and_the_routing():
     }
     assert set(workloads) == {"ballastd", "router"}
     for workload in workloads.values():
-        (container,) = workload["template"]["spec"]["containers"]
-        assert {"readinessProbe", "livenessProbe"} <= set(container)
-        assert container["resources"]["limits"]["memory"]
+        for container in workload["template"]["spec"]["containers"]:
+            assert {"readinessProbe", "livenessProbe"} <= set(container)
+            assert container["resources"]["limits"]["memory"]
     (router,) = [each["data"] for each in objects if "haproxy.cfg" in each.get("data", {})]
     assert router["haproxy.cfg"] == (DEPLOY / "haproxy/haproxy.cfg").read_text()
-    assert router["daemons.cfg"].count("server ballastd-") >= workloads["ballastd"]["replicas"]
+    assert router["daemons.cfg"].count(":8001 id ") >= workloads["ballastd"]["replicas"]
 
 
 def test_the_example_builds_against_the_installed_library_and_generates(shared, tmp_path):

@@ -142,4 +142,4 @@ def test_a_dead_daemons_models_go_to_the_others_and_no_other_model_moves(cluster
 
 def test_haproxy_accepts_the_servers_of_kubernetes():
     files = ["-f", DEPLOY / "haproxy/haproxy.cfg", "-f", DEPLOY / "kubernetes/daemons.cfg"]
-    assert "valid" in output_of("haproxy", "-c", "-V", *files, env={"NAMESPACE": "ballast"})
+    assert "valid" in output_of("haproxy", "-c", "-V", *files, env={"NAMESPACE": "ballast", "REPLICAS": "3"})
