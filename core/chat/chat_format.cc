@@ -5,9 +5,11 @@
 
 #include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/jinja/lexer.h"
+#include "core/jinja/operators.h"
 #include "core/jinja/printing.h"
 #include "core/jinja/renderer.h"
-#include "core/text/word_list.h"
+#include "core/text/tokenizer_settings.h"
 
 namespace ballast {
 namespace {
@@ -65,11 +67,20 @@ int64_t BytesOf(const Chat& chat) {
   constexpr size_t kEach = 256;
   size_t bytes = chat.variables.size();
   for (const std::string& tool : chat.tools) bytes += tool.size();
+  for (const std::string& document : chat.documents) bytes += document.size();
   for (const ChatMessage& message : chat.messages) {
     bytes += kEach + message.content.size() + message.reasoning.size();
     for (const ToolCall& call : message.tool_calls) bytes += kEach + call.arguments.size();
   }
   return static_cast<int64_t>(bytes);
+}
+
+// None if there are no objects.
+Value ListOf(const std::vector<std::string>& objects, std::string_view what, Sandbox& box) {
+  if (objects.empty()) return Value::None();
+  Value::Items items(&box);
+  for (const std::string& object : objects) items.push_back(ObjectOf(object, what, box));
+  return box.List(std::move(items));
 }
 
 Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& box) {
@@ -78,11 +89,9 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& bo
     box.Set(variables, Value::Literal(name), value);
   };
   for (const auto& [name, text] : format.special_tokens) set(name, Value::Literal(text));
-  Value::Items tools(&box);
-  for (const std::string& tool : chat.tools) tools.push_back(ObjectOf(tool, "a tool", box));
-  // NOLINTNEXTLINE(performance-move-const-arg): List takes it by value.
-  set("tools", chat.tools.empty() ? Value::None() : box.List(std::move(tools)));
-  set("documents", Value::None());
+  set("tools", ListOf(chat.tools, "a tool", box));
+  set("documents", ListOf(chat.documents, "a document", box));
+  if (!chat.reasoning_effort.empty()) set("reasoning_effort", TextOf(chat.reasoning_effort));
   set("add_generation_prompt", Value::Bool(chat.add_generation_prompt));
   const Value more = chat.variables.empty() ? Value() : ObjectOf(chat.variables, "chat_template_kwargs", box);
   for (size_t i = 0; i < more.items().size(); i += 2)
@@ -93,7 +102,64 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& bo
   return variables;
 }
 
+const std::string& TemplateFor(const Chat& chat, const ChatFormat& format) {
+  return chat.tools.empty() || format.tool_source.empty() ? format.source : format.tool_source;
+}
+
+bool Mentions(const Chat& chat, const ChatFormat& format, std::string_view mark) {
+  return TemplateFor(chat, format).find(mark) != std::string::npos;
+}
+
+// Nothing if there is no such file.
+std::optional<std::string> ReadTemplateFile(const Path& path, const FileWatcher& watch) {
+  if (!watch(path)) return std::nullopt;
+  const File file(path);
+  return std::string(WithoutByteOrderMark(file.Read(0, std::min(file.size(), 2 * kLongestTemplate))));
+}
+
+// Templates in files of their own take the place of all those in tokenizer_config.json.
+void ReadTemplates(const Path& folder, const JsonValue& given, const FileWatcher& watch, ChatFormat& format) {
+  const Path named = folder / "additional_chat_templates";
+  std::optional<std::string> usual = ReadTemplateFile(named / "default.jinja", watch);
+  if (!usual) usual = ReadTemplateFile(folder / "chat_template.jinja", watch);
+  const std::optional<std::string> for_tools = ReadTemplateFile(named / "tool_use.jinja", watch);
+  if (usual || for_tools) {
+    format.source = usual.value_or("");
+    format.tool_source = for_tools.value_or("");
+  } else if (given.is_array()) {
+    for (const JsonValue& entry : given.Items()) {
+      if (entry["name"].String() == "default") format.source = entry["template"].String();
+      if (entry["name"].String() == "tool_use") format.tool_source = entry["template"].String();
+    }
+  } else if (given.is_object()) {
+    format.source = given["default"].StringOr("");
+    format.tool_source = given["tool_use"].StringOr("");
+  } else {
+    format.source = given.StringOr("");
+  }
+  if (std::max(format.source.size(), format.tool_source.size()) > kLongestTemplate)
+    FailFile("the chat template is longer than {}", FormatBytes(kLongestTemplate));
+}
+
+std::string SpecialTokenOr(const JsonValue& token, std::string_view fallback) {
+  return (token.is_object() ? token["content"] : token).StringOr(fallback);
+}
+
 }  // namespace
+
+ChatFormat ChatFormat::Open(const Path& folder, const JsonValue& config, const FileWatcher& watch,
+                            MemoryManager& memory) {
+  try {
+    const TokenizerSettings settings(TokenizerSource::In(folder, config, watch), TokenTable::kSkip, memory);
+    ChatFormat format;
+    for (const NamedToken& token : settings.special_tokens) format.special_tokens[token.name] = token.content;
+    ReadTemplates(folder, settings.config["chat_template"], watch, format);
+    return format;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kFailedPrecondition) throw;
+    return {.problem = error.what()};
+  }
+}
 
 ChatFormat ChatFormat::Read(const JsonValue& config, const JsonValue& tokens, const Path& file) {
   ChatFormat format;
@@ -127,9 +193,7 @@ int64_t ChatFormat::bytes() const {
 
 std::string ChatFormat::ReplyStart(const Chat& chat) const {
   if (!chat.forced_tool) return "";
-  const auto mentions = [&](std::string_view mark) {
-    return (tool_source.empty() ? source : tool_source).find(mark) != std::string::npos;
-  };
+  const auto mentions = [&](std::string_view mark) { return Mentions(chat, *this, mark); };
   const std::string& name = *chat.forced_tool;
   if (mentions("[ARGS]")) return "[TOOL_CALLS]" + name + (name.empty() ? "" : "[ARGS]");
   const std::string_view opener = mentions("[TOOL_CALLS]")  ? "[TOOL_CALLS]["
@@ -140,20 +204,47 @@ std::string ChatFormat::ReplyStart(const Chat& chat) const {
       name.empty() ? "" : Format(R"({}", "{}":)", name, opener.empty() ? "parameters" : "arguments"));
 }
 
+CallRules ChatFormat::CallRulesOf(const Chat& chat, std::pmr::memory_resource* heap) const {
+  if (chat.tools.empty()) return {};
+  CallRules rules{.untagged =
+                      !Mentions(chat, *this, "<tool_call>") && !Mentions(chat, *this, "[TOOL_CALLS]")};
+  Sandbox box(heap, BytesOf(chat));
+  for (const std::string& tool : chat.tools) {
+    const Value whole = ObjectOf(tool, "a tool", box);
+    const Value function = jinja::Index(whole, Value::Literal("function"), box);
+    const Value name = jinja::Index(function.is_mapping() ? function : whole, Value::Literal("name"), box);
+    const std::string forced = chat.forced_tool.value_or("");
+    if (name.is_text() && (forced.empty() || forced == name.text)) rules.tools.emplace_back(name.text);
+  }
+  return rules;
+}
+
+bool ChatFormat::Uses(const Chat& chat, std::string_view variable) const {
+  return jinja::NamesVariable(TemplateFor(chat, *this), variable);
+}
+
 std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource* heap) const {
   if (!problem.empty()) FailFile("the model cannot chat: {}", problem);
-  const std::string& chosen = chat.tools.empty() || tool_source.empty() ? source : tool_source;
+  const std::string& chosen = TemplateFor(chat, *this);
   if (chosen.empty())
     FailFile(
         "the model has no chat template; send it a plain prompt, or put a chat_template.jinja in its folder");
   if (chat.messages.empty()) FailArgument("there are no messages");
   if (chat.forced_tool && chat.tools.empty()) FailArgument("a tool is to be called, but there are no tools");
-  if (!chat.tools.empty() && chosen.find("tools") == std::string::npos)
-    FailArgument("the model's chat template has no place for tools; leave them out");
+  if (!chat.forced_tool.value_or("").empty() && CallRulesOf(chat, heap).tools.empty())
+    FailArgument("tool {} is to be called, but is not among the tools",
+                 Quoted(chat.forced_tool.value_or("")));
 
   // This stands for the syntax tree.
   std::pmr::string room(heap);
   room.reserve(jinja::kSyntaxBytes * chosen.size());
+  const auto refuse_unread = [&](bool given, std::string_view variable) {
+    if (given && !Uses(chat, variable))
+      FailArgument("the model's chat template has no place for {}; leave that out", variable);
+  };
+  refuse_unread(!chat.tools.empty(), "tools");
+  refuse_unread(!chat.documents.empty(), "documents");
+  refuse_unread(!chat.reasoning_effort.empty(), "reasoning_effort");
   Sandbox box(heap, BytesOf(chat));
   const Value::Items variables = VariablesOf(chat, *this, box);
   std::pmr::string prompt(&box);

@@ -5,12 +5,18 @@
 #include <string>
 
 #include "core/chat/chat.h"
+#include "core/chat/reply_parser.h"
 #include "core/formats/json_value.h"
+#include "core/text/tokenizer_source.h"
 
 namespace ballast {
 
 // How a model writes a chat: its template, and the special tokens that the template may name.
 struct ChatFormat {
+  // Reads a model's or an adapter's folder, whose config.json is `config`. What is wrong with the files goes
+  // to `problem`, and so fails only chats.
+  static ChatFormat Open(const Path& folder, const JsonValue& config, const FileWatcher& watch,
+                         MemoryManager& memory);
   // From tokenizer_config.json and special_tokens_map.json, which may be empty, and from chat_template.jinja,
   // if `file` is not empty. Throws kFailedPrecondition.
   static ChatFormat Read(const JsonValue& config, const JsonValue& tokens, const Path& file);
@@ -22,6 +28,12 @@ struct ChatFormat {
   // What is written for the model, to begin a forced call.
   std::string ReplyStart(const Chat& chat) const;
 
+  // Which calls the reply to this chat may make.
+  CallRules CallRulesOf(const Chat& chat, std::pmr::memory_resource* heap) const;
+  // Whether the template for this chat names that variable.
+  bool Uses(const Chat& chat, std::string_view variable) const;
+
+  bool empty() const { return source.empty() && tool_source.empty() && problem.empty(); }
   int64_t bytes() const;
 
   std::string source;

@@ -89,6 +89,8 @@ bool ReplyParser::ReadCalls(std::string_view text, ReplyParts& out) {
     if (error.code() == ErrorCode::kNoRoom) throw;
     return false;
   }
+  const auto offered = [&](const ToolCall& call) { return std::ranges::count(rules_.tools, call.name) > 0; };
+  if (!rules_.tools.empty() && !std::ranges::all_of(calls, offered)) return false;
   calls_ += std::ssize(calls);
   std::ranges::move(calls, std::back_inserter(out.tool_calls));
   return !calls.empty();
@@ -121,16 +123,16 @@ bool ReplyParser::Step(bool last, ReplyParts& out) {
   switch (state_) {
     case State::kStart:
       if (!last && text.size() < kThink.size() && kThink.starts_with(text)) return false;
-      state_ = text.starts_with(kThink)               ? State::kBeforeReasoning
-               : with_tools_ && text.starts_with('{') ? State::kTrailingCalls
-                                                      : State::kContent;
+      state_ = text.starts_with(kThink)                   ? State::kBeforeReasoning
+               : rules_.untagged && text.starts_with('{') ? State::kTrailingCalls
+                                                          : State::kContent;
       if (state_ == State::kBeforeReasoning) held_.erase(0, space + kThink.size());
       return true;
     case State::kBeforeReasoning:
     case State::kBeforeContent:
-      state_ = state_ == State::kBeforeReasoning      ? State::kReasoning
-               : with_tools_ && text.starts_with('{') ? State::kTrailingCalls
-                                                      : State::kContent;
+      state_ = state_ == State::kBeforeReasoning          ? State::kReasoning
+               : rules_.untagged && text.starts_with('{') ? State::kTrailingCalls
+                                                          : State::kContent;
       held_.erase(0, space);
       return true;
     case State::kReasoning:

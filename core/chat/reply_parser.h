@@ -3,14 +3,22 @@
 #include <memory_resource>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "core/chat/chat.h"
 
 namespace ballast {
 
+// Which calls a reply may make.
+struct CallRules {
+  std::vector<std::string> tools;  // By name.
+  bool untagged = false;           // A reply that is nothing but JSON may be a call.
+};
+
 // Tells a streamed reply's reasoning and tool calls from its content, however it is cut into pieces. It knows
 // <think> at the start, and calls as <tool_call>{...}</tool_call>, after [TOOL_CALLS], or as a reply that is
-// nothing but JSON. What turns out not to be a call is content.
+// nothing but JSON. What turns out not to be a call that the rules allow is content.
 class ReplyParser {
  public:
   // Whether a special token, which is otherwise left out of the text, means something here.
@@ -18,8 +26,15 @@ class ReplyParser {
   // Whether a prompt has opened the reasoning itself.
   static bool EndsInReasoning(std::string_view prompt);
 
+  ReplyParser(bool in_reasoning, CallRules rules, std::pmr::memory_resource* heap)
+      : state_(in_reasoning ? State::kBeforeReasoning : State::kStart),
+        rules_(std::move(rules)),
+        with_tools_(!rules_.tools.empty()),
+        heap_(heap),
+        held_(heap) {}
   ReplyParser(bool in_reasoning, bool with_tools, std::pmr::memory_resource* heap)
       : state_(in_reasoning ? State::kBeforeReasoning : State::kStart),
+        rules_{.untagged = with_tools},
         with_tools_(with_tools),
         heap_(heap),
         held_(heap) {}
@@ -48,6 +63,7 @@ class ReplyParser {
   bool ReadCalls(std::string_view text, ReplyParts& out);
 
   State state_;
+  const CallRules rules_;
   const bool with_tools_;
   std::pmr::memory_resource* heap_;
   std::pmr::string held_;

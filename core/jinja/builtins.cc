@@ -43,6 +43,8 @@ bool CallTest(std::string_view name, const Value& value, const Arguments& argume
   if (name == "true" || name == "false")
     return value.kind == ValueKind::kBool && value.truthy() == (name == "true");
   if (name == "number") return value.is_number();
+  if (name == "escaped") return value.safe;
+  if (name == "sequence" && value.kind == ValueKind::kIterator) return false;
   if (name == "iterable" || name == "sequence")
     return !value.defined() || value.is_text() || value.is_sequence() || value.kind == ValueKind::kDict;
   if (name == "odd" || name == "even") return (value.AsInt() % 2 != 0) == (name == "odd");
@@ -82,6 +84,7 @@ bool IsFunction(std::string_view name) {
 }
 
 Value CallFunction(std::string_view name, const Arguments& arguments, Sandbox& box) {
+  if (!IsFunction(name)) FailUnsupported("apart from its value, method", name);
   if (name == "range") return Range(arguments, box);
   if (name == "strftime_now") return Now(arguments.Get(0, "format").AsText(), box);
   if (name == "raise_exception")

@@ -115,7 +115,7 @@ Value CallOnItems(std::string_view name, const Value& value, const Arguments& ar
   const Value parts =
       Map(all(), {.named = {{"attribute", arguments.Get(name == "join" ? 1 : 0, "attribute")}}}, box);
   if (name == "join")
-    return CallMethod("join", ToText(arguments.Get(0, "d"), box),
+    return CallMethod("join", ToText(arguments.Get(0, "d"), box).Marked(false),
                       {{Map(parts, {{Value::Literal("string")}}, box)}}, box);
   Value sum = arguments.Get(1, "start").defined() ? arguments.Get(1, "start") : Value::Int(0);
   for (const Value& part : parts.items()) sum = ApplyBinary("+", sum, part, box);
@@ -146,7 +146,7 @@ Value DumpJson(const Value& value, const Arguments& arguments, Sandbox& box) {
 Value Indent(const Value& value, const Arguments& arguments, Sandbox& box) {
   const std::string indent =
       Indentation(arguments.Get(0, "width").defined() ? arguments.Get(0, "width") : Value::Int(4));
-  const Value lines = CallMethod("split", ToText(value, box), {{Value::Literal("\n")}}, box);
+  const Value lines = CallMethod("splitlines", ApplyBinary("~", value, Value::Literal("\n"), box), {}, box);
   std::pmr::string text(&box);
   for (const Value& line : lines.items()) {
     const bool first = &line == lines.items().data();
@@ -182,7 +182,10 @@ Value Title(const Value& value, Sandbox& box) {
 
 Value CallFilter(std::string_view name, const Value& value, const Arguments& arguments, Sandbox& box) {
   if (name == "tojson") return DumpJson(value, arguments, box);
-  if (name == "string" || name == "safe") return ToText(value, box);
+  if (name == "string") return ToText(value, box);
+  if (name == "safe") return ToText(value, box).Marked(true);
+  if (name == "escape" || name == "e") return Escaped(value, box);
+  if (name == "forceescape") return Escaped(value.Marked(false), box);
   if (name == "length" || name == "count") return Value::Int(Length(value, box));
   if (name == "default" || name == "d") {
     if (arguments.Get(1, "boolean").truthy() ? value.truthy() : value.defined()) return value;
@@ -195,11 +198,11 @@ Value CallFilter(std::string_view name, const Value& value, const Arguments& arg
     return CallMethod(name, ToText(value, box), {}, box);
   if (name == "title") return Title(ToText(value, box), box);
   if (name == "replace")
-    return CallMethod(name, ToText(value, box),
+    return CallMethod(name, ToText(value, box).Marked(false),
                       {{ToText(arguments.Get(0, "old"), box), ToText(arguments.Get(1, "new"), box),
                         arguments.Get(2, "count")}},
                       box);
-  if (name == "indent") return Indent(value, arguments, box);
+  if (name == "indent") return Indent(value, arguments, box).Marked(value.safe);
   if (name == "int" || name == "float") return ToNumber(name == "int", value, arguments.Get(0, "default"));
   if (name == "abs") return ApplyBinary("*", value, Value::Int(value.AsFloat() < 0 ? -1 : 1), box);
   if (name == "items") return value.defined() ? CallMethod("items", value, {}, box) : box.Iterate(value);

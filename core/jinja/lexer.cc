@@ -127,11 +127,16 @@ class Lexer {
   }
 
   std::string TakeEscape() {
-    constexpr std::string_view kNames = "nrtbfva0\\'\"";
-    constexpr std::string_view kMeanings{"\n\r\t\b\f\v\a\0\\'\"", kNames.size()};
+    constexpr std::string_view kNames = "nrtbfva\\'\"";
+    constexpr std::string_view kMeanings{"\n\r\t\b\f\v\a\\'\"", kNames.size()};
     if (Accept("\n") || rest_.empty()) return "";
     if (const size_t at = kNames.find(rest_[0]); at != std::string_view::npos && !Take(1).empty())
       return {kMeanings[at]};
+    const std::string_view start = rest_.substr(0, 3);
+    if (int32_t code = 0; rest_[0] >= '0' && rest_[0] <= '7') {
+      Take(std::from_chars(start.begin(), start.end(), code, 8).ptr - start.begin());
+      return EncodeUtf8(code);
+    }
     const size_t size = Accept("x") ? 2 : Accept("u") ? 4 : Accept("U") ? 8 : 0;
     if (size == 0) return "\\";
     const std::string_view digits = Take(size);
@@ -170,6 +175,20 @@ std::string_view StripText(std::string_view text, bool left, bool right, const s
   while (left && !text.empty() && goes(FirstChar(text))) text.remove_prefix(FirstChar(text).size);
   while (right && !text.empty() && goes(LastChar(text))) text.remove_suffix(LastChar(text).size);
   return text;
+}
+
+bool NamesVariable(std::string_view source, std::string_view variable) {
+  if (source.find(variable) == std::string_view::npos) return false;
+  try {
+    bool after_dot = false;
+    for (const Token& token : Tokenize(source)) {
+      if (token.kind == Token::Kind::kName && token.text == variable && !after_dot) return true;
+      after_dot = token.kind == Token::Kind::kSymbol && token.text == ".";
+    }
+    return false;
+  } catch (const Error&) {
+    return true;
+  }
 }
 
 }  // namespace ballast::jinja

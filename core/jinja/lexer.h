@@ -19,6 +19,10 @@ struct Token {
 // kFailedPrecondition.
 std::vector<Token> Tokenize(std::string_view source);
 
+// Whether a name in the template's code is `variable`, other than as an attribute. A template that cannot be
+// read is taken to name it, so that rendering reports the real fault.
+bool NamesVariable(std::string_view source, std::string_view variable);
+
 // Without Python's white space, or else without the `characters`, at either end.
 std::string_view StripText(std::string_view text, bool left, bool right,
                            const std::string_view* characters = nullptr);

@@ -1,11 +1,13 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 
 #include "core/base/utf8.h"
 #include "core/jinja/builtins.h"
 #include "core/jinja/lexer.h"
 #include "core/jinja/operators.h"
+#include "core/jinja/printing.h"
 #include "core/text/normalizer.h"
 
 namespace ballast::jinja {
@@ -54,6 +56,33 @@ Value Join(std::string_view separator, const Value& parts, Sandbox& box) {
   return box.Text(std::move(text));
 }
 
+Value SplitLines(const Value& value, bool keep_ends, Sandbox& box) {
+  constexpr std::array kBreaks = {0x0a, 0x0b, 0x0c, 0x0d, 0x1c, 0x1d, 0x1e, 0x85, 0x2028, 0x2029};
+  box.Spend(value.text.size() / 8);
+  Value::Items lines(&box);
+  size_t start = 0;
+  for (size_t at = 0; at < value.text.size();) {
+    const std::string_view rest = value.text.substr(at);
+    const size_t next = at + (rest.starts_with("\r\n") ? 2 : FirstChar(rest).size);
+    if (std::ranges::count(kBreaks, FirstChar(rest).code) > 0) {
+      lines.push_back(value.Part(value.text.substr(start, (keep_ends ? next : at) - start)));
+      start = next;
+    }
+    at = next;
+  }
+  if (start < value.text.size()) lines.push_back(value.Part(value.text.substr(start)));
+  return box.List(std::move(lines));
+}
+
+// Safe text escapes what it joins.
+Value JoinWith(const Value& separator, const Value& parts, Sandbox& box) {
+  if (!separator.safe) return Join(separator.text, parts, box);
+  const Value all = box.Iterate(parts);
+  Value::Items escaped(&box);
+  for (const Value& part : all.items()) escaped.push_back(Escaped(part, box));
+  return Join(separator.text, box.List(std::move(escaped)), box).Marked(true);
+}
+
 // Raises every letter, the first, or each that follows no letter, and lowers the rest.
 Value ChangeCase(std::string_view name, std::string_view text, Sandbox& box) {
   std::pmr::string changed(&box);
@@ -81,12 +110,21 @@ Value CallOnText(std::string_view name, const Value& value, const Arguments& arg
     return value.Part(kept);
   }
   if (name == "split") return Split(value, first, arguments.Get(1, "maxsplit"), box);
-  if (name == "replace")
-    return Join(arguments.Get(1).AsText(),
-                Split(value, Value::Literal(first.AsText()), arguments.Get(2, "count"), box), box);
-  if (name == "join") return Join(value.text, first, box);
+  if (name == "splitlines") return SplitLines(value, arguments.Get(0, "keepends").truthy(), box);
+  if (name == "replace") {
+    const Value replacement = value.safe ? Escaped(arguments.Get(1), box) : arguments.Get(1);
+    const Value parts = Split(value, Value::Literal(first.AsText()), arguments.Get(2, "count"), box);
+    return Join(replacement.AsText(), parts, box).Marked(value.safe);
+  }
+  if (name == "join") return JoinWith(value, first, box);
+  if (name == "removeprefix")
+    return value.Part(value.text.substr(value.text.starts_with(first.AsText()) ? first.text.size() : 0));
+  if (name == "removesuffix") {
+    const size_t cut = value.text.ends_with(first.AsText()) ? first.text.size() : 0;
+    return value.Part(value.text.substr(0, value.text.size() - cut));
+  }
   if (name == "upper" || name == "lower" || name == "title" || name == "capitalize")
-    return ChangeCase(name, value.text, box);
+    return ChangeCase(name, value.text, box).Marked(value.safe);
   if (arguments.positional.size() > 1) FailUnsupported("a range for method", name);
   if (name == "startswith" || name == "endswith") {
     return Value::Bool(std::ranges::any_of(
@@ -112,6 +150,7 @@ Value CallMethod(std::string_view name, const Value& value, const Arguments& arg
     const Value* found = box.Find(value.items(), arguments.Get(0));
     return found != nullptr ? *found : arguments.positional.size() > 1 ? arguments.Get(1) : Value::None();
   }
+  if (name == "copy") return value;
   if (name == "keys") return box.Iterate(value);
   if (name != "items" && name != "values") FailUnsupported("method", name);
   Value::Items items(&box);

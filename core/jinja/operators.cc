@@ -1,6 +1,7 @@
 #include "core/jinja/operators.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "core/jinja/printing.h"
@@ -78,12 +79,20 @@ Value ApplyBinary(std::string_view symbol, const Value& a, const Value& b, Sandb
   if (symbol.ends_with("in")) return Value::Bool(Contains(b, a, box) == (symbol == "in"));
   if (symbol == "~") return Joined(ToText(a, box), 1, ToText(b, box), box);
   if (symbol == "*" && a.is_integer() && (b.is_text() || b.is_sequence()))
-    return Joined(b, a.integer, {}, box);
+    return Joined(b, a.integer, {}, box).Marked(b.safe);
   if (!a.is_text() && !a.is_sequence()) return Arithmetic(symbol, a, b);
-  if (symbol == "*") return Joined(a, b.AsInt(), {}, box);
+  if (symbol == "*") return Joined(a, b.AsInt(), {}, box).Marked(a.safe);
   if (symbol != "+") FailUnsupported("on a string or a list, operator", symbol);
   if (a.kind != b.kind) b.Refuse(a.is_text() ? "a string to add" : "a list to add");
+  if (a.safe || b.safe) return Joined(Escaped(a, box), 1, Escaped(b, box), box).Marked(true);
   return Joined(a, 1, b, box);
+}
+
+Value MethodOf(const Value& value, std::string_view name) {
+  constexpr std::array<std::string_view, 6> kMethods = {"items", "keys", "values", "get", "copy", "fromkeys"};
+  const auto* method = std::ranges::find(kMethods, name);
+  if (value.kind != ValueKind::kDict || method == kMethods.end()) return {};
+  return {.kind = ValueKind::kFunction, .text = *method};
 }
 
 Value Index(const Value& value, const Value& key, Sandbox& box) {
@@ -94,12 +103,15 @@ Value Index(const Value& value, const Value& key, Sandbox& box) {
   };
   if (value.is_mapping()) {
     const Value* found = box.Find(value.items(), key);
-    return found == nullptr ? missing() : *found;
+    if (found != nullptr) return *found;
+    const Value method = MethodOf(value, key.text);
+    return method.defined() ? method : missing();
   }
   if (!key.is_integer() || (!value.is_sequence() && !value.is_text())) return missing();
   const Value items = box.Iterate(value);
   const int64_t at = key.integer < 0 ? key.integer + std::ssize(items.items()) : key.integer;
-  return at >= 0 && at < std::ssize(items.items()) ? items.items()[at] : missing();
+  if (at < 0 || at >= std::ssize(items.items())) return missing();
+  return value.safe ? items.items()[at].Marked(true) : items.items()[at];
 }
 
 Value Slice(const Value& value, const Value& start, const Value& stop, const Value& step, Sandbox& box) {
@@ -127,7 +139,8 @@ Value Slice(const Value& value, const Value& start, const Value& stop, const Val
   std::pmr::string text(&box);
   for (int64_t at = first; stride > 0 ? at < end : at > end; at += stride)
     value.is_text() ? void(text += all.items()[at].text) : items.push_back(all.items()[at]);
-  return value.is_text() ? box.Text(std::move(text)) : box.Container(value.kind, std::move(items));
+  return value.is_text() ? box.Text(std::move(text)).Marked(value.safe)
+                         : box.Container(value.kind, std::move(items));
 }
 
 int64_t Length(const Value& value, Sandbox& box) {

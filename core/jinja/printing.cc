@@ -40,7 +40,10 @@ class Printer {
   void Write(const Value& value, size_t level) {
     box_.SpendOn(value.text);
     if (value.is_text()) {
+      const bool marked = value.safe && json_ == nullptr;
+      if (marked) out_ += "Markup(";
       WriteText(value.text);
+      if (marked) out_ += ')';
     } else if (value.is_sequence() || value.kind == ValueKind::kDict) {
       WriteItems(value, level);
     } else if (value.kind == ValueKind::kInt) {
@@ -197,6 +200,20 @@ Value ToText(const Value& value, Sandbox& box) {
   std::pmr::string text(&box);
   Print(value, box, text);
   return box.Text(std::move(text));
+}
+
+Value Escaped(const Value& value, Sandbox& box) {
+  if (value.safe) return value;
+  constexpr std::string_view kSigns = "&<>'\"";
+  constexpr std::array<std::string_view, 5> kEntities = {"&amp;", "&lt;", "&gt;", "&#39;", "&#34;"};
+  const Value plain = ToText(value, box);
+  box.Spend(plain.text.size() / 8);
+  std::pmr::string text(&box);
+  for (const char& byte : plain.text) {
+    const size_t sign = kSigns.find(byte);
+    text += sign == std::string_view::npos ? std::string_view(&byte, 1) : kEntities[sign];
+  }
+  return box.Text(std::move(text)).Marked(true);
 }
 
 Value ToJson(const Value& value, const JsonStyle& style, Sandbox& box) {

@@ -10,6 +10,8 @@ namespace ballast::jinja {
 // Python's str().
 void Print(const Value& value, Sandbox& box, std::pmr::string& out);
 Value ToText(const Value& value, Sandbox& box);
+// Its text as safe text, escaped for HTML unless it is safe already.
+Value Escaped(const Value& value, Sandbox& box);
 
 // The options of Python's json.dumps.
 struct JsonStyle {

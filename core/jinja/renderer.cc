@@ -200,6 +200,11 @@ class Renderer {
                                : CallFunction(subject.text, arguments, box_);
   }
 
+  Value AttributeOf(const Value& value, std::string_view name) {
+    const Value method = MethodOf(value, name);
+    return method.defined() ? method : Index(value, Value::Literal(name), box_);
+  }
+
   Value Collect(const Expression& expression, const Scope& scope) {
     const bool dict = expression.kind == Expression::Kind::kDict;
     Value::Items items(&box_);
@@ -253,7 +258,7 @@ class Renderer {
       case kDict:
         return Collect(expression, scope);
       case kAttribute:
-        return Index(operand(0), Value::Literal(text), box_);
+        return AttributeOf(operand(0), text);
       case kIndex:
         return Index(operand(0), operand(1), box_);
       case kSlice:

@@ -14,7 +14,7 @@ using ValueKind = Value::Kind;
 constexpr int16_t kDeepestValue = 80;
 
 int16_t DepthAround(const Value& item) {
-  if (item.kind == ValueKind::kNamespace) FailUnsupported("a namespace inside", "another value");
+  if (item.kind == ValueKind::kNamespace) return 1;  // Nothing that recurses goes into one.
   if (item.depth == kDeepestValue)
     Fail(ErrorCode::kResourceExhausted, "a value is nested more than {} deep", kDeepestValue);
   return static_cast<int16_t>(item.depth + 1);
@@ -56,11 +56,24 @@ std::span<const Value> Value::items() const {
 }
 
 Value Value::Part(std::string_view part) const {
-  return {.kind = ValueKind::kText, .text = part, .content = content};
+  return {.kind = ValueKind::kText, .safe = safe, .text = part, .content = content};
+}
+
+Value Value::Marked(bool as_safe) const {
+  Value marked = *this;
+  marked.safe = as_safe && is_text();
+  return marked;
 }
 
 Sandbox::Sandbox(std::pmr::memory_resource* heap, int64_t input_bytes)
-    : heap_(heap), most_bytes_(8 * kMiB + 64 * input_bytes), most_steps_(2'000'000 + 4 * input_bytes) {}
+    : heap_(heap),
+      most_bytes_(8 * kMiB + 64 * input_bytes),
+      most_steps_(2'000'000 + 4 * input_bytes),
+      namespaces_(this) {}
+
+Sandbox::~Sandbox() {
+  for (const Value& space : namespaces_) static_cast<Value::Items*>(space.content.get())->clear();
+}
 
 void Sandbox::Spend(size_t steps) {
   steps_ += steps;
@@ -95,6 +108,7 @@ Value Sandbox::Container(ValueKind kind, Value::Items items) {
   for (const Value& item : items) value.depth = std::max(value.depth, DepthAround(item));
   value.content =
       std::allocate_shared<Value::Items>(std::pmr::polymorphic_allocator<>(this), std::move(items));
+  if (kind == ValueKind::kNamespace) namespaces_.push_back(value);
   return value;
 }
 
@@ -151,7 +165,7 @@ Value Sandbox::Iterate(const Value& value) {
   for (size_t i = 0; i < value.items().size(); i += 2) items.push_back(value.items()[i]);
   for (std::string_view rest = value.is_text() ? value.text : ""; !rest.empty();
        rest.remove_prefix(items.back().text.size()))
-    items.push_back(value.Part(rest.substr(0, FirstChar(rest).size)));
+    items.push_back(value.Part(rest.substr(0, FirstChar(rest).size)).Marked(false));
   return List(std::move(items));
 }
 

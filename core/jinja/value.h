@@ -58,8 +58,11 @@ struct Value {
   std::span<const Value> items() const;
   // Another part of its text.
   Value Part(std::string_view part) const;
+  // The same text, safe or not.
+  Value Marked(bool as_safe) const;
 
   Kind kind = Kind::kUndefined;
+  bool safe = false;  // Text that is Jinja's Markup, which escapes for HTML the plain text that joins it.
   int16_t depth = 0;
   int64_t integer = 0;
   double real = 0;
@@ -72,6 +75,9 @@ struct Value {
 class Sandbox final : public std::pmr::memory_resource {
  public:
   Sandbox(std::pmr::memory_resource* heap, int64_t input_bytes);
+  Sandbox(const Sandbox&) = delete;
+  Sandbox& operator=(const Sandbox&) = delete;
+  ~Sandbox() override;
 
   // A step is a node, an item, or a few dozen bytes.
   void Spend(size_t steps);
@@ -79,7 +85,6 @@ class Sandbox final : public std::pmr::memory_resource {
 
   Value Text(std::pmr::string text);
   Value Text(std::string_view text) { return Text(std::pmr::string(text, this)); }
-  // A namespace cannot be among the items, so nothing can contain itself.
   Value Container(Value::Kind kind, Value::Items items);
   Value List(Value::Items items) { return Container(Value::Kind::kList, std::move(items)); }
 
@@ -102,6 +107,8 @@ class Sandbox final : public std::pmr::memory_resource {
   const size_t most_steps_;
   size_t bytes_ = 0;
   size_t steps_ = 0;
+  // They may contain each other, so they last until the sandbox empties them.
+  std::pmr::vector<Value> namespaces_;
 };
 
 // What a filter, a test or a function is called with.

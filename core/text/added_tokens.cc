@@ -48,7 +48,7 @@ bool AddedTokenMatcher::Split(TextPiece piece, const PieceSink& on_text,
     }
     const std::string_view before = text.substr(0, at);
     at += token->content.size();
-    if (token->single_word && TouchesWord(before, text.substr(at))) continue;
+    if (token->stays_text || (token->single_word && TouchesWord(before, text.substr(at)))) continue;
     const size_t stripped =
         token->strips_left ? TrailingSpace(before.substr(std::min(done, before.size()))) : 0;
     if (!flush(before.size() - stripped) || !on_token(token->id)) return false;

@@ -18,6 +18,8 @@ struct AddedToken {
   bool single_word = false;  // It does not match inside a word.
   bool strips_left = false;  // It takes the white space on that side with it.
   bool strips_right = false;
+  bool normalized = false;  // It is looked for after the text has been normalized.
+  bool stays_text = false;  // Where a text spells it, it is tokenized like any other words.
 };
 
 // Finds added tokens in text: the leftmost first, and of those the longest.

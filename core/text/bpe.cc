@@ -12,10 +12,13 @@ namespace {
 
 class Bpe final : public WordModel {
  public:
+  static size_t SlotsFor(size_t merges) { return merges * 3 / 2 + 2; }
+  static size_t BytesFor(size_t merges) { return SlotsFor(merges) * sizeof(Merge); }
+
   Bpe(const JsonValue& model, const Vocabulary& vocabulary, const MergeList& merges,
       std::pmr::memory_resource* heap)
       : vocabulary_(vocabulary),
-        merges_(merges.size() * 3 / 2 + 2, heap),
+        merges_(SlotsFor(merges.size()), heap),
         fuse_unknown_(model["fuse_unk"].BoolOr(false)),
         ignore_merges_(model["ignore_merges"].BoolOr(false)) {
     model["dropout"].RefuseUnless("0");
@@ -145,6 +148,8 @@ class Bpe final : public WordModel {
 };
 
 }  // namespace
+
+int64_t BpeBytes(int64_t merges) { return static_cast<int64_t>(Bpe::BytesFor(merges)); }
 
 std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary,
                                    const MergeList& merges, std::pmr::memory_resource* heap) {

@@ -8,7 +8,6 @@
 #include "core/base/utf8.h"
 #include "core/text/character_map.h"
 #include "core/text/pattern.h"
-#include "core/text/pipeline_steps.h"
 
 namespace ballast {
 namespace {
@@ -109,7 +108,9 @@ NormalizerStep ReadStep(std::string_view type, const JsonValue& step) {
   }
   if (type == "Replace") {
     return [pattern = Pattern::Read(step["pattern"]), content = step["content"].String()](
-               std::string_view text, std::pmr::string& out) { pattern.Replace(text, content, out); };
+               std::string_view text, std::pmr::string& out) {
+      pattern.Replace(text, content, out, out.get_allocator().resource());
+    };
   }
   return [left = step["strip_left"].Bool(), right = step["strip_right"].Bool()](std::string_view text,
                                                                                 std::pmr::string& out) {
@@ -128,19 +129,23 @@ void AppendLowercase(std::string_view text, std::pmr::string& out) {
   });
 }
 
-Normalizer::Normalizer(const JsonValue& stage) {
+Normalizer::Normalizer(std::span<const JsonValue> steps) {
   constexpr std::array<std::string_view, 11> kTypes = {
       "Precompiled", "BertNormalizer", "NFC",     "NFD",     "NFKC", "NFKD",
       "Lowercase",   "StripAccents",   "Prepend", "Replace", "Strip"};
-  for (const JsonValue& step : PipelineSteps(stage, "normalizers")) {
+  for (const JsonValue& step : steps) {
     const std::string_view type = kTypes[step["type"].OneOf(kTypes)];
     if (type == "BertNormalizer") {
       AddBertSteps(step, steps_);
     } else {
-      if (type == "Precompiled") bytes_ += std::ssize(step["precompiled_charsmap"].StringOr(""));
+      lowercases_ = lowercases_ || type == "Lowercase";
       steps_.push_back(ReadStep(type, step));
     }
   }
+}
+
+void Normalizer::LowercaseFirst() {
+  if (!lowercases_) steps_.insert(steps_.begin(), AppendLowercase);
 }
 
 std::string_view Normalizer::Apply(std::string_view text, std::pmr::string& storage) const {

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory_resource>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,17 +17,17 @@ class Normalizer {
   using Step = std::function<void(std::string_view text, std::pmr::string& out)>;
 
   Normalizer() = default;
-  explicit Normalizer(const JsonValue& stage);
+  explicit Normalizer(std::span<const JsonValue> steps);
+
+  // Makes it lower the case before anything else, unless one of its steps is Lowercase.
+  void LowercaseFirst();
 
   // The result is `text` itself, or lives in `storage`.
   std::string_view Apply(std::string_view text, std::pmr::string& storage) const;
 
-  // Of its tables.
-  int64_t bytes() const { return bytes_; }
-
  private:
   std::vector<Step> steps_;
-  int64_t bytes_ = 0;
+  bool lowercases_ = false;
 };
 
 // Appends the lower case of each character.

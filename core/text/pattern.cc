@@ -3,11 +3,14 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <algorithm>
 #include <array>
 #include <string>
 
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/text/oniguruma_regex.h"
 
 namespace ballast {
 namespace {
@@ -56,13 +59,36 @@ Pattern Pattern::Read(const JsonValue& pattern) {
   const bool literal = pattern["String"].present();
   const std::string source = pattern[literal ? "String" : "Regex"].String();
   try {
-    return {source, literal};
+    if (literal && !source.empty()) return Literal(source);
+    Pattern read;
+    read.oniguruma_ = std::make_shared<const OnigurumaRegex>(source);
+    return read;
   } catch (const Error& error) {
     pattern.Refuse(Format("which does not compile: {}", error.what()));
   }
 }
 
-std::optional<Pattern::Match> Pattern::Find(std::string_view text, size_t from) const {
+int64_t Pattern::BytesFor(std::string_view regex) {
+  constexpr int64_t kClassBytes = 8 * kKiB;  // The ranges of a class such as \p{L} or [[:alpha:]].
+  return 64 * std::ssize(regex) +
+         kClassBytes * (std::ranges::count(regex, '\\') + std::ranges::count(regex, '['));
+}
+
+std::optional<Pattern::Match> Pattern::Scan::Next() {
+  if (text_.empty()) return std::nullopt;
+  const size_t from = last_end_.value_or(0);
+  std::optional<Match> match = pattern_.Find(text_, from, heap_);
+  if (match && match->end == last_end_) {
+    if (from == text_.size()) return std::nullopt;
+    match = pattern_.Find(text_, from + FirstChar(text_.substr(from)).size, heap_);
+  }
+  if (match) last_end_ = match->end;
+  return match;
+}
+
+std::optional<Pattern::Match> Pattern::Find(std::string_view text, size_t from,
+                                            std::pmr::memory_resource* heap) const {
+  if (oniguruma_) return oniguruma_->Find(text, from, heap);
   if (from >= text.size()) return std::nullopt;
   thread_local const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);

@@ -33,7 +33,7 @@ bool Joins(Delimiter delimiter, bool previous_matched, bool matched) {
 }
 
 PreTokenizerStep SplitOn(const Pattern& pattern, Delimiter delimiter, bool invert = false) {
-  return [=](TextPiece piece, Heap* /*heap*/, const PieceSink& sink) {
+  return [=](TextPiece piece, Heap* heap, const PieceSink& sink) {
     // Matches and the gaps between them are gathered into [begin, end) until one does not join it.
     size_t begin = 0;
     size_t end = 0;
@@ -43,7 +43,6 @@ PreTokenizerStep SplitOn(const Pattern& pattern, Delimiter delimiter, bool inver
       return sink({piece.text.substr(begin, end - begin), piece.leads && begin == 0});
     };
     const auto extend = [&](size_t to, bool matched) {
-      if (to == end) return true;
       if (!Joins(delimiter, last_matched, matched)) {
         if (!flush()) return false;
         begin = end;
@@ -52,10 +51,13 @@ PreTokenizerStep SplitOn(const Pattern& pattern, Delimiter delimiter, bool inver
       last_matched = matched;
       return true;
     };
-    while (const std::optional<Pattern::Match> match = pattern.Find(piece.text, end)) {
-      if (!extend(match->begin, invert) || !extend(match->end, !invert)) return false;
+    // An empty match cuts the text too, but there are no empty gaps.
+    const auto pass_gap = [&](size_t to) { return to == end || extend(to, invert); };
+    Pattern::Scan scan(pattern, piece.text, heap);
+    while (const std::optional<Pattern::Match> match = scan.Next()) {
+      if (!pass_gap(match->begin) || !extend(match->end, !invert)) return false;
     }
-    return extend(piece.text.size(), invert) && flush();
+    return pass_gap(piece.text.size()) && flush();
   };
 }
 
@@ -111,11 +113,11 @@ void AddSteps(std::string_view type, const JsonValue& step, std::vector<PreToken
 
 }  // namespace
 
-PreTokenizer::PreTokenizer(const JsonValue& stage) {
+PreTokenizer::PreTokenizer(std::span<const JsonValue> steps) {
   constexpr std::array<std::string_view, 8> kTypes = {"ByteLevel",       "Split",           "Metaspace",
                                                       "Digits",          "Punctuation",     "Whitespace",
                                                       "WhitespaceSplit", "BertPreTokenizer"};
-  for (const JsonValue& step : PipelineSteps(stage, "pretokenizers")) {
+  for (const JsonValue& step : steps) {
     AddSteps(kTypes[step["type"].OneOf(kTypes)], step, steps_);
   }
 }

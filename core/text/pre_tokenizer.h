@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory_resource>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -23,7 +24,7 @@ class PreTokenizer {
   using Step = std::function<bool(TextPiece, std::pmr::memory_resource*, const PieceSink&)>;
 
   PreTokenizer() = default;
-  explicit PreTokenizer(const JsonValue& stage);
+  explicit PreTokenizer(std::span<const JsonValue> steps);
 
   // False if the sink stopped it.
   bool Split(TextPiece piece, std::pmr::memory_resource* heap, const PieceSink& sink) const;

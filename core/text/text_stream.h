@@ -10,11 +10,14 @@ namespace ballast {
 // that may yet turn out to be the start of a stop string.
 class TextStream {
  public:
-  explicit TextStream(std::vector<std::string> stops) : stops_(std::move(stops)) {}
+  // If it `cleans_spaces`, it drops those before punctuation, as transformers' clean_up_tokenization does.
+  explicit TextStream(std::vector<std::string> stops, bool cleans_spaces = false);
 
   // Returns the text that is now certain.
   std::string Add(std::string_view bytes);
 
+  // The same for a special token. It counts toward the stop strings that contain it, but is never returned.
+  std::string AddSpecial(std::string_view spelling);
   // Returns what was held back.
   std::string Finish();
 
@@ -22,9 +25,26 @@ class TextStream {
   bool stopped() const { return stopped_; }
 
  private:
+  // Replaces one phrase in a stream of text.
+  struct Rewrite {
+    std::string Pass(std::string_view text, bool last);
+
+    std::string_view from;
+    std::string_view to;
+    std::string held;
+  };
+
+  // Passes whole characters through the rewrites, to `held_`.
+  void Hold(std::string text, bool last);
+  std::string TakeCertain();
+  // Removes the start of `held_`, and returns it without its special tokens.
+  std::string Take(size_t size);
+
+  std::vector<Rewrite> rewrites_;
   std::vector<std::string> stops_;
   std::string partial_;  // The start of a character.
   std::string held_;
+  std::vector<bool> special_;  // For each byte of `held_`.
   bool stopped_ = false;
 };
 

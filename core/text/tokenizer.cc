@@ -2,18 +2,20 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/text/pipeline.h"
 #include "core/text/tokenizer_file.h"
 #include "core/text/word_list.h"
 
 namespace ballast {
 namespace {
 
-constexpr int64_t kPipelineBytes = 128 * kKiB;  // The steps and their compiled patterns.
-constexpr int64_t kAddedTokenBytes = 256;
+constexpr int64_t kPipelineBytes = 128 * kKiB;  // The steps, and the patterns that are not the file's.
+constexpr int64_t kRoundingBytes = 256 * kKiB;  // Charges grow in steps.
 
 // Files from before 2021 do not name their model.
 std::string_view TypeOf(const JsonValue& model, bool scored) {
@@ -24,52 +26,94 @@ std::string_view TypeOf(const JsonValue& model, bool scored) {
                                                               : 0];
 }
 
-// The settings of a vocab.txt, if it has any.
-std::optional<Path> ConfigOf(const Path& file) {
-  const Path config = file.parent_path() / "tokenizer_config.json";
-  return file.extension() == ".txt" && IdentifyFile(config) ? std::optional(config) : std::nullopt;
+TokenizerSizes MeasureVocabularyFile(const TokenizerSource& source, const File& file) {
+  return source.is_word_list() ? MeasureWordList(file) : MeasureTokenizerFile(file);
+}
+
+int64_t PeakBytes(const TokenizerSource& source, const TokenizerSizes& sizes) {
+  const int64_t merge_list = sizes.merge_bytes + sizes.merge_halves * int64_t{sizeof(uint32_t)};
+  const int64_t model = BpeBytes(sizes.merge_halves / 2) + 2 * sizes.scores * int64_t{sizeof(double)};
+  int64_t bytes = Vocabulary::BytesFor(sizes.tokens, sizes.token_bytes, sizes.largest_id) + merge_list +
+                  model + sizes.document_bytes + sizes.step_bytes + sizes.added_token_bytes + kPipelineBytes +
+                  kRoundingBytes;
+  for (const std::string_view name : kTokenizerSettingsFiles) {
+    if (!IdentifyFile(source.Beside(name))) continue;
+    const TokenizerSizes settings = MeasureTokenizerConfig(File(source.Beside(name)));
+    // In added_tokens.json every node is a token, which takes twice what a node does.
+    bytes += settings.document_bytes +
+             (name == kAddedTokensFile ? 2 * settings.document_bytes : settings.added_token_bytes);
+  }
+  return bytes;
+}
+
+// Equal for sources that make the same tokenizer.
+std::string ContentKey(const TokenizerSource& source, const File& file) {
+  std::string key = Format("{} {} {}", file.size(), HashFile(file), source.lowercase);
+  for (const std::string_view name : kTokenizerSettingsFiles) {
+    if (!IdentifyFile(source.Beside(name))) continue;
+    key += Format(" {} {}", name, HashFile(File(source.Beside(name))));
+    if (name == kTokenizerConfigFile)
+      key += Format(" {} {} {}", source.model_type, source.config_class, source.takes_mistral_pattern);
+  }
+  return key;
 }
 
 }  // namespace
 
-Tokenizer::Tokenizer(const File& file, MemoryManager& memory)
-    : heap_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)) {
-  MeteredResource scratch(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0));
-  MergeList merges(&scratch);
-  std::pmr::vector<double> scores(&scratch);
-  const std::optional<Path> config = ConfigOf(file.path());
-  const JsonValue root = file.path().extension() == ".txt"
-                             ? ReadWordList(file, config ? ReadTokenizerConfig(*config, memory) : JsonValue(),
-                                            scratch, vocabulary_)
-                             : ReadTokenizerFile(file, scratch, vocabulary_, merges, scores);
-  const JsonValue model = root["model"];
-  const std::string_view type = TypeOf(model, !scores.empty());
-  if (vocabulary_.empty()) model.Refuse("which has no vocabulary");
-  model_ = type == "BPE"         ? MakeBpe(model, vocabulary_, merges, &heap_)
-           : type == "WordPiece" ? MakeWordPiece(model, vocabulary_)
-                                 : MakeUnigram(model, vocabulary_, scores, &heap_);
-  normalizer_ = Normalizer(root["normalizer"]);
-  heap_.Add(kPipelineBytes + normalizer_.bytes());
-  pre_tokenizer_ = PreTokenizer(root["pre_tokenizer"]);
-  post_processor_ = PostProcessor(root["post_processor"]);
-  decoder_ = TokenDecoder(root["decoder"]);
-  longest_token_ = vocabulary_.longest();
-  covers_every_byte_ = type == "BPE";
-  ReadAddedTokens(root["added_tokens"]);
+int64_t TokenizerPeakBytes(const TokenizerSource& source) {
+  return PeakBytes(source, MeasureVocabularyFile(source, File(source.file)));
 }
 
-void Tokenizer::ReadAddedTokens(const JsonValue& tokens) {
-  for (const JsonValue& entry : tokens.AsList()) {
-    AddedToken token{.content = entry["content"].String(),
-                     .id = static_cast<TokenId>(entry["id"].Int(0, kLargestTokenId)),
-                     .special = entry["special"].BoolOr(false),
-                     .single_word = entry["single_word"].BoolOr(false),
-                     .strips_left = entry["lstrip"].BoolOr(false),
-                     .strips_right = entry["rstrip"].BoolOr(false)};
+Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
+    : heap_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)) {
+  const File file(source.file);
+  const TokenizerSizes sizes = MeasureVocabularyFile(source, file);
+  // This makes room for the whole, or fails with its size. The parts then take that room one by one.
+  memory.Commit(Tenure::kModel, PeakBytes(source, sizes));
+
+  MeteredResource scratch(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0));
+  TokenizerTables tables{vocabulary_, MergeList(&scratch), std::pmr::vector<double>(&scratch)};
+  vocabulary_.Reserve(sizes.tokens, sizes.token_bytes);
+  tables.merges.text.reserve(sizes.merge_bytes);
+  tables.merges.ends.reserve(sizes.merge_halves);
+  tables.scores.reserve(sizes.scores);
+  const JsonValue root = source.is_word_list() ? ReadWordList(file, memory, vocabulary_)
+                                               : ReadTokenizerFile(file, memory, tables);
+  const std::string_view type = TypeOf(root["model"], !tables.scores.empty());
+  if (vocabulary_.empty()) root["model"].Refuse("which has no vocabulary");
+
+  const TokenizerSettings settings(source, TokenTable::kRead, memory);
+  if (source.is_word_list()) {
+    for (const std::string_view name : {"unk_token", "cls_token", "sep_token"}) {
+      const std::optional<std::string> token = settings.TokenNamed(name);
+      if (token && !vocabulary_.Find(*token))
+        FailFile("{} has no line {}", source.file.native(), Quoted(*token));
+    }
+  }
+  heap_.Add(kPipelineBytes + sizes.step_bytes);
+  Pipeline pipeline(source, root, type, vocabulary_, settings);
+  model_ = type == "BPE"         ? MakeBpe(pipeline.model, vocabulary_, tables.merges, &heap_)
+           : type == "WordPiece" ? MakeWordPiece(pipeline.model, vocabulary_)
+                                 : MakeUnigram(pipeline.model, vocabulary_, tables.scores, &heap_);
+  normalizer_ = Normalizer(pipeline.normalizers);
+  pre_tokenizer_ = PreTokenizer(pipeline.pre_tokenizers);
+  post_processor_ = PostProcessor(pipeline.post_processor);
+  decoder_ = TokenDecoder(pipeline.decoder);
+  gives_types_ = pipeline.gives_types;
+  truncates_start_ = pipeline.truncates_start;
+  cleans_spaces_ = pipeline.cleans_spaces;
+  longest_token_ = vocabulary_.longest();
+  covers_every_byte_ = type == "BPE";
+  if (source.lowercase) normalizer_.LowercaseFirst();
+  AddTokens(std::move(pipeline.added_tokens));
+}
+
+void Tokenizer::AddTokens(std::vector<AddedToken> tokens) {
+  for (AddedToken& token : tokens) {
     heap_.Add(kAddedTokenBytes + 2 * std::ssize(token.content));
     longest_token_ = std::max(longest_token_, std::ssize(token.content));
     added_[token.id] = token;
-    if (entry["normalized"].BoolOr(!token.special)) {
+    if (token.normalized) {
       std::pmr::string storage(&heap_);
       token.content = std::string(normalizer_.Apply(token.content, storage));
       normalized_tokens_.Add(std::move(token));
@@ -112,12 +156,24 @@ std::optional<TokenIds> Tokenizer::Encode(std::string_view text, int64_t limit, 
   return ids;
 }
 
-Encoding Tokenizer::EncodeTruncated(std::string_view text, int64_t limit,
-                                    std::pmr::memory_resource* heap) const {
+Encoding Tokenizer::EncodeStart(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const {
   const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(false), 0);
   TokenIds ids = EncodeWords(text, room, heap);
   ids.resize(std::min(std::ssize(ids), room));
   return post_processor_.Apply(ids, nullptr);
+}
+
+TokenIds Tokenizer::Cut(const TokenIds& ids, int64_t size) const {
+  const auto first = truncates_start_ ? ids.end() - size : ids.begin();
+  return {first, first + size, ids.get_allocator()};
+}
+
+Encoding Tokenizer::EncodeTruncated(std::string_view text, int64_t limit,
+                                    std::pmr::memory_resource* heap) const {
+  if (!truncates_start_) return EncodeStart(text, limit, heap);
+  const TokenIds ids = EncodeWords(text, std::numeric_limits<int64_t>::max(), heap);
+  const int64_t room = std::clamp<int64_t>(limit - post_processor_.SpecialCount(false), 0, std::ssize(ids));
+  return post_processor_.Apply(Cut(ids, room), nullptr);
 }
 
 Encoding Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const {
@@ -129,8 +185,10 @@ Encoding Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& second,
     sizes[shorter] = std::min(sizes[shorter], room / 2);
     sizes[1 - shorter] = room - sizes[shorter];
   }
-  const TokenIds tail(second.begin(), second.begin() + sizes[1], second.get_allocator());
-  return post_processor_.Apply({first.begin(), first.begin() + sizes[0], first.get_allocator()}, &tail);
+  const TokenIds tail = Cut(second, sizes[1]);
+  Encoding encoding = post_processor_.Apply(Cut(first, sizes[0]), &tail);
+  if (!gives_types_) std::ranges::fill(encoding.types, 0);
+  return encoding;
 }
 
 std::string_view Tokenizer::Spelling(TokenId id) const {
@@ -149,16 +207,15 @@ std::string Tokenizer::Decode(TokenId id, bool first) const {
   return token.empty() ? "" : decoder_.Decode(token, first);
 }
 
-std::shared_ptr<const Tokenizer> TokenizerPool::Open(const Path& path) {
+std::shared_ptr<const Tokenizer> TokenizerPool::Open(const TokenizerSource& source) {
   const std::scoped_lock lock(mutex_);
-  std::erase_if(by_size_and_hash_, [](const auto& entry) { return entry.second.expired(); });
-  const File file(path);
-  const std::optional<Path> config = ConfigOf(path);
-  const std::pair key(file.size(), HashFile(file) + (config ? HashFile(File(*config)) : 0));
-  std::shared_ptr<const Tokenizer> tokenizer = by_size_and_hash_[key].lock();
-  if (!tokenizer) tokenizer = std::make_shared<const Tokenizer>(file, memory_);
+  std::erase_if(by_content_, [](const auto& entry) { return entry.second.expired(); });
+  const File file(source.file);
+  const std::string key = ContentKey(source, file);
+  std::shared_ptr<const Tokenizer> tokenizer = by_content_[key].lock();
+  if (!tokenizer) tokenizer = std::make_shared<const Tokenizer>(source, memory_);
   if (file.Changed()) file.FailChanged();
-  by_size_and_hash_[key] = tokenizer;
+  by_content_[key] = tokenizer;
   return tokenizer;
 }
 

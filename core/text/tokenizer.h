@@ -17,28 +17,31 @@
 #include "core/text/post_processor.h"
 #include "core/text/pre_tokenizer.h"
 #include "core/text/token_decoder.h"
+#include "core/text/tokenizer_source.h"
 #include "core/text/word_model.h"
 
 namespace ballast {
 
-// The pipeline that a tokenizer.json describes. Its `padding` and `truncation` are left to the caller, as
-// in transformers. Immutable, and so thread-safe.
+// The tokenizer that transformers' AutoTokenizer makes of a model's files. Padding and the length to cut at
+// are left to the caller. Immutable, and so thread-safe.
 //
 // Encoding takes all its working memory from the caller's `heap`, and throws kInvalidArgument for text
 // that is not UTF-8.
 class Tokenizer {
  public:
-  // `file` is a tokenizer.json or BERT's vocab.txt. Charged as metadata. Throws kFailedPrecondition, naming
-  // the field, for a step that is not supported.
-  Tokenizer(const File& file, MemoryManager& memory);
+  // Charged as metadata. It asks for TokenizerPeakBytes() before anything else, so a refusal names the whole
+  // need. Throws kFailedPrecondition, naming the field, for a step or a setting that is not supported.
+  Tokenizer(const TokenizerSource& source, MemoryManager& memory);
 
   // Nothing if it makes more than `limit` tokens; the rest is then not read.
   std::optional<TokenIds> Encode(std::string_view text, int64_t limit, bool with_special_tokens,
                                  std::pmr::memory_resource* heap) const;
 
   // With special tokens, and cut to `limit` tokens at its end.
+  Encoding EncodeStart(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+  // The same, but cut at the side that the tokenizer's settings name.
   Encoding EncodeTruncated(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
-  // The same for the EncodeWords() of two whole texts, cut at the end of the longer.
+  // The same for the EncodeWords() of two whole texts. The longer is cut first.
   Encoding JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const;
   // With no special tokens added. It stops soon after `limit` tokens.
   TokenIds EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
@@ -50,11 +53,15 @@ class Tokenizer {
   // As the vocabulary writes it.
   std::string_view Spelling(TokenId id) const;
 
+  // Whether decoded text is to lose the spaces before punctuation, as TextStream can do.
+  bool cleans_spaces() const { return cleans_spaces_; }
+
   int64_t bytes() const { return heap_.bytes(); }
   int64_t longest_token() const { return longest_token_; }
 
  private:
-  void ReadAddedTokens(const JsonValue& tokens);
+  void AddTokens(std::vector<AddedToken> tokens);
+  TokenIds Cut(const TokenIds& ids, int64_t size) const;
 
   MeteredResource heap_;
   Vocabulary vocabulary_{&heap_};
@@ -66,21 +73,28 @@ class Tokenizer {
   std::unique_ptr<WordModel> model_;
   PostProcessor post_processor_;
   TokenDecoder decoder_;
+  bool gives_types_ = true;
+  bool truncates_start_ = false;
+  bool cleans_spaces_ = false;
   int64_t longest_token_ = 0;
   bool covers_every_byte_ = false;  // No text is dropped or shrunk, so its length bounds its tokens.
 };
 
-// Lets models whose tokenizer.json has the same content share one Tokenizer. Thread-safe.
+// The most memory that making the tokenizer takes. It parses the files, but charges nothing.
+int64_t TokenizerPeakBytes(const TokenizerSource& source);
+
+// Lets models whose tokenizers have the same files share one Tokenizer. Thread-safe.
 class TokenizerPool {
  public:
   explicit TokenizerPool(MemoryManager& memory) : memory_(memory) {}
 
-  std::shared_ptr<const Tokenizer> Open(const Path& path);
+  std::shared_ptr<const Tokenizer> Open(const TokenizerSource& source);
+  std::shared_ptr<const Tokenizer> Open(const Path& path) { return Open(TokenizerSource{.file = path}); }
 
  private:
   MemoryManager& memory_;
   std::mutex mutex_;  // Held while one is read, so that two who want the same share it.
-  std::map<std::pair<int64_t, uint64_t>, std::weak_ptr<const Tokenizer>> by_size_and_hash_;
+  std::map<std::string, std::weak_ptr<const Tokenizer>> by_content_;
 };
 
 }  // namespace ballast

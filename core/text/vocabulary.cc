@@ -7,6 +7,18 @@
 
 namespace ballast {
 
+size_t Vocabulary::SlotsFor(size_t tokens) { return std::bit_ceil(tokens * 3 / 2 + 2); }
+
+int64_t Vocabulary::BytesFor(int64_t tokens, int64_t text_bytes, TokenId largest_id) {
+  const size_t indexes = SlotsFor(tokens) + largest_id + 1;
+  return text_bytes + static_cast<int64_t>(tokens * sizeof(Entry) + indexes * sizeof(int32_t));
+}
+
+void Vocabulary::Reserve(int64_t tokens, int64_t text_bytes) {
+  entries_.reserve(tokens);
+  text_.reserve(text_bytes);
+}
+
 void Vocabulary::Add(std::string_view token, TokenId id) {
   entries_.push_back({static_cast<uint32_t>(text_.size()), static_cast<uint32_t>(token.size()), id});
   text_ += token;
@@ -14,12 +26,10 @@ void Vocabulary::Add(std::string_view token, TokenId id) {
 }
 
 void Vocabulary::Seal() {
-  text_.shrink_to_fit();
-  entries_.shrink_to_fit();
   TokenId largest = 0;
   for (const Entry& entry : entries_) largest = std::max(largest, entry.id);
   by_id_.assign(largest + 1, -1);
-  slots_.assign(std::bit_ceil(entries_.size() * 3 / 2 + 2), -1);
+  slots_.assign(SlotsFor(entries_.size()), -1);
   for (int32_t i = 0; i < std::ssize(entries_); ++i) {
     slots_[SlotOf(TextOf(entries_[i]))] = i;
     by_id_[entries_[i].id] = i;

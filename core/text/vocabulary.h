@@ -18,7 +18,11 @@ class Vocabulary {
   explicit Vocabulary(std::pmr::memory_resource* heap)
       : text_(heap), entries_(heap), slots_(heap), by_id_(heap) {}
 
-  // Add() every token, then Seal() once before any lookup.
+  // The memory that it takes, once Reserve() has been given the same counts.
+  static int64_t BytesFor(int64_t tokens, int64_t text_bytes, TokenId largest_id);
+
+  // Reserve(), Add() every token, then Seal() once before any lookup.
+  void Reserve(int64_t tokens, int64_t text_bytes);
   void Add(std::string_view token, TokenId id);
   void Seal();
 
@@ -28,6 +32,7 @@ class Vocabulary {
   std::string_view TokenOf(TokenId id) const;
 
   bool empty() const { return entries_.empty(); }
+  int64_t size() const { return std::ssize(entries_); }
   int64_t longest() const { return longest_; }
 
  private:
@@ -38,6 +43,7 @@ class Vocabulary {
   };
 
   std::string_view TextOf(const Entry& entry) const { return {text_.data() + entry.offset, entry.size}; }
+  static size_t SlotsFor(size_t tokens);
   size_t SlotOf(std::string_view token) const;
 
   std::pmr::string text_;

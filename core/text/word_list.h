@@ -1,17 +1,12 @@
 #pragma once
 
-#include "core/formats/json_value.h"
-#include "core/memory/metered_resource.h"
-#include "core/text/vocabulary.h"
+#include "core/text/tokenizer_file.h"
 
 namespace ballast {
 
-// Reads the vocab.txt of a BERT folder that has no tokenizer.json, and returns the pipeline that transformers
-// would make of it with its tokenizer_config.json, which may be empty.
-JsonValue ReadWordList(const File& file, const JsonValue& config, MeteredResource& scratch,
-                       Vocabulary& vocabulary);
-
-// A special token of tokenizer_config.json: its text, or an object with that as its content.
-std::string SpecialTokenOr(const JsonValue& token, std::string_view fallback);
+// The same as MeasureTokenizerFile() and ReadTokenizerFile(), for the vocab.txt of a BERT folder that has no
+// tokenizer.json.
+TokenizerSizes MeasureWordList(const File& file);
+JsonValue ReadWordList(const File& file, MemoryManager& memory, Vocabulary& vocabulary);
 
 }  // namespace ballast

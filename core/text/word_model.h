@@ -22,6 +22,9 @@ class WordModel {
   virtual void Encode(std::string_view word, TokenIds& ids) const = 0;
 };
 
+// The memory that a BPE model takes from its heap.
+int64_t BpeBytes(int64_t merges);
+
 // The vocabulary and the heap must outlive the result.
 std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary,
                                    const MergeList& merges, std::pmr::memory_resource* heap);

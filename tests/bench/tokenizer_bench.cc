@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
   if (argc != 3) return 2;
   try {
     ballast::MemoryManager memory(4 * ballast::kGiB);
-    const ballast::Tokenizer tokenizer(ballast::File(argv[1]), memory);
+    const ballast::Tokenizer tokenizer({.file = argv[1]}, memory);
     const ballast::File file(argv[2]);
     std::string text(file.size(), '\0');
     file.Read(0, file.size(), text.data());

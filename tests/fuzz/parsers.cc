@@ -20,7 +20,7 @@ namespace ballast {
 namespace {
 
 void UseTokenizer(const Path& path, MemoryManager& memory, MeteredResource& heap) {
-  const Tokenizer tokenizer(File(path), memory);
+  const Tokenizer tokenizer({.file = path}, memory);
   const char* text = "  Ships carry <s>ballast</s>, 12345 t.\r\n\tÉtéﬁ 船 🚢 [MASK]";
   for (const TokenId id : tokenizer.EncodeTruncated(text, 100, &heap).ids) tokenizer.Decode(id, id % 2 == 0);
   const TokenIds words = tokenizer.EncodeWords(text, 100, &heap);

@@ -97,6 +97,22 @@ TEMPLATES = [
     "{{ bos_token + eos_token }}{{ add_generation_prompt }}"
     "{{ strftime_now is defined }}{{ strftime_now('%%') }}"
     "{{ messages[2].tool_calls[0].function.arguments | tojson }}",
+    r"{{ 'a\r\nb\x0c\n\101\0'.splitlines() }}{{ 'a\nb'.splitlines(true) }}{{ 'a\rb\n' | indent(1) }}"
+    "{{ 'abc'.removeprefix('a').removesuffix('c').removesuffix('x') }}{{ odd.copy() == odd }}",
+    # A mapping's methods come before its items for a dot, and after them for brackets.
+    "{% set d = {'items': 1} %}{{ d.items == 1 }}{{ d['items'] }}{{ odd['keys'] is defined }}"
+    "{{ odd.values.type is defined }}{{ 'y' if odd.items }}{{ [] | select is sequence }}",
+    # Namespaces inside other values.
+    "{% set first = namespace(content='hi') %}{% set all = [first] + messages %}{% set first.content = 'ho' %}"
+    "{% for m in all %}{{ m.content }}{{ loop.previtem == first }}{% endfor %}",
+    "{% set n = namespace(x=1) %}{% set n.me = {'up': n} %}{{ n.me.up.me.up.x }}{% for i in range(9000) %}"
+    "{% set n.me = namespace(next=n.me, i=i) %}{% endfor %}{{ n.me.next.i }}",
+    # Safe text escapes what is added to it.
+    "{% set s, t = '<b> c' | safe, messages[1].content + '<&\">' %}{{ s + t }}{{ t + s + t }}{{ s ~ t }}"
+    "{{ s + s }}{{ (s ~ '') + t }}{{ t | e }}{{ s | e }}{{ s | forceescape }}{{ [s] }}{{ s is escaped }}",
+    "{% set s = '<b> c' | safe %}{% for v in [s | trim, s | upper, s | title, s | string, s | indent, s[1:],"
+    " s[0], s * 2, s | first, s | reverse, s | replace('b', '>'), s.replace('b', '>'), s.split()[1], s.title(),"
+    " s.join(['<', '>']), ['<', s] | join(s), s | tojson, ''.join([s])] %}{{ v + '&' }};{% endfor %}",
 ]
 
 
@@ -175,19 +191,46 @@ def test_templates_may_be_named_in_the_tokenizers_config(shared, serve, folder):
     ]
 
 
+def test_named_templates_are_read_as_transformers_saves_them(shared, serve, folder):
+    named = {"default": "plain{{ image_token }}", "tool_use": "{{ tools | tojson }}", "rag": "other"}
+    transformers.GPT2Tokenizer.from_pretrained(
+        folder, chat_template=named, extra_special_tokens={"image_token": "<s>"}
+    ).save_pretrained(folder)
+    assert (folder / "additional_chat_templates" / "tool_use.jinja").exists()
+    models.edit_json(folder / "tokenizer_config.json", chat_template="outdated")
+    name, tokenizer = serve(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    for tools in ([], [chat.WEATHER]):
+        expected = tokenizer.apply_chat_template(MESSAGES, tools or None)["input_ids"]
+        assert prompt_ids(shared, name, tools=tools) == expected
+
+
+def test_a_template_sees_the_special_tokens_of_its_tokenizers_class(shared, serve, folder):
+    config = {"tokenizer_class": "GPT2Tokenizer", "chat_template": "{{ bos_token }}a{{ eos_token }}"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config | {"eos_token": "<s>"}))
+    (folder / "special_tokens_map.json").write_text(json.dumps({"eos_token": "</s>"}))
+    expected = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(MESSAGES)["input_ids"]
+    assert prompt_ids(shared, serve(folder), tools=[]) == expected
+
+
+def test_tools_are_refused_by_a_template_that_only_speaks_of_them(shared, serve, folder):
+    name = serve(chat.with_template(folder, "I have no tools.{# tools #}{{ messages[0].tools }}"))
+    with refused("INVALID_ARGUMENT", "no place for tools"):
+        prompt_ids(shared, name)
+
+
 @pytest.mark.parametrize(
     ("template", "code", "fragment"),
     [
         ("\n{% include 'other' %}", "FAILED_PRECONDITION", "line 2: tag 'include' is not supported"),
         ("{{ 'a' | wordwrap }}", "FAILED_PRECONDITION", "filter 'wordwrap' is not supported"),
-        ("{{ 'a' is escaped }}", "FAILED_PRECONDITION", "test 'escaped' is not supported"),
+        ("{{ 'a' is filter }}", "FAILED_PRECONDITION", "test 'filter' is not supported"),
         ("{{ messages.pop() }}", "FAILED_PRECONDITION", "method 'pop' is not supported"),
         ("{{ lipsum() }}", "FAILED_PRECONDITION", "function 'lipsum' is not supported"),
         ("{% if true %}", "FAILED_PRECONDITION", "'endif' is missing"),
         ("{{ 'a }}", "FAILED_PRECONDITION", "a string is not closed"),
         ("{{ " + "(" * 5000 + " }}", "FAILED_PRECONDITION", "nested too deeply"),
         ("{{ 1" + "+1" * 5000 + " }}", "FAILED_PRECONDITION", "too long"),
-        ("{% set n = namespace() %}{% set n.me = n %}", "FAILED_PRECONDITION", "a namespace inside"),
+        ("{% set n = namespace() %}{% set n.me = [n] %}{{ n.me }}", "INVALID_ARGUMENT", "not a namespace"),
         ("{{ raise_exception('Roles must alternate') }}", "INVALID_ARGUMENT", "Roles must alternate"),
         ("{{ messages[0].name.first }}", "INVALID_ARGUMENT", "'name' is undefined"),
         ("{{ 'a' + 1 }}", "INVALID_ARGUMENT", "not an integer"),

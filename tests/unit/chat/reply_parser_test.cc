@@ -6,7 +6,7 @@ namespace ballast {
 namespace {
 
 std::string Summary(std::string_view reply, size_t piece_size) {
-  ReplyParser parser(false, true, std::pmr::new_delete_resource());
+  ReplyParser parser(false, CallRules{.tools = {"f", "g"}}, std::pmr::new_delete_resource());
   ReplyParts parts;
   for (size_t at = 0; at < reply.size(); at += piece_size) parser.Add(reply.substr(at, piece_size), parts);
   parser.Finish(parts);
