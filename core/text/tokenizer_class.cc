@@ -99,7 +99,7 @@ const TokenizerClass& TokenizerClass::Choose(const TokenizerSource& source, cons
   FailFile(
       "{}: tokenizer_class {} is not supported; supported are: {}. If tokenizer.json describes the whole "
       "tokenizer, set tokenizer_class to \"{}\"",
-      source.Beside(kTokenizerConfigFile).native(), Quoted(name), Joined(names), kGenericClass);
+      source.SettingsFile(TokenizerSource::kConfigFile).native(), Quoted(name), Joined(names), kGenericClass);
 }
 
 }  // namespace ballast

@@ -3,7 +3,7 @@
 namespace ballast {
 
 TokenizerSource TokenizerSource::In(const Path& folder, const JsonValue& config, const FileWatcher& watch) {
-  for (const std::string_view name : kTokenizerSettingsFiles) watch(folder / name);
+  for (const std::string_view name : kSettingsFiles) watch(folder / name);
   const std::string type = config["model_type"].StringOr("");
   const std::string version = config["transformers_version"].StringOr("");
   return {.file = folder / "tokenizer.json",

@@ -103,16 +103,17 @@ TEMPLATES = [
     "{% set d = {'items': 1} %}{{ d.items == 1 }}{{ d['items'] }}{{ odd['keys'] is defined }}"
     "{{ odd.values.type is defined }}{{ 'y' if odd.items }}{{ [] | select is sequence }}",
     # Namespaces inside other values.
-    "{% set first = namespace(content='hi') %}{% set all = [first] + messages %}{% set first.content = 'ho' %}"
-    "{% for m in all %}{{ m.content }}{{ loop.previtem == first }}{% endfor %}",
+    "{% set first = namespace(content='hi') %}{% set all = [first] + messages %}"
+    "{% set first.content = 'ho' %}{% for m in all %}{{ m.content }}{{ loop.previtem == first }}{% endfor %}",
     "{% set n = namespace(x=1) %}{% set n.me = {'up': n} %}{{ n.me.up.me.up.x }}{% for i in range(9000) %}"
     "{% set n.me = namespace(next=n.me, i=i) %}{% endfor %}{{ n.me.next.i }}",
     # Safe text escapes what is added to it.
     "{% set s, t = '<b> c' | safe, messages[1].content + '<&\">' %}{{ s + t }}{{ t + s + t }}{{ s ~ t }}"
     "{{ s + s }}{{ (s ~ '') + t }}{{ t | e }}{{ s | e }}{{ s | forceescape }}{{ [s] }}{{ s is escaped }}",
     "{% set s = '<b> c' | safe %}{% for v in [s | trim, s | upper, s | title, s | string, s | indent, s[1:],"
-    " s[0], s * 2, s | first, s | reverse, s | replace('b', '>'), s.replace('b', '>'), s.split()[1], s.title(),"
-    " s.join(['<', '>']), ['<', s] | join(s), s | tojson, ''.join([s])] %}{{ v + '&' }};{% endfor %}",
+    " s[0], s * 2, s | first, s | reverse, s | replace('b', '>'), s.replace('b', '>'), s.split()[1],"
+    " s.title(), s.join(['<', '>']), ['<', s] | join(s), s | tojson, ''.join([s])] %}"
+    "{{ v + '&' }};{% endfor %}",
 ]
 
 

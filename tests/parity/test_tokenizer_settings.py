@@ -126,7 +126,7 @@ def test_a_byte_level_file_is_taken_as_it_is_under_llamas_class(shared, serve, t
 
 
 def test_mistrals_pattern_is_fixed_where_the_settings_ask(shared, serve, tmp_path):
-    model = models.llama("mistral", vocab_size=100_700, hidden_size=8, num_hidden_layers=1)
+    model = models.llama("mistral", vocab_size=100_700, hidden_size=6, num_hidden_layers=1)
     folder = models.save(tmp_path, model)
     models.edit_json(folder / "config.json", transformers_version="4.50.0")
     file = json.loads(tokenizer_kinds.make("llama3").to_str())
@@ -152,7 +152,7 @@ def test_mistrals_pattern_is_fixed_where_the_settings_ask(shared, serve, tmp_pat
 def test_published_settings_give_the_ids_of_auto_tokenizer(shared, serve, tmp_path, repository):
     source = models.download(repository, weights=False)
     tokenizer = transformers.AutoTokenizer.from_pretrained(source)
-    models.save(tmp_path, models.llama(vocab_size=len(tokenizer), hidden_size=8, num_hidden_layers=1))
+    models.save(tmp_path, models.llama(vocab_size=len(tokenizer), hidden_size=6, num_hidden_layers=1))
     others = shutil.ignore_patterns("config.json", "model.*", "generation*", "modules.json")
     shutil.copytree(source, tmp_path, dirs_exist_ok=True, ignore=others)
     models.edit_json(tmp_path / "tokenizer_config.json", tokenizer_class=type(tokenizer).__name__)
