@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import peft
 import pytest
 import torch
 import transformers
@@ -139,18 +138,15 @@ def test_a_config_that_points_at_other_files_is_refused(shared, llama):
             shared.load("refused", llama)
 
 
-def test_an_adapter_in_its_models_folder_is_applied(shared, serve, llama):
+def test_an_adapter_in_its_models_folder_is_applied(shared, serve, zoo, llama):
     name = serve(llama)
     bare = shared.logits(name, PROMPT)
     for seed in (0, 1):
-        files = adapters.save(llama.with_name("adapter"), llama, seed=seed)
-        for file in files.glob("adapter_*"):
-            shutil.copy(file, llama)
-        expected = last_logits(models.reference(llama))
+        adapters.save(llama, zoo / "llama", seed=seed)
+        expected = last_logits(adapters.reference(llama, zoo / "llama"))
         assert abs(expected - bare).max() > 0.1
         models.assert_close(shared.logits(name, PROMPT), expected)
-        for file in llama.glob("adapter_*"):
-            file.unlink()
+    (llama / "adapter_config.json").unlink()
     models.assert_close(shared.logits(name, PROMPT), bare)
 
 
@@ -165,7 +161,8 @@ def test_an_adapter_published_beside_merged_weights_is_applied_once(start, zoo, 
 
 
 def test_an_adapter_has_its_own_template_tokenizer_and_generation_settings(shared, serve, llama, tmp_path):
-    base = serve(chat.with_template(llama))
+    models.edit_json(chat.with_template(llama) / "tokenizer_config.json", eos_token="</s>")
+    base = serve(llama)
     adapter = adapters.save(tmp_path / "adapter", llama)
     shutil.copy(llama / "config.json", adapter)
     name = serve(adapter, base=base)
@@ -198,11 +195,13 @@ def test_an_adapter_has_its_own_template_tokenizer_and_generation_settings(share
 
 def test_an_adapter_has_its_own_pooling_and_prompts(shared, serve, encoder, tmp_path):
     model = sentences.stack(encoder, "max", prompts={"query": "Find: "}, default_prompt_name="query")
-    model.add_adapter(peft.LoraConfig(target_modules=["query", "value"], init_lora_weights=False))
     adapter = sentences.save(tmp_path / "adapter", model)
-    assert not (adapter / "model.safetensors").exists()
+    for file in ("config.json", "model.safetensors"):
+        (adapter / file).unlink()
+    # PEFT adapts the model in place, so `model` then encodes with the adapter.
+    adapters.adapt(model[0].auto_model, target_modules=["query", "value"]).save_pretrained(adapter)
     base = serve(encoder)
-    models.assert_close(shared.embed(serve(adapter), text_input=TEXTS), sentences.encode(adapter))
+    models.assert_close(shared.embed(serve(adapter, base=base), text_input=TEXTS), model.encode(TEXTS))
     models.assert_close(shared.embed(base, text_input=TEXTS), sentences.encode(encoder))
 
 
