@@ -19,6 +19,7 @@
 #include "core/plan/scoring.h"
 #include "core/plan/sentence_pooling.h"
 #include "core/program/program.h"
+#include "core/text/tokenizer_source.h"
 
 namespace ballast {
 
@@ -78,7 +79,7 @@ class Blueprint {
   std::vector<const StoredTensor*> stored;  // For each of the plan's weights.
   std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
   std::optional<Conversion> conversion;     // If they change any.
-  std::optional<Path> tokenizer;            // tokenizer.json, or else a vocab.txt.
+  std::optional<TokenizerSource> tokenizer;
   std::string tokenizer_problem;            // Why there is none, if the model may have one.
 
   // An adapter has only this, its options and its files, and what Adapt() sets.
@@ -116,8 +117,8 @@ class Blueprint {
   const Path& FolderWith(const Folders& folders, std::initializer_list<std::string_view> names);
   void ReadConventions(const Folders& folders, const JsonValue& config, const Blueprint& whole,
                        MemoryManager& memory);
-  void ReadTokenizer(const Folders& folders, const Plan& of_whole, MemoryManager& memory);
-  void ReadChatFormat(const Folders& folders, MemoryManager& memory);
+  void ReadTokenizer(const Folders& folders, const JsonValue& config, MemoryManager& memory);
+  void ReadChatFormat(const Folders& folders, const JsonValue& config, MemoryManager& memory);
   SentencePooling::Files ReadSentenceFiles(const Folders& folders, MemoryManager& memory);
 
   bool HasCheckpoint();

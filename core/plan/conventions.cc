@@ -3,6 +3,7 @@
 // the rest.
 
 #include <algorithm>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/formats/hub_snapshot.h"
@@ -15,9 +16,11 @@ constexpr std::string_view kGenerationFile = "generation_config.json";
 constexpr std::string_view kModulesFile = "modules.json";
 constexpr std::string_view kSentenceModelFile = "config_sentence_transformers.json";
 constexpr std::string_view kTokenizerFile = "tokenizer.json";
-constexpr std::string_view kTokenizerConfigFile = "tokenizer_config.json";
-constexpr std::string_view kSpecialTokensFile = "special_tokens_map.json";
+constexpr std::string_view kTokenizerConfigFile = TokenizerSource::kConfigFile;
+constexpr std::string_view kSpecialTokensFile = TokenizerSource::kSpecialTokensFile;
 constexpr std::string_view kTemplateFile = "chat_template.jinja";
+constexpr std::string_view kDefaultTemplateFile = "additional_chat_templates/default.jinja";
+constexpr std::string_view kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
 }  // namespace
 
@@ -26,7 +29,7 @@ bool Blueprint::BringsConventions(const Plan& of_base) {
   RequireNoDoubt(folder, kGenerationFile, /*only_listed=*/true);
   RequireNoDoubt(folder, kModulesFile, /*only_listed=*/of_base.generates());
   bool brings = false;
-  for (const std::string_view file : {kGenerationFile, kModulesFile, kSentenceModelFile, kTokenizerFile,
+  for (const std::string_view file : {kGenerationFile, kModulesFile, kSentenceModelFile, kTokenizerFile, kDefaultTemplateFile, kToolTemplateFile,
                                       SentencePooling::kTransformerFiles[0], std::string_view("vocab.txt")}) {
     if (Watch(folder / file)) brings = true;
   }
@@ -44,7 +47,7 @@ const Path& Blueprint::FolderWith(const Folders& folders, std::initializer_list<
 
 void Blueprint::ReadConventions(const Folders& folders, const JsonValue& config, const Blueprint& whole,
                                 MemoryManager& memory) {
-  ReadTokenizer(folders, whole.plan, memory);
+  ReadTokenizer(folders, config, memory);
   if (whole.plan.generates()) {
     if (adapter && SentencePooling::IsPooled(ReadIfThere(folder / kModulesFile, memory))) {
       FailFile(
@@ -54,7 +57,7 @@ void Blueprint::ReadConventions(const Folders& folders, const JsonValue& config,
     const Path& in = FolderWith(folders, {kGenerationFile});
     RequireNoDoubt(in, kGenerationFile);
     defaults = GenerationDefaults::Read(config, ReadIfThere(in / kGenerationFile, memory));
-    ReadChatFormat(folders, memory);
+    ReadChatFormat(folders, config, memory);
     return;
   }
 
@@ -64,6 +67,7 @@ void Blueprint::ReadConventions(const Folders& folders, const JsonValue& config,
   if (sentence.model.present()) charge_.Grow(sentence.model.charged_bytes() / 4);  // Its prompts are kept.
   pooling = SentencePooling::Read(sentence, whole.plan, whole.context());
   pooling.problem = doubt;
+  if (tokenizer) tokenizer->lowercase = std::exchange(pooling.lowercase, false);
   if (whole.plan.task == Task::kClassify) {
     charge_.Grow(config.charged_bytes() / 8 + 64 * whole.plan.labels());
     scoring = Scoring::Read(config, sentence.model, whole.plan.labels());
@@ -96,53 +100,46 @@ SentencePooling::Files Blueprint::ReadSentenceFiles(const Folders& folders, Memo
 }
 
 // A doubt fails only text, since token ids need no tokenizer.
-void Blueprint::ReadTokenizer(const Folders& folders, const Plan& of_whole, MemoryManager& memory) {
+void Blueprint::ReadTokenizer(const Folders& folders, const JsonValue& config, MemoryManager& memory) {
+  const FileWatcher watch = [this](const Path& file) { return Watch(file); };
   const Path& in = FolderWith(folders, {kTokenizerFile, "vocab.txt"});
-  if (Watch(in / kTokenizerFile)) {
-    tokenizer = in / kTokenizerFile;
-  } else if (of_whole.family == Family::kBert && !of_whole.padding_id && Watch(in / "vocab.txt")) {
-    tokenizer = in / "vocab.txt";
-  }
+  tokenizer = TokenizerSource::Find(in, in == folders.base ? config : ReadIfThere(in / "config.json", memory), watch);
+  if (tokenizer && in != folders.own && Watch(folders.own / kTokenizerConfigFile))
+    tokenizer->settings_folder = TokenizerSource::In(folders.own, config, watch).settings_folder;
 
-  const auto doubt = [&](const Path& folder_of, std::string_view file, bool only_listed) {
-    if (tokenizer_problem.empty()) tokenizer_problem = DoubtAbout(folder_of, file, only_listed);
-  };
   for (const Path& source : {folders.own, in}) {
-    doubt(source, kTokenizerConfigFile, false);
-    doubt(source, kTokenizerFile, /*only_listed=*/source != in || tokenizer.has_value());
-    if (!tokenizer_problem.empty() || !HubSnapshot::At(source)) continue;
-    // transformers 5 writes "backend", and neither of the older files; with the table it reads neither.
-    const JsonValue settings = ReadIfThere(source / kTokenizerConfigFile, memory);
-    if (settings["added_tokens_decoder"].present()) continue;
-    doubt(source, kSpecialTokensFile, /*only_listed=*/source != in || settings["backend"].present());
-    doubt(source, "added_tokens.json", /*only_listed=*/true);
+    const auto doubt = [&](std::string_view file, bool only_listed) {
+      if (tokenizer_problem.empty()) tokenizer_problem = DoubtAbout(source, file, only_listed);
+    };
+    doubt(kTokenizerFile, /*only_listed=*/source != in || tokenizer.has_value());
+    doubt(kTokenizerConfigFile, /*only_listed=*/!tokenizer);
+    // These two repeat tokens of tokenizer.json, and every tool that fetches a tokenizer fetches them with it.
+    doubt(kSpecialTokensFile, /*only_listed=*/true);
+    doubt(TokenizerSource::kAddedTokensFile, /*only_listed=*/true);
   }
   if (!tokenizer_problem.empty()) tokenizer.reset();
 }
 
 // What is wrong here fails only chats.
-void Blueprint::ReadChatFormat(const Folders& folders, MemoryManager& memory) {
-  const auto read = [&](const Path& in) {
-    RequireNoDoubt(in, kTemplateFile);
-    RequireNoDoubt(in, "additional_chat_templates/tool_use.jinja", /*only_listed=*/true);
-    const JsonValue config = ReadIfThere(in / kTokenizerConfigFile, memory);
-    const JsonValue tokens = ReadIfThere(in / kSpecialTokensFile, memory);
-    return ChatFormat::Read(config, tokens, Watch(in / kTemplateFile) ? in / kTemplateFile : Path());
-  };
-  try {
-    if (!tokenizer_problem.empty()) FailFile("{}", tokenizer_problem);
-    chat = read(folders.own);
-    if (folders.own != folders.base && (chat.source.empty() || !Watch(folders.own / kTokenizerConfigFile))) {
-      ChatFormat of_base = read(folders.base);
-      chat.special_tokens.merge(of_base.special_tokens);
-      if (chat.source.empty()) {
-        chat.source = std::move(of_base.source);
-        chat.tool_source = std::move(of_base.tool_source);
-      }
+void Blueprint::ReadChatFormat(const Folders& folders, const JsonValue& config, MemoryManager& memory) {
+  const auto read = [&](const Path& in) -> ChatFormat {
+    for (const std::string& doubt : {tokenizer_problem, DoubtAbout(in, kTemplateFile),
+                                     DoubtAbout(in, kDefaultTemplateFile, /*only_listed=*/true),
+                                     DoubtAbout(in, kToolTemplateFile, /*only_listed=*/true)}) {
+      if (!doubt.empty()) return {.problem = doubt};
     }
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::kFailedPrecondition) throw;
-    chat = {.problem = error.what()};
+    return ChatFormat::Open(in, config, [this](const Path& file) { return Watch(file); }, memory);
+  };
+  chat = read(folders.own);
+  const bool has_settings = Watch(folders.own / kTokenizerConfigFile);
+  if (folders.own != folders.base && (chat.source.empty() || !has_settings) && chat.problem.empty()) {
+    ChatFormat of_base = read(folders.base);
+    if (!has_settings) chat.special_tokens = std::move(of_base.special_tokens);
+    if (chat.source.empty()) {
+      chat.source = std::move(of_base.source);
+      chat.problem = std::move(of_base.problem);
+      if (chat.tool_source.empty()) chat.tool_source = std::move(of_base.tool_source);
+    }
   }
   charge_.Grow(chat.bytes());
 }

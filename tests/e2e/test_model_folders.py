@@ -54,7 +54,7 @@ def test_only_what_depends_on_a_file_in_doubt_is_refused(start, root, zoo, tmp_p
     with refused("FAILED_PRECONDITION", "generation_config.json", PULL):
         daemon.generate("org/name", PROMPT, max_tokens=1)
 
-    hub_cache.mark_absent(target, "generation_config.json", "special_tokens_map.json")
+    hub_cache.mark_absent(target, "generation_config.json")
     models.assert_close(
         daemon.logits("org/name", PROMPT), models.logits_of(models.reference(whole), PROMPT)[-1]
     )
