@@ -48,7 +48,7 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
     FailArgument("add_special_tokens is false, but a pair of texts needs them");
   if (request.prompt_name) CheckPromptName(*request.prompt_name, model);
   const SentencePooling& pooling = model.pooling();
-  const bool cuts = request.add_special_tokens && request.truncate.value_or(false);
+  const bool cuts = request.add_special_tokens && request.truncate.value_or(model.truncates());
   const int64_t limit = pooling.longest_text + (cuts ? 0 : kCountedExcess);
   const std::string_view prompt = request.prompt ? *request.prompt : pooling.Prompt(request.prompt_name);
   std::pmr::string storage(&out.heap);
@@ -96,6 +96,7 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
 }
 
 void CheckTask(const EmbedRequest& request, const Model& model) {
+  if (request.scores != EmbedRequest::Scores::kOfLabels) model.pooling().RequireKnown();
   const int64_t labels = model.plan().labels();
   if (request.scores != EmbedRequest::Scores::kNone && labels == 0)
     FailArgument("model {} has no classification head, so it gives no scores; use a cross-encoder",

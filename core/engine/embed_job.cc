@@ -25,7 +25,7 @@ class EmbedJob final : public BatchedJob {
     Embeddings result{.version = model->folder().version,
                       .count = input->count(),
                       .width = std::ssize(model->pooling().modes) * model->plan().hidden,
-                      .labels = model->blueprint().scoring.labels,
+                      .labels = model->scoring().labels,
                       .tokens = std::ssize(input->ids),
                       .hidden = model->plan().hidden};
     for (int64_t i = 0; i < result.count; ++i) result.longest = std::max(result.longest, input->LengthOf(i));
@@ -67,8 +67,8 @@ class EmbedJob final : public BatchedJob {
   }
 
   void Separate() {
-    const int64_t width = request_.dimensions.value_or(result_.width);
-    const Scoring& scoring = model_->blueprint().scoring;
+    const int64_t width = request_.dimensions.value_or(model_->pooling().DefaultWidth(model_->plan().hidden));
+    const Scoring& scoring = model_->scoring();
     const bool scored = request_.scores != EmbedRequest::Scores::kNone;
     result_.logits.reserve(result_.count * result_.labels.size());
     result_.scores.resize(scored ? result_.count * result_.labels.size() : 0);
@@ -81,7 +81,7 @@ class EmbedJob final : public BatchedJob {
       }
       result_.logits.insert(result_.logits.end(), logits.begin(), logits.end());
       std::memmove(&result_.vectors[i * width], VectorOf(i).data(), width * sizeof(float));
-      if (width < result_.width && model_->pooling().normalize)
+      if (request_.dimensions && width < result_.width && model_->pooling().normalize)
         ScaleToUnitLength(std::span(result_.vectors).subspan(i * width, width));
     }
     result_.width = width;

@@ -42,7 +42,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
   // A reply is a text of its own, with no space at its start, unless that has been written for it.
   nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
   parser_.emplace(terms.in_reasoning, !request.chat->tools.empty(), &heap_);
-  AddText(model.blueprint().chat.ReplyStart(*request.chat));
+  AddText(model.chat().ReplyStart(*request.chat));
 }
 
 void Generation::CoverMore(int64_t bytes) { (unsent_ ? *unsent_ : charge_).Grow(kReplyCopies * bytes); }
@@ -70,7 +70,7 @@ bool Generation::Ends(TokenId token) const {
   if (request_.end_ids) return std::ranges::count(*request_.end_ids, token) > 0;
   if (std::ranges::count(model_.defaults().end_tokens, token) > 0) return true;
   // A chat model's turn ends with its tokenizer's token, which its config may not list.
-  const auto& named = model_.blueprint().chat.special_tokens;
+  const auto& named = model_.chat().special_tokens;
   return parser_ && named.contains("eos_token") &&
          model_.tokenizer()->Spelling(token) == named.at("eos_token");
 }

@@ -36,7 +36,7 @@ double TemperatureOf(const GenerateRequest& request, const GenerationDefaults& d
   if (request.temperature) return *request.temperature;
   if (defaults.sampling.temperature > 0) return defaults.sampling.temperature;
   const bool samples = request.sample.value_or(request.top_k || request.top_p || request.min_p);
-  return samples ? 1 : 0;
+  return samples ? defaults.temperature.value_or(1) : 0;
 }
 
 void CheckTokenRules(const GenerateRequest& request, int64_t vocabulary) {
@@ -54,13 +54,14 @@ void CheckTokenRules(const GenerateRequest& request, int64_t vocabulary) {
 std::optional<int64_t> NewTokensOf(const GenerateRequest& request, const GenerationDefaults& defaults,
                                    int64_t prompt_tokens) {
   if (request.max_tokens) return request.max_tokens;
-  if (!request.max_length) return defaults.max_tokens;
-  if (*request.max_length <= prompt_tokens) {
+  const std::optional<int64_t> length = request.max_length ? request.max_length : defaults.max_length;
+  if (!length) return defaults.max_tokens;
+  if (*length <= prompt_tokens) {
     FailArgument(
-        "max_length is {}, but it counts the prompt, which has {} tokens; raise it, or give max_tokens",
-        *request.max_length, prompt_tokens);
+        "{}max_length is {}, but it counts the prompt, which has {} tokens; raise it, or give max_tokens",
+        request.max_length ? "" : "the model's ", *length, prompt_tokens);
   }
-  return *request.max_length - prompt_tokens;
+  return *length - prompt_tokens;
 }
 
 int64_t ReplyBytesPerToken(const GenerateRequest& request) {
@@ -108,7 +109,7 @@ bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& 
       FailArgument(
           "a chat has all its messages, and the prefix cache spares their work, so it takes no conversation");
     const Tokenizer& tokenizer = TokenizerOf(model);
-    const std::pmr::string text = model.blueprint().chat.Render(*request.chat, heap);
+    const std::pmr::string text = model.chat().Render(*request.chat, heap);
     in_reasoning = !request.chat->forced_tool && ReplyParser::EndsInReasoning(text);
     // The template writes the special tokens.
     own = tokenizer.Encode(text, limit, request.add_special_tokens.value_or(false), heap);
@@ -224,8 +225,11 @@ std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const Gener
           .WithAll(std::span(request.allowed_ids))
           .WithAll(std::span(request.stop_ids));
   if (request.end_ids) key = key.WithAll(std::span(*request.end_ids));
-  // The tool that is forced decides what counts as a call, and so where a reply of one call ends.
-  if (request.chat && request.chat->forced_tool) key = key.With(*request.chat->forced_tool);
+  if (request.chat && request.single_tool_call) {
+    // The tools decide what counts as a call, and so where such a reply ends.
+    key = key.With(request.chat->forced_tool.value_or(""));
+    for (const std::string& tool : request.chat->tools) key = key.With(tool);
+  }
   for (const auto& [id, bias] : request.logit_bias) key = key.WithNumbers(id, bias);
   if (!greedy)
     key = key.WithNumbers(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, seed);

@@ -177,10 +177,10 @@ void AddModelMethods(MethodTable& methods, Engine& engine, const RequestStats& s
 void AddRepositoryMethods(MethodTable& methods, Engine& engine) {
   methods.Add<inference::RepositoryIndexRequest>(
       kTritonService, "RepositoryIndex", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
-        engine.List(false, exchange,
-                    [only_ready = request->ready(), exchange](const std::vector<ModelListing>& models) {
-                      exchange->Send(Index(models, only_ready));
-                    });
+        engine.Index(exchange,
+                     [only_ready = request->ready(), exchange](const std::vector<ModelListing>& models) {
+                       exchange->Send(Index(models, only_ready));
+                     });
       });
   methods.Add<inference::RepositoryModelLoadRequest>(
       kTritonService, "RepositoryModelLoad", {}, [&engine](const auto& request, const ExchangePtr& exchange) {

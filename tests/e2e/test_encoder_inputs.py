@@ -92,6 +92,13 @@ def test_it_is_cut_as_transformers_cuts_it_when_the_request_asks(shared, serve, 
     assert "cuts only text" in refusal(shared, model=name, input=[WORDS.encode(LONG).ids], truncate=True)
 
 
+def test_the_models_option_cuts_it_unless_the_request_forbids(shared, serve, folder):
+    name = serve(folder, truncate=True)
+    expected = transformers_embedding(folder, LONG, truncation=True)
+    models.assert_close(embedding(shared, model=name, input=LONG), expected)
+    assert f"has {LONG_TOKENS} tokens" in refusal(shared, model=name, input=LONG, truncate=False)
+
+
 def test_token_ids_of_another_tokenizer_are_refused_over_http(shared):
     own = WORDS.encode("the fox").ids
     for ids in (own[1:-1], own[1:], own[:-1], own[:1], [15339, 1917]):

@@ -1,15 +1,13 @@
 """A completion that was admitted finishes, however full the others make the memory."""
 
 import json
-import re
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
 
 from tests.support import models
-from tests.support.daemon import PATIENCE, eventually
-from tests.support.programs import run
+from tests.support.daemon import MIB, PATIENCE, eventually, floor_of
 
 TOKENS = 300
 
@@ -21,8 +19,7 @@ def test_completions_finish_while_their_state_fills_the_memory_and_the_disk(star
     model = models.llama(**shape, num_attention_heads=2, num_key_value_heads=2)
     folder = models.save(tmp_path / "models/wide", model, tokenizer="byte_level")
     flags = ["--models", folder.parent, "--disk", "8MiB", "--threads", "1"]
-    refusal = run("ballastd", *flags, "--state-dir", tmp_path / "probe", "--memory", "1MiB").stderr
-    daemon = start(*flags, memory=f"{int(re.search(r'--memory (\d+)MiB', refusal)[1]) + 14}MiB")
+    daemon = start(*flags, memory=floor_of(tmp_path / "probe", *flags) + 14 * MIB)
     daemon.load("wide", state_dtype="f32")
 
     def complete(index):
@@ -38,4 +35,4 @@ def test_completions_finish_while_their_state_fills_the_memory_and_the_disk(star
     with ThreadPoolExecutor(count) as pool:
         assert list(pool.map(complete, range(count))) == [TOKENS * options.get("n", 1)] * count
     assert daemon.api.GetMemory().devices[1].total.peak_bytes > 0, "the state never filled the memory"
-    eventually(lambda: daemon.used("requests") < 1 << 20)
+    eventually(lambda: daemon.used("requests") < MIB)

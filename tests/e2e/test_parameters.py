@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import transformers
 from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_params
 from tokenizers import Tokenizer
@@ -136,6 +137,32 @@ def test_several_choices_differ_unless_they_are_told_to_be_greedy(shared):
     assert texts(shared, n=3, seed=5) == texts(shared, n=3, seed=5, temperature=1)
     assert len(set(texts(shared, n=3, ignore_eos=True))) == 3
     assert texts(shared, n=3, temperature=0) == texts(shared) * 3
+
+
+def test_a_model_that_names_a_temperature_is_sampled_at_that(shared, serve, zoo, tmp_path):
+    folder = shutil.copytree(zoo / "llama", tmp_path / "model")
+    models.edit_json(folder / "generation_config.json", temperature=3.0)
+    model, options = serve(folder), {"n": 2, "seed": 5, "top_k": 20}
+    assert texts(shared, model=model, **options) == texts(shared, temperature=3.0, **options)
+    assert texts(shared, model=model) == texts(shared, temperature=0)
+
+
+def test_documents_and_reasoning_effort_reach_a_template_that_uses_them(shared, serve, zoo, tmp_path):
+    template = (
+        "{{ reasoning_effort }}{% for each in documents %}{{ each.title }}: {{ each.text }}{% endfor %}"
+    )
+    folder = chat.with_template(shutil.copytree(zoo / "llama", tmp_path / "uses"), template)
+    given = {"reasoning_effort": "high", "documents": [{"title": "Ships", "text": "They carry ballast."}]}
+    prompt = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
+        HELLO, tokenize=False, **given
+    )
+    reply = complete(shared, "chat/completions", model=serve(folder), messages=HELLO, max_tokens=8, **given)
+    plain = complete(shared, prompt=prompt, max_tokens=8)
+    assert reply["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"]
+    assert reply["choices"][0]["message"]["content"] == plain["choices"][0]["text"]
+    model = serve(chat.with_template(shutil.copytree(zoo / "llama", tmp_path / "lacks")))
+    for name, value in given.items():
+        assert name in refusal(shared, "chat/completions", model=model, messages=HELLO, **{name: value})
 
 
 def test_a_seed_of_minus_1_is_any_seed(shared):

@@ -40,5 +40,6 @@ def test_minilm_matches_sentence_transformers(shared, serve):
     folder = models.download("sentence-transformers/all-MiniLM-L6-v2")
     texts = [*tokenizer_kinds.CORPUS, "", "past the limit " * 200]
     models.assert_close(
-        shared.embed(serve(folder), text_input=texts), SentenceTransformer(folder, device="cpu").encode(texts)
+        shared.embed(serve(folder, truncate=True), text_input=texts),
+        SentenceTransformer(folder, device="cpu").encode(texts),
     )
