@@ -26,7 +26,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
       request_(request),
       terms_(terms),
       charge_(charge),
-      text_(terms.stops),
+      text_(terms.stops, model.tokenizer() != nullptr && model.tokenizer()->cleans_spaces()),
       heap_(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0)) {
   if (const int64_t bytes = UnsentPiecesBytes(request); bytes > 0)
     unsent_ = std::make_shared<Reservation>(charge.Split(bytes, Tenure::kRequest));
@@ -41,7 +41,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
   if (!request.chat) return;
   // A reply is a text of its own, with no space at its start, unless that has been written for it.
   nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
-  parser_.emplace(terms.in_reasoning, !request.chat->tools.empty(), &heap_);
+  parser_.emplace(terms.in_reasoning, model.chat().CallRulesOf(*request.chat, &heap_), &heap_);
   AddText(model.chat().ReplyStart(*request.chat));
 }
 
@@ -57,7 +57,7 @@ void Generation::Echo(std::span<const TokenId> prompt) {
     add(*request_.text);
     return;
   }
-  TextStream text({});
+  TextStream text({}, model_.tokenizer()->cleans_spaces());
   bool first = true;
   for (const TokenId id : prompt) {
     add(text.Add(model_.tokenizer()->Decode(id, first)));
@@ -111,7 +111,9 @@ void Generation::AddToken(TokenId token) {
     return;
   }
   if (const Tokenizer* tokenizer = model_.tokenizer()) {
-    AddText(text_.Add(BytesOf(token)));
+    const std::string bytes = BytesOf(token);
+    const bool hidden = bytes.empty() && tokenizer->IsSpecial(token);
+    AddText(hidden ? text_.AddSpecial(tokenizer->Spelling(token)) : text_.Add(bytes));
     nothing_decoded_ = nothing_decoded_ && tokenizer->IsSpecial(token);
   }
   if (text_.stopped() || called_enough_) {

@@ -72,11 +72,14 @@ GenerateRequest ReadGeneration(const Field& body, RequestKind kind) {
 }
 
 Chat ReadChat(const Field& body) {
-  Chat chat{.variables = body["chat_template_kwargs"].ObjectText(),
+  Chat chat{.reasoning_effort = body["reasoning_effort"].StringOr(""),
+            .variables = body["chat_template_kwargs"].ObjectText(),
             .add_generation_prompt = body["add_generation_prompt"].BoolOr(true)};
   const Field messages = body["messages"];
   if (messages.Size() == 0) messages.Refuse("but it must have a message");
   for (size_t i = 0; i < messages.Size(); ++i) chat.messages.push_back(ReadMessage(messages.At(i)));
+  const Field documents = body["documents"];
+  for (size_t i = 0; i < documents.Size(); ++i) chat.documents.push_back(documents.At(i).ObjectText());
   ReadTools(body, chat);
   return chat;
 }
