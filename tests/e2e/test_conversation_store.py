@@ -32,7 +32,7 @@ def header_of(path):
 
 @pytest.fixture
 def aged(start, zoo, tmp_path):
-    """A state folder with three conversations of 4 KiB, which have been idle for as many days as they are named."""
+    """A state folder with three conversations of 4 KiB, each named for the days that it has been idle."""
     with start("--models", zoo, state=tmp_path / "aged") as daemon:
         for name in ["0", "2", "30"]:
             say(daemon, name, start=True)

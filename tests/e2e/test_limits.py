@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import errno
+import json
 import os
 import re
 import socket
@@ -53,7 +54,7 @@ def test_a_budget_of_more_than_there_is_is_refused(start, tmp_path):
     flags = ["--system-root", machine.root]
     result = run("ballastd", *flags, "--state-dir", tmp_path / "state", "--memory", "1025MiB")
     assert result.returncode == 1
-    assert "more than the cgroup limit, which is 1.0 GiB" in result.stderr
+    assert "more than the cgroup limit, which is 1.00 GiB" in result.stderr
 
     daemon = start(*flags)
     with refused("INVALID_ARGUMENT", "the cgroup limit", "1024MiB or less"):
@@ -127,7 +128,8 @@ def test_spilled_state_does_not_pile_up_in_dirty_pages(start, wide, tmp_path):
 
 def test_a_reply_that_is_not_read_does_not_pile_up_in_the_kernel(start, zoo):
     daemon = start("--models", zoo, "--stall-timeout", "1s")
-    body = b'{"model": "endless", "prompt": "a", "stream": true, "logprobs": 20, "max_tokens": 100000, "ignore_eos": true}'
+    request = {"model": "endless", "prompt": "a", "max_tokens": 100_000, "ignore_eos": True}
+    body = json.dumps(request | {"stream": True, "logprobs": 20}).encode()
     host, port = daemon.http.split(":")
     with socket.create_connection((host, int(port))) as client:
         client.sendall(b"POST /v1/completions HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
