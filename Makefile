@@ -4,6 +4,10 @@
 CACHE ?= $(or $(BALLAST_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ballast)
 # A compiler takes up to 1.5 GiB.
 JOBS ?= $(shell awk -v cores=$$(nproc) '/MemTotal/ { n = int($$2 / 1572864); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+# A process of tests takes up to 4 GiB, with its daemons.
+TEST_JOBS ?= $(shell awk -v cores=$$(nproc) '/MemTotal/ { n = int($$2 / 4194304); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
+# The files that cover the most for their time.
+QUICK_TESTS := tests/parity/test_generators.py
 
 # An environment is named after its file's content, so a changed file gets a new one.
 environment = $(CACHE)/envs/$(1)-$(shell grep -v '^\#' $(2) | sha256sum | cut -c1-12)
@@ -27,7 +31,8 @@ export CCACHE_BASEDIR := $(CURDIR)
 export CCACHE_NAMESPACE := $(notdir $(BUILD_ENV))
 
 IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
-IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH=
+# /tmp may be a tmpfs, where the daemon spills nothing.
+IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH= TMPDIR="$${TMPDIR:-/var/tmp}"
 BINUTILS := $(BUILD_ENV)/bin/$(shell uname -m)-conda-linux-gnu-
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
 CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" \
@@ -37,7 +42,7 @@ CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)"
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean build-environment \
+.PHONY: build demo check test kernel-test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean build-environment \
   test-environment sanitized-configuration
 .NOTPARALLEL:
 
@@ -47,11 +52,20 @@ build: $(CONFIGURED)
 demo: build
 	@scripts/demo.sh
 
+check: build test-environment
+	$(IN_TEST_ENV) python scripts/lint.py --quick
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests
+	build/bin/unit_tests --gtest_brief=1
+	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile $(QUICK_TESTS)
+
 test: build test-environment
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated fuzz_parsers
 	build/bin/unit_tests --gtest_brief=1
 	build/bin/unit_tests_tsan --gtest_brief=1
-	$(IN_TEST_ENV) python -m pytest
+	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile --no-loadscope-reorder
+
+kernel-test: package test-environment
+	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0
 
 stress: build test-environment
 	$(IN_TEST_ENV) python -m pytest tests/stress --long -rP -o faulthandler_timeout=0

@@ -5,9 +5,17 @@
 #include "core/engine/jobs.h"
 #include "core/engine/sampler.h"
 #include "core/engine/sequence.h"
+#include "core/engine/token_meaning.h"
 
 namespace ballast {
 namespace {
+
+// An answer with no max_tokens is admitted for this many, and given as many again each time that it gets
+// there.
+constexpr int64_t kHorizonTokens = 256;
+// What such an answer leaves free, for the runtime's charge to grow into.
+constexpr int64_t kRoomForRuntime = 4 * kMiB;
+constexpr int64_t kLeastMargin = 8 * kKiB;
 
 class GenerateJob final : public BatchedJob {
  public:
@@ -25,33 +33,33 @@ class GenerateJob final : public BatchedJob {
 
     MeteredResource heap(services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
     TokenIds prompt(&heap);
-    if (turn_ && !request_.conversation->start) ReadHistory(*model, prompt);
+    if (turn_ && !request_.conversation->start) ReadConversation(turn_->Open(), *model, prompt);
     const bool in_reasoning = AppendPrompt(request_, *model, prompt);
     terms_.emplace(request_, *model, std::ssize(prompt)).in_reasoning = in_reasoning;
-    terms_->FitToBudget(services_, *model, request_, heap.bytes());
+    const int64_t held = heap.bytes() + kLeastMargin;
+    if (!request_.max_tokens && !request_.max_length && terms_->max_tokens > 0)
+      terms_->provided_tokens = std::max<int64_t>(NextHorizon(*model, held, 0), 1);
+    terms_->RequireFit(services_, *model, request_, held, terms_->provided_tokens);
     return its_turn && Admit(model, prompt) ? Admission::kStarted : Admission::kNeedsRoom;
   }
 
   bool cancellable() const override { return !turn_ || !turn_->saving(); }
 
  private:
-  void ReadHistory(const Model& model, TokenIds& tokens) const {
-    const ConversationFile file = turn_->Open();
-    if (file.meaning.vocabulary != model.plan().vocabulary) {
-      FailFile("conversation {} is in a vocabulary of {} tokens, and model {} now has {}; start it again",
-               Quoted(file.name.id), file.meaning.vocabulary, Quoted(model.name()), model.plan().vocabulary);
-    }
-    tokens.resize(file.size);
-    file.ReadTokens(tokens);
-    CheckIds(tokens, file.meaning.vocabulary, "the conversation's token", "the vocabulary");
+  // How far an answer with no max_tokens is provided for next. It is no further if memory and disk hold no
+  // more.
+  int64_t NextHorizon(const Model& model, int64_t held, int64_t reached) const {
+    const int64_t most = std::min(terms_->max_tokens, reached + kHorizonTokens);
+    return terms_->TokensThatFit(services_, model, request_, held + kRoomForRuntime, most);
   }
 
   // Takes all that it holds, or nothing.
   bool Admit(const Lease& model, std::span<const TokenId> prompt) {
-    const int64_t most_tokens = std::ssize(prompt) + terms_->max_tokens;
-    const GenerationNeed need(services_, *model, request_, std::ssize(prompt), terms_->max_tokens);
+    const int64_t most_tokens = std::ssize(prompt) + terms_->provided_tokens;
+    const GenerationNeed need(services_, *model, request_, std::ssize(prompt), terms_->provided_tokens);
     auto charge = std::make_shared<Reservation>(
         services_.memory.Reserve(Purpose::kRequests, Tenure::kRequest, need.own));
+    Commitment margin = services_.memory.Commit(Tenure::kRequest, kLeastMargin);
     if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
 
     if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
@@ -65,6 +73,7 @@ class GenerateJob final : public BatchedJob {
     }
     model_ = model;
     charge_ = std::move(charge);
+    margin_ = std::move(margin);
     caller_.HoldReply(charge_);
     generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
 
@@ -81,13 +90,71 @@ class GenerateJob final : public BatchedJob {
     return true;
   }
 
+  // A parser's buffer may double, and a whole tool call is copied into the reply.
+  int64_t WantedMargin() const { return kLeastMargin + 8 * generation_->parser_bytes(); }
+
+  // Gets what the next token needs beside its state, here, where it can wait. False while it must.
+  bool Provide() {
+    const int64_t provided = terms_->provided_tokens;
+    const int64_t margin = std::max(WantedMargin(), margin_.bytes());
+    const bool at_horizon = generation_->generated_tokens() == provided && provided < terms_->max_tokens;
+    if (!at_horizon && margin == margin_.bytes()) return true;
+
+    const int64_t tokens = at_horizon ? NextHorizon(*model_, margin, provided) : provided;
+    if (at_horizon && tokens <= provided) {
+      Fail(ErrorCode::kResourceExhausted,
+           "the answer of model {} has outgrown memory and disk together, after {} tokens; give max_tokens, "
+           "or raise --memory or --disk",
+           Quoted(model_->name()), provided);
+    }
+    terms_->RequireFit(services_, *model_, request_, margin, tokens);
+    return Extend(tokens, margin);
+  }
+
+  bool Extend(int64_t tokens, int64_t margin) {
+    const int64_t prompt_tokens = terms_->prompt_tokens;
+    const GenerationNeed need(services_, *model_, request_, prompt_tokens, tokens);
+    const int64_t more =
+        need.own - GenerationNeed(services_, *model_, request_, prompt_tokens, terms_->provided_tokens).own;
+    const int64_t charged = charge_->bytes();
+    const int64_t old_margin = margin_.bytes();
+    std::unique_ptr<Batcher::Hold> hold;
+    const auto undo = [&] {
+      hold = nullptr;
+      charge_->Shrink(charge_->bytes() - charged);
+      margin_.Shrink(margin_.bytes() - old_margin);
+    };
+    const auto commit = [&] {
+      undo();
+      if (turn_ && !request_.conversation->end) turn_->Prepare(prompt_tokens + tokens);
+      if (sequence_) hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
+      charge_->Grow(more);
+      margin_.Grow(margin - old_margin);
+    };
+    if (!(sequence_ ? sequence_->Extend(prompt_tokens + tokens, need.blocks, commit, undo)
+                    : FindsRoom(commit))) {
+      undo();
+      return false;
+    }
+    hold_ = std::move(hold);
+    terms_->provided_tokens = tokens;
+    return true;
+  }
+
+  // The reply grows into the margin, so this cannot fail for want of memory.
+  void AddToken(TokenId token) {
+    margin_.Shrink(margin_.bytes());
+    generation_->AddToken(token);
+    if (!generation_->finished()) FindsRoom([this] { margin_.Grow(WantedMargin()); });
+  }
+
   Progress Continue() override {
     while (!sequence_ && !generation_->finished()) {
-      if (caller_.Backlogged()) return Progress::kAwaitsOthers;
-      generation_->AddToken(replay_.at(generation_->generated_tokens()));
+      if (caller_.Backlogged() || !Provide()) return Progress::kAwaitsOthers;
+      AddToken(replay_.at(generation_->generated_tokens()));
       if (!generation_->finished()) SendPiece();
     }
-    if (!generation_->finished()) return Progress::kWantsStep;
+    if (!generation_->finished()) return Provide() ? Progress::kWantsStep : Progress::kAwaitsOthers;
     // The last reply acknowledges the turn, so it waits until that is on disk.
     if (turn_ && !SaveTurn()) return Progress::kAwaitsOthers;
     if (key_ && sequence_) {
@@ -101,7 +168,7 @@ class GenerateJob final : public BatchedJob {
   bool SaveTurn() {
     const bool ends = request_.conversation->end;
     if (!turn_->saving())
-      ends ? turn_->Delete() : turn_->Save({model_->plan().vocabulary}, sequence_->tokens());
+      ends ? turn_->Delete() : turn_->Save(MeaningOf(*model_, sequence_->tokens()), sequence_->tokens());
     if (!turn_->Saved()) return false;
     if (!ends) services_.states.Put(turn_->name(), model_->identity(), sequence_->TakeState());
     return true;
@@ -145,13 +212,13 @@ class GenerateJob final : public BatchedJob {
     const Reservation sampler =
         services_.memory.Charge(Purpose::kActivations, SamplerBytes(std::ssize(logits)));
     std::vector<float> logprobs(logits.begin(), request_.logprobs ? logits.end() : logits.begin());
-    for (const auto& [id, bias] : request_.logit_bias) logits[id] += bias;
+    ApplyTokenRules(request_, logits);
     const TokenId token =
         PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling, terms_->seed);
     sequence_->Append(token);
     if (request_.logprobs)
       generation_->AddLogprobs(token, ToLogprobs(logprobs, *request_.logprobs), logprobs);
-    generation_->AddToken(token);
+    AddToken(token);
     if (!generation_->finished()) SendPiece();
   }
 
@@ -162,6 +229,7 @@ class GenerateJob final : public BatchedJob {
   std::optional<GenerationTerms> terms_;
 
   std::shared_ptr<Reservation> charge_;
+  Commitment margin_;  // For what the next token may add to the reply.
   std::unique_ptr<Batcher::Hold> hold_;
   std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.
   std::optional<Conversations::Turn> turn_;

@@ -38,6 +38,14 @@ Sequence::~Sequence() {
   if (!model_.plan().recurrent()) services_.cache.Touch(keys_);
 }
 
+bool Sequence::Extend(int64_t most_tokens, int64_t peak_blocks, const std::function<void()>& commit,
+                      const std::function<void()>& undo) {
+  if (!member_.Extend(peak_blocks, &services_.registry, commit, undo)) return false;
+  most_tokens_ = most_tokens;
+  tokens_.reserve(most_tokens);
+  return true;
+}
+
 void Sequence::Resume(SequenceState state) {
   if (state.size() >= prompt_tokens_) return;  // The last token must be run, for its logits.
   cached_tokens_ = state.size();

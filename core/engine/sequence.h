@@ -18,6 +18,10 @@ class Sequence {
            std::span<const TokenId> prompt, int64_t most_tokens, int64_t peak_blocks);
   ~Sequence();
 
+  // Raises those two limits, as StatePool::Member::Extend() does.
+  bool Extend(int64_t most_tokens, int64_t peak_blocks, const std::function<void()>& commit,
+              const std::function<void()>& undo);
+
   // Starts from a conversation's state, which covers the first tokens of the prompt.
   void Resume(SequenceState state);
 
@@ -54,7 +58,7 @@ class Sequence {
   const Model& model_;
   const Digest root_;
   const int64_t prompt_tokens_;
-  const int64_t most_tokens_;
+  int64_t most_tokens_;
   std::vector<TokenId> tokens_;
   StatePool::Member member_;
   std::vector<Digest> keys_;  // Of the tokens up to the end of each full block.

@@ -94,12 +94,13 @@ def test_a_model_with_other_tokens_of_the_same_count_does_not_continue_it(start,
 
     daemon = start()
     daemon.load("m", zoo / "llama")
-    list(daemon.api.Generate(model="m", text="a", max_tokens=0, conversation={"id": "c", "start": True}))
+    begin = {"tokens": {"ids": [vocabulary["a"]]}, "conversation": {"id": "c", "start": True}}
+    list(daemon.api.Generate(model="m", max_tokens=0, **begin))
     daemon.load("m", other)
     with refused("FAILED_PRECONDITION", "'c'", "another tokenizer", "'m'"):
         say(daemon, "c", "m")
     daemon.load("m", zoo / "llama")
-    assert say(daemon, "c", "m") > 2
+    assert say(daemon, "c", "m") == 3
 
 
 def test_one_with_no_key_is_written_in_format_2_for_its_user_alone(aged):
