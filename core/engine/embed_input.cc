@@ -52,37 +52,32 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
   const int64_t limit = pooling.longest_text + (cuts ? 0 : kCountedExcess);
   const std::string_view prompt = request.prompt ? *request.prompt : pooling.Prompt(request.prompt_name);
   std::pmr::string storage(&out.heap);
-  const auto prepared = [&](std::string_view before, std::string_view text) -> std::string_view {
-    if (before.empty() && !pooling.lowercase) return text;
-    storage.clear();
-    for (const std::string_view part : {before, text})
-      pooling.lowercase&& ValidUtf8Prefix(part) == part.size() ? AppendLowercase(part, storage)
-                                                               : void(storage += part);
-    return storage;
+  const auto prompted = [&](std::string_view text) -> std::string_view {
+    if (prompt.empty()) return text;
+    return storage.assign(prompt).append(text);
   };
   const auto words = [&](std::string_view text) {
     return tokenizer.EncodeWords(text, kLargestTokenId, &out.heap);
   };
   if (!prompt.empty() && !pooling.pools_prompt) {
-    const TokenIds alone = request.add_special_tokens
-                               ? tokenizer.EncodeTruncated(prepared(prompt, ""), limit, &out.heap).ids
-                               : words(prepared(prompt, ""));
+    const TokenIds alone =
+        request.add_special_tokens ? tokenizer.EncodeTruncated(prompt, limit, &out.heap).ids : words(prompt);
     out.unpooled = std::ssize(alone) - (!alone.empty() && tokenizer.IsSpecial(alone.back()) ? 1 : 0);
   }
   const bool ranks = request.scores == EmbedRequest::Scores::kOfRelevance;
-  const TokenIds query = words(ranks ? prepared(prompt, request.query) : "");
+  const TokenIds query = words(ranks ? prompted(request.query) : "");
   const auto encode = [&](size_t i) {
-    if (ranks) return tokenizer.JoinTruncated(query, words(prepared("", request.texts[i])), limit);
+    if (ranks) return tokenizer.JoinTruncated(query, words(request.texts[i]), limit);
     if (!request.add_special_tokens) {
       Encoding bare(&out.heap);
-      bare.ids = tokenizer.EncodeWords(prepared(prompt, request.texts[i]), limit, &out.heap);
+      bare.ids = tokenizer.EncodeWords(prompted(request.texts[i]), limit, &out.heap);
       bare.types.resize(bare.ids.size(), 0);
       return bare;
     }
     if (request.text_pairs.empty())
-      return tokenizer.EncodeTruncated(prepared(prompt, request.texts[i]), limit, &out.heap);
-    const TokenIds first = words(prepared(prompt, request.texts[i]));
-    return tokenizer.JoinTruncated(first, words(prepared("", request.text_pairs[i])), limit);
+      return tokenizer.EncodeTruncated(prompted(request.texts[i]), limit, &out.heap);
+    const TokenIds first = words(prompted(request.texts[i]));
+    return tokenizer.JoinTruncated(first, words(request.text_pairs[i]), limit);
   };
   for (size_t i = 0; i < request.texts.size(); ++i) {
     const Encoding encoding = encode(i);

@@ -179,6 +179,7 @@ struct ModelDetails {
   std::string base;  // An adapter's.
   ModelKind kind = ModelKind::kGenerator;
   bool has_tokenizer = false;
+  std::string tokenizer_problem;  // Why it has none, if a hub cache may have left it out.
   std::string_view dtype;
   DType state_dtype = DType::kF32;
   int64_t parameters = 0;

@@ -158,6 +158,7 @@ constexpr auto kRefusedInEncoding = std::to_array<RefusedParameter>({
     {"embed_dtype", R"(["float32"])"},
     {"endianness", R"(["native", "little"])"},
     {"instruction"},
+    {"max_length"},
     {"messages"},
     {"mm_processor_kwargs"},
     {"softmax"},

@@ -24,9 +24,17 @@ constexpr auto kFlagNames =
     std::to_array<std::string_view>({"add_special_tokens", "do_sample", "exclude_input_in_output",
                                      "ignore_eos", "stream", "truncate", "truncation"});
 
+// Discarded if it is not JSON.
+Json ParseShallow(std::string_view text) {
+  Json parsed = Json::parse(text, nullptr, false);
+  // This refuses deep nesting, which copying and comparing would follow on the stack.
+  if (parsed.is_structured()) JsonParsingBytes(text);
+  return parsed;
+}
+
 Json ParseObject(std::string_view text, std::string_view name) {
   if (text.size() > kLongestJson) FailArgument("'{}' is longer than {}", name, FormatBytes(kLongestJson));
-  Json object = Json::parse(text, nullptr, false);
+  Json object = ParseShallow(text);
   if (!object.is_object()) FailArgument("'{}' is not a JSON object", name);
   return object;
 }
@@ -62,7 +70,7 @@ Json Typed(std::string_view name, const Json& value) {
   if (!value.is_string()) return value;
   // TensorRT-LLM's clients send an empty text for what they leave unset. An empty `stop` is a mistake.
   if (text.empty()) return name == "stop" ? Json::array({""}) : Json();
-  const Json parsed = Json::parse(text, nullptr, false);
+  Json parsed = ParseShallow(text);
   if (among(kStopNames))
     return parsed.is_array() && !parsed.empty() && parsed[0].is_string() ? parsed : value;
   if (!parsed.is_discarded()) return parsed;

@@ -18,6 +18,7 @@ const TensorSignature& Find(const std::vector<TensorSignature>& tensors, const s
                             std::string_view kind, const ModelDetails& model) {
   const auto found = std::ranges::find(tensors, name, &TensorSignature::name);
   if (found != tensors.end()) return *found;
+  if (name.starts_with("text_") && !model.tokenizer_problem.empty()) FailFile("{}", model.tokenizer_problem);
   if (name.starts_with("text_") && !model.has_tokenizer) FailNoTokenizer(model.listing.name);
   std::vector<std::string_view> names;
   names.reserve(tensors.size());

@@ -70,6 +70,13 @@ def test_wrong_or_unimplemented_parameters(shared, parameter):
         shared.generate("llama", "text", **parameter)
 
 
+def test_parameters_are_bounded(shared):
+    with refused("INVALID_ARGUMENT", "nested"):
+        shared.generate("llama", "text", bad_words_ids="[" * 4000 + "]" * 4000)
+    with refused("INVALID_ARGUMENT", "'stop'", "longer than"):
+        shared.generate("llama", "text", stop="x" * 9000)
+
+
 def test_unknown_parameters_and_those_that_change_nothing_are_ignored(shared):
     plain = ids_of(shared.generate("llama", "text", max_tokens=5))
     assert (

@@ -234,7 +234,7 @@ def test_a_call_and_its_result_go_back_through_the_template(client, serve, tmp_p
         "{% if messages | length > 1 %}"
         "{{ raise_exception(messages[1].tool_calls[0].function.arguments.town ~ "
         "(messages[1].tool_calls[0].id == messages[2].tool_call_id) ~ messages[1].reasoning_content ~ "
-        "mood) }}{% endif %}tools <think>\n"
+        "mood) }}{% endif %}{{ tools | length }} <think>\n"
     )
     name = serve(
         chat.reciting(

@@ -153,9 +153,9 @@ def test_documents_and_reasoning_effort_reach_a_template_that_uses_them(shared, 
     )
     folder = chat.with_template(shutil.copytree(zoo / "llama", tmp_path / "uses"), template)
     given = {"reasoning_effort": "high", "documents": [{"title": "Ships", "text": "They carry ballast."}]}
-    prompt = transformers.AutoTokenizer.from_pretrained(folder).apply_chat_template(
-        HELLO, tokenize=False, **given
-    )
+    prompt = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=TOKENIZER, chat_template=template
+    ).apply_chat_template(HELLO, tokenize=False, **given)
     reply = complete(shared, "chat/completions", model=serve(folder), messages=HELLO, max_tokens=8, **given)
     plain = complete(shared, prompt=prompt, max_tokens=8)
     assert reply["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"]
