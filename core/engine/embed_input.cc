@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/base/utf8.h"
 #include "core/engine/jobs.h"
 
 namespace ballast {

@@ -21,10 +21,6 @@ struct GenerationTerms {
   // Throws kResourceExhausted, with the budget that would do, unless that many fit.
   void RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
                   int64_t held, int64_t new_tokens) const;
-  void FitToBudget(const JobServices& services, const Model& model, const GenerateRequest& request,
-                   int64_t held) const {
-    RequireFit(services, model, request, held, max_tokens);
-  }
 
   // What the answer depends on, or nothing if it is left to chance.
   std::optional<Digest> ResultKey(const Digest& root, const GenerateRequest& request,
