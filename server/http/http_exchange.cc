@@ -59,12 +59,12 @@ int HttpStatusOf(const Error& error) {
     case ErrorCode::kDeadlineExceeded:
       return 408;
     case ErrorCode::kResourceExhausted:
+    case ErrorCode::kDeviceFull:
       return 413;
     case ErrorCode::kFailedPrecondition:
       return 422;  // Clients would retry a 409 or a 500.
     case ErrorCode::kCancelled:
     case ErrorCode::kNoRoom:
-    case ErrorCode::kDeviceFull:
     case ErrorCode::kUnavailable:
       return 503;
     case ErrorCode::kInternal:

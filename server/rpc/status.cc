@@ -20,9 +20,9 @@ std::pair<grpc::StatusCode, std::string_view> Translate(const std::optional<Erro
     case ErrorCode::kFailedPrecondition:
       return {grpc::FAILED_PRECONDITION, "FAILED_PRECONDITION"};
     case ErrorCode::kResourceExhausted:
+    case ErrorCode::kDeviceFull:
       return {grpc::RESOURCE_EXHAUSTED, "RESOURCE_EXHAUSTED"};
     case ErrorCode::kNoRoom:
-    case ErrorCode::kDeviceFull:
     case ErrorCode::kUnavailable:
       return {grpc::UNAVAILABLE, "UNAVAILABLE"};
     case ErrorCode::kCancelled:
