@@ -90,15 +90,15 @@ std::vector<double> RoundedInputs(const float* x, int64_t width, Quantization qu
 }
 
 TEST_P(QuantizedMatmul, MatchesAPlainLoop) {
-  constexpr auto kShapes = std::to_array<std::array<int64_t, 3>>({{1, 1, 1},
-                                                                  {1, 577, 131},
-                                                                  {2, 64, 48},
-                                                                  {3, 31, 1025},
-                                                                  {5, 200, 7},
-                                                                  {8, 385, 97},
-                                                                  {13, 33, 301},
-                                                                  {70, 96, 55}});
-  for (const auto& [tokens, inputs, outputs] : kShapes) {
+  constexpr auto kQuantizedShapes = std::to_array<std::array<int64_t, 3>>({{1, 1, 1},
+                                                                           {1, 577, 131},
+                                                                           {2, 64, 48},
+                                                                           {3, 31, 1025},
+                                                                           {5, 200, 7},
+                                                                           {8, 385, 97},
+                                                                           {13, 33, 301},
+                                                                           {70, 96, 55}});
+  for (const auto& [tokens, inputs, outputs] : kQuantizedShapes) {
     for (int variant = 0; variant < 4; ++variant) {
       const Quantization quantization = kQuantizations[variant / 2];
       const bool overwrite = variant % 2 == 0;
