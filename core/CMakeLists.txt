@@ -43,6 +43,8 @@ endif()
 ballast_library(base base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy system::utf8proc system::xxhash)
 ballast_library(os os PUBLIC ballast_base)
 ballast_library(memory memory PUBLIC ballast_os)
+# It replaces malloc in any program that links it, so only the folders that call LibTorch do.
+ballast_library(heap heap PUBLIC ballast_memory PRIVATE ${CMAKE_DL_LIBS})
 ballast_library(paging paging PUBLIC ballast_memory)
 ballast_library(device device PUBLIC ballast_paging)
 ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
@@ -55,7 +57,8 @@ ballast_library(plan plan PUBLIC ballast_chat ballast_program ballast_cache)
 ballast_library(schedule schedule PUBLIC ballast_plan ballast_paging)
 ballast_library(kernels kernels PUBLIC ballast_cache PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 # No folder above this line includes LibTorch.
-ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels PRIVATE ballast_aten ${CMAKE_DL_LIBS})
+ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels ballast_heap
+  PRIVATE ballast_aten OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 ballast_library(models models PUBLIC ballast_tensor)
 ballast_library(interpreter interpreter PUBLIC ballast_tensor PRIVATE ballast_aten)
 ballast_library(tune tune PUBLIC ballast_models PRIVATE ballast_aten)

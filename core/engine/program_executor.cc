@@ -31,7 +31,7 @@ StepRoom ProgramExecutor::RoomFor(const Model& model, const ProgramRoom& size) {
 std::vector<TensorData> ProgramExecutor::RunOnCpu(Model& model, const ProgramRoom& size,
                                                   const ProgramCall& call, bool looping) {
   const Reservation library = memory_.Charge(Purpose::kActivations, size.library);
-  const MeteredScope scope(memory_.Charge(Purpose::kActivations, size.tensors));
+  const MeteredScope scope(memory_.Charge(Purpose::kActivations, size.tensors), size.library);
   const PagedWeights::Pass pass(model.placed().paged(), looping);
   try {
     std::vector<TensorData> outputs = model.runnable().Run(call);

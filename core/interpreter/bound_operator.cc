@@ -7,6 +7,9 @@
 
 #include "core/base/error.h"
 #include "core/program/operator_rules.h"
+#include "core/heap/heap_meter.h"
+#include "core/tensor/library_buffers.h"
+#include "core/interpreter/cushion.h"
 
 namespace ballast {
 namespace {
@@ -40,7 +43,7 @@ c10::IValue Convert(c10::IValue value, const c10::TypePtr& type, int64_t repeats
 
 }  // namespace
 
-BoundOperator::BoundOperator(const Node& node, const Path& file) : handle_(Find(node, file)) {
+BoundOperator::BoundOperator(const Node& node, const Path& file) : handle_(Find(node, file)), cushioned_(NeedsCushion(handle_)) {
   const c10::FunctionSchema& schema = handle_.schema();
   for (const std::string& name : node.names) {
     const std::optional<int> position = schema.argumentIndexWithName(name);
@@ -58,6 +61,15 @@ BoundOperator::BoundOperator(const Node& node, const Path& file) : handle_(Find(
     if (argument.name().starts_with("running_")) statistics_.push_back(i);
     if (argument.name() == "training" || argument.name() == "use_input_stats") training_ = i;
   }
+}
+
+void BoundOperator::Call(c10::Stack& stack) const {
+  WatchHeap(
+      [&] {
+        const KeptLibraryBuffers buffers;
+        handle_.callBoxed(stack);
+      },
+      cushioned_ ? CushionFor(stack) : 0);
 }
 
 c10::Stack BoundOperator::NewStack() const {

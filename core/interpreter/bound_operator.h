@@ -20,8 +20,8 @@ class BoundOperator {
   void Place(size_t operand, c10::IValue value, c10::Stack& stack) const;
   // The tensors that a call would write.
   std::vector<at::Tensor> Written(const c10::Stack& stack) const;
-  // Leaves the results on the stack.
-  void Call(c10::Stack& stack) const { handle_.callBoxed(stack); }
+  // Leaves the results on the stack. What it allocates is metered.
+  void Call(c10::Stack& stack) const;
 
  private:
   c10::OperatorHandle handle_;
@@ -29,6 +29,7 @@ class BoundOperator {
   std::vector<size_t> written_;
   std::optional<size_t> training_;  // The flag under which it updates running statistics.
   std::vector<size_t> statistics_;
+  bool cushioned_;
 };
 
 }  // namespace ballast

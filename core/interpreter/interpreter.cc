@@ -10,7 +10,6 @@
 #include "core/interpreter/tensor_transfer.h"
 #include "core/interpreter/weight_access.h"
 #include "core/program/operator_rules.h"
-#include "core/tensor/library_buffers.h"
 
 namespace ballast {
 namespace {
@@ -118,7 +117,6 @@ class Frame {
     for (const at::Tensor& tensor : bound.Written(stack)) weights_.Unshare(tensor);
     std::optional<Autocast> autocast;
     if (node.autocast != ElementType::kUnknown) autocast.emplace(device_.type(), node.autocast);
-    const KeptLibraryBuffers buffers;
     bound.Call(stack);
     for (size_t i = 0; i < std::min(node.results.size(), stack.size()); ++i)
       Store(node.results[i], std::move(stack[i]));

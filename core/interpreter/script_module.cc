@@ -9,6 +9,7 @@
 #include "core/interpreter/interpreter.h"
 #include "core/interpreter/tensor_transfer.h"
 #include "core/tensor/metered_allocator.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {
@@ -95,9 +96,11 @@ class Script final : public Runnable {
       : code_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, archive.code_bytes)),
         tensor_bytes_(archive.tensor_bytes) {
     const std::string& path = archive.file->path().native();
-    const MeteredScope scope(memory.Reserve(Purpose::kWeights, Tenure::kModel, archive.tensor_bytes));
+    const MeteredScope scope(memory.Reserve(Purpose::kWeights, Tenure::kModel, archive.tensor_bytes), archive.code_bytes);
     try {
-      module_ = torch::jit::load(std::make_shared<OpenFile>(archive.file), c10::Device(c10::kCPU), false);
+      WatchHeap([&] {
+        module_ = torch::jit::load(std::make_shared<OpenFile>(archive.file), c10::Device(c10::kCPU), false);
+      });
       module_.eval();
       arguments_ = module_.get_method("forward").function().getSchema().arguments();
     } catch (const std::exception& error) {
@@ -136,7 +139,7 @@ class Script final : public Runnable {
             ElementTypeOf(*argument.type()) == ElementType::kUnknown ? c10::IValue(tensor) : tensor.item();
       }
       std::vector<NamedValue> outputs;
-      Flatten(FreshCopy(module_).forward(std::move(stack)), "", outputs);
+      WatchHeap([&] { Flatten(FreshCopy(module_).forward(std::move(stack)), "", outputs); });
       return ToData(outputs, call.before_outputs);
     } catch (...) {
       RethrowFromProgram("forward");

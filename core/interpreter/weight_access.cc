@@ -11,6 +11,7 @@
 #include "core/base/error.h"
 #include "core/interpreter/tensor_transfer.h"
 #include "core/tensor/cpu_product.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {
@@ -65,7 +66,10 @@ c10::Storage WeightAccess::Fetch(const Operand::Weight& operand) {
       return StorageOver({call_.pass->Use(slices[0]).data() + slices[0].offset, device_}, bytes);
   } else if (offset % kWidestElement == 0) {
     PinnedRows rows = weights_.PinRows(operand.use, 0, bytes);
-    const auto unpin = [](void* pin) { delete static_cast<PagedWeights::Pin*>(pin); };
+    const auto unpin = [](void* pin) {
+      const HeapPause pause;  // An operator may drop the last view.
+      delete static_cast<PagedWeights::Pin*>(pin);
+    };
     return StorageOver({const_cast<std::byte*>(rows.data), const_cast<PagedWeights::Pin*>(rows.pin.release()),
                         unpin, device_},
                        bytes);
@@ -122,8 +126,13 @@ at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& op
 
   const auto add = [&](int64_t first, const at::Tensor& rows) {
     const int keep = bias.defined() || (input_major && first > 0) ? 1 : 0;
-    input_major ? out.addmm_(in.narrow(1, first, rows.size(0)), rows, keep)
-                : out.narrow(1, first, rows.size(0)).addmm_(in, rows.t(), keep);
+    WatchHeap([&] {
+      if (input_major) {
+        out.addmm_(in.narrow(1, first, rows.size(0)), rows, keep);
+      } else {
+        out.narrow(1, first, rows.size(0)).addmm_(in, rows.t(), keep);
+      }
+    });
   };
   if (Written(operand)) {
     add(0, Whole(operand));

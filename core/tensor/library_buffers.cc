@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "core/base/units.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {
@@ -33,7 +34,8 @@ void* Allocate(size_t bytes) {
       std::free(*last);
     }
   }
-  return std::malloc(bytes);
+  // Refused a buffer, its transforms return an error, and its products and decompositions work without.
+  return AllocateOrRefuse(bytes);
 }
 
 void FreeLibraryBuffer(void* block) {

@@ -1,11 +1,15 @@
 #include "core/tensor/metered_allocator.h"
 
 #include <c10/core/CPUAllocator.h>
+#include <c10/util/ParallelGuard.h>
+#include <omp.h>
 
 #include <cstdlib>
 #include <map>
 #include <mutex>
 #include <new>
+#include <optional>
+#include <algorithm>
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
@@ -13,16 +17,16 @@
 #include "core/os/anonymous_buffer.h"
 #include "core/os/page_ranges.h"
 #include "core/tensor/library_buffers.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 
 struct Meter {
-  Reservation reservation;
+  std::optional<HeapMeter> heap;  // Which holds the reservation while the scope lasts.
+  Reservation outliving;          // Afterwards, for the tensors that are left.
   int64_t live = 0;
   int64_t kept = 0;
-  int64_t extended = 0;
   bool open = true;
-  std::optional<Error> refusal;
   bool mapped = false;
   std::multimap<int64_t, void*> kept_blocks;  // The small ones, by size.
   PageRanges kept_pages;
@@ -46,7 +50,8 @@ struct alignas(64) Header {
   int64_t bytes = 0;
 };
 
-std::mutex meter_mutex;  // Guards the current meter and every Meter's fields.
+// Guards the current meter and every Meter's fields. Reclaiming frees tensors, so nothing waits for room under it.
+std::mutex meter_mutex;
 std::shared_ptr<Meter> current_meter;
 
 constexpr int64_t kLeastMapped = 32 * kKiB;
@@ -75,17 +80,8 @@ void* TakeKept(Meter& meter, int64_t bytes) {
 }
 
 void* TakeNew(Meter& meter, int64_t bytes) {
-  const int64_t spare = meter.reservation.bytes() - meter.live - bytes;
+  const int64_t spare = meter.heap->spare();
   meter.FreeKeptDownTo(spare);
-  if (spare < 0) {
-    try {
-      meter.reservation.Grow(-spare);
-    } catch (const Error& error) {
-      meter.refusal = error;
-      throw;
-    }
-    meter.extended -= spare;
-  }
   if (bytes < kLeastMapped) return AllocateBlock(bytes);
   // One mapping for the step can have large pages, and its free parts can join.
   const int64_t rest =
@@ -97,15 +93,28 @@ void* TakeNew(Meter& meter, int64_t bytes) {
   return block;
 }
 
+// Null if the scope has ended meanwhile.
 void* Draw(Meter& meter, int64_t bytes) {
+  if (!meter.heap->Draw(bytes)) return nullptr;
+  const std::scoped_lock lock(meter_mutex);
+  if (!meter.open) return nullptr;
   void* block = TakeKept(meter, bytes);
   if (block == nullptr) block = TakeNew(meter, bytes);
   meter.live += bytes;
   return block;
 }
 
+std::shared_ptr<Meter> CurrentMeter() {
+  const std::scoped_lock lock(meter_mutex);
+  return current_meter;
+}
+
+// An exception that leaves an OpenMP region ends the process, unless it is one of at::parallel_for's.
+bool MayThrowHere() { return omp_get_level() == 0 || c10::ParallelGuard::is_enabled(); }
+
 void Free(void* data) {
   if (data == nullptr) return;
+  const HeapPause pause;
   Header* header = static_cast<Header*>(data) - 1;
   const auto [meter, bytes] = std::move(*header);
   header->~Header();
@@ -121,9 +130,12 @@ void Free(void* data) {
     meter->kept_blocks.emplace(bytes, header);
     meter->kept += bytes;
   }
-  if (meter->open) return;
+  if (meter->open) {
+    meter->heap->Return(bytes);
+    return;
+  }
   meter->FreeKeptDownTo(0);
-  meter->reservation.Shrink(bytes);
+  meter->outliving.Shrink(bytes);
 }
 
 class MeteredAllocator final : public c10::Allocator {
@@ -132,9 +144,14 @@ class MeteredAllocator final : public c10::Allocator {
     void* data = nullptr;
     if (size > 0) {
       const int64_t bytes = BlockBytes(std::min<size_t>(size, kSaturated));
-      const std::scoped_lock lock(meter_mutex);
-      void* block = current_meter ? Draw(*current_meter, bytes) : AllocateBlock(bytes);
-      data = new (block) Header{current_meter, bytes} + 1;
+      const HeapPause pause;
+      std::shared_ptr<Meter> meter = CurrentMeter();
+      void* block = meter ? Draw(*meter, bytes) : nullptr;
+      if (block == nullptr) {
+        meter = nullptr;
+        block = AllocateBlock(bytes);
+      }
+      data = new (block) Header{std::move(meter), bytes} + 1;
     }
     return {data, data, Free, c10::Device(c10::DeviceType::CPU)};
   }
@@ -160,28 +177,29 @@ void InstallMeteredAllocator() {
   c10::SetCPUAllocator(&allocator, /*priority=*/100);
 }
 
-MeteredScope::MeteredScope(Reservation reservation) : meter_(std::make_shared<Meter>()) {
-  meter_->reservation = std::move(reservation);
+MeteredScope::MeteredScope(Reservation reservation, int64_t prepaid_heap) : meter_(std::make_shared<Meter>()) {
+  const auto trim = [meter = meter_.get()] {
+    const std::scoped_lock lock(meter_mutex);
+    meter->FreeKeptDownTo(meter->heap->spare());
+  };
+  meter_->heap.emplace(std::move(reservation),
+                       HeapMeter::Options{.prepaid = prepaid_heap, .trim = trim, .may_throw = MayThrowHere});
   const std::scoped_lock lock(meter_mutex);
   current_meter = meter_;
 }
 
 MeteredScope::~MeteredScope() {
+  Reservation reservation = meter_->heap->Close();
   const std::scoped_lock lock(meter_mutex);
   current_meter = nullptr;
   meter_->open = false;
   meter_->FreeKeptDownTo(0);
-  meter_->reservation.Shrink(meter_->reservation.bytes() - meter_->live);
+  reservation.Shrink(reservation.bytes() - meter_->live);
+  meter_->outliving = std::move(reservation);
 }
 
-void MeteredScope::RethrowRefusal() const {
-  const std::scoped_lock lock(meter_mutex);
-  if (meter_->refusal) throw Error(*meter_->refusal);
-}
+void MeteredScope::RethrowRefusal() const { meter_->heap->RethrowRefusal(); }
 
-int64_t MeteredScope::extended_bytes() const {
-  const std::scoped_lock lock(meter_mutex);
-  return meter_->extended;
-}
+int64_t MeteredScope::extended_bytes() const { return meter_->heap->extended_bytes(); }
 
 }  // namespace ballast

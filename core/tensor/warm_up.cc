@@ -12,6 +12,9 @@
 #include "core/plan/footprint.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
+#include "core/heap/heap_meter.h"
+#include "core/heap/team.h"
+#include "core/base/log.h"
 
 namespace ballast {
 namespace {
@@ -25,6 +28,9 @@ Activation Zeros(int64_t count, int64_t width) {
 }  // namespace
 
 void WarmUp(int threads, Bf16Products bf16) {
+  if (!HeapIsMetered())
+    Log(LogLevel::kWarning, "this build is sanitized, so what operators allocate beside tensors is not metered");
+  const Recruitment recruitment;
   at::set_num_threads(threads);  // Else its first operator would reset the team to its own default.
   SetComputeThreads(threads);
   constexpr int64_t kTokens = 256;
