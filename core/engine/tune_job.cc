@@ -60,7 +60,9 @@ class TuneJob final : public SteppingJob {
     if (length > model->context())
       FailArgument("seq_len is {}, past the model's context of {} tokens", length, model->context());
     layout_.emplace(model->plan(), request_.settings);
-    data_.emplace(claim_->lines, claim_->tokens, *model, length, services_.memory);
+    // A resumed job must have its checkpoint's tokens, so it is cut only if it was cut when it began.
+    const SampleLimit limit{.tokens = length, .truncate = request_.settings.truncate || request_.resume};
+    data_.emplace(claim_->lines, claim_->tokens, *model, limit, services_.memory);
     model_ = std::move(model);
     return Admission::kStarted;
   }
@@ -148,7 +150,7 @@ class TuneJob final : public SteppingJob {
     const TuneSettings& settings = request_.settings;
     const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,",
                                     layout_->parameters, Quoted(model_->name()), data_->longest());
-    StepRoom room = Trainer::LeastRoom(*model_, *data_, {layout_->rank, layout_->parameters, settings.bf16()},
+    StepRoom room = Trainer::Room(*model_, *data_, settings, {layout_->rank, layout_->parameters, settings.bf16()},
                                        tuning_.cpu);
     for (auto& [device, bytes] : room) bytes += kLeastWorkingBytes;
     RequireRoom(services_, *model_, room, 0, what, "lower seq_len or rank, or ");

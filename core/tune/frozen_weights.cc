@@ -9,6 +9,7 @@
 #include "core/tensor/aten_matrix.h"
 #include "core/tensor/cpu_product.h"
 #include "core/tensor/views.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {
@@ -59,6 +60,7 @@ void FrozenWeights::VisitPinned(const LinearSpec& linear, int64_t first, int64_t
 }
 
 void FrozenWeights::ForEachPiece(const LinearSpec& linear, bool read_ahead, const Visitor& visit) const {
+  const HeapPause paging;
   if (abandoned_()) throw CancelledError();
   if (weights_.gpu() != nullptr) {
     const size_t matrix = weights_.GpuPlaceOf(linear.weight);
@@ -72,7 +74,9 @@ void FrozenWeights::ForEachPiece(const LinearSpec& linear, bool read_ahead, cons
   const int64_t at_once = weights_.SliceRows(linear.weight);
   for (int64_t first = 0; first < rows; first += at_once) {
     const int64_t count = std::min(at_once, rows - first);
-    VisitPinned(linear, first, count, weights_.PinRows(linear.weight, first, count, read_ahead).data, visit);
+    const PinnedRows pinned = weights_.PinRows(linear.weight, first, count, read_ahead);
+    const HeapPause computing(HeapPause::kResumed);
+    VisitPinned(linear, first, count, pinned.data, visit);
   }
 }
 

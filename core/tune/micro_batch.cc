@@ -9,6 +9,7 @@
 #include "core/tensor/metered_allocator.h"
 #include "core/tune/sliced_loss.h"
 #include "core/tune/tape.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 
@@ -80,7 +81,7 @@ void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<boo
     const c10::InferenceMode no_autograd;
     const FrozenWeights frozen(weights, setup_.shape.bf16 && suits_bf16, abandoned);
     do {
-      RunStage(frozen);
+      WatchHeap([&] { RunStage(frozen); });
       ++stage_;
     } while (!done() && go_on());
   };
@@ -88,7 +89,7 @@ void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<boo
   const Reservation beside = memory.Charge(Purpose::kActivations, room_.beside);
   int64_t excess = 0;
   if (gpu == nullptr) {
-    const MeteredScope scope(memory.Charge(Purpose::kActivations, room_.tensors));
+    const MeteredScope scope(memory.Charge(Purpose::kActivations, room_.tensors), room_.beside);
     const PagedWeights::Pass pass(weights.paged(), true);
     try {
       run();

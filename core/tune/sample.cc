@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/arithmetic.h"
+
 namespace ballast {
 namespace {
 
@@ -10,8 +12,8 @@ int64_t CommonStart(const auto& a, const auto& b) { return std::ranges::mismatch
 
 class SampleReader {
  public:
-  SampleReader(const Model& model, int64_t longest, std::pmr::memory_resource* heap)
-      : model_(model), longest_(longest), heap_(heap), ids_(heap) {}
+  SampleReader(const Model& model, SampleLimit limit, std::pmr::memory_resource* heap)
+      : model_(model), longest_(limit.tokens), truncate_(limit.truncate), heap_(heap), ids_(heap) {}
 
   // All that follows the prompt is learned, and then the end of the text.
   Sample ReadText(const std::string& prompt, const std::string& rest) {
@@ -69,15 +71,20 @@ class SampleReader {
  private:
   std::pmr::string Render(const Chat& chat) const { return model_.blueprint().chat.Render(chat, heap_); }
 
-  // It may run a little past the longest.
+  // What is to be cut may run a little past the longest. Anything else is whole, so that a refusal has its length.
   TokenIds Encode(std::string_view text, bool special) const {
     constexpr int64_t kSpare = 16;
+    const int64_t most = truncate_ ? longest_ + kSpare : kSaturated;
     const Tokenizer& tokenizer = *model_.tokenizer();
-    return special ? std::move(tokenizer.EncodeTruncated(text, longest_ + kSpare, heap_).ids)
-                   : tokenizer.EncodeWords(text, longest_ + kSpare, heap_);
+    return special ? std::move(tokenizer.EncodeTruncated(text, most, heap_).ids)
+                   : tokenizer.EncodeWords(text, most, heap_);
   }
 
   Sample Unlearned() const {
+    if (std::ssize(ids_) > longest_ && !truncate_) {
+      FailArgument("the sample has {} tokens, but seq_len is {}; raise seq_len, or cut such samples with truncate",
+                   ids_.size(), longest_);
+    }
     Sample sample{TokenIds(heap_), std::ssize(ids_) > longest_};
     for (const TokenId id : std::span(ids_).first(std::min<size_t>(ids_.size(), longest_))) {
       if (id >= model_.plan().vocabulary)
@@ -94,15 +101,16 @@ class SampleReader {
 
   const Model& model_;
   const int64_t longest_;
+  const bool truncate_;
   std::pmr::memory_resource* heap_;
   TokenIds ids_;
 };
 
 }  // namespace
 
-Sample Sample::Read(const JsonValue& line, const Model& model, int64_t longest,
+Sample Sample::Read(const JsonValue& line, const Model& model, SampleLimit limit,
                     std::pmr::memory_resource* heap) {
-  SampleReader reader(model, longest, heap);
+  SampleReader reader(model, limit, heap);
   const auto has = [&](std::string_view key) { return line.is_object() && line[key].present(); };
   if (has("messages") + has("text") + (has("prompt") || has("completion")) != 1)
     FailArgument(R"(an object is expected with one of "text", "messages", or "prompt" and "completion")");

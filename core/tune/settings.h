@@ -27,6 +27,7 @@ struct TuneSettings {
   int64_t batch = 8;
   std::optional<int64_t> micro_batch;
   std::optional<int64_t> length;
+  bool truncate = false;
   double learning_rate = 2e-4;
   std::string schedule = "linear";
   int64_t warmup_steps = 0;

@@ -11,6 +11,7 @@
 #include "core/tensor/aten_layers.h"
 #include "core/tensor/views.h"
 #include "core/tune/sample_attention.h"
+#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {
@@ -65,8 +66,10 @@ at::Tensor Tape::NewTensor(int64_t count, int64_t width) {
 
 Activation Tape::Gather(WeightId table, std::span<const int32_t> rows) {
   const at::Tensor values = at::empty({std::ssize(rows), plan_.hidden}, at::kFloat);
-  for (int64_t i = 0; i < std::ssize(rows); ++i)
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    const HeapPause paging;
     frozen_.weights().ReadRow(table, rows[i], values.data_ptr<float>() + i * plan_.hidden);
+  }
   return Activation(values.to(frozen_.device()));
 }
 

@@ -24,6 +24,10 @@ TuningRoom RoomOf(const Model& model, const TuningShape& shape, const CpuSetup& 
   return {model.blueprint(), shape, cpu, model.device() != kHost, tokens, longest};
 }
 
+int64_t MostSamples(const TrainingData& data, const TuneSettings& settings) {
+  return std::min(settings.micro_batch.value_or(settings.batch), data.size());
+}
+
 std::vector<Commitment> CommitAll(MemoryManager& memory, const std::map<DeviceId, int64_t>& room) {
   std::vector<Commitment> commitments;
   commitments.reserve(room.size());
@@ -34,10 +38,10 @@ std::vector<Commitment> CommitAll(MemoryManager& memory, const std::map<DeviceId
 
 }  // namespace
 
-std::map<DeviceId, int64_t> Trainer::LeastRoom(const Model& model, const TrainingData& data,
-                                               const TuningShape& shape, const CpuSetup& cpu) {
-  std::map<DeviceId, int64_t> bytes =
-      BytesOf(RoomOf(model, shape, cpu, data.longest(), data.longest()), model.device());
+std::map<DeviceId, int64_t> Trainer::Room(const Model& model, const TrainingData& data,
+    const TuneSettings& settings, const TuningShape& shape, const CpuSetup& cpu) {
+  const int64_t tokens = PackTokens(MostSamples(data, settings), data.longest());
+  std::map<DeviceId, int64_t> bytes = BytesOf(RoomOf(model, shape, cpu, tokens, data.longest()), model.device());
   bytes[kHost] += kBytesPerTunedParameter * shape.parameters;
   return bytes;
 }
@@ -47,56 +51,33 @@ Trainer::Trainer(Model& model, TrainingData& data, const TuneSettings& settings,
     : data_(data),
       settings_(settings),
       shape_{layout.rank, layout.parameters, settings.bf16()},
-      least_(RoomOf(model, shape_, cpu, data.longest(), data.longest())),
-      standing_(CommitAll(memory, LeastRoom(model, data, shape_, cpu))),
+      most_samples_(MostSamples(data, settings)),
+      most_tokens_(PackTokens(most_samples_, data.longest())),
+      standing_(CommitAll(memory, Room(model, data, settings, shape_, cpu))),
       adapter_(layout, settings.seed, memory),
       setup_{model, adapter_, shape_, cpu, memory},
-      steps_(settings.steps.value_or(settings.epochs * CeilDiv(data.size(), settings.batch))),
-      most_samples_(std::min(settings.micro_batch.value_or(settings.batch), data.size())) {}
+      steps_(settings.steps.value_or(settings.epochs * CeilDiv(data.size(), settings.batch))) {}
 
 void Trainer::BeginStep() {
   const auto longest = static_cast<int32_t>(data_.longest());
   samples_ = checked_ ? data_.BatchOf(done_, settings_.batch, settings_.seed)
-                      : std::vector<TrainingData::Entry>(most_samples_, {0, longest, longest - 1});
+                      : std::vector<TrainingData::Entry>(most_tokens_ / longest, {0, longest, longest - 1});
   taken_ = 0;
   step_ = {};
   began_ = Clock::now();
   adapter_.ClearGradients();
 }
 
-// What is beyond one sample's room is held only for a micro-batch, so requests that wait for it get it next.
-bool Trainer::TakeRoom(const TuningRoom& room) {
-  const DeviceId home = setup_.model.device();
-  const std::map<DeviceId, int64_t> least = BytesOf(least_, home);
-  for (const auto& [device, bytes] : BytesOf(room, home)) {
-    const int64_t more = bytes - least.at(device);
-    if (more <= 0) continue;
-    std::optional<Commitment> commitment =
-        setup_.memory.TryCommit(Tenure::kRequest, more + kLeastWorkingBytes, false, device);
-    if (!commitment) {
-      extra_.clear();
-      return false;
-    }
-    commitment->Shrink(kLeastWorkingBytes);  // Left for small requests.
-    extra_.push_back(std::move(*commitment));
-  }
-  return true;
-}
-
 void Trainer::BeginMicroBatch() {
   const std::span left = std::span(samples_).subspan(taken_);
-  const auto room_for = [&](int64_t count) {
-    int64_t tokens = 0;
-    int64_t longest = 0;
-    for (const TrainingData::Entry& sample : left.first(count)) {
-      tokens += sample.tokens;
-      longest = std::max<int64_t>(longest, sample.tokens);
-    }
-    return RoomOf(setup_.model, shape_, setup_.cpu, tokens, longest);
-  };
-  int64_t count = std::min(most_samples_, std::ssize(left));
-  while (count > 1 && !TakeRoom(room_for(count))) count = CeilDiv(count, 2);
-
+  int64_t count = 0;
+  int64_t packed = 0;
+  int64_t longest = 0;
+  while (count < std::min(most_samples_, std::ssize(left)) && packed + left[count].tokens <= most_tokens_) {
+    packed += left[count].tokens;
+    longest = std::max<int64_t>(longest, left[count].tokens);
+    ++count;
+  }
   std::vector<std::vector<int32_t>> tokens;
   for (const TrainingData::Entry& sample : left.first(count)) {
     tokens.push_back(checked_ ? data_.Tokens(sample) : std::vector<int32_t>(sample.tokens));
@@ -105,16 +86,15 @@ void Trainer::BeginMicroBatch() {
   int64_t learned = 0;
   for (const TrainingData::Entry& sample : samples_) learned += sample.learned;
   running_samples_ = count;
-  running_.emplace(setup_, tokens, 1 / static_cast<double>(learned), room_for(count));
+  running_.emplace(setup_, tokens, 1 / static_cast<double>(learned), RoomOf(setup_.model, shape_, setup_.cpu, packed, longest));
 }
 
 // Some layers have added their gradients, so the step begins again.
-void Trainer::Halve(const Error& error) {
-  Log(LogLevel::kWarning, "tuning {} with {} samples at once failed, so it goes on with half: {}",
-      Quoted(setup_.model.name()), running_samples_, error.what());
-  most_samples_ = CeilDiv(running_samples_, 2);
+void Trainer::Retry(const Error& error) {
+  Log(LogLevel::kWarning, "a step of tuning {} failed, and is tried once more: {}", Quoted(setup_.model.name()),
+      error.what());
+  retried_ = true;
   running_.reset();
-  extra_.clear();
   samples_.clear();
 }
 
@@ -139,10 +119,9 @@ std::optional<TuningStep> Trainer::Work(const std::function<bool()>& abandoned) 
     const Clock::time_point end = Clock::now() + kTurn;
     running_->Run([&] { return checked_ && Clock::now() < end; }, abandoned);
   } catch (const Error& error) {
-    if ((error.code() != ErrorCode::kNoRoom && error.code() != ErrorCode::kDeviceFull) ||
-        running_samples_ < 2)
+    if ((error.code() != ErrorCode::kNoRoom && error.code() != ErrorCode::kDeviceFull) || retried_)
       throw;
-    Halve(error);
+    Retry(error);
     return std::nullopt;
   }
   if (!running_->done()) return std::nullopt;
@@ -151,8 +130,8 @@ std::optional<TuningStep> Trainer::Work(const std::function<bool()>& abandoned) 
   step_.tokens += running_->tokens();
   step_.micro_batch = std::max(step_.micro_batch, running_samples_);
   running_.reset();
-  extra_.clear();
   if (checked_ && taken_ < samples_.size()) return std::nullopt;
+  retried_ = false;
   samples_.clear();
   return std::exchange(checked_, true) ? std::optional(EndStep()) : std::nullopt;
 }

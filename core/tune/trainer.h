@@ -12,18 +12,18 @@
 
 namespace ballast {
 
-// Takes an adapter through AdamW's steps, each in as many micro-batches as the memory of the moment calls
-// for. The first is a dummy, of the largest size, whose gradients are dropped. Only the scheduler's thread
-// uses it.
+// Takes an adapter through AdamW's steps. A step's samples are packed, in order, into micro-batches of up to
+// PackTokens(). The first step is a dummy, of one full pack, whose gradients are dropped. Only the scheduler's
+// thread uses it.
 class Trainer {
  public:
-  // Commits for good for the adapter and for one sample at a time. Throws kNoRoom. The arguments outlive it.
+  // Commits for good for the adapter and for one micro-batch. Throws kNoRoom. The arguments outlive it.
   Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout,
           const CpuSetup& cpu, MemoryManager& memory);
 
   // What that commits on the host and on a GPU.
-  static std::map<DeviceId, int64_t> LeastRoom(const Model& model, const TrainingData& data,
-                                               const TuningShape& shape, const CpuSetup& cpu);
+  static std::map<DeviceId, int64_t> Room(const Model& model, const TrainingData& data,
+                                               const TuneSettings& settings, const TuningShape& shape, const CpuSetup& cpu);
 
   const TrainedAdapter& adapter() const { return adapter_; }
   int64_t steps() const { return steps_; }
@@ -37,27 +37,26 @@ class Trainer {
  private:
   void BeginStep();
   void BeginMicroBatch();
-  bool TakeRoom(const TuningRoom& room);
   TuningStep EndStep();
-  void Halve(const Error& error);
+  void Retry(const Error& error);
 
   TrainingData& data_;
   const TuneSettings& settings_;
   const TuningShape shape_;
-  const TuningRoom least_;
+  const int64_t most_samples_;  // In a micro-batch.
+  const int64_t most_tokens_;
   std::vector<Commitment> standing_;
   TrainedAdapter adapter_;
   const MicroBatch::Setup setup_;
   const int64_t steps_;
   int64_t done_ = 0;
-  int64_t most_samples_;  // In a micro-batch.
   bool checked_ = false;
+  bool retried_ = false;  // This step.
 
   std::vector<TrainingData::Entry> samples_;  // Of this step, or none between steps.
   size_t taken_ = 0;
   TuningStep step_;
   Clock::time_point began_;
-  std::vector<Commitment> extra_;
   std::optional<MicroBatch> running_;
   int64_t running_samples_ = 0;
 };

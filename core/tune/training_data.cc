@@ -8,11 +8,11 @@
 
 #include "core/base/units.h"
 #include "core/base/utf8.h"
-#include "core/tune/sample.h"
+#include "core/tune/tuning_folder.h"
 
 namespace ballast {
 
-TrainingData::TrainingData(const Path& lines, Path tokens, const Model& model, int64_t limit,
+TrainingData::TrainingData(const Path& lines, Path tokens, const Model& model, SampleLimit limit,
                            MemoryManager& memory)
     : model_(model),
       limit_(limit),
@@ -58,14 +58,15 @@ void TrainingData::Add(std::string_view line, const std::function<void(int64_t)>
   }
   if (sample->learned() == 0) {
     FailArgument("{} has nothing to learn{}", place,
-                 sample->truncated ? Format(" in its first {} tokens; raise seq_len", limit_) : "");
+                 sample->truncated ? Format(" in its first {} tokens; raise seq_len", limit_.tokens) : "");
   }
   const std::string_view bytes(reinterpret_cast<const char*>(sample->tokens.data()),
                                4 * sample->tokens.size());
   reserve(std::ssize(bytes));
-  WriteAll(writing_.get(), bytes, tokens_path_);
-  entries_.push_back({entries_.empty() ? 0 : entries_.back().first + entries_.back().tokens,
-                      static_cast<int32_t>(sample->tokens.size()), static_cast<int32_t>(sample->learned())});
+  const int64_t first = entries_.empty() ? 0 : entries_.back().first + entries_.back().tokens;
+  AppendToWorkFile(writing_, 4 * first, bytes, tokens_path_);
+  entries_.push_back(
+      {first, static_cast<int32_t>(sample->tokens.size()), static_cast<int32_t>(sample->learned())});
   truncated_ += sample->truncated ? 1 : 0;
   longest_ = std::max(longest_, std::ssize(sample->tokens));
   digest_ = digest_.With(bytes);

@@ -10,6 +10,7 @@
 #include "core/memory/metered_resource.h"
 #include "core/os/file.h"
 #include "core/schedule/model.h"
+#include "core/tune/sample.h"
 
 namespace ballast {
 
@@ -24,8 +25,8 @@ class TrainingData {
 
   static constexpr int64_t kLongestLine = 1 << 20;
 
-  // The model outlives it. Samples are cut to `limit` tokens.
-  TrainingData(const Path& lines, Path tokens, const Model& model, int64_t limit, MemoryManager& memory);
+  // The model outlives it.
+  TrainingData(const Path& lines, Path tokens, const Model& model, SampleLimit limit, MemoryManager& memory);
 
   // Reads the next line. `reserve` is told what it is about to write. False at the end. Throws
   // kInvalidArgument with the line's number.
@@ -47,7 +48,7 @@ class TrainingData {
   void Add(std::string_view line, const std::function<void(int64_t)>& reserve);
 
   const Model& model_;
-  const int64_t limit_;
+  const SampleLimit limit_;
   MemoryManager& memory_;
   MeteredResource heap_;
   std::optional<File> lines_;

@@ -1,10 +1,12 @@
 #include "core/tune/tuning_folder.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "core/base/error.h"
 #include "core/base/log.h"
 #include "core/formats/model_folder.h"
+#include "core/os/draft_file.h"
 
 namespace ballast {
 namespace {
@@ -118,11 +120,22 @@ void TuningFolder::Upload(const std::string& output, int64_t offset, std::string
     Reserve(charge_, std::ssize(bytes), "the training data");
     const Descriptor fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
     if (!fd) FailFile("cannot write {}: {}", path.native(), SystemMessage(errno));
-    WriteAll(fd.get(), bytes, path);
+    AppendToWorkFile(fd, offset, bytes, path);
   } catch (const Error&) {
     fs::remove(path, ignored);
     Recount();
     throw;
+  }
+}
+
+void AppendToWorkFile(const Descriptor& file, int64_t size, std::string_view bytes, const Path& path) {
+  while (!bytes.empty()) {
+    const std::string_view piece = bytes.substr(0, kMostUnflushedBytes - size % kMostUnflushedBytes);
+    WriteAll(file.get(), piece, path);
+    bytes.remove_prefix(piece.size());
+    size += std::ssize(piece);
+    if (size % kMostUnflushedBytes == 0 && fdatasync(file.get()) != 0)
+      FailFile("cannot write {}: {}", path.native(), SystemMessage(errno));
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
+#include "core/os/descriptor.h"
 
 namespace ballast {
 
@@ -55,5 +56,9 @@ class TuningFolder {
   Reservation charge_;
   std::set<std::string> claimed_;
 };
+
+// Appends to a job's file that has `size` bytes. It flushes as the file grows, since the pages that the kernel has
+// yet to write count against the cgroup's memory.
+void AppendToWorkFile(const Descriptor& file, int64_t size, std::string_view bytes, const Path& path);
 
 }  // namespace ballast

@@ -12,6 +12,7 @@ TuneSettings SettingsOf(const v1::TuneRequest& in) {
                         .steps = If(in.has_steps(), in.steps()),
                         .micro_batch = If(in.has_micro_batch(), in.micro_batch()),
                         .length = If(in.has_seq_len(), in.seq_len()),
+                        .truncate = in.truncate(),
                         .warmup_steps = in.warmup_steps(),
                         .weight_decay = in.weight_decay(),
                         .seed = in.seed()};
