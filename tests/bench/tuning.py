@@ -94,7 +94,7 @@ class Peft:
 def step_seconds(server, name, batch):
     data = [{"text": prompt(LENGTH)} for _ in range(batch)]
     _, step, _ = adapters.tune(
-        server, name, data, rank=RANK, batch=batch, seq_len=LENGTH, steps=1, overwrite=True
+        server, name, data, rank=RANK, batch=batch, seq_len=LENGTH, truncate=True, steps=1, overwrite=True
     )
     assert step.tokens == batch * LENGTH
     return step.seconds

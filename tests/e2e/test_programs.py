@@ -98,7 +98,7 @@ def test_a_run_that_cannot_fit_is_refused_whether_its_shapes_say_so_or_not(start
         {"x": torch.tensor([3, 4])},
     )
     torch.jit.trace(Function(lambda _, x: (x[:, None] * x).sum()), noise(5)).save(tmp_path / "model.pt")
-    daemon = start("--models", tmp_path / "models", memory="256MiB")
+    daemon = start("--models", tmp_path / "models", "--trust-torchscript", memory="256MiB")
     daemon.load("script", tmp_path)
     for name, small, large in [
         ("outer", torch.ones(3), torch.ones(50_000)),
@@ -115,13 +115,14 @@ def test_torchscript_models_take_turns_in_a_budget_that_holds_one(start, tmp_pat
     for name in "ab":
         (tmp_path / "models" / name).mkdir(parents=True)
         torch.jit.script(model).save(tmp_path / "models" / name / "model.pt")
-    daemon = start("--models", tmp_path / "models", memory="384MiB")
+    flags = ["--models", tmp_path / "models", "--trust-torchscript"]
+    daemon = start(*flags, memory="384MiB")
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         for found in pool.map(lambda name: answer(daemon, name, request), "ababab"):
             assert_same(found, expected_of(model, request))
     assert daemon.metric("ballast_evicted_bytes_total") > 100 * MIB
     with refused("RESOURCE_EXHAUSTED", "torch.export"):
-        answer(start("--models", tmp_path / "models", memory="256MiB"), "a", request)
+        answer(start(*flags, memory="256MiB"), "a", request)
     with refused("INVALID_ARGUMENT", "forward failed", "cannot be multiplied"):
         answer(daemon, "a", {"input": noise(2, 78)})
     with refused("INVALID_ARGUMENT", "offload", "held whole"):
@@ -282,16 +283,17 @@ def test_a_damaged_archive_is_named(shared, archive):
         archive.write_bytes(content)
         with refused("FAILED_PRECONDITION", "model.pt2", fragment):
             shared.load("bad", archive.parent)
-    archive.unlink()
-    torch.save({"weight": noise(3)}, archive.with_name("model.pt"))
+
+
+def test_a_damaged_torchscript_file_is_named(start, tmp_path):
+    daemon, file = start("--trust-torchscript"), tmp_path / "model.pt"
+    torch.save({"weight": noise(3)}, file)
     with refused("FAILED_PRECONDITION", "is not TorchScript"):
-        shared.load("bad", archive.parent)
-    torch.jit.script(nn.Linear(300, 300)).save(archive.with_name("model.pt"))
-    archive.with_name("model.pt").write_bytes(
-        archive.with_name("model.pt").read_bytes().replace(b"weight", b"w\0ight")
-    )
+        daemon.load("bad", tmp_path)
+    torch.jit.script(nn.Linear(300, 300)).save(file)
+    file.write_bytes(file.read_bytes().replace(b"weight", b"w\0ight"))
     with refused("FAILED_PRECONDITION", "cannot be loaded as TorchScript"):
-        shared.load("bad", archive.parent)
+        daemon.load("bad", tmp_path)
 
 
 def test_a_replaced_program_is_noticed(shared, serve, archive):

@@ -1,16 +1,18 @@
 """Tuning as a job: its memory, its data, and being stopped."""
 
 import json
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
+import transformers
 from safetensors.torch import load_file
 
 from tests.e2e.test_estimate import estimate
 from tests.parity.test_tuning import DATA, EXACT
-from tests.support import adapters, models
+from tests.support import adapters, chat, models
 from tests.support.daemon import MIB, eventually, ids_of, refused
 from tests.support.programs import BIN, environment
 
@@ -37,28 +39,74 @@ def large(tmp_path_factory):
 
 
 def test_four_micro_batches_equal_one_batch_of_four(shared):
+    short = [{"text": line["text"][:60]} for line in DATA]
     runs = [
-        adapters.tune(shared, "llama", DATA, output=f"micro-{size}", steps=3, micro_batch=size, **EXACT)
+        adapters.tune(shared, "llama", short, output=f"micro-{size}", steps=3, micro_batch=size, **EXACT)
         for size in (1, 4)
     ]
     assert [run[1].micro_batch for run in runs] == [1, 4]
     assert_same(*runs)
 
 
-def test_a_small_and_a_large_budget_give_the_same_adapter_and_the_estimate_holds(start, large):
-    data = [{"text": f"{number} ships carry ballast. " * 9} for number in range(4)]
-    settings = {"steps": 2, "batch": 4, "rank": 4, "seq_len": 128, "precision": "f32"}
+@pytest.mark.parametrize("precision", ["f32", "bf16"])
+def test_a_small_and_a_large_budget_give_the_same_bits_and_the_estimate_holds(start, large, precision):
+    data = [{"text": f"{number} ships carry ballast. " * repeats} for number, repeats in enumerate([9, 9, 2, 9])]
+    settings = {"steps": 2, "batch": 4, "rank": 4, "seq_len": 128, "truncate": True, "precision": precision}
     figures = estimate(large / "model", "--batch", 4, "--seq-len", 128, "--lora-rank", 4)["tuning"]
     assert figures["min_budget_bytes"] < (large / "model/model.safetensors").stat().st_size
     small, roomy = (start("--models", large, memory=size) for size in (figures["min_budget_bytes"], "2GiB"))
     runs = [adapters.tune(daemon, "model", data, **settings) for daemon in (small, roomy)]
-    assert runs[0][1].micro_batch < runs[1][1].micro_batch == 4
-    assert runs[0][0].truncated_samples == 4
-    assert_same(*runs)
+    assert runs[0][1].micro_batch == runs[1][1].micro_batch == 2
+    assert runs[0][0].truncated_samples == 3
+    assert small.metric("ballast_evicted_bytes_total") > roomy.metric("ballast_evicted_bytes_total") == 0
+    assert weights_of(runs[0]) == weights_of(runs[1])
     assert roomy.status("VmHWM") == pytest.approx(figures["resident_budget_bytes"], rel=0.15)
     assert roomy.used("optimizer") == roomy.used("gradients") == roomy.used("activations") == 0
     with refused("RESOURCE_EXHAUSTED", "lower seq_len or rank", "--memory"):
         adapters.tune(small, "model", data, output="wide", **settings | {"rank": 256})
+
+
+@pytest.mark.parametrize("form", ["text", "prompt", "messages"])
+def test_a_sample_past_seq_len_is_refused_with_both_lengths_unless_it_may_be_cut(shared, serve, zoo, tmp_path, form):
+    folder = chat.with_template(shutil.copytree(zoo / "llama", tmp_path / "base"))
+    name, tokenizer = serve(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    text = "Water is pumped in, and out again. " * 40
+    messages = [{"role": "user", "content": "A"}, {"role": "assistant", "content": text}]
+    line, ids = {
+        "text": ({"text": text}, [*tokenizer(text).input_ids, tokenizer.eos_token_id]),
+        "prompt": ({"prompt": "A ", "completion": text}, [*tokenizer("A " + text).input_ids, tokenizer.eos_token_id]),
+        "messages": ({"messages": messages}, tokenizer.apply_chat_template(messages, return_dict=False)),
+    }[form]
+    data, settings = [{"text": "Keel"}, line], {"output": f"cut-{form}", "steps": 2, "seq_len": 100}
+    with refused("INVALID_ARGUMENT", "line 2 ", f"has {len(ids)} tokens", "seq_len is 100", "truncate"):
+        adapters.tune(shared, name, data, **settings)
+    assert adapters.tune(shared, name, data, truncate=True, stop_after=1, **settings)[0].truncated_samples == 1
+    # Its checkpoint says which tokens it had, so it need not be told again.
+    assert adapters.tune(shared, name, data, resume=True, **settings)[-1].step == 2
+
+
+def test_a_sample_that_fills_seq_len_is_whole_and_one_cut_before_its_completion_is_refused(shared):
+    data = [{"text": "Stones and sand"}]
+    tokens = adapters.tune(shared, "llama", data, output="measured", steps=1)[1].tokens
+    assert adapters.tune(shared, "llama", data, output="full", steps=1, seq_len=tokens)[1].tokens == tokens
+    with refused("INVALID_ARGUMENT", f"has {tokens} tokens", f"seq_len is {tokens - 1}"):
+        adapters.tune(shared, "llama", data, output="over", steps=1, seq_len=tokens - 1)
+    with refused("INVALID_ARGUMENT", "line 1 ", "nothing to learn", "raise seq_len"):
+        adapters.tune(shared, "llama", [{"prompt": "a b " * 900, "completion": "c"}], output="over", truncate=True)
+
+
+def test_only_the_daemons_user_can_read_a_jobs_files(start, zoo, tmp_path):
+    state = tmp_path / "state"
+    daemon = start("--models", zoo, state=state, wrapper=["sh", "-c", 'umask 0; exec "$@"', "sh"])
+    adapters.tune(daemon, "llama", DATA, steps=1)
+    adapters.tune(daemon, "llama", DATA, output="paused", steps=2, stop_after=1)
+    daemon.api.UploadTuningData(output="waiting", data=adapters.lines(DATA))
+    call = adapters.begin(daemon, "llama", DATA, output="running", steps=10**6)
+    next(call)
+    files = [*state.glob("adapters/*/*"), *state.glob("tuning/*")]
+    names = [WEIGHTS, "adapter_config.json", "paused.checkpoint", "waiting.jsonl", "running.tokens"]
+    assert {file.name: file.stat().st_mode & 0o777 for file in files} == dict.fromkeys(names, 0o600)
+    call.cancel()
 
 
 def test_data_reads_the_same_however_it_is_saved(shared):
@@ -121,7 +169,7 @@ def test_bad_requests_are_named(shared, model, changes, code, cause):
 
 
 def test_a_job_that_is_cancelled_and_then_stopped_resumes_to_the_same_adapter(start, zoo, tmp_path):
-    state, settings = tmp_path / "state", {"steps": 400, "batch": 1, "seq_len": 16, "targets": ["v_proj"]}
+    state, settings = tmp_path / "state", {"steps": 400, "batch": 1, "seq_len": 16, "truncate": True, "targets": ["v_proj"]}
     checkpoint = state / "tuning/tuned.checkpoint"
     with start("--models", zoo, state=state) as daemon:
         expected = weights_of(adapters.tune(daemon, "llama", DATA, output="whole", **settings))
@@ -197,7 +245,10 @@ def test_the_command(shared, tmp_path):
         process.send_signal(signal.SIGINT)
         assert "go on with --resume" in process.communicate()[1]
     eventually(lambda: shared.used("optimizer") == 0)
-    result = shared.cli(*flags, "--steps", 2, "--overwrite")
+    flags += ["--steps", 2, "--overwrite", "--seq-len", 20]
+    assert "seq_len is 20" in shared.cli(*flags).stderr
+    result = shared.cli(*flags, "--truncate")
+    assert "cut at --seq-len" in result.stderr
     assert "2/2 loss" in result.stderr
     assert result.stdout.startswith("serving org/by-command from ")
     assert "adapter of    llama" in shared.cli("show", "org/by-command").stdout

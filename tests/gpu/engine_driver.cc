@@ -98,6 +98,7 @@ Json Obey(Engine& engine, const Json& command) {
       engine.Tune({.model = command["model"],
                    .output = command["output"],
                    .settings = {.steps = command["steps"].get<int64_t>(),
+                                .truncate = true,
                                 .learning_rate = command["learning_rate"],
                                 .precision = command["precision"]},
                    .overwrite = true},

@@ -108,23 +108,26 @@ class Scripted(nn.Module):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_torchscript_matches_pytorch_before_and_after_eviction(shared, serve, tmp_path):
+def test_torchscript_matches_pytorch_before_and_after_eviction(start, tmp_path):
     torch.jit.script(made(Scripted)).save(tmp_path / "model.pt")
-    name = serve(tmp_path)
+    daemon, name = start("--trust-torchscript"), "script"
+    daemon.load(name, tmp_path)
     requests = [
         {"image": noise(2, 3, 20, 20)},
         {"shift": noise(7), "image": noise(1, 3, 30, 20), "scale": 0.5},
     ]
     for _ in range(2):
         for request in requests:
-            assert_same(answer(shared, name, request), expected_of(made(Scripted), request))
-        assert shared.metric("ballast_model_resident_bytes", model=name) > 100_000
-        shared.api.EvictModel(model=name)
-        assert shared.metric("ballast_model_resident_bytes", model=name) == 0
+            assert_same(answer(daemon, name, request), expected_of(made(Scripted), request))
+        assert daemon.metric("ballast_model_resident_bytes", model=name) > 100_000
+        daemon.api.EvictModel(model=name)
+        assert daemon.metric("ballast_model_resident_bytes", model=name) == 0
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_a_traced_module_matches_pytorch(shared, serve, tmp_path):
+def test_a_traced_module_matches_pytorch(start, tmp_path):
     build, (request, _), _ = CASES["lstm"]
     torch.jit.trace(made(build), request["input"]).save(tmp_path / "model.pt")
-    assert_same(answer(shared, serve(tmp_path), request), expected_of(made(build), request))
+    daemon = start("--trust-torchscript")
+    daemon.load("traced", tmp_path)
+    assert_same(answer(daemon, "traced", request), expected_of(made(build), request))
