@@ -1,9 +1,9 @@
 """What operators allocate beside their tensors stays within the budget, too."""
 
-import grpc
 import pytest
 import torch
 from torch import nn
+from tritonclient.utils import InferenceServerException
 
 from tests.support import models
 from tests.support.daemon import MIB, refused
@@ -62,9 +62,8 @@ def root(tmp_path_factory):
 def answer_if_it_fits(daemon, name, request):
     try:
         return answer(daemon, name, request)
-    except Exception as error:
-        if error.status() != str(grpc.StatusCode.RESOURCE_EXHAUSTED):
-            raise
+    except InferenceServerException as error:
+        assert error.status() == "StatusCode.RESOURCE_EXHAUSTED", error.message()
         assert "--memory" in error.message()
         return None
 
