@@ -6,11 +6,14 @@
 #include <future>
 #include <list>
 #include <thread>
+#include <array>
+#include <vector>
 
 #include "core/base/acting_thread.h"
 #include "core/base/units.h"
 #include "core/heap/team.h"
 #include "tests/support/fixtures.h"
+#include "core/memory/memory_manager.h"
 
 namespace ballast {
 namespace {
@@ -18,7 +21,10 @@ namespace {
 // Through which blocks escape, so that the compiler keeps their allocations.
 void* volatile escaped_block = nullptr;
 
-void* Escape(void* block) { return escaped_block = block; }
+void* Escape(void* block) {
+ escaped_block = block;
+ return block;
+}
 
 class MeteredHeap : public testing::Test {
  protected:
