@@ -178,11 +178,10 @@ class InferJob final : public SteppingJob {
     failure_ = services_.batcher.stopping() ? StoppingError() : error;
     const int64_t others =
         services_.memory.Snapshot().committed_for(Tenure::kRequest) - reply_->bytes() - size_->host_bytes();
-    if (error.code() == ErrorCode::kNoRoom && others > kMiB)
-      failure_ =
-          Error(ErrorCode::kUnavailable,
+    if (error.code() != ErrorCode::kNoRoom) return;
+    failure_ = others > kMiB ? Error(ErrorCode::kUnavailable,
                 Format("the program needs more than its shapes tell, and other requests hold {}; try again",
-                       FormatBytes(others)));
+                       FormatBytes(others))) : Error(ErrorCode::kResourceExhausted, error.what());
   }
 
   JobServices services_;

@@ -200,19 +200,16 @@ int64_t ModelNeeds::LeastBudget() const {
 
 TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
   const CpuSetup cpu{daemon_.threads, daemon_.bf16};
-  const TuningRoom least(model_, shape, cpu, on_gpu(), length, length);
-  const TuningRoom most(model_, shape, cpu, on_gpu(), batch * length, length);
+  const TuningRoom pack(model_, shape, cpu, on_gpu(), PackTokens(batch, length), length);
   const int64_t fixed = held_ + kBytesPerTunedParameter * shape.parameters + kTuningCodeBytes;
   const int64_t smallest = Settle(
-      [&](int64_t budget) { return Standing(budget) + fixed + least.host_bytes() + kLeastWorkingBytes; });
-  const int64_t peak = daemon_.runtime_bytes + fixed + most.host_bytes() + (on_gpu() ? 0 : paged);
-  const int64_t whole = Settle([&](int64_t budget) {
-    return std::max({smallest, peak, Standing(budget) + fixed + most.host_bytes()});
-  });
+      [&](int64_t budget) { return Standing(budget) + fixed + pack.host_bytes() + kLeastWorkingBytes; });
+  const int64_t peak = daemon_.runtime_bytes + fixed + pack.host_bytes() + (on_gpu() ? 0 : paged);
+  const int64_t whole = std::max(smallest, peak);
   if (!on_gpu()) return {smallest, whole};
   const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
-  return {smallest, whole, gpu + staying_ + least.tensors + kLeastWorkingBytes,
-          gpu + paged + most.tensors + kLeastWorkingBytes};
+  return {smallest, whole, gpu + staying_ + pack.tensors + kLeastWorkingBytes,
+          gpu + paged + pack.tensors + kLeastWorkingBytes};
 }
 
 int64_t ModelNeeds::Cached(int64_t budget) const {
