@@ -3,6 +3,7 @@
 #include "core/engine/jobs.h"
 #include "core/program/guards.h"
 #include "core/program/program_inputs.h"
+#include "core/program/program_footprint.h"
 
 namespace ballast {
 namespace {
@@ -25,6 +26,7 @@ class InferJob final : public SteppingJob {
     size_ = services_.programs.Size(*model, symbols_, request_.inputs);
     const int64_t own = kKiB * (4 + std::ssize(model->runnable().outputs())) + kReplyCopies * size_->outputs +
                         (request_.made_up ? size_->inputs : 0);
+    TrimGuess(*model, own);
     const StepRoom step = ProgramExecutor::RoomFor(*model, *size_);
     RequireRoom(services_, *model, step, own,
                 Format("running model {} on these inputs", Quoted(model->name())), "send smaller ones, or ");
@@ -45,6 +47,7 @@ class InferJob final : public SteppingJob {
     if (failure_) throw Error(*failure_);
     if (!outputs_) return Progress::kWantsStep;
     Inference result{.version = model_->folder().version};
+    if (!batch_symbol().empty()) result.rows = rows();
     if (request_.outputs.empty()) result.outputs = std::move(*outputs_);
     std::vector<TensorForm> forms;
     for (const TensorData& output : *outputs_) forms.push_back({output.name});
@@ -91,6 +94,15 @@ class InferJob final : public SteppingJob {
     if (!program) return;
     symbols_ = BindSymbols(*program, request_.inputs);
     for (const std::string& name : request_.outputs) FindForm(model.runnable().outputs(), name, "output");
+  }
+
+  // A guess at scratch memory is no reason to refuse a run, since the meter charges what it really takes.
+  void TrimGuess(const Model& model, int64_t own) {
+    const std::optional<Program>& program = model.blueprint().program;
+    if (!program || model.device() != kHost) return;
+    if (size_->host_bytes() + own <= services_.registry.RoomFor(model, kHost)) return;
+    const ProgramFootprint footprint(*program, symbols_);
+    size_->tensors -= footprint.tensors - footprint.certain;
   }
 
   const std::string& batch_symbol() const { return model_->blueprint().batch_symbol; }

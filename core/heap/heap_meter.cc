@@ -141,7 +141,7 @@ void HeapMeter::MeasureMappings() {
 bool HeapMeter::Widen(Lock& lock, Block block, Failure failure) {
   if (!refusal_) MeasureMappings();
   const int64_t step = block.bytes < kLeastRefusable ? kArenaStep : 0;
-  const int64_t cushion = failure == Failure::kUnchecked ? 0 : cushion_;
+  const int64_t cushion = failure == Failure::kThrown ? cushion_ : 0;
   const auto room = [&] { return std::max(heap_room_, heap_bytes() + GrowthFor(block) + step); };
   if (!Secure(lock, [&] { return drawn_ + room() + cushion; })) return false;
   heap_room_ = room();
@@ -149,11 +149,12 @@ bool HeapMeter::Widen(Lock& lock, Block block, Failure failure) {
 }
 
 bool HeapMeter::Count(Lock& lock, Block block, Failure failure) {
+  if (failure == Failure::kChecked && block.bytes < kLeastRefusable) failure = Failure::kUnchecked;
+  if (failure == Failure::kChecked && refusal_) return false;
   const int64_t growth = GrowthFor(block);
   const bool fits = growth == 0 || heap_bytes() + growth <= heap_room_;
   if (!fits && failure == Failure::kThrown && (std::uncaught_exceptions() > 0 || !options_.may_throw()))
     failure = Failure::kUnchecked;
-  if (!fits && failure == Failure::kChecked && block.bytes < kLeastRefusable) failure = Failure::kUnchecked;
   const bool widened = !fits && Widen(lock, block, failure);
   if (!fits && !widened) {
     const int64_t excess = drawn_ + heap_bytes() + GrowthFor(block) - capacity_;
@@ -217,31 +218,20 @@ void HeapMeter::TrimArena(int64_t least_slack) {
   arena_peak_ = arena_;
 }
 
-void HeapMeter::BeginWatch(int64_t cushion) {
-  Lock lock(team_->mutex);
-  if (refusal_ || !Secure(lock, [this, cushion] { return drawn_ + heap_bytes() + cushion; }))
-    throw Error(*refusal_);
-  cushion_ = cushion;
-  team_->watched = true;
-}
-
 void HeapMeter::EndWatch() {
-  {
-    const std::scoped_lock lock(team_->mutex);
-    team_->watched = false;
-    cushion_ = 0;
-  }
+  team_->watched = false;
   TrimArena(4 * kArenaStep);
   RethrowRefusal();
 }
 
-void WatchHeap(const std::function<void()>& call, int64_t cushion) {
+void WatchHeap(const std::function<void()>& call) {
   HeapMeter* meter = membership.team == nullptr ? nullptr : membership.team->meter;
   if (meter == nullptr) {
     call();
     return;
   }
-  meter->BeginWatch(std::min(cushion, kSaturated));
+  meter->RethrowRefusal();
+  meter->team_->watched = true;
   try {
     call();
   } catch (...) {
@@ -249,6 +239,30 @@ void WatchHeap(const std::function<void()>& call, int64_t cushion) {
     throw;
   }
   meter->EndWatch();
+}
+
+bool HeapWasRefused() {
+  Team* team = membership.team;
+  if (team == nullptr || !team->watched) return false;
+  const std::scoped_lock lock(team->mutex);
+  return team->meter != nullptr && team->meter->refusal_;
+}
+
+HeapCushion::HeapCushion(int64_t bytes)
+    : meter_(membership.team != nullptr && membership.team->watched ? membership.team->meter : nullptr),
+      bytes_(std::min(bytes, kSaturated)) {
+  if (meter_ == nullptr) return;
+  const HeapPause pause;
+  HeapMeter::Lock lock(meter_->team_->mutex);
+  const auto wanted = [this] { return meter_->drawn_ + meter_->heap_bytes() + meter_->cushion_ + bytes_; };
+  if (!meter_->Secure(lock, wanted)) throw Error(*meter_->refusal_);
+  meter_->cushion_ += bytes_;
+}
+
+HeapCushion::~HeapCushion() {
+  if (meter_ == nullptr) return;
+  const std::scoped_lock lock(meter_->team_->mutex);
+  meter_->cushion_ -= bytes_;
 }
 
 HeapPause::HeapPause(State state) : was_paused_(std::exchange(membership.paused, state == kPaused)) {}

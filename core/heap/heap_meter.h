@@ -74,7 +74,9 @@ class HeapMeter {
   static void ReleaseMapping(Team& team, void* data, int64_t bytes);
 
  private:
-  friend void WatchHeap(const std::function<void()>& call, int64_t cushion);
+  friend class HeapCushion;
+  friend void WatchHeap(const std::function<void()>& call);
+  friend bool HeapWasRefused();
 
   using Lock = std::unique_lock<std::mutex>;
 
@@ -91,7 +93,6 @@ class HeapMeter {
   bool Count(Lock& lock, Block block, Failure failure);
   void GrowTo(int64_t capacity);
   void MeasureMappings();
-  void BeginWatch(int64_t cushion);
   void EndWatch();
   void TrimArena(int64_t least_slack);
 
@@ -116,9 +117,22 @@ class HeapMeter {
   bool open_ = true;
 };
 
-// Runs a library's call under this thread's meter, if it has one. `cushion` bytes are charged first, and left
-// to the allocations that cannot fail. Calls do not nest.
-void WatchHeap(const std::function<void()>& call, int64_t cushion = 0);
+// Runs a library's call under this thread's meter, if it has one. Calls do not nest.
+void WatchHeap(const std::function<void()>& call);
+
+// Within a watched call, charges `bytes` beforehand for C code and OpenMP regions that must not meet a refusal.
+// While it lives, allocations that can throw leave that room alone. Throws the refusal if there is none.
+class HeapCushion {
+ public:
+  explicit HeapCushion(int64_t bytes);
+  HeapCushion(const HeapCushion&) = delete;
+  HeapCushion& operator=(const HeapCushion&) = delete;
+  ~HeapCushion();
+
+ private:
+  HeapMeter* const meter_;
+  const int64_t bytes_;
+};
 
 // Sets whether this thread's allocations escape the meter, while it lives. A watched call that comes back
 // into Ballast must pause before it takes any lock that reclaiming takes, since an allocation may wait for that.
@@ -135,7 +149,11 @@ class HeapPause {
   bool was_paused_;
 };
 
-// malloc, for a library that survives being refused a large block.
+// Whether the meter of this thread's team has met a refusal, so that the call it watches is lost.
+bool HeapWasRefused();
+
+// malloc, for a library that survives being refused a large block. After one refusal it is refused them all:
+// MKL, given a later block, goes on with a plan that is half made, and crashes.
 void* AllocateOrRefuse(size_t bytes);
 
 }  // namespace ballast

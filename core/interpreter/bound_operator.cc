@@ -64,12 +64,11 @@ BoundOperator::BoundOperator(const Node& node, const Path& file) : handle_(Find(
 }
 
 void BoundOperator::Call(c10::Stack& stack) const {
-  WatchHeap(
-      [&] {
-        const KeptLibraryBuffers buffers;
-        handle_.callBoxed(stack);
-      },
-      cushioned_ ? CushionFor(stack) : 0);
+  WatchHeap([&] {
+    const HeapCushion cushion(cushioned_ ? CushionFor(stack) : 0);
+    const KeptLibraryBuffers buffers;
+    handle_.callBoxed(stack);
+  });
 }
 
 c10::Stack BoundOperator::NewStack() const {

@@ -21,8 +21,8 @@ constexpr auto kRefusable = std::to_array<std::string_view>({
     // Products.
     "addmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "convolution", "einsum", "gru", "linear",
     "lstm", "matmul", "mm", "scaled_dot_product_attention",
-    // Transforms and decompositions.
-    "fft_fft", "fft_fft2", "fft_irfft", "fft_rfft", "fft_rfft2", "fft_rfftn", "stft", "linalg_cholesky", "linalg_eig",
+    // Decompositions.
+     "linalg_cholesky", "linalg_eig",
     "linalg_eigh", "linalg_eigvalsh", "linalg_inv", "linalg_lstsq", "linalg_qr", "linalg_svd"});
 
 // An expanded tensor has more elements than its storage.
@@ -49,7 +49,8 @@ bool NeedsCushion(const c10::OperatorHandle& handle) {
     return result.type()->kind() == c10::TypeKind::TensorType || result.type()->kind() == c10::TypeKind::ListType;
   });
   const std::string_view name = std::string_view(schema.name()).substr(schema.name().rfind(':') + 1);
-  return makes_tensors && !views && !handle.hasTag(at::Tag::pointwise) && std::ranges::count(kRefusable, name) == 0;
+  const bool transforms = name.find("fft") != std::string_view::npos || name.ends_with("stft");  // They bound themselves.
+  return makes_tensors && !transforms && !views && !handle.hasTag(at::Tag::pointwise) && std::ranges::count(kRefusable, name) == 0;
 }
 
 int64_t CushionFor(const c10::Stack& arguments) {

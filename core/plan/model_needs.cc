@@ -205,7 +205,7 @@ TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
   const int64_t smallest = Settle(
       [&](int64_t budget) { return Standing(budget) + fixed + pack.host_bytes() + kLeastWorkingBytes; });
   const int64_t peak = daemon_.runtime_bytes + fixed + pack.host_bytes() + (on_gpu() ? 0 : paged);
-  const int64_t whole = std::max(smallest, peak);
+  const int64_t whole = std::max(smallest, RoundUp(peak, kMiB));
   if (!on_gpu()) return {smallest, whole};
   const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
   return {smallest, whole, gpu + staying_ + pack.tensors + kLeastWorkingBytes,

@@ -9,12 +9,14 @@
 namespace ballast {
 namespace {
 
+enum class BlockKind : uint8_t { kTensor, kGuessedScratch, kWeight };
+
 // Memory that lasts from one node to another.
 struct Block {
   int64_t bytes = 0;
   size_t first = 0;
   size_t last = 0;
-  bool weight = false;
+  BlockKind kind = BlockKind::kTensor;
 };
 
 // Bounded so that the blocks of any program add up without overflow.
@@ -31,8 +33,8 @@ class Tracer {
   int64_t results() const { return results_; }
 
  private:
-  int64_t Add(int64_t bytes, size_t at, bool weight = false) {
-    blocks_.push_back({Bounded(bytes), at, at, weight});
+  int64_t Add(int64_t bytes, size_t at, BlockKind kind = BlockKind::kTensor) {
+    blocks_.push_back({Bounded(bytes), at, at, kind});
     return std::ssize(blocks_) - 1;
   }
 
@@ -45,7 +47,7 @@ class Tracer {
     });
     Operand::ForEach<Operand::Weight>(operand, [&](Operand::Weight weight) {
       bytes += Bounded(program_.weights[weight.index].bytes());
-      if (weight.use >= 0) block = Add(program_.uses[weight.use].bytes() + 2 * kPageBytes, at, true);
+      if (weight.use >= 0) block = Add(program_.uses[weight.use].bytes() + 2 * kPageBytes, at, BlockKind::kWeight);
     });
     return block;
   }
@@ -75,7 +77,7 @@ class Tracer {
                                           : kOwnBlock,
            at, written);
     results_ += written;
-    if (Repacks(node)) Add(read + written, at);
+    if (Repacks(node)) Add(read + written, at, BlockKind::kGuessedScratch);
     // A weight that is written is copied first, and the copy is kept to the end.
     if (shares && BaseName(node.target).ends_with('_') && node.operands[0].get<Operand::Weight>() != nullptr)
       blocks_[Add(read, at)].last = program_.nodes.size();
@@ -95,17 +97,24 @@ class Tracer {
 ProgramFootprint::ProgramFootprint(const Program& program, const SymbolValues& symbols) {
   const Tracer tracer(program, symbols);
   all_tensors = tracer.results();
-  for (const bool weights : {false, true}) {
+  const auto peak_of = [&](std::initializer_list<BlockKind> kinds) {
     std::vector<int64_t> changes(program.nodes.size() + 2);
     for (const Block& block : tracer.blocks()) {
-      if (block.weight != weights) continue;
+      if (std::ranges::count(kinds, block.kind) == 0) continue;
       changes[block.first] += block.bytes;
       changes[block.last + 1] -= block.bytes;
     }
     int64_t live = 0;
-    int64_t& peak = weights ? whole_weights : tensors;
-    for (const int64_t change : changes) peak = std::max(peak, std::min(live += change, kSaturated));
-  }
+    int64_t peak = 0;
+    for (const int64_t change : changes) {
+      live += change;
+      peak = std::max(peak, std::min(live, kSaturated));
+    }
+    return peak;
+  };
+  tensors = peak_of({BlockKind::kTensor, BlockKind::kGuessedScratch});
+  certain = peak_of({BlockKind::kTensor});
+  whole_weights = peak_of({BlockKind::kWeight});
 }
 
 }  // namespace ballast

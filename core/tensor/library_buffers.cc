@@ -23,7 +23,7 @@ std::array<void*, 256> kept_buffers;
 size_t kept_count = 0;
 
 void* Allocate(size_t bytes) {
-  if (bytes >= kLeastKept) {
+  if (bytes >= kLeastKept && !HeapWasRefused()) {
     const std::scoped_lock lock(mutex);
     if (kept_count > 0) {
       // One that is too small makes way for the new one.

@@ -18,6 +18,7 @@
 #include "core/os/page_ranges.h"
 #include "core/tensor/library_buffers.h"
 #include "core/heap/heap_meter.h"
+#include "core/tensor/transform_bounds.h"
 
 namespace ballast {
 
@@ -173,6 +174,7 @@ void InstallMeteredAllocator() {
   setenv("MKL_DISABLE_FAST_MM", "1", 1);
   // NOLINTEND(concurrency-mt-unsafe)
   HookLibraryBuffers();
+  BoundTransforms();
   static MeteredAllocator allocator;
   c10::SetCPUAllocator(&allocator, /*priority=*/100);
 }

@@ -30,18 +30,22 @@ def convolution(y):
     return nn.functional.conv2d(y.view(1, -1, 64, 16).permute(0, 3, 1, 2), kernel, padding=1).amax((2, 3))
 
 
-# Each with a size that fits once weights are evicted, and larger ones. The last cannot fit. Sizes are in WIDTHs.
+# The first size of each takes over half of the room, so it fits once weights are evicted. The last cannot fit.
+# Sizes are in WIDTHs.
 OPERATORS = {
-    "sort": (lambda y: (y * 1000).int().sort().values[-50:], [2000, 3500, 5000, 9000]),
-    "topk": (lambda y: y.topk(50).values, [3000, 5000, 7000, 12_000]),
-    "median": (lambda y: y.median(), [6000, 12_000, 30_000]),
-    "mode": (lambda y: (y * 10).round().mode().values, [2000, 5000, 9000]),
-    "unique": (lambda y: torch.unique((y * 1e5).long()).sum(), [1500, 3000, 12_000]),
+    "sort": (lambda y: (y * 1000).int().sort().values[-50:], [3000, 5000, 9000]),
+    "topk": (lambda y: y.topk(50).values, [4500, 7000, 12_000]),
+    "median": (lambda y: y.median(), [10_000, 14_000, 30_000]),
+    "mode": (lambda y: (y * 10).round().mode().values, [4500, 7000, 9000]),
+    "unique": (lambda y: torch.unique((y * 1e5).long()).sum(), [2000, 3000, 12_000]),
     # This makes a tensor of each row: a great many small blocks.
-    "unique_rows": (lambda y: torch.unique((y.view(-1, 16)[:, :2] * 9).long(), dim=0).sum(0), [2000, 16_000]),
-    "fft": (spectrum, [1000, 2000, 3000, 4500, 9000]),
-    "qr": (lambda y: torch.linalg.qr(y.view(-1, 8).double().mul(99).sin()).R.abs(), [1500, 3000, 5000, 9000]),
-    "convolution": (convolution, [3000, 6000, 9000, 20_000]),
+    "unique_rows": (lambda y: torch.unique((y.view(-1, 16)[:, :2] * 9).long(), dim=0).sum(0), [4000, 16_000]),
+    "smooth_fft": (lambda y: torch.fft.rfft(y, norm="ortho")[:50].abs(), [2048, 4096, 16_384]),
+    "fft": (spectrum, [1000, 2000, 4500]),
+    # Refused one block and given the next, MKL crashes on this one.
+    "hfft": (lambda y: torch.fft.hfft(y[1:], norm="ortho")[1:50].abs().max() / 100, [250, 1414, 4000]),
+    "qr": (lambda y: torch.linalg.qr(y.view(-1, 8).double().mul(99).sin()).R.abs(), [2500, 3500, 9000]),
+    "convolution": (convolution, [7000, 9000, 20_000]),
     # Nothing is known of how this one allocates, so room is set aside for it beforehand.
     "cummax": (lambda y: y.cummax(0).values[-50:], [2000, 5000, 9000]),
 }

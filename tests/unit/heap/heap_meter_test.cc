@@ -130,10 +130,11 @@ TEST_F(MeteredHeap, AnotherThreadReclaimsForTheOneThatWaits) {
 
 TEST_F(MeteredHeap, ARefusalFailsTheCallThoughTheLibraryGoesOn) {
   const HeapMeter meter = Open();
-  void* block = &block;
-  EXPECT_THAT([&] { WatchHeap([&] { block = AllocateOrRefuse(20 * kMiB); }); },
-              FailsWith(ErrorCode::kNoRoom, "--memory"));
-  EXPECT_EQ(block, nullptr);
+  std::array<void*, 3> blocks{};
+  const auto call = [&] { blocks = {AllocateOrRefuse(kMiB), AllocateOrRefuse(20 * kMiB), AllocateOrRefuse(kMiB)}; };
+  EXPECT_THAT([&] { WatchHeap(call); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
+  EXPECT_THAT(blocks, testing::ElementsAre(testing::NotNull(), nullptr, nullptr));
+  std::free(blocks[0]);
 }
 
 TEST_F(MeteredHeap, SmallBlocksAreStoppedSoonAfterTheBudget) {
@@ -159,15 +160,19 @@ TEST_F(MeteredHeap, NothingIsThrownWhereNothingWouldCatchIt) {
 }
 
 TEST_F(MeteredHeap, ACushionIsChargedFirstAndKeptForWhatCannotFail) {
-  bool ran = false;
+  const auto cushioned = [](int64_t bytes, const std::function<void()>& call) {
+    WatchHeap([&] {
+      const HeapCushion cushion(bytes);
+      call();
+    });
+  };
   {
     const HeapMeter meter = Open();
-    EXPECT_THAT([&] { WatchHeap([&] { ran = true; }, 17 * kMiB); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
-    EXPECT_FALSE(ran);
+    EXPECT_THAT([&] { cushioned(17 * kMiB, [] { ADD_FAILURE(); }); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
   }
   HeapMeter meter = Open();
-  WatchHeap([] { std::free(Escape(std::malloc(9 * kMiB))); }, 10 * kMiB);
-  EXPECT_THAT([&] { WatchHeap([&] { meter.Draw(7 * kMiB); }, 10 * kMiB); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
+  cushioned(10 * kMiB, [] { std::free(Escape(std::malloc(9 * kMiB))); });
+  EXPECT_THAT([&] { cushioned(10 * kMiB, [&] { meter.Draw(7 * kMiB); }); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
 }
 
 }  // namespace
