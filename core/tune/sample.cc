@@ -76,7 +76,7 @@ class SampleReader {
     constexpr int64_t kSpare = 16;
     const int64_t most = truncate_ ? longest_ + kSpare : kSaturated;
     const Tokenizer& tokenizer = *model_.tokenizer();
-    return special ? std::move(tokenizer.EncodeTruncated(text, most, heap_).ids)
+    return special ? std::move(tokenizer.EncodeStart(text, most, heap_).ids)
                    : tokenizer.EncodeWords(text, most, heap_);
   }
 
