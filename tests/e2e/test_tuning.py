@@ -7,8 +7,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import transformers
 from safetensors.torch import load_file
+from tokenizers import Tokenizer
 
 from tests.e2e.test_estimate import estimate
 from tests.parity.test_tuning import DATA, EXACT
@@ -33,7 +33,7 @@ def assert_same(first, second):
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
     with models.synthesized(
-        tmp_path_factory.mktemp("large"), {"model": {"num_hidden_layers": 10}}, 320 * MIB
+        tmp_path_factory.mktemp("large"), {"model": {"num_hidden_layers": 12}}, 380 * MIB
     ) as root:
         yield root
 
@@ -50,7 +50,9 @@ def test_four_micro_batches_equal_one_batch_of_four(shared):
 
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
 def test_a_small_and_a_large_budget_give_the_same_bits_and_the_estimate_holds(start, large, precision):
-    data = [{"text": f"{number} ships carry ballast. " * repeats} for number, repeats in enumerate([9, 9, 2, 9])]
+    data = [
+        {"text": f"{number} ships carry ballast. " * repeats} for number, repeats in enumerate([9, 9, 2, 9])
+    ]
     settings = {"steps": 2, "batch": 4, "rank": 4, "seq_len": 128, "truncate": True, "precision": precision}
     figures = estimate(large / "model", "--batch", 4, "--seq-len", 128, "--lora-rank", 4)["tuning"]
     assert figures["min_budget_bytes"] < (large / "model/model.safetensors").stat().st_size
@@ -67,20 +69,26 @@ def test_a_small_and_a_large_budget_give_the_same_bits_and_the_estimate_holds(st
 
 
 @pytest.mark.parametrize("form", ["text", "prompt", "messages"])
-def test_a_sample_past_seq_len_is_refused_with_both_lengths_unless_it_may_be_cut(shared, serve, zoo, tmp_path, form):
+def test_a_sample_past_seq_len_is_refused_with_both_lengths_unless_it_may_be_cut(
+    shared, serve, zoo, tmp_path, form
+):
     folder = chat.with_template(shutil.copytree(zoo / "llama", tmp_path / "base"))
-    name, tokenizer = serve(folder), transformers.AutoTokenizer.from_pretrained(folder)
+    name, tokenizer = serve(folder), Tokenizer.from_file(str(folder / "tokenizer.json"))
     text = "Water is pumped in, and out again. " * 40
     messages = [{"role": "user", "content": "A"}, {"role": "assistant", "content": text}]
-    line, ids = {
-        "text": ({"text": text}, [*tokenizer(text).input_ids, tokenizer.eos_token_id]),
-        "prompt": ({"prompt": "A ", "completion": text}, [*tokenizer("A " + text).input_ids, tokenizer.eos_token_id]),
-        "messages": ({"messages": messages}, tokenizer.apply_chat_template(messages, return_dict=False)),
+    rendered = f"<s>user: A</s><s>assistant: {text}</s>"
+    # A text is followed by the end token.
+    line, length = {
+        "text": ({"text": text}, len(tokenizer.encode(text)) + 1),
+        "prompt": ({"prompt": "A ", "completion": text}, len(tokenizer.encode("A " + text)) + 1),
+        "messages": ({"messages": messages}, len(tokenizer.encode(rendered, add_special_tokens=False))),
     }[form]
     data, settings = [{"text": "Keel"}, line], {"output": f"cut-{form}", "steps": 2, "seq_len": 100}
-    with refused("INVALID_ARGUMENT", "line 2 ", f"has {len(ids)} tokens", "seq_len is 100", "truncate"):
+    with refused("INVALID_ARGUMENT", "line 2 ", f"has {length} tokens", "seq_len is 100", "truncate"):
         adapters.tune(shared, name, data, **settings)
-    assert adapters.tune(shared, name, data, truncate=True, stop_after=1, **settings)[0].truncated_samples == 1
+    assert (
+        adapters.tune(shared, name, data, truncate=True, stop_after=1, **settings)[0].truncated_samples == 1
+    )
     # Its checkpoint says which tokens it had, so it need not be told again.
     assert adapters.tune(shared, name, data, resume=True, **settings)[-1].step == 2
 
@@ -92,7 +100,9 @@ def test_a_sample_that_fills_seq_len_is_whole_and_one_cut_before_its_completion_
     with refused("INVALID_ARGUMENT", f"has {tokens} tokens", f"seq_len is {tokens - 1}"):
         adapters.tune(shared, "llama", data, output="over", steps=1, seq_len=tokens - 1)
     with refused("INVALID_ARGUMENT", "line 1 ", "nothing to learn", "raise seq_len"):
-        adapters.tune(shared, "llama", [{"prompt": "a b " * 900, "completion": "c"}], output="over", truncate=True)
+        adapters.tune(
+            shared, "llama", [{"prompt": "a b " * 900, "completion": "c"}], output="over", truncate=True
+        )
 
 
 def test_only_the_daemons_user_can_read_a_jobs_files(start, zoo, tmp_path):
@@ -169,7 +179,10 @@ def test_bad_requests_are_named(shared, model, changes, code, cause):
 
 
 def test_a_job_that_is_cancelled_and_then_stopped_resumes_to_the_same_adapter(start, zoo, tmp_path):
-    state, settings = tmp_path / "state", {"steps": 400, "batch": 1, "seq_len": 16, "truncate": True, "targets": ["v_proj"]}
+    state, settings = (
+        tmp_path / "state",
+        {"steps": 400, "batch": 1, "seq_len": 16, "truncate": True, "targets": ["v_proj"]},
+    )
     checkpoint = state / "tuning/tuned.checkpoint"
     with start("--models", zoo, state=state) as daemon:
         expected = weights_of(adapters.tune(daemon, "llama", DATA, output="whole", **settings))
