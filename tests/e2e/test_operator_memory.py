@@ -30,8 +30,8 @@ def convolution(y):
     return nn.functional.conv2d(y.view(1, -1, 64, 16).permute(0, 3, 1, 2), kernel, padding=1).amax((2, 3))
 
 
-# The first size of each takes over half of the room, so it fits once weights are evicted. The last cannot fit.
-# Sizes are in WIDTHs.
+# Sizes are in WIDTHs. The first of each takes much of the room, so it fits only once weights are evicted.
+# The last cannot fit.
 OPERATORS = {
     "sort": (lambda y: (y * 1000).int().sort().values[-50:], [3000, 5000, 9000]),
     "topk": (lambda y: y.topk(50).values, [4500, 7000, 12_000]),
@@ -67,8 +67,8 @@ def answer_if_it_fits(daemon, name, request):
     try:
         return answer(daemon, name, request)
     except InferenceServerException as error:
-        assert error.status() == "StatusCode.RESOURCE_EXHAUSTED", error.message()
-        assert "--memory" in error.message()
+        if error.status() != "StatusCode.RESOURCE_EXHAUSTED" or "--memory" not in error.message():
+            raise
         return None
 
 
