@@ -1,9 +1,10 @@
 """A completion that was admitted finishes, however full the others make the memory."""
 
+import contextlib
+import http.client
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from tests.support import models
@@ -22,17 +23,26 @@ def test_completions_finish_while_their_state_fills_the_memory_and_the_disk(star
     daemon = start(*flags, memory=floor_of(tmp_path / "probe", *flags) + 14 * MIB)
     daemon.load("wide", state_dtype="f32")
 
-    def complete(index):
-        body = {"model": "wide", "prompt": [5 + index], "max_tokens": TOKENS, "ignore_eos": True} | options
-        body["stream_options"] = {"include_usage": True}
-        reply = httpx.post(
-            f"http://{daemon.http}/v1/completions", json=body, trust_env=False, timeout=PATIENCE
-        )
-        last = json.loads(reply.text.removesuffix("data: [DONE]\n\n").split("\ndata: ")[-1])
+    def outcome(connection):
+        with contextlib.closing(connection):
+            text = connection.getresponse().read().decode()
+        last = json.loads(text.removesuffix("data: [DONE]\n\n").split("\ndata: ")[-1])
         return last.get("error") or last["usage"]["completion_tokens"]
 
-    count = 20 // options.get("n", 1)
-    with ThreadPoolExecutor(count) as pool:
-        assert list(pool.map(complete, range(count))) == [TOKENS * options.get("n", 1)] * count
+    choices = options.get("n", 1)
+    body = {
+        "model": "wide",
+        "max_tokens": TOKENS,
+        "ignore_eos": True,
+        "stream_options": {"include_usage": True},
+    }
+    connections = [http.client.HTTPConnection(daemon.http, timeout=PATIENCE) for _ in range(20 // choices)]
+    with daemon.paused():
+        for index, connection in enumerate(connections):
+            connection.request(
+                "POST", "/v1/completions", json.dumps(body | options | {"prompt": [5 + index]})
+            )
+    with ThreadPoolExecutor(len(connections)) as pool:
+        assert list(pool.map(outcome, connections)) == [TOKENS * choices] * len(connections)
     assert daemon.api.GetMemory().devices[1].total.peak_bytes > 0, "the state never filled the memory"
     eventually(lambda: daemon.used("requests") < MIB)
