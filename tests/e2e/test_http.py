@@ -59,7 +59,7 @@ def test_a_bad_body_is_refused_with_its_cause_within_the_budget(tight, body, sta
 
 
 def test_large_requests_at_once_stay_within_the_budget(tight):
-    body = {"model": "bert", "input": ["word " * 200] * 8, "padding": ["x" * 5000] * 1200}
+    body = {"model": "bert", "input": ["word " * 200] * 8, "truncate": True, "padding": ["x" * 5000] * 1200}
     with concurrent.futures.ThreadPoolExecutor(40) as pool:
         assert {
             status for status, _ in pool.map(lambda _: post(tight, "/v1/embeddings", body), range(40))
