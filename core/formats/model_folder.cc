@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/safetensors.h"
+#include "core/os/file_writers.h"
 
 namespace ballast {
 namespace {
@@ -61,9 +62,23 @@ bool HasAllShards(const Path& folder) {
       whole_by_total, [](const auto& count) { return count.second >= std::max<int64_t>(count.first, 1); });
 }
 
+// A program is a zip archive, which ends with its directory.
+bool ArchiveLooksWhole(const Path& path) {
+  constexpr int64_t kTailBytes = (64 << 10) + 22;  // The end record, and the longest comment after it.
+  try {
+    const File file(path);
+    RefuseIfBeingWritten(file);
+    const int64_t bytes = std::min(file.size(), kTailBytes);
+    return file.Read(file.size() - bytes, bytes).rfind("PK\5\6") != std::string::npos;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 bool HasWeights(const Path& folder) {
   if (IdentifyFile(folder / kAdapterConfigFile)) return LooksWhole(folder / kAdapterWeightsFile);
-  if (IdentifyFile(folder / "model.pt") || !FindArchives(folder).empty()) return true;
+  if (ArchiveLooksWhole(folder / "model.pt") || std::ranges::any_of(FindArchives(folder), ArchiveLooksWhole))
+    return true;
   if (!IdentifyFile(folder / "config.json")) return false;
   return LooksWhole(folder / "model.safetensors") ||
          (IdentifyFile(folder / "model.safetensors.index.json") && HasAllShards(folder));

@@ -105,6 +105,17 @@ def test_a_version_is_served_once_it_is_whole(start, root, zoo, tmp_path):
     models.assert_close(daemon.logits("name", PROMPT), models.logits_of(models.reference(newer), PROMPT)[-1])
 
 
+def test_a_programs_version_is_served_once_its_archive_is_whole(start, root):
+    for version in ("1", "2"):
+        (root / "name" / version).mkdir(parents=True)
+    program = torch.export.export(torch.nn.Linear(3, 2), (torch.ones(1, 3),))
+    torch.export.save(program, root / "name/1/model.pt2")
+    archive, daemon = (root / "name/1/model.pt2").read_bytes(), start("--models", root)
+    for length, served in [(len(archive) // 2, "1"), (len(archive), "2")]:
+        (root / "name/2/model.pt2").write_bytes(archive[:length])
+        assert daemon.triton.get_model_metadata("name").versions == [served]
+
+
 def test_the_index_says_what_cannot_open_and_opens_nothing(start, root, zoo):
     for name in ("good", "cut", "garbled"):
         shutil.copytree(zoo / "llama", root / name)
