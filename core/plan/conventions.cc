@@ -67,7 +67,7 @@ void Blueprint::ReadConventions(const Folders& folders, const JsonValue& config,
   if (sentence.model.present()) charge_.Grow(sentence.model.charged_bytes() / 4);  // Its prompts are kept.
   pooling = SentencePooling::Read(sentence, whole.plan, whole.context());
   pooling.problem = doubt;
-  if (tokenizer) tokenizer->lowercase = std::exchange(pooling.lowercase, false);
+  if (tokenizer) tokenizer->lowercase = pooling.lowercase;
   if (whole.plan.task == Task::kClassify) {
     charge_.Grow(config.charged_bytes() / 8 + 64 * whole.plan.labels());
     scoring = Scoring::Read(config, sentence.model, whole.plan.labels());

@@ -159,7 +159,6 @@ SentencePooling SentencePooling::Read(const Files& files, const Plan& plan, int6
 
   CheckTransformer(files.transformer, plan);
   pooling.lowercase = files.transformer["do_lower_case"].BoolOr(false);
-  files.tokenizer["truncation_side"].RefuseUnless(R"("right")");
   pooling.longest_text = ReadLongestText(files, context);
   return pooling;
 }

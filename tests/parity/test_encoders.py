@@ -56,7 +56,7 @@ def test_embeddings_match_sentence_transformers(shared, serve, tmp_path, mode, n
     model = SentenceTransformer(modules=stack + [modules.Normalize()] * normalize, device="cpu")
     model.save(str(tmp_path / "model"), create_model_card=False)
     texts = tokenizer_kinds.CORPUS
-    name = serve(tmp_path / "model")
+    name = serve(tmp_path / "model", truncate=True)
     assert_close(shared.embed(name, text_input=texts), model.encode(texts))
     own = shared.api.Embed(model=name, texts=texts).embeddings
     assert_close(np.array([embedding.values for embedding in own]), model.encode(texts))
