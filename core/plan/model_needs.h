@@ -26,7 +26,7 @@ struct Placement {
   int64_t state_on_disk = 0;
 };
 
-// The smallest budgets at which a model is tuned a sample at a time, and resident with its whole batch.
+// The smallest budgets at which a model is tuned, and is tuned with its weights resident.
 struct TuningBudgets {
   int64_t least = 0;
   int64_t resident = 0;
