@@ -90,7 +90,7 @@ bool ReplyParser::ReadCalls(std::string_view text, ReplyParts& out) {
     return false;
   }
   const auto offered = [&](const ToolCall& call) { return std::ranges::count(rules_.tools, call.name) > 0; };
-  if (!rules_.tools.empty() && !std::ranges::all_of(calls, offered)) return false;
+  if (!std::ranges::all_of(calls, offered)) return false;
   calls_ += std::ssize(calls);
   std::ranges::move(calls, std::back_inserter(out.tool_calls));
   return !calls.empty();
@@ -141,7 +141,7 @@ bool ReplyParser::Step(bool last, ReplyParts& out) {
       state_ = State::kBeforeContent;
       return true;
     case State::kContent: {
-      if (!with_tools_) {
+      if (rules_.tools.empty()) {
         out.content += held_;
         held_.clear();
         return false;

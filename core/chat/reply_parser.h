@@ -29,13 +29,6 @@ class ReplyParser {
   ReplyParser(bool in_reasoning, CallRules rules, std::pmr::memory_resource* heap)
       : state_(in_reasoning ? State::kBeforeReasoning : State::kStart),
         rules_(std::move(rules)),
-        with_tools_(!rules_.tools.empty()),
-        heap_(heap),
-        held_(heap) {}
-  ReplyParser(bool in_reasoning, bool with_tools, std::pmr::memory_resource* heap)
-      : state_(in_reasoning ? State::kBeforeReasoning : State::kStart),
-        rules_{.untagged = with_tools},
-        with_tools_(with_tools),
         heap_(heap),
         held_(heap) {}
 
@@ -64,7 +57,6 @@ class ReplyParser {
 
   State state_;
   const CallRules rules_;
-  const bool with_tools_;
   std::pmr::memory_resource* heap_;
   std::pmr::string held_;
   int64_t calls_ = 0;

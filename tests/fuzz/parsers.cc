@@ -81,8 +81,8 @@ void Use(const Path& path, std::string_view input) {
     ParseDuration(input);
   } else if (name == "chat_template.jinja") {
     UseTemplate(input, heap);
-  } else if (name == "tokenizer.json") {
-    UseTokenizer(path, memory, heap);
+  } else if (name == "tokenizer.json" || name == "tokenizer_config.json") {
+    UseTokenizer(path.parent_path() / "tokenizer.json", memory, heap);
   } else if (name == "model.json") {
     const Path unpacked = path.parent_path().parent_path().parent_path();
     Zip(unpacked, unpacked.parent_path() / "model.pt2");

@@ -7,6 +7,7 @@ import zipfile
 import torch
 
 from tests.parity.test_chat_templates import TEMPLATES
+from tests.parity.test_tokenizer_settings import SETTINGS
 from tests.support import adapters, exported, models, tokenizer_kinds
 from tests.support.programs import ROOT
 from tests.support.variants import VARIANTS
@@ -39,6 +40,12 @@ def tokenizers(folder):
         return json.dumps(document, ensure_ascii=False).encode()
 
     return folder / "tokenizer.json", list(map(shortened, tokenizer_kinds.KINDS))
+
+
+def tokenizer_settings(folder):
+    tokenizer_kinds.make("llama2").save(str(folder / "tokenizer.json"))
+    configs = [config for kind, config in SETTINGS.values() if kind in ("llama2", "smollm")]
+    return folder / "tokenizer_config.json", [json.dumps(config).encode() for config in configs]
 
 
 def archive(folder):
@@ -82,6 +89,7 @@ PARSERS = {
     "options": options,
     "adapter": adapter,
     "tokenizer": tokenizers,
+    "tokenizer_settings": tokenizer_settings,
     "template": lambda folder: (folder / "chat_template.jinja", [text.encode() for text in TEMPLATES]),
     "archive": archive,
     "graph": graph,

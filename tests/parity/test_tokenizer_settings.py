@@ -172,6 +172,18 @@ def test_a_pair_has_types_only_if_the_tokenizer_gives_them(shared, serve, tmp_pa
     models.assert_close(found, expected)
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_text_is_cut_at_the_side_that_the_settings_name(shared, serve, tmp_path, side):
+    model = models.bert(transformers.BertForSequenceClassification, num_labels=1)
+    config = {"truncation_side": side, "model_max_length": 12}
+    folder = write(models.save(tmp_path, model, tokenizer="word_piece"), tokenizer_config=config)
+    name, tokenizer = serve(folder, truncate=True), transformers.AutoTokenizer.from_pretrained(folder)
+    text, other = tokenizer_kinds.CORPUS[:2]
+    for given in ({"text_input": [text]}, {"text_input": [text], "text_pair": [other]}):
+        inputs = tokenizer(*given.values(), truncation=True, return_tensors="pt")
+        models.assert_close(shared.embed(name, "logits", **given), model(**inputs).logits.detach())
+
+
 def test_spaces_are_cleaned_up_as_the_settings_ask(shared, serve, tmp_path):
     words = ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]", "a", "'", "n", "##'", "##t", "s", "##s", "."]
     folder = models.save(tmp_path, models.llama(vocab_size=len(words), num_hidden_layers=1))
