@@ -141,10 +141,6 @@ void ReadTemplates(const Path& folder, const JsonValue& given, const FileWatcher
     FailFile("the chat template is longer than {}", FormatBytes(kLongestTemplate));
 }
 
-std::string SpecialTokenOr(const JsonValue& token, std::string_view fallback) {
-  return (token.is_object() ? token["content"] : token).StringOr(fallback);
-}
-
 }  // namespace
 
 ChatFormat ChatFormat::Open(const Path& folder, const JsonValue& config, const FileWatcher& watch,
@@ -159,30 +155,6 @@ ChatFormat ChatFormat::Open(const Path& folder, const JsonValue& config, const F
     if (error.code() != ErrorCode::kFailedPrecondition) throw;
     return {.problem = error.what()};
   }
-}
-
-ChatFormat ChatFormat::Read(const JsonValue& config, const JsonValue& tokens, const Path& file) {
-  ChatFormat format;
-  for (const char* name :
-       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
-    if (std::string text = SpecialTokenOr(config[name], SpecialTokenOr(tokens[name], "")); !text.empty())
-      format.special_tokens[name] = std::move(text);
-  }
-  const JsonValue given = config["chat_template"];
-  if (!file.empty()) {
-    const File own(file);
-    format.source = WithoutByteOrderMark(own.Read(0, std::min(own.size(), 2 * kLongestTemplate)));
-  } else if (given.is_array()) {
-    for (const JsonValue& entry : given.Items()) {
-      if (entry["name"].String() == "default") format.source = entry["template"].String();
-      if (entry["name"].String() == "tool_use") format.tool_source = entry["template"].String();
-    }
-  } else {
-    format.source = given.StringOr("");
-  }
-  if (std::max(format.source.size(), format.tool_source.size()) > kLongestTemplate)
-    FailFile("the chat template is longer than {}", FormatBytes(kLongestTemplate));
-  return format;
 }
 
 int64_t ChatFormat::bytes() const {

@@ -17,9 +17,6 @@ struct ChatFormat {
   // to `problem`, and so fails only chats.
   static ChatFormat Open(const Path& folder, const JsonValue& config, const FileWatcher& watch,
                          MemoryManager& memory);
-  // From tokenizer_config.json and special_tokens_map.json, which may be empty, and from chat_template.jinja,
-  // if `file` is not empty. Throws kFailedPrecondition.
-  static ChatFormat Read(const JsonValue& config, const JsonValue& tokens, const Path& file);
 
   // The prompt, as transformers' apply_chat_template gives it, followed by ReplyStart(). Throws
   // kInvalidArgument for a chat that the template refuses, and kFailedPrecondition if there is none or it is

@@ -26,10 +26,7 @@ std::string_view TypeOf(const JsonValue& model, bool scored) {
                                                               : 0];
 }
 
-TokenizerSizes MeasureVocabularyFile(const TokenizerSource& source, const File& file) {
-  return source.is_word_list() ? MeasureWordList(file) : MeasureTokenizerFile(file);
-}
-
+// The most memory that making the tokenizer takes.
 int64_t PeakBytes(const TokenizerSource& source, const TokenizerSizes& sizes) {
   const int64_t merge_list = sizes.merge_bytes + sizes.merge_halves * int64_t{sizeof(uint32_t)};
   const int64_t model = BpeBytes(sizes.merge_halves / 2) + 2 * sizes.scores * int64_t{sizeof(double)};
@@ -61,14 +58,10 @@ std::string ContentKey(const TokenizerSource& source, const File& file) {
 
 }  // namespace
 
-int64_t TokenizerPeakBytes(const TokenizerSource& source) {
-  return PeakBytes(source, MeasureVocabularyFile(source, File(source.file)));
-}
-
 Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
     : heap_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)) {
   const File file(source.file);
-  const TokenizerSizes sizes = MeasureVocabularyFile(source, file);
+  const TokenizerSizes sizes = source.is_word_list() ? MeasureWordList(file) : MeasureTokenizerFile(file);
   // This makes room for the whole, or fails with its size. The parts then take that room one by one.
   memory.Commit(Tenure::kModel, PeakBytes(source, sizes));
 

@@ -29,8 +29,8 @@ namespace ballast {
 // that is not UTF-8.
 class Tokenizer {
  public:
-  // Charged as metadata. It asks for TokenizerPeakBytes() before anything else, so a refusal names the whole
-  // need. Throws kFailedPrecondition, naming the field, for a step or a setting that is not supported.
+  // Charged as metadata. It asks for the most that it will take before anything else, so a refusal names the
+  // whole need. Throws kFailedPrecondition, naming the field, for a step or a setting that is not supported.
   Tokenizer(const TokenizerSource& source, MemoryManager& memory);
 
   // Nothing if it makes more than `limit` tokens; the rest is then not read.
@@ -80,16 +80,12 @@ class Tokenizer {
   bool covers_every_byte_ = false;  // No text is dropped or shrunk, so its length bounds its tokens.
 };
 
-// The most memory that making the tokenizer takes. It parses the files, but charges nothing.
-int64_t TokenizerPeakBytes(const TokenizerSource& source);
-
 // Lets models whose tokenizers have the same files share one Tokenizer. Thread-safe.
 class TokenizerPool {
  public:
   explicit TokenizerPool(MemoryManager& memory) : memory_(memory) {}
 
   std::shared_ptr<const Tokenizer> Open(const TokenizerSource& source);
-  std::shared_ptr<const Tokenizer> Open(const Path& path) { return Open(TokenizerSource{.file = path}); }
 
  private:
   MemoryManager& memory_;
