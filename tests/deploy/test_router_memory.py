@@ -9,7 +9,8 @@ import grpc
 import pytest
 
 from tests.deploy.tools import kubernetes_daemons_at, kubernetes_objects, router, variables_of
-from tests.support.daemon import MIB, PATIENCE
+from tests.support.daemon import MIB, PATIENCE, refused
+from tests.support.protos import Service
 
 CLIENTS = 700
 PADDING = b"x" * 600_000  # More than a buffer.
@@ -98,3 +99,19 @@ def test_a_router_answers_every_client_within_its_memory_limit(name, tmp_path):
     limit = int(container["resources"]["limits"]["memory"].removesuffix("Mi")) * MIB
     # The rest is for the kernel's socket buffers, which count against a container too.
     assert asyncio.run(peak_under_load(container, tmp_path)) < 0.8 * limit
+
+
+def test_calls_on_one_connection_count_against_the_most_requests(start, tmp_path):
+    daemon = start()
+    (tmp_path / "daemons.cfg").write_text(kubernetes_daemons_at([(daemon.address, daemon.http)]))
+    settings = {"REPLICAS": "1", "BALLAST_MAX_REQUESTS": "5", "BALLAST_HTTP_PORT": daemon.http.split(":")[1]}
+    with (
+        router(tmp_path / "daemons.cfg", "-n", 100, env=settings) as (_, address, _),
+        grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel,
+    ):
+        api, watches = Service(channel, "ballast.v1.Ballast"), []
+        for _ in range(5):
+            watches.append(api.WatchMemory())
+            next(watches[-1])
+        with refused("UNAVAILABLE", "503"):
+            api.GetMemory()

@@ -2,8 +2,11 @@
 
 import contextlib
 
+import grpc
 import pytest
 import tritonclient.grpc as triton
+from google.protobuf import wrappers_pb2
+from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
 from tests.deploy.tools import DEPLOY, free_port, output_of, running
@@ -68,17 +71,27 @@ def homes(daemons):
     return {name: [daemon for daemon in daemons if daemon.state_of(name) == "LOADED"] for name in NAMES}
 
 
-def ask(client, name, padding=0):
-    return ids_of(
-        client.infer(name, prompt_tensors([5, 6, 7]), parameters={"max_tokens": 2, "padding": "x" * padding})
-    )
+def ask(client, name):
+    return ids_of(client.infer(name, prompt_tensors([5, 6, 7]), parameters={"max_tokens": 2}))
+
+
+def ask_with_padding(address, name, padding):
+    """A request that is followed by a field which the daemon does not know, and so passes over."""
+    request = service_pb2.ModelInferRequest(model_name=name, parameters={"max_tokens": {"int64_param": 2}})
+    request.inputs.add(name="input_ids", datatype="INT64", shape=[1, 1], contents={"int64_contents": [5]})
+    # The tag is that of bytes in field 13, which ModelInferRequest does not have.
+    unknown = b"\x6a" + wrappers_pb2.BytesValue(value=b"x" * padding).SerializeToString()[1:]
+    with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+        channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")(
+            request.SerializeToString() + unknown
+        )
 
 
 def test_each_model_stays_on_one_daemon_whatever_the_call_or_its_size(cluster):
     daemons, client, address, _ = cluster
     for name in NAMES:
-        for padding in [0, 10_000, 100_000, 2_000_000]:
-            ask(client, name, padding)
+        for padding in [1, 10_000, 100_000, 2_000_000]:
+            ask_with_padding(address, name, padding)
         client.get_model_metadata(name)
         client.load_model(name)
         with Stream(address) as stream:

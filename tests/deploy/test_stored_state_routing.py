@@ -1,6 +1,7 @@
 """Conversations and tuning behind HAProxy, which both leave something on one daemon's disk."""
 
 import json
+import time
 
 import grpc
 import pytest
@@ -127,6 +128,16 @@ def test_a_conversation_that_the_router_could_not_place_is_refused(cluster):
         stream.client.async_stream_infer(NAMES[1], prompt_tensors([5]), **turn)
         assert "one stream for each model" in stream.next().message()
     assert (len(cluster.holders(NAMES[0])), cluster.holders(NAMES[1])) == (1, [])
+
+
+def test_a_stream_is_placed_by_its_first_request_however_late(cluster):
+    with Stream(cluster.address) as stream:
+        time.sleep(1.5)  # Longer than the router waits for any other call's message.
+        stream.client.async_stream_infer(
+            NAMES[0], prompt_tensors([5]), sequence_id=7, sequence_start=True, parameters={"max_tokens": 1}
+        )
+        stream.until_final()
+    assert cluster.turn(NAMES[0], [6]) == 3
 
 
 def test_an_adapter_is_tuned_resumed_and_served_by_one_daemon(cluster, tmp_path):
