@@ -12,6 +12,8 @@ namespace {
 
 // Left free when blocks come back, so that the next request does not push them out again.
 constexpr int64_t kSpareBytes = 4 * kMiB;
+// Until then, other kinds of request may be what holds the room.
+constexpr auto kLongestWaitOfAll = std::chrono::minutes(1);
 
 // What state cannot displace.
 int64_t StayingBytes(const DeviceMemory& memory, DeviceId device, const Reclaimer* idle) {
@@ -89,7 +91,10 @@ bool StatePool::Member::CommitBeforeYounger(const std::function<void()>& commit)
 bool StatePool::Member::Extend(int64_t peak_blocks, const Reclaimer* idle,
                                const std::function<void()>& commit, const std::function<void()>& undo) {
   const bool was_waiting = std::exchange(peak_blocks_, peak_blocks) == 0;
-  if (CommitBeforeYounger(commit) && (pool_.members_.size() == 1 || pool_.EachCouldFinish(idle))) return true;
+  if (CommitBeforeYounger(commit) && (pool_.members_.size() == 1 || pool_.EachCouldFinish(idle))) {
+    pool_.all_waiting_since_.reset();
+    return true;
+  }
   undo();
   peak_blocks_ = 0;
   if (!was_waiting) {
@@ -99,9 +104,7 @@ bool StatePool::Member::Extend(int64_t peak_blocks, const Reclaimer* idle,
     ++pool_.departures_;
     if (pool_.spills_.Obtainable(kHost) == 0) state.Clear();
   }
-  const auto waits = [](const Member* member) { return member->peak_blocks_ == 0; };
-  if (pool_.members_.size() > 1 && pool_.members_.back() == this &&
-      std::ranges::all_of(pool_.members_, waits)) {
+  if (pool_.InStalemate() && pool_.members_.back() == this) {
     Fail(ErrorCode::kNoRoom,
          "this answer and others with no max_tokens have together outgrown memory and disk; try again, give "
          "max_tokens, or raise --memory or --disk");
@@ -127,6 +130,16 @@ int64_t StatePool::MostSpilled(const StateShape& shape, int64_t ram_bytes) const
       spills_.on_disk() ? std::max<int64_t>(disk.budget.bytes - disk.committed_firmly(), 0) : 0;
   return disk_bytes / shape.block_charge(kDisk) +
          (shape.gpu == nullptr ? 0 : std::max<int64_t>(ram_bytes, 0) / shape.block_charge(kHost));
+}
+
+bool StatePool::InStalemate() {
+  const auto waits = [](const Member* member) { return member->peak_blocks_ == 0; };
+  if (members_.size() == 1 || !std::ranges::all_of(members_, waits)) {
+    all_waiting_since_.reset();
+    return false;
+  }
+  all_waiting_since_ = all_waiting_since_.value_or(Clock::now());
+  return Clock::now() - *all_waiting_since_ >= kLongestWaitOfAll;
 }
 
 bool StatePool::EachCouldFinish(const Reclaimer* idle) const {

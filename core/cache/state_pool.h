@@ -42,7 +42,7 @@ class StatePool final : public Reclaimer {
     // For a sequence that goes on past what it was admitted for. It makes `peak_blocks` its most, and calls
     // `commit`, which may throw kNoRoom; younger sequences are dropped to make room for that. If a member
     // could then not finish, it calls `undo`, becomes the youngest, and returns false: ask again later.
-    // Throws kNoRoom if every other member is waiting like this too.
+    // Throws kNoRoom if all the members have waited like this for a minute.
     bool Extend(int64_t peak_blocks, const Reclaimer* idle, const std::function<void()>& commit,
                 const std::function<void()>& undo);
     // Brings spilled blocks back, as far as there is room to spare.
@@ -81,6 +81,7 @@ class StatePool final : public Reclaimer {
 
  private:
   bool EachCouldFinish(const Reclaimer* idle) const;
+  bool InStalemate();
   bool DropYoungerThan(const Member& member);
 
   MemoryManager& memory_;
@@ -89,6 +90,7 @@ class StatePool final : public Reclaimer {
   const Member* asker_ = nullptr;  // Only those younger than it give way.
 
   int64_t departures_ = 0;
+  std::optional<Clock::time_point> all_waiting_since_;
   Counter preemptions_;
 };
 

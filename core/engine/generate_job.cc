@@ -99,6 +99,7 @@ class GenerateJob final : public BatchedJob {
     const int64_t margin = std::max(WantedMargin(), margin_.bytes());
     const bool at_horizon = generation_->generated_tokens() == provided && provided < terms_->max_tokens;
     if (!at_horizon && margin == margin_.bytes()) return true;
+    if (Clock::now() < next_try_) return false;
 
     const int64_t tokens = at_horizon ? NextHorizon(*model_, margin, provided) : provided;
     if (at_horizon && tokens <= provided) {
@@ -108,7 +109,10 @@ class GenerateJob final : public BatchedJob {
            Quoted(model_->name()), provided);
     }
     terms_->RequireFit(services_, *model_, request_, margin, tokens);
-    return Extend(tokens, margin);
+    if (Extend(tokens, margin)) return true;
+    // A try that fails gives memory back, which wakes the scheduler, so without a pause it would spin.
+    next_try_ = Clock::now() + std::chrono::milliseconds(100);
+    return false;
   }
 
   bool Extend(int64_t tokens, int64_t margin) {
@@ -230,6 +234,7 @@ class GenerateJob final : public BatchedJob {
 
   std::shared_ptr<Reservation> charge_;
   Commitment margin_;  // For what the next token may add to the reply.
+  Clock::time_point next_try_;
   std::unique_ptr<Batcher::Hold> hold_;
   std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.
   std::optional<Conversations::Turn> turn_;
