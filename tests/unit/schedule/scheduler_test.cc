@@ -98,7 +98,7 @@ TEST_F(Scheduling, ASmallJobDoesNotPassALargeOneThatWaitsForRoom) {
 
 TEST_F(Scheduling, WhatCannotFitEvenAloneIsRefusedAndTheRestGoOn) {
   const Callers callers = Submit({{.steps = 3, .bytes = 10}, {.bytes = 101}, {.bytes = 100}});
-  EXPECT_EQ(callers[1]->outcome.get(), ErrorCode::kNoRoom);
+  EXPECT_EQ(callers[1]->outcome.get(), ErrorCode::kResourceExhausted);
   EXPECT_EQ(callers[2]->outcome.get(), std::nullopt);
 }
 
