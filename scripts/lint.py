@@ -27,7 +27,9 @@ def passes(*command: str | Path) -> bool:
 
 def is_layered() -> bool:
     """A folder of core includes only those before it in core/CMakeLists.txt, and no transport."""
-    libraries = re.findall(r"^ballast_library\((\w+) ([^)]*)", (ROOT / "core/CMakeLists.txt").read_text(), re.M)
+    libraries = re.findall(
+        r"^ballast_library\((\w+) ([^)]*)", (ROOT / "core/CMakeLists.txt").read_text(), re.M
+    )
     order = [name for name, _ in libraries]
     with_torch = {name for name, rest in libraries if "ballast_aten" in rest}
     faults = []

@@ -97,7 +97,8 @@ void AddSettings(CLI::App& command, const std::shared_ptr<v1::TuneRequest>& requ
   add("--micro-batch", &Request::set_micro_batch, "The most at once. Default: as many as make 256 tokens");
   add("--seq-len", &Request::set_seq_len, "The most tokens in a sample. Default: 1024");
   command.add_flag_callback(
-      "--truncate", [request] { request->set_truncate(true); }, "Cut longer samples, rather than refuse them");
+      "--truncate", [request] { request->set_truncate(true); },
+      "Cut longer samples, rather than refuse them");
   add("--learning-rate,--lr", &Request::set_learning_rate, "Default: 0.0002");
   command.add_option("--schedule", *request->mutable_schedule(),
                      "linear, cosine or constant. Default: linear");

@@ -2,8 +2,8 @@
 
 #include "core/engine/jobs.h"
 #include "core/program/guards.h"
-#include "core/program/program_inputs.h"
 #include "core/program/program_footprint.h"
+#include "core/program/program_inputs.h"
 
 namespace ballast {
 namespace {
@@ -191,9 +191,13 @@ class InferJob final : public SteppingJob {
     const int64_t others =
         services_.memory.Snapshot().committed_for(Tenure::kRequest) - reply_->bytes() - size_->host_bytes();
     if (error.code() != ErrorCode::kNoRoom) return;
-    failure_ = others > kMiB ? Error(ErrorCode::kUnavailable,
-                Format("the program needs more than its shapes tell, and other requests hold {}; try again",
-                       FormatBytes(others))) : Error(ErrorCode::kResourceExhausted, error.what());
+    failure_ =
+        others > kMiB
+            ? Error(
+                  ErrorCode::kUnavailable,
+                  Format("the program needs more than its shapes tell, and other requests hold {}; try again",
+                         FormatBytes(others)))
+            : Error(ErrorCode::kResourceExhausted, error.what());
   }
 
   JobServices services_;

@@ -150,8 +150,8 @@ class TuneJob final : public SteppingJob {
     const TuneSettings& settings = request_.settings;
     const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,",
                                     layout_->parameters, Quoted(model_->name()), data_->longest());
-    StepRoom room = Trainer::Room(*model_, *data_, settings, {layout_->rank, layout_->parameters, settings.bf16()},
-                                       tuning_.cpu);
+    StepRoom room = Trainer::Room(*model_, *data_, settings,
+                                  {layout_->rank, layout_->parameters, settings.bf16()}, tuning_.cpu);
     for (auto& [device, bytes] : room) bytes += kLeastWorkingBytes;
     RequireRoom(services_, *model_, room, 0, what, "lower seq_len or rank, or ");
     // Better now than after the training: a checkpoint is replaced beside the last, and so is an adapter.

@@ -51,7 +51,8 @@ Reservation HeapMeter::Close() {
     team_->meter = nullptr;
   }
   if (overdrawn_ > 2 * kOverdraft) {
-    Log(LogLevel::kWarning, "a library took {} that the budget had no room for, where it could not be stopped",
+    Log(LogLevel::kWarning,
+        "a library took {} that the budget had no room for, where it could not be stopped",
         FormatBytes(overdrawn_));
   }
   return std::move(reservation_);
@@ -111,9 +112,8 @@ bool HeapMeter::Draw(int64_t bytes) {
   // Room that the heap has finished with is taken back before any more is asked for.
   if (drawn_ + bytes + heap_room_ > capacity_)
     heap_room_ = std::min(heap_room_, std::max(heap_bytes(), options_.prepaid));
-  if (refusal_ || !Secure(lock, [this, bytes] {
-        return drawn_ + bytes + std::max(heap_room_, heap_bytes() + cushion_);
-      }))
+  if (refusal_ ||
+      !Secure(lock, [this, bytes] { return drawn_ + bytes + std::max(heap_room_, heap_bytes() + cushion_); }))
     throw Error(*refusal_);
   drawn_ += bytes;
   return true;
@@ -158,7 +158,8 @@ bool HeapMeter::Count(Lock& lock, Block block, Failure failure) {
   const bool widened = !fits && Widen(lock, block, failure);
   if (!fits && !widened) {
     const int64_t excess = drawn_ + heap_bytes() + GrowthFor(block) - capacity_;
-    if (failure != Failure::kUnchecked && (block.bytes >= kLeastRefusable || excess > kOverdraft)) return false;
+    if (failure != Failure::kUnchecked && (block.bytes >= kLeastRefusable || excess > kOverdraft))
+      return false;
     overdrawn_ = std::max(overdrawn_, excess);
   }
   (block.mapped ? mapped_ : arena_) += block.bytes;
@@ -180,8 +181,8 @@ bool HeapMeter::Admit(Team& team, Block block, Failure failure) {
   return team.meter == nullptr || team.meter->Count(lock, block, failure);
 }
 
-// The block may be older than the meter. Its memory is free all the same, but a count below zero would hand out
-// room that is charged to someone else.
+// The block may be older than the meter. Its memory is free all the same, but a count below zero would hand
+// out room that is charged to someone else.
 void HeapMeter::Release(Team& team, Block block) {
   const std::scoped_lock lock(team.mutex);
   if (team.meter == nullptr) return;

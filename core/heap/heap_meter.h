@@ -22,8 +22,8 @@ bool HeapIsMetered();
 // team, before they can touch it. An allocator that maps memory of its own draws on the same reservation.
 //
 // When the reservation is short, the allocating thread waits while the team's grower extends it. If that is
-// refused, the call is lost: the allocation fails where a failure is survived, and is overdrawn elsewhere, and
-// WatchHeap() throws the refusal whatever the library made of it.
+// refused, the call is lost: the allocation fails where a failure is survived, and is overdrawn elsewhere,
+// and WatchHeap() throws the refusal whatever the library made of it.
 //
 // The thread that makes a meter closes it, and has one open at a time. The rest is thread-safe.
 class HeapMeter {
@@ -120,8 +120,9 @@ class HeapMeter {
 // Runs a library's call under this thread's meter, if it has one. Calls do not nest.
 void WatchHeap(const std::function<void()>& call);
 
-// Within a watched call, charges `bytes` beforehand for C code and OpenMP regions that must not meet a refusal.
-// While it lives, allocations that can throw leave that room alone. Throws the refusal if there is none.
+// Within a watched call, charges `bytes` beforehand for C code and OpenMP regions that must not meet a
+// refusal. While it lives, allocations that can throw leave that room alone. Throws the refusal if there is
+// none.
 class HeapCushion {
  public:
   explicit HeapCushion(int64_t bytes);
@@ -135,7 +136,8 @@ class HeapCushion {
 };
 
 // Sets whether this thread's allocations escape the meter, while it lives. A watched call that comes back
-// into Ballast must pause before it takes any lock that reclaiming takes, since an allocation may wait for that.
+// into Ballast must pause before it takes any lock that reclaiming takes, since an allocation may wait for
+// that.
 class HeapPause {
  public:
   enum State : uint8_t { kPaused, kResumed };

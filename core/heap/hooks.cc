@@ -231,7 +231,8 @@ void* operator new(size_t bytes, std::align_val_t alignment) {
 [[gnu::noinline]] void operator delete(void* data) noexcept { free(data); }
 [[gnu::noinline]] void operator delete(void* data, size_t /*bytes*/) noexcept { free(data); }
 [[gnu::noinline]] void operator delete(void* data, std::align_val_t /*alignment*/) noexcept { free(data); }
-[[gnu::noinline]] void operator delete(void* data, size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
+[[gnu::noinline]] void operator delete(void* data, size_t /*bytes*/,
+                                       std::align_val_t /*alignment*/) noexcept {
   free(data);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

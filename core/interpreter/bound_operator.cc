@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/program/operator_rules.h"
 #include "core/heap/heap_meter.h"
-#include "core/tensor/library_buffers.h"
 #include "core/interpreter/cushion.h"
+#include "core/program/operator_rules.h"
+#include "core/tensor/library_buffers.h"
 
 namespace ballast {
 namespace {
@@ -43,7 +43,8 @@ c10::IValue Convert(c10::IValue value, const c10::TypePtr& type, int64_t repeats
 
 }  // namespace
 
-BoundOperator::BoundOperator(const Node& node, const Path& file) : handle_(Find(node, file)), cushioned_(NeedsCushion(handle_)) {
+BoundOperator::BoundOperator(const Node& node, const Path& file)
+    : handle_(Find(node, file)), cushioned_(NeedsCushion(handle_)) {
   const c10::FunctionSchema& schema = handle_.schema();
   for (const std::string& name : node.names) {
     const std::optional<int> position = schema.argumentIndexWithName(name);

@@ -6,10 +6,10 @@
 #include <torch/csrc/jit/serialization/import.h>
 
 #include "core/base/error.h"
+#include "core/heap/heap_meter.h"
 #include "core/interpreter/interpreter.h"
 #include "core/interpreter/tensor_transfer.h"
 #include "core/tensor/metered_allocator.h"
-#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {
@@ -96,7 +96,8 @@ class Script final : public Runnable {
       : code_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, archive.code_bytes)),
         tensor_bytes_(archive.tensor_bytes) {
     const std::string& path = archive.file->path().native();
-    const MeteredScope scope(memory.Reserve(Purpose::kWeights, Tenure::kModel, archive.tensor_bytes), archive.code_bytes);
+    const MeteredScope scope(memory.Reserve(Purpose::kWeights, Tenure::kModel, archive.tensor_bytes),
+                             archive.code_bytes);
     try {
       WatchHeap([&] {
         module_ = torch::jit::load(std::make_shared<OpenFile>(archive.file), c10::Device(c10::kCPU), false);

@@ -9,9 +9,9 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/heap/heap_meter.h"
 #include "core/interpreter/tensor_transfer.h"
 #include "core/tensor/cpu_product.h"
-#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {

@@ -80,7 +80,7 @@ class Blueprint {
   std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
   std::optional<Conversion> conversion;     // If they change any.
   std::optional<TokenizerSource> tokenizer;
-  std::string tokenizer_problem;            // Why there is none, if the model may have one.
+  std::string tokenizer_problem;  // Why there is none, if the model may have one.
 
   // An adapter has only this, its options and its files, and what Adapt() sets.
   std::optional<Adapter> adapter;

@@ -29,8 +29,9 @@ bool Blueprint::BringsConventions(const Plan& of_base) {
   RequireNoDoubt(folder, kGenerationFile, /*only_listed=*/true);
   RequireNoDoubt(folder, kModulesFile, /*only_listed=*/of_base.generates());
   bool brings = false;
-  for (const std::string_view file : {kGenerationFile, kModulesFile, kSentenceModelFile, kTokenizerFile, kDefaultTemplateFile, kToolTemplateFile,
-                                      SentencePooling::kTransformerFiles[0], std::string_view("vocab.txt")}) {
+  for (const std::string_view file :
+       {kGenerationFile, kModulesFile, kSentenceModelFile, kTokenizerFile, kDefaultTemplateFile,
+        kToolTemplateFile, SentencePooling::kTransformerFiles[0], std::string_view("vocab.txt")}) {
     if (Watch(folder / file)) brings = true;
   }
   for (const std::string_view file : {kTokenizerConfigFile, kTemplateFile}) {
@@ -103,7 +104,8 @@ SentencePooling::Files Blueprint::ReadSentenceFiles(const Folders& folders, Memo
 void Blueprint::ReadTokenizer(const Folders& folders, const JsonValue& config, MemoryManager& memory) {
   const FileWatcher watch = [this](const Path& file) { return Watch(file); };
   const Path& in = FolderWith(folders, {kTokenizerFile, "vocab.txt"});
-  tokenizer = TokenizerSource::Find(in, in == folders.base ? config : ReadIfThere(in / "config.json", memory), watch);
+  tokenizer =
+      TokenizerSource::Find(in, in == folders.base ? config : ReadIfThere(in / "config.json", memory), watch);
   if (tokenizer && in != folders.own && Watch(folders.own / kTokenizerConfigFile))
     tokenizer->settings_folder = TokenizerSource::In(folders.own, config, watch).settings_folder;
 
@@ -113,7 +115,8 @@ void Blueprint::ReadTokenizer(const Folders& folders, const JsonValue& config, M
     };
     doubt(kTokenizerFile, /*only_listed=*/source != in || tokenizer.has_value());
     doubt(kTokenizerConfigFile, /*only_listed=*/!tokenizer);
-    // These two repeat tokens of tokenizer.json, and every tool that fetches a tokenizer fetches them with it.
+    // These two repeat tokens of tokenizer.json, and every tool that fetches a tokenizer fetches them with
+    // it.
     doubt(kSpecialTokensFile, /*only_listed=*/true);
     doubt(TokenizerSource::kAddedTokensFile, /*only_listed=*/true);
   }

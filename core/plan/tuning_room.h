@@ -1,7 +1,7 @@
 #pragma once
 
-#include <cstdint>
 #include <algorithm>
+#include <cstdint>
 
 #include "core/plan/footprint.h"
 
@@ -25,8 +25,8 @@ struct TuningShape {
   bool bf16 = true;
 };
 
-// The most tokens in a micro-batch, of up to `samples` that each have up to `longest`. How samples are grouped
-// decides the order in which gradients are summed, so it never depends on the memory that there is.
+// The most tokens in a micro-batch, of up to `samples` that each have up to `longest`. How samples are
+// grouped decides the order in which gradients are summed, so it never depends on the memory that there is.
 inline int64_t PackTokens(int64_t samples, int64_t longest) {
   constexpr int64_t kUsualPack = 256;
   return std::min(samples * longest, std::max(longest, kUsualPack));

@@ -47,7 +47,8 @@ class Tracer {
     });
     Operand::ForEach<Operand::Weight>(operand, [&](Operand::Weight weight) {
       bytes += Bounded(program_.weights[weight.index].bytes());
-      if (weight.use >= 0) block = Add(program_.uses[weight.use].bytes() + 2 * kPageBytes, at, BlockKind::kWeight);
+      if (weight.use >= 0)
+        block = Add(program_.uses[weight.use].bytes() + 2 * kPageBytes, at, BlockKind::kWeight);
     });
     return block;
   }

@@ -4,20 +4,20 @@
 #include <c10/util/ParallelGuard.h>
 #include <omp.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <map>
 #include <mutex>
 #include <new>
 #include <optional>
-#include <algorithm>
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/heap/heap_meter.h"
 #include "core/os/anonymous_buffer.h"
 #include "core/os/page_ranges.h"
 #include "core/tensor/library_buffers.h"
-#include "core/heap/heap_meter.h"
 #include "core/tensor/transform_bounds.h"
 
 namespace ballast {
@@ -51,7 +51,8 @@ struct alignas(64) Header {
   int64_t bytes = 0;
 };
 
-// Guards the current meter and every Meter's fields. Reclaiming frees tensors, so nothing waits for room under it.
+// Guards the current meter and every Meter's fields. Reclaiming frees tensors, so nothing waits for room
+// under it.
 std::mutex meter_mutex;
 std::shared_ptr<Meter> current_meter;
 
@@ -179,7 +180,8 @@ void InstallMeteredAllocator() {
   c10::SetCPUAllocator(&allocator, /*priority=*/100);
 }
 
-MeteredScope::MeteredScope(Reservation reservation, int64_t prepaid_heap) : meter_(std::make_shared<Meter>()) {
+MeteredScope::MeteredScope(Reservation reservation, int64_t prepaid_heap)
+    : meter_(std::make_shared<Meter>()) {
   const auto trim = [meter = meter_.get()] {
     const std::scoped_lock lock(meter_mutex);
     meter->FreeKeptDownTo(meter->heap->spare());

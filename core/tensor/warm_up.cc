@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "core/base/log.h"
+#include "core/heap/heap_meter.h"
+#include "core/heap/team.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
@@ -12,9 +15,6 @@
 #include "core/plan/footprint.h"
 #include "core/tensor/activation.h"
 #include "core/tensor/aten_product.h"
-#include "core/heap/heap_meter.h"
-#include "core/heap/team.h"
-#include "core/base/log.h"
 
 namespace ballast {
 namespace {
@@ -29,7 +29,8 @@ Activation Zeros(int64_t count, int64_t width) {
 
 void WarmUp(int threads, Bf16Products bf16) {
   if (!HeapIsMetered())
-    Log(LogLevel::kWarning, "this build is sanitized, so what operators allocate beside tensors is not metered");
+    Log(LogLevel::kWarning,
+        "this build is sanitized, so what operators allocate beside tensors is not metered");
   const Recruitment recruitment;
   at::set_num_threads(threads);  // Else its first operator would reset the team to its own default.
   SetComputeThreads(threads);

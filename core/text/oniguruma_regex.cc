@@ -21,7 +21,7 @@ constexpr size_t kStackEntryBytes = 64;  // 32, twice over while the stack moves
 constexpr size_t kRetries = 10'000'000;  // Oniguruma's own limit for one match.
 constexpr size_t kRetriesPerByte = 16;
 
-const OnigUChar* OnigBytes(const char* text) { return reinterpret_cast<const OnigUChar*>(text); }
+const OnigUChar* OnigBytes(std::string_view text) { return reinterpret_cast<const OnigUChar*>(text.data()); }
 
 std::string OnigurumaMessage(int code, OnigErrorInfo info = {}) {
   std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> text{};
@@ -46,8 +46,8 @@ OnigurumaRegex::OnigurumaRegex(std::string_view source) : regex_(nullptr, onig_f
   onig_initialize(&utf8, 1);
   OnigRegex regex = nullptr;
   OnigErrorInfo info{};
-  const int result = onig_new(&regex, OnigBytes(source.data()), OnigBytes(source.data() + source.size()),
-                              ONIG_OPTION_NONE, utf8, ONIG_SYNTAX_DEFAULT, &info);
+  const int result = onig_new(&regex, OnigBytes(source), OnigBytes(source) + source.size(), ONIG_OPTION_NONE,
+                              utf8, ONIG_SYNTAX_DEFAULT, &info);
   if (result != ONIG_NORMAL) FailFile("{}", OnigurumaMessage(result, info));
   regex_.reset(regex);
 }
@@ -56,7 +56,7 @@ std::optional<Pattern::Match> OnigurumaRegex::Find(std::string_view text, size_t
                                                    std::pmr::memory_resource* heap) const {
   thread_local const SearchState state;
   if (!state.limits || !state.region) throw std::bad_alloc();
-  const OnigUChar* const begin = OnigBytes(text.data());
+  const OnigUChar* const begin = OnigBytes(text);
   const OnigUChar* const end = begin + text.size();
   const auto search = [&](size_t entries) {
     onig_set_match_stack_limit_size_of_match_param(state.limits.get(), entries);

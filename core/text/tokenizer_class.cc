@@ -95,6 +95,7 @@ const TokenizerClass& TokenizerClass::Choose(const TokenizerSource& source, cons
   const auto* found = std::ranges::find(kClasses, name, &TokenizerClass::name);
   if (found != kClasses.end()) return *found;
   std::vector<std::string_view> names;
+  names.reserve(kClasses.size());
   for (const TokenizerClass& known : kClasses) names.push_back(known.name);
   FailFile(
       "{}: tokenizer_class {} is not supported; supported are: {}. If tokenizer.json describes the whole "

@@ -6,12 +6,12 @@
 #include <algorithm>
 #include <istream>
 
+#include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/base/utf8.h"
 #include "core/formats/json_stream.h"
 #include "core/text/pattern.h"
-#include "core/base/arithmetic.h"
 
 namespace ballast {
 namespace {

@@ -4,12 +4,12 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
 
+#include "core/heap/heap_meter.h"
 #include "core/kernels/parallel.h"
 #include "core/plan/tuning_room.h"
 #include "core/tensor/aten_matrix.h"
 #include "core/tensor/cpu_product.h"
 #include "core/tensor/views.h"
-#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {

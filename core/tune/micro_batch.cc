@@ -4,12 +4,12 @@
 #include <c10/core/InferenceMode.h>
 
 #include "core/base/log.h"
+#include "core/heap/heap_meter.h"
 #include "core/models/forward.h"
 #include "core/tensor/device_errors.h"
 #include "core/tensor/metered_allocator.h"
 #include "core/tune/sliced_loss.h"
 #include "core/tune/tape.h"
-#include "core/heap/heap_meter.h"
 
 namespace ballast {
 

@@ -71,7 +71,8 @@ class SampleReader {
  private:
   std::pmr::string Render(const Chat& chat) const { return model_.blueprint().chat.Render(chat, heap_); }
 
-  // What is to be cut may run a little past the longest. Anything else is whole, so that a refusal has its length.
+  // What is to be cut may run a little past the longest. Anything else is whole, so that a refusal has its
+  // length.
   TokenIds Encode(std::string_view text, bool special) const {
     constexpr int64_t kSpare = 16;
     const int64_t most = truncate_ ? longest_ + kSpare : kSaturated;
@@ -82,8 +83,9 @@ class SampleReader {
 
   Sample Unlearned() const {
     if (std::ssize(ids_) > longest_ && !truncate_) {
-      FailArgument("the sample has {} tokens, but seq_len is {}; raise seq_len, or cut such samples with truncate",
-                   ids_.size(), longest_);
+      FailArgument(
+          "the sample has {} tokens, but seq_len is {}; raise seq_len, or cut such samples with truncate",
+          ids_.size(), longest_);
     }
     Sample sample{TokenIds(heap_), std::ssize(ids_) > longest_};
     for (const TokenId id : std::span(ids_).first(std::min<size_t>(ids_.size(), longest_))) {

@@ -8,10 +8,10 @@
 #include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/zeros.h>
 
+#include "core/heap/heap_meter.h"
 #include "core/tensor/aten_layers.h"
 #include "core/tensor/views.h"
 #include "core/tune/sample_attention.h"
-#include "core/heap/heap_meter.h"
 
 namespace ballast {
 namespace {

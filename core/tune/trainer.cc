@@ -39,9 +39,11 @@ std::vector<Commitment> CommitAll(MemoryManager& memory, const std::map<DeviceId
 }  // namespace
 
 std::map<DeviceId, int64_t> Trainer::Room(const Model& model, const TrainingData& data,
-    const TuneSettings& settings, const TuningShape& shape, const CpuSetup& cpu) {
+                                          const TuneSettings& settings, const TuningShape& shape,
+                                          const CpuSetup& cpu) {
   const int64_t tokens = PackTokens(MostSamples(data, settings), data.longest());
-  std::map<DeviceId, int64_t> bytes = BytesOf(RoomOf(model, shape, cpu, tokens, data.longest()), model.device());
+  std::map<DeviceId, int64_t> bytes =
+      BytesOf(RoomOf(model, shape, cpu, tokens, data.longest()), model.device());
   bytes[kHost] += kBytesPerTunedParameter * shape.parameters;
   return bytes;
 }
@@ -86,13 +88,14 @@ void Trainer::BeginMicroBatch() {
   int64_t learned = 0;
   for (const TrainingData::Entry& sample : samples_) learned += sample.learned;
   running_samples_ = count;
-  running_.emplace(setup_, tokens, 1 / static_cast<double>(learned), RoomOf(setup_.model, shape_, setup_.cpu, packed, longest));
+  running_.emplace(setup_, tokens, 1 / static_cast<double>(learned),
+                   RoomOf(setup_.model, shape_, setup_.cpu, packed, longest));
 }
 
 // Some layers have added their gradients, so the step begins again.
 void Trainer::Retry(const Error& error) {
-  Log(LogLevel::kWarning, "a step of tuning {} failed, and is tried once more: {}", Quoted(setup_.model.name()),
-      error.what());
+  Log(LogLevel::kWarning, "a step of tuning {} failed, and is tried once more: {}",
+      Quoted(setup_.model.name()), error.what());
   retried_ = true;
   running_.reset();
   samples_.clear();
@@ -119,8 +122,7 @@ std::optional<TuningStep> Trainer::Work(const std::function<bool()>& abandoned) 
     const Clock::time_point end = Clock::now() + kTurn;
     running_->Run([&] { return checked_ && Clock::now() < end; }, abandoned);
   } catch (const Error& error) {
-    if ((error.code() != ErrorCode::kNoRoom && error.code() != ErrorCode::kDeviceFull) || retried_)
-      throw;
+    if ((error.code() != ErrorCode::kNoRoom && error.code() != ErrorCode::kDeviceFull) || retried_) throw;
     Retry(error);
     return std::nullopt;
   }

@@ -13,8 +13,8 @@
 namespace ballast {
 
 // Takes an adapter through AdamW's steps. A step's samples are packed, in order, into micro-batches of up to
-// PackTokens(). The first step is a dummy, of one full pack, whose gradients are dropped. Only the scheduler's
-// thread uses it.
+// PackTokens(). The first step is a dummy, of one full pack, whose gradients are dropped. Only the
+// scheduler's thread uses it.
 class Trainer {
  public:
   // Commits for good for the adapter and for one micro-batch. Throws kNoRoom. The arguments outlive it.
@@ -23,7 +23,8 @@ class Trainer {
 
   // What that commits on the host and on a GPU.
   static std::map<DeviceId, int64_t> Room(const Model& model, const TrainingData& data,
-                                               const TuneSettings& settings, const TuningShape& shape, const CpuSetup& cpu);
+                                          const TuneSettings& settings, const TuningShape& shape,
+                                          const CpuSetup& cpu);
 
   const TrainedAdapter& adapter() const { return adapter_; }
   int64_t steps() const { return steps_; }

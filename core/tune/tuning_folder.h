@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "core/memory/memory_manager.h"
-#include "core/os/file.h"
 #include "core/os/descriptor.h"
+#include "core/os/file.h"
 
 namespace ballast {
 
@@ -57,8 +57,8 @@ class TuningFolder {
   std::set<std::string> claimed_;
 };
 
-// Appends to a job's file that has `size` bytes. It flushes as the file grows, since the pages that the kernel has
-// yet to write count against the cgroup's memory.
+// Appends to a job's file that has `size` bytes. It flushes as the file grows, since the pages that the
+// kernel has yet to write count against the cgroup's memory.
 void AppendToWorkFile(const Descriptor& file, int64_t size, std::string_view bytes, const Path& path);
 
 }  // namespace ballast

@@ -8,4 +8,5 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
 else()
   target_sources(fuzz_parsers PRIVATE replay.cc)
+  set_target_properties(fuzz_parsers PROPERTIES UNITY_BUILD OFF)  # It stands in for a library.
 endif()

@@ -127,7 +127,7 @@ void Serve() {
                  .threads = ReadCpuCount(),
                  .activation_cache = options["caches"] ? std::nullopt : std::optional<int64_t>(0)});
   const int64_t floor = engine.Calibrate({}, 0);
-  engine.Start(floor + options["memory_above_floor"].get<int64_t>());
+  engine.Start({.bytes = floor + options["memory_above_floor"].get<int64_t>()});
   std::cout << Json{{"result", floor}} << '\n' << std::flush;
   while (std::getline(std::cin, line)) {
     Json reply;

@@ -2,18 +2,18 @@
 
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdlib>
 #include <future>
 #include <list>
 #include <thread>
-#include <array>
 #include <vector>
 
 #include "core/base/acting_thread.h"
 #include "core/base/units.h"
 #include "core/heap/team.h"
-#include "tests/support/fixtures.h"
 #include "core/memory/memory_manager.h"
+#include "tests/support/fixtures.h"
 
 namespace ballast {
 namespace {
@@ -22,8 +22,8 @@ namespace {
 void* volatile escaped_block = nullptr;
 
 void* Escape(void* block) {
- escaped_block = block;
- return block;
+  escaped_block = block;
+  return block;
 }
 
 class MeteredHeap : public testing::Test {
@@ -42,7 +42,9 @@ class MeteredHeap : public testing::Test {
 
 TEST_F(MeteredHeap, EveryRouteIsChargedBeforeItReturns) {
   static constexpr size_t kBytes = 5 * kMiB;
-  const auto map = [] { return mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); };
+  const auto map = [] {
+    return mmap(nullptr, kBytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  };
   const auto aligned = [] {
     void* block = nullptr;
     return posix_memalign(&block, 64, kBytes) == 0 ? block : nullptr;
@@ -131,7 +133,9 @@ TEST_F(MeteredHeap, AnotherThreadReclaimsForTheOneThatWaits) {
 TEST_F(MeteredHeap, ARefusalFailsTheCallThoughTheLibraryGoesOn) {
   const HeapMeter meter = Open();
   std::array<void*, 3> blocks{};
-  const auto call = [&] { blocks = {AllocateOrRefuse(kMiB), AllocateOrRefuse(20 * kMiB), AllocateOrRefuse(kMiB)}; };
+  const auto call = [&] {
+    blocks = {AllocateOrRefuse(kMiB), AllocateOrRefuse(20 * kMiB), AllocateOrRefuse(kMiB)};
+  };
   EXPECT_THAT([&] { WatchHeap(call); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
   EXPECT_THAT(blocks, testing::ElementsAre(testing::NotNull(), nullptr, nullptr));
   std::free(blocks[0]);
@@ -168,11 +172,13 @@ TEST_F(MeteredHeap, ACushionIsChargedFirstAndKeptForWhatCannotFail) {
   };
   {
     const HeapMeter meter = Open();
-    EXPECT_THAT([&] { cushioned(17 * kMiB, [] { ADD_FAILURE(); }); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
+    EXPECT_THAT([&] { cushioned(17 * kMiB, [] { ADD_FAILURE(); }); },
+                FailsWith(ErrorCode::kNoRoom, "--memory"));
   }
   HeapMeter meter = Open();
   cushioned(10 * kMiB, [] { std::free(Escape(std::malloc(9 * kMiB))); });
-  EXPECT_THAT([&] { cushioned(10 * kMiB, [&] { meter.Draw(7 * kMiB); }); }, FailsWith(ErrorCode::kNoRoom, "--memory"));
+  EXPECT_THAT([&] { cushioned(10 * kMiB, [&] { meter.Draw(7 * kMiB); }); },
+              FailsWith(ErrorCode::kNoRoom, "--memory"));
 }
 
 }  // namespace
