@@ -9,11 +9,9 @@ import time
 import grpc
 
 from tests.deploy.tools import free_port
-from tests.support.daemon import MIB
 from tests.support.protos import Service
 
 PATIENCE = 900  # Seconds. Emulation is some fifty times slower than the machine.
-DISK_WRITES_PER_SECOND = 40 * MIB  # Slower than the daemon spills, so that dirty pages would pile up.
 
 
 class Guest:
@@ -26,8 +24,7 @@ class Guest:
         command += ["-nic", f"user,model=virtio-net-pci,restrict=on,hostfwd=tcp:{self.address}-:8001"]
         command += ["-device", "nvme,serial=disks"]
         for number, image in enumerate([root, package, models], 1):
-            options = f"format=raw,cache=unsafe,throttling.bps-write={DISK_WRITES_PER_SECOND}"
-            command += ["-drive", f"if=none,id=disk{number},file={image},{options}"]
+            command += ["-drive", f"if=none,id=disk{number},file={image},format=raw,cache=unsafe"]
             command += ["-device", f"nvme-ns,drive=disk{number},nsid={number}"]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, errors="replace"
@@ -73,6 +70,9 @@ class Cgroup:
 
     def set_limit(self, limit):
         self.guest.run(f"echo {limit} >{self.path}/memory.max")
+
+    def limit_writes(self, bytes_per_second):
+        self.guest.run(f"echo $(cat /sys/block/nvme0n1/dev) wbps={bytes_per_second} >{self.path}/io.max")
 
     def command(self, command):
         return f"sh -c 'echo $$ >{self.path}/cgroup.procs && exec {command}'"

@@ -7,7 +7,7 @@ mount -t proc proc /proc
 mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
-echo +memory >/sys/fs/cgroup/cgroup.subtree_control
+echo +memory +io >/sys/fs/cgroup/cgroup.subtree_control
 mount -o ro /dev/nvme0n2 /opt/ballast
 mount -o ro /dev/nvme0n3 /models
 
@@ -18,6 +18,7 @@ ip link set lo up
 ip link set eth0 up
 ip address add 10.0.2.15/24 dev eth0
 
+dmesg -n 1 # The kernel's reports would be mixed into the commands' output.
 stty -echo -onlcr
 set +e
 echo "<<status 0>>"

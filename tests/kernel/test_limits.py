@@ -102,5 +102,7 @@ def test_a_state_folder_on_tmpfs_counts_as_memory(guest, reference):
 
 def test_spilling_faster_than_the_disk_writes_stays_within_the_limit(guest, reference):
     with serving(guest, 300 * MIB, "--state-cache 0") as daemon:
-        converse(daemon, reference, 800 * MIB, clients=6)
-        assert device_of(daemon, "disk").total.peak_bytes > 2 * 300 * MIB
+        # Even emulated, the daemon makes state faster than this, so unwritten pages would pile up.
+        daemon.cgroup.limit_writes(4 * MIB)
+        converse(daemon, reference, 640 * MIB, clients=6)
+        assert device_of(daemon, "disk").total.peak_bytes >= 640 * MIB
