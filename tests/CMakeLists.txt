@@ -27,6 +27,8 @@ foreach(folder base os memory paging device formats cache text jinja chat progra
   set_target_properties(tsan_${folder} PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ${unity})
   list(APPEND sanitized_libraries tsan_${folder})
 endforeach()
+# Oniguruma's header and the C library's regex.h, which GoogleTest includes, define the same names.
+set_source_files_properties(${PROJECT_SOURCE_DIR}/core/text/oniguruma_regex.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_sources(tsan_device PRIVATE support/simulated_device.cc)
 add_executable(unit_tests_tsan)
 target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_libraries} GTest::gmock_main)
