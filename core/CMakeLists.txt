@@ -1,3 +1,5 @@
+# The sanitized tests link these too.
+set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL ON)
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(hwy CONFIG REQUIRED)
@@ -9,7 +11,7 @@ foreach(library IN ITEMS "pcre2-8;pcre2.h" "onig;oniguruma.h" "utf8proc;utf8proc
   list(POP_FRONT library name header)
   find_library(${name}_LIBRARY ${name} REQUIRED)
   find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
-  add_library(system::${name} UNKNOWN IMPORTED)
+  add_library(system::${name} UNKNOWN IMPORTED GLOBAL)
   set_target_properties(system::${name} PROPERTIES
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endforeach()

@@ -18,11 +18,13 @@ foreach(folder base os memory paging device formats cache text jinja chat progra
   get_target_property(sources ballast_${folder} SOURCES)
   file(GLOB tests CONFIGURE_DEPENDS unit/${folder}/*.cc)
   add_library(tsan_${folder} OBJECT ${sources} ${tests})
-  # The folder's own flags and dependencies. Its objects come first, so its library adds nothing.
+  # The folder's own flags, and its dependencies from outside the project.
+  get_target_property(libraries ballast_${folder} LINK_LIBRARIES)
+  list(FILTER libraries EXCLUDE REGEX "^ballast_")
   target_include_directories(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},INCLUDE_DIRECTORIES>)
   target_compile_definitions(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_DEFINITIONS>)
   target_compile_options(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_OPTIONS> -O1 -g1 -fsanitize=thread)
-  target_link_libraries(tsan_${folder} PUBLIC ballast_${folder} GTest::gmock)
+  target_link_libraries(tsan_${folder} PUBLIC ${libraries} GTest::gmock)
   get_target_property(unity ballast_${folder} UNITY_BUILD)
   set_target_properties(tsan_${folder} PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ${unity})
   list(APPEND sanitized_libraries tsan_${folder})
