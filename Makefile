@@ -7,7 +7,10 @@ JOBS ?= $(shell awk -v cores=$$(nproc) '/MemTotal/ { n = int($$2 / 1572864); pri
 # A process of tests takes up to 4 GiB, with its daemons.
 TEST_JOBS ?= $(shell awk -v cores=$$(nproc) '/MemTotal/ { n = int($$2 / 4194304); print (n < 1 ? 1 : n < cores ? n : cores) }' /proc/meminfo)
 # The files that cover the most for their time.
-QUICK_TESTS := tests/parity/test_generators.py
+QUICK_TESTS := $(addprefix tests/parity/test_,$(addsuffix .py,generators encoders adapters sampling chat_templates \
+    tokenizer_settings model_settings)) \
+  $(addprefix tests/e2e/test_,$(addsuffix .py,budget programs adapters access activation_cache openai parameters \
+    encoder_inputs model_folders registry cli bad_models bad_requests protocols replies stored_state))
 
 # An environment is named after its file's content, so a changed file gets a new one.
 environment = $(CACHE)/envs/$(1)-$(shell grep -v '^\#' $(2) | sha256sum | cut -c1-12)
@@ -42,8 +45,8 @@ CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)"
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo check test kernel-test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean build-environment \
-  test-environment sanitized-configuration
+.PHONY: build demo check test kernel-test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean \
+  build-environment test-environment sanitized-configuration
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -62,7 +65,7 @@ test: build test-environment
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated fuzz_parsers
 	build/bin/unit_tests --gtest_brief=1
 	build/bin/unit_tests_tsan --gtest_brief=1
-	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile --no-loadscope-reorder
+	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile
 
 kernel-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0

@@ -4,7 +4,7 @@ channels:
   - nodefaults
 dependencies:
   - gxx=15
-  - cmake>=3.28
+  - cmake>=4
   - ninja
   - ccache
   - mold

@@ -74,6 +74,9 @@ if(BALLAST_CUDA)
   set_source_files_properties(plan/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
 endif()
 
+# Programs that use the client library link only the parts of this that it calls, and only their dependencies.
+set_target_properties(ballast_base PROPERTIES UNITY_BUILD OFF)
+
 # Highway includes each kernel's file again for each instruction set.
 set_target_properties(ballast_kernels PROPERTIES UNITY_BUILD OFF)
 # That leaves AVX-512 with and without VNNI, AVX2 and SSE2 on x86-64, and NEON on Arm. The others add nothing,

@@ -23,7 +23,9 @@ void ReadConversation(const ConversationFile& file, const Model& model, TokenIds
   tokens.resize(file.size);
   file.ReadTokens(tokens);
   CheckIds(tokens, stored.vocabulary, "the conversation's token", "the vocabulary");
-  if (!stored.spellings.empty() && stored.spellings != MeaningOf(model, tokens).spellings) {
+  // A model with no tokenizer, then or now, has no words to compare.
+  const std::string spellings = MeaningOf(model, tokens).spellings;
+  if (!stored.spellings.empty() && !spellings.empty() && stored.spellings != spellings) {
     FailFile(
         "conversation {} was written with another tokenizer than model {} now has, so its tokens would be "
         "other words; put the old model back, or start it again",

@@ -126,8 +126,9 @@ bool Selects(const JsonValue& selection, const std::string& module) {
 }
 
 // PEFT passes over the tensors of a module that the configuration leaves out.
-void RequireTargeted(const JsonValue& config, const std::string& module) {
-  const std::string problem = Format("which leaves out module {}, though it has weights", Quoted(module));
+void RequireTargeted(const JsonValue& config, const std::string& module, std::string_view file) {
+  const std::string problem =
+      Format("which leaves out module {}, though it has weights in {}", Quoted(module), file);
   const JsonValue targets = config["target_modules"];
   const bool all = !targets.present() || (targets.is_string() && Lowercase(targets.String()) == "all-linear");
   if (!all && !Selects(targets, module)) targets.Refuse(problem);
@@ -174,7 +175,7 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
       FailFile("{}: tensor {} is not supported; only the lora_A and lora_B of the layers' linear modules are",
                file, Quoted(name));
     if (!adapter.modules.empty() && adapter.modules.back().name == module) continue;
-    RequireTargeted(config, module);
+    RequireTargeted(config, module, file);
     AdapterModule& added = adapter.modules.emplace_back(
         AdapterModule{module, FactorOf(checkpoint, module, false), FactorOf(checkpoint, module, true)});
     const double rank = ranks.Of(module);

@@ -9,12 +9,15 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/base/utf8.h"
 #include "server/parameters/request_parameters.h"
 
 namespace ballast {
 namespace {
 
 constexpr size_t kLongestJson = 4 * kKiB;  // Parsed, this much is covered by the body's allowance.
+// Longer than any parameter may be, so a text that is cut here is refused by whatever reads it.
+constexpr size_t kLongestText = 17 * kKiB;
 
 // A Triton parameter holds one plain value, and many clients send only strings. These tell what is meant.
 constexpr auto kStopNames =
@@ -44,8 +47,9 @@ Json ToJson(const inference::InferParameter& parameter) {
   if (parameter.has_int64_param()) return parameter.int64_param();
   if (parameter.has_uint64_param()) return parameter.uint64_param();
   if (parameter.has_double_param()) return parameter.double_param();
-  if (parameter.has_string_param()) return parameter.string_param().substr(0, 2 * kLongestJson);
-  return nullptr;
+  if (!parameter.has_string_param()) return nullptr;
+  const std::string_view text = std::string_view(parameter.string_param()).substr(0, kLongestText);
+  return text.substr(0, ValidUtf8Prefix(text));
 }
 
 // Many clients send numbers as strings, so every value is read through its text.
@@ -87,6 +91,10 @@ Json ParametersOf(const inference::ModelInferRequest& in) {
   Json all = Json::object();
   size_t bytes = 0;
   for (const auto& [name, parameter] : in.parameters()) {
+    if (parameter.string_param().size() > kLongestJson) {
+      all[name] = ToJson(parameter);  // It is too long to parse, and may be for someone else.
+      continue;
+    }
     bytes += parameter.string_param().size();
     if (bytes > 2 * kLongestJson)
       FailArgument("the parameters' texts, with {}, are longer than {}", Quoted(name),

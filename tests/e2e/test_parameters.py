@@ -301,3 +301,12 @@ def test_tritons_timeout_ends_one_request_and_not_its_stream(shared):
         assert "DEADLINE_EXCEEDED" in str(stream.next())
         stream.client.async_stream_infer("llama", inputs, timeout=600_000_000, parameters={"max_tokens": 2})
         assert parameter_of(stream.until_final()[-1], "finish_reason") == "length"
+
+
+def test_a_long_parameter_is_refused_if_it_is_read_and_else_left_alone(shared):
+    plain = shared.generate("llama", "a", max_tokens=2).as_numpy("output_ids").tolist()
+    noted = shared.generate("llama", "a", max_tokens=2, note="é" * 50_000)
+    assert noted.as_numpy("output_ids").tolist() == plain
+    for name in ["stop", "temperature", "bad_words_ids"]:
+        with refused("INVALID_ARGUMENT", name):
+            shared.generate("llama", "a", **{name: "é" * 50_000})
