@@ -93,6 +93,7 @@ void Call::OnReadDone(bool ok) {
   try {
     if (!ok || ended_) Fail(ErrorCode::kCancelled, "the request was cut short");
     auto request = exchange->Parse(body_, compressed, *method_.prototype);
+    if (method_.traits.prepare != nullptr) method_.traits.prepare(*request, *exchange);
     RefuseAwayFromHome(context_, *request);
     method_.handle(std::move(request), exchange);
   } catch (...) {

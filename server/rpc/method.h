@@ -18,6 +18,8 @@ struct MethodTraits {
   bool inference = false;       // It takes a place in the queue, and is counted in the metrics.
   bool client_streams = false;  // Else the call takes one request.
   bool outlasts_drain = false;  // It is still answered while the daemon is stopping.
+  // Sees each request before anything can refuse it, to say how its errors are sent.
+  void (*prepare)(const google::protobuf::Message& request, Exchange& exchange) = nullptr;
 };
 
 // What most methods are.

@@ -177,11 +177,15 @@ std::unique_ptr<google::protobuf::Message> ErrorReply(const std::string& id, con
 
 }  // namespace
 
+void ReplyToErrorsInStream(const google::protobuf::Message& request, Exchange& exchange) {
+  const std::string& id = static_cast<const ModelInferRequest&>(request).id();
+  if (id.size() <= kLongestId)
+    exchange.ReplyToErrors([id](const Error& error) { return ErrorReply(id, error); });
+}
+
 void Infer(Engine& engine, std::shared_ptr<ModelInferRequest> request, const ExchangePtr& exchange,
            bool streaming) {
   if (request->id().size() > kLongestId) FailArgument("the request's id is longer than {} bytes", kLongestId);
-  if (streaming)
-    exchange->ReplyToErrors([id = request->id()](const Error& error) { return ErrorReply(id, error); });
   exchange->Enqueue(request->model_name());
 
   // What the tensors mean depends on the kind of model.

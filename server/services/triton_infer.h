@@ -13,4 +13,8 @@ namespace ballast {
 void Infer(Engine& engine, std::shared_ptr<inference::ModelInferRequest> request, const ExchangePtr& exchange,
            bool streaming);
 
+// Makes a failure of one request of ModelStreamInfer a reply, so that the stream and its other requests go
+// on.
+void ReplyToErrorsInStream(const google::protobuf::Message& request, Exchange& exchange);
+
 }  // namespace ballast

@@ -91,7 +91,7 @@ Json ParametersOf(const inference::ModelInferRequest& in) {
   Json all = Json::object();
   size_t bytes = 0;
   for (const auto& [name, parameter] : in.parameters()) {
-    if (parameter.string_param().size() > kLongestJson) {
+    if (parameter.string_param().size() > 2 * kLongestJson) {
       all[name] = ToJson(parameter);  // It is too long to parse, and may be for someone else.
       continue;
     }

@@ -166,12 +166,14 @@ void AddModelMethods(MethodTable& methods, Engine& engine, const RequestStats& s
                                             [&engine](auto request, const ExchangePtr& exchange) {
                                               Infer(engine, std::move(request), exchange, false);
                                             });
-  methods.Add<inference::ModelInferRequest>(
-      kTritonService, "ModelStreamInfer",
-      {.access = Access::kInference, .inference = true, .client_streams = true},
-      [&engine](auto request, const ExchangePtr& exchange) {
-        Infer(engine, std::move(request), exchange, true);
-      });
+  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelStreamInfer",
+                                            {.access = Access::kInference,
+                                             .inference = true,
+                                             .client_streams = true,
+                                             .prepare = ReplyToErrorsInStream},
+                                            [&engine](auto request, const ExchangePtr& exchange) {
+                                              Infer(engine, std::move(request), exchange, true);
+                                            });
 }
 
 void AddRepositoryMethods(MethodTable& methods, Engine& engine) {

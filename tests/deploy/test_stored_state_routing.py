@@ -127,6 +127,8 @@ def test_a_conversation_that_the_router_could_not_place_is_refused(cluster):
         stream.until_final()
         stream.client.async_stream_infer(NAMES[1], prompt_tensors([5]), **turn)
         assert "one stream for each model" in stream.next().message()
+        stream.send(NAMES[0], prompt_tensors([5]), max_tokens=1)  # The refusal has not ended the stream.
+        stream.until_final()
     assert (len(cluster.holders(NAMES[0])), cluster.holders(NAMES[1])) == (1, [])
 
 

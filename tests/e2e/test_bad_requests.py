@@ -73,7 +73,7 @@ def test_wrong_or_unimplemented_parameters(shared, parameter):
 def test_parameters_are_bounded(shared):
     with refused("INVALID_ARGUMENT", "nested"):
         shared.generate("llama", "text", bad_words_ids="[" * 4000 + "]" * 4000)
-    with refused("INVALID_ARGUMENT", "'stop'", "longer than"):
+    with refused("INVALID_ARGUMENT", "stop string", "256 bytes"):
         shared.generate("llama", "text", stop="x" * 9000)
 
 
