@@ -52,7 +52,10 @@ def zoo(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def shared(zoo, tmp_path_factory):
-    """A daemon for tests that need none of their own. Each loads its models under names of its own."""
+    """A daemon for tests that need none of their own. Each loads its models under names of its own.
+
+    Only its first 256 names get counters of their own, so a test of a model's counters starts another.
+    """
     with Daemon("--models", zoo, state=tmp_path_factory.mktemp("state")) as daemon:
         yield daemon
 

@@ -146,11 +146,12 @@ def test_offload_resident_and_pinned_decide_what_stays(start, large):
     assert np.array_equal(daemon.logits("qwen", PROMPT), expected)
 
 
-def test_an_idle_model_is_evicted_after_its_timeout_and_still_served(shared, serve, zoo):
-    name = serve(zoo / "llama", idle_timeout="50ms")
-    eventually(lambda: shared.state_of(name) == "AVAILABLE")
-    assert shared.metric("ballast_model_resident_bytes", model=name) == 0
-    assert parameter_of(shared.generate(name, PROMPT, max_tokens=1), "prompt_tokens") == 40
+def test_an_idle_model_is_evicted_after_its_timeout_and_still_served(start, zoo):
+    daemon, name = start(), "idle"
+    daemon.load(name, zoo / "llama", idle_timeout="50ms")
+    eventually(lambda: daemon.state_of(name) == "AVAILABLE")
+    assert daemon.metric("ballast_model_resident_bytes", model=name) == 0
+    assert parameter_of(daemon.generate(name, PROMPT, max_tokens=1), "prompt_tokens") == 40
 
 
 @pytest.mark.parametrize("page_cache", ["keep", "drop"])

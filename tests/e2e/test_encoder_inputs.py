@@ -159,10 +159,10 @@ def test_an_input_type_that_the_model_knows_nothing_of_is_refused(
             assert "config_sentence_transformers.json" in message
 
 
-def test_tritons_statistics_count_rows(shared, serve, zoo):
-    name = serve(zoo / "bert")
-    shared.embed(name, text_input=["a"] * 5)
-    shared.api.Embed(model=name, texts=["b"] * 3)
-    embedding(shared, model=name, input=["c"] * 2)
-    (stats,) = shared.triton.get_inference_statistics(name).model_stats
+def test_tritons_statistics_count_rows(start, zoo):
+    daemon, name = start("--models", zoo), "bert"
+    daemon.embed(name, text_input=["a"] * 5)
+    daemon.api.Embed(model=name, texts=["b"] * 3)
+    embedding(daemon, model=name, input=["c"] * 2)
+    (stats,) = daemon.triton.get_inference_statistics(name).model_stats
     assert (stats.inference_count, stats.execution_count, stats.inference_stats.success.count) == (10, 3, 3)

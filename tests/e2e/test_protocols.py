@@ -83,13 +83,13 @@ def test_only_a_generator_is_decoupled(shared):
     assert [config.model_transaction_policy.decoupled for config in configs] == [True, False]
 
 
-def test_statistics_rise_with_each_request(shared, serve, zoo):
-    name = serve(zoo / "llama")
+def test_statistics_rise_with_each_request(start, zoo):
+    daemon, name = start("--models", zoo), "llama"
     for _ in range(3):
-        shared.generate(name, "text", max_tokens=1)
+        daemon.generate(name, "text", max_tokens=1)
     with refused("INVALID_ARGUMENT"):
-        shared.generate(name, "")
-    (stats,) = shared.triton.get_inference_statistics(name).model_stats
+        daemon.generate(name, "")
+    (stats,) = daemon.triton.get_inference_statistics(name).model_stats
     times = stats.inference_stats
     assert (
         stats.version,
@@ -100,7 +100,7 @@ def test_statistics_rise_with_each_request(shared, serve, zoo):
     ) == ("1", 3, 3, 3, 1)
     assert times.success.ns > times.compute_infer.ns > 0
     with refused("NOT_FOUND", "absent"):
-        shared.triton.get_inference_statistics("absent")
+        daemon.triton.get_inference_statistics("absent")
 
 
 def test_a_reply_has_the_id_the_counts_and_only_what_was_asked_for(shared):
