@@ -41,37 +41,51 @@ if(BALLAST_CUDA)
     -Wl,--push-state,--no-as-needed,${TORCH_CUDA_LIBRARY},--pop-state)
 endif()
 
-# A folder depends only on those above it.
-ballast_library(base base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy system::utf8proc system::xxhash)
-ballast_library(os os PUBLIC ballast_base)
-ballast_library(memory memory PUBLIC ballast_os)
-# It replaces malloc in any program that links it, so only the folders that call LibTorch do.
-ballast_library(heap heap PUBLIC ballast_memory PRIVATE ${CMAKE_DL_LIBS})
-ballast_library(paging paging PUBLIC ballast_memory)
-ballast_library(device device PUBLIC ballast_paging)
-ballast_library(formats formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
-ballast_library(cache cache PUBLIC ballast_formats ballast_device)
-ballast_library(text text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::onig system::utf8proc system::xxhash)
-ballast_library(jinja jinja PUBLIC ballast_text PRIVATE system::utf8proc)
-ballast_library(chat chat PUBLIC ballast_jinja)
-ballast_library(program program PUBLIC ballast_jinja)
-ballast_library(plan plan PUBLIC ballast_chat ballast_program ballast_cache)
-ballast_library(schedule schedule PUBLIC ballast_plan ballast_paging)
-ballast_library(kernels kernels PUBLIC ballast_cache PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
-# No folder above this line includes LibTorch.
-ballast_library(tensor tensor PUBLIC ballast_schedule ballast_kernels ballast_heap
-  PRIVATE ballast_aten OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-ballast_library(models models PUBLIC ballast_tensor)
-ballast_library(interpreter interpreter PUBLIC ballast_tensor PRIVATE ballast_aten)
-ballast_library(tune tune PUBLIC ballast_models PRIVATE ballast_aten)
-ballast_library(engine engine PUBLIC ballast_tune ballast_interpreter)
+# A folder includes only those above it. scripts/lint.py checks that.
+ballast_library(base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy system::utf8proc system::xxhash)
+ballast_library(kernels PUBLIC ballast_base PRIVATE hwy::hwy OpenMP::OpenMP_CXX ballast_formats)
+ballast_library(os PUBLIC ballast_base)
+ballast_library(memory PUBLIC ballast_os)
+# It replaces malloc in any program that links it.
+ballast_library(memory/heap PUBLIC ballast_memory PRIVATE ${CMAKE_DL_LIBS})
+ballast_library(formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
+ballast_library(text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::onig system::utf8proc system::xxhash)
+ballast_library(chat/jinja PUBLIC ballast_text PRIVATE system::utf8proc)
+ballast_library(chat PUBLIC ballast_chat_jinja)
+ballast_library(device PUBLIC ballast_memory)
+ballast_library(weights PUBLIC ballast_device ballast_formats ballast_kernels)
+ballast_library(state PUBLIC ballast_device ballast_formats ballast_kernels)
+ballast_library(nn PUBLIC ballast_weights ballast_state PRIVATE ballast_aten)
+ballast_library(families PUBLIC ballast_nn)
+ballast_library(cpu PUBLIC ballast_nn PRIVATE ballast_aten)
+ballast_library(catalog/exported PUBLIC ballast_chat_jinja)
+ballast_library(catalog PUBLIC ballast_families ballast_catalog_exported ballast_chat)
+ballast_library(estimate PUBLIC ballast_catalog)
+if(NOT BALLAST_CORE_ONLY)
+  # Both programs link it: ballast to answer with no daemon, and ballastd for its Estimate method.
+  ballast_library(estimate/tables PUBLIC ballast_estimate ballast_messages)
+endif()
+ballast_library(scheduler PUBLIC ballast_estimate)
+ballast_library(tasks PUBLIC ballast_scheduler)
+ballast_library(tasks/generate PUBLIC ballast_tasks)
+ballast_library(tasks/embed PUBLIC ballast_tasks)
+ballast_library(tasks/program PUBLIC ballast_tasks)
+ballast_library(tasks/tune PUBLIC ballast_tasks)
+ballast_library(housekeeping PUBLIC ballast_tasks)
+ballast_library(engine PUBLIC ballast_cpu ballast_housekeeping ballast_tasks_generate ballast_tasks_embed
+  ballast_tasks_program ballast_tasks_tune ballast_torch_gpu ballast_torch_program ballast_torch_tune)
+# No folder above this line includes LibTorch or CUDA.
+ballast_library(torch PUBLIC ballast_catalog ballast_memory_heap PRIVATE ballast_aten OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+ballast_library(torch/gpu PUBLIC ballast_torch PRIVATE ballast_aten)
+ballast_library(torch/program PUBLIC ballast_torch PRIVATE ballast_aten)
+ballast_library(torch/tune PUBLIC ballast_torch PRIVATE ballast_aten)
 
 # Fused multiply-adds would make converted weights differ from one CPU to another.
 set_source_files_properties(formats/quantized.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math")
 
 if(BALLAST_CUDA)
   # The estimator allows for that build's libraries.
-  set_source_files_properties(plan/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
+  set_source_files_properties(estimate/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
 endif()
 
 # Programs that use the client library link only the parts of this that it calls, and only their dependencies.

@@ -29,7 +29,7 @@ provide() {
   else
     folder=$random_models/$name
     echo "$1 cannot be downloaded: using RANDOM WEIGHTS of the same shapes, so its answers are nonsense"
-    [ -f "$folder/config.json" ] || build/bin/ballast-synth "tools/shapes/$name.json" "$folder"
+    [ -f "$folder/config.json" ] || build/bin/ballast-synth "client/synth/shapes/$name.json" "$folder"
   fi
   ln -s "$folder" "$work/models/$name"
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from tidy import tidy_all
 
 ROOT = Path(__file__).resolve().parents[1]
-FOLDERS = ["core", "estimator", "server", "client", "tools", "tests", "examples"]
+FOLDERS = ["core", "server", "client", "tests", "examples"]
 
 
 def sources(*suffixes: str) -> list[Path]:

@@ -14,9 +14,10 @@ add_test(NAME unit COMMAND unit_tests)
 
 # The folders below LibTorch again, with their tests, under ThreadSanitizer.
 set(sanitized_libraries)
-foreach(folder base os memory paging device formats cache text jinja chat program plan schedule kernels)
+foreach(path base kernels os memory formats text chat/jinja chat weights state families catalog/exported catalog estimate scheduler)
+  string(REPLACE "/" "_" folder ${path})
   get_target_property(sources ballast_${folder} SOURCES)
-  file(GLOB tests CONFIGURE_DEPENDS unit/${folder}/*.cc)
+  file(GLOB tests CONFIGURE_DEPENDS unit/${path}/*.cc)
   add_library(tsan_${folder} OBJECT ${sources} ${tests})
   # The folder's own flags, and its dependencies from outside the project.
   get_target_property(libraries ballast_${folder} LINK_LIBRARIES)
@@ -31,7 +32,7 @@ foreach(folder base os memory paging device formats cache text jinja chat progra
 endforeach()
 # Oniguruma's header and the C library's regex.h, which GoogleTest includes, define the same names.
 set_source_files_properties(${PROJECT_SOURCE_DIR}/core/text/oniguruma_regex.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_sources(tsan_device PRIVATE support/simulated_device.cc)
+target_sources(tsan_weights PRIVATE support/simulated_device.cc)
 add_executable(unit_tests_tsan)
 target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_libraries} GTest::gmock_main)
 target_link_options(unit_tests_tsan PRIVATE -fsanitize=thread)

@@ -6,11 +6,11 @@
 #include "client/cli/output.h"
 #include "client/hub/outline.h"
 #include "core/base/units.h"
+#include "core/estimate/model_needs.h"
+#include "core/estimate/tables/estimate.h"
 #include "core/formats/model_folder.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/system_limits.h"
-#include "core/plan/model_needs.h"
-#include "estimator/estimate.h"
 
 namespace ballast {
 namespace {
@@ -165,8 +165,9 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
                           .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
                           .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);
-  return Estimate(Blueprint(ResolveModelFolder(path).path, SettingsOf(options.request.options()), memory),
-                  options.request, daemon, FreeMemory());
+  return Estimate(
+      ModelDescription(ResolveModelFolder(path).path, SettingsOf(options.request.options()), memory),
+      options.request, daemon, FreeMemory());
 }
 
 }  // namespace

@@ -5,10 +5,10 @@
 
 #include "core/base/units.h"
 #include "core/base/utf8.h"
-#include "core/jinja/lexer.h"
-#include "core/jinja/operators.h"
-#include "core/jinja/printing.h"
-#include "core/jinja/renderer.h"
+#include "core/chat/jinja/lexer.h"
+#include "core/chat/jinja/operators.h"
+#include "core/chat/jinja/printing.h"
+#include "core/chat/jinja/renderer.h"
 #include "core/text/tokenizer_settings.h"
 
 namespace ballast {

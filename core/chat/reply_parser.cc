@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "core/jinja/operators.h"
-#include "core/jinja/printing.h"
+#include "core/chat/jinja/operators.h"
+#include "core/chat/jinja/printing.h"
 
 namespace ballast {
 namespace {

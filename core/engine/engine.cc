@@ -7,19 +7,19 @@
 #include <utility>
 
 #include "core/base/log.h"
-#include "core/engine/control_jobs.h"
-#include "core/engine/cpu_executor.h"
-#include "core/engine/gpu_executor.h"
-#include "core/engine/housekeeping.h"
-#include "core/engine/model_details.h"
-#include "core/engine/tune_job.h"
-#include "core/engine/work_clock.h"
+#include "core/cpu/cpu_backend.h"
+#include "core/housekeeping/housekeeping.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
-#include "core/schedule/scheduler.h"
-#include "core/tensor/aten_accelerator.h"
-#include "core/tensor/gpu_warm_up.h"
-#include "core/tensor/metered_allocator.h"
+#include "core/scheduler/scheduler.h"
+#include "core/scheduler/work_clock.h"
+#include "core/tasks/control_jobs.h"
+#include "core/tasks/model_details.h"
+#include "core/tasks/tune/tune_job.h"
+#include "core/torch/gpu/aten_accelerator.h"
+#include "core/torch/gpu/gpu_backend.h"
+#include "core/torch/gpu/gpu_warm_up.h"
+#include "core/torch/metered_allocator.h"
 
 namespace ballast {
 namespace {
@@ -42,13 +42,12 @@ std::vector<Path> ModelRoots(const EngineOptions& options) {
   return roots;
 }
 
-Executors MakeExecutors(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
-  Executors executors;
-  executors[kHost] = std::make_unique<CpuExecutor>(memory, CpuSetupFor(options));
-  for (const auto& gpu : gpus.all())
-    executors[gpu->device->id()] = std::make_unique<GpuExecutor>(memory, *gpu);
+Backends MakeBackends(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
+  Backends backends;
+  backends[kHost] = std::make_unique<CpuBackend>(memory, CpuSetupFor(options));
+  for (const auto& gpu : gpus.all()) backends[gpu->device->id()] = std::make_unique<GpuBackend>(memory, *gpu);
   if (!gpus.all().empty()) ConfigureGpuKernels(options.tf32);
-  return executors;
+  return backends;
 }
 
 class BlockingCaller final : public Caller {
@@ -73,7 +72,7 @@ struct Engine::Parts {
            std::initializer_list<Reclaimer*>{&states, &registry.derived_files(), &registry})
         memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, kDisk);
       memory.Shed(kDisk);
-      for (const auto& [device, executor] : executors) {
+      for (const auto& [device, backend] : backends) {
         for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&registry, &cache, &states, &pool})
           memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, device);
       }
@@ -128,8 +127,8 @@ struct Engine::Parts {
   StatePool pool{memory, spills};
   Conversations conversations{options.state_folder / "conversations", options.conversation_lifetime, memory,
                               states, [this] { scheduler.Wake(); }};
-  Executors executors = MakeExecutors(memory, gpus, options);
-  Batcher batcher{memory, executors, spills, [this] { return scheduler.stopping(); }};
+  Backends backends = MakeBackends(memory, gpus, options);
+  Batcher batcher{memory, backends, spills, [this] { return scheduler.stopping(); }};
   ProgramExecutor programs{memory, gpus, options.threads};
   JobServices services{memory, registry, batcher, pool, cache, states, conversations, programs};
   TuningServices tuning{{options.state_folder, memory}, CpuSetupFor(options), [this] { scheduler.Wake(); }};
@@ -160,7 +159,7 @@ Engine::~Engine() { Stop(); }
 int64_t Engine::Calibrate(BudgetFollower follower, int64_t sized_for) {
   int64_t least = 0;
   parts_->scheduler.Execute([&] {
-    for (const auto& [device, executor] : parts_->executors) executor->WarmUp();
+    for (const auto& [device, backend] : parts_->backends) backend->WarmUp();
     for (const auto& gpu : parts_->gpus.all()) parts_->StartGpu(gpu->device->traits());
     Log(LogLevel::kInfo, "the runtime is charged {}",
         FormatBytes(parts_->housekeeping.MeasureRuntime(kHost)));
@@ -217,10 +216,10 @@ void Engine::EndTuning() {
 }
 
 void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller,
-                     std::function<void(const Blueprint&, const Deployment&)> send) {
+                     std::function<void(const ModelDescription&, const Deployment&)> send) {
   parts_->Act(caller, [&parts = *parts_, name = std::move(name), options = std::move(options),
                        send = std::move(send)] {
-    const Blueprint blueprint = parts.registry.Inspect(name, options);
+    const ModelDescription description = parts.registry.Inspect(name, options);
     const auto runtime = [&](DeviceId id) {
       return parts.memory.Snapshot(id).ledger.of(Purpose::kRuntime).used();
     };
@@ -230,12 +229,12 @@ void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller
                           .runtime_bytes = runtime(kHost),
                           .memory = parts.memory.Snapshot().budget.bytes,
                           .disk = parts.spills.on_disk() ? parts.options.disk : 0};
-    if (const std::shared_ptr<Gpu> gpu = parts.gpus.Place(blueprint.options.device, 0)) {
+    if (const std::shared_ptr<Gpu> gpu = parts.gpus.Place(description.options.device, 0)) {
       const DeviceMemory memory = parts.memory.Snapshot(gpu->device->id());
       deployment.vram = memory.budget.bytes;
-      deployment.gpu_runtime_bytes = memory.committed_for(Tenure::kStanding);
+      deployment.gpu_runtime_bytes = memory.committed_for(Lifetime::kStanding);
     }
-    send(blueprint, deployment);
+    send(description, deployment);
   });
 }
 
@@ -308,7 +307,7 @@ void Engine::ListConversations(std::string model, const CallerPtr& caller,
   parts_->Act(caller, [this, model = std::move(model), send = std::move(send), &asker = *caller] {
     const int64_t bytes = parts_->conversations.ListBytes(model, asker.owner());
     asker.HoldReply(
-        std::make_shared<Reservation>(parts_->memory.Reserve(Purpose::kRequests, Tenure::kRequest, bytes)));
+        std::make_shared<Reservation>(parts_->memory.Reserve(Purpose::kRequests, Lifetime::kRequest, bytes)));
     send(parts_->conversations.List(model, asker.owner()));
   });
 }

@@ -6,19 +6,19 @@
 #include <string>
 #include <vector>
 
-#include "core/cache/conversation_listing.h"
 #include "core/engine/engine_options.h"
-#include "core/engine/memory_report.h"
-#include "core/engine/requests.h"
-#include "core/engine/tune_request.h"
 #include "core/formats/settings_file.h"
+#include "core/housekeeping/memory_report.h"
 #include "core/memory/budget_rule.h"
 #include "core/os/mapped_file.h"
-#include "core/schedule/caller.h"
+#include "core/scheduler/caller.h"
+#include "core/state/conversation_listing.h"
+#include "core/tasks/requests.h"
+#include "core/tasks/tune/tune_request.h"
 
 namespace ballast {
 
-class Blueprint;
+class ModelDescription;
 
 // Ballast without its transports: validation, defaults, scheduling and memory. Thread-safe.
 //
@@ -58,7 +58,7 @@ class Engine {
   void EndTuning();
   // Reads a model's headers without opening it, and says how this daemon is set up.
   void Inspect(std::string name, Settings options, const CallerPtr& caller,
-               std::function<void(const Blueprint&, const Deployment&)> send);
+               std::function<void(const ModelDescription&, const Deployment&)> send);
   void List(bool with_layers, const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
 
   // List(), with the models that could not be opened marked as failed. It reads the files of those that are

@@ -5,8 +5,8 @@
 #include <random>
 #include <thread>
 
-#include "core/engine/joint_caller.h"
 #include "core/os/process.h"
+#include "core/scheduler/joint_caller.h"
 
 namespace ballast {
 namespace {
@@ -46,7 +46,7 @@ void RunTrial(Engine& engine, const std::string& model, ModelKind kind, int64_t 
   const int64_t batch = kind == ModelKind::kProgram ? 0 : *workload.batch;
   const int64_t length = workload.length.value_or(0);
   const auto charge = std::make_shared<Reservation>(
-      engine.memory().Reserve(Purpose::kRequests, Tenure::kModel, batch * (4 * length + 2 * kKiB)));
+      engine.memory().Reserve(Purpose::kRequests, Lifetime::kModel, batch * (4 * length + 2 * kKiB)));
   const auto done = [charge, watch = std::make_shared<PeakWatch>(), start = Clock::now(),
                      send = std::move(send)] { send({watch->Finish(), Clock::now() - start}); };
   const auto trial = std::make_shared<JointCaller>(caller, kind == ModelKind::kGenerator ? batch : 1, done);

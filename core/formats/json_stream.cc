@@ -94,7 +94,7 @@ class Builder final : public nlohmann::json_sax<Json> {
 
 JsonValue ReadJsonWithout(std::span<const std::string_view> skipped, const File& file, int64_t offset,
                           int64_t bytes, std::string source, MemoryManager& memory) {
-  Reservation charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0);
+  Reservation charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0);
   ChunkReader reader(file, offset, bytes);
   std::istream stream(&reader);
   Builder builder(skipped, source, reader, charge);

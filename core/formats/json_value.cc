@@ -70,7 +70,7 @@ JsonValue JsonValue::Parse(std::string_view text, std::string source, Reservatio
 }
 
 JsonValue JsonValue::Read(const File& file, int64_t offset, int64_t bytes, MemoryManager& memory) {
-  Reservation charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, SaturatingMul(bytes, kExpansion));
+  Reservation charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, SaturatingMul(bytes, kExpansion));
   return Parse(file.Read(offset, bytes), file.path(), std::move(charge));
 }
 

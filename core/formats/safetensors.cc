@@ -127,13 +127,13 @@ std::string SafetensorsHeader(const std::vector<std::pair<std::string, Shape>>& 
 }
 
 Checkpoint Checkpoint::OpenFile(const Path& file, MemoryManager& memory) {
-  Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)};
+  Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0)};
   AddFile(file, memory, checkpoint);
   return checkpoint;
 }
 
 Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {
-  Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)};
+  Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0)};
   const Path single = folder / "model.safetensors";
   const Path index = folder / "model.safetensors.index.json";
   if (IdentifyFile(single)) {

@@ -63,7 +63,7 @@ uint32_t ExtendCrc(uint32_t crc, std::string_view bytes) {
 }  // namespace
 
 ZipArchive::ZipArchive(const Path& path, MemoryManager& memory)
-    : charge_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 128 * kKiB)),
+    : charge_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 128 * kKiB)),
       file_(std::make_shared<const File>(path)) {
   file_->RefuseLfsPointer();
   RefuseIfBeingWritten(*file_);

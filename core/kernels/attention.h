@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "core/cache/state_shape.h"
+#include "core/kernels/kv_layout.h"
 #include "core/kernels/rows.h"
 
 namespace ballast {

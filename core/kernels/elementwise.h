@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/base/activation_function.h"
+#include "core/kernels/activation_function.h"
 #include "core/kernels/rows.h"
 
 namespace ballast {

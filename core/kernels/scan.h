@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/base/scan_spec.h"
 #include "core/kernels/rows.h"
+#include "core/kernels/scan_spec.h"
 
 namespace ballast {
 

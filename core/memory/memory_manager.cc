@@ -69,36 +69,36 @@ void MemoryManager::RemoveReclaimer(const Reclaimer& reclaimer) {
   std::erase_if(sources_, [&](const Source& source) { return source.reclaimer == &reclaimer; });
 }
 
-Commitment MemoryManager::Commit(Tenure tenure, int64_t bytes, DeviceId device) {
-  Commitment commitment(this, device, tenure);
+Commitment MemoryManager::Commit(Lifetime lifetime, int64_t bytes, DeviceId device) {
+  Commitment commitment(this, device, lifetime);
   commitment.Grow(bytes);
   return commitment;
 }
 
 Reservation MemoryManager::Charge(Purpose purpose, int64_t bytes, DeviceId device) {
   AddCharge(device, purpose, bytes);
-  return {this, device, purpose, bytes, Commitment(this, device, Tenure::kRequest)};
+  return {this, device, purpose, bytes, Commitment(this, device, Lifetime::kRequest)};
 }
 
-Reservation MemoryManager::Reserve(Purpose purpose, Tenure tenure, int64_t bytes, DeviceId device) {
-  Reservation reservation(this, device, purpose, 0, Commitment(this, device, tenure));
+Reservation MemoryManager::Reserve(Purpose purpose, Lifetime lifetime, int64_t bytes, DeviceId device) {
+  Reservation reservation(this, device, purpose, 0, Commitment(this, device, lifetime));
   if (device == kDisk && Snapshot(kDisk).budget.in_memory)
-    reservation.on_host_ = std::make_unique<Reservation>(Reserve(purpose, Tenure::kStanding, 0));
+    reservation.on_host_ = std::make_unique<Reservation>(Reserve(purpose, Lifetime::kStanding, 0));
   reservation.Grow(bytes);
   return reservation;
 }
 
 std::optional<Reservation> MemoryManager::TryCharge(Purpose purpose, int64_t bytes, DeviceId device) {
   if (TryAddCharge(device, purpose, bytes) > 0) return std::nullopt;
-  return Reservation(this, device, purpose, bytes, Commitment(this, device, Tenure::kRequest));
+  return Reservation(this, device, purpose, bytes, Commitment(this, device, Lifetime::kRequest));
 }
 
-std::optional<Commitment> MemoryManager::TryCommit(Tenure tenure, int64_t bytes, bool displace,
+std::optional<Commitment> MemoryManager::TryCommit(Lifetime lifetime, int64_t bytes, bool displace,
                                                    DeviceId device) {
-  Commitment commitment(this, device, tenure);
+  Commitment commitment(this, device, lifetime);
   if (bytes == 0) return commitment;
-  if ((displace ? DisplaceAndCommit(device, tenure, bytes, true)
-                : TryAddCommitment(device, tenure, bytes, true)) > 0)
+  if ((displace ? DisplaceAndCommit(device, lifetime, bytes, true)
+                : TryAddCommitment(device, lifetime, bytes, true)) > 0)
     return std::nullopt;
   commitment.bytes_ = bytes;
   return commitment;
@@ -106,7 +106,7 @@ std::optional<Commitment> MemoryManager::TryCommit(Tenure tenure, int64_t bytes,
 
 std::optional<Reservation> MemoryManager::TryReserve(Purpose purpose, int64_t bytes, bool displace,
                                                      DeviceId device) {
-  std::optional<Commitment> commitment = TryCommit(Tenure::kReclaimable, bytes, displace, device);
+  std::optional<Commitment> commitment = TryCommit(Lifetime::kReclaimable, bytes, displace, device);
   if (!commitment) return std::nullopt;
   AddCharge(device, purpose, bytes);
   return Reservation(this, device, purpose, bytes, std::move(*commitment));
@@ -153,13 +153,13 @@ std::string MemoryManager::Shortage(std::string_view what, int64_t bytes, int64_
                 CeilDiv(raise, kMiB), CeilDiv(budget.bytes, kMiB) + CeilDiv(raise, kMiB));
 }
 
-int64_t MemoryManager::TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes, bool optional) {
+int64_t MemoryManager::TryAddCommitment(DeviceId device, Lifetime lifetime, int64_t bytes, bool optional) {
   const std::scoped_lock lock(mutex_);
   DeviceMemory& memory = devices_[device];
   const int64_t lacking =
       bytes + memory.committed_total() - (optional ? memory.limit() : memory.budget.bytes);
   if (lacking > 0) return lacking;
-  memory.committed[static_cast<size_t>(tenure)] += bytes;
+  memory.committed[static_cast<size_t>(lifetime)] += bytes;
   return 0;
 }
 
@@ -172,37 +172,37 @@ int64_t MemoryManager::TryAddCharge(DeviceId device, Purpose purpose, int64_t by
   return 0;
 }
 
-int64_t MemoryManager::DisplaceAndCommit(DeviceId device, Tenure tenure, int64_t bytes, bool optional) {
-  int64_t lacking = TryAddCommitment(device, tenure, bytes, optional);
+int64_t MemoryManager::DisplaceAndCommit(DeviceId device, Lifetime lifetime, int64_t bytes, bool optional) {
+  int64_t lacking = TryAddCommitment(device, lifetime, bytes, optional);
   if (lacking == 0) return 0;
   // Nothing is given up for a commitment that would fail anyway.
   if (const int64_t beyond = lacking - Reclaimable(device, Holding::kCommitted); beyond > 0) return beyond;
   while (lacking > 0 && Reclaim(device, Holding::kCommitted, lacking))
-    lacking = TryAddCommitment(device, tenure, bytes, optional);
+    lacking = TryAddCommitment(device, lifetime, bytes, optional);
   return lacking;
 }
 
-void MemoryManager::AddCommitment(DeviceId device, Tenure tenure, int64_t bytes) {
-  if (TryAddCommitment(device, tenure, bytes, false) == 0) return;
+void MemoryManager::AddCommitment(DeviceId device, Lifetime lifetime, int64_t bytes) {
+  if (TryAddCommitment(device, lifetime, bytes, false) == 0) return;
   const auto displace = [&] {
-    if (const int64_t lacking = DisplaceAndCommit(device, tenure, bytes, false))
+    if (const int64_t lacking = DisplaceAndCommit(device, lifetime, bytes, false))
       throw Error(ErrorCode::kNoRoom,
-                  Shortage("the work", bytes, bytes - lacking, "", tenure < Tenure::kRequest, device));
+                  Shortage("the work", bytes, bytes - lacking, "", lifetime < Lifetime::kRequest, device));
   };
-  if (owner_.run && tenure != Tenure::kRequest) {
+  if (owner_.run && lifetime != Lifetime::kRequest) {
     owner_.run(displace);
   } else {
     displace();
   }
 }
 
-void MemoryManager::MoveCommitment(DeviceId device, Tenure from, Tenure to, int64_t bytes) {
+void MemoryManager::MoveCommitment(DeviceId device, Lifetime from, Lifetime to, int64_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
     devices_[device].committed[static_cast<size_t>(from)] -= bytes;
     devices_[device].committed[static_cast<size_t>(to)] += bytes;
   }
-  if (from == Tenure::kRequest && owner_.on_release) owner_.on_release();
+  if (from == Lifetime::kRequest && owner_.on_release) owner_.on_release();
 }
 
 void MemoryManager::MoveCharge(DeviceId device, Purpose from, Purpose to, int64_t bytes) {
@@ -219,12 +219,12 @@ void MemoryManager::AddCharge(DeviceId device, Purpose purpose, int64_t bytes) {
   }
 }
 
-void MemoryManager::RemoveCommitment(DeviceId device, Tenure tenure, int64_t bytes) {
+void MemoryManager::RemoveCommitment(DeviceId device, Lifetime lifetime, int64_t bytes) {
   {
     const std::scoped_lock lock(mutex_);
-    devices_[device].committed[static_cast<size_t>(tenure)] -= bytes;
+    devices_[device].committed[static_cast<size_t>(lifetime)] -= bytes;
   }
-  if (tenure == Tenure::kRequest && owner_.on_release) owner_.on_release();
+  if (lifetime == Lifetime::kRequest && owner_.on_release) owner_.on_release();
 }
 
 void MemoryManager::RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes) {

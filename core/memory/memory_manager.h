@@ -39,12 +39,12 @@ struct DeviceBudget {
 struct DeviceMemory {
   DeviceBudget budget;
   Ledger ledger;
-  std::array<int64_t, 4> committed{};  // By tenure.
+  std::array<int64_t, 4> committed{};  // By lifetime.
   int64_t squeezed_to = std::numeric_limits<int64_t>::max();
 
-  int64_t committed_for(Tenure tenure) const { return committed[static_cast<size_t>(tenure)]; }
+  int64_t committed_for(Lifetime lifetime) const { return committed[static_cast<size_t>(lifetime)]; }
   int64_t committed_firmly() const { return committed[0] + committed[1] + committed[2]; }
-  int64_t committed_total() const { return committed_firmly() + committed_for(Tenure::kReclaimable); }
+  int64_t committed_total() const { return committed_firmly() + committed_for(Lifetime::kReclaimable); }
   // The budget in force, which pressure lowers. Only what a request cannot do without goes past it.
   int64_t limit() const { return std::min(budget.bytes, squeezed_to); }
   int64_t uncommitted() const { return std::max<int64_t>(limit() - committed_total(), 0); }
@@ -98,19 +98,20 @@ class MemoryManager {
   void SetAdvisor(Advisor advisor) { advisor_ = std::move(advisor); }
 
   // These three throw kNoRoom, with the bytes needed and the budget, if reclaiming cannot make room.
-  Commitment Commit(Tenure tenure, int64_t bytes, DeviceId device = kHost);
+  Commitment Commit(Lifetime lifetime, int64_t bytes, DeviceId device = kHost);
   // For memory that is evictable, or that a commitment of the caller's covers.
   Reservation Charge(Purpose purpose, int64_t bytes, DeviceId device = kHost);
   // Commits and charges.
-  Reservation Reserve(Purpose purpose, Tenure tenure, int64_t bytes, DeviceId device = kHost);
+  Reservation Reserve(Purpose purpose, Lifetime lifetime, int64_t bytes, DeviceId device = kHost);
 
   // Charge() without reclaiming.
   std::optional<Reservation> TryCharge(Purpose purpose, int64_t bytes, DeviceId device = kHost);
 
   // For what one can do without: these stay within the limit, and are for the owner's thread. If `displace`,
   // they reclaim others' commitments.
-  std::optional<Commitment> TryCommit(Tenure tenure, int64_t bytes, bool displace, DeviceId device = kHost);
-  // Its tenure is kReclaimable.
+  std::optional<Commitment> TryCommit(Lifetime lifetime, int64_t bytes, bool displace,
+                                      DeviceId device = kHost);
+  // Its lifetime is kReclaimable.
   std::optional<Reservation> TryReserve(Purpose purpose, int64_t bytes, bool displace,
                                         DeviceId device = kHost);
   // The most that they could get.
@@ -136,16 +137,16 @@ class MemoryManager {
     DeviceId device;
   };
 
-  void AddCommitment(DeviceId device, Tenure tenure, int64_t bytes);
-  void RemoveCommitment(DeviceId device, Tenure tenure, int64_t bytes);
-  void MoveCommitment(DeviceId device, Tenure from, Tenure to, int64_t bytes);
+  void AddCommitment(DeviceId device, Lifetime lifetime, int64_t bytes);
+  void RemoveCommitment(DeviceId device, Lifetime lifetime, int64_t bytes);
+  void MoveCommitment(DeviceId device, Lifetime from, Lifetime to, int64_t bytes);
   void AddCharge(DeviceId device, Purpose purpose, int64_t bytes);
   void RemoveCharge(DeviceId device, Purpose purpose, int64_t bytes);
 
   void MoveCharge(DeviceId device, Purpose from, Purpose to, int64_t bytes);
   // Each returns the bytes that are lacking, or 0 once it has succeeded.
-  int64_t TryAddCommitment(DeviceId device, Tenure tenure, int64_t bytes, bool optional);
-  int64_t DisplaceAndCommit(DeviceId device, Tenure tenure, int64_t bytes, bool optional);
+  int64_t TryAddCommitment(DeviceId device, Lifetime lifetime, int64_t bytes, bool optional);
+  int64_t DisplaceAndCommit(DeviceId device, Lifetime lifetime, int64_t bytes, bool optional);
   int64_t TryAddCharge(DeviceId device, Purpose purpose, int64_t bytes);
 
   std::string Shortage(std::string_view what, int64_t bytes, int64_t room, std::string_view advice,

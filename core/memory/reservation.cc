@@ -9,20 +9,20 @@ namespace ballast {
 
 void Commitment::Grow(int64_t bytes) {
   if (bytes == 0) return;
-  manager_->AddCommitment(device_, tenure_, bytes);
+  manager_->AddCommitment(device_, lifetime_, bytes);
   bytes_ += bytes;
 }
 
 void Commitment::Shrink(int64_t bytes) {
   if (bytes == 0) return;
   bytes_ -= bytes;
-  manager_->RemoveCommitment(device_, tenure_, bytes);
+  manager_->RemoveCommitment(device_, lifetime_, bytes);
 }
 
 void Commitment::Swap(Commitment& other) noexcept {
   std::swap(manager_, other.manager_);
   std::swap(device_, other.device_);
-  std::swap(tenure_, other.tenure_);
+  std::swap(lifetime_, other.lifetime_);
   std::swap(bytes_, other.bytes_);
 }
 
@@ -55,12 +55,12 @@ void Reservation::Shrink(int64_t bytes) {
   commitment_.Shrink(std::min(bytes, commitment_.bytes()));
 }
 
-Reservation Reservation::Split(int64_t bytes, Tenure tenure) {
-  Reservation part(manager_, device_, purpose_, bytes, Commitment(manager_, device_, tenure));
+Reservation Reservation::Split(int64_t bytes, Lifetime lifetime) {
+  Reservation part(manager_, device_, purpose_, bytes, Commitment(manager_, device_, lifetime));
   part.commitment_.bytes_ = bytes;
   commitment_.bytes_ -= bytes;
   bytes_ -= bytes;
-  manager_->MoveCommitment(device_, commitment_.tenure_, tenure, bytes);
+  manager_->MoveCommitment(device_, commitment_.lifetime_, lifetime, bytes);
   return part;
 }
 

@@ -16,7 +16,7 @@ inline constexpr DeviceId kDisk = 1;  // The state folder.
 inline constexpr DeviceId kFirstGpu = 2;
 
 // How long a commitment lasts, which tells whether waiting for it can help.
-enum class Tenure : uint8_t {
+enum class Lifetime : uint8_t {
   kStanding,     // Until an operator acts: the runtime, the weight window, pinned weights.
   kModel,        // While a model is open. Idle models are closed on demand.
   kRequest,      // Until a request has been answered.
@@ -44,13 +44,13 @@ class Commitment {
  private:
   friend class MemoryManager;
   friend class Reservation;
-  Commitment(MemoryManager* manager, DeviceId device, Tenure tenure)
-      : manager_(manager), device_(device), tenure_(tenure) {}
+  Commitment(MemoryManager* manager, DeviceId device, Lifetime lifetime)
+      : manager_(manager), device_(device), lifetime_(lifetime) {}
   void Swap(Commitment& other) noexcept;
 
   MemoryManager* manager_ = nullptr;
   DeviceId device_ = kHost;
-  Tenure tenure_ = Tenure::kRequest;
+  Lifetime lifetime_ = Lifetime::kRequest;
   int64_t bytes_ = 0;
 };
 
@@ -75,9 +75,9 @@ class Reservation {
   void Shrink(int64_t bytes);
   // Counts it under another purpose.
   void Relabel(Purpose purpose);
-  // Hands `bytes` of what it has committed and charged in memory to a new reservation of that tenure. It
+  // Hands `bytes` of what it has committed and charged in memory to a new reservation of that lifetime. It
   // cannot fail.
-  Reservation Split(int64_t bytes, Tenure tenure);
+  Reservation Split(int64_t bytes, Lifetime lifetime);
 
  private:
   friend class MemoryManager;

@@ -30,7 +30,7 @@ Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
 RuntimeCharge::RuntimeCharge(MemoryManager& memory, Gauge gauge) : memory_(memory), gauge_(std::move(gauge)) {
   gauge_.trim();
   floor_ = RoundUp(std::max<int64_t>(Unowned(), 0) + gauge_.headroom, kMiB);
-  reservation_ = memory_.Reserve(Purpose::kRuntime, Tenure::kStanding, floor_, gauge_.device);
+  reservation_ = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, floor_, gauge_.device);
 }
 
 int64_t RuntimeCharge::Unowned() const {

@@ -59,13 +59,13 @@ std::string ContentKey(const TokenizerSource& source, const File& file) {
 }  // namespace
 
 Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
-    : heap_(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0)) {
+    : heap_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0)) {
   const File file(source.file);
   const TokenizerSizes sizes = source.is_word_list() ? MeasureWordList(file) : MeasureTokenizerFile(file);
   // This makes room for the whole, or fails with its size. The parts then take that room one by one.
-  memory.Commit(Tenure::kModel, PeakBytes(source, sizes));
+  memory.Commit(Lifetime::kModel, PeakBytes(source, sizes));
 
-  MeteredResource scratch(memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0));
+  MeteredResource scratch(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0));
   TokenizerTables tables{vocabulary_, MergeList(&scratch), std::pmr::vector<double>(&scratch)};
   vocabulary_.Reserve(sizes.tokens, sizes.token_bytes);
   tables.merges.text.reserve(sizes.merge_bytes);

@@ -224,7 +224,7 @@ TokenizerSizes MeasureTokenizerConfig(const File& file) {
 }
 
 JsonValue ReadTokenizerFile(const File& file, MemoryManager& memory, TokenizerTables& tables) {
-  Reservation charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0);
+  Reservation charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0);
   Splitter splitter(file, {.document_charge = &charge, .tables = &tables});
   splitter.Run();
   tables.vocabulary.Seal();
@@ -234,7 +234,7 @@ JsonValue ReadTokenizerFile(const File& file, MemoryManager& memory, TokenizerTa
 JsonValue ReadTokenizerConfig(const Path& path, MemoryManager& memory, TokenTable table) {
   const File file(path);
   if (file.size() < kSmallConfigBytes) return JsonValue::Read(path, memory);
-  Reservation charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, 0);
+  Reservation charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0);
   Splitter splitter(file, {.document_charge = &charge, .table = table});
   splitter.Run();
   return {std::move(splitter.root()), path, std::move(charge)};

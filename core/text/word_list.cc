@@ -24,7 +24,7 @@ TokenizerSizes MeasureWordList(const File& file) {
 
 JsonValue ReadWordList(const File& file, MemoryManager& memory, Vocabulary& vocabulary) {
   file.RefuseLfsPointer();
-  const Reservation charge = memory.Reserve(Purpose::kMetadata, Tenure::kModel, file.size());
+  const Reservation charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, file.size());
   const std::string content = file.Read(0, file.size());
   if (const size_t valid = ValidUtf8Prefix(content); valid != content.size())
     FailFile("{} is not UTF-8, at byte {}", file.path().native(), valid);

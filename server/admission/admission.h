@@ -4,7 +4,7 @@
 
 #include "core/base/counter.h"
 #include "core/base/units.h"
-#include "core/plan/request_limits.h"
+#include "core/memory/admission_limits.h"
 #include "server/admission/allowance.h"
 
 namespace ballast {

@@ -45,7 +45,7 @@ void Allowance::Resize(int64_t capacity) {
   target_ = capacity;
   if (const int64_t lacking = capacity - capacity_; lacking > 0) {
     lock.unlock();
-    Commitment more = memory_->Commit(Tenure::kStanding, lacking);
+    Commitment more = memory_->Commit(Lifetime::kStanding, lacking);
     lock.lock();
     commitments_.push_back(std::move(more));
     capacity_ += lacking;

@@ -65,7 +65,7 @@ void FrameScanner::BeginFrame(std::string& out) {
   if (type_ == kHeaders && stream_ > newest_stream_) {
     newest_stream_ = stream_;
     opening_ = true;
-    board_.Open(ticket());
+    sizes_.Open(ticket());
   }
   if (opening_) header_[4] = static_cast<char>(flags_ & ~kEndHeaders);
   out += header_;
@@ -79,7 +79,7 @@ void FrameScanner::ScanData(std::string_view payload) {
     payload.remove_prefix(1);
     --unread;
   }
-  if (unread > *padding_) board_.PostData(ticket(), payload.substr(0, unread - *padding_));
+  if (unread > *padding_) sizes_.PostData(ticket(), payload.substr(0, unread - *padding_));
 }
 
 void FrameScanner::EndFrame(std::string& out) {
@@ -87,7 +87,7 @@ void FrameScanner::EndFrame(std::string& out) {
     opening_ = false;
     AppendTicketFrame(ticket(), out);
   }
-  if ((type_ == kData || type_ == kHeaders) && (flags_ & kEndStream) != 0) board_.PostEnd(ticket());
+  if ((type_ == kData || type_ == kHeaders) && (flags_ & kEndStream) != 0) sizes_.PostEnd(ticket());
 }
 
 }  // namespace ballast

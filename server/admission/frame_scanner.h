@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "server/admission/message_board.h"
+#include "server/admission/message_sizes.h"
 
 namespace ballast {
 
@@ -13,14 +13,14 @@ namespace ballast {
 inline constexpr std::string_view kTicketHeader = "ballast-ticket";
 std::optional<Ticket> ParseTicket(std::string_view text);
 
-// Follows the HTTP/2 frames that one client sends. It posts their data to the board, and adds a ticket to
+// Follows the HTTP/2 frames that one client sends. It posts their data to the sizes, and adds a ticket to
 // each request's headers. It changes nothing else and judges nothing: gRPC sees every fault.
 class FrameScanner {
  public:
-  FrameScanner(MessageBoard& board, uint64_t connection) : board_(board), connection_(connection) {}
+  FrameScanner(MessageSizes& sizes, uint64_t connection) : sizes_(sizes), connection_(connection) {}
   FrameScanner(const FrameScanner&) = delete;
   FrameScanner& operator=(const FrameScanner&) = delete;
-  ~FrameScanner() { board_.CloseConnection(connection_); }
+  ~FrameScanner() { sizes_.CloseConnection(connection_); }
 
   // Takes the next bytes, cut anywhere, and appends to `out` what gRPC is to get.
   void Scan(std::string_view in, std::string& out);
@@ -31,7 +31,7 @@ class FrameScanner {
   void EndFrame(std::string& out);
   Ticket ticket() const { return {connection_, stream_}; }
 
-  MessageBoard& board_;
+  MessageSizes& sizes_;
   const uint64_t connection_;
   uint32_t newest_stream_ = 0;
   bool opening_ = false;  // The headers of the newest stream have begun, and not ended.

@@ -64,8 +64,8 @@ bool Relay(Socket& from, Socket& to, std::string& pending, FrameScanner* scanner
 }  // namespace
 
 struct FrontDoor::Connection {
-  Connection(Allowance::Grant grant, Socket outer, Socket inner, MessageBoard& board, uint64_t key)
-      : charge(std::move(grant)), client(std::move(outer)), server(std::move(inner)), scanner(board, key) {}
+  Connection(Allowance::Grant grant, Socket outer, Socket inner, MessageSizes& sizes, uint64_t key)
+      : charge(std::move(grant)), client(std::move(outer)), server(std::move(inner)), scanner(sizes, key) {}
 
   // Replies first, so that gRPC's last words reach a client that is still sending.
   bool Pump() {
@@ -82,9 +82,9 @@ struct FrontDoor::Connection {
   Clock::time_point last_use = Clock::now();
 };
 
-FrontDoor::FrontDoor(Admission& admission, MessageBoard& board, std::function<void(Descriptor)> hand_over)
+FrontDoor::FrontDoor(Admission& admission, MessageSizes& sizes, std::function<void(Descriptor)> hand_over)
     : admission_(admission),
-      board_(board),
+      sizes_(sizes),
       hand_over_(std::move(hand_over)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)),
       stop_event_(eventfd(0, EFD_CLOEXEC)),
@@ -131,7 +131,7 @@ bool FrontDoor::CloseIdlest(Clock::duration least_idle) {
   Clock::time_point before = Clock::now() - least_idle;
   for (auto entry = connections_.begin(); entry != connections_.end(); ++entry) {
     const Connection& connection = *entry->second;
-    if (connection.last_use > before || !connection.to_client.empty() || board_.HasCalls(entry->first))
+    if (connection.last_use > before || !connection.to_client.empty() || sizes_.HasCalls(entry->first))
       continue;
     idlest = entry;
     before = connection.last_use;
@@ -166,8 +166,8 @@ void FrontDoor::Adopt(Descriptor client, const TlsContext* tls) {
   Watch(outer.get(), key, EPOLLIN | EPOLLOUT);
   const std::optional<uid_t> user = asks_users_ ? PeerUser(client.get()) : std::nullopt;
   connections_[key] = std::make_unique<Connection>(std::move(*charge), Socket(std::move(client), tls),
-                                                   Socket(std::move(outer), nullptr), board_, key);
-  if (user) board_.SetUser(key, *user);
+                                                   Socket(std::move(outer), nullptr), sizes_, key);
+  if (user) sizes_.SetUser(key, *user);
   hand_over_(std::move(inner));
 }
 

@@ -10,7 +10,7 @@
 #include "core/os/descriptor.h"
 #include "server/admission/admission.h"
 #include "server/admission/guard.h"
-#include "server/admission/message_board.h"
+#include "server/admission/message_sizes.h"
 #include "server/admission/tls.h"
 
 namespace ballast {
@@ -21,7 +21,7 @@ namespace ballast {
 class FrontDoor {
  public:
   // `hand_over` takes gRPC's end of each connection.
-  FrontDoor(Admission& admission, MessageBoard& board, std::function<void(Descriptor)> hand_over);
+  FrontDoor(Admission& admission, MessageSizes& sizes, std::function<void(Descriptor)> hand_over);
   // Passes on what gRPC has already written, and closes every connection.
   ~FrontDoor();
 
@@ -43,7 +43,7 @@ class FrontDoor {
   void Adopt(Descriptor client, const TlsContext* tls);
 
   Admission& admission_;
-  MessageBoard& board_;
+  MessageSizes& sizes_;
   std::function<void(Descriptor)> hand_over_;
   Descriptor epoll_;
   Descriptor stop_event_;

@@ -1,7 +1,7 @@
 #include "server/http/http_exchange.h"
 
 #include "core/base/utf8.h"
-#include "server/rpc/status.h"
+#include "server/grpc/status.h"
 
 namespace ballast {
 namespace {

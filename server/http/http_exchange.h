@@ -7,8 +7,8 @@
 #include <memory>
 #include <mutex>
 
+#include "server/grpc/admitted_request.h"
 #include "server/http/json_body.h"
-#include "server/rpc/admitted_request.h"
 
 namespace ballast {
 

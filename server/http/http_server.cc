@@ -24,7 +24,7 @@ HttpServer::HttpServer(Endpoint& endpoint, HttpServices services)
       stall_timeout_(services.stall_timeout),
       tls_(services.guard.http_tls),
       protocol_(std::move(services)),
-      lobby_(endpoint.Listen(), tls_.has_value(), kIdleTimeout),
+      new_connections_(endpoint.Listen(), tls_.has_value(), kIdleTimeout),
       acceptor_([this] { Accept(); }) {}
 
 HttpServer::~HttpServer() {
@@ -39,7 +39,7 @@ void HttpServer::Accept() {
     std::unique_lock lock(mutex_);
     if (!vacated_.wait_for(lock, kPollInterval, [this] { return uncharged_ < kMostUncharged; })) continue;
     lock.unlock();
-    Descriptor client = lobby_.Next(kPollInterval);
+    Descriptor client = new_connections_.Next(kPollInterval);
     if (!client) continue;
     lock.lock();
     Worker& worker = workers_.emplace_back();

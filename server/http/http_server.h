@@ -9,7 +9,7 @@
 
 #include "server/admission/endpoint.h"
 #include "server/http/http_protocol.h"
-#include "server/http/lobby.h"
+#include "server/http/new_connections.h"
 
 namespace ballast {
 
@@ -40,7 +40,7 @@ class HttpServer {
   const Clock::duration stall_timeout_;
   std::optional<TlsContext> tls_;
   HttpProtocol protocol_;
-  Lobby lobby_;
+  NewConnections new_connections_;
   std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;  // Guards the count.

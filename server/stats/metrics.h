@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "core/engine/memory_report.h"
+#include "core/housekeeping/memory_report.h"
 #include "server/stats/request_stats.h"
 
 namespace ballast {

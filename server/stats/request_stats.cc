@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/paging/paging_counters.h"
+#include "core/weights/paging_counters.h"
 
 namespace ballast {
 

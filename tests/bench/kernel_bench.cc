@@ -10,12 +10,12 @@
 
 #include "core/base/format.h"
 #include "core/base/units.h"
+#include "core/cpu/cpu_product.h"
+#include "core/cpu/warm_up.h"
 #include "core/engine/engine.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/os/system_limits.h"
-#include "core/tensor/cpu_product.h"
-#include "core/tensor/warm_up.h"
 
 namespace ballast {
 namespace {

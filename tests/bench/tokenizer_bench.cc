@@ -16,7 +16,8 @@ int main(int argc, char** argv) {
     const ballast::File file(argv[2]);
     std::string text(file.size(), '\0');
     file.Read(0, file.size(), text.data());
-    ballast::MeteredResource heap(memory.Reserve(ballast::Purpose::kRequests, ballast::Tenure::kRequest, 0));
+    ballast::MeteredResource heap(
+        memory.Reserve(ballast::Purpose::kRequests, ballast::Lifetime::kRequest, 0));
     const auto start = std::chrono::steady_clock::now();
     const size_t tokens = tokenizer.EncodeWords(text, file.size(), &heap).size();
     std::cout << std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() << ' '

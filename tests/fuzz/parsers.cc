@@ -8,12 +8,12 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
-#include "core/cache/conversation_file.h"
+#include "core/catalog/model_description.h"
+#include "core/catalog/registry_store.h"
+#include "core/estimate/model_needs.h"
 #include "core/memory/metered_resource.h"
 #include "core/os/process.h"
-#include "core/plan/blueprint.h"
-#include "core/plan/model_needs.h"
-#include "core/schedule/registry_store.h"
+#include "core/state/conversation_file.h"
 #include "core/text/tokenizer.h"
 
 namespace ballast {
@@ -36,7 +36,7 @@ void UseTemplate(std::string_view source, MeteredResource& heap) {
 }
 
 void UseModel(const Path& folder, MemoryManager& memory) {
-  const Blueprint model(folder, {}, memory);
+  const ModelDescription model(folder, {}, memory);
   if (model.adapter || model.script) return;
   const ModelNeeds needs(model, {}, {.memory = kGiB});
   needs.Place();
@@ -73,7 +73,7 @@ void Zip(const Path& folder, const Path& archive) {
 
 void Use(const Path& path, std::string_view input) {
   MemoryManager memory(256 * kMiB);
-  MeteredResource heap(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
+  MeteredResource heap(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0));
   const Path name = path.filename();
   if (name == "size") {
     FormatBytes(ParseBytes(input, kGiB));

@@ -61,7 +61,7 @@ class Checks:
         self.layers = 4 * self.budget // LAYER_BYTES + 1
         shapes = {"large": LARGE | {"num_hidden_layers": self.layers}}
         for name in ["SmolLM2-135M-Instruct", "SmolLM2-1.7B"][: 2 if self.on_gpu else 1]:
-            shapes[name] = json.loads((ROOT / f"tools/shapes/{name}.json").read_text())
+            shapes[name] = json.loads((ROOT / f"client/synth/shapes/{name}.json").read_text())
         self.writers = {}
         for name, shape in shapes.items():
             (work / f"{name}.json").write_text(json.dumps(shape))

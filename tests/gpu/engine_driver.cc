@@ -60,7 +60,7 @@ Json Report(const MemoryReport& report) {
   Json reply = {{"peak_resident", report.peak_resident_bytes}, {"resident", report.resident_bytes}};
   for (const DeviceMemory& device : report.devices) {
     Json& out = reply[device.budget.name] = {
-        {"limit", device.limit()}, {"standing", device.committed_for(Tenure::kStanding)}, {"paged_in", 0}};
+        {"limit", device.limit()}, {"standing", device.committed_for(Lifetime::kStanding)}, {"paged_in", 0}};
     for (size_t i = 0; i < kPurposeNames.size(); ++i) {
       out["used"][kPurposeNames[i]] = device.ledger.accounts()[i].used();
       out["peak"][kPurposeNames[i]] = device.ledger.accounts()[i].peak;

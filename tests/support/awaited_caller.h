@@ -3,7 +3,7 @@
 #include <atomic>
 #include <future>
 
-#include "core/schedule/caller.h"
+#include "core/scheduler/caller.h"
 
 namespace ballast {
 

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "core/base/units.h"
-#include "core/cache/state_cache.h"
-#include "core/cache/state_pool.h"
+#include "core/state/state_cache.h"
+#include "core/state/state_pool.h"
 #include "tests/support/fixtures.h"
 
 namespace ballast {

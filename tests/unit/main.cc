@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "core/base/log.h"
-#include "core/tensor/metered_allocator.h"
+#include "core/torch/metered_allocator.h"
 
 int main(int argc, char** argv) {
   ballast::InstallMeteredAllocator();

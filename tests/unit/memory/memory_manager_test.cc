@@ -52,7 +52,7 @@ TEST(MemoryManager, ReclaimsOnlyWhatAChargeLacksAndInOrder) {
 
 TEST(MemoryManager, ARefusalChangesNothingAndSaysWhatWouldDo) {
   MemoryManager memory(10 * kMiB);
-  Reservation held = memory.Reserve(Purpose::kState, Tenure::kRequest, 8 * kMiB);
+  Reservation held = memory.Reserve(Purpose::kState, Lifetime::kRequest, 8 * kMiB);
   EXPECT_THAT([&] { held.Grow(5 * kMiB); },
               FailsWith(ErrorCode::kNoRoom, "raise --memory by at least 3 MiB"));
   EXPECT_EQ(held.bytes(), 8 * kMiB);
@@ -63,14 +63,14 @@ TEST(MemoryManager, ARefusalChangesNothingAndSaysWhatWouldDo) {
 
 TEST(MemoryManager, ACommitmentTakesNoMemoryButKeepsOthersFromPromisingIt) {
   MemoryManager memory(100);
-  const Commitment promised = memory.Commit(Tenure::kRequest, 70);
+  const Commitment promised = memory.Commit(Lifetime::kRequest, 70);
   EXPECT_EQ(memory.Snapshot().free(), 100);
-  EXPECT_THAT([&] { memory.Commit(Tenure::kRequest, 31); }, FailsWith(ErrorCode::kNoRoom, "31 bytes"));
+  EXPECT_THAT([&] { memory.Commit(Lifetime::kRequest, 31); }, FailsWith(ErrorCode::kNoRoom, "31 bytes"));
 }
 
 TEST(MeteredResource, AContainerCannotGrowPastTheBudget) {
   MemoryManager memory(kMiB);
-  MeteredResource heap(memory.Reserve(Purpose::kRequests, Tenure::kRequest, 0));
+  MeteredResource heap(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0));
   std::pmr::vector<char> bytes(600 * kKiB, &heap);
   EXPECT_GE(memory.Snapshot().ledger.total().used(), 600 * kKiB);
   EXPECT_THAT([&] { bytes.resize(700 * kKiB); }, FailsWith(ErrorCode::kNoRoom, "budget"));

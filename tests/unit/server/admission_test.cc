@@ -26,14 +26,14 @@ std::string Message(size_t size, bool compressed = false) {
 }
 
 // The sizes, negative if compressed, and then 0 if the stream has ended.
-std::vector<int64_t> Announced(MessageBoard& board, Ticket ticket) {
+std::vector<int64_t> Announced(MessageSizes& posted, Ticket ticket) {
   std::vector<int64_t> sizes;
   for (size_t asked = 0; asked == sizes.size() && (asked == 0 || sizes.back() != 0); ++asked) {
-    board.Next(ticket, [&](std::optional<Announcement> next) {
+    posted.Next(ticket, [&](std::optional<Announcement> next) {
       sizes.push_back(next ? next->size * (next->compressed ? -1 : 1) : 0);
     });
   }
-  board.Release(ticket);
+  posted.Release(ticket);
   return sizes;
 }
 
@@ -52,13 +52,13 @@ TEST(FrameScanner, AnnouncesMessagesAndAddsTicketsHoweverTheBytesAreCut) {
                                Frame(9, 0, 3, "ad") + ticket(3) + data;
 
   for (size_t cut = 1; cut <= in.size(); ++cut) {
-    MessageBoard board;
-    FrameScanner scanner(board, 7);
+    MessageSizes posted;
+    FrameScanner scanner(posted, 7);
     std::string out;
     for (size_t at = 0; at < in.size(); at += cut) scanner.Scan(std::string_view(in).substr(at, cut), out);
     ASSERT_EQ(out, expected) << cut;
-    ASSERT_THAT(Announced(board, {7, 1}), testing::ElementsAre(3, -300, 0)) << cut;
-    ASSERT_THAT(Announced(board, {7, 3}), testing::ElementsAre(70)) << cut;
+    ASSERT_THAT(Announced(posted, {7, 1}), testing::ElementsAre(3, -300, 0)) << cut;
+    ASSERT_THAT(Announced(posted, {7, 3}), testing::ElementsAre(70)) << cut;
   }
 }
 

@@ -1,0 +1,93 @@
+#include "core/catalog/generation_defaults.h"
+
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "core/base/error.h"
+
+namespace ballast {
+
+void Sampling::Check() const {
+  const auto require = [](bool valid, std::string_view name, double value, std::string_view range) {
+    if (!valid || !std::isfinite(value)) FailArgument("{} is {}, but it must be {}", name, value, range);
+  };
+  require(temperature >= 0, "temperature", temperature, "0 or more");
+  require(top_k >= -1, "top_k", static_cast<double>(top_k), "a number of tokens, or 0 for all");
+  require(top_p > 0 && top_p <= 1, "top_p", top_p, "above 0 and at most 1");
+  require(min_p >= 0 && min_p <= 1, "min_p", min_p, "from 0 to 1");
+  require(repetition_penalty > 0, "repetition_penalty", repetition_penalty, "above 0");
+  require(std::abs(frequency_penalty) <= 2, "frequency_penalty", frequency_penalty, "from -2 to 2");
+  require(std::abs(presence_penalty) <= 2, "presence_penalty", presence_penalty, "from -2 to 2");
+}
+
+GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonValue& file) {
+  const JsonValue& generation = file.missing() ? config : file;
+  constexpr auto kNotImplemented = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"num_beams", "1"},
+      {"num_return_sequences", "1"},
+      {"penalty_alpha", "0"},
+      {"typical_p", "1"},
+      {"epsilon_cutoff", "0"},
+      {"eta_cutoff", "0"},
+      {"no_repeat_ngram_size", "0"},
+      {"min_length", "0"},
+      {"min_new_tokens", "0"},
+      {"guidance_scale", "1"},
+      {"bad_words_ids", "[]"},
+      {"suppress_tokens", "[]"},
+      {"begin_suppress_tokens", "[]"},
+      {"sequence_bias", "[]"},
+      {"forced_bos_token_id", "null"},
+      {"forced_eos_token_id", "null"},
+      {"exponential_decay_length_penalty", "null"},
+      {"encoder_repetition_penalty", "1"},
+      {"encoder_no_repeat_ngram_size", "0"},
+      {"top_h", "null"},
+      {"token_healing", "false"},
+      {"watermarking_config", "null"},
+      {"dola_layers", "null"},
+      {"force_words_ids", "[]"},
+      {"forced_decoder_ids", "[]"},
+      {"constraints", "[]"},
+      {"num_beam_groups", "1"},
+      {"diversity_penalty", "0"},
+      {"max_time", "null"},
+      {"assistant_ensemble_weight", "null"},
+  });
+  for (const auto& [name, neutral] : kNotImplemented) generation[name].RefuseUnless(neutral);
+  if (const JsonValue cache = generation["cache_implementation"]; cache.StringOr("") == "quantized")
+    cache.Refuse("which is not supported");
+
+  constexpr int64_t kUnsetLength = 20;  // transformers' default, which older releases of it write out.
+  GenerationDefaults defaults;
+  const bool samples = generation["do_sample"].BoolOr(false);
+  defaults.sampling = {.temperature = samples ? generation["temperature"].NumberOr(1) : 0,
+                       .top_k = generation["top_k"].IntOr(samples ? 50 : 0, -1, kLargestTokenId),
+                       .top_p = generation["top_p"].NumberOr(1),
+                       .min_p = generation["min_p"].NumberOr(0),
+                       .repetition_penalty = generation["repetition_penalty"].NumberOr(1)};
+  try {
+    defaults.sampling.Check();
+  } catch (const Error& error) {
+    generation.Refuse(Format("in which {}", error.what()));
+  }
+  if (const JsonValue most = generation["max_new_tokens"]; most.present()) {
+    defaults.max_tokens = most.Int(1, kLargestTokenId);
+  } else if (const int64_t length = generation["max_length"].IntOr(kUnsetLength, 1, kLargestTokenId);
+             length != kUnsetLength) {
+    defaults.max_length = length;
+  }
+  if (const JsonValue temperature = generation["temperature"]; temperature.present()) {
+    defaults.temperature = temperature.Number();
+    if (*defaults.temperature < 0) temperature.Refuse("but it must be 0 or more");
+  }
+  for (const JsonValue& id :
+       (generation["eos_token_id"].present() ? generation : config)["eos_token_id"].AsList()) {
+    defaults.end_tokens.push_back(static_cast<TokenId>(id.Int(-1, kLargestTokenId)));
+  }
+  for (const JsonValue& stop : generation["stop_strings"].AsList()) defaults.stops.push_back(stop.String());
+  return defaults;
+}
+
+}  // namespace ballast

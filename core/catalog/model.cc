@@ -1,0 +1,125 @@
+#include "core/catalog/model.h"
+
+#include <algorithm>
+
+#include "core/base/error.h"
+
+namespace ballast {
+
+Model::Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescription> description,
+             const Services& services)
+    : name_(std::move(name)), folder_(std::move(folder)), description_(std::move(description)) {
+  identity_.weights = DigestOfSources();  // A derived file is written again with the same content.
+  std::shared_ptr<Gpu> gpu =
+      description_->adapter ? nullptr : services.gpus.Place(options().device, description_->weight_bytes);
+  derived_ = services.derived.Provide(name_, *description_);
+  if (description_->adapter) {
+    placed_ = std::make_unique<AdapterWeights>(name_, *description_, *description_->adapter, services.pager);
+  } else if (kind() == ModelKind::kProgram) {
+    placed_ = std::make_unique<ProgramWeights>(name_, *description_, services.memory, services.pager,
+                                               std::move(gpu));
+  } else {
+    placed_ =
+        std::make_unique<ModelWeights>(name_, *description_, services.memory, services.pager, std::move(gpu));
+  }
+  description_->DropCheckpoint();
+  if (description_->tokenizer) tokenizer_ = services.tokenizers.Open(*description_->tokenizer);
+  if (description_->embedded)
+    embedded_ = std::make_shared<Model>(name_, folder_, description_->embedded, services);
+  if (stays() && device() == kHost) LoadStayingWeights(services.memory);
+  placed_->Verify();
+  identity_.name = CacheOwner::NameOf(name_);
+  identity_.weights =
+      identity_.weights.With(name_)
+          .With(description_->dtype_name)
+          .WithNumbers(state_layout().dtype, device(), options().dtype.has_value(), description_->dtype);
+}
+
+Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
+    : base_(std::move(base)),
+      adapter_(std::move(adapter)),
+      name_(adapter_->name_),
+      folder_(adapter_->folder_),
+      description_(base_->description_),
+      tokenizer_(adapter_->description_->has_conventions ? adapter_->tokenizer_ : base_->tokenizer_),
+      placed_(base_->placed_),
+      identity_(adapter_->identity_) {
+  auto& weights = static_cast<AdapterWeights&>(adapter_->placed());
+  bound_.emplace(weights, weights.adapter().Bind(network(), base_->name_));
+  if (adapter_ == base_->embedded_) {
+    identity_ = base_->identity_;  // Its sources include the adapter's.
+  } else {
+    identity_.weights = identity_.weights.With(base_->identity_.weights.Hex());
+  }
+}
+
+void Model::Rest() {
+  placed_->Rest();
+  if (adapter_) adapter_->placed_->Rest();
+}
+
+void Model::Attach(MemoryManager& memory, const Binder& bind) {
+  if (device() != kHost) {
+    placed_->Attach(name_, options().offload);
+    if (stays()) LoadStayingWeights(memory);
+  }
+  if (description_->script)
+    RequireRoomToStay(memory, description_->script->tensor_bytes + description_->script->code_bytes, 0);
+  if (kind() == ModelKind::kProgram)
+    runnable_ = bind(*description_, static_cast<ProgramWeights&>(*placed_), memory);
+  placed_->Verify();
+}
+
+Digest Model::DigestOfSources() const {
+  Digest digest;
+  for (const auto& [path, file] : description_->sources()) {
+    if (file && path.filename() != kOptionsFile)
+      digest = digest.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
+  }
+  return digest;
+}
+
+void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const {
+  const DeviceMemory now = memory.Snapshot(device());
+  const int64_t room = now.budget.bytes - now.committed_for(Lifetime::kStanding) + taken -
+                       held_bytes(device()) - kLeastWorkingBytes;
+  if (bytes <= room) return;
+  const std::string_view which = description_->script ? "TorchScript"
+                                 : options().pinned   ? "pinned"
+                                                      : "resident";
+  memory.Refuse(
+      false, Format("keeping the {} weights of {} in memory", which, Quoted(name_)), bytes, room,
+      description_->script ? "export it with torch.export so that they stream, or " : "let them stream, or ",
+      device());
+}
+
+void Model::LoadStayingWeights(MemoryManager& memory) {
+  const int64_t bytes = placed_->staying_bytes();
+  RequireRoomToStay(memory, bytes, 0);
+  Commitment commitment = memory.Commit(Lifetime::kStanding, bytes, device());
+  RequireRoomToStay(memory, bytes, bytes);  // Another model may have been pinned meanwhile.
+  placed_->LoadStaying(std::move(commitment));
+}
+
+StateShape Model::state_shape() const {
+  StateShape shape = description_->state_shape(device() != kHost);
+  shape.gpu = placed_->gpu();
+  return shape;
+}
+
+int64_t Model::held_bytes(DeviceId on) const {
+  if (base_) return base_->held_bytes(on) + (adapter_ == base_->embedded_ ? 0 : adapter_->held_bytes(on));
+  if (on == kDisk) return derived_ ? description_->files.back()->size() : 0;
+  if (on != kHost) return on == device() ? placed_->gpu_held_bytes() : 0;
+  return description_->bytes() + placed_->copied_bytes() + unpaged_bytes() +
+         (tokenizer_ ? tokenizer_->bytes() : 0) + (embedded_ ? embedded_->held_bytes(on) : 0);
+}
+
+bool Model::Stale() const {
+  if (embedded_ && embedded_->Stale()) return true;
+  return !placed_->paged().Intact() || std::ranges::any_of(description_->sources(), [](const auto& source) {
+    return IdentifyFile(source.first) != source.second;
+  });
+}
+
+}  // namespace ballast

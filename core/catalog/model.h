@@ -1,0 +1,127 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/catalog/adapter_weights.h"
+#include "core/catalog/derived_files.h"
+#include "core/catalog/model_description.h"
+#include "core/catalog/model_weights.h"
+#include "core/catalog/program_weights.h"
+#include "core/catalog/runnable.h"
+#include "core/estimate/footprint.h"
+#include "core/formats/model_folder.h"
+#include "core/state/activation_cache.h"
+#include "core/state/cache_stats.h"
+#include "core/text/tokenizer.h"
+
+namespace ballast {
+
+// An open model: its folder read and validated, ready to run. Opening reads no large weight unless the
+// options say that it stays, or it is TorchScript.
+//
+// An adapter is opened like any model, but cannot run alone. Each request for it gets a third Model, which is
+// its base under the adapter's name. So does each request for a model with an adapter in its own folder.
+class Model {
+ public:
+  struct Services {
+    MemoryManager& memory;
+    Pager& pager;
+    TokenizerPool& tokenizers;
+    Gpus& gpus;
+    DerivedFiles& derived;
+  };
+  // Hands a program to LibTorch.
+  using Binder =
+      std::function<std::unique_ptr<Runnable>(const ModelDescription&, ProgramWeights&, MemoryManager&)>;
+
+  Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescription> description,
+        const Services& services);
+  // Throws kFailedPrecondition if the adapter does not suit the base.
+  Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter);
+
+  // Finishes opening it, on the scheduler's thread, which alone may use LibTorch and a GPU's memory.
+  void Attach(MemoryManager& memory, const Binder& bind);
+
+  DeviceId device() const { return placed_->gpu() == nullptr ? kHost : placed_->gpu()->id(); }
+  std::string device_name() const {
+    return placed_->gpu() == nullptr ? "cpu" : placed_->gpu()->traits().name;
+  }
+
+  const std::string& name() const { return name_; }
+  const ModelFolder& folder() const { return folder_; }
+  const ModelDescription& description() const { return *description_; }
+  ModelKind kind() const { return description_->kind; }
+  const ModelOptions& options() const { return description_->options; }
+  // Whether text that is too long is cut, for a request that does not say.
+  bool truncates() const { return options().truncate || (adapter_ && adapter_->options().truncate); }
+  PlacedWeights& placed() { return *placed_; }
+  const PlacedWeights& placed() const { return *placed_; }
+
+  // A generator's or an encoder's.
+  const Network& network() const { return description_->network; }
+  const GenerationDefaults& defaults() const { return conventions().defaults; }
+  const SentencePooling& pooling() const { return conventions().pooling; }
+  const Scoring& scoring() const { return conventions().scoring; }
+  const ChatFormat& chat() const { return conventions().chat; }
+  ModelWeights& weights() { return static_cast<ModelWeights&>(*placed_); }
+  // Null if the folder has none.
+  const Tokenizer* tokenizer() const { return tokenizer_.get(); }
+  // Why it has none, if a hub cache may have left it out.
+  const std::string& tokenizer_problem() const { return conventions().tokenizer_problem; }
+  int64_t context() const { return description_->context(); }
+  KvLayout state_layout() const { return description_->state_layout(); }
+  StateShape state_shape() const;
+
+  // These are null unless it is a base under an adapter.
+  const Model* base() const { return base_.get(); }
+  const Model* adapter() const { return adapter_.get(); }
+  BoundAdapter* bound_adapter() { return bound_ ? &*bound_ : nullptr; }
+
+  // Null unless its folder holds an adapter beside its weights.
+  const std::shared_ptr<Model>& embedded_adapter() const { return embedded_; }
+
+  // Says that no more steps are planned.
+  void Rest();
+
+  // A program's.
+  Runnable& runnable() const { return *runnable_; }
+
+  // Its name, and all that its answers depend on: the same whenever it is opened from the same files.
+  const CacheOwner& identity() const { return identity_; }
+
+  // Some of its weights never leave, so it is not closed to make room.
+  bool stays() const { return options().pinned || !options().resident.empty(); }
+  // What it commits while open, apart from weights that stay.
+  int64_t held_bytes(DeviceId on) const;
+  // The part of that on the host which is weights that leave only when it closes.
+  int64_t unpaged_bytes() const { return runnable_ ? runnable_->held_bytes() : 0; }
+
+  // True once any file that it was read from, or looked for, is different.
+  bool Stale() const;
+
+ private:
+  const ModelDescription& conventions() const {
+    return adapter_ && adapter_->description_->has_conventions ? *adapter_->description_ : *description_;
+  }
+  // Throws unless `bytes` that never leave, of which `taken` are committed, leave others room to run.
+  void RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const;
+  void LoadStayingWeights(MemoryManager& memory);
+  Digest DigestOfSources() const;
+
+  std::shared_ptr<Model> base_;
+  std::shared_ptr<Model> adapter_;
+  std::shared_ptr<Model> embedded_;
+  std::optional<BoundAdapter> bound_;
+  std::string name_;
+  ModelFolder folder_;
+  DerivedFiles::Use derived_;
+  std::shared_ptr<ModelDescription> description_;
+  std::shared_ptr<const Tokenizer> tokenizer_;
+  std::shared_ptr<PlacedWeights> placed_;
+  std::unique_ptr<Runnable> runnable_;
+  CacheOwner identity_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,108 @@
+#include "core/catalog/model_catalog.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "core/base/error.h"
+
+namespace ballast {
+
+Registration ModelCatalog::RegistrationOf(const std::string& name) const {
+  const auto found = registrations_->find(name);
+  return found == registrations_->end() ? Registration() : found->second;
+}
+
+std::optional<ModelFolder> ModelCatalog::Find(const std::string& name) const {
+  const Path path = RegistrationOf(name).path;
+  return path.empty() ? FindModel(roots_, name) : ResolveModelFolder(path);
+}
+
+ModelFolder ModelCatalog::Locate(const std::string& name, const Registration& registration) const {
+  if (!registration.path.empty()) return ResolveModelFolder(registration.path);
+  if (std::optional<ModelFolder> folder = FindModel(roots_, name)) return *folder;
+  Fail(ErrorCode::kNotFound, "there is no model {}; `ballast list` shows those there are", Quoted(name));
+}
+
+std::map<std::string, ModelFolder> ModelCatalog::Folders() const {
+  std::map<std::string, ModelFolder> folders = ListModels(roots_);
+  for (const auto& [name, registration] : *registrations_) {
+    if (!registration.path.empty()) folders[name] = ResolveModelFolder(registration.path);
+  }
+  return folders;
+}
+
+// PEFT records whatever the base was loaded by: a name on the hub, or a path, perhaps of another machine.
+std::optional<std::string> ModelCatalog::FindRecorded(const std::string& recorded) const {
+  if (Find(recorded)) return recorded;
+  std::error_code unlike;
+  for (const auto& [name, folder] : Folders()) {
+    const std::optional<HubSnapshot> snapshot = HubSnapshot::At(folder.path);
+    if (std::filesystem::equivalent(folder.path, recorded, unlike)) return name;
+    if (snapshot && snapshot->repository() == recorded) return name;
+  }
+  if (const std::optional<HubSnapshot> snapshot = HubSnapshot::At(recorded))
+    return Find(snapshot->repository()) ? std::optional(snapshot->repository()) : std::nullopt;
+
+  // A folder keeps its name when it is moved, or mounted in a container. But another owner's repository is
+  // another model, and so is a folder that is still there and is not served.
+  const bool is_path =
+      recorded.starts_with('/') || recorded.starts_with('.') || std::ranges::count(recorded, '/') > 1;
+  const std::string last = (Path(recorded) / "").parent_path().filename();
+  return is_path && !IdentifyFile(recorded) && Find(last) ? std::optional(last) : std::nullopt;
+}
+
+std::string ModelCatalog::BaseOf(const ModelDescription& adapter) const {
+  const std::string& chosen = adapter.options.base;
+  if (!chosen.empty() && Find(chosen)) return chosen;
+  const std::string& recorded = adapter.adapter->trained_on;
+  const std::optional<std::string> base = chosen.empty() ? FindRecorded(recorded) : std::nullopt;
+  if (!base) {
+    FailFile("the adapter's base, {}, is not served; load it, or name another with the option 'base'",
+             Quoted(chosen.empty() ? recorded : chosen));
+  }
+
+  const std::optional<HubSnapshot> trained_on = HubSnapshot::At(recorded);
+  const std::string revision = trained_on ? trained_on->commit() : adapter.adapter->revision;
+  if (revision.empty() || revision == "main") return *base;
+  const std::optional<HubSnapshot> served = HubSnapshot::At(Locate(*base, RegistrationOf(*base)).path);
+  if (served && served->IsRevision(revision)) return *base;
+  FailFile(
+      "the adapter is for revision {} of {}, but what is served is {}; load that revision, and name it with "
+      "the "
+      "option 'base'",
+      Quoted(revision), Quoted(*base),
+      served ? "commit " + served->commit() : "a folder of unknown revision");
+}
+
+std::shared_ptr<ModelDescription> ModelCatalog::Read(const std::string& name, const Path& folder,
+                                                     const Settings& options, MemoryManager& memory) const {
+  auto description = std::make_shared<ModelDescription>(folder, options, memory);
+  if (description->script && !trust_.torchscript) {
+    FailFile(
+        "{} is TorchScript, which runs as code with all the daemon's rights; export the model with "
+        "torch.export, "
+        "or start ballastd with --trust-torchscript if you trust every such file in its model folders",
+        description->files[0]->path().native());
+  }
+  if (!description->adapter) return description;
+
+  const std::string base_name = BaseOf(*description);
+  if (base_name == name) description->adapter->Bind(Network(), base_name);
+  const Registration registration = RegistrationOf(base_name);
+  std::optional<ModelDescription> base;
+  try {
+    base.emplace(Locate(base_name, registration).path, registration.options, memory);
+  } catch (const Error& error) {
+    FailOfBase(name, error);
+  }
+  description->Adapt(*base, base_name, memory);
+  return description;
+}
+
+void FailOfBase(std::string_view adapter, const Error& error) {
+  const bool of_files = error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kInvalidArgument;
+  Fail(of_files ? ErrorCode::kFailedPrecondition : error.code(), "the base of adapter {}: {}",
+       Quoted(adapter), error.what());
+}
+
+}  // namespace ballast

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/error.h"
+#include "core/catalog/model_description.h"
+#include "core/catalog/registry_store.h"
+#include "core/formats/model_folder.h"
+
+namespace ballast {
+
+// What the daemon's operator allows. No model's own files can grant any of it.
+struct ModelTrust {
+  bool torchscript = false;
+};
+
+// Which name means which files, under the registrations of one moment. It never changes, so any thread may
+// use a copy.
+class ModelCatalog {
+ public:
+  ModelCatalog(std::vector<Path> roots, std::shared_ptr<const RegistryStore::Registrations> registrations,
+               ModelTrust trust)
+      : roots_(std::move(roots)), registrations_(std::move(registrations)), trust_(trust) {}
+
+  // Nothing if the name is no model's.
+  std::optional<ModelFolder> Find(const std::string& name) const;
+  // Where the name would be under `registration`. Throws kNotFound.
+  ModelFolder Locate(const std::string& name, const Registration& registration) const;
+  std::map<std::string, ModelFolder> Folders() const;
+  Registration RegistrationOf(const std::string& name) const;
+
+  // Reads and validates what is to be served as `name`, and an adapter's base with it. Throws
+  // kFailedPrecondition, or kInvalidArgument for options that do not suit it.
+  std::shared_ptr<ModelDescription> Read(const std::string& name, const Path& folder, const Settings& options,
+                                         MemoryManager& memory) const;
+  // The name of an adapter's base. Throws kFailedPrecondition if that is not served.
+  std::string BaseOf(const ModelDescription& adapter) const;
+
+ private:
+  std::optional<std::string> FindRecorded(const std::string& recorded) const;
+
+  std::vector<Path> roots_;
+  std::shared_ptr<const RegistryStore::Registrations> registrations_;
+  ModelTrust trust_;
+};
+
+// Throws what a request for an adapter gets when its base has failed with `error`.
+[[noreturn]] void FailOfBase(std::string_view adapter, const Error& error);
+
+}  // namespace ballast

@@ -1,0 +1,88 @@
+#include "core/catalog/model_survey.h"
+
+#include <sys/stat.h>
+
+#include <system_error>
+
+#include "core/base/error.h"
+#include "core/os/process.h"
+
+namespace ballast {
+namespace {
+
+// The change time also moves with a file's mode and owner.
+Digest WithEntry(const Digest& digest, const Path& path) {
+  struct stat status{};
+  if (stat(path.c_str(), &status) != 0) return digest;
+  return digest.With(path.native())
+      .WithNumbers(status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+// Of a model's options, and of the files in its folder and in the subfolders of that.
+Digest WithModel(Digest digest, const ModelCatalog& catalog, const std::string& name) {
+  const std::optional<ModelFolder> folder = catalog.Find(name);
+  if (!folder) return digest;
+  for (const auto& [key, values] : catalog.RegistrationOf(name).options) {
+    digest = digest.With(key);
+    for (const std::string& value : values) digest = digest.With(value);
+  }
+  digest = WithEntry(digest, folder->path).WithNumbers(catalog.RegistrationOf(name).unloaded);
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator
+           entry(folder->path, std::filesystem::directory_options::skip_permission_denied, error),
+       end;
+       !error && entry != end; entry.increment(error)) {
+    if (entry.depth() == 1) entry.disable_recursion_pending();
+    digest = WithEntry(digest, entry->path());
+  }
+  return digest;
+}
+
+}  // namespace
+
+std::future<ModelSurvey::Problems> ModelSurvey::Begin(ModelCatalog catalog, std::set<std::string> skipped) {
+  return worker_.Run(
+      [this, catalog = std::move(catalog), skipped = std::move(skipped)] { return Run(catalog, skipped); });
+}
+
+void ModelSurvey::Stop() {
+  stopping_ = true;
+  worker_.Stop();
+}
+
+ModelSurvey::Problems ModelSurvey::Run(const ModelCatalog& catalog, const std::set<std::string>& skipped) {
+  const std::map<std::string, ModelFolder> folders = catalog.Folders();
+  std::erase_if(passed_, [&](const auto& entry) { return !folders.contains(entry.first); });
+  Problems problems;
+  for (const auto& [name, folder] : folders) {
+    if (stopping_) throw StoppingError();
+    if (skipped.contains(name)) continue;
+    try {
+      passed_[name] = Check(catalog, name, folder.path);
+      problems[name] = "";
+    } catch (...) {
+      const Error error = CurrentError();
+      if (error.code() != ErrorCode::kNoRoom) problems[name] = error.what();
+    }
+  }
+  TrimHeap();
+  return problems;
+}
+
+ModelSurvey::Passed ModelSurvey::Check(const ModelCatalog& catalog, const std::string& name,
+                                       const Path& folder) {
+  const Digest own = WithModel({}, catalog, name);
+  const auto before = passed_.find(name);
+  if (before != passed_.end() && before->second.files == WithModel(own, catalog, before->second.base))
+    return before->second;
+
+  const std::shared_ptr<ModelDescription> description =
+      catalog.Read(name, folder, catalog.RegistrationOf(name).options, memory_);
+  if (description->adapter && catalog.RegistrationOf(description->base_name).unloaded)
+    FailFile("the adapter's base, {}, is unloaded", Quoted(description->base_name));
+  description->DropCheckpoint();
+  if (description->tokenizer) tokenizers_.Open(*description->tokenizer);
+  return {description->base_name, WithModel(own, catalog, description->base_name)};
+}
+
+}  // namespace ballast

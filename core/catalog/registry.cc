@@ -1,0 +1,357 @@
+#include "core/catalog/registry.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/base/log.h"
+#include "core/os/process.h"
+
+namespace ballast {
+namespace {
+
+// Idle models stay open, to answer sooner, up to this many and this part of the budget.
+constexpr int64_t kMostIdleModels = 64;
+constexpr int64_t kBudgetPerIdleByte = 8;
+constexpr int64_t kBudgetPerUnpagedByte = 2;  // For TorchScript's weights, which are slow to come back.
+constexpr int kLoaders = 4;  // So that reading a large pinned model does not keep a small one from opening.
+
+}  // namespace
+
+Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
+                   Gpus& gpus, Hooks hooks, ModelTrust trust)
+    : roots_(std::move(roots)),
+      store_(state_folder),
+      memory_(memory),
+      pager_(pager),
+      gpus_(gpus),
+      hooks_(std::move(hooks)),
+      trust_(trust),
+      tokenizers_(memory),
+      derived_(state_folder / "derived", memory),
+      survey_(memory, tokenizers_, hooks_.wake),
+      loader_(kLoaders, hooks_.wake) {}
+
+bool Registry::IsCurrent(const Model& model, const ModelFolder& folder) const {
+  if (model.folder().path != folder.path || model.Stale()) return false;
+  if (!model.description().adapter) return true;
+  // An adapter is checked against its base's folder, and may have read settings there.
+  const std::optional<ModelFolder> base = Find(model.description().base_name);
+  return base && base->path == model.description().base_folder;
+}
+
+Registry::Entry& Registry::EntryOf(const std::string& name) {
+  const std::scoped_lock lock(names_mutex_);
+  return entries_[name];
+}
+
+bool Registry::HasSeen(std::string_view name) const {
+  const std::scoped_lock lock(names_mutex_);
+  return entries_.contains(name);
+}
+
+Registry::OpeningPtr Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
+                                            const Settings& options) {
+  auto opening = std::make_shared<Opening>();
+  opening->future = loader_.Run([this, name, folder, options, catalog = Catalog(), read = opening->read] {
+    std::shared_ptr<ModelDescription> description = catalog.Read(name, folder.path, options, memory_);
+    *read = true;
+    return Lease(
+        new Model(name, folder, std::move(description), {memory_, pager_, tokenizers_, gpus_, derived_}),
+        [](const Model* closed) {
+          delete closed;
+          TrimHeap();
+        });
+  });
+  return openings_[name] = opening;
+}
+
+void Registry::Install(const std::string& name, Opening& opening) {
+  try {
+    const Lease model = opening.future.get();
+    model->Attach(memory_, hooks_.bind);
+    if (opening.registration) store_.Set(name, *opening.registration);
+    Entry& entry = EntryOf(name);
+    Close(entry, "it has been replaced");
+    entry.open = model;
+    opening.model = Use(entry);
+    Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
+        model->folder().path.native(), model->description().architecture(),
+        FormatBytes(model->description().weight_bytes), model->description().dtype_name,
+        model->description().script ? "" : " ", model->device_name());
+    if (!model->description().adapter) hooks_.opened(*model);
+  } catch (...) {
+    const Error& error = opening.error.emplace(CurrentError());
+    if (opening.registration || error.code() == ErrorCode::kNoRoom) return;
+    EntryOf(name).problem_in_files = !*opening.read;
+    if (std::exchange(EntryOf(name).problem, error.what()) != error.what()) {
+      Log(LogLevel::kWarning, "cannot open {}: {}", Quoted(name), error.what());
+    }
+    // Options that do not suit the model are no fault of the callers'.
+    if (error.code() == ErrorCode::kInvalidArgument) {
+      opening.error =
+          Error(ErrorCode::kFailedPrecondition, Format("model {}: {}", Quoted(name), error.what()));
+    }
+  }
+}
+
+void Registry::CollectOpened() {
+  std::erase_if(openings_, [this](const auto& pair) {
+    const bool ready = IsReady(pair.second->future);
+    if (ready) Install(pair.first, *pair.second);
+    return ready;
+  });
+}
+
+Lease Registry::Claim(OpeningPtr& pending) {
+  if (pending->future.valid()) return nullptr;
+  const OpeningPtr opening = std::exchange(pending, nullptr);
+  if (opening->error) throw Error(*opening->error);
+  return opening->model;
+}
+
+Lease Registry::Use(Entry& entry) {
+  entry.problem.clear();
+  entry.idle_since.reset();
+  entry.last_use = ++uses_;
+  return entry.open;
+}
+
+void Registry::Close(Entry& entry, std::string_view reason) {
+  if (entry.open) {
+    Log(LogLevel::kInfo, "closing {}: {}", Quoted(entry.open->name()), reason);
+    entry.closing.emplace_back(std::exchange(entry.open, nullptr));
+  }
+  std::erase_if(entry.closing, [](const auto& model) { return model.expired(); });
+}
+
+Lease Registry::Complete(Lease model, Pending& pending) {
+  if (model && model->embedded_adapter()) return std::make_shared<Model>(model, model->embedded_adapter());
+  if (!model || !model->description().adapter) return model;
+  Lease base;
+  try {
+    base = AcquireOwn(model->description().base_name, pending.opening);
+  } catch (const Error& error) {
+    FailOfBase(model->name(), error);
+  }
+  if (base && base->embedded_adapter())
+    FailFile("the adapter's base, {}, has another adapter in its folder", Quoted(base->name()));
+  if (base) return std::make_shared<Model>(std::move(base), std::move(model));
+  pending.adapter = std::move(model);
+  return nullptr;
+}
+
+Lease Registry::Acquire(const std::string& name, Pending& pending) {
+  return Complete(pending.adapter ? std::move(pending.adapter) : AcquireOwn(name, pending.opening), pending);
+}
+
+Lease Registry::Load(const std::string& name, const Path& path, const std::optional<Settings>& options,
+                     Pending& pending) {
+  return Complete(
+      pending.adapter ? std::move(pending.adapter) : LoadOwn(name, path, options, pending.opening), pending);
+}
+
+Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
+  if (pending) return Claim(pending);
+  const Registration registration = store_.Get(name);
+  ModelFolder folder;
+  try {
+    folder = Catalog().Locate(name, registration);
+  } catch (const Error&) {
+    if (HasSeen(name)) Close(EntryOf(name), "its folder is gone");
+    throw;
+  }
+  Entry& entry = EntryOf(name);
+  if (registration.unloaded) FailFile("model {} is unloaded; load it to serve it again", Quoted(name));
+  if (entry.open && !IsCurrent(*entry.open, folder)) {
+    Close(entry, "its files have changed");
+  }
+  if (entry.open) return Use(entry);
+  const auto found = openings_.find(name);
+  if (found == openings_.end()) {
+    pending = BeginOpening(name, folder, registration.options);
+  } else if (!found->second->registration) {  // The failure of a load call would not be this request's.
+    pending = found->second;
+  }
+  return nullptr;
+}
+
+Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options,
+                        OpeningPtr& pending) {
+  if (pending) return Claim(pending);
+  CheckModelName(name);
+  if (openings_.contains(name)) return nullptr;
+  const Registration before = store_.Get(name);
+  const Registration next{path.empty() ? before.path : std::filesystem::absolute(path),
+                          options.value_or(before.options)};
+  if (!next.path.empty() && !IdentifyFile(next.path)) {
+    Fail(ErrorCode::kNotFound, "there is no folder {} on the daemon's machine", Quoted(next.path.native()));
+  }
+  const ModelFolder folder = Catalog().Locate(name, next);
+  const Lease model = HasSeen(name) ? EntryOf(name).open : nullptr;
+  if (model && next == before && IsCurrent(*model, folder)) return Use(EntryOf(name));
+  pending = BeginOpening(name, folder, next.options);
+  pending->registration = next;
+  return nullptr;
+}
+
+std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
+  if (openings_.contains(name)) return std::nullopt;
+  Registration registration = store_.Get(name);
+  if (!HasSeen(name)) Catalog().Locate(name, registration);
+  registration.unloaded = true;
+  store_.Set(name, registration);
+  Entry& entry = EntryOf(name);
+  Close(entry, "it is unloaded");
+  return entry.closing;
+}
+
+std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
+  if (openings_.contains(name)) return std::nullopt;
+  if (!HasSeen(name)) Catalog().Locate(name, store_.Get(name));
+  Entry& entry = EntryOf(name);
+  Close(entry, "it is evicted");
+  return entry.closing;
+}
+
+std::vector<ModelListing> Registry::List(bool with_layers) const {
+  std::map<std::string, ModelFolder> folders = Catalog().Folders();
+  for (const auto& [name, opening] : openings_) {
+    if (opening->registration && derived_.ProgressOf(name))
+      folders.try_emplace(name, opening->registration->path);
+  }
+  std::vector<ModelListing> listings;
+  for (const auto& [name, folder] : folders) {
+    ModelListing& listing = listings.emplace_back(ModelListing{name, folder.version, folder.path});
+    listing.converted = derived_.ProgressOf(name);
+    const auto entry = entries_.find(name);
+    if (store_.Get(name).unloaded) {
+      listing.state = ModelListing::State::kUnloaded;
+    } else if (entry != entries_.end() && entry->second.open) {
+      listing.state = ModelListing::State::kLoaded;
+      listing.resident_bytes = entry->second.open->placed().ResidentBytes();
+      listing.device = entry->second.open->device_name();
+      if (with_layers) listing.layers = entry->second.open->placed().LocateLayers();
+    } else if (entry != entries_.end() && !entry->second.problem.empty()) {
+      listing.state = ModelListing::State::kFailed;
+      listing.problem = entry->second.problem;
+    }
+  }
+  return listings;
+}
+
+std::optional<std::vector<ModelListing>> Registry::Index(Survey& survey) {
+  if (!survey.valid()) {
+    std::set<std::string> skipped;
+    for (const ModelListing& listing : List(false)) {
+      const auto entry = entries_.find(listing.name);
+      const Lease open = entry == entries_.end() ? nullptr : entry->second.open;
+      // An open adapter is only as good as its base.
+      const bool good = open && !open->description().adapter && IsCurrent(*open, {listing.path});
+      if (good || listing.state == ModelListing::State::kUnloaded) skipped.insert(listing.name);
+    }
+    survey = survey_.Begin(Catalog(), std::move(skipped));
+  }
+  if (!IsReady(survey)) return std::nullopt;
+
+  const ModelSurvey::Problems problems = survey.get();
+  std::vector<ModelListing> listings = List(false);
+  for (ModelListing& listing : listings) {
+    const auto found = problems.find(listing.name);
+    if (found == problems.end() || listing.state == ModelListing::State::kUnloaded) continue;
+    if (!found->second.empty()) {
+      listing.state = ModelListing::State::kFailed;
+      listing.problem = found->second;
+    } else if (listing.state == ModelListing::State::kFailed && EntryOf(listing.name).problem_in_files) {
+      listing.state = ModelListing::State::kAvailable;
+      listing.problem.clear();
+    }
+  }
+  return listings;
+}
+
+ModelDescription Registry::Inspect(const std::string& name, const Settings& options) const {
+  const auto read = [this](const std::string& model, const Settings& more) {
+    Registration registration = store_.Get(model);
+    for (const auto& [key, values] : more) registration.options[key] = values;
+    return ModelDescription(Catalog().Locate(model, registration).path, registration.options, memory_);
+  };
+  ModelDescription own = read(name, options);
+  return own.adapter ? read(Catalog().BaseOf(own), {}) : std::move(own);
+}
+
+int64_t Registry::RoomFor(const Model& model, DeviceId device) const {
+  const DeviceMemory memory = memory_.Snapshot(device);
+  return memory.budget.bytes - memory.committed_for(Lifetime::kStanding) - model.held_bytes(device) -
+         StayingBytes(device, &model);
+}
+
+int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
+  int64_t bytes = 0;
+  for (const auto& [name, entry] : entries_) {
+    const Model* open = entry.open.get();
+    const bool excepted =
+        except != nullptr && (open == except || open == except->base() || open == except->adapter());
+    if (open != nullptr && !excepted && open->stays()) bytes += open->held_bytes(device);
+  }
+  return bytes;
+}
+
+void Registry::ReleaseIdle(DeviceId device) {
+  for (auto& [name, entry] : entries_) {
+    if (!entry.idle() || entry.open->held_bytes(device) == 0) continue;
+    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->placed().Release();
+  }
+}
+
+Clock::time_point Registry::CloseIdle(Clock::time_point now) {
+  Clock::time_point next = Clock::time_point::max();
+  int64_t closable = 0;
+  for (auto& [name, entry] : entries_) {
+    if (!entry.idle()) continue;
+    const Clock::time_point since = entry.idle_since.value_or(now);
+    entry.idle_since = since;
+    if (const auto timeout = entry.open->options().idle_timeout) {
+      if (since + *timeout <= now) {
+        Close(entry, "it has been idle");
+        continue;
+      }
+      next = std::min(next, since + *timeout);
+    }
+    if (entry.closable()) ++closable;
+  }
+  const int64_t budget = memory_.Snapshot().budget.bytes;
+  const auto too_large = [&] {
+    int64_t unpaged = 0;
+    for (const auto& [name, entry] : entries_) unpaged += entry.closable() ? entry.open->unpaged_bytes() : 0;
+    return Reclaimable(kHost) - unpaged > budget / kBudgetPerIdleByte ||
+           unpaged > budget / kBudgetPerUnpagedByte;
+  };
+  for (; closable > kMostIdleModels || (closable > 1 && too_large()); --closable) Reclaim(1, kHost);
+  return next;
+}
+
+int64_t Registry::Reclaimable(DeviceId device) const {
+  int64_t bytes = 0;
+  std::set<const Tokenizer*> counted;
+  for (const auto& [name, entry] : entries_) {
+    if (!entry.closable()) continue;
+    bytes += entry.open->held_bytes(device);
+    const Tokenizer* tokenizer = device == kHost ? entry.open->tokenizer() : nullptr;
+    if (tokenizer != nullptr && !counted.insert(tokenizer).second) bytes -= tokenizer->bytes();
+  }
+  return bytes;
+}
+
+bool Registry::Reclaim(int64_t /*bytes*/, DeviceId device) {
+  Entry* oldest = nullptr;
+  for (auto& [name, entry] : entries_) {
+    if (entry.closable() && entry.open->held_bytes(device) > 0 &&
+        (oldest == nullptr || entry.last_use < oldest->last_use))
+      oldest = &entry;
+  }
+  if (oldest != nullptr) Close(*oldest, "its memory is wanted");
+  return oldest != nullptr;
+}
+
+}  // namespace ballast

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "core/formats/tensor_data.h"
+#include "core/weights/device_weights.h"
+
+namespace ballast {
+
+struct ProgramCall {
+  std::span<const TensorData> inputs;         // As ArrangeInputs() leaves them.
+  const DeviceWeights::Pass* pass = nullptr;  // On a GPU, if the program has large weights.
+  // Asked between operators. Once it is true, the run throws kCancelled.
+  std::function<bool()> abandoned;
+  // Told the outputs' size before they are copied out. It may throw.
+  std::function<void(int64_t)> before_outputs;
+};
+
+// A program as LibTorch runs it. Only the scheduler's thread uses it.
+class Runnable {
+ public:
+  virtual ~Runnable() = default;
+
+  const std::vector<TensorForm>& inputs() const { return inputs_; }
+  // Empty if only a run can tell.
+  const std::vector<TensorForm>& outputs() const { return outputs_; }
+  // What it commits on the host, beside its description and its placed weights.
+  virtual int64_t held_bytes() const { return 0; }
+
+  // Returns whether it had been marked before.
+  bool MarkRun() { return std::exchange(has_run_, true); }
+  // Leaves no trace for the next run. An operator's complaint throws kInvalidArgument.
+  virtual std::vector<TensorData> Run(const ProgramCall& call) = 0;
+
+ protected:
+  std::vector<TensorForm> inputs_;
+  std::vector<TensorForm> outputs_;
+
+ private:
+  bool has_run_ = false;
+};
+
+}  // namespace ballast

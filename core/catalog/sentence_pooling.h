@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/formats/json_value.h"
+#include "core/memory/memory_manager.h"
+#include "core/nn/network.h"
+#include "core/os/file.h"
+
+namespace ballast {
+
+// How a sentence-transformers folder turns text into tokens, and token states into one embedding.
+struct SentencePooling {
+  enum class Mode : uint8_t { kFirst, kMax, kMean, kMeanSqrtLength, kWeightedMean, kLast };
+
+  // A folder's JSON files. Those that it lacks are empty values.
+  struct Files {
+    JsonValue modules;
+    JsonValue pooling;      // The config.json of the Pooling module.
+    JsonValue model;        // config_sentence_transformers.json.
+    JsonValue transformer;  // The first of kTransformerFiles.
+    JsonValue tokenizer;    // tokenizer_config.json.
+  };
+  static constexpr auto kTransformerFiles = std::to_array<std::string_view>(
+      {"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+       "sentence_camembert_config.json", "sentence_albert_config.json", "sentence_xlm-roberta_config.json",
+       "sentence_xlnet_config.json"});
+
+  // Whether modules.json has a Pooling module.
+  static bool IsPooled(const JsonValue& modules);
+  // Where its configuration is, within the model's folder.
+  static std::optional<Path> PoolingFile(const JsonValue& modules);
+  // With no modules.json it is the plain mean, or a causal model's last token, as in sentence-transformers.
+  static SentencePooling Read(const Files& files, const Network& network, int64_t context);
+
+  // Throws kFailedPrecondition if there is a `problem`.
+  void RequireKnown() const;
+  // The width of an embedding, unless the request asks for another.
+  int64_t DefaultWidth(int64_t hidden) const;
+
+  // The text to put before each input. "query" and "document" are always known, as in sentence-transformers'
+  // encode_query and encode_document. Throws kInvalidArgument.
+  std::string_view Prompt(const std::optional<std::string>& name) const;
+
+  // Writes modes.size() * width floats. `states` has `width` floats for each entry of `attended`, of which
+  // at least one is not 0.
+  void Apply(const float* states, int64_t width, std::span<const uint8_t> attended, float* out) const;
+
+  std::vector<Mode> modes = {Mode::kMean};  // Their results are joined.
+  bool normalize = false;
+  bool lowercase = false;
+  std::map<std::string, std::string, std::less<>> prompts;
+  std::optional<std::string> default_prompt;  // Its name.
+  bool pools_prompt = true;
+  std::optional<int64_t> kept_width;  // truncate_dim. What is kept is not normalized again.
+  std::string problem;                // Why a classifier gives nothing but its labels' scores.
+  int64_t longest_text = 0;           // In tokens.
+};
+
+void ScaleToUnitLength(std::span<float> embedding);
+
+}  // namespace ballast

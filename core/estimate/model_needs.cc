@@ -1,0 +1,263 @@
+#include "core/estimate/model_needs.h"
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "core/base/error.h"
+#include "core/catalog/exported/program_inputs.h"
+#include "core/memory/admission_limits.h"
+#include "core/os/anonymous_buffer.h"
+#include "core/weights/pager.h"
+
+namespace ballast {
+namespace {
+
+constexpr int64_t kUsualLength = 2048;
+constexpr int64_t kLargestBatch = 4096;
+constexpr int64_t kMostInStep = 64;
+
+// For each token of the vocabulary, while the tokenizer is open; reading it takes half as much again. GPT-2's
+// has one merge a token and takes 63, and later generators' have two. Encoders' mostly have none.
+constexpr int64_t kGeneratorTokenBytes = 104;
+constexpr int64_t kEncoderTokenBytes = 64;
+
+// The smallest budget that covers what it needs at that budget.
+int64_t Settle(const std::function<int64_t(int64_t)>& needed) {
+  int64_t budget = 0;
+  while (budget < needed(budget)) budget = RoundUp(needed(budget), kMiB);
+  return budget;
+}
+
+// Ranges of files, as the pager would hold them.
+class PageCount {
+ public:
+  PageCount(bool exact, int64_t derived_bytes) : exact_(exact), derived_bytes_(derived_bytes) {}
+
+  // A null file is the derived one, which is not written yet.
+  void Add(const File* file, int64_t offset, int64_t bytes) {
+    if (exact_) {
+      bytes_ += bytes;
+      return;
+    }
+    const int64_t size = file == nullptr ? derived_bytes_ : file->size();
+    for (int64_t page = offset / kPageBytes; page * kPageBytes < offset + bytes; ++page) {
+      if (pages_.emplace(file, page).second) bytes_ += std::min(kPageBytes, size - page * kPageBytes);
+    }
+  }
+
+  int64_t bytes() const { return bytes_; }
+
+ private:
+  const bool exact_;  // A GPU has no pages.
+  const int64_t derived_bytes_;
+  std::set<std::pair<const File*, int64_t>> pages_;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace
+
+int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
+#ifdef BALLAST_CUDA
+  constexpr int64_t kLibraries = 420 * kMiB;
+#else
+  constexpr int64_t kLibraries = 161 * kMiB;
+#endif
+  constexpr int64_t kWithGpu = 900 * kMiB;  // The CUDA build, its driver, and the pinned ring.
+  return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 256 * kKiB, kMiB);
+}
+
+ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon)
+    : batch(workload.batch.value_or(1)), model_(model), daemon_(daemon) {
+  if (model.script) FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
+  if (model.adapter)
+    FailFile("it is an adapter of {}; estimate its base, {}, and add that", FormatBytes(model.weight_bytes),
+             Quoted(model.options.base.empty() ? model.adapter->trained_on : model.options.base));
+  if (batch < 1 || batch > kLargestBatch)
+    FailArgument("the batch is {}, but it must be from 1 to {}", batch, kLargestBatch);
+  if (workload.length.value_or(1) < 1 || workload.length.value_or(1) > kSaturated)
+    FailArgument("the length is {}, but it must be above 0", *workload.length);
+  AddWeights();
+  if (model.program) {
+    AddProgram(workload);
+  } else {
+    length = workload.length.value_or(
+        std::min(model.context(), model.network.generates() ? kUsualLength : model.pooling.longest_text));
+    if (length > model.context())
+      FailArgument("a length of {} is past the model's context of {} tokens", length, model.context());
+    model.network.generates() ? AddGeneration() : AddEmbedding();
+  }
+  activations = (on_gpu() ? gpu_step_ : step_) - pinned_in_step_;
+}
+
+void ModelNeeds::AddWeights() {
+  const int64_t derived = model_.conversion ? model_.conversion->file_bytes() : 0;
+  PageCount all(on_gpu(), derived);
+  PageCount staying(on_gpu(), derived);
+  const auto add = [&](const std::string& name, const File* file, int64_t offset, int64_t bytes, bool table) {
+    const bool stays = model_.options.pinned ||
+                       std::ranges::any_of(model_.options.resident, [&](const std::string& pattern) {
+                         return MatchesWeight(pattern, name);
+                       });
+    if (table && (on_gpu() || !stays)) return;  // Its rows are read, not paged.
+    all.Add(file, offset, bytes);
+    if (stays) staying.Add(file, offset, bytes);
+  };
+  for (size_t i = 0; i < model_.stored.size(); ++i) {
+    const WeightSpec& spec = model_.network.weights[i];
+    const StoredTensor& tensor = *model_.served[i];
+    copied_ += CopiedBytes(spec, tensor);
+    if (CopiedBytes(spec, tensor) == 0)
+      add(spec.name, tensor.file.get(), tensor.offset, tensor.bytes, spec.use == WeightUse::kTable);
+  }
+  if (const std::optional<Program>& program = model_.program) {
+    for (const ProgramStorage& storage : program->storages)
+      copied_ += storage.small() ? RoundUp(storage.bytes, 256) : 0;
+    for (const WeightReading& use : program->uses)
+      add(program->weights[use.weight].name, program->file.get(), use.offset, use.bytes(),
+          use.by_rows && program->nodes[use.node].kind == Node::Kind::kLookup);
+  }
+  paged = all.bytes();
+  staying_ = staying.bytes();
+  const int64_t tokenizer = model_.tokenizer
+                                ? model_.network.vocabulary *
+                                      (model_.network.generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
+                                : 0;
+  held_ = model_.bytes() + copied_ + tokenizer;
+  opening_ = std::max(model_.reading_bytes + (model_.conversion ? model_.conversion->working_bytes() : 0),
+                      tokenizer / 2);
+}
+
+void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
+  const auto sizes = [&](const StepSize& size) -> std::pair<int64_t, int64_t> {
+    if (!on_gpu()) return {CpuStepBytes(model_, {daemon_.threads, daemon_.bf16}, size), 0};
+    const int64_t logit_rows = model_.network.generates() ? size.jobs : 0;
+    return {GpuHostBytes(model_, size.tokens, logit_rows) + SamplerBytes(model_.network.vocabulary),
+            GpuTensorBytes(model_, model_.gpu_dtype(), size.tokens, logit_rows, size.longest)};
+  };
+  std::tie(least_step_, gpu_least_step_) = sizes(least);
+  std::tie(step_, gpu_step_) = sizes(most);
+}
+
+void ModelNeeds::AddGeneration() {
+  const StateShape shape = model_.state_shape(on_gpu());
+  const int64_t tokens = length + 1;
+  AddSteps({std::min(length, kStepTokens), 1, tokens},
+           {std::min(batch * length, kStepTokens), std::min(batch, kMostInStep), tokens});
+  requests_ = batch;
+  own_ = SequenceBytes(shape, tokens, false) + kReplyCopies * length * (8 + kTextBytesPerToken);
+  request_bytes = 8 * length;
+  block_bytes_ = shape.block_charge(kHost);
+  state = SaturatingMul(batch * shape.PeakBlocks(tokens, kStepTokens), block_bytes_);
+}
+
+void ModelNeeds::AddEmbedding() {
+  const StepSize size{std::min(batch * length, std::max(length, kStepTokens))};
+  AddSteps(size, size);
+  // Its input's lists grow by doubling.
+  own_ = kReplyCopies * 4 * batch *
+             (std::ssize(model_.pooling.modes) * model_.network.hidden + 2 * model_.network.labels() + 1) +
+         18 * batch * length;
+  request_bytes = 8 * batch * length;
+}
+
+void ModelNeeds::AddProgram(const Workload& workload) {
+  const Program& program = *model_.program;
+  symbols = ChooseSymbols(program, workload.batch, workload.length);
+  const std::vector<TensorData> inputs = InputsFor(program, symbols);
+  batch = inputs.empty() || inputs[0].shape.empty() ? 1 : inputs[0].shape[0];
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    for (size_t at = 1; at < inputs[i].shape.size(); ++at) {
+      if (program.inputs[i].form.shape[at] < 0) length = std::max(length, inputs[i].shape[at]);
+    }
+  }
+  if (workload.batch.value_or(batch) != batch)
+    FailArgument("the model was exported for a batch of {} alone", batch);
+  const ProgramRoom room(program, symbols, daemon_.threads);
+  step_ = least_step_ = on_gpu() ? room.bytes_beside_gpu() : room.host_bytes();
+  gpu_step_ = gpu_least_step_ = room.gpu_bytes();
+  pinned_in_step_ = room.whole_weights;
+  own_ = kReplyCopies * room.outputs;
+  request_bytes = room.inputs + kKiB;
+}
+
+int64_t ModelNeeds::Standing(int64_t budget) const {
+  const AdmissionLimits limits{budget, std::max(AdmissionLimits::DefaultRequestBytes(budget), request_bytes),
+                               AdmissionLimits::kDefaultQueue};
+  return daemon_.runtime_bytes + Pager::kWindowBytes + limits.PeerBytes() + limits.BodyBytes() +
+         (on_gpu() ? 0 : staying_);
+}
+
+int64_t ModelNeeds::LeastBudget() const {
+  const int64_t unspilled = on_gpu() ? 0 : std::max<int64_t>(state / requests_ - daemon_.disk, 0);
+  const int64_t working = std::max({kLeastWorkingBytes + (staying_ > 0 ? held_ : 0), held_ + opening_,
+                                    held_ + least_step_ + own_ + unspilled});
+  // By default a request may be a 32nd of the budget. One past that default's cap needs the flag anyway.
+  const int64_t for_request =
+      request_bytes <= AdmissionLimits::DefaultRequestBytes(kSaturated) ? 32 * request_bytes : 0;
+  return Settle([&](int64_t budget) { return std::max(Standing(budget) + working, for_request); });
+}
+
+TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
+  const CpuSetup cpu{daemon_.threads, daemon_.bf16};
+  const TuningRoom pack(model_, shape, cpu, on_gpu(), PackTokens(batch, length), length);
+  const int64_t fixed = held_ + kBytesPerTunedParameter * shape.parameters + kTuningCodeBytes;
+  const int64_t smallest = Settle(
+      [&](int64_t budget) { return Standing(budget) + fixed + pack.host_bytes() + kLeastWorkingBytes; });
+  const int64_t peak = daemon_.runtime_bytes + fixed + pack.host_bytes() + (on_gpu() ? 0 : paged);
+  const int64_t whole = std::max(smallest, RoundUp(peak, kMiB));
+  if (!on_gpu()) return {smallest, whole};
+  const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
+  return {smallest, whole, gpu + staying_ + pack.tensors + kLeastWorkingBytes,
+          gpu + paged + pack.tensors + kLeastWorkingBytes};
+}
+
+int64_t ModelNeeds::Cached(int64_t budget) const {
+  if (state == 0 || on_gpu()) return 0;
+  const int64_t capacity = std::max<int64_t>(budget - Standing(budget), 0) / kRoomPerCacheByte;
+  const int64_t blocks =
+      model_.network.recurrent() ? SnapshotCount(length, block_bytes_, capacity) : length / kBlockTokens;
+  // A running sequence shares its blocks with the cache, until its window has passed them.
+  return std::clamp<int64_t>(
+      SaturatingMul(batch * blocks, block_bytes_) - (model_.network.recurrent() ? 0 : state), 0, capacity);
+}
+
+int64_t ModelNeeds::ResidentBudget() const {
+  if (on_gpu()) return LeastBudget();
+  // Weights use the room that is set aside for requests while none does.
+  const int64_t in_flight =
+      requests_ * (AdmissionLimits::BytesForBody(request_bytes) + AdmissionLimits::kCallBytes);
+  const int64_t working = held_ + step_ + requests_ * own_ + state + Cached(kSaturated);
+  const int64_t peak = daemon_.runtime_bytes + working - pinned_in_step_ + in_flight + paged;
+  return Settle([&](int64_t budget) { return std::max({LeastBudget(), Standing(budget) + working, peak}); });
+}
+
+Placement ModelNeeds::Place() const {
+  Placement placement{.runs = daemon_.memory >= LeastBudget() && (!on_gpu() || daemon_.vram >= LeastVram())};
+  if (!placement.runs) return placement;
+  const auto fitting = [](int64_t wanted, int64_t room) { return std::clamp<int64_t>(room, 0, wanted); };
+  // State takes memory before weights do, and weights that do not all fit leave a window to stream through.
+  const int64_t keepable =
+      staying_ + static_cast<int64_t>(static_cast<double>(paged - staying_) * (1 - model_.options.offload));
+  if (on_gpu()) {
+    const int64_t room = daemon_.vram - daemon_.gpu_runtime_bytes - copied_ - gpu_step_;
+    placement.state_on_gpu = fitting(state, room - staying_);
+    placement.weights_on_gpu = fitting(keepable, room - placement.state_on_gpu);
+  }
+  const int64_t stateless = held_ + step_ + requests_ * own_;
+  placement.state_in_ram =
+      fitting(state - placement.state_on_gpu, daemon_.memory - Standing(daemon_.memory) - stateless);
+  placement.state_on_disk = state - placement.state_on_gpu - placement.state_in_ram;
+  const int64_t room = daemon_.memory - daemon_.runtime_bytes - stateless - placement.state_in_ram -
+                       Cached(daemon_.memory) - Pager::kStreamingBytes;
+  if (on_gpu()) {
+    placement.weights_in_ram = fitting(paged - placement.weights_on_gpu, room);
+  } else {
+    placement.weights_in_ram =
+        daemon_.memory >= ResidentBudget() ? keepable : fitting(keepable, std::max(room, staying_));
+  }
+  placement.weights_from_disk = paged - placement.weights_on_gpu - placement.weights_in_ram;
+  return placement;
+}
+
+}  // namespace ballast

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/estimate/footprint.h"
+#include "core/estimate/tuning_room.h"
+#include "core/estimate/workload.h"
+
+namespace ballast {
+
+// What an idle daemon is charged as `runtime`, with a margin. A test holds it against the measured figure.
+int64_t ExpectedRuntimeBytes(int threads, bool gpu);
+// What ATen's code adds to that when it multiplies prompts. It grows with the CPU's instruction sets.
+inline constexpr int64_t kAtenRuntimeBytes = int64_t{10} << 20;
+// The context, its libraries, headroom and the weight window.
+inline constexpr int64_t kExpectedGpuRuntimeBytes = int64_t{900} << 20;
+
+// Where a model's bytes are while it runs at given budgets.
+struct Placement {
+  bool runs = false;
+  int64_t weights_on_gpu = 0;
+  int64_t weights_in_ram = 0;
+  int64_t weights_from_disk = 0;  // In every step.
+  int64_t state_on_gpu = 0;
+  int64_t state_in_ram = 0;
+  int64_t state_on_disk = 0;
+};
+
+// The smallest budgets at which a model is tuned, and is tuned with its weights resident.
+struct TuningBudgets {
+  int64_t least = 0;
+  int64_t resident = 0;
+  int64_t least_vram = 0;
+  int64_t resident_vram = 0;
+};
+
+// What a daemon that serves one model takes for one workload: the sum of what the scheduler would reserve. A
+// generator's batch is that many requests at once; an encoder's or a program's is one request.
+class ModelNeeds {
+ public:
+  // Throws kInvalidArgument for a workload that the model does not take.
+  ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon);
+
+  // The smallest --memory at which it runs, and at which nothing streams or spills.
+  int64_t LeastBudget() const;
+  int64_t ResidentBudget() const;
+  // The same of --vram.
+  int64_t LeastVram() const {
+    return daemon_.gpu_runtime_bytes + copied_ + staying_ + std::max(gpu_least_step_, kLeastWorkingBytes);
+  }
+  int64_t ResidentVram() const {
+    return std::max(LeastVram(), daemon_.gpu_runtime_bytes + copied_ + paged + gpu_step_ + state);
+  }
+  Placement Place() const;
+  // With the workload as a batch of samples.
+  TuningBudgets Tuning(const TuningShape& shape) const;
+
+  int64_t batch = 1;
+  int64_t length = 0;
+  int64_t activations = 0;  // Of its largest step.
+  int64_t state = 0;
+  int64_t paged = 0;  // The weights that every step reads, as whole pages on the host.
+  int64_t request_bytes = 0;
+  SymbolValues symbols;  // A program's.
+
+ private:
+  bool on_gpu() const { return daemon_.vram > 0; }
+  void AddWeights();
+  void AddSteps(const StepSize& least, const StepSize& most);
+  void AddGeneration();
+  void AddEmbedding();
+  void AddProgram(const Workload& workload);
+  int64_t Standing(int64_t budget) const;
+  // State that only the activation cache holds, at that budget.
+  int64_t Cached(int64_t budget) const;
+
+  const ModelDescription& model_;
+  const Deployment daemon_;
+  int64_t copied_ = 0;
+  int64_t staying_ = 0;
+  int64_t held_ = 0;     // While it is open.
+  int64_t opening_ = 0;  // Beside that, until it is.
+  int64_t step_ = 0;     // On the host.
+  int64_t least_step_ = 0;
+  int64_t gpu_step_ = 0;
+  int64_t gpu_least_step_ = 0;
+  int64_t pinned_in_step_ = 0;  // The part of a step that is weights.
+  int64_t requests_ = 1;
+  int64_t own_ = 0;  // For each request.
+  int64_t block_bytes_ = 0;
+};
+
+}  // namespace ballast

@@ -1,0 +1,201 @@
+#include "core/housekeeping/housekeeping.h"
+
+#include <algorithm>
+#include <ranges>
+
+#include "core/base/log.h"
+#include "core/os/process.h"
+
+namespace ballast {
+namespace {
+
+constexpr auto kWatchInterval = std::chrono::milliseconds(250);
+constexpr auto kSampleInterval = std::chrono::seconds(1);
+constexpr size_t kMostSamples = 600;
+constexpr auto kColdAfter = std::chrono::minutes(1);
+// The index of conversations, and files on tmpfs, take this much of a request's room before they raise the
+// floor. So a daemon at its floor can store some, and still start again.
+constexpr int64_t kStoredBytesInFloor = kLeastWorkingBytes / 2;
+constexpr int64_t kBudgetPerIndexByte = 28;
+
+}  // namespace
+
+Housekeeping::Housekeeping(const JobServices& services, const Gpus& gpus, const EngineOptions& options)
+    : services_(services), options_(options) {
+  watches_[kHost].watch = WatchHost(services.memory, gpus, options);
+  for (const auto& gpu : gpus.all())
+    watches_[gpu->device->id()].watch = WatchGpu(services.memory, *gpu, options);
+}
+
+int64_t Housekeeping::StoredBytes() const {
+  return services_.conversations.index_bytes() + services_.memory.FileBytesOnHost();
+}
+
+int64_t Housekeeping::Floor(DeviceId device) const {
+  const int64_t within_working_room = device == kHost ? std::min(StoredBytes(), kStoredBytesInFloor) : 0;
+  return services_.memory.Snapshot(device).committed_for(Lifetime::kStanding) +
+         services_.registry.StayingBytes(device) + kLeastWorkingBytes - within_working_room;
+}
+
+void Housekeeping::SetFollower(BudgetFollower follower, int64_t sized_for) {
+  follower_ = std::move(follower);
+  followed_ = sized_for;
+  services_.memory.SetAdvisor([this](int64_t lacking, bool lasting) {
+    const int64_t budget = services_.memory.Snapshot().budget.bytes;
+    if (lacking > kSaturated / 4) return lacking;
+    const int64_t wanted = budget - follower_.bytes_at(budget) + lacking + (lasting ? kLeastWorkingBytes : 0);
+    return BudgetLeaving(wanted + kFloorNoise) - budget;
+  });
+}
+
+int64_t Housekeeping::BudgetLeaving(int64_t bytes) const {
+  int64_t least = bytes;
+  while (least < bytes + follower_.bytes_at(least)) least = RoundUp(bytes + follower_.bytes_at(least), kMiB);
+  return least;
+}
+
+int64_t Housekeeping::LeastBudget(DeviceId device) const {
+  return device == kHost ? BudgetLeaving(Floor(kHost) - follower_.bytes_at(followed_)) : Floor(device);
+}
+
+void Housekeeping::SetHostBudget(const BudgetRule& rule) {
+  rule_ = rule;
+  capacity_ = ReadMemoryCapacity(options_.system_root).bytes;
+  ApplyRule();
+}
+
+void Housekeeping::ApplyRule() {
+  MemoryManager& memory = services_.memory;
+  // A size that the operator gave has been checked against the floor, which may have moved a little since.
+  const int64_t wanted = rule_->At(capacity_);
+  const int64_t budget = wanted == rule_->bytes ? wanted : std::max(wanted, LeastBudget(kHost));
+  memory.SetBudget(std::max(memory.Snapshot().budget.bytes, budget));
+  follower_.follow(budget);
+  followed_ = budget;
+  memory.SetBudget(budget);
+  gc_threshold_ = watches_.at(kHost).watch->collector().threshold();
+  ShareOutState();
+  AnswerPressure(watches_.at(kHost));
+}
+
+void Housekeeping::FollowCapacity(int64_t capacity) {
+  if (std::exchange(capacity_, capacity) == capacity) return;
+  const int64_t before = followed_;
+  ApplyRule();
+  if (followed_ == before) return;
+  Log(followed_ < before ? LogLevel::kWarning : LogLevel::kInfo,
+      "the limit on memory is now {}, so the budget is now {}{}", FormatBytes(capacity),
+      FormatBytes(followed_), followed_ > capacity ? ", which is the floor; raise the limit" : "");
+}
+
+void Housekeeping::SetGpuBudget(int64_t bytes, DeviceId device) {
+  services_.memory.SetBudget(bytes, device);
+  gc_threshold_ = watches_.at(kHost).watch->collector().threshold();
+  AnswerPressure(watches_.at(device));
+}
+
+// What is stored takes memory again at the next start, so it may have only a part of what is above the floor.
+void Housekeeping::ShareOutState() {
+  MemoryManager& memory = services_.memory;
+  const int64_t budget = memory.Snapshot().budget.bytes;
+  const int64_t spare =
+      std::max<int64_t>(budget - Floor(kHost) + std::max<int64_t>(StoredBytes() - kStoredBytesInFloor, 0), 0);
+  constexpr int64_t kAtFloor = kStoredBytesInFloor / 2 - kMiB;
+  services_.conversations.SetCapacity(std::min(budget / kBudgetPerIndexByte, kAtFloor + spare / 4));
+  if (!memory.Snapshot(kDisk).budget.in_memory) return;
+  memory.SetBudget(std::min(options_.disk, kAtFloor + spare / 2), kDisk);
+  memory.Shed(kDisk);
+}
+
+void Housekeeping::SetGcThreshold(std::optional<int64_t> bytes) {
+  for (auto& [device, watched] : watches_) watched.watch->collector().SetThreshold(bytes);
+  gc_threshold_ = watches_.at(kHost).watch->collector().threshold();
+}
+
+void Housekeeping::AnswerPressure(Watched& watched) {
+  MemoryManager& memory = services_.memory;
+  DeviceWatch& watch = *watched.watch;
+  const DeviceId device = watch.id();
+  const DeviceMemory before = memory.Snapshot(device);
+  watch.Read();
+  const Pressure& pressure = watch.pressure();
+  const bool was_active = std::exchange(watched.under_pressure, pressure.active());
+
+  const int64_t least = Floor(device);
+  const int64_t limit = std::min(std::max(pressure.limit(), least), before.budget.bytes);
+  memory.Squeeze(limit, device);
+  const int64_t room = std::max<int64_t>(limit - before.committed_for(Lifetime::kStanding), 0);
+  services_.cache.SetCapacity(watch.CacheBytes(room, options_.activation_cache), device);
+  services_.states.SetCapacity(watch.CacheBytes(room, options_.state_cache), device);
+
+  const std::string where = device == kHost ? "memory" : before.budget.name;
+  if (pressure.active() && !was_active) {
+    Log(LogLevel::kWarning,
+        "memory pressure has begun: other processes have filled {} to {:.0f}%, so the budget in force is {}",
+        where, 100 * pressure.ratio(), FormatBytes(limit));
+  }
+  if (was_active && !pressure.active()) {
+    Log(LogLevel::kInfo, "memory pressure has ended{}: the budget in force is {}",
+        device == kHost ? "" : " on " + where, FormatBytes(limit));
+  }
+  if (pressure.active() && (!was_active || limit < before.limit() - kMiB))
+    CleanUp(watch, pressure.limit() <= least, GcReason::kPressure);
+  memory.Shed(device);
+}
+
+void Housekeeping::CleanUp(DeviceWatch& watch, bool aggressive, GcReason reason) {
+  const Clock::time_point cold = aggressive ? Clock::time_point::max() : Clock::now() - kColdAfter;
+  services_.cache.DropUnusedSince(cold, watch.id());
+  services_.states.SpillUnusedSince(cold, watch.id());
+  if (aggressive) services_.registry.ReleaseIdle(watch.id());
+  watch.collector().Collect(reason);
+}
+
+void Housekeeping::Trim(bool aggressive) {
+  for (auto& [device, watched] : watches_) CleanUp(*watched.watch, aggressive, GcReason::kManual);
+}
+
+void Housekeeping::Record() {
+  const DeviceMemory memory = services_.memory.Snapshot();
+  const MemorySample sample{std::chrono::system_clock::now(), memory.ledger.total().used(), memory.limit(),
+                            ResidentBytes()};
+  const std::scoped_lock lock(mutex_);
+  if (history_.size() == kMostSamples) history_.pop_front();
+  history_.push_back(sample);
+}
+
+Clock::time_point Housekeeping::Run() {
+  services_.registry.CollectOpened();
+  if (!rule_) return Clock::time_point::max();
+  const Clock::time_point now = Clock::now();
+  const Clock::time_point next_close = services_.registry.CloseIdle(now);
+  const bool due = now >= next_watch_;
+  if (due) {
+    next_watch_ = now + kWatchInterval;
+    services_.conversations.Expire(std::chrono::system_clock::now());
+    ShareOutState();
+  }
+  for (auto& [device, watched] : watches_) {
+    try {
+      watched.watch->Tend();
+      if (due || watched.watch->surprised()) AnswerPressure(watched);
+      if (due && device == kHost) FollowCapacity(watched.watch->pressure().capacity());
+    } catch (...) {
+      Log(LogLevel::kWarning, "cannot watch memory pressure: {}", CurrentError().what());
+    }
+  }
+  if (now >= next_sample_) {
+    next_sample_ = now + kSampleInterval;
+    Record();
+  }
+  return std::min(next_close, next_watch_);
+}
+
+void Housekeeping::AddToReport(MemoryReport& report) const {
+  for (const auto& [device, watched] : watches_ | std::views::reverse) watched.watch->AddToReport(report);
+  report.gc_threshold = gc_threshold_;
+  const std::scoped_lock lock(mutex_);
+  report.history.assign(history_.begin(), history_.end());
+}
+
+}  // namespace ballast

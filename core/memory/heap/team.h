@@ -1,0 +1,59 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <utility>
+
+#include "core/memory/heap/grower.h"
+
+namespace ballast {
+
+class HeapMeter;
+
+// A thread that calls libraries, and the threads that they have started for it, such as OpenMP's. All of them
+// allocate under that thread's meter.
+struct Team : std::enable_shared_from_this<Team> {
+  // The team that this thread leads, which begins at the first call.
+  static Team& OfThisThread();
+
+  std::atomic<bool> watched = false;  // Lets an allocation pass without the lock.
+  std::mutex mutex;                   // Guards `meter` and that meter's fields. Nothing waits under it.
+  std::condition_variable settled;
+  HeapMeter* meter = nullptr;
+  Grower grower;
+};
+
+// What the allocator's hooks know of a thread.
+struct Membership {
+  Team* team = nullptr;
+  bool paused = false;
+  bool recruiting = false;
+};
+
+// Of a kind that the loader lays out at the start, since any other is allocated at its first use.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local Membership membership;
+
+// Makes this thread a member of a team while it lives.
+class TeamPlace {
+ public:
+  explicit TeamPlace(std::shared_ptr<Team> team) : team_(std::move(team)) { membership.team = team_.get(); }
+  TeamPlace(const TeamPlace&) = delete;
+  TeamPlace& operator=(const TeamPlace&) = delete;
+  ~TeamPlace() { membership.team = nullptr; }
+
+ private:
+  const std::shared_ptr<Team> team_;
+};
+
+// While it lives, the threads that this one starts join its team. So do those that start in a watched call.
+class Recruitment {
+ public:
+  Recruitment();
+  Recruitment(const Recruitment&) = delete;
+  Recruitment& operator=(const Recruitment&) = delete;
+  ~Recruitment();
+};
+
+}  // namespace ballast

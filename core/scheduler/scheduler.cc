@@ -1,0 +1,220 @@
+#include "core/scheduler/scheduler.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "core/base/acting_thread.h"
+#include "core/base/log.h"
+
+namespace ballast {
+namespace {
+
+// Room also comes from changes that nobody announces, as when pressure eases.
+constexpr auto kRetryInterval = std::chrono::milliseconds(500);
+
+// Memory that is short with nobody else around stays short, so a retry cannot help.
+Error ForGood(const Error& error) {
+  return error.code() == ErrorCode::kNoRoom ? Error(ErrorCode::kResourceExhausted, error.what()) : error;
+}
+
+}  // namespace
+
+Scheduler::Scheduler(MemoryManager& memory, Hooks hooks) : memory_(memory), hooks_(std::move(hooks)) {
+  memory_.SetOwner({.run = [this](const std::function<void()>& action) { Execute(action); },
+                    .on_release = [this] { Wake(); }});
+  thread_ = std::thread([this] { Run(); });
+}
+
+Scheduler::~Scheduler() {
+  Stop();
+  memory_.SetOwner({});
+}
+
+void Scheduler::Submit(std::unique_ptr<Job> job, std::shared_ptr<Caller> caller) {
+  std::unique_lock lock(mutex_);
+  if (stopping_) {
+    lock.unlock();
+    caller->Finish(StoppingError());
+    return;
+  }
+  arrivals_.push_back({std::move(job), std::move(caller)});
+  wake_ = true;
+  woken_.notify_one();
+}
+
+void Scheduler::Execute(const std::function<void()>& action) {
+  if (ActingThread() == thread_id_.load()) {
+    action();
+    return;
+  }
+  std::unique_lock lock(mutex_);
+  if (stopping_) throw StoppingError();
+  // Not through the future, which would leave the exception to whichever thread lets go last.
+  std::exception_ptr failure;
+  std::future<void> done = actions_
+                               .emplace_back([&] {
+                                 try {
+                                   action();
+                                 } catch (...) {
+                                   failure = std::current_exception();
+                                 }
+                               })
+                               .get_future();
+  wake_ = true;
+  woken_.notify_one();
+  lock.unlock();
+  done.get();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Scheduler::Wake() {
+  const std::scoped_lock lock(mutex_);
+  wake_ = true;
+  woken_.notify_one();
+}
+
+void Scheduler::Stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  Wake();
+  if (thread_.joinable()) thread_.join();
+}
+
+int64_t Scheduler::RequestBytes() const { return memory_.Snapshot().committed_for(Lifetime::kRequest); }
+
+void Scheduler::Finish(Task& task, std::optional<Error> error) {
+  if (error && error->code() == ErrorCode::kInternal)
+    Log(LogLevel::kError, "a request failed: {}", error->what());
+  task.job = nullptr;
+  room_changed_ = true;
+  std::exchange(task.caller, nullptr)->Finish(std::move(error));
+}
+
+bool Scheduler::Alone(const Task& task) const {
+  const auto loads = [&](const Task& other) {
+    return &other != &task && other.job && other.admission == Job::Admission::kAwaitsLoad;
+  };
+  return running_.empty() && RequestBytes() == 0 && !hooks_.loading() &&
+         std::ranges::none_of(waiting_, loads);
+}
+
+void Scheduler::TryStart(Task& task, bool its_turn) {
+  try {
+    const auto stepping =
+        std::ranges::count_if(running_, [](const Task& other) { return other.job->lane() != nullptr; });
+    task.admission = task.job->Start(its_turn && stepping < kMostRunning);
+  } catch (...) {
+    const Error error = CurrentError();
+    // Others may have let go since it tried, so only a second refusal with nobody around is final.
+    const bool alone = Alone(task);
+    if (error.code() != ErrorCode::kNoRoom || (std::exchange(task.refused_alone, alone) && alone)) {
+      Finish(task, ForGood(error));
+      return;
+    }
+    room_changed_ = room_changed_ || alone;
+    task.admission = Job::Admission::kNeedsRoom;
+  }
+  task.in_line = task.in_line || task.admission == Job::Admission::kNeedsRoom;
+  if (task.admission != Job::Admission::kStarted) return;
+  task.caller->Started();
+  running_.push_back(std::move(task));
+}
+
+// True if it is worth another round at once.
+bool Scheduler::StartWaiting() {
+  const Clock::time_point now = hooks_.now();
+  bool retry =
+      std::exchange(room_changed_, false) || RequestBytes() < request_bytes_at_retry_ || now >= next_retry_;
+  if (retry) next_retry_ = now + kRetryInterval;
+  bool its_turn = true;
+  for (Task& task : waiting_) {
+    if (task.caller->Cancelled()) {
+      Finish(task, CancelledError());
+    } else if (task.admission != Job::Admission::kNeedsRoom || (its_turn && retry)) {
+      TryStart(task, its_turn);
+    }
+    if (task.in_line && task.job) its_turn = false;
+    if (task.in_line && !task.job) retry = true;  // The next in line has its turn.
+  }
+  request_bytes_at_retry_ = RequestBytes();
+  waiting_.remove_if([](const Task& task) { return !task.job; });
+  return room_changed_;
+}
+
+bool Scheduler::AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes) {
+  bool progressed = false;
+  for (Task& task : running_) {
+    std::optional<Error> error;
+    Job::Progress progress = Job::Progress::kDone;
+    try {
+      if (task.caller->Cancelled() && task.job->cancellable()) {
+        error = CancelledError();
+      } else {
+        progress = task.caller->Backlogged() && task.job->cancellable() ? Job::Progress::kAwaitsOthers
+                                                                        : task.job->Advance();
+      }
+    } catch (...) {
+      error = running_.size() == 1 && !hooks_.loading() ? ForGood(CurrentError()) : CurrentError();
+    }
+    if (progress == Job::Progress::kWantsStep) lanes[task.job->lane()].push_back(task.job.get());
+    if (progress == Job::Progress::kDone) Finish(task, std::move(error));
+    progressed = progressed || progress == Job::Progress::kMore || progress == Job::Progress::kDone;
+  }
+  running_.remove_if([](const Task& task) { return !task.job; });
+  return progressed;
+}
+
+bool Scheduler::StepFairest(const std::map<const void*, std::vector<Job*>>& lanes) {
+  // A lane that rests neither saves up time nor owes any: it comes back level with the one that is furthest
+  // behind.
+  lane_times_.remove_if([&](const auto& lane) { return !lanes.contains(lane.first); });
+  const auto by_time = [](const auto& a, const auto& b) { return a.second < b.second; };
+  const Clock::duration least =
+      lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, by_time).second;
+  for (const auto& [lane, jobs] : lanes) {
+    if (std::ranges::count(lane_times_, lane, [](const auto& entry) { return entry.first; }) == 0)
+      lane_times_.emplace_back(lane, least);
+  }
+  lane_times_.sort(by_time);
+  for (auto& [lane, time] : lane_times_) {
+    const Clock::time_point start = hooks_.now();
+    if (!hooks_.step(lanes.at(lane))) continue;
+    time += (hooks_.now() - start) * lanes.at(lane)[0]->time_weight();
+    return true;
+  }
+  return false;
+}
+
+void Scheduler::Run() {
+  thread_id_ = std::this_thread::get_id();
+  pthread_setname_np(pthread_self(), "scheduler");
+  bool progressed = false;
+  Clock::time_point upkeep_due = Clock::time_point::max();
+  for (bool stopped = false; !stopped;) {
+    std::unique_lock lock(mutex_);
+    woken_.wait_until(lock, std::min(upkeep_due, Clock::now() + std::chrono::hours(1)),
+                      [&] { return wake_ || progressed; });
+    wake_ = false;
+    stopped = stopping_;
+    waiting_.splice(waiting_.end(), arrivals_);
+    std::deque<std::packaged_task<void()>> actions = std::exchange(actions_, {});
+    lock.unlock();
+
+    for (std::packaged_task<void()>& action : actions) action();
+    if (stopped) break;
+    upkeep_due = hooks_.upkeep();
+    std::map<const void*, std::vector<Job*>> lanes;
+    progressed = StartWaiting();
+    progressed = AdvanceRunning(lanes) || progressed;
+    progressed = StepFairest(lanes) || progressed;
+  }
+  for (Task& task : running_) Finish(task, StoppingError());
+  for (Task& task : waiting_) Finish(task, StoppingError());
+}
+
+}  // namespace ballast

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/digest.h"
+#include "core/base/units.h"
+#include "core/state/cache_stats.h"
+#include "core/state/state_block.h"
+
+namespace ballast {
+
+// Whose an entry is. Its key covers the weights too, so this is only for dropping it.
+struct CacheOwner {
+  static Digest NameOf(std::string_view model) { return Digest().With(model); }
+  Digest name;
+  Digest weights;
+};
+
+// The answer to a deterministic request.
+struct CachedResult {
+  std::vector<int32_t> ids;
+  std::vector<float> values;
+};
+
+// What can be recomputed: blocks of prompts' state, and results. Each device has one LRU order, bounded in
+// bytes and inside its budget; results are on the host. Only the scheduler's thread uses it.
+class ActivationCache final : public Reclaimer {
+ public:
+  // Whether an entry may push others out. One that is part of something too large for the cache may not.
+  enum class Entry : uint8_t { kMayEvict, kOnlyIfRoom };
+
+  explicit ActivationCache(MemoryManager& memory) : memory_(memory) {}
+  ~ActivationCache() override { Clear(); }
+
+  void SetCapacity(int64_t bytes, DeviceId device = kHost);
+  int64_t capacity(DeviceId device = kHost) const {
+    return shelves_.contains(device) ? shelves_.at(device).capacity : 0;
+  }
+
+  // Null if it is not there. It leaves the order and the counts alone.
+  BlockPtr FindBlock(const Digest& key) const;
+  // A block with a `parent` is of no use without it, so it is placed to leave before it. False if it is not
+  // taken.
+  bool AddBlock(const Digest& key, const std::optional<Digest>& parent, const CacheOwner& owner,
+                BlockPtr block, Entry entry);
+  // Makes those that are there the newest, and the first of them the newest of all.
+  void Touch(std::span<const Digest> keys);
+  void CountPrefix(bool hit);
+  static int64_t BlockBytes(const StateShape& shape) {
+    return kEntryBytes + shape.bookkeeping_bytes() + shape.block_charge();
+  }
+
+  bool HasResult(const Digest& key) const { return index_.contains(key); }
+  // Counts a hit or a miss. The result lasts until the next change to the cache, or reclaiming.
+  const CachedResult* FindResult(const Digest& key);
+  void AddResult(const Digest& key, const CacheOwner& owner, std::span<const int32_t> ids,
+                 std::span<const float> values, Entry entry);
+  static int64_t ResultBytes(int64_t elements) { return kEntryBytes + 4 * elements; }
+
+  // Drops a name's entries, except those of the `weights` given.
+  void DropModel(const Digest& name, const std::optional<Digest>& weights = std::nullopt);
+  void DropUnusedSince(Clock::time_point time, DeviceId device);
+  // Drops the blocks that another holder has spilled.
+  void DropSpilled();
+  void Clear();
+
+  // Thread-safe.
+  CacheStats stats(CacheKind kind) const;
+
+  int64_t Reclaimable(DeviceId device) const override;
+  bool Reclaim(int64_t bytes, DeviceId device) override;
+
+ private:
+  static constexpr int64_t kEntryBytes = 320;  // An item, and its place in the index.
+
+  struct Item {
+    Reservation charge;  // Of all but the block.
+    Digest key;
+    CacheOwner owner;
+    BlockPtr block;
+    CachedResult result;
+    int64_t bytes = 0;
+    Clock::time_point used;
+
+    DeviceId device() const { return block ? block->shape().home() : kHost; }
+  };
+  using Items = std::list<Item>;
+  struct Shelf {
+    int64_t capacity = 0;
+    int64_t bytes = 0;
+    Items items;  // The newest first.
+  };
+
+  // Makes room for `bytes` in all, of which `own` are not yet charged. It never evicts `spared`.
+  std::optional<Reservation> MakeRoom(Shelf& shelf, int64_t bytes, int64_t own, Entry entry,
+                                      const std::optional<Digest>& spared);
+  void Insert(Items::iterator before, Item item);
+  void Evict(Items::iterator item);
+  void DropIf(const std::function<bool(const Item&)>& doomed);
+  CacheStats& StatsOf(const Item& item) { return stats_[item.block ? 0 : 1]; }
+
+  MemoryManager& memory_;
+  Counter capacity_;  // Of them all.
+  std::map<DeviceId, Shelf> shelves_;
+  std::map<Digest, Items::iterator> index_;
+  std::array<CacheStats, 2> stats_;  // By CacheKind.
+};
+
+}  // namespace ballast

@@ -1,0 +1,116 @@
+#include "core/state/state_block.h"
+
+#include <algorithm>
+
+#include "core/base/digest.h"
+#include "core/base/error.h"
+
+namespace ballast {
+namespace {
+
+uint64_t Checksum(std::span<const std::byte> slab) { return Digest().WithAll(slab).low | 1; }
+
+}  // namespace
+
+BlockPtr StateBlock::Make(const StateShape& shape, Reservation charge) {
+  try {
+    return std::make_shared<StateBlock>(shape, std::move(charge));
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kDeviceFull) throw;
+    return nullptr;
+  }
+}
+
+StateBlock::StateBlock(const StateShape& shape, Reservation charge)
+    : shape_(shape), charge_(std::move(charge)) {
+  if (place() == kHost) {
+    in_ram_ = AnonymousBuffer(shape.block_bytes());
+  } else {
+    on_gpu_ = shape.gpu->Allocate(shape.block_bytes(), BufferUse::kState);
+  }
+}
+
+StateBlock::StateBlock(const StateShape& shape, std::unique_ptr<SpillFile> file)
+    : shape_(shape), file_(std::move(file)), checksums_(shape.layers) {}
+
+std::span<std::byte> StateBlock::slab(int64_t layer) const {
+  return {in_ram_.data() + layer * shape_.slab_bytes, static_cast<size_t>(shape_.slab_bytes)};
+}
+
+bool StateBlock::ReadSlab(int64_t layer, std::span<std::byte> out) const {
+  if (file_) {
+    const bool written = checksums_[layer] != 0;
+    if (written && file_->Read(layer * shape_.slab_bytes, out) && Checksum(out) == checksums_[layer])
+      return true;
+    std::ranges::fill(out, std::byte{0});
+    return !written;
+  }
+  if (on_gpu_) {
+    shape_.gpu->Read(*on_gpu_, layer * shape_.slab_bytes, out);
+  } else {
+    std::ranges::copy(slab(layer), out.begin());
+  }
+  return true;
+}
+
+bool StateBlock::WriteSlab(int64_t layer, std::span<const std::byte> in) {
+  if (file_) {
+    checksums_[layer] = Checksum(in);
+    return file_->Write(layer * shape_.slab_bytes, in);
+  }
+  if (on_gpu_) {
+    shape_.gpu->Write(in, *on_gpu_, layer * shape_.slab_bytes);
+  } else {
+    std::ranges::copy(in, slab(layer).begin());
+  }
+  return true;
+}
+
+bool StateBlock::CopyFrom(const StateBlock& other) {
+  // If neither is in RAM, a slab at a time passes through the runtime's headroom.
+  std::vector<std::byte> passing(place() == kHost || other.place() == kHost ? 0 : shape_.slab_bytes);
+  for (int64_t layer = 0; layer < shape_.layers; ++layer) {
+    bool copied = false;
+    if (place() == kHost) {
+      copied = other.ReadSlab(layer, slab(layer));
+    } else if (other.place() == kHost) {
+      copied = WriteSlab(layer, other.slab(layer));
+    } else {
+      copied = other.ReadSlab(layer, passing) && WriteSlab(layer, passing);
+    }
+    if (!copied) return false;
+  }
+  return true;
+}
+
+bool StateBlock::MoveTo(StateBlock lower) {
+  if (!lower.CopyFrom(*this)) return false;
+  std::swap(charge_, lower.charge_);
+  std::swap(in_ram_, lower.in_ram_);
+  std::swap(on_gpu_, lower.on_gpu_);
+  std::swap(file_, lower.file_);
+  std::swap(checksums_, lower.checksums_);
+  AddCacheHolds(0);
+  return true;
+}
+
+bool StateBlock::Spill(SpillFolder& folder) {
+  if (on_gpu_) {
+    if (std::optional<Reservation> charge = folder.ReserveRam(shape_.block_charge(kHost)))
+      return MoveTo({shape_, std::move(*charge)});
+  }
+  std::unique_ptr<SpillFile> file = folder.Create(shape_.block_charge(kDisk));
+  return file && MoveTo({shape_, std::move(file)});
+}
+
+BlockPtr StateBlock::ReadBack(Reservation charge) const {
+  const BlockPtr copy = Make(shape_, std::move(charge));
+  return copy && copy->CopyFrom(*this) ? copy : nullptr;
+}
+
+void StateBlock::AddCacheHolds(int count) {
+  cache_holds_ += count;
+  charge_.Relabel(cache_holds_ > 0 ? Purpose::kCache : Purpose::kState);
+}
+
+}  // namespace ballast

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/os/anonymous_buffer.h"
+#include "core/state/spill_folder.h"
+#include "core/state/state_shape.h"
+
+namespace ballast {
+
+// One block of state. It is resident where its model runs, or else spilled: from a GPU to RAM, and from
+// either to disk. It starts as zeros. Sequences and caches share it, so it must not change once it is full.
+// Not thread-safe.
+class StateBlock {
+ public:
+  // On the device of `charge`, which is of block_charge() there. Null if a GPU's driver refuses the memory.
+  static std::shared_ptr<StateBlock> Make(const StateShape& shape, Reservation charge);
+  StateBlock(const StateShape& shape, Reservation charge);
+  StateBlock(const StateShape& shape, std::unique_ptr<SpillFile> file);
+
+  DeviceId place() const { return file_ ? kDisk : charge_.device(); }
+  bool resident() const { return place() == shape_.home(); }
+  const StateShape& shape() const { return shape_; }
+
+  // While it is in RAM,
+  std::span<std::byte> slab(int64_t layer) const;
+  // and while it is on a GPU.
+  const Buffer& on_gpu() const { return *on_gpu_; }
+  // Wherever it is. Each is false if its file is damaged or the disk fails.
+  bool ReadSlab(int64_t layer, std::span<std::byte> out) const;
+  bool WriteSlab(int64_t layer, std::span<const std::byte> in);
+  bool CopyFrom(const StateBlock& other);
+
+  // Moves it down, to the first tier that has room. False, with nothing changed, if none has.
+  bool Spill(SpillFolder& folder);
+  // A resident copy of a spilled block, or null if it is damaged. The block itself stays spilled, since a
+  // cache that shares it has stopped counting it.
+  std::shared_ptr<StateBlock> ReadBack(Reservation charge) const;
+
+  // While any cache holds it, it is charged as `cache`, and else as `state`.
+  void AddCacheHolds(int count);
+
+ private:
+  bool MoveTo(StateBlock lower);
+
+  StateShape shape_;
+  Reservation charge_;
+  AnonymousBuffer in_ram_;
+  BufferPtr on_gpu_;
+  std::unique_ptr<SpillFile> file_;
+  std::vector<uint64_t> checksums_;  // Of each slab in the file; 0 if it has not been written.
+  int cache_holds_ = 0;
+};
+
+using BlockPtr = std::shared_ptr<StateBlock>;
+
+}  // namespace ballast

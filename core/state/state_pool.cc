@@ -1,0 +1,213 @@
+#include "core/state/state_pool.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+
+namespace ballast {
+namespace {
+
+// Left free when blocks come back, so that the next request does not push them out again.
+constexpr int64_t kSpareBytes = 4 * kMiB;
+// Until then, other kinds of request may be what holds the room.
+constexpr auto kLongestWaitOfAll = std::chrono::minutes(1);
+
+// What state cannot displace.
+int64_t StayingBytes(const DeviceMemory& memory, DeviceId device, const Reclaimer* idle) {
+  return memory.committed_firmly() - (idle == nullptr ? 0 : idle->Reclaimable(device));
+}
+
+}  // namespace
+
+StatePool::Member::Member(StatePool& pool, const StateShape& shape, int64_t peak_blocks,
+                          int64_t expected_blocks)
+    : state(shape), pool_(pool), peak_blocks_(peak_blocks), expected_blocks_(expected_blocks) {
+  pool_.members_.push_back(this);
+}
+
+StatePool::Member::~Member() {
+  pool_.members_.remove(this);
+  if (started_) ++pool_.departures_;  // Else it was turned away, and has made no room.
+}
+
+std::optional<Reservation> StatePool::Member::ReserveBlock(DeviceId device, int64_t spare) {
+  pool_.asker_ = this;
+  const std::optional<Commitment> margin =
+      pool_.memory_.TryCommit(Lifetime::kReclaimable, spare, true, device);
+  std::optional<Reservation> charge;
+  if (margin)
+    charge = pool_.memory_.TryReserve(Purpose::kState, state.shape().block_charge(device), true, device);
+  pool_.asker_ = nullptr;
+  return charge;
+}
+
+BlockPtr StatePool::Member::NewBlock() {
+  const StateShape& shape = state.shape();
+  do {
+    for (DeviceId device = shape.home();; device = kHost) {
+      std::optional<Reservation> charge = ReserveBlock(device, 0);
+      if (BlockPtr block = charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr) return block;
+      if (device == kHost) break;
+    }
+    if (std::unique_ptr<SpillFile> file = pool_.spills_.Create(shape.block_charge(kDisk)))
+      return std::make_shared<StateBlock>(shape, std::move(file));
+  } while (pool_.DropYoungerThan(*this));
+  if (!oldest()) return nullptr;
+  // The oldest may go past the limit that pressure has set, up to the budget that it was admitted under.
+  for (const DeviceId device : {shape.home(), kHost}) {
+    try {
+      Reservation charge =
+          pool_.memory_.Reserve(Purpose::kState, Lifetime::kReclaimable, shape.block_charge(device), device);
+      if (BlockPtr block = StateBlock::Make(shape, std::move(charge))) return block;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kNoRoom) throw;
+    }
+  }
+  return nullptr;
+}
+
+bool StatePool::Member::Grow(int64_t tokens) {
+  // Until someone has left, it would only be dropped again.
+  if (dropped_at_ == pool_.departures_ && !oldest()) return false;
+  started_ = true;
+  state.Slide();
+  while (state.LacksBlock(tokens)) {
+    BlockPtr block = NewBlock();
+    if (!block) return false;
+    state.AddBlock(std::move(block));
+  }
+  return true;
+}
+
+bool StatePool::Member::CommitBeforeYounger(const std::function<void()>& commit) {
+  do {
+    if (FindsRoom(commit)) return true;
+  } while (pool_.DropYoungerThan(*this));
+  return false;
+}
+
+bool StatePool::Member::Extend(int64_t peak_blocks, const Reclaimer* idle,
+                               const std::function<void()>& commit, const std::function<void()>& undo) {
+  const bool was_waiting = std::exchange(peak_blocks_, peak_blocks) == 0;
+  if (CommitBeforeYounger(commit) && (pool_.members_.size() == 1 || pool_.EachCouldFinish(idle))) {
+    pool_.all_waiting_since_.reset();
+    return true;
+  }
+  undo();
+  peak_blocks_ = 0;
+  if (!was_waiting) {
+    // Its state must not keep the others from finishing, and its own may be what its commitment lacks.
+    pool_.members_.remove(this);
+    pool_.members_.push_back(this);
+    ++pool_.departures_;
+    if (pool_.spills_.Obtainable(kHost) == 0) state.Clear();
+  }
+  if (pool_.InStalemate() && pool_.members_.back() == this) {
+    Fail(ErrorCode::kNoRoom,
+         "this answer and others with no max_tokens have together outgrown memory and disk; try again, give "
+         "max_tokens, or raise --memory or --disk");
+  }
+  return false;
+}
+
+void StatePool::Member::Restore() {
+  // The last blocks are the ones that are written to.
+  for (int64_t index = std::ssize(state.blocks()) - 1; index >= 0; --index) {
+    const BlockPtr& block = state.blocks()[index];
+    if (!block || block->resident()) continue;
+    std::optional<Reservation> charge = ReserveBlock(state.shape().home(), kSpareBytes);
+    BlockPtr copy = charge ? block->ReadBack(std::move(*charge)) : nullptr;
+    if (!copy) return;  // Damage shows when the step reads the block.
+    state.Replace(index, std::move(copy));
+  }
+}
+
+int64_t StatePool::MostSpilled(const StateShape& shape, int64_t ram_bytes) const {
+  const DeviceMemory disk = memory_.Snapshot(kDisk);
+  const int64_t disk_bytes =
+      spills_.on_disk() ? std::max<int64_t>(disk.budget.bytes - disk.committed_firmly(), 0) : 0;
+  return disk_bytes / shape.block_charge(kDisk) +
+         (shape.gpu == nullptr ? 0 : std::max<int64_t>(ram_bytes, 0) / shape.block_charge(kHost));
+}
+
+bool StatePool::InStalemate() {
+  const auto waits = [](const Member* member) { return member->peak_blocks_ == 0; };
+  if (members_.size() == 1 || !std::ranges::all_of(members_, waits)) {
+    all_waiting_since_.reset();
+    return false;
+  }
+  all_waiting_since_ = all_waiting_since_.value_or(Clock::now());
+  return Clock::now() - *all_waiting_since_ >= kLongestWaitOfAll;
+}
+
+bool StatePool::EachCouldFinish(const Reclaimer* idle) const {
+  const auto room = [&](DeviceId device) {
+    const DeviceMemory memory = memory_.Snapshot(device);
+    return std::max<int64_t>(memory.budget.bytes - StayingBytes(memory, device, idle), 0);
+  };
+  return std::ranges::all_of(members_, [&](const Member* member) {
+    const StateShape& shape = member->state.shape();
+    return member->peak_blocks_ <=
+           room(shape.home()) / shape.block_charge() + MostSpilled(shape, room(kHost));
+  });
+}
+
+bool StatePool::Sustainable(const Reclaimer* idle) const {
+  if (members_.size() == 1) return true;
+  if (!EachCouldFinish(idle)) return false;
+  // Only the newcomer's device need have room: the others' members have been admitted.
+  const DeviceId device = members_.back()->state.shape().home();
+  const DeviceMemory memory = memory_.Snapshot(device);
+  const int64_t room = std::max<int64_t>(memory.limit() - StayingBytes(memory, device, idle), 0);
+  int64_t expected = 0;
+  int64_t beside = 0;
+  for (const Member* member : members_) {
+    const StateShape& shape = member->state.shape();
+    if (shape.home() != device) continue;
+    // A long one counts for no more than half, so that it does not shut out the rest until it has finished.
+    expected += std::min(member->expected_blocks_ * shape.block_charge(), room / 2 + 1);
+    ++beside;
+  }
+  return expected <= room || beside == 1;
+}
+
+int64_t StatePool::Reclaimable(DeviceId device) const {
+  int64_t bytes = 0;
+  for (const Member* member : members_ | std::views::reverse) {
+    if (member == asker_) break;
+    bytes += member->state.bytes_on(device);
+  }
+  return bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable(device));
+}
+
+bool StatePool::Reclaim(int64_t /*bytes*/, DeviceId device) {
+  for (Member* member : members_ | std::views::reverse) {
+    if (member == asker_) break;
+    const auto& blocks = member->state.blocks();
+    const auto found = std::ranges::find_if(
+        blocks, [&](const BlockPtr& block) { return block && block->place() == device; });
+    if (found == blocks.end()) continue;
+    const bool whole = !member->state.spilled();
+    if (!(*found)->Spill(spills_)) return false;
+    if (whole) ++preemptions_;
+    return true;
+  }
+  return false;
+}
+
+bool StatePool::DropYoungerThan(const Member& member) {
+  for (Member* other : members_ | std::views::reverse) {
+    if (other == &member) break;
+    if (other->stepping || other->state.blocks().empty()) continue;
+    other->state.Clear();
+    other->dropped_at_ = departures_;
+    ++preemptions_;
+    return true;
+  }
+  return false;
+}
+
+}  // namespace ballast

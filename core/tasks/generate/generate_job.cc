@@ -1,0 +1,256 @@
+#include <algorithm>
+#include <utility>
+
+#include "core/tasks/generate/generation.h"
+#include "core/tasks/generate/sampler.h"
+#include "core/tasks/generate/sequence.h"
+#include "core/tasks/generate/token_meaning.h"
+#include "core/tasks/jobs.h"
+
+namespace ballast {
+namespace {
+
+// An answer with no max_tokens is admitted for this many, and given as many again each time that it gets
+// there.
+constexpr int64_t kHorizonTokens = 256;
+// What such an answer leaves free, for the runtime's charge to grow into.
+constexpr int64_t kRoomForRuntime = 4 * kMiB;
+constexpr int64_t kLeastMargin = 8 * kKiB;
+
+class GenerateJob final : public BatchedJob {
+ public:
+  GenerateJob(const JobServices& services, GenerateRequest request, Caller& caller,
+              std::function<void(GeneratedPiece)> send)
+      : BatchedJob(caller), services_(services), request_(std::move(request)), send_(std::move(send)) {}
+
+  Admission Start(bool its_turn) override {
+    if (request_.conversation && !turn_)
+      turn_.emplace(services_.conversations, ConversationName{request_.model.name, request_.conversation->id,
+                                                              std::string(caller_.owner())});
+    if (turn_ && !turn_->first()) return Admission::kAwaitsOthers;
+    const Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
+    if (!model) return Admission::kAwaitsLoad;
+
+    MeteredResource heap(services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0));
+    TokenIds prompt(&heap);
+    if (turn_ && !request_.conversation->start) ReadConversation(turn_->Open(), *model, prompt);
+    const bool in_reasoning = AppendPrompt(request_, *model, prompt);
+    terms_.emplace(request_, *model, std::ssize(prompt)).in_reasoning = in_reasoning;
+    const int64_t held = heap.bytes() + kLeastMargin;
+    if (!request_.max_tokens && !request_.max_length && terms_->max_tokens > 0)
+      terms_->provided_tokens = std::max<int64_t>(NextHorizon(*model, held, 0), 1);
+    terms_->RequireFit(services_, *model, request_, held, terms_->provided_tokens);
+    return its_turn && Admit(model, prompt) ? Admission::kStarted : Admission::kNeedsRoom;
+  }
+
+  bool cancellable() const override { return !turn_ || !turn_->saving(); }
+
+ private:
+  // How far an answer with no max_tokens is provided for next. It is no further if memory and disk hold no
+  // more.
+  int64_t NextHorizon(const Model& model, int64_t held, int64_t reached) const {
+    const int64_t most = std::min(terms_->max_tokens, reached + kHorizonTokens);
+    return terms_->TokensThatFit(services_, model, request_, held + kRoomForRuntime, most);
+  }
+
+  // Takes all that it holds, or nothing.
+  bool Admit(const Lease& model, std::span<const TokenId> prompt) {
+    const int64_t most_tokens = std::ssize(prompt) + terms_->provided_tokens;
+    const GenerationNeed need(services_, *model, request_, std::ssize(prompt), terms_->provided_tokens);
+    auto charge = std::make_shared<Reservation>(
+        services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, need.own));
+    Commitment margin = services_.memory.Commit(Lifetime::kRequest, kLeastMargin);
+    if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
+
+    if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
+    if (!key_ || !services_.cache.HasResult(*key_)) {
+      auto hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
+      auto sequence =
+          std::make_unique<Sequence>(services_, *model, CacheRoot(*model), prompt, most_tokens, need.blocks);
+      if (!services_.pool.Sustainable(&services_.registry)) return false;
+      hold_ = std::move(hold);
+      sequence_ = std::move(sequence);
+    }
+    model_ = model;
+    charge_ = std::move(charge);
+    margin_ = std::move(margin);
+    caller_.HoldReply(charge_);
+    generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
+
+    if (const CachedResult* result = key_ ? services_.cache.FindResult(*key_) : nullptr) {
+      replay_ = result->ids;
+      generation_->Begin(result->values, std::ssize(prompt));
+      return true;
+    }
+    if (turn_ && !request_.conversation->start) {
+      if (std::optional<SequenceState> state = services_.states.Take(turn_->name(), model->identity()))
+        sequence_->Resume(std::move(*state));
+    }
+    if (terms_->max_tokens == 0 && !request_.want_logits) generation_->Begin({}, sequence_->cached_tokens());
+    return true;
+  }
+
+  // A parser's buffer may double, and a whole tool call is copied into the reply.
+  int64_t WantedMargin() const { return kLeastMargin + 8 * generation_->parser_bytes(); }
+
+  // Gets what the next token needs beside its state, here, where it can wait. False while it must.
+  bool Provide() {
+    const int64_t provided = terms_->provided_tokens;
+    const int64_t margin = std::max(WantedMargin(), margin_.bytes());
+    const bool at_horizon = generation_->generated_tokens() == provided && provided < terms_->max_tokens;
+    if (!at_horizon && margin == margin_.bytes()) return true;
+    if (Clock::now() < next_try_) return false;
+
+    const int64_t tokens = at_horizon ? NextHorizon(*model_, margin, provided) : provided;
+    if (at_horizon && tokens <= provided) {
+      Fail(ErrorCode::kResourceExhausted,
+           "the answer of model {} has outgrown memory and disk together, after {} tokens; give max_tokens, "
+           "or raise --memory or --disk",
+           Quoted(model_->name()), provided);
+    }
+    terms_->RequireFit(services_, *model_, request_, margin, tokens);
+    if (Extend(tokens, margin)) return true;
+    // A try that fails gives memory back, which wakes the scheduler, so without a pause it would spin.
+    next_try_ = Clock::now() + std::chrono::milliseconds(100);
+    return false;
+  }
+
+  bool Extend(int64_t tokens, int64_t margin) {
+    const int64_t prompt_tokens = terms_->prompt_tokens;
+    const GenerationNeed need(services_, *model_, request_, prompt_tokens, tokens);
+    const int64_t more =
+        need.own - GenerationNeed(services_, *model_, request_, prompt_tokens, terms_->provided_tokens).own;
+    const int64_t charged = charge_->bytes();
+    const int64_t old_margin = margin_.bytes();
+    std::unique_ptr<Batcher::Hold> hold;
+    const auto undo = [&] {
+      hold = nullptr;
+      charge_->Shrink(charge_->bytes() - charged);
+      margin_.Shrink(margin_.bytes() - old_margin);
+    };
+    const auto commit = [&] {
+      undo();
+      if (turn_ && !request_.conversation->end) turn_->Prepare(prompt_tokens + tokens);
+      if (sequence_) hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
+      charge_->Grow(more);
+      margin_.Grow(margin - old_margin);
+    };
+    if (!(sequence_ ? sequence_->Extend(prompt_tokens + tokens, need.blocks, commit, undo)
+                    : FindsRoom(commit))) {
+      undo();
+      return false;
+    }
+    hold_ = std::move(hold);
+    terms_->provided_tokens = tokens;
+    return true;
+  }
+
+  // The reply grows into the margin, so this cannot fail for want of memory.
+  void AddToken(TokenId token) {
+    margin_.Shrink(margin_.bytes());
+    generation_->AddToken(token);
+    if (!generation_->finished()) FindsRoom([this] { margin_.Grow(WantedMargin()); });
+  }
+
+  Progress Continue() override {
+    while (!sequence_ && !generation_->finished()) {
+      if (caller_.Backlogged() || !Provide()) return Progress::kAwaitsOthers;
+      AddToken(replay_.at(generation_->generated_tokens()));
+      if (!generation_->finished()) SendPiece();
+    }
+    if (!generation_->finished()) return Provide() ? Progress::kWantsStep : Progress::kAwaitsOthers;
+    // The last reply acknowledges the turn, so it waits until that is on disk.
+    if (turn_ && !SaveTurn()) return Progress::kAwaitsOthers;
+    if (key_ && sequence_) {
+      services_.cache.AddResult(*key_, model_->identity(), sequence_->tokens().subspan(terms_->prompt_tokens),
+                                logits_, ActivationCache::Entry::kMayEvict);
+    }
+    SendPiece();
+    return Progress::kDone;
+  }
+
+  bool SaveTurn() {
+    const bool ends = request_.conversation->end;
+    if (!turn_->saving())
+      ends ? turn_->Delete() : turn_->Save(MeaningOf(*model_, sequence_->tokens()), sequence_->tokens());
+    if (!turn_->Saved()) return false;
+    if (!ends) services_.states.Put(turn_->name(), model_->identity(), sequence_->TakeState());
+    return true;
+  }
+
+  void SendPiece() {
+    if (std::optional<GeneratedPiece> piece = generation_->TakePiece()) send_(std::move(*piece));
+  }
+
+  bool decoding() const override { return sequence_->pending() == 1; }
+
+  int64_t length() const override { return std::ssize(sequence_->tokens()); }
+  int64_t Rewind() override { return sequence_->Rewind(); }
+
+  int64_t Offer(int64_t most, bool /*leads*/) override {
+    sequence_->Reuse();
+    return std::min(sequence_->pending(), most);
+  }
+
+  bool Join(int64_t tokens, Batch& batch) override {
+    if (!sequence_->Join(tokens, batch)) return false;
+    logit_row_ = std::ssize(batch.logit_rows);
+    const bool reaches_end = sequence_->pending() == 0;
+    if (reaches_end) batch.logit_rows.push_back(static_cast<int32_t>(batch.ids.size() - 1));
+    batch.more_to_come =
+        batch.more_to_come || !reaches_end || generation_->generated_tokens() + 1 < terms_->max_tokens;
+    return true;
+  }
+
+  void Settle() override { sequence_->Restore(); }
+
+  void Take(const Batch& /*batch*/, const StepResult& result) override {
+    sequence_->EndStep();
+    if (sequence_->pending() > 0) return;
+    const std::span logits(result.rows[logit_row_], result.rows.width);
+    if (generation_->generated_tokens() == 0) {
+      if (key_ && request_.want_logits) logits_.assign(logits.begin(), logits.end());
+      generation_->Begin(logits, sequence_->cached_tokens());
+    }
+    if (generation_->finished()) return;
+    const Reservation sampler =
+        services_.memory.Charge(Purpose::kActivations, SamplerBytes(std::ssize(logits)));
+    std::vector<float> logprobs(logits.begin(), request_.logprobs ? logits.end() : logits.begin());
+    ApplyTokenRules(request_, logits);
+    const TokenId token =
+        PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling, terms_->seed);
+    sequence_->Append(token);
+    if (request_.logprobs)
+      generation_->AddLogprobs(token, ToLogprobs(logprobs, *request_.logprobs), logprobs);
+    AddToken(token);
+    if (!generation_->finished()) SendPiece();
+  }
+
+  JobServices services_;
+  GenerateRequest request_;
+  std::function<void(GeneratedPiece)> send_;
+  Registry::Pending opening_;
+  std::optional<GenerationTerms> terms_;
+
+  std::shared_ptr<Reservation> charge_;
+  Commitment margin_;  // For what the next token may add to the reply.
+  Clock::time_point next_try_;
+  std::unique_ptr<Batcher::Hold> hold_;
+  std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.
+  std::optional<Conversations::Turn> turn_;
+  std::optional<Generation> generation_;
+  int64_t logit_row_ = 0;
+
+  std::optional<Digest> key_;  // Of its result.
+  std::vector<TokenId> replay_;
+  std::vector<float> logits_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> MakeGenerateJob(const JobServices& services, GenerateRequest request, Caller& caller,
+                                     std::function<void(GeneratedPiece)> send) {
+  return std::make_unique<GenerateJob>(services, std::move(request), caller, std::move(send));
+}
+
+}  // namespace ballast

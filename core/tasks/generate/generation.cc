@@ -1,0 +1,177 @@
+#include "core/tasks/generate/generation.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace ballast {
+
+namespace {
+
+// With its copies on the way out.
+int64_t KeptBytes(const GeneratedPiece& piece) {
+  size_t bytes = kKiB + kReplyCopies * ((piece.text ? piece.text->size() : 0) + piece.reasoning.size()) +
+                 8 * piece.ids.size();
+  for (const ToolCall& call : piece.tool_calls)
+    bytes += kKiB + kReplyCopies * (call.name.size() + call.arguments.size());
+  for (const PositionLogprobs& position : piece.logprobs)
+    bytes += (position.likeliest.size() + 2) * 2 * sizeof(TokenLogprob);
+  return static_cast<int64_t>(bytes);
+}
+
+}  // namespace
+
+Generation::Generation(const Model& model, const GenerateRequest& request, const GenerationTerms& terms,
+                       std::span<const TokenId> prompt, Reservation& charge, MemoryManager& memory)
+    : model_(model),
+      request_(request),
+      terms_(terms),
+      charge_(charge),
+      text_(terms.stops, model.tokenizer() != nullptr && model.tokenizer()->cleans_spaces()),
+      heap_(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0)) {
+  if (const int64_t bytes = UnsentPiecesBytes(request); bytes > 0)
+    unsent_ = std::make_shared<Reservation>(charge.Split(bytes, Lifetime::kRequest));
+  piece_.version = model.folder().version;
+  piece_.prompt_tokens = std::ssize(prompt);
+  if (request.want_prompt_ids) piece_.prompt_ids.assign(prompt.begin(), prompt.end());
+  if (const Tokenizer* tokenizer = model.tokenizer()) {
+    piece_.text = "";
+    nothing_decoded_ = std::ranges::all_of(prompt, [&](TokenId id) { return tokenizer->IsSpecial(id); });
+  }
+  if (request.echo && piece_.text) Echo(prompt);
+  if (!request.chat) return;
+  // A reply is a text of its own, with no space at its start, unless that has been written for it.
+  nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
+  parser_.emplace(terms.in_reasoning, model.chat().CallRulesOf(*request.chat, &heap_), &heap_);
+  AddText(model.chat().ReplyStart(*request.chat));
+}
+
+void Generation::CoverMore(int64_t bytes) { (unsent_ ? *unsent_ : charge_).Grow(kReplyCopies * bytes); }
+
+void Generation::Echo(std::span<const TokenId> prompt) {
+  const auto add = [&, covered = std::ssize(prompt) * kTextBytesPerToken](std::string_view text) {
+    const int64_t beyond = std::ssize(*piece_.text) + std::ssize(text) - covered;
+    if (beyond > 0) CoverMore(std::min(beyond, std::ssize(text)));
+    *piece_.text += text;
+  };
+  if (request_.text) {
+    add(*request_.text);
+    return;
+  }
+  TextStream text({}, model_.tokenizer()->cleans_spaces());
+  bool first = true;
+  for (const TokenId id : prompt) {
+    add(text.Add(model_.tokenizer()->Decode(id, first)));
+    first = first && model_.tokenizer()->IsSpecial(id);
+  }
+  add(text.Finish());
+}
+
+bool Generation::Ends(TokenId token) const {
+  if (request_.end_ids) return std::ranges::count(*request_.end_ids, token) > 0;
+  if (std::ranges::count(model_.defaults().end_tokens, token) > 0) return true;
+  // A chat model's turn ends with its tokenizer's token, which its config may not list.
+  const auto& named = model_.chat().special_tokens;
+  return parser_ && named.contains("eos_token") &&
+         model_.tokenizer()->Spelling(token) == named.at("eos_token");
+}
+
+std::string Generation::BytesOf(TokenId token) const {
+  const Tokenizer& tokenizer = *model_.tokenizer();
+  const bool marks = parser_ && ReplyParser::IsMark(tokenizer.Spelling(token));
+  return marks ? std::string(tokenizer.Spelling(token)) : tokenizer.Decode(token, nothing_decoded_);
+}
+
+void Generation::AddLogprobs(TokenId token, std::span<const TokenId> likeliest,
+                             std::span<const float> logprobs) {
+  const Tokenizer* tokenizer = model_.tokenizer();
+  const auto entry = [&](TokenId id) {
+    return TokenLogprob{id, logprobs[id],
+                        tokenizer == nullptr       ? ""
+                        : tokenizer->IsSpecial(id) ? std::string(tokenizer->Spelling(id))
+                                                   : BytesOf(id)};
+  };
+  PositionLogprobs& position = piece_.logprobs.emplace_back(PositionLogprobs{entry(token)});
+  position.likeliest.reserve(likeliest.size());
+  for (const TokenId id : likeliest) position.likeliest.push_back(entry(id));
+}
+
+void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {
+  if (request_.want_logits) piece_.logits.assign(logits.begin(), logits.end());
+  piece_.cached_tokens = cached_tokens;
+  if (terms_.max_tokens == 0) Finish(terms_.at_max_tokens);
+}
+
+void Generation::AddToken(TokenId token) {
+  piece_.ids.push_back(token);
+  if (++piece_.generated_tokens == 1) piece_.first_token_time = Clock::now();
+  const bool stops = std::ranges::count(request_.stop_ids, token) > 0;
+  if (stops || (!request_.ignore_eos && Ends(token))) {
+    if (request_.logprobs) piece_.logprobs.pop_back();  // It has no text.
+    Finish(stops ? FinishReason::kStop : FinishReason::kEos);
+    return;
+  }
+  if (const Tokenizer* tokenizer = model_.tokenizer()) {
+    const std::string bytes = BytesOf(token);
+    const bool hidden = bytes.empty() && tokenizer->IsSpecial(token);
+    AddText(hidden ? text_.AddSpecial(tokenizer->Spelling(token)) : text_.Add(bytes));
+    nothing_decoded_ = nothing_decoded_ && tokenizer->IsSpecial(token);
+  }
+  if (text_.stopped() || called_enough_) {
+    Finish(FinishReason::kStop);
+  } else if (piece_.generated_tokens == terms_.max_tokens) {
+    Finish(terms_.at_max_tokens);
+  }
+}
+
+void Generation::Finish(FinishReason reason) {
+  AddText(text_.Finish(), true);
+  const bool ended = reason == FinishReason::kEos || reason == FinishReason::kStop;
+  finish_ = ended && parser_ && parser_->calls() > 0 ? FinishReason::kToolCalls : reason;
+}
+
+void Generation::AddText(const std::string& text, bool last) {
+  if (!piece_.text || called_enough_) return;
+  const int64_t beyond = std::ssize(*piece_.text) + std::ssize(piece_.reasoning) + std::ssize(text) -
+                         terms_.provided_tokens * kTextBytesPerToken;
+  if (beyond > 0 && !request_.stream) CoverMore(std::min(beyond, std::ssize(text)));
+  if (!parser_) {
+    *piece_.text += text;
+    return;
+  }
+  ReplyParts parts;
+  parser_->Add(text, parts);
+  if (last) parser_->Finish(parts);
+  // What looked like a call, and is none, comes out all at once.
+  if (request_.stream && std::ssize(parts.content) > std::ssize(text) + kKiB)
+    CoverMore(std::ssize(parts.content));
+  *piece_.text += parts.content;
+  piece_.reasoning += parts.reasoning;
+  for (ToolCall& call : parts.tool_calls) {
+    CoverMore(256 + std::ssize(call.name) + std::ssize(call.arguments));
+    piece_.tool_calls.push_back(std::move(call));
+    called_enough_ = request_.single_tool_call;
+    if (called_enough_) break;
+  }
+}
+
+std::optional<GeneratedPiece> Generation::TakePiece() {
+  if (!finish_ && (!request_.stream || piece_.ids.empty())) return std::nullopt;
+  GeneratedPiece piece = std::move(piece_);
+  piece.finish = finish_;
+  piece.charge = unsent_;
+  // A whole reply may be kept until requests that are still queued have ended, so its lifetime is one that
+  // the scheduler does not wait for.
+  if (request_.keeps_pieces && !request_.stream) {
+    piece.charge = std::make_shared<Reservation>(
+        charge_.Split(std::min(KeptBytes(piece), charge_.bytes()), Lifetime::kModel));
+  }
+  piece_ = {.text = piece.text ? std::optional("") : std::nullopt,
+            .version = piece.version,
+            .prompt_tokens = piece.prompt_tokens,
+            .cached_tokens = piece.cached_tokens,
+            .generated_tokens = piece.generated_tokens,
+            .first_token_time = piece.first_token_time};
+  return piece;
+}
+
+}  // namespace ballast

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+
+#include "core/chat/reply_parser.h"
+#include "core/tasks/generate/generation_terms.h"
+#include "core/text/text_stream.h"
+
+namespace ballast {
+
+// Turns a generation's new tokens into replies, and tells when it has ended.
+class Generation {
+ public:
+  // The arguments outlive it, but for `prompt`. `charge` covers the reply.
+  Generation(const Model& model, const GenerateRequest& request, const GenerationTerms& terms,
+             std::span<const TokenId> prompt, Reservation& charge, MemoryManager& memory);
+
+  bool finished() const { return finish_.has_value(); }
+  int64_t generated_tokens() const { return piece_.generated_tokens; }
+  int64_t parser_bytes() const { return heap_.bytes(); }
+
+  // What came of the prompt. Call it before the first token.
+  void Begin(std::span<const float> logits, int64_t cached_tokens);
+  void AddToken(TokenId token);
+  // Call it before that token's AddToken().
+  void AddLogprobs(TokenId token, std::span<const TokenId> likeliest, std::span<const float> logprobs);
+  // What there is to send, if anything. The piece that says it has finished is the last.
+  std::optional<GeneratedPiece> TakePiece();
+
+ private:
+  // For more of a reply than was foreseen.
+  void CoverMore(int64_t bytes);
+  void Echo(std::span<const TokenId> prompt);
+  bool Ends(TokenId token) const;
+  std::string BytesOf(TokenId token) const;
+  void AddText(const std::string& text, bool last = false);
+  void Finish(FinishReason reason);
+
+  const Model& model_;
+  const GenerateRequest& request_;
+  const GenerationTerms& terms_;
+  Reservation& charge_;
+  // Split from that, for a stream whose caller keeps the pieces. They share it, so it lasts until they are
+  // gone.
+  std::shared_ptr<Reservation> unsent_;
+  TextStream text_;
+  MeteredResource heap_;
+  std::optional<ReplyParser> parser_;  // For a chat.
+  bool nothing_decoded_ = true;
+  bool called_enough_ = false;  // It has made the one tool call that it may.
+  std::optional<FinishReason> finish_;
+  GeneratedPiece piece_;  // What has not been sent.
+};
+
+}  // namespace ballast

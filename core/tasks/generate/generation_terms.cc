@@ -1,0 +1,240 @@
+#include "core/tasks/generate/generation_terms.h"
+
+#include <algorithm>
+#include <limits>
+#include <random>
+#include <ranges>
+
+#include "core/base/utf8.h"
+#include "core/chat/reply_parser.h"
+#include "core/estimate/footprint.h"
+
+namespace ballast {
+namespace {
+
+constexpr size_t kMostStops = 32;
+constexpr size_t kLongestStop = 256;
+constexpr int64_t kWireIdBytes = 8;
+constexpr int64_t kMostLogprobs = 20;
+constexpr int64_t kLogprobBytes = 48;
+
+std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& model) {
+  if (request.stops.empty()) return model.defaults().stops;
+  TokenizerOf(model);
+  if (request.stops.size() > kMostStops)
+    FailArgument("there are {} stop strings; the most is {}", request.stops.size(), kMostStops);
+  for (const std::string& stop : request.stops) {
+    if (stop.empty() || stop.size() > kLongestStop || ValidUtf8Prefix(stop) != stop.size()) {
+      FailArgument("stop string {} is not UTF-8 of 1 to {} bytes", Quoted(stop), kLongestStop);
+    }
+  }
+  return request.stops;
+}
+
+// A request that chooses how to sample means to sample, so it is greedy only if it or the model says so.
+double TemperatureOf(const GenerateRequest& request, const GenerationDefaults& defaults) {
+  if (request.temperature) return *request.temperature;
+  if (defaults.sampling.temperature > 0) return defaults.sampling.temperature;
+  const bool samples = request.sample.value_or(request.top_k || request.top_p || request.min_p);
+  return samples ? defaults.temperature.value_or(1) : 0;
+}
+
+void CheckTokenRules(const GenerateRequest& request, int64_t vocabulary) {
+  for (const auto& [id, bias] : request.logit_bias) {
+    if (id < 0 || id >= vocabulary || !(std::abs(bias) <= 100))
+      FailArgument("logit_bias gives token {} a bias of {}, but tokens are 0 to {} and biases -100 to 100",
+                   id, bias, vocabulary - 1);
+  }
+  CheckIds(request.allowed_ids, vocabulary, "allowed_token_ids: token", "the vocabulary");
+  CheckIds(request.stop_ids, vocabulary, "stop_token_ids: token", "the vocabulary");
+  if (request.end_ids) CheckIds(*request.end_ids, vocabulary, "end_id: token", "the vocabulary");
+}
+
+// Nothing if only the context limits them.
+std::optional<int64_t> NewTokensOf(const GenerateRequest& request, const GenerationDefaults& defaults,
+                                   int64_t prompt_tokens) {
+  if (request.max_tokens) return request.max_tokens;
+  const std::optional<int64_t> length = request.max_length ? request.max_length : defaults.max_length;
+  if (!length) return defaults.max_tokens;
+  if (*length <= prompt_tokens) {
+    FailArgument(
+        "{}max_length is {}, but it counts the prompt, which has {} tokens; raise it, or give max_tokens",
+        request.max_length ? "" : "the model's ", *length, prompt_tokens);
+  }
+  return *length - prompt_tokens;
+}
+
+int64_t ReplyBytesPerToken(const GenerateRequest& request) {
+  return kWireIdBytes + kTextBytesPerToken + (request.logprobs ? (*request.logprobs + 2) * kLogprobBytes : 0);
+}
+
+// A generation's need, beside the room that it would have alone.
+struct GenerationFit {
+  GenerationFit(const JobServices& services, const Model& model, const GenerationNeed& need, int64_t held) {
+    const StateShape shape = model.state_shape();
+    host_room = services.registry.RoomFor(model, kHost) - held;
+    room = shape.home() == kHost ? host_room : services.registry.RoomFor(model, shape.home());
+    host = need.step.at(kHost) + need.own;
+    stateless = shape.home() == kHost ? host : need.step.at(shape.home());
+    const int64_t unspilled = need.blocks - services.pool.MostSpilled(shape, host_room - host);
+    spilling = stateless + SaturatingMul(std::max<int64_t>(unspilled, 0), shape.block_charge());
+  }
+
+  bool fits() const { return spilling <= room && host <= host_room; }
+
+  int64_t host_room = 0;
+  int64_t room = 0;       // On its model's device.
+  int64_t host = 0;       // Apart from its state.
+  int64_t stateless = 0;  // The same, on its model's device.
+  int64_t spilling = 0;   // With the state that the disk cannot take.
+};
+
+}  // namespace
+
+int64_t UnsentPiecesBytes(const GenerateRequest& request) {
+  if (!request.stream || !request.keeps_pieces) return 0;
+  // A caller is backlogged at 8 pieces, and may be writing as many. Only one at a time exists as text too.
+  constexpr int64_t kMostPieces = 18;
+  constexpr int64_t kPieceBytes = 512;
+  return kMostPieces * (kPieceBytes + ReplyBytesPerToken(request)) + 4 * kKiB;
+}
+
+bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history) {
+  const int64_t limit = model.context() - std::ssize(history);
+  std::pmr::memory_resource* heap = history.get_allocator().resource();
+  std::optional<TokenIds> own;
+  bool in_reasoning = false;
+  if (request.chat) {
+    if (request.conversation)
+      FailArgument(
+          "a chat has all its messages, and the prefix cache spares their work, so it takes no conversation");
+    const Tokenizer& tokenizer = TokenizerOf(model);
+    const std::pmr::string text = model.chat().Render(*request.chat, heap);
+    in_reasoning = !request.chat->forced_tool && ReplyParser::EndsInReasoning(text);
+    // The template writes the special tokens.
+    own = tokenizer.Encode(text, limit, request.add_special_tokens.value_or(false), heap);
+  } else if (request.text) {
+    // The special tokens that open a text belong at the start of a conversation only.
+    own = TokenizerOf(model).Encode(*request.text, limit,
+                                    request.add_special_tokens.value_or(history.empty()), heap);
+  } else if (std::ssize(request.ids) <= limit) {
+    own.emplace(request.ids.begin(), request.ids.end(), heap);
+  }
+  if (!own) {
+    FailArgument("the prompt{}{} is longer than the context of model {}, which is {} tokens; shorten it",
+                 request.text || request.chat ? "" : Format(" of {} tokens", request.ids.size()),
+                 history.empty() ? "" : Format(", after the conversation's {} tokens,", history.size()),
+                 Quoted(model.name()), model.context());
+  }
+  CheckIds(*own, model.network().vocabulary, "token id", "the vocabulary");
+  history.insert(history.end(), own->begin(), own->end());
+  if (history.empty()) FailArgument("the prompt is empty");
+  return in_reasoning;
+}
+
+void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits) {
+  for (const auto& [id, bias] : request.logit_bias) logits[id] += bias;
+  if (request.allowed_ids.empty()) return;
+  std::vector<bool> allowed(logits.size());
+  for (const TokenId id : request.allowed_ids) allowed[id] = true;
+  for (size_t id = 0; id < logits.size(); ++id) {
+    if (!allowed[id]) logits[id] = -std::numeric_limits<float>::infinity();
+  }
+}
+
+GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& model, int64_t tokens)
+    : prompt_tokens(tokens),
+      seed(request.seed ? *request.seed : std::random_device()()),
+      stops(ReadStops(request, model)) {
+  const GenerationDefaults& defaults = model.defaults();
+  sampling = {.temperature = TemperatureOf(request, defaults),
+              .top_k = request.top_k.value_or(defaults.sampling.top_k),
+              .top_p = request.top_p.value_or(defaults.sampling.top_p),
+              .min_p = request.min_p.value_or(defaults.sampling.min_p),
+              .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty),
+              .frequency_penalty = request.frequency_penalty.value_or(0),
+              .presence_penalty = request.presence_penalty.value_or(0)};
+  sampling.Check();
+  if (!request.sample.value_or(true)) sampling.temperature = 0;
+  CheckTokenRules(request, model.network().vocabulary);
+  if (request.echo && request.conversation)
+    FailArgument("a conversation's turn gives only its new text; leave out exclude_input_in_output");
+  if (const int64_t count = request.logprobs.value_or(0); count < 0 || count > kMostLogprobs)
+    FailArgument("{} of the likeliest tokens are asked for, but logprobs has 0 to {}", count, kMostLogprobs);
+  max_tokens = NewTokensOf(request, defaults, prompt_tokens).value_or(model.context());
+  if (max_tokens < 0) FailArgument("max_tokens is {}, but it must be 0 or more", max_tokens);
+  // The last token is never read back, so a prompt that fills the context still gets one.
+  if (const int64_t left = std::max<int64_t>(model.context() - prompt_tokens, 1); max_tokens > left) {
+    max_tokens = left;
+    at_max_tokens = FinishReason::kContext;
+  }
+  provided_tokens = max_tokens;
+}
+
+GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
+                               const GenerateRequest& request, int64_t prompt_tokens, int64_t max_tokens) {
+  const StateShape shape = model.state_shape();
+  const int64_t tokens = prompt_tokens + max_tokens;
+  step = services.batcher.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
+  blocks = shape.PeakBlocks(tokens, kStepTokens);
+  // Logits have a fourth copy, for the cache.
+  const int64_t sent = (request.stream ? 0 : max_tokens * ReplyBytesPerToken(request)) +
+                       (request.want_logits ? model.network().vocabulary * 6 : 0) +
+                       (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0) +
+                       (request.echo ? prompt_tokens * (kWireIdBytes + kTextBytesPerToken) : 0);
+  own = SequenceBytes(shape, tokens, request.conversation.has_value()) + kReplyCopies * sent +
+        UnsentPiecesBytes(request);
+}
+
+int64_t GenerationTerms::TokensThatFit(const JobServices& services, const Model& model,
+                                       const GenerateRequest& request, int64_t held, int64_t most) const {
+  const auto fits = [&](int64_t count) {
+    return GenerationFit(services, model, {services, model, request, prompt_tokens, count}, held).fits();
+  };
+  if (fits(most)) return most;
+  const auto counts = std::views::iota(int64_t{1}, most + 1);
+  return static_cast<int64_t>(std::ranges::partition_point(counts, fits) - counts.begin());
+}
+
+void GenerationTerms::RequireFit(const JobServices& services, const Model& model,
+                                 const GenerateRequest& request, int64_t held, int64_t new_tokens) const {
+  const GenerationFit fit(services, model, {services, model, request, prompt_tokens, new_tokens}, held);
+  if (fit.fits()) return;
+  const std::string what = Format("a prompt of {} tokens and {} new ones on model {}", prompt_tokens,
+                                  new_tokens, Quoted(model.name()));
+  constexpr std::string_view kAdvice = "shorten the prompt, lower max_tokens, or ";
+  if (fit.spilling <= fit.room) services.memory.Refuse(false, what, fit.host, fit.host_room, kAdvice);
+  services.memory.Refuse(
+      false, what, fit.spilling, fit.room,
+      fit.stateless <= fit.room ? "shorten the prompt, lower max_tokens, raise --disk, or " : kAdvice,
+      model.state_shape().home());
+}
+
+std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const GenerateRequest& request,
+                                                 std::span<const TokenId> prompt) const {
+  const bool greedy = sampling.temperature == 0 || max_tokens == 0;
+  if (request.conversation || request.logprobs || (!greedy && !request.seed) ||
+      (max_tokens == 0 && !request.want_logits))
+    return std::nullopt;
+  Digest key =
+      root.With("generate")
+          .WithAll(prompt)
+          .WithNumbers(max_tokens, sampling.repetition_penalty, sampling.frequency_penalty,
+                       sampling.presence_penalty, request.ignore_eos, request.want_logits,
+                       request.chat.has_value(), request.single_tool_call, request.end_ids.has_value())
+          .WithAll(std::span(request.allowed_ids))
+          .WithAll(std::span(request.stop_ids));
+  if (request.end_ids) key = key.WithAll(std::span(*request.end_ids));
+  if (request.chat && request.single_tool_call) {
+    // The tools decide what counts as a call, and so where such a reply ends.
+    key = key.With(request.chat->forced_tool.value_or(""));
+    for (const std::string& tool : request.chat->tools) key = key.With(tool);
+  }
+  for (const auto& [id, bias] : request.logit_bias) key = key.WithNumbers(id, bias);
+  if (!greedy)
+    key = key.WithNumbers(sampling.temperature, sampling.top_k, sampling.top_p, sampling.min_p, seed);
+  for (const std::string& stop : stops) key = key.With(stop);
+  return key;
+}
+
+}  // namespace ballast

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/tasks/jobs.h"
+
+namespace ballast {
+
+// A generate request as validated, with the model's defaults applied.
+struct GenerationTerms {
+  // Throws kInvalidArgument.
+  GenerationTerms(const GenerateRequest& request, const Model& model, int64_t prompt_tokens);
+
+  // The most new tokens, up to `most`, that it could have alone, with the disk. `held` is what it has on the
+  // host already.
+  int64_t TokensThatFit(const JobServices& services, const Model& model, const GenerateRequest& request,
+                        int64_t held, int64_t most) const;
+  // Throws kResourceExhausted, with the budget that would do, unless that many fit.
+  void RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
+                  int64_t held, int64_t new_tokens) const;
+
+  // What the answer depends on, or nothing if it is left to chance.
+  std::optional<Digest> ResultKey(const Digest& root, const GenerateRequest& request,
+                                  std::span<const TokenId> prompt) const;
+
+  int64_t prompt_tokens;
+  Sampling sampling;
+  uint64_t seed = 0;
+  int64_t max_tokens = 0;
+  int64_t provided_tokens = 0;  // The new tokens that memory has been set aside for.
+  FinishReason at_max_tokens = FinishReason::kLength;
+  std::vector<std::string> stops;
+  bool in_reasoning = false;
+};
+
+// What a generation holds at most.
+struct GenerationNeed {
+  GenerationNeed(const JobServices& services, const Model& model, const GenerateRequest& request,
+                 int64_t prompt_tokens, int64_t max_tokens);
+
+  StepRoom step;   // It shares this with the others.
+  int64_t blocks;  // Of state, in memory or on disk.
+  int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
+};
+
+// What covers the pieces of a stream that its caller keeps. It is a part of GenerationNeed::own.
+int64_t UnsentPiecesBytes(const GenerateRequest& request);
+
+// `history` and then the request's own tokens. Returns whether they leave a chat's reasoning open. Throws
+// kInvalidArgument.
+bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history);
+
+// Adds the request's biases to the logits, and rules out the tokens that it does not allow.
+void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits);
+
+}  // namespace ballast

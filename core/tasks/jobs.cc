@@ -1,0 +1,54 @@
+#include "core/tasks/jobs.h"
+
+#include <algorithm>
+
+namespace ballast {
+bool StepLane(Batcher& batcher, std::span<Job* const> jobs) {
+  auto* lead = dynamic_cast<SteppingJob*>(jobs[0]);
+  if (lead == nullptr) return batcher.Step(jobs);
+  lead->StepLane(jobs);
+  return true;
+}
+
+Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pending& pending) {
+  Lease lease = registry.Acquire(model.name, pending);
+  if (lease && !model.version.empty() && model.version != lease->folder().version) {
+    Fail(ErrorCode::kNotFound, "version {} of model {} is not served; version {} is", Quoted(model.version),
+         Quoted(model.name), lease->folder().version);
+  }
+  return lease;
+}
+
+Lease AcquireKind(Registry& registry, const ModelRef& model, ModelKind kind, Registry::Pending& pending) {
+  Lease lease = AcquireVersion(registry, model, pending);
+  if (lease && lease->kind() != kind) {
+    constexpr std::array kVerbs = {"generate", "embed", "run as a program"};
+    FailArgument("model {} is {}, and does not {}", Quoted(model.name), Describe(lease->kind()),
+                 kVerbs[static_cast<size_t>(kind)]);
+  }
+  return lease;
+}
+
+void RequireRoom(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,
+                 std::string_view what, std::string_view advice) {
+  for (const auto& [device, bytes] : step) {
+    const int64_t needed = bytes + (device == kHost ? own : 0);
+    const int64_t room = services.registry.RoomFor(model, device);
+    if (needed > room) services.memory.Refuse(false, what, needed, room, advice, device);
+  }
+}
+
+const Tokenizer& TokenizerOf(const Model& model) {
+  if (!model.tokenizer_problem().empty()) FailFile("{}", model.tokenizer_problem());
+  if (model.tokenizer() == nullptr) FailNoTokenizer(model.name());
+  return *model.tokenizer();
+}
+
+void CheckIds(std::span<const int32_t> ids, int64_t limit, std::string_view what, std::string_view range) {
+  const auto outside = std::ranges::find_if(ids, [&](int32_t id) { return id < 0 || id >= limit; });
+  if (outside == ids.end()) return;
+  FailArgument("{} {} at position {} is outside {}, which is 0 to {}", what, *outside, outside - ids.begin(),
+               range, limit - 1);
+}
+
+}  // namespace ballast

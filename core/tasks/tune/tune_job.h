@@ -1,0 +1,23 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "core/tasks/jobs.h"
+#include "core/tasks/tune/tune_request.h"
+#include "core/tasks/tune/tuning_folder.h"
+
+namespace ballast {
+
+struct TuningServices {
+  TuningFolder folder;
+  CpuSetup cpu;
+  std::function<void()> wake;       // It is called on any thread.
+  std::atomic<bool> ended = false;  // Jobs then write a checkpoint, and fail as unavailable.
+};
+
+std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request,
+                                 Caller& caller, std::function<void(TuneProgress)> send);
+
+}  // namespace ballast

@@ -1,0 +1,73 @@
+#include "core/torch/gpu/gpu_warm_up.h"
+
+#include <ATen/Context.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/rms_norm.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/silu.h>
+#include <ATen/ops/softplus.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/InferenceMode.h>
+
+#include "core/torch/device_errors.h"
+#include "core/torch/gpu/aten_attention.h"
+
+namespace ballast {
+namespace {
+
+void RunProducts(const at::TensorOptions& options, int64_t side) {
+  // cuBLAS has kernels of their own for few tokens, and for sizes that are not aligned.
+  for (const int64_t width : {side, side - 2, side - 1}) {
+    const at::Tensor weights = at::zeros({width, width}, options);
+    for (const int64_t tokens : {1, 2, 8, 33, 256}) {
+      const at::Tensor x = at::zeros({tokens, width}, options);
+      at::zeros({tokens, width}, options).addmm_(x, weights.t(), 0).addmm_(x, weights.t()).addmm_(x, weights);
+    }
+  }
+}
+
+void RunAttention(const at::TensorOptions& options, int64_t keys) {
+  for (const int64_t size : {32, 64, 128}) {
+    const at::Tensor queries = at::zeros({1, 1, 16, size}, options);
+    const at::Tensor state = at::zeros({1, 1, keys, size}, options);
+    at::scaled_dot_product_attention(queries, queries, queries, {}, 0, true);
+    at::scaled_dot_product_attention(queries, queries, queries);
+    at::scaled_dot_product_attention(queries, state, state);
+    at::scaled_dot_product_attention(queries, state, state, at::zeros({16, keys}, options));
+  }
+}
+
+void RunElementwise(const at::TensorOptions& options) {
+  const at::Tensor x = at::zeros({8, 64}, options);
+  const at::Tensor row = at::zeros({64}, options);
+  at::rms_norm(at::layer_norm(x, {64}, row, row), {64}, row);
+  at::gelu(at::silu(at::softplus(x))).sigmoid_().relu_().exp_().clamp_(0, 1).sum(1);
+  at::constant_pad_nd(at::cat({x, x.flip(1)}), {0, 8}).triu_().tril_();
+  x.add_(row).mul_(row).addcmul_(row, row).masked_fill_(x.ne(row), 0).to(at::kFloat).cpu();
+}
+
+}  // namespace
+
+void ConfigureGpuKernels(bool tf32) {
+  at::globalContext().setAllowTF32CuBLAS(tf32);
+  // It compiles, and keeps, a network for each length of sequence.
+  at::globalContext().setSDPUseCuDNN(false);
+}
+
+void WarmUp(Accelerator& gpu) {
+  OnDevice([&] {
+    const c10::InferenceMode inference;
+    const at::TensorOptions options{c10::Device(gpu.traits().torch_device)};
+    const int64_t side = std::clamp<int64_t>(gpu.traits().slice_bytes / 32768, 32, 1024);
+    for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+      RunProducts(options.dtype(ScalarTypeOf(dtype)), side);
+      RunAttention(options.dtype(ScalarTypeOf(gpu.traits().AttentionType(dtype))), 2 * side);
+      RunElementwise(options.dtype(ScalarTypeOf(dtype)));
+    }
+  });
+}
+
+}  // namespace ballast

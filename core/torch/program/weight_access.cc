@@ -1,0 +1,183 @@
+#include "core/torch/program/weight_access.h"
+
+#include <ATen/ops/embedding.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/matmul.h>
+
+#include <algorithm>
+
+#include "core/base/error.h"
+#include "core/cpu/cpu_product.h"
+#include "core/memory/heap/heap_meter.h"
+#include "core/torch/program/tensor_transfer.h"
+
+namespace ballast {
+namespace {
+
+// Entries lie on 64-byte boundaries, unless the archive has been packed again.
+constexpr uintptr_t kWidestElement = 16;
+
+bool Aligned(const std::byte* data, uintptr_t size) { return reinterpret_cast<uintptr_t>(data) % size == 0; }
+
+c10::Storage StorageOver(c10::DataPtr data, int64_t bytes) {
+  return {c10::Storage::use_byte_size_t(), static_cast<size_t>(bytes), std::move(data)};
+}
+
+Rows RowsOf(const at::Tensor& matrix) {
+  return {matrix.data_ptr<float>(), matrix.size(0), matrix.size(1), matrix.size(1)};
+}
+
+}  // namespace
+
+at::Tensor WeightAccess::BytesAt(std::byte* data, int64_t bytes) const {
+  return at::for_blob(data, {bytes})
+      .options(at::TensorOptions(device_).dtype(at::kByte))
+      .target_device(device_)
+      .make_tensor();
+}
+
+void WeightAccess::ForEachSlice(int32_t use, const SliceVisitor& visit) {
+  if (weights_.gpu() != nullptr) {
+    for (const DeviceWeights::Slice& slice : weights_.GpuSlices(use)) {
+      if (call_.abandoned()) throw CancelledError();
+      visit(slice.first_row, slice.rows, call_.pass->Use(slice).data() + slice.offset);
+    }
+    return;
+  }
+  const WeightReading& reading = program_.uses[use];
+  const int64_t most = RowsInSlice(reading.row_bytes);
+  for (int64_t first = 0; first < reading.rows; first += most) {
+    if (call_.abandoned()) throw CancelledError();
+    const int64_t count = std::min(most, reading.rows - first);
+    visit(first, count, const_cast<std::byte*>(weights_.PinRows(use, first, count).data));
+  }
+}
+
+c10::Storage WeightAccess::Fetch(const Operand::Weight& operand) {
+  const int32_t index = program_.weights[operand.index].storage;
+  const auto [offset, bytes] = program_.storages[index];
+  if (operand.use < 0) return StorageOver({weights_.SmallData(index), device_}, bytes);
+  if (weights_.gpu() != nullptr) {
+    // A slot of the window is overwritten once the next is asked for, so only what is kept is used in place.
+    const std::span slices = weights_.GpuSlices(operand.use);
+    if (slices.size() == 1 && weights_.on_gpu().PlaceOf(slices[0]) >= kFirstGpu)
+      return StorageOver({call_.pass->Use(slices[0]).data() + slices[0].offset, device_}, bytes);
+  } else if (offset % kWidestElement == 0) {
+    PinnedRows rows = weights_.PinRows(operand.use, 0, bytes);
+    const auto unpin = [](void* pin) {
+      const HeapPause pause;  // An operator may drop the last view.
+      delete static_cast<PagedWeights::Pin*>(pin);
+    };
+    return StorageOver({const_cast<std::byte*>(rows.data), const_cast<PagedWeights::Pin*>(rows.pin.release()),
+                        unpin, device_},
+                       bytes);
+  }
+  const at::Tensor copy = at::empty({bytes}, at::TensorOptions(device_).dtype(at::kByte));
+  ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
+    copy.narrow(0, first, count).copy_(BytesAt(data, count));
+  });
+  return copy.storage();
+}
+
+at::Tensor WeightAccess::Whole(const Operand::Weight& operand) {
+  const ProgramWeight& weight = program_.weights[operand.index];
+  Held& held = held_[weight.storage];
+  c10::Storage storage(held.shared ? held.shared->lock() : nullptr);
+  if (!storage) {
+    storage = Fetch(operand);
+    if (held.shared) shared_.erase(held.shared->_unsafe_get_target());
+    held.shared = storage.getWeakStorageImpl();
+    shared_[storage.unsafeGetStorageImpl()] = weight.storage;
+  }
+  at::Tensor tensor = at::empty({0}, at::TensorOptions(device_).dtype(ScalarTypeOf(weight.type)));
+  return tensor.set_(std::move(storage), weight.storage_offset, weight.sizes, weight.strides);
+}
+
+void WeightAccess::Unshare(const at::Tensor& tensor) {
+  if (!tensor.defined() || !tensor.has_storage()) return;
+  const auto shared = shared_.extract(tensor.storage().unsafeGetStorageImpl());
+  if (!shared) return;
+  const c10::Storage& storage = held_[shared.mapped()].own = tensor.storage();
+  const at::Tensor copy =
+      BytesAt(static_cast<std::byte*>(storage.mutable_data()), static_cast<int64_t>(storage.nbytes()))
+          .clone();
+  // In place, so that the views that exist already follow it.
+  storage.set_data_ptr_noswap(copy.storage().set_data_ptr({nullptr, device_}));
+}
+
+at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& operand, const at::Tensor& bias,
+                                  bool input_major) {
+  const ProgramWeight& weight = program_.weights[operand.index];
+  const at::ScalarType type = ScalarTypeOf(weight.type);
+  const int64_t inputs = weight.sizes[input_major ? 0 : 1];
+  const int64_t outputs = weight.sizes[input_major ? 1 : 0];
+  if (x.dim() == 0 || x.size(-1) != inputs || x.scalar_type() != type)
+    FailFile("weight {} does not fit its input, of shape {}", Quoted(weight.name),
+             FormatShape(x.sizes().vec()));
+  std::vector<int64_t> sizes = x.sizes().vec();
+  sizes.back() = outputs;
+  at::Tensor y = at::empty(sizes, x.options());
+  if (y.numel() == 0) return y;
+  const at::Tensor in = x.reshape({-1, inputs}).contiguous();
+  at::Tensor out = y.view({-1, outputs});
+  if (bias.defined()) y.copy_(bias);
+
+  const auto add = [&](int64_t first, const at::Tensor& rows) {
+    const int keep = bias.defined() || (input_major && first > 0) ? 1 : 0;
+    WatchHeap([&] {
+      if (input_major) {
+        out.addmm_(in.narrow(1, first, rows.size(0)), rows, keep);
+      } else {
+        out.narrow(1, first, rows.size(0)).addmm_(in, rows.t(), keep);
+      }
+    });
+  };
+  if (Written(operand)) {
+    add(0, Whole(operand));
+  } else if (weights_.gpu() == nullptr && type == at::kFloat) {
+    CpuProduct product(RowsOf(in), RowsOf(out), {.input_major = input_major}, !bias.defined());
+    ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
+      product.AddSlice(first, count, data);
+    });
+  } else {
+    ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
+      const at::Tensor bytes = BytesAt(data, count * program_.uses[operand.use].row_bytes);
+      add(first, (Aligned(data, SizeOf(weight.type)) ? bytes : bytes.clone()).view(type).view({count, -1}));
+    });
+  }
+  return y;
+}
+
+at::Tensor WeightAccess::LookUp(const at::Tensor& indices, const Operand::Weight& operand) {
+  if (Written(operand)) return at::embedding(Whole(operand), indices);
+  const ProgramWeight& weight = program_.weights[operand.index];
+  const WeightReading& table = program_.uses[operand.use];
+  std::vector<int64_t> sizes = indices.sizes().vec();
+  sizes.push_back(weight.sizes[1]);
+  at::Tensor result = at::empty(sizes, at::TensorOptions(device_).dtype(ScalarTypeOf(weight.type)));
+  const at::Tensor all = indices.reshape(-1);
+  const at::Tensor out = result.view(-1).view(at::kByte);
+
+  // A few rows at a time pass through the host.
+  const int64_t most = std::clamp<int64_t>(kMiB / table.row_bytes, 1, 4096);
+  std::vector<int64_t> rows;
+  std::vector<std::byte> staged;
+  for (int64_t first = 0; first < all.numel(); first += most) {
+    rows.resize(std::min(most, all.numel() - first));
+    staged.resize(rows.size() * table.row_bytes);
+    at::from_blob(rows.data(), {std::ssize(rows)}, at::kLong).copy_(all.narrow(0, first, std::ssize(rows)));
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      if (rows[i] < 0 || rows[i] >= table.rows)
+        FailArgument("index {} is outside {}, which has rows 0 to {}", rows[i], Quoted(weight.name),
+                     table.rows - 1);
+      weights_.ReadRow(operand.use, rows[i], &staged[i * table.row_bytes]);
+    }
+    out.narrow(0, first * table.row_bytes, std::ssize(staged))
+        .copy_(at::from_blob(staged.data(), {std::ssize(staged)}, at::kByte));
+  }
+  return result;
+}
+
+}  // namespace ballast

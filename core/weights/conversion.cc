@@ -1,0 +1,156 @@
+#include "core/weights/conversion.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "core/base/error.h"
+#include "core/base/units.h"
+
+namespace ballast {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+constexpr int64_t kValuesAtOnce = 256 * kKiB;
+
+using Sink = std::function<void(std::string_view)>;
+
+void ReadValues(const StoredTensor& tensor, int64_t first, std::span<float> out) {
+  const DType dtype = tensor.dtype.value_or(DType::kF32);
+  ReadWidened(*tensor.file, tensor.offset + first * SizeOf(dtype), dtype, std::ssize(out), out.data());
+}
+
+[[noreturn]] void FailValue(const WeightSpec& spec, const StoredTensor& source, std::string_view type) {
+  FailFile("{}: tensor '{}' has a value that {} cannot hold", source.file->path().native(), spec.name, type);
+}
+
+void WriteNarrowed(const WeightSpec& spec, const StoredTensor& source, DType dtype, const Sink& sink) {
+  constexpr float kPastF16 = 65520;
+  const int64_t count = ElementCount(source.shape);
+  std::vector<float> values;
+  std::string bytes;
+  for (int64_t first = 0; first < count; first += kValuesAtOnce) {
+    values.resize(std::min(kValuesAtOnce, count - first));
+    ReadValues(source, first, values);
+    if (dtype == DType::kF16 &&
+        std::ranges::any_of(values, [](float value) { return std::abs(value) >= kPastF16; }))
+      FailValue(spec, source, "f16");
+    bytes.resize(values.size() * SizeOf(dtype));
+    Narrow(values.data(), std::ssize(values), dtype, bytes.data());
+    sink(bytes);
+  }
+}
+
+void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool input_major,
+                    Quantization quantization, const Sink& sink) {
+  const int64_t outputs = source.shape[input_major ? 1 : 0];
+  const int64_t inputs = source.shape[input_major ? 0 : 1];
+  const int64_t tile_values = RoundUp(inputs, kInputsInBlock) * kOutputsInTile;
+  const int64_t tile_bytes = TileBytes(quantization, inputs);
+  const int64_t at_once = std::max<int64_t>(kValuesAtOnce / tile_values, 1) * kOutputsInTile;
+  std::vector<float> read;
+  std::vector<float> tile(tile_values);
+  std::string bytes;
+  for (int64_t first = 0; first < outputs; first += at_once) {
+    const int64_t count = std::min(at_once, outputs - first);
+    read.resize(count * inputs);
+    for (int64_t k = 0; input_major && k < inputs; ++k)
+      ReadValues(source, k * outputs + first, std::span(read).subspan(k * count, count));
+    if (!input_major) ReadValues(source, first * inputs, read);
+    const auto [input_step, output_step] =
+        input_major ? std::pair(count, int64_t{1}) : std::pair(int64_t{1}, inputs);
+    bytes.resize(CeilDiv(count, kOutputsInTile) * tile_bytes);
+    for (int64_t at = 0; at < count; at += kOutputsInTile) {
+      for (int64_t k = 0; k < inputs; ++k) {
+        for (int64_t n = 0; n < kOutputsInTile; ++n)
+          tile[k * kOutputsInTile + n] = at + n < count ? read[k * input_step + (at + n) * output_step] : 0;
+      }
+      auto* to = reinterpret_cast<std::byte*>(&bytes[at / kOutputsInTile * tile_bytes]);
+      if (!QuantizeTile(quantization, tile.data(), inputs, to)) FailValue(spec, source, NameOf(quantization));
+    }
+    sink(bytes);
+  }
+}
+
+}  // namespace
+
+// Nothing after the head evens out its errors, so it never has 4 bits. GPT-2's last norm feeds it a few huge
+// channels, and there even 8 cost over 1% of perplexity.
+Quantization Conversion::HeadQuantization(const Network& network) {
+  return network.family == Family::kGpt2 ? Quantization::kNone : Quantization::kInt8;
+}
+
+Conversion::Conversion(const Network& network, const ModelOptions& options,
+                       std::vector<const StoredTensor*>& served) {
+  std::map<WeightId, LinearSpec> quantized;
+  if (options.quantize != Quantization::kNone) {
+    for (const LinearSpec& linear : network.LayerLinears()) quantized[linear.weight] = linear;
+    if (network.generates() && HeadQuantization(network) != Quantization::kNone)
+      quantized[network.head.weight] = network.head;
+  }
+  std::map<const StoredTensor*, const StoredTensor*> narrowed;
+  for (WeightId id = 0; id < std::ssize(served); ++id) {
+    const StoredTensor* source = served[id];
+    Item item{.spec = &network.weights[id],
+              .source = source,
+              .input_major = false,
+              .target = {.shape = source->shape, .dtype = options.dtype ? options.dtype : source->dtype}};
+    StoredTensor& target = item.target;
+    if (const auto found = quantized.find(id); found != quantized.end()) {
+      const LinearSpec& linear = found->second;
+      target.quantization = id == network.head.weight ? HeadQuantization(network) : options.quantize;
+      target.shape = {CeilDiv(linear.outputs, kOutputsInTile), TileBytes(target.quantization, linear.inputs)};
+      target.bytes = ElementCount(target.shape);
+      item.input_major = linear.input_major;
+      most_inputs_ = std::max(most_inputs_, linear.inputs);
+      served[id] = Add(std::move(item));
+    } else if (!quantized.empty() && id == network.head.weight && target.dtype == DType::kF32) {
+      target.dtype = DType::kF16;
+      target.bytes = ElementCount(target.shape) * SizeOf(DType::kF16);
+      served[id] = Add(std::move(item));
+    } else if (options.dtype && options.dtype != source->dtype) {
+      target.bytes = ElementCount(target.shape) * SizeOf(*options.dtype);
+      if (!narrowed.contains(source)) narrowed[source] = Add(std::move(item));
+      served[id] = narrowed[source];
+    }
+  }
+}
+
+const StoredTensor* Conversion::Add(Item item) {
+  item.target.offset = file_bytes_;
+  file_bytes_ += RoundUp(item.target.bytes, kAlignment);
+  return &items_.emplace_back(std::move(item)).target;
+}
+
+int64_t Conversion::working_bytes() const {
+  const int64_t tile_values = RoundUp(most_inputs_, kInputsInBlock) * kOutputsInTile;
+  return 8 * std::max(kValuesAtOnce, tile_values) + 4 * tile_values + kMiB;
+}
+
+Digest Conversion::layout() const {
+  Digest digest;
+  for (const Item& item : items_) {
+    const StoredTensor& target = item.target;
+    digest = digest.With(item.spec->name)
+                 .WithNumbers(item.source->offset, target.bytes, target.dtype.value_or(DType::kF32),
+                              target.quantization);
+  }
+  return digest;
+}
+
+void Conversion::Write(const Sink& sink) const {
+  for (const auto& [spec, source, input_major, target] : items_) {
+    if (target.quantization == Quantization::kNone) {
+      WriteNarrowed(*spec, *source, target.dtype.value_or(DType::kF32), sink);
+    } else {
+      WriteQuantized(*spec, *source, input_major, target.quantization, sink);
+    }
+    sink(std::string(RoundUp(target.bytes, kAlignment) - target.bytes, '\0'));
+  }
+}
+
+void Conversion::Attach(const std::shared_ptr<const File>& file) {
+  for (Item& item : items_) item.target.file = file;
+}
+
+}  // namespace ballast

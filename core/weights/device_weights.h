@@ -1,0 +1,97 @@
+#pragma once
+
+#include <deque>
+
+#include "core/weights/device_pager.h"
+
+namespace ballast {
+
+// A matrix in its file.
+struct DeviceMatrix {
+  const File* file = nullptr;  // It outlives the weights.
+  int64_t offset = 0;
+  int64_t rows = 0;
+  int64_t row_bytes = 0;
+  bool stays = false;
+  bool apart = false;  // Some passes end before it, so it starts a chunk.
+};
+
+// One model's weights on a GPU, which it reads a slice at a time, in passes. Only the scheduler's thread uses
+// it.
+class DeviceWeights {
+ public:
+  // Some whole rows of a matrix.
+  struct Slice {
+    int64_t first_row = 0;
+    int64_t rows = 0;
+    size_t chunk = 0;
+    int64_t offset = 0;
+  };
+
+  // Spans one reading of the first `matrices` matrices. When it ends, the device is idle.
+  class Pass {
+   public:
+    Pass(DeviceWeights& weights, size_t matrices, bool looping);
+    // Of one matrix alone, after Settle(), for a reader that goes in another order.
+    Pass(DeviceWeights& weights, size_t matrix);
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+    ~Pass();
+
+    // The buffer that has the slice at its offset, for what is queued until the next call. Slices go in
+    // order.
+    const Buffer& Use(const Slice& slice) const {
+      return weights_.pager_.uploader().Use(slice.chunk - first_chunk_);
+    }
+
+   private:
+    DeviceWeights& weights_;
+    size_t first_chunk_ = 0;
+  };
+
+  // `matrices` are in the order of use. It takes a buffer of `vector_bytes`, which stays, for the caller to
+  // fill.
+  DeviceWeights(DevicePager& pager, const std::string& model, std::span<const DeviceMatrix> matrices,
+                double offload, int64_t vector_bytes);
+
+  Accelerator& device() const { return pager_.device(); }
+  size_t matrices() const { return slices_.size(); }
+  std::span<const Slice> SlicesOf(size_t matrix) const { return slices_[matrix]; }
+  // The nearest tier that has it.
+  DeviceId PlaceOf(const Slice& slice) const {
+    if (chunks_[slice.chunk].filled) return device().id();
+    return chunks_[slice.chunk].copy.bytes() > 0 ? kHost : kDisk;
+  }
+  const Buffer& vectors() const { return *vectors_; }
+  // What it commits on the device while it is open, apart from matrices that stay.
+  int64_t held_bytes() const { return vectors_charge_.bytes(); }
+
+  int64_t staying_bytes() const;
+  // Loads them for good, under a commitment of staying_bytes().
+  void LoadStaying(Commitment commitment);
+  // Uploads as much as would stay after a pass, ahead of the first.
+  void LoadShare();
+
+  // Takes its share for the passes that follow.
+  void Settle(bool looping) { tenant_->Settle(looping); }
+  void Rest() { tenant_->Rest(); }
+  void Release() { tenant_->Release(); }
+  int64_t ResidentBytes() const {
+    return tenant_->ResidentBytes(kHost) + tenant_->ResidentBytes(device().id());
+  }
+
+ private:
+  void Cut(const DeviceMatrix& matrix);
+
+  DevicePager& pager_;
+  Commitment staying_commitment_;
+  std::deque<Chunk> chunks_;
+  std::vector<Chunk*> order_;
+  std::vector<std::vector<Slice>> slices_;
+  // Before the vectors, so that its end returns their memory too.
+  std::optional<DevicePager::Tenant> tenant_;
+  Reservation vectors_charge_;
+  BufferPtr vectors_;
+};
+
+}  // namespace ballast

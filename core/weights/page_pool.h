@@ -1,0 +1,122 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "core/memory/memory_manager.h"
+#include "core/os/mapped_file.h"
+#include "core/weights/paging_counters.h"
+
+namespace ballast {
+
+struct PagedFile;
+
+// 2 MiB of a weight file. All but `file` and `index` is the pool's, under its lock.
+struct Page {
+  enum class State : uint8_t { kAbsent, kLoading, kResident, kEvicting };
+
+  PagedFile* file = nullptr;
+  int64_t index = 0;
+  State state = State::kAbsent;
+  int pins = 0;
+  int keepers = 0;          // Models whose share includes it.
+  int users = 0;            // Open models that read it.
+  bool prefetched = false;  // Loaded ahead, and not yet pinned.
+  bool spare = false;       // Resident with no pin and no keeper, and so at `spare_place`.
+  std::list<Page*>::iterator spare_place;
+  Reservation charge;
+  std::shared_ptr<PagingCounters> counters;
+
+  int64_t bytes() const;
+};
+
+struct PagedFile {
+  PagedFile(std::shared_ptr<const File> file, PageCache page_cache);
+
+  MappedFile mapping;
+  std::vector<Page> pages;
+};
+
+// The mechanism of paging: which pages are in memory, and moving them in and out. Its invariants:
+//
+//   - a page is charged from before it is loaded until after it is evicted;
+//   - a pinned page is never evicted, and a kept page only once it is no longer kept;
+//   - concurrent misses on a page share one read, and no I/O runs under the lock.
+//
+// Thread-safe.
+class PagePool {
+ public:
+  using Pages = std::span<Page* const>;
+  using CountersPtr = std::shared_ptr<PagingCounters>;
+
+  PagePool(MemoryManager& memory, PageCache page_cache);
+
+  // Two names for one file share a mapping, and so its pages.
+  std::shared_ptr<PagedFile> Map(const std::shared_ptr<const File>& file);
+
+  // A model uses its pages while it is open. Pages that lose their last user are evicted.
+  void Use(Pages pages);
+  void Abandon(Pages pages);
+
+  void Keep(Pages pages);
+  void StopKeeping(Pages pages);
+
+  // Returns with the pages in memory. Throws kNoRoom, with none pinned, if they cannot be charged.
+  void Pin(Pages pages, const CountersPtr& counters);
+  void Unpin(Pages pages);
+
+  // Starts to load the first few absent pages of `upcoming`, in place of any asked for before, as far as
+  // there is room or spare pages to take it from.
+  void Prefetch(Pages upcoming, const CountersPtr& counters);
+  void CancelPrefetch();
+
+  // Evicts those of `pages` that are spare.
+  void EvictIfSpare(Pages pages);
+
+  // Evicts about `bytes` of spare pages, oldest first. If there are none it waits for pages in transit.
+  // False if there was neither.
+  bool EvictSpare(int64_t bytes);
+
+  int64_t ResidentBytes(Pages pages) const;
+  int64_t resident_bytes() const;
+  int64_t pinned_bytes() const;
+
+ private:
+  using Lock = std::unique_lock<std::mutex>;
+
+  void Relist(Page& page);
+  void Load(Lock& lock, Page& page, Reservation charge, const CountersPtr& counters);
+  void Evict(Lock& lock, Page& page);
+  void PinOne(Lock& lock, Page& page, const CountersPtr& counters);
+  void UnpinOne(Page& page);
+  void PrefetchNext(Lock& lock);
+  void RunPrefetcher(const std::stop_token& stop);
+
+  MemoryManager& memory_;
+  const PageCache page_cache_;
+
+  mutable std::mutex mutex_;  // Guards what follows, and every Page.
+  std::condition_variable settled_;
+  std::condition_variable_any prefetch_wanted_;
+  std::map<FileIdentity, std::weak_ptr<PagedFile>> files_;
+  std::list<Page*> spare_;
+  std::deque<Page*> to_prefetch_;
+  std::vector<Page*> prefetched_;
+  CountersPtr prefetch_payer_;
+  int in_transit_ = 0;
+  int64_t resident_bytes_ = 0;
+  int64_t pinned_bytes_ = 0;
+
+  std::vector<std::jthread> prefetchers_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "core/weights/pager.h"
+
+namespace ballast {
+
+// The bytes of one weight in its file.
+struct Extent {
+  std::shared_ptr<const File> file;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  bool stays = false;  // It is loaded at once and never evicted.
+};
+
+// One model's large weights, which it reads a slice at a time, in passes. One thread uses it at a time.
+class PagedWeights {
+ public:
+  // Keeps a slice in memory. Touch nothing outside it.
+  class Pin {
+   public:
+    Pin(PagedWeights& owner, PagePool::Pages pages, const std::byte* data);
+    Pin(const Pin&) = delete;
+    Pin& operator=(const Pin&) = delete;
+    ~Pin();
+
+    const std::byte* data() const { return data_; }
+
+   private:
+    PagedWeights& owner_;
+    PagePool::Pages pages_;
+    const std::byte* data_;
+  };
+
+  // Spans one reading of the weights.
+  class Pass {
+   public:
+    Pass(PagedWeights& weights, bool looping);
+    Pass(const Pass&) = delete;
+    Pass& operator=(const Pass&) = delete;
+    ~Pass();
+
+   private:
+    PagedWeights& weights_;
+  };
+
+  // `extents` are in the order of use. `copied` is what the model holds outside pages, for the report.
+  PagedWeights(Pager& pager, const std::string& model, const std::vector<Extent>& extents, double offload,
+               int64_t copied);
+  PagedWeights(const PagedWeights&) = delete;
+  PagedWeights& operator=(const PagedWeights&) = delete;
+  ~PagedWeights();
+
+  // What the extents that stay will hold.
+  int64_t staying_bytes() const;
+
+  // Loads them for good, under a commitment of staying_bytes().
+  void LoadStaying(Commitment commitment);
+
+  // Reads as much as would stay after a pass, ahead of the first.
+  void LoadShare();
+
+  // Pins `bytes` at `offset` in an extent, and starts to load what follows. The pager's window covers one pin
+  // of kSliceBytes; the caller commits for any more.
+  std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes, bool read_ahead = true);
+
+  void Rest() { tenant_->Rest(); }
+  // Evicts all that can be, apart from pages that another model keeps.
+  void Release() { tenant_->Release(); }
+
+  // False if a file has changed under its mapping, so that what was read may be wrong.
+  bool Intact() const;
+  void Verify() const;
+
+  int64_t ResidentBytes() const { return tenant_->ResidentBytes(); }
+  // Of an extent's first `bytes`.
+  int64_t ResidentBytes(size_t extent, int64_t bytes) const;
+
+ private:
+  struct Placement {
+    PagedFile* file;
+    int64_t offset;
+    size_t first;  // Its first page's place in `sequence_`.
+  };
+
+  PagePool& pool_;
+  std::vector<std::shared_ptr<PagedFile>> files_;
+  std::vector<Placement> placements_;
+  std::vector<Page*> sequence_;  // Each extent's pages in turn; a shared edge appears more than once.
+  std::vector<Page*> staying_;
+  std::unordered_set<const Page*> offloaded_;
+  std::optional<Commitment> staying_commitment_;
+  std::unique_ptr<Pager::Tenant> tenant_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "core/formats/tensor_data.h"
+
+namespace ballast {
+
+// A weight's place in its network's list of them.
+using WeightId = int32_t;
+inline constexpr WeightId kNoWeight = -1;
+
+enum class WeightUse : uint8_t {
+  kVector,     // A norm or a bias: copied, as f32.
+  kAboveOne,   // The same, with each x as 1 + x.
+  kByChannel,  // Like kVector, but turned so that its first dimension, the channels, comes last.
+  kDecay,      // The same again, with each x as -exp(x).
+  kTable,      // An embedding: its rows are read one at a time.
+  kMatrix,     // Multiplied: paged in slices, or copied if it is small.
+};
+
+struct WeightSpec {
+  bool widened() const { return use != WeightUse::kTable && use != WeightUse::kMatrix; }
+
+  std::string name;  // As transformers writes it.
+  Shape shape;
+  WeightUse use = WeightUse::kVector;
+  std::string tied_to;  // The weight to use if the checkpoint does not store this one.
+};
+
+struct LinearSpec {
+  WeightId weight = kNoWeight;
+  WeightId bias = kNoWeight;
+  int64_t inputs = 0;
+  int64_t outputs = 0;
+  bool input_major = false;  // Stored [inputs, outputs], as GPT-2 does, not [outputs, inputs].
+};
+
+}  // namespace ballast

@@ -1,0 +1,139 @@
+#include "server/api/openai/completion_writer.h"
+
+#include <algorithm>
+#include <ctime>
+#include <random>
+
+#include "core/base/utf8.h"
+#include "server/api/openai/openai.h"
+
+namespace ballast {
+namespace {
+
+std::string NewId(bool chat) {
+  std::random_device random;
+  return Format("{}-{:08x}{:08x}{:08x}", chat ? "chatcmpl" : "cmpl", random(), random(), random());
+}
+
+Json FinishOf(const std::optional<FinishReason>& reason) {
+  if (!reason) return nullptr;
+  if (reason == FinishReason::kToolCalls) return "tool_calls";
+  return reason == FinishReason::kEos || reason == FinishReason::kStop ? "stop" : "length";
+}
+
+float Finite(float logprob) { return std::max(logprob, -9999.0F); }
+
+Json ChatLogprob(const TokenLogprob& token) {
+  return {{"token", token.bytes},
+          {"logprob", Finite(token.logprob)},
+          {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())}};
+}
+
+// One position at a time, since all of them as a document would take many times what was reserved.
+void WriteList(const GeneratedPiece& piece, const BodySink& write,
+               const std::function<Json(const PositionLogprobs&)>& item) {
+  write("[");
+  for (const PositionLogprobs& position : piece.logprobs)
+    write((&position == piece.logprobs.data() ? "" : ",") + Dump(item(position)));
+  write("]");
+}
+
+void WriteChatLogprobs(const GeneratedPiece& piece, const BodySink& write) {
+  write(R"({"content":)");
+  WriteList(piece, write, [](const PositionLogprobs& position) {
+    Json entry = ChatLogprob(position.chosen);
+    Json& likeliest = entry["top_logprobs"] = Json::array();
+    for (const TokenLogprob& token : position.likeliest) likeliest.push_back(ChatLogprob(token));
+    return entry;
+  });
+  write("}");
+}
+
+void WriteTextLogprobs(const GeneratedPiece& piece, int64_t& characters, const BodySink& write) {
+  write(R"({"tokens":)");
+  WriteList(piece, write, [](const PositionLogprobs& position) { return position.chosen.bytes; });
+  write(R"(,"token_logprobs":)");
+  WriteList(piece, write, [](const PositionLogprobs& position) { return Finite(position.chosen.logprob); });
+  write(R"(,"top_logprobs":)");
+  WriteList(piece, write, [](const PositionLogprobs& position) {
+    Json likeliest = Json::object();
+    for (const TokenLogprob& token : position.likeliest)
+      likeliest.emplace(RepairUtf8(token.bytes), Finite(token.logprob));
+    likeliest.emplace(RepairUtf8(position.chosen.bytes), Finite(position.chosen.logprob));
+    return likeliest;
+  });
+  write(R"(,"text_offset":)");
+  WriteList(piece, write, [&](const PositionLogprobs& position) {
+    return std::exchange(
+        characters, characters + std::ranges::count_if(position.chosen.bytes,
+                                                       [](uint8_t byte) { return (byte & 0xc0) != 0x80; }));
+  });
+  write("}");
+}
+
+}  // namespace
+
+CompletionWriter::CompletionWriter(Form form)
+    : form_(std::move(form)), id_(NewId(form_.chat)), created_(std::time(nullptr)), choices_(form_.choices) {}
+
+std::string CompletionWriter::Head() const {
+  const char* object = !form_.chat    ? "text_completion"
+                       : form_.stream ? "chat.completion.chunk"
+                                      : "chat.completion";
+  return (form_.stream ? "data: " : "") +
+         Unclosed({{"id", id_}, {"object", object}, {"created", created_}, {"model", form_.model}}) +
+         R"(,"choices":[)";
+}
+
+Json CompletionWriter::Message(Choice& choice, const GeneratedPiece& piece) const {
+  Json message = Json::object();
+  if (!choice.begun) message["role"] = "assistant";
+  if (!choice.begun || !piece.text->empty()) message["content"] = *piece.text;
+  if (!form_.stream && piece.text->empty() && !piece.tool_calls.empty()) message["content"] = nullptr;
+  if (!piece.reasoning.empty()) message["reasoning_content"] = piece.reasoning;
+  for (const ToolCall& call : piece.tool_calls) {
+    Json entry = {{"id", call.id},
+                  {"type", "function"},
+                  {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
+    if (form_.stream) entry["index"] = choice.calls++;
+    message["tool_calls"].push_back(std::move(entry));
+  }
+  return message;
+}
+
+void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, const BodySink& write) {
+  if (piece.finish) completion_tokens_ += piece.generated_tokens;
+  if (piece.finish && index % form_.choices_per_prompt == 0) {
+    prompt_tokens_ += piece.prompt_tokens;
+    cached_tokens_ += piece.cached_tokens;
+  }
+  Choice& choice = choices_[index];
+  const bool empty =
+      piece.text->empty() && piece.reasoning.empty() && piece.tool_calls.empty() && piece.logprobs.empty();
+  if (empty && choice.begun && !piece.finish) return;
+
+  write(form_.stream || !std::exchange(begun_, true) ? Head() : ",");
+  const char* key = !form_.chat ? "text" : form_.stream ? "delta" : "message";
+  write(Unclosed({{"index", index},
+                  {key, form_.chat ? Message(choice, piece) : Json(*piece.text)},
+                  {"finish_reason", FinishOf(piece.finish)}}));
+  choice.begun = true;
+  write(R"(,"logprobs":)");
+  if (!form_.logprobs) {
+    write("null");
+  } else {
+    form_.chat ? WriteChatLogprobs(piece, write) : WriteTextLogprobs(piece, choice.characters, write);
+  }
+  write(form_.stream ? "}]}\n\n" : "}");
+}
+
+void CompletionWriter::Finish(const BodySink& write) const {
+  const Json usage = {{"prompt_tokens", prompt_tokens_},
+                      {"completion_tokens", completion_tokens_},
+                      {"total_tokens", prompt_tokens_ + completion_tokens_},
+                      {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
+  const std::string tail = Format(R"(],"usage":{}}})", Dump(usage));
+  write(!form_.stream ? tail : (form_.usage_event ? Head() + tail + "\n\n" : "") + "data: [DONE]\n\n");
+}
+
+}  // namespace ballast

@@ -1,0 +1,149 @@
+#include "server/api/openai/openai.h"
+
+#include <algorithm>
+
+#include "core/base/base64.h"
+#include "server/api/request_parameters.h"
+
+namespace ballast {
+namespace {
+
+Json ModelObject(const ModelListing& model) {
+  const int64_t created = IdentifyFile(model.path).value_or(FileIdentity()).modified_ns / 1'000'000'000;
+  return {{"id", model.name}, {"object", "model"}, {"created", created}, {"owned_by", "ballast"}};
+}
+
+void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchangePtr& exchange) {
+  engine.List(false, exchange, [name, exchange](std::vector<ModelListing> models) {
+    std::erase_if(models, [&](const ModelListing& model) {
+      return model.state == ModelListing::State::kUnloaded || (!name.empty() && model.name != name);
+    });
+    if (!name.empty() && models.empty()) Fail(ErrorCode::kNotFound, "there is no model {}", Quoted(name));
+    exchange->Post([one = !name.empty(), models = std::move(models)](const BodySink& write) {
+      write(one ? "" : R"({"object":"list","data":[)");
+      for (const ModelListing& model : models)
+        write((&model == models.data() ? "" : ",") + Dump(ModelObject(model)));
+      write(one ? "" : "]}");
+    });
+  });
+}
+
+void WriteEmbeddings(const Embeddings& result, const std::string& model, bool base64, const BodySink& write) {
+  write(Unclosed({{"object", "list"},
+                  {"model", model},
+                  {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
+        R"(,"data":[)");
+  for (int64_t i = 0; i < result.count; ++i) {
+    const std::span values = std::span(result.vectors).subspan(i * result.width, result.width);
+    write(Format(R"({}{{"object":"embedding","index":{},"embedding":)", i == 0 ? "" : ",", i));
+    if (base64) {
+      write(Format(R"("{}"}})",
+                   EncodeBase64({reinterpret_cast<const char*>(values.data()), values.size_bytes()})));
+      continue;
+    }
+    for (const float& value : values) write(Format("{}{}", &value == values.data() ? '[' : ',', value));
+    write("]}");
+  }
+  write("]}");
+}
+
+void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
+  const std::string model = body["model"].String();
+  exchange->Enqueue(model);
+  const std::string format = body["encoding_format"].StringOr("float");
+  if (format != "float" && format != "base64")
+    body["encoding_format"].Refuse("but it must be float or base64");
+  Prompts input(body["input"]);
+  EmbedRequest request{.model = {model}, .texts = std::move(input.texts)};
+  ReadEncodingParameters(body, RequestKind::kEmbedding, request);
+  // Clients of this API may tokenize for OpenAI's models, whatever model they name.
+  request.doubt_ids = request.add_special_tokens;
+  for (const std::vector<int32_t>& ids : input.ids) {
+    request.ids.insert(request.ids.end(), ids.begin(), ids.end());
+    request.lengths.push_back(std::ssize(ids));
+  }
+  engine.Embed(std::move(request), exchange,
+               [exchange, model, base64 = format == "base64"](Embeddings result) {
+                 exchange->CountRows(result.count);
+                 exchange->Post([model, base64, result = std::move(result)](const BodySink& write) {
+                   WriteEmbeddings(result, model, base64, write);
+                 });
+               });
+}
+
+void Rerank(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
+  const std::string model = body["model"].String();
+  exchange->Enqueue(model);
+  const Field top = Synonym(body, {"top_n", "top_k"});
+  const std::optional<int64_t> most = top.Integer();
+  if (most.value_or(1) < 1) top.Refuse("but it must be 1 or more");
+  EmbedRequest request{
+      .model = {model}, .scores = EmbedRequest::Scores::kOfRelevance, .query = body["query"].String()};
+  ReadEncodingParameters(body, RequestKind::kRerank, request);
+  const Field documents = Synonym(body, {"documents", "texts"});
+  if (documents.Size() == 0) documents.Refuse("but it must be a list of texts");
+  CheckBatchSize(static_cast<int64_t>(documents.Size()));
+  for (size_t i = 0; i < documents.Size(); ++i)
+    request.texts.push_back(
+        (documents.At(i).is_object() ? documents.At(i)["text"] : documents.At(i)).String());
+
+  // The texts outlast the body's allowance, until they have been written.
+  struct Echo {
+    Reservation charge;
+    std::vector<std::string> texts;
+  };
+  const auto echo = std::make_shared<Echo>();
+  if (Synonym(body, {"return_documents", "return_text"}).BoolOr(false))
+    *echo = {engine.memory().Reserve(Purpose::kRequests, Lifetime::kModel, exchange->body_bytes),
+             request.texts};
+  engine.Embed(std::move(request), exchange, [exchange, model, most, echo](Embeddings result) {
+    exchange->CountRows(result.count);
+    exchange->Post([model, most, echo, result = std::move(result)](const BodySink& write) {
+      write(Unclosed({{"model", model},
+                      {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
+            R"(,"results":[)");
+      for (std::string_view comma; const int64_t index : Ranking(result.scores, most)) {
+        Json entry = {{"index", index}, {"relevance_score", result.scores[index]}};
+        if (!echo->texts.empty()) entry["document"] = {{"text", echo->texts[index]}};
+        write(std::exchange(comma, ","));
+        write(Dump(entry));
+      }
+      write("]}");
+    });
+  });
+}
+
+}  // namespace
+
+Prompts::Prompts(const Field& field) {
+  if (field.is_string()) {
+    texts = {field.String()};
+    return;
+  }
+  if (!field.is_array() || field.Size() == 0)
+    field.Refuse("but it must be a text, token ids, or a list of either");
+  if (field.json()[0].is_number()) {
+    ids = {ReadTokenIds(field)};
+    return;
+  }
+  CheckBatchSize(static_cast<int64_t>(field.Size()));
+  for (size_t i = 0; i < field.Size(); ++i)
+    field.json()[0].is_array() ? ids.push_back(ReadTokenIds(field.At(i)))
+                               : texts.push_back(field.At(i).String());
+}
+
+std::string Unclosed(const Json& object) {
+  std::string text = Dump(object);
+  text.pop_back();
+  return text;
+}
+
+void AddOpenAiRoutes(HttpRoutes& routes, Engine& engine) {
+  routes.gets["/v1/models"] = std::bind_front(ListOpenAiModels, std::ref(engine));
+  routes.posts["/v1/chat/completions"] = std::bind_front(CompleteChat, std::ref(engine));
+  routes.posts["/v1/completions"] = std::bind_front(CompleteText, std::ref(engine));
+  routes.posts["/v1/embeddings"] = std::bind_front(Embed, std::ref(engine));
+  routes.posts["/v1/rerank"] = std::bind_front(Rerank, std::ref(engine));
+}
+
+}  // namespace ballast

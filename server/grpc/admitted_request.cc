@@ -1,0 +1,61 @@
+#include "server/grpc/admitted_request.h"
+
+#include "server/grpc/status.h"
+
+namespace ballast {
+
+AdmittedRequest::AdmittedRequest(Admission& admission, RequestStats* inference_stats)
+    : admission_(admission) {
+  if (inference_stats == nullptr) return;
+  place_ = admission.queue.TryTake(1);
+  record_.emplace(*inference_stats);
+}
+
+void AdmittedRequest::RequirePlace() const {
+  if (record_ && !place_)
+    Fail(ErrorCode::kUnavailable, "the queue is full, with {} requests; try again, or raise --max-queue",
+         admission_.queue.capacity());
+}
+
+void AdmittedRequest::Cover(int64_t bytes, std::string_view because) {
+  if (bytes <= body_.amount() + parsing_.amount()) return;
+  if (bytes > admission_.bodies.capacity()) {
+    Fail(ErrorCode::kResourceExhausted,
+         "the request {} that parsing it needs {}, and the limit is {}; send less, or raise "
+         "--max-request-bytes",
+         because, FormatBytes(bytes), FormatBytes(admission_.bodies.capacity()));
+  }
+  // To wait for more while holding some could deadlock.
+  std::optional<Allowance::Grant> more = admission_.bodies.TryTake(bytes - body_.amount());
+  if (!more)
+    Fail(ErrorCode::kUnavailable, "parsing the request needs {}, which others hold now; try again",
+         FormatBytes(bytes));
+  parsing_ = std::move(*more);
+}
+
+void AdmittedRequest::Enqueue(std::string_view model) {
+  if (record_) record_->SetModel(model);
+  RequirePlace();
+}
+
+void AdmittedRequest::CountTokens(const GeneratedPiece& piece) {
+  if (record_) record_->AddTokens(std::ssize(piece.ids), piece.first_token_time);
+}
+
+void AdmittedRequest::CountRows(int64_t rows) {
+  if (record_) record_->SetRows(rows);
+}
+
+void AdmittedRequest::Started() {
+  if (place_ && record_) record_->Start();
+  place_.reset();
+}
+
+void AdmittedRequest::Release(const std::optional<Error>& error) {
+  if (record_) record_->Finish(StatusName(error));
+  place_.reset();
+  body_ = {};
+  parsing_ = {};
+}
+
+}  // namespace ballast

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/scheduler/caller.h"
+#include "core/tasks/requests.h"
+#include "server/admission/admission.h"
+#include "server/stats/request_stats.h"
+
+namespace ballast {
+
+// What a request holds on either transport: its place in the queue, its body's allowance, and its record in
+// the metrics. One thread uses it at a time: the transport's, and then the scheduler's.
+class AdmittedRequest : public Caller {
+ public:
+  // An inference request takes its place in the queue here, if there is one.
+  AdmittedRequest(Admission& admission, RequestStats* inference_stats);
+
+  // Throws kUnavailable if the queue was full.
+  void RequirePlace() const;
+  void HoldBody(Allowance::Grant grant) { body_ = std::move(grant); }
+  // Raises the body's allowance to `bytes`, or throws. `because` says why it takes so much.
+  void Cover(int64_t bytes, std::string_view because);
+
+  // An inference handler calls this first. Throws kUnavailable if the queue was full.
+  void Enqueue(std::string_view model);
+  void CountTokens(const GeneratedPiece& piece);
+  // A request is one row unless this says otherwise.
+  void CountRows(int64_t rows);
+
+  void Started() override;
+
+ protected:
+  // Records the outcome, and lets go of all that it holds.
+  void Release(const std::optional<Error>& error);
+
+  Admission& admission_;
+  Allowance::Grant body_;
+
+ private:
+  std::optional<Allowance::Grant> place_;
+  std::optional<RequestStats::Record> record_;
+  Allowance::Grant parsing_;  // Beyond what its size suggested.
+};
+
+}  // namespace ballast
