@@ -24,15 +24,25 @@ enum class ErrorCode : uint8_t {
   kInternal,
 };
 
+// What went wrong more exactly than a code says, where a protocol has a name for it that clients act on.
+enum class ErrorCause : uint8_t {
+  kUnnamed,
+  kNoSuchModel,     // With kNotFound.
+  kContextTooLong,  // With kInvalidArgument: the input is longer than the model's context.
+};
+
 // The project's one exception. The message is for the user: what was wrong, where, and what to do.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message, ErrorCause cause = ErrorCause::kUnnamed)
+      : std::runtime_error(message), code_(code), cause_(cause) {}
 
   ErrorCode code() const { return code_; }
+  ErrorCause cause() const { return cause_; }
 
  private:
   ErrorCode code_;
+  ErrorCause cause_;
 };
 
 template <typename... Args>
@@ -50,6 +60,16 @@ template <typename... Args>
 template <typename... Args>
 [[noreturn]] void FailFile(std::format_string<const Args&...> pattern, const Args&... args) {
   Fail(ErrorCode::kFailedPrecondition, pattern, args...);
+}
+
+template <typename... Args>
+[[noreturn]] void FailNoSuchModel(std::format_string<const Args&...> pattern, const Args&... args) {
+  throw Error(ErrorCode::kNotFound, Format(pattern, args...), ErrorCause::kNoSuchModel);
+}
+
+template <typename... Args>
+[[noreturn]] void FailContextTooLong(std::format_string<const Args&...> pattern, const Args&... args) {
+  throw Error(ErrorCode::kInvalidArgument, Format(pattern, args...), ErrorCause::kContextTooLong);
 }
 
 // What a request gets while the daemon stops.

@@ -30,7 +30,7 @@ void CheckPromptName(const std::string& name, const Model& model) {
   const std::string_view beside = request.scores == EmbedRequest::Scores::kOfRelevance ? " with the query"
                                   : request.text_pairs.empty()                         ? ""
                                                                                        : " with its pair";
-  FailArgument(
+  FailContextTooLong(
       "text {} has {}{} tokens{}, which is longer than the context of model {}, whose max_seq_length is {}; "
       "split it, or {}",
       index, tokens < limit + kCountedExcess ? "" : "at least ", tokens, beside, Quoted(model.name()), limit,
@@ -172,8 +172,9 @@ EmbedInput::EmbedInput(const EmbedRequest& request, const Model& model, MemoryMa
   for (int64_t i = 0; i < count(); ++i) {
     const int64_t length = LengthOf(i);
     if (length > model.context()) {
-      FailArgument("sequence {} has {} tokens, which is longer than the context of model {}, which is {}", i,
-                   length, Quoted(model.name()), model.context());
+      FailContextTooLong(
+          "sequence {} has {} tokens, which is longer than the context of model {}, which is {}", i, length,
+          Quoted(model.name()), model.context());
     }
     if (request.truncate.value_or(false) && length > model.pooling().longest_text) {
       FailArgument("sequence {} has {} tokens, and `truncate` cuts only text; send text, or at most {} ids",

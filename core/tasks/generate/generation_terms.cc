@@ -121,10 +121,11 @@ bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& 
     own.emplace(request.ids.begin(), request.ids.end(), heap);
   }
   if (!own) {
-    FailArgument("the prompt{}{} is longer than the context of model {}, which is {} tokens; shorten it",
-                 request.text || request.chat ? "" : Format(" of {} tokens", request.ids.size()),
-                 history.empty() ? "" : Format(", after the conversation's {} tokens,", history.size()),
-                 Quoted(model.name()), model.context());
+    FailContextTooLong(
+        "the prompt{}{} is longer than the context of model {}, which is {} tokens; shorten it",
+        request.text || request.chat ? "" : Format(" of {} tokens", request.ids.size()),
+        history.empty() ? "" : Format(", after the conversation's {} tokens,", history.size()),
+        Quoted(model.name()), model.context());
   }
   CheckIds(*own, model.network().vocabulary, "token id", "the vocabulary");
   history.insert(history.end(), own->begin(), own->end());
