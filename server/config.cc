@@ -183,10 +183,10 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      [](Config& config, const std::string& value) {
        const int64_t bytes = ParseBytes(value, config.memory);
        if (bytes < kKiB || bytes > kGiB) FailArgument("{} is not from 1 KiB to 1 GiB", Quoted(value));
-       config.max_request_bytes = bytes;
+       config.requests.max_request_bytes = bytes;
      }},
     {"max-queue", "N", "The most requests that wait, over all connections. Default: 256.",
-     [](Config& config, const std::string& value) { config.max_queue = Count(value, 1'000'000); }},
+     [](Config& config, const std::string& value) { config.requests.max_queue = Count(value, 1'000'000); }},
     {"threads", "N", "Compute threads. Default: the CPU quota or affinity.",
      [](Config& config, const std::string& value) {
        config.engine.threads = static_cast<int>(Count(value, 1024));
@@ -251,10 +251,6 @@ Config Config::From(const Settings& settings) {
   if (config.engine.state_folder.empty()) config.engine.state_folder = DefaultStateFolder();
   SetUpGuard(config);
   return config;
-}
-
-AdmissionLimits Config::LimitsAt(int64_t budget) const {
-  return {budget, max_request_bytes.value_or(AdmissionLimits::DefaultRequestBytes(budget)), max_queue};
 }
 
 }  // namespace ballast

@@ -20,9 +20,6 @@ struct Config {
   // Interprets settings by key, with defaults for the rest. Throws kInvalidArgument, naming the key.
   static Config From(const Settings& settings);
 
-  // The limits as they would be with that budget.
-  AdmissionLimits LimitsAt(int64_t budget) const;
-
   EngineOptions engine;
   std::vector<std::string> preload;
   std::string instruction_set;  // Empty for the best.
@@ -32,8 +29,7 @@ struct Config {
   Endpoint listen{"127.0.0.1", 8001};
   Endpoint http{"127.0.0.1", 8002};
   Guard guard;
-  std::optional<int64_t> max_request_bytes;
-  int64_t max_queue = AdmissionLimits::kDefaultQueue;
+  RequestLimits requests;
   std::chrono::milliseconds stall_timeout = std::chrono::seconds(30);
   std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
   std::chrono::milliseconds hang_timeout = std::chrono::seconds(30);

@@ -7,8 +7,10 @@
 #include "core/kernels/instruction_sets.h"
 #include "core/os/system_limits.h"
 #include "server/api/ballast/memory_service.h"
+#include "server/api/ballast/services.h"
 #include "server/api/openai/openai.h"
-#include "server/api/services.h"
+#include "server/api/reflection.h"
+#include "server/api/triton/triton_service.h"
 #include "server/command_line.h"
 #include "server/config.h"
 #include "server/grpc/grpc_server.h"
@@ -66,7 +68,7 @@ void CheckBudget(const Config& config, int64_t least) {
     Fail(ErrorCode::kResourceExhausted,
          "a budget of {} ({}) is under the floor measured here, for the libraries, the weight window and one "
          "request; use --memory {}MiB or more",
-         FormatBytes(config.memory), config.memory_source, CeilDiv(least + kFloorNoise, kMiB));
+         FormatBytes(config.memory), config.memory_source, CeilDiv(least + Allowances::kFloorNoise, kMiB));
   }
 }
 
@@ -110,7 +112,8 @@ void RunDaemon(Config config) {
   Engine engine(config.engine);
   // A budget too small to hold even a connection is measured all the same, to say what would do.
   const int64_t provisional = std::max(config.memory, 64 * kMiB);
-  Admission admission(config.LimitsAt(provisional), engine.memory());
+  const auto allowances = [&config](int64_t budget) { return Allowances(budget, config.requests); };
+  Admission admission(allowances(provisional), config.requests.max_queue, engine.memory());
   RequestStats stats([&engine](std::string_view name) { return engine.HasSeen(name); });
   Health health;
 
@@ -120,8 +123,8 @@ void RunDaemon(Config config) {
   AddEstimateService(methods, engine);
   AddTuningService(methods, engine);
   AddTritonService(methods, engine, health, stats);
-  AddReflectionService(methods);
   health.AddMethods(methods);
+  AddReflectionService(methods);
   MemoryService memory_service(methods, engine, stats);
   GrpcServer grpc(
       methods, config.guard, admission, stats, [&engine] { engine.Wake(); }, config.stall_timeout);
@@ -130,13 +133,11 @@ void RunDaemon(Config config) {
   const auto metrics = [&] { return RenderMetrics(engine.Totals(), stats.Snapshot()); };
   metrics();
   grpc.WarmUp(Format("/{}/GetMemory", kBallastService));
-  const BudgetFollower follower{.bytes_at =
-                                    [&config](int64_t budget) {
-                                      return config.LimitsAt(budget).PeerBytes() +
-                                             config.LimitsAt(budget).BodyBytes();
-                                    },
-                                .follow = [&](int64_t budget) { admission.Resize(config.LimitsAt(budget)); }};
-  CheckBudget(config, engine.Calibrate(follower, provisional));
+  const int64_t least =
+      engine.Calibrate({.bytes_at = [&](int64_t budget) { return allowances(budget).admission(); },
+                        .follow = [&](int64_t budget) { admission.Resize(allowances(budget)); }},
+                       provisional);
+  CheckBudget(config, least);
   engine.Start(config.budget_rule);
 
   HttpRoutes routes;

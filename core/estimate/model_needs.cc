@@ -6,7 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/catalog/exported/program_inputs.h"
-#include "core/memory/admission_limits.h"
+#include "core/memory/allowances.h"
 #include "core/os/anonymous_buffer.h"
 #include "core/weights/pager.h"
 
@@ -21,13 +21,6 @@ constexpr int64_t kMostInStep = 64;
 // has one merge a token and takes 63, and later generators' have two. Encoders' mostly have none.
 constexpr int64_t kGeneratorTokenBytes = 104;
 constexpr int64_t kEncoderTokenBytes = 64;
-
-// The smallest budget that covers what it needs at that budget.
-int64_t Settle(const std::function<int64_t(int64_t)>& needed) {
-  int64_t budget = 0;
-  while (budget < needed(budget)) budget = RoundUp(needed(budget), kMiB);
-  return budget;
-}
 
 // Ranges of files, as the pager would hold them.
 class PageCount {
@@ -58,12 +51,9 @@ class PageCount {
 }  // namespace
 
 int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
-#ifdef BALLAST_CUDA
-  constexpr int64_t kLibraries = 420 * kMiB;
-#else
-  constexpr int64_t kLibraries = 161 * kMiB;
-#endif
-  constexpr int64_t kWithGpu = 900 * kMiB;  // The CUDA build, its driver, and the pinned ring.
+  constexpr int64_t kLibraries = 145 * kMiB;
+  constexpr int64_t kWithGpu =
+      884 * kMiB;  // The CUDA build of LibTorch, its driver, and the page-locked ring.
   return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 256 * kKiB, kMiB);
 }
 
@@ -181,30 +171,36 @@ void ModelNeeds::AddProgram(const Workload& workload) {
   request_bytes = room.inputs + kKiB;
 }
 
+int64_t ModelNeeds::Runtime(int64_t budget) const {
+  return daemon_.runtime_bytes + (model_.program ? daemon_.torch_bytes : 0) + Allowances(budget).headroom;
+}
+
 int64_t ModelNeeds::Standing(int64_t budget) const {
-  const AdmissionLimits limits{budget, std::max(AdmissionLimits::DefaultRequestBytes(budget), request_bytes),
-                               AdmissionLimits::kDefaultQueue};
-  return daemon_.runtime_bytes + Pager::kWindowBytes + limits.PeerBytes() + limits.BodyBytes() +
-         (on_gpu() ? 0 : staying_);
+  const Allowances allowances(
+      budget, {.max_request_bytes = std::max(Allowances(budget).max_request_bytes, request_bytes)});
+  return Runtime(budget) + Allowances::kWindowBytes + allowances.admission() + (on_gpu() ? 0 : staying_);
 }
 
 int64_t ModelNeeds::LeastBudget() const {
   const int64_t unspilled = on_gpu() ? 0 : std::max<int64_t>(state / requests_ - daemon_.disk, 0);
-  const int64_t working = std::max({kLeastWorkingBytes + (staying_ > 0 ? held_ : 0), held_ + opening_,
-                                    held_ + least_step_ + own_ + unspilled});
+  const int64_t working = held_ + std::max(opening_, least_step_ + own_ + unspilled);
   // By default a request may be a 32nd of the budget. One past that default's cap needs the flag anyway.
   const int64_t for_request =
-      request_bytes <= AdmissionLimits::DefaultRequestBytes(kSaturated) ? 32 * request_bytes : 0;
-  return Settle([&](int64_t budget) { return std::max(Standing(budget) + working, for_request); });
+      request_bytes <= Allowances(kSaturated).max_request_bytes ? 32 * request_bytes : 0;
+  return SmallestBudget([&](int64_t budget) {
+    const int64_t least_working = Allowances(budget).working + (staying_ > 0 ? held_ : 0);
+    return std::max(Standing(budget) + std::max(working, least_working), for_request);
+  });
 }
 
 TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
   const CpuSetup cpu{daemon_.threads, daemon_.bf16};
   const TuningRoom pack(model_, shape, cpu, on_gpu(), PackTokens(batch, length), length);
-  const int64_t fixed = held_ + kBytesPerTunedParameter * shape.parameters + kTuningCodeBytes;
-  const int64_t smallest = Settle(
+  const int64_t fixed =
+      daemon_.torch_bytes + held_ + kBytesPerTunedParameter * shape.parameters + kTuningCodeBytes;
+  const int64_t smallest = SmallestBudget(
       [&](int64_t budget) { return Standing(budget) + fixed + pack.host_bytes() + kLeastWorkingBytes; });
-  const int64_t peak = daemon_.runtime_bytes + fixed + pack.host_bytes() + (on_gpu() ? 0 : paged);
+  const int64_t peak = Runtime(smallest) + fixed + pack.host_bytes() + (on_gpu() ? 0 : paged);
   const int64_t whole = std::max(smallest, RoundUp(peak, kMiB));
   if (!on_gpu()) return {smallest, whole};
   const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
@@ -225,11 +221,12 @@ int64_t ModelNeeds::Cached(int64_t budget) const {
 int64_t ModelNeeds::ResidentBudget() const {
   if (on_gpu()) return LeastBudget();
   // Weights use the room that is set aside for requests while none does.
-  const int64_t in_flight =
-      requests_ * (AdmissionLimits::BytesForBody(request_bytes) + AdmissionLimits::kCallBytes);
+  const int64_t in_flight = requests_ * (Allowances::BytesForBody(request_bytes) + Allowances::kCallBytes);
   const int64_t working = held_ + step_ + requests_ * own_ + state + Cached(kSaturated);
-  const int64_t peak = daemon_.runtime_bytes + working - pinned_in_step_ + in_flight + paged;
-  return Settle([&](int64_t budget) { return std::max({LeastBudget(), Standing(budget) + working, peak}); });
+  const int64_t peak = working - pinned_in_step_ + in_flight + paged;
+  return SmallestBudget([&](int64_t budget) {
+    return std::max({LeastBudget(), Standing(budget) + working, Runtime(budget) + peak});
+  });
 }
 
 Placement ModelNeeds::Place() const {
@@ -248,8 +245,8 @@ Placement ModelNeeds::Place() const {
   placement.state_in_ram =
       fitting(state - placement.state_on_gpu, daemon_.memory - Standing(daemon_.memory) - stateless);
   placement.state_on_disk = state - placement.state_on_gpu - placement.state_in_ram;
-  const int64_t room = daemon_.memory - daemon_.runtime_bytes - stateless - placement.state_in_ram -
-                       Cached(daemon_.memory) - Pager::kStreamingBytes;
+  const int64_t room = daemon_.memory - Runtime(daemon_.memory) - stateless - placement.state_in_ram -
+                       Cached(daemon_.memory) - Allowances(daemon_.memory).streaming();
   if (on_gpu()) {
     placement.weights_in_ram = fitting(paged - placement.weights_on_gpu, room);
   } else {

@@ -8,7 +8,8 @@
 
 namespace ballast {
 
-// What an idle daemon is charged as `runtime`, with a margin. A test holds it against the measured figure.
+// What an idle daemon is charged as `runtime` beside its headroom, with a margin. A test holds it against the
+// measured figure.
 int64_t ExpectedRuntimeBytes(int threads, bool gpu);
 // What ATen's code adds to that when it multiplies prompts. It grows with the CPU's instruction sets.
 inline constexpr int64_t kAtenRuntimeBytes = int64_t{10} << 20;
@@ -51,6 +52,8 @@ class ModelNeeds {
   int64_t ResidentVram() const {
     return std::max(LeastVram(), daemon_.gpu_runtime_bytes + copied_ + paged + gpu_step_ + state);
   }
+  // What is charged as `runtime` at that budget, while the model runs.
+  int64_t Runtime(int64_t budget) const;
   Placement Place() const;
   // With the workload as a batch of samples.
   TuningBudgets Tuning(const TuningShape& shape) const;

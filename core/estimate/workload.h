@@ -17,7 +17,8 @@ struct Workload {
 struct Deployment {
   int threads = 1;
   Bf16Products bf16 = Bf16Products::kWidened;
-  int64_t runtime_bytes = 0;
+  int64_t runtime_bytes = 0;  // Without the headroom, which follows the budget.
+  int64_t torch_bytes = 0;    // What loading LibTorch would add to that: 0 once it is loaded.
   int64_t memory = 0;
   int64_t disk = 0;
   int64_t vram = 0;               // 0 for a model on the CPU.

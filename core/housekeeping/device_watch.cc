@@ -3,21 +3,28 @@
 #include <algorithm>
 
 #include "core/base/arithmetic.h"
-#include "core/estimate/footprint.h"
+#include "core/memory/allowances.h"
 #include "core/os/process.h"
-#include "core/torch/allocators.h"
 
 namespace ballast {
 namespace {
 
+// Returns the bytes that went back to the kernel.
+int64_t TrimAllocators(const HousekeepingOptions& options) {
+  const int64_t before = AnonymousBytes();
+  options.trim_libraries();
+  TrimHeap();
+  return std::max<int64_t>(before - AnonymousBytes(), 0);
+}
+
 class HostWatch final : public DeviceWatch {
  public:
-  HostWatch(MemoryManager& memory, int64_t headroom, const EngineOptions& options)
-      : DeviceWatch(memory,
-                    {kHost, headroom,
-                     [&memory, &options] { return options.resident_bytes() + memory.FileBytesOnHost(); },
-                     TrimHostAllocators},
-                    options),
+  HostWatch(MemoryManager& memory, const HousekeepingOptions& options)
+      : DeviceWatch(
+            memory,
+            {kHost, 0, [&memory, &options] { return options.resident_bytes() + memory.FileBytesOnHost(); },
+             [&options] { return TrimAllocators(options); }},
+            options),
         root_(options.system_root),
         host_{.gpus = ReadGpuNames(root_)} {}
 
@@ -48,7 +55,7 @@ class HostWatch final : public DeviceWatch {
 
 class GpuWatch final : public DeviceWatch {
  public:
-  GpuWatch(MemoryManager& memory, Gpu& gpu, const EngineOptions& options)
+  GpuWatch(MemoryManager& memory, Gpu& gpu, const HousekeepingOptions& options)
       : DeviceWatch(memory,
                     {gpu.device->id(), gpu.device->traits().headroom, [this] { return HeldBytes(); },
                      [this] { return Trim(); }},
@@ -108,7 +115,8 @@ class GpuWatch final : public DeviceWatch {
 
 }  // namespace
 
-DeviceWatch::DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, const EngineOptions& options)
+DeviceWatch::DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge,
+                         const HousekeepingOptions& options)
     : memory_(memory),
       gauge_(std::move(gauge)),
       collector_(memory, gauge_.device, gauge_.trim),
@@ -117,6 +125,11 @@ DeviceWatch::DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, cons
 }
 
 int64_t DeviceWatch::MeasureRuntime() { return runtime_.emplace(memory_, gauge_).bytes(); }
+
+void DeviceWatch::SetHeadroom(int64_t bytes) {
+  if (runtime_) runtime_->SetHeadroom(bytes);
+  gauge_.headroom = bytes;
+}
 
 void DeviceWatch::Tend() {
   if (runtime_) runtime_->Reconcile();
@@ -137,14 +150,11 @@ void DeviceWatch::AddToReport(MemoryReport& report) const {
   upkeep.gc = collector_.counts();
 }
 
-std::unique_ptr<DeviceWatch> WatchHost(MemoryManager& memory, const Gpus& gpus,
-                                       const EngineOptions& options) {
-  int64_t headroom = RuntimeCharge::kHostHeadroom;
-  for (const auto& gpu : gpus.all()) headroom += gpu->device->traits().host_headroom;
-  return std::make_unique<HostWatch>(memory, headroom, options);
+std::unique_ptr<DeviceWatch> WatchHost(MemoryManager& memory, const HousekeepingOptions& options) {
+  return std::make_unique<HostWatch>(memory, options);
 }
 
-std::unique_ptr<DeviceWatch> WatchGpu(MemoryManager& memory, Gpu& gpu, const EngineOptions& options) {
+std::unique_ptr<DeviceWatch> WatchGpu(MemoryManager& memory, Gpu& gpu, const HousekeepingOptions& options) {
   return std::make_unique<GpuWatch>(memory, gpu, options);
 }
 

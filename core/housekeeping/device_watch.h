@@ -3,7 +3,7 @@
 #include <mutex>
 #include <optional>
 
-#include "core/engine/engine_options.h"
+#include "core/housekeeping/housekeeping_options.h"
 #include "core/housekeeping/memory_report.h"
 #include "core/memory/pressure.h"
 #include "core/memory/runtime_charge.h"
@@ -20,6 +20,8 @@ class DeviceWatch {
   DeviceId id() const { return gauge_.device; }
   // Call it after a warm-up. Returns what the runtime is charged.
   int64_t MeasureRuntime();
+  // Before or after the runtime is measured. Throws kNoRoom if it does not fit.
+  void SetHeadroom(int64_t bytes);
   // Between steps, it follows the runtime and collects garbage that is due.
   void Tend();
   // Something has shown that the last reading no longer holds.
@@ -34,21 +36,22 @@ class DeviceWatch {
   Collector& collector() { return collector_; }
 
  protected:
-  DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, const EngineOptions& options);
+  DeviceWatch(MemoryManager& memory, RuntimeCharge::Gauge gauge, const HousekeepingOptions& options);
   void Update(std::span<const MemoryPool> pools, int64_t own);
 
   MemoryManager& memory_;
   mutable std::mutex mutex_;  // Guards what reports are made of, here and below.
 
  private:
-  const RuntimeCharge::Gauge gauge_;
+  RuntimeCharge::Gauge gauge_;
   std::optional<RuntimeCharge> runtime_;
   Collector collector_;
   Pressure pressure_;
   DeviceUpkeep upkeep_;
 };
 
-std::unique_ptr<DeviceWatch> WatchHost(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options);
-std::unique_ptr<DeviceWatch> WatchGpu(MemoryManager& memory, Gpu& gpu, const EngineOptions& options);
+// It has no headroom until that is set.
+std::unique_ptr<DeviceWatch> WatchHost(MemoryManager& memory, const HousekeepingOptions& options);
+std::unique_ptr<DeviceWatch> WatchGpu(MemoryManager& memory, Gpu& gpu, const HousekeepingOptions& options);
 
 }  // namespace ballast

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "core/base/arithmetic.h"
 #include "core/base/log.h"
+#include "core/memory/allowances.h"
 #include "core/os/process.h"
 
 namespace ballast {
@@ -13,18 +15,21 @@ constexpr auto kWatchInterval = std::chrono::milliseconds(250);
 constexpr auto kSampleInterval = std::chrono::seconds(1);
 constexpr size_t kMostSamples = 600;
 constexpr auto kColdAfter = std::chrono::minutes(1);
+constexpr int64_t kBudgetPerIndexByte = 28;
+
 // The index of conversations, and files on tmpfs, take this much of a request's room before they raise the
 // floor. So a daemon at its floor can store some, and still start again.
-constexpr int64_t kStoredBytesInFloor = kLeastWorkingBytes / 2;
-constexpr int64_t kBudgetPerIndexByte = 28;
+int64_t StoredBytesInFloor(int64_t budget) { return Allowances(budget).working / 2; }
 
 }  // namespace
 
-Housekeeping::Housekeeping(const JobServices& services, const Gpus& gpus, const EngineOptions& options)
-    : services_(services), options_(options) {
-  watches_[kHost].watch = WatchHost(services.memory, gpus, options);
-  for (const auto& gpu : gpus.all())
-    watches_[gpu->device->id()].watch = WatchGpu(services.memory, *gpu, options);
+Housekeeping::Housekeeping(const JobServices& services, const Gpus& gpus, HousekeepingOptions options)
+    : services_(services), options_(std::move(options)) {
+  watches_[kHost].watch = WatchHost(services.memory, options_);
+  for (const auto& gpu : gpus.all()) {
+    watches_[gpu->device->id()].watch = WatchGpu(services.memory, *gpu, options_);
+    headroom_for_gpus_ += gpu->device->traits().host_headroom;
+  }
 }
 
 int64_t Housekeeping::StoredBytes() const {
@@ -32,30 +37,42 @@ int64_t Housekeeping::StoredBytes() const {
 }
 
 int64_t Housekeeping::Floor(DeviceId device) const {
-  const int64_t within_working_room = device == kHost ? std::min(StoredBytes(), kStoredBytesInFloor) : 0;
+  const int64_t within_working_room =
+      device == kHost ? std::min(StoredBytes(), StoredBytesInFloor(followed_)) : 0;
   return services_.memory.Snapshot(device).committed_for(Lifetime::kStanding) +
-         services_.registry.StayingBytes(device) + kLeastWorkingBytes - within_working_room;
+         services_.registry.StayingBytes(device) + WorkingBytes(device, followed_) - within_working_room;
 }
 
-void Housekeeping::SetFollower(BudgetFollower follower, int64_t sized_for) {
-  follower_ = std::move(follower);
-  followed_ = sized_for;
+int64_t Housekeeping::AllowancesAt(int64_t budget) const {
+  const Allowances allowances(budget);
+  return allowances.headroom + allowances.working + admission_.bytes_at(budget);
+}
+
+void Housekeeping::SizeHeadroomFor(int64_t budget) {
+  watches_.at(kHost).watch->SetHeadroom(Allowances(budget).headroom + headroom_for_gpus_);
+  followed_ = budget;
+}
+
+void Housekeeping::SetAdmission(AdmissionRoom admission, int64_t sized_for) {
+  admission_ = std::move(admission);
+  SizeHeadroomFor(sized_for);
   services_.memory.SetAdvisor([this](int64_t lacking, bool lasting) {
     const int64_t budget = services_.memory.Snapshot().budget.bytes;
     if (lacking > kSaturated / 4) return lacking;
-    const int64_t wanted = budget - follower_.bytes_at(budget) + lacking + (lasting ? kLeastWorkingBytes : 0);
-    return BudgetLeaving(wanted + kFloorNoise) - budget;
+    const int64_t wanted = budget - AllowancesAt(budget) + lacking +
+                           (lasting ? Allowances(budget).working : 0) + Allowances::kFloorNoise;
+    return SmallestBudget([&](int64_t raised) { return wanted + AllowancesAt(raised); }) - budget;
   });
 }
 
-int64_t Housekeeping::BudgetLeaving(int64_t bytes) const {
-  int64_t least = bytes;
-  while (least < bytes + follower_.bytes_at(least)) least = RoundUp(bytes + follower_.bytes_at(least), kMiB);
-  return least;
-}
-
 int64_t Housekeeping::LeastBudget(DeviceId device) const {
-  return device == kHost ? BudgetLeaving(Floor(kHost) - follower_.bytes_at(followed_)) : Floor(device);
+  if (device != kHost) return Floor(device);
+  const int64_t stored = StoredBytes();
+  const auto following = [&](int64_t budget) {
+    return AllowancesAt(budget) - std::min(stored, StoredBytesInFloor(budget));
+  };
+  const int64_t fixed = Floor(kHost) - following(followed_);
+  return SmallestBudget([&](int64_t budget) { return fixed + following(budget); });
 }
 
 void Housekeeping::SetHostBudget(const BudgetRule& rule) {
@@ -70,8 +87,8 @@ void Housekeeping::ApplyRule() {
   const int64_t wanted = rule_->At(capacity_);
   const int64_t budget = wanted == rule_->bytes ? wanted : std::max(wanted, LeastBudget(kHost));
   memory.SetBudget(std::max(memory.Snapshot().budget.bytes, budget));
-  follower_.follow(budget);
-  followed_ = budget;
+  admission_.follow(budget);
+  SizeHeadroomFor(budget);
   memory.SetBudget(budget);
   gc_threshold_ = watches_.at(kHost).watch->collector().threshold();
   ShareOutState();
@@ -98,12 +115,13 @@ void Housekeeping::SetGpuBudget(int64_t bytes, DeviceId device) {
 void Housekeeping::ShareOutState() {
   MemoryManager& memory = services_.memory;
   const int64_t budget = memory.Snapshot().budget.bytes;
+  const int64_t in_floor = StoredBytesInFloor(budget);
   const int64_t spare =
-      std::max<int64_t>(budget - Floor(kHost) + std::max<int64_t>(StoredBytes() - kStoredBytesInFloor, 0), 0);
-  constexpr int64_t kAtFloor = kStoredBytesInFloor / 2 - kMiB;
-  services_.conversations.SetCapacity(std::min(budget / kBudgetPerIndexByte, kAtFloor + spare / 4));
+      std::max<int64_t>(budget - Floor(kHost) + std::max<int64_t>(StoredBytes() - in_floor, 0), 0);
+  const int64_t at_floor = in_floor * 3 / 8;
+  services_.conversations.SetCapacity(std::min(budget / kBudgetPerIndexByte, at_floor + spare / 4));
   if (!memory.Snapshot(kDisk).budget.in_memory) return;
-  memory.SetBudget(std::min(options_.disk, kAtFloor + spare / 2), kDisk);
+  memory.SetBudget(std::min(options_.disk, at_floor + spare / 2), kDisk);
   memory.Shed(kDisk);
 }
 

@@ -3,6 +3,7 @@
 #include <deque>
 #include <mutex>
 
+#include "core/engine/engine_options.h"
 #include "core/housekeeping/device_watch.h"
 #include "core/memory/budget_rule.h"
 #include "core/tasks/jobs.h"
@@ -14,17 +15,24 @@ namespace ballast {
 // exception.
 class Housekeeping {
  public:
-  Housekeeping(const JobServices& services, const Gpus& gpus, const EngineOptions& options);
+  Housekeeping(const JobServices& services, const Gpus& gpus, HousekeepingOptions options);
+  Housekeeping(const JobServices& services, const Gpus& gpus, const EngineOptions& o)  // OLD
+      : Housekeeping(services, gpus,
+                     HousekeepingOptions{o.disk, o.activation_cache, o.state_cache, o.gc_threshold,
+                                         o.pressure_threshold, o.system_root, o.resident_bytes}) {}
+  template <typename Old>
+  void SetFollower(Old old, int64_t sized_for) {
+    SetAdmission({old.bytes_at, old.follow}, sized_for);
+  }
 
   // Measures the runtime, so call it after a warm-up. Returns what that is charged.
   int64_t MeasureRuntime(DeviceId device) { return watches_.at(device).watch->MeasureRuntime(); }
   // What is committed there for good, and room for the least of requests.
   int64_t Floor(DeviceId device) const;
-  // `follower` holds its commitment for the budget `sized_for`, and follows the host's budget from now on.
-  void SetFollower(BudgetFollower follower, int64_t sized_for);
-  // The smallest budget of the host that leaves `bytes` beside the follower's. Thread-safe once that is set.
-  int64_t BudgetLeaving(int64_t bytes) const;
-  // The floor of a budget: on the host, the follower would be smaller there.
+  // `admission` is sized for the budget `sized_for`, and the runtime's headroom becomes so. Both follow the
+  // host's budget from now on. Call it before the host's runtime is measured.
+  void SetAdmission(AdmissionRoom admission, int64_t sized_for);
+  // The floor of a budget: on the host, the allowances would be smaller there.
   int64_t LeastBudget(DeviceId device) const;
 
   // With either, memory falls to a lower budget as soon as running requests allow. The first rule starts the
@@ -46,6 +54,9 @@ class Housekeeping {
     bool under_pressure = false;
   };
 
+  // The allowances that are larger in a larger budget of the host.
+  int64_t AllowancesAt(int64_t budget) const;
+  void SizeHeadroomFor(int64_t budget);
   void ApplyRule();
   void FollowCapacity(int64_t capacity);
   void ShareOutState();
@@ -55,10 +66,11 @@ class Housekeeping {
   void Record();
 
   JobServices services_;
-  const EngineOptions& options_;
+  const HousekeepingOptions options_;
+  int64_t headroom_for_gpus_ = 0;                        // What their drivers may take on the host.
   std::map<DeviceId, Watched, std::greater<>> watches_;  // The GPUs first, since they spill to the host.
-  BudgetFollower follower_;
-  int64_t followed_ = 0;  // The budget that it is sized for.
+  AdmissionRoom admission_;
+  int64_t followed_ = 0;  // The budget that the allowances are sized for.
   std::optional<BudgetRule> rule_;
   int64_t capacity_ = 0;  // That the rule was last applied to.
   Clock::time_point next_watch_;

@@ -17,6 +17,8 @@ class MeteredResource final : public std::pmr::memory_resource {
   void Add(int64_t bytes);
 
   int64_t bytes() const { return reservation_.bytes(); }
+  // Gives back what it has reserved ahead of need, and holds the rest for that lifetime. It cannot fail.
+  void Settle(Lifetime lifetime) { reservation_ = reservation_.Split(used_, lifetime); }
 
  private:
   void* do_allocate(size_t bytes, size_t alignment) override;

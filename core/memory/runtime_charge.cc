@@ -9,12 +9,6 @@
 #include "core/os/process.h"
 
 namespace ballast {
-namespace {
-
-// The charge moves only when the measurement has drifted this far, so what fits seldom changes.
-constexpr int64_t kDrift = RuntimeCharge::kHostHeadroom / 4;
-
-}  // namespace
 
 Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
   constexpr int64_t kCodeBytes = 64 * kMiB;
@@ -29,8 +23,18 @@ Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
 
 RuntimeCharge::RuntimeCharge(MemoryManager& memory, Gauge gauge) : memory_(memory), gauge_(std::move(gauge)) {
   gauge_.trim();
-  floor_ = RoundUp(std::max<int64_t>(Unowned(), 0) + gauge_.headroom, kMiB);
-  reservation_ = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, floor_, gauge_.device);
+  at_start_ = RoundUp(std::max<int64_t>(Unowned(), 0), kMiB);
+  reservation_ =
+      memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, at_start_ + gauge_.headroom, gauge_.device);
+}
+
+void RuntimeCharge::SetHeadroom(int64_t headroom) {
+  if (headroom > gauge_.headroom) {
+    reservation_.Grow(headroom - gauge_.headroom);
+  } else {
+    reservation_.Shrink(gauge_.headroom - headroom);
+  }
+  gauge_.headroom = headroom;
 }
 
 int64_t RuntimeCharge::Unowned() const {
@@ -43,13 +47,15 @@ int64_t RuntimeCharge::Unowned() const {
 }
 
 void RuntimeCharge::Reconcile() {
-  const auto wanted = [this] { return std::max(floor_, RoundUp(Unowned() + gauge_.headroom, kMiB)); };
+  const auto wanted = [this] { return std::max(at_start_, RoundUp(Unowned(), kMiB)) + gauge_.headroom; };
+  // The charge moves only when the measurement has drifted this far, so what fits seldom changes.
+  const int64_t slack = std::min(gauge_.headroom / 4, 4 * kMiB);
   const int64_t drift = wanted() - bytes();
   // Requests in flight are charged for more than they use, which makes the runtime look smaller than it is.
-  if (drift < -kDrift && memory_.Snapshot(gauge_.device).ledger.of(Purpose::kRequests).used() < kDrift) {
-    reservation_.Shrink(-drift - kDrift);
+  if (drift < -slack && memory_.Snapshot(gauge_.device).ledger.of(Purpose::kRequests).used() < slack) {
+    reservation_.Shrink(-drift - slack);
   }
-  if (drift <= kDrift) return;
+  if (drift <= slack) return;
 
   gauge_.trim();
   try {

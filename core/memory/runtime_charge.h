@@ -12,11 +12,9 @@ namespace ballast {
 // again. Not thread-safe.
 class RuntimeCharge {
  public:
-  static constexpr int64_t kHostHeadroom = 16 * kMiB;
-
   struct Gauge {
     DeviceId device = kHost;
-    int64_t headroom = kHostHeadroom;
+    int64_t headroom = 0;
     std::function<int64_t()> held_bytes;
     std::function<int64_t()> trim;  // Returns the bytes that it gave back.
   };
@@ -26,15 +24,17 @@ class RuntimeCharge {
 
   // Measures again, between steps, and follows the result up or down.
   void Reconcile();
+  // For a new budget. Throws kNoRoom if it does not fit.
+  void SetHeadroom(int64_t headroom);
   int64_t bytes() const { return reservation_.bytes(); }
 
  private:
   int64_t Unowned() const;
 
   MemoryManager& memory_;
-  const Gauge gauge_;
+  Gauge gauge_;
   Reservation reservation_;
-  int64_t floor_ = 0;
+  int64_t at_start_ = 0;  // The first measurement, which the charge never falls under.
   bool warned_ = false;
 };
 

@@ -4,11 +4,11 @@
 
 namespace ballast {
 
-void Admission::Resize(const AdmissionLimits& limits) {
-  max_request_bytes = std::min<int64_t>(max_request_bytes, limits.max_request_bytes);
-  peers.Resize(limits.PeerBytes());
-  bodies.Resize(limits.BodyBytes());
-  max_request_bytes = limits.max_request_bytes;
+void Admission::Resize(const Allowances& allowances) {
+  max_request_bytes = std::min<int64_t>(max_request_bytes, allowances.max_request_bytes);
+  peers.Resize(allowances.peers);
+  bodies.Resize(allowances.bodies);
+  max_request_bytes = allowances.max_request_bytes;
 }
 
 }  // namespace ballast

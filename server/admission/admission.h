@@ -4,7 +4,7 @@
 
 #include "core/base/counter.h"
 #include "core/base/units.h"
-#include "core/memory/admission_limits.h"
+#include "core/memory/allowances.h"
 #include "server/admission/allowance.h"
 
 namespace ballast {
@@ -16,14 +16,14 @@ struct Admission {
   // Of the peers' allowance: only gRPC connections and health checks may take it.
   static constexpr int64_t kLeftForHealth = 512 * kKiB;
 
-  Admission(const AdmissionLimits& limits, MemoryManager& memory)
-      : max_request_bytes(limits.max_request_bytes),
-        peers(limits.PeerBytes(), memory),
-        bodies(limits.BodyBytes(), memory),
-        queue(limits.max_queue) {}
+  Admission(const Allowances& allowances, int64_t max_queue, MemoryManager& memory)
+      : max_request_bytes(allowances.max_request_bytes),
+        peers(allowances.peers, memory),
+        bodies(allowances.bodies, memory),
+        queue(max_queue) {}
 
   // For a new budget. The queue keeps its length.
-  void Resize(const AdmissionLimits& limits);
+  void Resize(const Allowances& allowances);
 
   Counter max_request_bytes;
   Allowance peers;  // Connections and calls.

@@ -150,9 +150,8 @@ bool FrontDoor::IsCrowded() const {
 
 void FrontDoor::Adopt(Descriptor client, const TlsContext* tls) {
   const auto take = [&] {
-    return admission_.peers.TryTake(
-        AdmissionLimits::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes),
-        2 * AdmissionLimits::kCallBytes);
+    return admission_.peers.TryTake(Allowances::kConnectionBytes + (tls == nullptr ? 0 : Socket::kTlsBytes),
+                                    2 * Allowances::kCallBytes);
   };
   std::optional<Allowance::Grant> charge = take();
   while (!charge && CloseIdlest({})) charge = take();

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 
-#include "server/api/services.h"
-
 namespace ballast {
 namespace {
+
+constexpr std::string_view kHealthService = "grpc.health.v1.Health";
 
 using grpc::health::v1::HealthCheckRequest;
 using grpc::health::v1::HealthCheckResponse;
 
-bool Exists(const HealthCheckRequest& request) {
-  return request.service().empty() || std::ranges::count(kServices, request.service()) > 0;
+bool Exists(const MethodTable& methods, const HealthCheckRequest& request) {
+  return request.service().empty() || std::ranges::count(methods.services(), request.service()) > 0;
 }
 
 HealthCheckResponse Answer(bool exists, bool ready) {
@@ -26,15 +26,17 @@ HealthCheckResponse Answer(bool exists, bool ready) {
 }  // namespace
 
 void Health::AddMethods(MethodTable& methods) {
-  methods.Add<HealthCheckRequest>(
-      kHealthService, "Check", kHealthCheck, [this](const auto& request, const ExchangePtr& exchange) {
-        if (!Exists(*request))
-          Fail(ErrorCode::kNotFound, "there is no service {}", Quoted(request->service()));
-        exchange->SendAndFinish(Answer(true, ready()));
-      });
-  methods.Add<HealthCheckRequest>(
-      kHealthService, "Watch", {.access = Access::kOpen},
-      [this](const auto& request, const ExchangePtr& exchange) { Watch(exchange, Exists(*request)); });
+  methods.Add<HealthCheckRequest>(kHealthService, "Check", kHealthCheck,
+                                  [this, &methods](const auto& request, const ExchangePtr& exchange) {
+                                    if (!Exists(methods, *request))
+                                      Fail(ErrorCode::kNotFound, "there is no service {}",
+                                           Quoted(request->service()));
+                                    exchange->SendAndFinish(Answer(true, ready()));
+                                  });
+  methods.Add<HealthCheckRequest>(kHealthService, "Watch", {.access = Access::kOpen},
+                                  [this, &methods](const auto& request, const ExchangePtr& exchange) {
+                                    Watch(exchange, Exists(methods, *request));
+                                  });
 }
 
 void Health::Watch(const ExchangePtr& exchange, bool known) {

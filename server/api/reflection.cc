@@ -1,15 +1,17 @@
+#include "server/api/reflection.h"
+
 #include <google/protobuf/descriptor.pb.h>
 #include <grpc/reflection/v1/reflection.pb.h>
-
-#include "server/api/services.h"
 
 namespace ballast {
 namespace {
 
+constexpr std::string_view kReflectionService = "grpc.reflection.v1.ServerReflection";
+
 using grpc::reflection::v1::ServerReflectionRequest;
 using grpc::reflection::v1::ServerReflectionResponse;
 
-ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
+ServerReflectionResponse Reflect(const MethodTable& methods, const ServerReflectionRequest& request) {
   const google::protobuf::DescriptorPool& pool = *google::protobuf::DescriptorPool::generated_pool();
   if (request.ByteSizeLong() > kKiB) FailArgument("the reflection request is longer than any name");
   ServerReflectionResponse reply;
@@ -33,7 +35,7 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
     file->CopyJsonNameTo(&description);
     reply.mutable_file_descriptor_response()->add_file_descriptor_proto(description.SerializeAsString());
   } else if (request.has_list_services()) {
-    for (const std::string_view service : kServices)
+    for (const std::string& service : methods.services())
       reply.mutable_list_services_response()->add_service()->set_name(service);
   } else if (request.has_all_extension_numbers_of_type() &&
              pool.FindMessageTypeByName(request.all_extension_numbers_of_type()) != nullptr) {
@@ -49,12 +51,13 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
 }  // namespace
 
 void AddReflectionService(MethodTable& methods) {
-  for (const std::string_view service :
-       {kReflectionService, std::string_view("grpc.reflection.v1alpha.ServerReflection")}) {
-    methods.Add<ServerReflectionRequest>(
-        service, "ServerReflectionInfo", {.access = Access::kInference, .client_streams = true},
-        [](const auto& request, const ExchangePtr& exchange) { exchange->SendAndFinish(Reflect(*request)); });
-  }
+  methods.Add<ServerReflectionRequest>(kReflectionService, "ServerReflectionInfo",
+                                       {.access = Access::kInference, .client_streams = true},
+                                       [&methods](const auto& request, const ExchangePtr& exchange) {
+                                         exchange->SendAndFinish(Reflect(methods, *request));
+                                       });
+  methods.AddAlias("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+                   Format("/{}/ServerReflectionInfo", kReflectionService));
 }
 
 }  // namespace ballast

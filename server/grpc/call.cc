@@ -69,7 +69,7 @@ void Call::OnAnnounced(std::optional<Announcement> announcement) {
     OnAdmitted(exchange, false);
     return;
   }
-  admission.bodies.Take(AdmissionLimits::BytesForBody(compressed ? limit : size), this,
+  admission.bodies.Take(Allowances::BytesForBody(compressed ? limit : size), this,
                         [this, exchange, compressed](Allowance::Grant grant) {
                           exchange->HoldBody(std::move(grant));
                           OnAdmitted(exchange, compressed);

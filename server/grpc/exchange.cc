@@ -65,7 +65,7 @@ std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wir
     }
     flat.swap(*inflated);
     inflated.reset();
-    body_.ShrinkTo(AdmissionLimits::BytesForBody(std::ssize(flat)));
+    body_.ShrinkTo(Allowances::BytesForBody(std::ssize(flat)));
   }
   const int64_t parsed = ParsedBytes(flat, *prototype.GetDescriptor());
   if (std::ssize(flat) > Admission::kTinyBody)

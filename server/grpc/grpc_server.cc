@@ -120,7 +120,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
                                   .user = sizes_.UserOf(ticket.connection)};
     std::string owner = guarded_ ? guard_.Authorize(method->traits.access, credentials) : "";
     std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(
-        AdmissionLimits::kCallBytes,
+        Allowances::kCallBytes,
         method->traits.access == Access::kOpen || !guarded_ ? 0 : Admission::kLeftForHealth);
     if (!charge)
       Fail(ErrorCode::kUnavailable,

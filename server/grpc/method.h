@@ -2,11 +2,13 @@
 
 #include <google/protobuf/message.h>
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "server/admission/keys.h"
 #include "server/grpc/exchange.h"
@@ -40,6 +42,7 @@ class MethodTable {
   // `handle` takes a std::shared_ptr<Request> and an ExchangePtr.
   template <typename Request, typename Handler>
   void Add(std::string_view service, std::string_view name, MethodTraits traits, Handler handle) {
+    if (std::ranges::count(services_, service) == 0) services_.emplace_back(service);
     methods_[Format("/{}/{}", service, name)] = {
         traits, &Request::default_instance(),
         [handle = std::move(handle)](std::shared_ptr<google::protobuf::Message> request,
@@ -48,6 +51,11 @@ class MethodTable {
         }};
   }
 
+  // A second path to a method. Its service is not listed.
+  void AddAlias(const std::string& alias, const std::string& path) { methods_[alias] = methods_.at(path); }
+
+  // In the order that they were added.
+  const std::vector<std::string>& services() const { return services_; }
   const Method* Find(std::string_view path) const {
     const auto found = methods_.find(path);
     return found == methods_.end() ? nullptr : &found->second;
@@ -55,6 +63,7 @@ class MethodTable {
 
  private:
   std::map<std::string, Method, std::less<>> methods_;
+  std::vector<std::string> services_;
 };
 
 }  // namespace ballast

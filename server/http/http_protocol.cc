@@ -264,7 +264,7 @@ class HttpProtocol::Router final : public httplib::Server {
     };
     if (size > limit) refuse();
     exchange.HoldBody(
-        AwaitGrant(services_.admission.bodies, AdmissionLimits::BytesForBody(static_cast<int64_t>(size))));
+        AwaitGrant(services_.admission.bodies, Allowances::BytesForBody(static_cast<int64_t>(size))));
 
     turn->connection.Allow(static_cast<int64_t>(chunked ? 2 * size + kLongestHead : size),
                            services_.stall_timeout);

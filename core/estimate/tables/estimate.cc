@@ -7,7 +7,7 @@
 #include "core/estimate/model_needs.h"
 #include "core/estimate/tables/formats.h"
 #include "core/estimate/tables/training.h"
-#include "core/memory/admission_limits.h"
+#include "core/memory/allowances.h"
 #include "core/os/system_limits.h"
 
 namespace ballast {
@@ -73,7 +73,7 @@ void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const 
   if (model.conversion && model.conversion->file_bytes() > daemon.disk)
     out.add_warnings(
         Format("Its converted weights need --disk {}MiB.", CeilDiv(model.conversion->file_bytes(), kMiB)));
-  if (needs.request_bytes > AdmissionLimits::DefaultRequestBytes(kSaturated))
+  if (needs.request_bytes > Allowances(kSaturated).max_request_bytes)
     out.add_warnings(
         Format("The request needs --max-request-bytes {}MiB.", CeilDiv(needs.request_bytes, kMiB)));
 }
@@ -93,6 +93,7 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
   if (request.has_vram_bytes()) given.vram = std::clamp<int64_t>(request.vram_bytes(), 0, kSaturated);
   if (given.vram > 0 && daemon.vram == 0) {
     given.runtime_bytes = ExpectedRuntimeBytes(given.threads, true);
+    given.torch_bytes = 0;
     given.gpu_runtime_bytes = kExpectedGpuRuntimeBytes;
   }
   const ModelNeeds needs(model, workload, given);
@@ -110,7 +111,7 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
   out.set_frozen_parameters(model.parameters - out.trainable_parameters());
   out.set_batch(needs.batch);
   out.set_seq_len(needs.length);
-  out.set_runtime_bytes(given.runtime_bytes);
+  out.set_runtime_bytes(needs.Runtime(given.memory));
   out.set_activation_bytes(needs.activations);
   out.set_state_bytes(needs.state);
   out.set_min_budget_bytes(needs.LeastBudget());

@@ -5,7 +5,7 @@
 
 #include "core/base/utf8.h"
 #include "core/estimate/tables/estimate.h"
-#include "server/api/engine_methods.h"
+#include "server/api/ballast/engine_methods.h"
 
 namespace ballast {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/base/utf8.h"
-#include "server/api/engine_methods.h"
+#include "server/api/ballast/engine_methods.h"
 
 namespace ballast {
 namespace {

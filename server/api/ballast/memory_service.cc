@@ -7,7 +7,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/utf8.h"
-#include "server/api/engine_methods.h"
+#include "server/api/ballast/engine_methods.h"
 
 namespace ballast {
 namespace {

@@ -1,7 +1,7 @@
 #include "ballast/v1/ballast.pb.h"
 #include "core/base/utf8.h"
-#include "server/api/engine_methods.h"
-#include "server/api/services.h"
+#include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/services.h"
 
 namespace ballast {
 namespace {

@@ -1,16 +1,19 @@
+#include "server/api/triton/triton_service.h"
+
 #include <inference/inference.pb.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "core/base/utf8.h"
-#include "server/api/services.h"
 #include "server/api/triton/triton_infer.h"
 #include "server/api/triton/triton_parameters.h"
 #include "server/api/triton/triton_signature.h"
 
 namespace ballast {
 namespace {
+
+constexpr std::string_view kTritonService = "inference.GRPCInferenceService";
 
 constexpr std::string_view kPlatform = "ballast";
 

@@ -80,14 +80,31 @@ TEST(RuntimeCharge, FollowsThePartOfTheResidentSizeThatHasNoOwner) {
   MemoryManager memory(kGiB);
   const Reservation weights = memory.Charge(Purpose::kWeights, 50 * kMiB);
   int64_t resident = 150 * kMiB;
-  RuntimeCharge runtime(memory, {.held_bytes = [&] { return resident; }, .trim = [] { return 0; }});
-  EXPECT_EQ(runtime.bytes(), 100 * kMiB + RuntimeCharge::kHostHeadroom);
+  constexpr int64_t kHeadroom = 16 * kMiB;
+  RuntimeCharge runtime(
+      memory, {.headroom = kHeadroom, .held_bytes = [&] { return resident; }, .trim = [] { return 0; }});
+  EXPECT_EQ(runtime.bytes(), 100 * kMiB + kHeadroom);
   resident += 30 * kMiB;
   runtime.Reconcile();
-  EXPECT_EQ(runtime.bytes(), 130 * kMiB + RuntimeCharge::kHostHeadroom);
+  EXPECT_EQ(runtime.bytes(), 130 * kMiB + kHeadroom);
   resident -= 30 * kMiB;
   runtime.Reconcile();
-  EXPECT_LE(runtime.bytes(), 104 * kMiB + RuntimeCharge::kHostHeadroom);
+  EXPECT_LE(runtime.bytes(), 104 * kMiB + kHeadroom);
+}
+
+TEST(RuntimeCharge, ItsHeadroomFollowsTheBudget) {
+  MemoryManager memory(kGiB);
+  int64_t resident = 30 * kMiB;
+  RuntimeCharge runtime(
+      memory, {.headroom = 16 * kMiB, .held_bytes = [&] { return resident; }, .trim = [] { return 0; }});
+  runtime.SetHeadroom(8 * kMiB);
+  runtime.Reconcile();
+  EXPECT_EQ(runtime.bytes(), 38 * kMiB);
+  resident += 3 * kMiB;  // A large headroom would let this much pass.
+  runtime.Reconcile();
+  EXPECT_EQ(runtime.bytes(), 41 * kMiB);
+  runtime.SetHeadroom(16 * kMiB);
+  EXPECT_EQ(memory.Snapshot().committed_for(Lifetime::kStanding), 49 * kMiB);
 }
 
 }  // namespace

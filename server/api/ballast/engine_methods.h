@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "server/api/services.h"
+#include "server/api/ballast/services.h"
 
 namespace ballast {
 
