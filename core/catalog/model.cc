@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/catalog/weight_layouts.h"
+#include "core/memory/allowances.h"
 
 namespace ballast {
 
@@ -13,21 +15,16 @@ Model::Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescript
   std::shared_ptr<Gpu> gpu =
       description_->adapter ? nullptr : services.gpus.Place(options().device, description_->weight_bytes);
   derived_ = services.derived.Provide(name_, *description_);
-  if (description_->adapter) {
-    placed_ = std::make_unique<AdapterWeights>(name_, *description_, *description_->adapter, services.pager);
-  } else if (kind() == ModelKind::kProgram) {
-    placed_ = std::make_unique<ProgramWeights>(name_, *description_, services.memory, services.pager,
-                                               std::move(gpu));
-  } else {
-    placed_ =
-        std::make_unique<ModelWeights>(name_, *description_, services.memory, services.pager, std::move(gpu));
-  }
+  WeightLayout layout = LayOutWeights(name_, *description_, gpu != nullptr);
+  weights_ =
+      std::make_unique<WeightStore>(std::move(layout), services.memory, services.pager, std::move(gpu));
+  if (const Adapter* adapter = description_->adapter()) factors_ = FactorsOf(*adapter);
   description_->DropCheckpoint();
   if (description_->tokenizer) tokenizer_ = services.tokenizers.Open(*description_->tokenizer);
   if (description_->embedded)
     embedded_ = std::make_shared<Model>(name_, folder_, description_->embedded, services);
   if (stays() && device() == kHost) LoadStayingWeights(services.memory);
-  placed_->Verify();
+  weights_->Verify();
   identity_.name = CacheOwner::NameOf(name_);
   identity_.weights =
       identity_.weights.With(name_)
@@ -42,10 +39,10 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
       folder_(adapter_->folder_),
       description_(base_->description_),
       tokenizer_(adapter_->description_->has_conventions ? adapter_->tokenizer_ : base_->tokenizer_),
-      placed_(base_->placed_),
+      weights_(base_->weights_),
       identity_(adapter_->identity_) {
-  auto& weights = static_cast<AdapterWeights&>(adapter_->placed());
-  bound_.emplace(weights, weights.adapter().Bind(network(), base_->name_));
+  bound_.emplace(adapter_->weights(), adapter_->factors_,
+                 adapter_->description().adapter()->Bind(network(), base_->name_));
   if (adapter_ == base_->embedded_) {
     identity_ = base_->identity_;  // Its sources include the adapter's.
   } else {
@@ -54,20 +51,19 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
 }
 
 void Model::Rest() {
-  placed_->Rest();
-  if (adapter_) adapter_->placed_->Rest();
+  weights_->Rest();
+  if (adapter_) adapter_->weights_->Rest();
 }
 
 void Model::Attach(MemoryManager& memory, const Binder& bind) {
   if (device() != kHost) {
-    placed_->Attach(name_, options().offload);
+    weights_->AttachToGpu();
     if (stays()) LoadStayingWeights(memory);
   }
   if (description_->script)
     RequireRoomToStay(memory, description_->script->tensor_bytes + description_->script->code_bytes, 0);
-  if (kind() == ModelKind::kProgram)
-    runnable_ = bind(*description_, static_cast<ProgramWeights&>(*placed_), memory);
-  placed_->Verify();
+  if (kind() == ModelKind::kProgram) runnable_ = bind(*description_, *weights_, memory);
+  weights_->Verify();
 }
 
 Digest Model::DigestOfSources() const {
@@ -82,7 +78,7 @@ Digest Model::DigestOfSources() const {
 void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const {
   const DeviceMemory now = memory.Snapshot(device());
   const int64_t room = now.budget.bytes - now.committed_for(Lifetime::kStanding) + taken -
-                       held_bytes(device()) - kLeastWorkingBytes;
+                       held_bytes(device()) - WorkingBytes(device(), now.budget.bytes);
   if (bytes <= room) return;
   const std::string_view which = description_->script ? "TorchScript"
                                  : options().pinned   ? "pinned"
@@ -94,30 +90,30 @@ void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t take
 }
 
 void Model::LoadStayingWeights(MemoryManager& memory) {
-  const int64_t bytes = placed_->staying_bytes();
+  const int64_t bytes = weights_->staying_bytes();
   RequireRoomToStay(memory, bytes, 0);
   Commitment commitment = memory.Commit(Lifetime::kStanding, bytes, device());
   RequireRoomToStay(memory, bytes, bytes);  // Another model may have been pinned meanwhile.
-  placed_->LoadStaying(std::move(commitment));
+  weights_->LoadStaying(std::move(commitment));
 }
 
 StateShape Model::state_shape() const {
   StateShape shape = description_->state_shape(device() != kHost);
-  shape.gpu = placed_->gpu();
+  shape.gpu = weights_->gpu();
   return shape;
 }
 
 int64_t Model::held_bytes(DeviceId on) const {
   if (base_) return base_->held_bytes(on) + (adapter_ == base_->embedded_ ? 0 : adapter_->held_bytes(on));
   if (on == kDisk) return derived_ ? description_->files.back()->size() : 0;
-  if (on != kHost) return on == device() ? placed_->gpu_held_bytes() : 0;
-  return description_->bytes() + placed_->copied_bytes() + unpaged_bytes() +
+  if (on != kHost) return on == device() ? weights_->gpu_held_bytes() : 0;
+  return description_->bytes() + weights_->copied_bytes() + unpaged_bytes() +
          (tokenizer_ ? tokenizer_->bytes() : 0) + (embedded_ ? embedded_->held_bytes(on) : 0);
 }
 
 bool Model::Stale() const {
   if (embedded_ && embedded_->Stale()) return true;
-  return !placed_->paged().Intact() || std::ranges::any_of(description_->sources(), [](const auto& source) {
+  return !weights_->Intact() || std::ranges::any_of(description_->sources(), [](const auto& source) {
     return IdentifyFile(source.first) != source.second;
   });
 }

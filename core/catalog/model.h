@@ -4,17 +4,17 @@
 #include <string>
 #include <vector>
 
-#include "core/catalog/adapter_weights.h"
 #include "core/catalog/derived_files.h"
 #include "core/catalog/model_description.h"
 #include "core/catalog/model_weights.h"
-#include "core/catalog/program_weights.h"
 #include "core/catalog/runnable.h"
 #include "core/estimate/footprint.h"
 #include "core/formats/model_folder.h"
 #include "core/state/activation_cache.h"
 #include "core/state/cache_stats.h"
 #include "core/text/tokenizer.h"
+#include "core/weights/adapter_weights.h"
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
@@ -34,7 +34,7 @@ class Model {
   };
   // Hands a program to LibTorch.
   using Binder =
-      std::function<std::unique_ptr<Runnable>(const ModelDescription&, ProgramWeights&, MemoryManager&)>;
+      std::function<std::unique_ptr<Runnable>(const ModelDescription&, WeightStore&, MemoryManager&)>;
 
   Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescription> description,
         const Services& services);
@@ -44,9 +44,9 @@ class Model {
   // Finishes opening it, on the scheduler's thread, which alone may use LibTorch and a GPU's memory.
   void Attach(MemoryManager& memory, const Binder& bind);
 
-  DeviceId device() const { return placed_->gpu() == nullptr ? kHost : placed_->gpu()->id(); }
+  DeviceId device() const { return weights_->gpu() == nullptr ? kHost : weights_->gpu()->id(); }
   std::string device_name() const {
-    return placed_->gpu() == nullptr ? "cpu" : placed_->gpu()->traits().name;
+    return weights_->gpu() == nullptr ? "cpu" : weights_->gpu()->traits().name;
   }
 
   const std::string& name() const { return name_; }
@@ -56,8 +56,11 @@ class Model {
   const ModelOptions& options() const { return description_->options; }
   // Whether text that is too long is cut, for a request that does not say.
   bool truncates() const { return options().truncate || (adapter_ && adapter_->options().truncate); }
-  PlacedWeights& placed() { return *placed_; }
-  const PlacedWeights& placed() const { return *placed_; }
+  // A base and the models that are it under an adapter have the same.
+  WeightStore& weights() { return *weights_; }
+  const WeightStore& weights() const { return *weights_; }
+  WeightStore& placed() { return *weights_; }              // TEMPORARY
+  const WeightStore& placed() const { return *weights_; }  // TEMPORARY
 
   // A generator's or an encoder's.
   const Network& network() const { return description_->network; }
@@ -65,7 +68,6 @@ class Model {
   const SentencePooling& pooling() const { return conventions().pooling; }
   const Scoring& scoring() const { return conventions().scoring; }
   const ChatFormat& chat() const { return conventions().chat; }
-  ModelWeights& weights() { return static_cast<ModelWeights&>(*placed_); }
   // Null if the folder has none.
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
   // Why it has none, if a hub cache may have left it out.
@@ -114,12 +116,13 @@ class Model {
   std::shared_ptr<Model> adapter_;
   std::shared_ptr<Model> embedded_;
   std::optional<BoundAdapter> bound_;
+  std::vector<AdapterFactors> factors_;  // An adapter's.
   std::string name_;
   ModelFolder folder_;
   DerivedFiles::Use derived_;
   std::shared_ptr<ModelDescription> description_;
   std::shared_ptr<const Tokenizer> tokenizer_;
-  std::shared_ptr<PlacedWeights> placed_;
+  std::shared_ptr<WeightStore> weights_;
   std::unique_ptr<Runnable> runnable_;
   CacheOwner identity_;
 };

@@ -20,7 +20,7 @@ std::optional<ModelFolder> ModelCatalog::Find(const std::string& name) const {
 ModelFolder ModelCatalog::Locate(const std::string& name, const Registration& registration) const {
   if (!registration.path.empty()) return ResolveModelFolder(registration.path);
   if (std::optional<ModelFolder> folder = FindModel(roots_, name)) return *folder;
-  Fail(ErrorCode::kNotFound, "there is no model {}; `ballast list` shows those there are", Quoted(name));
+  FailNoSuchModel("there is no model {}; `ballast list` shows those there are", Quoted(name));
 }
 
 std::map<std::string, ModelFolder> ModelCatalog::Folders() const {

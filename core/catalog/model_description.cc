@@ -18,6 +18,7 @@ namespace {
 // Bounds on the heap that an open model takes.
 constexpr int64_t kBytesPerModel = 16 * kKiB;
 constexpr int64_t kBytesPerWeight = 384;
+constexpr int64_t kBytesPerEntry = 160;  // Of a weight in its store alone.
 constexpr int64_t kBytesPerPage = 256;
 constexpr int64_t kBytesPerSource = 768;
 
@@ -185,17 +186,22 @@ void ModelDescription::ReadCheckpoint(MemoryManager& memory) {
 
 void ModelDescription::Convert() {
   served = stored;
-  if (conversion.emplace(network, options, served).empty()) conversion.reset();
+  const Conversion::Request request{.dtype = options.dtype,
+                                    .quantize = options.quantize,
+                                    .linears = network.LayerLinears(),
+                                    .head = network.head,
+                                    .quantize_head = HeadQuantizationOf(network)};
+  if (conversion.emplace(network.weights, request, served).empty()) conversion.reset();
   if (conversion) charge_.Grow(CeilDiv(conversion->file_bytes(), kPageBytes) * kBytesPerPage);
   const StoredTensor& typical = *served[network.typical_matrix()];
   dtype = typical.dtype.value_or(DType::kF32);
-  dtype_name = options.quantize == Quantization::kNone ? NameOf(dtype) : NameOf(options.quantize);
+  dtype_name =
+      options.quantize == Quantization::kNone ? NameOf(dtype) : WeightEncoding::Of(options.quantize).name;
   // A table that is tied to the head counts as the head, which comes later.
   std::map<const StoredTensor*, int64_t> bytes;
   for (size_t i = 0; i < stored.size(); ++i) {
     bytes[stored[i]] = served[i]->bytes;
-    if (network.weights[i].use == WeightUse::kMatrix &&
-        (served[i]->quantization != Quantization::kNone || served[i]->dtype != dtype))
+    if (network.weights[i].use == WeightUse::kMatrix && served[i]->encoding != &WeightEncoding::Of(dtype))
       expanded_weights = std::clamp(ElementCount(stored[i]->shape), expanded_weights, kExpandedWeights);
   }
   for (const auto& [tensor, size] : bytes) {
@@ -224,7 +230,7 @@ void ModelDescription::ReadAdapter(MemoryManager& memory) {
   RequireNoDoubt(folder, kAdapterWeightsFile);
   const Checkpoint tensors = Checkpoint::OpenFile(folder / kAdapterWeightsFile, memory);
   adapter = Adapter::Read(JsonValue::Read(folder / kAdapterConfigFile, memory), tensors);
-  charge_.Grow(adapter->bytes());
+  charge_.Grow(adapter->bytes() + std::ssize(adapter->modules) * kBytesPerEntry);
   kind = ModelKind::kGenerator;
   has_conventions = false;
   files = tensors.files;
@@ -250,6 +256,7 @@ void ModelDescription::ReadProgram(const Path& file, MemoryManager& memory) {
           .name;
   for (const WeightReading& use : program->uses)
     charge_.Grow(kBytesPerWeight + 8 * CeilDiv(use.bytes(), kPageBytes));
+  charge_.Grow(std::ssize(program->storages) * kBytesPerEntry);
   if (options.max_batch > 1) batch_symbol = BatchSymbol(*program);
 }
 
@@ -283,6 +290,12 @@ StateShape ModelDescription::state_shape(bool on_gpu) const {
           .slab_bytes = network.recurrent() ? 4 * network.scan.state_floats() : attention_bytes,
           .window = network.WidestWindow(),
           .recurrent = network.recurrent()};
+}
+
+// Nothing after the head evens out its errors, so it never has 4 bits. GPT-2's last norm feeds it a few huge
+// channels, and there even 8 cost over 1% of perplexity.
+Quantization HeadQuantizationOf(const Network& network) {
+  return network.generates() && network.family != Family::kGpt2 ? Quantization::kInt8 : Quantization::kNone;
 }
 
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {

@@ -23,6 +23,24 @@
 
 namespace ballast {
 
+// TEMPORARY, so that callers can move to the accessors before the kinds become a variant.
+template <typename T>
+struct FieldOrCall : T {
+  using T::operator=;
+  const T& operator()() const { return *this; }
+};
+template <typename T>
+struct OptionalOrCall : std::optional<T> {
+  using std::optional<T>::operator=;
+  const T* operator()() const { return this->has_value() ? &**this : nullptr; }
+};
+struct KindOrCall {
+  KindOrCall(ModelKind k) : kind(k) {}
+  operator ModelKind() const { return kind; }
+  ModelKind operator()() const { return kind; }
+  ModelKind kind;
+};
+
 // All that a model's configuration and headers say, validated, with no weight read. A model is opened from
 // it, and the estimator sums it.
 class ModelDescription {
@@ -58,8 +76,13 @@ class ModelDescription {
   // Each file that it was read from or looked for, as it was then.
   const std::vector<Source>& sources() const { return sources_; }
 
+  bool has_network() const { return !adapter && !program && !script; }
+  const ModelDescription& as_network() const { return *this; }
+  const ModelDescription& conventions() const { return *this; }
+  DType matrix_dtype() const { return dtype; }
+
   Path folder;
-  ModelKind kind = ModelKind::kProgram;
+  KindOrCall kind = ModelKind::kProgram;
   ModelOptions options;
   std::vector<std::shared_ptr<const File>> files;  // Of its weights.
   int64_t parameters = 0;  // Tied weights count once. Unknown, and 0, for TorchScript.
@@ -68,7 +91,7 @@ class ModelDescription {
   int64_t reading_bytes = 0;    // What reading it took at most, beyond bytes().
 
   // A generator's or an encoder's.
-  Network network;
+  FieldOrCall<Network> network;
   DType dtype = DType::kF32;     // Of its matrices, or what they were quantized from.
   int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
   GenerationDefaults defaults;
@@ -78,12 +101,12 @@ class ModelDescription {
   std::optional<Checkpoint> checkpoint;
   std::vector<const StoredTensor*> stored;  // For each of the network's weights.
   std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
-  std::optional<Conversion> conversion;     // If they change any.
+  OptionalOrCall<Conversion> conversion;    // If they change any.
   std::optional<TokenizerSource> tokenizer;
   std::string tokenizer_problem;  // Why there is none, if the model may have one.
 
   // An adapter has only this, its options and its files, and what Adapt() sets.
-  std::optional<Adapter> adapter;
+  OptionalOrCall<Adapter> adapter;
   std::string base_name;
   Path base_folder;
   bool has_conventions = true;  // Whether `defaults`, `pooling`, `scoring`, `chat` and `tokenizer` are read.
@@ -91,9 +114,9 @@ class ModelDescription {
   std::shared_ptr<ModelDescription> embedded;
 
   // A program is one of these.
-  std::optional<Program> program;
-  std::optional<ScriptArchive> script;
-  std::string batch_symbol;  // If requests are to share runs.
+  OptionalOrCall<Program> program;
+  OptionalOrCall<ScriptArchive> script;
+  FieldOrCall<std::string> batch_symbol;  // If requests are to share runs.
 
  private:
   // The adapter that `whole` embeds.
@@ -134,6 +157,9 @@ class ModelDescription {
   Reservation charge_;
   std::vector<Source> sources_;
 };
+
+// What the head of a quantized generator is kept as; kNone for 16 bits.
+Quantization HeadQuantizationOf(const Network& network);
 
 // What a weight takes in the model's buffer of small ones; 0 for one that stays in its file.
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor);

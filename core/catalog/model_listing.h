@@ -5,14 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace ballast {
+#include "core/weights/weight_layout.h"
 
-// Where one layer's matrices are. The rest of their bytes are only in their files.
-struct LayerResidency {
-  int64_t bytes = 0;
-  int64_t in_ram = 0;
-  int64_t on_gpu = 0;
-};
+namespace ballast {
 
 struct ModelListing {
   enum class State : uint8_t {

@@ -229,9 +229,9 @@ std::vector<ModelListing> Registry::List(bool with_layers) const {
       listing.state = ModelListing::State::kUnloaded;
     } else if (entry != entries_.end() && entry->second.open) {
       listing.state = ModelListing::State::kLoaded;
-      listing.resident_bytes = entry->second.open->placed().ResidentBytes();
+      listing.resident_bytes = entry->second.open->weights().ResidentBytes();
       listing.device = entry->second.open->device_name();
-      if (with_layers) listing.layers = entry->second.open->placed().LocateLayers();
+      if (with_layers) listing.layers = entry->second.open->weights().LocateLayers();
     } else if (entry != entries_.end() && !entry->second.problem.empty()) {
       listing.state = ModelListing::State::kFailed;
       listing.problem = entry->second.problem;
@@ -300,7 +300,7 @@ int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
 void Registry::ReleaseIdle(DeviceId device) {
   for (auto& [name, entry] : entries_) {
     if (!entry.idle() || entry.open->held_bytes(device) == 0) continue;
-    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->placed().Release();
+    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->weights().Release();
   }
 }
 

@@ -2,53 +2,78 @@
 
 #include <algorithm>
 
-#include "core/estimate/footprint.h"
+#include "core/kernels/elementwise.h"
 #include "core/kernels/instruction_sets.h"
 
 namespace ballast {
+namespace {
 
-void CpuProduct::AddTiles(int64_t first, int64_t count, const std::byte* tiles) {
-  if (!quantized_) {
-    storage_ = Activation(1, QuantizedInput::Bytes(whole_.x) / 4);
-    quantized_.emplace(whole_.x, quantization_, reinterpret_cast<std::byte*>(storage_.rows().data));
-  }
-  const int64_t output = first * kOutputsInTile;
-  MultiplyQuantized(*quantized_, tiles,
-                    whole_.y.Columns(output, std::min(count * kOutputsInTile, whole_.y.width - output)),
-                    whole_.overwrite);
+void MultiplyBySlices(WeightStore& weights, const LinearSpec& linear, const Rows& x, const Rows& y,
+                      const LinearOptions& options, Bf16Products bf16) {
+  CpuProduct product(
+      x, y, *weights.MatrixOf(linear.weight).encoding,
+      {.input_major = weights.InputMajor(linear), .overwrite = options.overwrite, .bf16 = bf16});
+  const auto add = [&](const WeightSlice& slice) {
+    product.AddSlice(slice.first_row, slice.rows, slice.data);
+  };
+  weights.ForEachSlice(linear.weight, add, options.abandoned);
+}
+
+}  // namespace
+
+void MultiplyOnCpu(WeightStore& weights, const LinearSpec& linear, const Rows& x, const Rows& y,
+                   const LinearOptions& options, Bf16Products bf16) {
+  MultiplyBySlices(weights, linear, x, y, options, bf16);
+  const auto adapt = [&](int64_t row, int64_t count, WeightStore& adapter, const AdapterFactors& factors) {
+    const Activation narrow(count, factors.rank());
+    MultiplyBySlices(adapter, factors.down, x.Slice(row, count), narrow.rows(), {.overwrite = true},
+                     Bf16Products::kWidened);
+    for (float& value : std::span(narrow.rows().data, count * factors.rank())) value *= factors.scale;
+    MultiplyBySlices(adapter, factors.up, narrow.rows(), y.Slice(row, count), {}, Bf16Products::kWidened);
+  };
+  ForEachAdapted(options.adapted, linear, adapt);
+  if (const float* bias = weights.Vector(linear.bias))
+    Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
 }
 
 void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights) {
-  if (quantization_ != Quantization::kNone) {
-    AddTiles(first, count, weights);
-    return;
-  }
-  const Rows& x = whole_.x;
-  Product product = whole_;
-  product.weights = weights;
-  if (whole_.input_major) {
-    product.x = x.Columns(first, count);
-    product.overwrite = whole_.overwrite && first == 0;
+  if (const Quantization* tiles = encoding_.tiles()) {
+    AddTiles(*tiles, first, count, weights);
   } else {
-    product.y = whole_.y.Columns(first, count);
+    AddPlain(std::get<DType>(encoding_.kernel), first, count, weights);
   }
-  const bool bf16_rows = whole_.dtype == DType::kBF16 && !whole_.input_major;
-  if (bf16_rows && bf16_ == Bf16Products::kAten && x.count >= kLeastAtenTokens &&
-      reinterpret_cast<uintptr_t>(weights) % 2 == 0) {
-    if (!aten_) aten_.emplace(x);
-    aten_->Multiply(product);
-    return;
+}
+
+void CpuProduct::AddTiles(Quantization quantization, int64_t first, int64_t count, const std::byte* tiles) {
+  if (!quantized_) {
+    storage_ = Activation(1, QuantizedInput::Bytes(x_) / 4);
+    quantized_.emplace(x_, quantization, reinterpret_cast<std::byte*>(storage_.rows().data));
   }
-  if (x.count < kLeastTokensToPack) {
+  const int64_t output = first * kOutputsInTile;
+  MultiplyQuantized(*quantized_, tiles,
+                    y_.Columns(output, std::min(count * kOutputsInTile, y_.width - output)),
+                    options_.overwrite);
+}
+
+void CpuProduct::AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights) {
+  const bool input_major = options_.input_major;
+  const Product product{.x = input_major ? x_.Columns(first, count) : x_,
+                        .y = input_major ? y_ : y_.Columns(first, count),
+                        .weights = weights,
+                        .dtype = dtype,
+                        .input_major = input_major,
+                        .overwrite = options_.overwrite && (!input_major || first == 0)};
+  if (x_.count < kLeastTokensToPack) {
     MultiplyStreaming(product);
     return;
   }
   if (!packed_) {
-    storage_ = Activation(1, PackedInput::Floats(x));
-    packed_.emplace(x, storage_.rows().data,
-                    bf16_rows && bf16_ == Bf16Products::kNative && UsesAmx() && x.width % 2 == 0);
+    const bool for_amx = dtype == DType::kBF16 && !input_major && options_.bf16 == Bf16Products::kNative &&
+                         UsesAmx() && x_.width % 2 == 0;
+    storage_ = Activation(1, PackedInput::Floats(x_));
+    packed_.emplace(x_, storage_.rows().data, for_amx);
   }
-  MultiplyPacked(product, *packed_, whole_.input_major ? first : 0);
+  MultiplyPacked(product, *packed_, input_major ? first : 0);
 }
 
 }  // namespace ballast

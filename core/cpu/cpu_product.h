@@ -1,39 +1,55 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 
 #include "core/base/bf16_products.h"
+#include "core/formats/encoding.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/matmul_quantized.h"
 #include "core/nn/activation.h"
-#include "core/nn/network.h"
-#include "core/torch/aten_product.h"
+#include "core/nn/adapted_rows.h"
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
-// y += x * weights on the CPU, a slice of the weights at a time, with the kernel that suits the number of
-// tokens.
+// y = x * weights + bias for a whole linear layer, with its adapters, a slice at a time.
+void MultiplyOnCpu(WeightStore& weights, const LinearSpec& linear, const Rows& x, const Rows& y,
+                   const LinearOptions& options, Bf16Products bf16);
+
+// y += x * weights on the CPU, a slice of the weights at a time, with the kernel that suits their encoding
+// and the number of tokens.
 class CpuProduct {
  public:
+  struct Options {
+    bool input_major = false;
+    bool overwrite = false;  // y = rather than y +=.
+    Bf16Products bf16 = Bf16Products::kWidened;
+  };
+
+  // The encoding has a kernel.
+  CpuProduct(const Rows& x, const Rows& y, const WeightEncoding& encoding, const Options& options)
+      : x_(x), y_(y), encoding_(encoding), options_(options) {}
+  // TEMPORARY, until cpu_ops.cc has moved.
   CpuProduct(const Rows& x, const Rows& y, const MatrixFormat& format, bool overwrite,
              Bf16Products bf16 = Bf16Products::kWidened)
-      : whole_{
-            .x = x, .y = y, .dtype = format.dtype, .input_major = format.input_major, .overwrite = overwrite},
-        quantization_(format.quantization),
-        bf16_(bf16) {}
+      : CpuProduct(x, y, format.encoding ? *format.encoding : WeightEncoding::Of(format.dtype),
+                   Options{format.input_major, overwrite, bf16}) {}
 
   // A slice is a run of stored rows: some of the outputs or their tiles, or if they are input-major some of
   // the inputs.
   void AddSlice(int64_t first, int64_t count, const std::byte* weights);
 
  private:
-  void AddTiles(int64_t first, int64_t count, const std::byte* tiles);
+  void AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights);
+  void AddTiles(Quantization quantization, int64_t first, int64_t count, const std::byte* tiles);
 
-  const Product whole_;
-  const Quantization quantization_;
-  const Bf16Products bf16_;
-  std::optional<AtenProduct> aten_;
-  Activation storage_;
+  const Rows x_;
+  const Rows y_;
+  const WeightEncoding& encoding_;
+  const Options options_;
+  Activation storage_;  // Of whichever of these two is made, at the first slice.
   std::optional<PackedInput> packed_;
   std::optional<QuantizedInput> quantized_;
 };

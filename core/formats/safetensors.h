@@ -11,6 +11,7 @@
 
 #include "core/base/dtype.h"
 #include "core/formats/json_value.h"
+#include "core/formats/matrix.h"
 #include "core/formats/quantized.h"
 #include "core/formats/tensor_data.h"
 #include "core/memory/memory_manager.h"
@@ -26,14 +27,20 @@ std::set<std::string> ShardNames(const JsonValue& index);
 bool LooksWhole(const Path& path);
 
 struct StoredTensor {
+  // Its first dimension is the lines. For a tensor that has an `encoding`.
+  Matrix AsMatrix() const {
+    return Matrix::At(file, offset, *encoding, shape[0], ElementCount(std::span(shape).subspan(1)));
+  }
+
   std::shared_ptr<const File> file;
   int64_t offset = 0;  // From the start of the file, and not aligned.
   int64_t bytes = 0;
   Shape shape;
   std::string dtype_name;
-  std::optional<DType> dtype;  // Nothing for types that cannot be weights here.
-  // Of a derived tensor. Its shape is then tiles by bytes, and its dtype the one that it came from.
-  Quantization quantization = Quantization::kNone;
+  // Neither is set for types that cannot be weights here.
+  std::optional<DType> dtype;  // Of its values, or of those that it was quantized from.
+  const WeightEncoding* encoding = nullptr;
+  Quantization quantization = Quantization::kNone;  // TEMPORARY, until the estimator reads `encoding`.
 };
 
 // Reads `count` elements as f32.

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "core/formats/quantized.h"
+#include "core/kernels/quantized_tiles.h"
 #include "core/kernels/rows.h"
 
 namespace ballast {

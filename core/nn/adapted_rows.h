@@ -3,9 +3,8 @@
 #include <cstdint>
 #include <functional>
 #include <span>
-#include <vector>
 
-#include "core/catalog/adapter_weights.h"
+#include "core/weights/adapter_weights.h"
 
 namespace ballast {
 
@@ -16,10 +15,16 @@ struct AdaptedRows {
   BoundAdapter* adapter = nullptr;
 };
 
-// Calls visit(first, count, weights, module) for each run of tokens whose adapter changes `linear`. If an
+// How a linear layer is applied to a batch, on any device.
+struct LinearOptions {
+  bool overwrite = false;  // y = rather than y +=.
+  std::span<const AdaptedRows> adapted;
+  std::function<bool()> abandoned;  // If there is one, it is asked before each slice.
+};
+
+// Calls visit(first, count, weights, factors) for each run of tokens whose adapter changes `linear`. If an
 // adapter's file fails, that is noted for its own request, and the rest go on.
-void ForEachAdapted(
-    std::span<const AdaptedRows> adapted, const LinearSpec& linear,
-    const std::function<void(int64_t, int64_t, AdapterWeights&, const AdapterModule&)>& visit);
+void ForEachAdapted(std::span<const AdaptedRows> adapted, const LinearSpec& linear,
+                    const std::function<void(int64_t, int64_t, WeightStore&, const AdapterFactors&)>& visit);
 
 }  // namespace ballast

@@ -63,8 +63,8 @@ int64_t PostProcessor::SpecialCount(bool pair) const {
   return std::ranges::count_if(pair ? pair_ : single_, [](const Slot& slot) { return slot.id >= 0; });
 }
 
-Encoding PostProcessor::Apply(const TokenIds& first, const TokenIds* second) const {
-  Encoding encoding(first.get_allocator().resource());
+EncodedText PostProcessor::Apply(const TokenIds& first, const TokenIds* second) const {
+  EncodedText encoding(first.get_allocator().resource());
   for (const Slot& slot : second != nullptr ? pair_ : single_) {
     if (slot.id >= 0) {
       encoding.ids.push_back(slot.id);

@@ -8,8 +8,8 @@
 
 namespace ballast {
 
-struct Encoding {
-  explicit Encoding(std::pmr::memory_resource* heap) : ids(heap), types(heap) {}
+struct EncodedText {
+  explicit EncodedText(std::pmr::memory_resource* heap) : ids(heap), types(heap) {}
 
   TokenIds ids;
   TokenIds types;
@@ -24,7 +24,7 @@ class PostProcessor {
   int64_t SpecialCount(bool pair) const;
 
   // `second` is null for a single text.
-  Encoding Apply(const TokenIds& first, const TokenIds* second) const;
+  EncodedText Apply(const TokenIds& first, const TokenIds* second) const;
 
  private:
   static constexpr TokenId kFirstText = -1;
@@ -40,5 +40,7 @@ class PostProcessor {
   std::vector<Slot> single_ = {{kFirstText, 0}};
   std::vector<Slot> pair_ = {{kFirstText, 0}, {kSecondText, 1}};
 };
+
+using Encoding = EncodedText;  // TEMPORARY
 
 }  // namespace ballast

@@ -150,7 +150,8 @@ std::optional<TokenIds> Tokenizer::Encode(std::string_view text, int64_t limit, 
   return ids;
 }
 
-Encoding Tokenizer::EncodeStart(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const {
+EncodedText Tokenizer::EncodeStart(std::string_view text, int64_t limit,
+                                   std::pmr::memory_resource* heap) const {
   const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(false), 0);
   TokenIds ids = EncodeWords(text, room, heap);
   ids.resize(std::min(std::ssize(ids), room));
@@ -162,15 +163,15 @@ TokenIds Tokenizer::Cut(const TokenIds& ids, int64_t size) const {
   return {first, first + size, ids.get_allocator()};
 }
 
-Encoding Tokenizer::EncodeTruncated(std::string_view text, int64_t limit,
-                                    std::pmr::memory_resource* heap) const {
+EncodedText Tokenizer::EncodeTruncated(std::string_view text, int64_t limit,
+                                       std::pmr::memory_resource* heap) const {
   if (!truncates_start_) return EncodeStart(text, limit, heap);
   const TokenIds ids = EncodeWords(text, std::numeric_limits<int64_t>::max(), heap);
   const int64_t room = std::clamp<int64_t>(limit - post_processor_.SpecialCount(false), 0, std::ssize(ids));
   return post_processor_.Apply(Cut(ids, room), nullptr);
 }
 
-Encoding Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const {
+EncodedText Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const {
   const int64_t room = std::max<int64_t>(limit - post_processor_.SpecialCount(true), 0);
   std::array sizes = {std::ssize(first), std::ssize(second)};
   if (sizes[0] + sizes[1] > room) {
@@ -180,7 +181,7 @@ Encoding Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& second,
     sizes[1 - shorter] = room - sizes[shorter];
   }
   const TokenIds tail = Cut(second, sizes[1]);
-  Encoding encoding = post_processor_.Apply(Cut(first, sizes[0]), &tail);
+  EncodedText encoding = post_processor_.Apply(Cut(first, sizes[0]), &tail);
   if (!gives_types_) std::ranges::fill(encoding.types, 0);
   return encoding;
 }

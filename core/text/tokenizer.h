@@ -25,7 +25,7 @@ namespace ballast {
 // The tokenizer that transformers' AutoTokenizer makes of a model's files. Padding and the length to cut at
 // are left to the caller. Immutable, and so thread-safe.
 //
-// Encoding takes all its working memory from the caller's `heap`, and throws kInvalidArgument for text
+// EncodedText takes all its working memory from the caller's `heap`, and throws kInvalidArgument for text
 // that is not UTF-8.
 class Tokenizer {
  public:
@@ -38,11 +38,11 @@ class Tokenizer {
                                  std::pmr::memory_resource* heap) const;
 
   // With special tokens, and cut to `limit` tokens at its end.
-  Encoding EncodeStart(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+  EncodedText EncodeStart(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
   // The same, but cut at the side that the tokenizer's settings name.
-  Encoding EncodeTruncated(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
+  EncodedText EncodeTruncated(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
   // The same for the EncodeWords() of two whole texts. The longer is cut first.
-  Encoding JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const;
+  EncodedText JoinTruncated(const TokenIds& first, const TokenIds& second, int64_t limit) const;
   // With no special tokens added. It stops soon after `limit` tokens.
   TokenIds EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
 

@@ -3,7 +3,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
 
-#include "core/estimate/footprint.h"
 #include "core/torch/views.h"
 
 namespace ballast {
@@ -35,24 +34,86 @@ at::Tensor Dequantize(const at::Tensor& tiles, Quantization quantization) {
   return out.mul_(scales).view({count * kOutputsInTile, -1});
 }
 
+void MultiplyByGpuSlices(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x,
+                         const at::Tensor& y, const LinearOptions& options) {
+  const Matrix& matrix = weights.MatrixOf(linear.weight);
+  const bool input_major = weights.InputMajor(linear);
+  // A matrix in the model's usual type is multiplied in that, in place. Any other is decoded to the result's.
+  const bool usual = matrix.encoding == &WeightEncoding::Of(weights.matrix_dtype());
+  const at::ScalarType type = usual ? ScalarTypeOf(weights.matrix_dtype()) : y.scalar_type();
+  const bool converts = type != y.scalar_type();
+  const at::Tensor input = x.to(type);
+  const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
+
+  const auto add = [&](int64_t first, const at::Tensor& lines) {
+    const int kept = (options.overwrite || converts) && (first == 0 || !input_major) ? 0 : 1;
+    if (input_major) {
+      output.addmm_(input.narrow(1, first, lines.size(0)), lines, kept);
+    } else {
+      output.narrow(1, first, lines.size(0)).addmm_(input, lines.t(), kept);
+    }
+  };
+  weights.ForEachSlice(
+      linear.weight, [&](const WeightSlice& slice) { ForEachGpuPiece(matrix, slice, y.device(), type, add); },
+      options.abandoned);
+
+  if (converts && options.overwrite) y.copy_(output);
+  if (converts && !options.overwrite) y.add_(output.to(y.scalar_type()));
+}
+
+// out = kept * out + scale * in * factor. An adapter is paged on the host, so each slice is copied up.
+void MultiplyByFactor(WeightStore& adapter, WeightId factor, const at::Tensor& in, const at::Tensor& out,
+                      int kept, float scale) {
+  const Matrix& matrix = adapter.MatrixOf(factor);
+  adapter.ForEachSlice(factor, [&](const WeightSlice& slice) {
+    const at::Tensor bytes = ViewOf(std::span(slice.data, slice.rows * matrix.row_bytes()))
+                                 .to(in.device(), at::kByte, /*non_blocking=*/false, /*copy=*/true);
+    const at::Tensor lines =
+        bytes.view(ScalarTypeOf(*matrix.encoding->plain())).view({slice.rows, -1}).to(in.scalar_type());
+    out.narrow(1, slice.first_row, slice.rows).addmm_(in, lines.t(), kept, scale);
+  });
+}
+
 }  // namespace
 
-void DeviceSlice::ForEachPiece(at::ScalarType type,
-                               const std::function<void(int64_t, const at::Tensor&)>& visit) const {
-  const int64_t width = format.input_major ? linear.outputs : linear.inputs;
+void MultiplyOnGpu(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x, const at::Tensor& y,
+                   const LinearOptions& options) {
+  MultiplyByGpuSlices(weights, linear, x, y, options);
+  const auto adapt = [&](int64_t row, int64_t count, WeightStore& adapter, const AdapterFactors& factors) {
+    const at::Tensor narrow = at::empty({count, factors.rank()}, x.options());
+    MultiplyByFactor(adapter, factors.down.weight, x.narrow(0, row, count), narrow, 0, 1);
+    MultiplyByFactor(adapter, factors.up.weight, narrow, y.narrow(0, row, count), 1, factors.scale);
+  };
+  ForEachAdapted(options.adapted, linear, adapt);
+  if (linear.bias != kNoWeight) y.add_(VectorOnGpu(weights, linear.bias, y.device()));
+}
+
+at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device device) {
+  const Matrix& matrix = weights.MatrixOf(id);
+  const WeightSlice place = weights.SmallOnGpu(id);
+  return ViewOf(*place.buffer, device, place.offset, {matrix.lines * matrix.width},
+                ScalarTypeOf(weights.gpu_dtype()));
+}
+
+void ForEachGpuPiece(const Matrix& matrix, const WeightSlice& slice, c10::Device device, at::ScalarType type,
+                     const std::function<void(int64_t, const at::Tensor&)>& visit) {
+  const WeightEncoding& encoding = *matrix.encoding;
+  const Quantization* tiles = encoding.tiles();
+  const int64_t blocks = CeilDiv(matrix.width, encoding.block_width);
   const at::Tensor rows =
-      format.quantized()
-          ? ViewOf(buffer, device, slice.offset,
-                   {slice.rows, CeilDiv(width, kInputsInBlock), BlockBytes(format.quantization)}, at::kByte)
-          : ViewOf(buffer, device, slice.offset, {slice.rows, width}, ScalarTypeOf(format.dtype));
-  const int64_t at_once = rows.scalar_type() == type
-                              ? slice.rows
-                              : std::max<int64_t>(kExpandedWeights / (width * format.lines_in_row()), 1);
+      tiles != nullptr
+          ? ViewOf(*slice.buffer, device, slice.offset, {slice.rows, blocks, encoding.block_bytes}, at::kByte)
+          : ViewOf(*slice.buffer, device, slice.offset, {slice.rows, matrix.width},
+                   ScalarTypeOf(*encoding.plain()));
+  const int64_t at_once =
+      rows.scalar_type() == type
+          ? slice.rows
+          : std::max<int64_t>(kExpandedWeights / (matrix.width * encoding.lines_in_row), 1);
   for (int64_t row = 0; row < slice.rows; row += at_once) {
-    const int64_t first = (slice.first_row + row) * format.lines_in_row();
+    const int64_t first = (slice.first_row + row) * encoding.lines_in_row;
     at::Tensor piece = rows.slice(0, row, row + at_once);
-    if (format.quantized())
-      piece = Dequantize(piece, format.quantization).slice(0, 0, linear.outputs - first).narrow(1, 0, width);
+    if (tiles != nullptr)
+      piece = Dequantize(piece, *tiles).slice(0, 0, matrix.lines - first).narrow(1, 0, matrix.width);
     visit(first, piece.to(type));
   }
 }

@@ -4,18 +4,31 @@
 
 #include <functional>
 
-#include "core/formats/quantized.h"
-#include "core/nn/network.h"
-#include "core/weights/device_weights.h"
+#include "core/nn/adapted_rows.h"
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
-// A slice of a matrix on a GPU. Only the sources of folders that use LibTorch include this.
-struct DeviceSlice {
-  // Calls visit(first, rows) for runs of its outputs, or of its inputs if it is input-major, as `type`. A
-  // slice that is stored so is one view of its buffer; any other is expanded a piece at a time.
-  void ForEachPiece(at::ScalarType type, const std::function<void(int64_t, const at::Tensor&)>& visit) const;
+// A store's weights as tensors on its GPU.
 
+// y = x * weights + bias for a whole linear layer, with its adapters, a slice at a time.
+void MultiplyOnGpu(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x, const at::Tensor& y,
+                   const LinearOptions& options);
+
+// A norm or a bias: a flat view, in the store's gpu_dtype().
+at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device device);
+
+// Calls visit(first, lines) for runs of the slice's lines, as `type`. A slice that is stored so is one view
+// of its buffer; any other is decoded a piece at a time.
+void ForEachGpuPiece(const Matrix& matrix, const WeightSlice& slice, c10::Device device, at::ScalarType type,
+                     const std::function<void(int64_t, const at::Tensor&)>& visit);
+
+// TEMPORARY, until aten_ops.cc has moved.
+struct DeviceSlice {
+  void ForEachPiece(at::ScalarType type, const std::function<void(int64_t, const at::Tensor&)>& visit) const {
+    ForEachGpuPiece(*format.matrix, {slice.first_row, slice.rows, nullptr, &buffer, slice.offset}, device,
+                    type, visit);
+  }
   const Buffer& buffer;
   c10::Device device;
   const DeviceWeights::Slice& slice;

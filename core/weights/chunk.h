@@ -9,8 +9,8 @@
 
 namespace ballast {
 
-// A pinned copy of a chunk that streams again and again, which the device fetches with no work by the CPU.
-// Its charge is taken first, and its memory when the chunk is next read. Thread-safe.
+// A page-locked copy of a chunk that streams again and again, which the device fetches with no work by the
+// CPU. Its charge is taken first, and its memory when the chunk is next read. Thread-safe.
 class HostCopy {
  public:
   ~HostCopy() { Drop(); }

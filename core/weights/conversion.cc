@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/quantized.h"
 
 namespace ballast {
 namespace {
@@ -66,7 +67,8 @@ void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool inp
           tile[k * kOutputsInTile + n] = at + n < count ? read[k * input_step + (at + n) * output_step] : 0;
       }
       auto* to = reinterpret_cast<std::byte*>(&bytes[at / kOutputsInTile * tile_bytes]);
-      if (!QuantizeTile(quantization, tile.data(), inputs, to)) FailValue(spec, source, NameOf(quantization));
+      if (!QuantizeTile(quantization, tile.data(), inputs, to))
+        FailValue(spec, source, WeightEncoding::Of(quantization).name);
     }
     sink(bytes);
   }
@@ -74,42 +76,38 @@ void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool inp
 
 }  // namespace
 
-// Nothing after the head evens out its errors, so it never has 4 bits. GPT-2's last norm feeds it a few huge
-// channels, and there even 8 cost over 1% of perplexity.
-Quantization Conversion::HeadQuantization(const Network& network) {
-  return network.family == Family::kGpt2 ? Quantization::kNone : Quantization::kInt8;
-}
-
-Conversion::Conversion(const Network& network, const ModelOptions& options,
+Conversion::Conversion(std::span<const WeightSpec> weights, const Request& request,
                        std::vector<const StoredTensor*>& served) {
+  const bool quantizes = request.quantize != Quantization::kNone;
   std::map<WeightId, LinearSpec> quantized;
-  if (options.quantize != Quantization::kNone) {
-    for (const LinearSpec& linear : network.LayerLinears()) quantized[linear.weight] = linear;
-    if (network.generates() && HeadQuantization(network) != Quantization::kNone)
-      quantized[network.head.weight] = network.head;
+  if (quantizes) {
+    for (const LinearSpec& linear : request.linears) quantized[linear.weight] = linear;
+    if (request.quantize_head != Quantization::kNone) quantized[request.head.weight] = request.head;
   }
+
   std::map<const StoredTensor*, const StoredTensor*> narrowed;
   for (WeightId id = 0; id < std::ssize(served); ++id) {
     const StoredTensor* source = served[id];
-    Item item{.spec = &network.weights[id],
+    const bool is_head = id == request.head.weight;
+    Item item{.spec = &weights[id],
               .source = source,
               .input_major = false,
-              .target = {.shape = source->shape, .dtype = options.dtype ? options.dtype : source->dtype}};
+              .target = {.shape = source->shape, .dtype = request.dtype ? request.dtype : source->dtype}};
     StoredTensor& target = item.target;
     if (const auto found = quantized.find(id); found != quantized.end()) {
       const LinearSpec& linear = found->second;
-      target.quantization = id == network.head.weight ? HeadQuantization(network) : options.quantize;
-      target.shape = {CeilDiv(linear.outputs, kOutputsInTile), TileBytes(target.quantization, linear.inputs)};
-      target.bytes = ElementCount(target.shape);
+      target.quantization = is_head ? request.quantize_head : request.quantize;
+      target.encoding = &WeightEncoding::Of(is_head ? request.quantize_head : request.quantize);
+      target.shape = {linear.outputs, linear.inputs};
       item.input_major = linear.input_major;
       most_inputs_ = std::max(most_inputs_, linear.inputs);
       served[id] = Add(std::move(item));
-    } else if (!quantized.empty() && id == network.head.weight && target.dtype == DType::kF32) {
+    } else if (quantizes && is_head && target.dtype == DType::kF32) {
       target.dtype = DType::kF16;
-      target.bytes = ElementCount(target.shape) * SizeOf(DType::kF16);
+      target.encoding = &WeightEncoding::Of(DType::kF16);
       served[id] = Add(std::move(item));
-    } else if (options.dtype && options.dtype != source->dtype) {
-      target.bytes = ElementCount(target.shape) * SizeOf(*options.dtype);
+    } else if (request.dtype && request.dtype != source->dtype) {
+      target.encoding = &WeightEncoding::Of(*request.dtype);
       if (!narrowed.contains(source)) narrowed[source] = Add(std::move(item));
       served[id] = narrowed[source];
     }
@@ -118,6 +116,7 @@ Conversion::Conversion(const Network& network, const ModelOptions& options,
 
 const StoredTensor* Conversion::Add(Item item) {
   item.target.offset = file_bytes_;
+  item.target.bytes = item.target.AsMatrix().bytes();
   file_bytes_ += RoundUp(item.target.bytes, kAlignment);
   return &items_.emplace_back(std::move(item)).target;
 }
@@ -131,19 +130,20 @@ Digest Conversion::layout() const {
   Digest digest;
   for (const Item& item : items_) {
     const StoredTensor& target = item.target;
+    const Quantization* tiles = target.encoding->tiles();
     digest = digest.With(item.spec->name)
                  .WithNumbers(item.source->offset, target.bytes, target.dtype.value_or(DType::kF32),
-                              target.quantization);
+                              tiles == nullptr ? Quantization::kNone : *tiles);
   }
   return digest;
 }
 
 void Conversion::Write(const Sink& sink) const {
   for (const auto& [spec, source, input_major, target] : items_) {
-    if (target.quantization == Quantization::kNone) {
-      WriteNarrowed(*spec, *source, target.dtype.value_or(DType::kF32), sink);
+    if (const Quantization* tiles = target.encoding->tiles()) {
+      WriteQuantized(*spec, *source, input_major, *tiles, sink);
     } else {
-      WriteQuantized(*spec, *source, input_major, target.quantization, sink);
+      WriteNarrowed(*spec, *source, *target.encoding->plain(), sink);
     }
     sink(std::string(RoundUp(target.bytes, kAlignment) - target.bytes, '\0'));
   }

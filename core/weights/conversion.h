@@ -2,13 +2,13 @@
 
 #include <deque>
 #include <functional>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/base/digest.h"
-#include "core/formats/model_options.h"
 #include "core/formats/safetensors.h"
-#include "core/nn/network.h"
+#include "core/weights/weight_spec.h"
 
 namespace ballast {
 
@@ -18,12 +18,25 @@ class Conversion {
  public:
   static constexpr int64_t kHeaderBytes = 64;  // The file's own, before its tensors.
 
-  // Points `served`, which has the checkpoint's tensor for each of the network's weights, to those that
-  // replace them.
-  Conversion(const Network& network, const ModelOptions& options, std::vector<const StoredTensor*>& served);
+  struct Request {
+    std::optional<DType> dtype;                   // Of all that is not quantized; nothing to leave it.
+    Quantization quantize = Quantization::kNone;  // Of the `linears`.
+    std::vector<LinearSpec> linears;
+    LinearSpec head;  // A generator's.
+    // What the head is kept as when the linears are quantized; kNone for 16 bits.
+    Quantization quantize_head = Quantization::kNone;
+  };
 
-  // What the head of a quantized generator is kept as; nothing for 16 bits.
-  static Quantization HeadQuantization(const Network& network);
+  // Points `served`, which has the checkpoint's tensor for each of the `weights`, to those that replace them.
+  // The weights outlive it.
+  Conversion(std::span<const WeightSpec> weights, const Request& request,
+             std::vector<const StoredTensor*>& served);
+
+  // TEMPORARY
+  template <typename N>
+  static Quantization HeadQuantization(const N& network) {
+    return HeadQuantizationOf(network);
+  }
 
   bool empty() const { return items_.empty(); }
   int64_t file_bytes() const { return file_bytes_; }

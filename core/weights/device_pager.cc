@@ -17,8 +17,8 @@ int64_t CopyBytes(const Chunk& chunk) { return AnonymousBuffer::Footprint(chunk.
 
 }  // namespace
 
-DevicePager::Tenant::Tenant(DevicePager& pager, const std::string& model, std::span<Chunk* const> chunks,
-                            double offload, int64_t fixed)
+DevicePager::Share::Share(DevicePager& pager, const std::string& model, std::span<Chunk* const> chunks,
+                          double offload, int64_t fixed)
     : pager_(pager), chunks_(chunks), fixed_(fixed), resident_(fixed) {
   std::vector<Chunk*> evictable;
   std::ranges::copy_if(chunks, std::back_inserter(evictable),
@@ -32,21 +32,16 @@ DevicePager::Tenant::Tenant(DevicePager& pager, const std::string& model, std::s
   keepable_ = keepable.count;
 
   const std::scoped_lock lock(pager_.mutex_);
-  counters_ = pager_.counters_.Of(model);
-  host_counters_ = pager_.host_counters_.Of(model);
+  counters_ = pager_.device_shares_.Add(on_device_, model, keepable.bytes);
+  host_counters_ = pager_.host_shares_.Add(on_host_, model, 0);
   counters_->paged_in += fixed_;
-  pager_.tenants_.push_back(this);
-  pager_.residencies_.push_back({.wanted = keepable.bytes});
-  pager_.host_residencies_.emplace_back();
 }
 
-DevicePager::Tenant::~Tenant() {
+DevicePager::Share::~Share() {
   {
     const std::scoped_lock lock(pager_.mutex_);
-    const auto index = static_cast<ptrdiff_t>(pager_.IndexOf(*this));
-    pager_.tenants_.erase(pager_.tenants_.begin() + index);
-    pager_.residencies_.erase(pager_.residencies_.begin() + index);
-    pager_.host_residencies_.erase(pager_.host_residencies_.begin() + index);
+    pager_.device_shares_.Remove(on_device_);
+    pager_.host_shares_.Remove(on_host_);
   }
   for (Chunk* chunk : chunks_) {
     DropCopy(*chunk);
@@ -56,7 +51,7 @@ DevicePager::Tenant::~Tenant() {
   pager_.device_.Trim();
 }
 
-void DevicePager::Tenant::Evict(Chunk& chunk) {
+void DevicePager::Share::Evict(Chunk& chunk) {
   chunk.kept = nullptr;
   chunk.charge = {};
   pager_.freed_ = true;
@@ -65,13 +60,13 @@ void DevicePager::Tenant::Evict(Chunk& chunk) {
   resident_ -= chunk.bytes;
 }
 
-void DevicePager::Tenant::DropCopy(Chunk& chunk) {
+void DevicePager::Share::DropCopy(Chunk& chunk) {
   const int64_t bytes = chunk.copy.bytes() == 0 ? 0 : chunk.copy.Drop();
   copied_bytes_ -= bytes;
   host_counters_->evicted += bytes;
 }
 
-void DevicePager::Tenant::KeepStaying() {
+void DevicePager::Share::KeepStaying() {
   for (Chunk* chunk : chunks_) {
     if (!chunk->stays) continue;
     chunk->charge = pager_.memory_.Charge(Purpose::kWeights, FootprintOf(*chunk), pager_.device_.id());
@@ -79,15 +74,15 @@ void DevicePager::Tenant::KeepStaying() {
   }
 }
 
-void DevicePager::Tenant::ShrinkTo(int64_t share) {
-  while (kept_bytes_ > share) {
-    Chunk& chunk = *ranked_[--kept_];
-    kept_bytes_ -= FootprintOf(chunk);
-    Evict(chunk);
+void DevicePager::Share::OnDevice::ShrinkTo(int64_t share) {
+  while (owner.kept_bytes_ > share) {
+    Chunk& chunk = *owner.ranked_[--owner.kept_];
+    owner.kept_bytes_ -= owner.FootprintOf(chunk);
+    owner.Evict(chunk);
   }
 }
 
-void DevicePager::Tenant::GrowTo(int64_t share) {
+void DevicePager::Share::GrowTo(int64_t share) {
   for (; kept_ < keepable_ && kept_bytes_ + FootprintOf(*ranked_[kept_]) <= share; ++kept_) {
     Chunk& chunk = *ranked_[kept_];
     std::optional<Reservation> charge =
@@ -99,16 +94,16 @@ void DevicePager::Tenant::GrowTo(int64_t share) {
   }
 }
 
-void DevicePager::Tenant::ShrinkCopiesTo(int64_t share) {
-  for (Chunk* chunk : ranked_) {
-    if (copied_bytes_ <= share) return;
-    DropCopy(*chunk);
+void DevicePager::Share::OnHost::ShrinkTo(int64_t share) {
+  for (Chunk* chunk : owner.ranked_) {
+    if (owner.copied_bytes_ <= share) return;
+    owner.DropCopy(*chunk);
   }
 }
 
-void DevicePager::Tenant::GrowCopiesTo(int64_t share, bool looping) {
+void DevicePager::Share::GrowCopiesTo(int64_t share, bool looping) {
   for (Chunk* chunk : ranked_ | std::views::drop(kept_) | std::views::reverse) {
-    // Pinning costs more than one trip through the ring.
+    // Page-locking costs more than one trip through the ring.
     if (chunk->copy.bytes() > 0 || !(looping || chunk->streamed)) continue;
     const int64_t bytes = CopyBytes(*chunk);
     if (copied_bytes_ + bytes > share) return;
@@ -120,16 +115,27 @@ void DevicePager::Tenant::GrowCopiesTo(int64_t share, bool looping) {
   }
 }
 
-void DevicePager::Tenant::Settle(bool looping) {
-  {
-    const std::scoped_lock lock(pager_.mutex_);
-    ++pager_.passes_;
-  }
-  pager_.AssignDevice(*this, looping);
-  pager_.AssignHost(*this, looping);
+void DevicePager::Share::Settle(bool looping) {
+  SettleDevice(looping);
+  SettleHost(looping);
 }
 
-void DevicePager::Tenant::Fill() {
+void DevicePager::Share::SettleDevice(bool looping) {
+  const int64_t share = pager_.device_shares_.BeginPass(on_device_, looping, pager_.TakeDeviceCapacity());
+  pager_.ReturnFreed();
+  GrowTo(share);
+}
+
+void DevicePager::Share::SettleHost(bool looping) {
+  const int64_t capacity = pager_.memory_.Snapshot().free() + pager_.Reclaimable(kHost) - kSpareHostBytes;
+  int64_t wanted = 0;
+  for (const Chunk* chunk : ranked_ | std::views::drop(kept_)) wanted += CopyBytes(*chunk);
+  const std::scoped_lock lock(pager_.mutex_);
+  pager_.host_shares_.SetWanted(on_host_, wanted);
+  GrowCopiesTo(pager_.host_shares_.BeginPass(on_host_, looping, capacity), looping);
+}
+
+void DevicePager::Share::Fill() {
   std::vector<Chunk*> kept;
   std::ranges::copy_if(chunks_, std::back_inserter(kept),
                        [](const Chunk* chunk) { return chunk->kept != nullptr; });
@@ -143,7 +149,7 @@ void DevicePager::Tenant::Fill() {
   EndPass();
 }
 
-void DevicePager::Tenant::EndPass() {
+void DevicePager::Share::EndPass() {
   for (const Chunk* chunk : pager_.uploader_.End()) {
     counters_->paged_in += chunk->bytes;
     (chunk->kept ? resident_ : counters_->evicted) += chunk->bytes;
@@ -154,22 +160,20 @@ void DevicePager::Tenant::EndPass() {
   }
 }
 
-void DevicePager::Tenant::Rest() {
+void DevicePager::Share::Rest() {
+  pager_.device_shares_.Rest(on_device_);
   const std::scoped_lock lock(pager_.mutex_);
-  const size_t index = pager_.IndexOf(*this);
-  pager_.residencies_[index].looping = pager_.host_residencies_[index].looping = false;
+  pager_.host_shares_.Rest(on_host_);
 }
 
-void DevicePager::Tenant::Release() {
-  ShrinkTo(0);
-  ShrinkCopiesTo(0);
+void DevicePager::Share::Release() {
+  pager_.device_shares_.Release(on_device_);
   pager_.ReturnFreed();
   const std::scoped_lock lock(pager_.mutex_);
-  const size_t index = pager_.IndexOf(*this);
-  pager_.residencies_[index].share = pager_.host_residencies_[index].share = 0;
+  pager_.host_shares_.Release(on_host_);
 }
 
-int64_t DevicePager::Tenant::ResidentBytes(DeviceId device) const {
+int64_t DevicePager::Share::ResidentBytes(DeviceId device) const {
   return device == kHost ? copied_bytes_ : resident_;
 }
 
@@ -181,38 +185,16 @@ DevicePager::DevicePager(Accelerator& device, MemoryManager& memory, int threads
 
 DevicePager::~DevicePager() { memory_.RemoveReclaimer(*this); }
 
-size_t DevicePager::IndexOf(const Tenant& tenant) const {
-  return std::ranges::find(tenants_, &tenant) - tenants_.begin();
-}
-
 void DevicePager::ReturnFreed() {
   if (std::exchange(freed_, false)) device_.Trim();
 }
 
-void DevicePager::AssignDevice(Tenant& tenant, bool looping) {
+int64_t DevicePager::TakeDeviceCapacity() {
   if (Clock::now() > margin_ends_) margin_ = 0;
   // What is committed is left free, though it may be unused, or the shares would change with each step's
   // size.
   const int64_t room = memory_.Snapshot(device_.id()).uncommitted();
-  const int64_t capacity = std::exchange(keeps_nothing_, false) ? 0 : room - margin_;
-  const size_t index = IndexOf(tenant);
-  AssignShares(residencies_, index, looping, passes_, capacity);
-  for (size_t i = 0; i < tenants_.size(); ++i) tenants_[i]->ShrinkTo(residencies_[i].share);
-  ReturnFreed();
-  tenant.GrowTo(residencies_[index].share);
-}
-
-void DevicePager::AssignHost(Tenant& tenant, bool looping) {
-  const int64_t capacity = memory_.Snapshot().free() + Reclaimable(kHost) - kSpareHostBytes;
-  const std::scoped_lock lock(mutex_);
-  const size_t index = IndexOf(tenant);
-  Residency& own = host_residencies_[index];
-  own.wanted = 0;
-  for (const Chunk* chunk : tenant.ranked_ | std::views::drop(tenant.kept_)) own.wanted += CopyBytes(*chunk);
-  own.share = std::min(own.share, own.wanted);
-  AssignShares(host_residencies_, index, looping, passes_, capacity);
-  for (size_t i = 0; i < tenants_.size(); ++i) tenants_[i]->ShrinkCopiesTo(host_residencies_[i].share);
-  tenant.GrowCopiesTo(own.share, looping);
+  return std::exchange(keeps_nothing_, false) ? 0 : room - margin_;
 }
 
 BufferPtr DevicePager::Allocate(int64_t bytes) {
@@ -236,48 +218,24 @@ void DevicePager::Shed() {
 
 std::vector<ModelPaging> DevicePager::Report() const {
   const std::scoped_lock lock(mutex_);
-  std::vector<ModelPaging> report;
-  for (const DeviceId device : {kHost, device_.id()}) {
-    for (const auto& [model, counters] : (device == kHost ? host_counters_ : counters_).all()) {
-      report.push_back({model, device, 0, counters->paged_in, counters->evicted});
-      for (const Tenant* tenant : tenants_) {
-        if (tenant->counters_ == counters || tenant->host_counters_ == counters)
-          report.back().resident += tenant->ResidentBytes(device);
-      }
-    }
-  }
+  std::vector<ModelPaging> report = host_shares_.Report();
+  std::ranges::move(device_shares_.Report(), std::back_inserter(report));
   return report;
 }
 
 int64_t DevicePager::Reclaimable(DeviceId device) const {
   const std::scoped_lock lock(mutex_);
-  int64_t bytes = 0;
-  for (const Tenant* tenant : tenants_)
-    bytes += device == kHost ? tenant->copied_bytes_.load() : tenant->kept_bytes_;
-  return bytes;
+  return (device == kHost ? host_shares_ : device_shares_).KeptBytes();
 }
 
 bool DevicePager::Reclaim(int64_t bytes, DeviceId device) {
   if (device == kHost) {
     const std::scoped_lock lock(mutex_);
-    for (const size_t index : EvictionOrder(host_residencies_, passes_)) {
-      Tenant& tenant = *tenants_[index];
-      if (tenant.copied_bytes_ == 0) continue;
-      tenant.ShrinkCopiesTo(std::max<int64_t>(tenant.copied_bytes_ - bytes, 0));
-      host_residencies_[index].share = tenant.copied_bytes_;
-      return true;
-    }
-    return false;
+    return host_shares_.Shrink(bytes);
   }
-  for (const size_t index : EvictionOrder(residencies_, passes_)) {
-    Tenant& tenant = *tenants_[index];
-    if (tenant.kept_ == 0) continue;
-    tenant.ShrinkTo(std::max<int64_t>(tenant.kept_bytes_ - bytes, 0));
-    residencies_[index].share = tenant.kept_bytes_;
-    ReturnFreed();
-    return true;
-  }
-  return false;
+  const bool shrunk = device_shares_.Shrink(bytes);
+  ReturnFreed();
+  return shrunk;
 }
 
 }  // namespace ballast

@@ -2,7 +2,7 @@
 
 #include "core/base/units.h"
 #include "core/weights/paging_counters.h"
-#include "core/weights/residency_policy.h"
+#include "core/weights/share_table.h"
 #include "core/weights/uploader.h"
 
 namespace ballast {
@@ -14,16 +14,16 @@ namespace ballast {
 // thread-safe. Its lock comes before a host copy's.
 class DevicePager final : public Reclaimer {
  public:
-  // An open model's place in the pager.
-  class Tenant {
+  // The parts of one open model that stay on the GPU, and in page-locked copies on the host.
+  class Share {
    public:
     // `chunks` are in the order of use, and outlive it. Of those that do not stay, the fraction `offload` is
     // never kept. `fixed` is what else the model has on the device, for the report.
-    Tenant(DevicePager& pager, const std::string& model, std::span<Chunk* const> chunks, double offload,
-           int64_t fixed);
-    Tenant(const Tenant&) = delete;
-    Tenant& operator=(const Tenant&) = delete;
-    ~Tenant();
+    Share(DevicePager& pager, const std::string& model, std::span<Chunk* const> chunks, double offload,
+          int64_t fixed);
+    Share(const Share&) = delete;
+    Share& operator=(const Share&) = delete;
+    ~Share();
 
     // Gives the chunks that stay their buffers, under a commitment of the caller's.
     void KeepStaying();
@@ -40,11 +40,25 @@ class DevicePager final : public Reclaimer {
     int64_t ResidentBytes(DeviceId device) const;
 
    private:
-    friend class DevicePager;
+    // The first of `ranked_` are kept on the device.
+    struct OnDevice final : ShareTable::Holder {
+      explicit OnDevice(Share& of) : owner(of) {}
+      int64_t kept_bytes() const override { return owner.kept_bytes_; }
+      int64_t resident_bytes() const override { return owner.resident_; }
+      void ShrinkTo(int64_t share) override;
+      Share& owner;
+    };
+    // The last are copied to the host.
+    struct OnHost final : ShareTable::Holder {
+      explicit OnHost(Share& of) : owner(of) {}
+      int64_t kept_bytes() const override { return owner.copied_bytes_; }
+      int64_t resident_bytes() const override { return owner.copied_bytes_; }
+      void ShrinkTo(int64_t share) override;
+      Share& owner;
+    };
 
-    // Each keeps no more than its share: the first of `ranked_` on the device, and the last on the host.
-    void ShrinkTo(int64_t share);
-    void ShrinkCopiesTo(int64_t share);
+    void SettleDevice(bool looping);
+    void SettleHost(bool looping);
     void GrowTo(int64_t share);
     void GrowCopiesTo(int64_t share, bool looping);
 
@@ -63,6 +77,8 @@ class DevicePager final : public Reclaimer {
     std::atomic<int64_t> copied_bytes_ = 0;
     std::shared_ptr<PagingCounters> counters_;
     std::shared_ptr<PagingCounters> host_counters_;
+    OnDevice on_device_{*this};
+    OnHost on_host_{*this};
   };
 
   DevicePager(Accelerator& device, MemoryManager& memory, int threads, PageCache page_cache);
@@ -85,27 +101,24 @@ class DevicePager final : public Reclaimer {
   bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
-  size_t IndexOf(const Tenant& tenant) const;
-  void AssignDevice(Tenant& tenant, bool looping);
-  void AssignHost(Tenant& tenant, bool looping);
+  // What the shares may take of the device in the next pass. After Shed() that is nothing, once.
+  int64_t TakeDeviceCapacity();
   void ReturnFreed();
 
   Accelerator& device_;
   MemoryManager& memory_;
   Uploader uploader_;
-  std::vector<Residency> residencies_;  // One for each tenant.
-  bool freed_ = false;                  // The allocator has buffers to give back.
+  bool freed_ = false;  // The allocator has buffers to give back.
   bool keeps_nothing_ = false;
   int64_t margin_ = 0;
   Clock::time_point margin_ends_;
   std::atomic<int64_t> sheds_ = 0;
 
-  mutable std::mutex mutex_;  // Held to change what follows, and by other threads to read it.
-  std::vector<Tenant*> tenants_;
-  std::vector<Residency> host_residencies_;
-  PagingTable counters_;
-  PagingTable host_counters_;
-  int64_t passes_ = 0;
+  // Guards `host_shares_`. Only the driving thread changes `device_shares_`, so it holds this just to add and
+  // remove a model there, which lets other threads report on it.
+  mutable std::mutex mutex_;
+  ShareTable device_shares_{device_.id()};
+  ShareTable host_shares_{kHost};
 };
 
 }  // namespace ballast

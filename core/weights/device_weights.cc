@@ -17,19 +17,22 @@ constexpr int64_t kGpuTileRows = 64;
 
 DeviceWeights::Pass::Pass(DeviceWeights& weights, size_t matrices, bool looping) : weights_(weights) {
   const size_t chunks = matrices == 0 ? 0 : weights.slices_[matrices - 1].back().chunk + 1;
-  weights.tenant_->Settle(looping);
+  weights.share_->Settle(looping);
   weights.pager_.uploader().Begin(std::span(weights.order_).first(chunks));
+  weights.pass_ = this;
 }
 
 DeviceWeights::Pass::Pass(DeviceWeights& weights, size_t matrix)
     : weights_(weights), first_chunk_(weights.slices_[matrix].front().chunk) {
   const size_t chunks = weights.slices_[matrix].back().chunk + 1 - first_chunk_;
   weights.pager_.uploader().Begin(std::span(weights.order_).subspan(first_chunk_, chunks));
+  weights.pass_ = this;
 }
 
 DeviceWeights::Pass::~Pass() {
+  weights_.pass_ = nullptr;
   try {
-    weights_.tenant_->EndPass();
+    weights_.share_->EndPass();
   } catch (...) {
     // Reading a step's result has failed in the same way.
     Log(LogLevel::kError, "{} has failed: {}", weights_.device().traits().name, CurrentError().what());
@@ -43,7 +46,7 @@ DeviceWeights::DeviceWeights(DevicePager& pager, const std::string& model,
                                              device().Footprint(vector_bytes), device().id())),
       vectors_(pager.Allocate(vector_bytes)) {
   for (const DeviceMatrix& matrix : matrices) Cut(matrix);
-  tenant_.emplace(pager, model, order_, offload, vector_bytes);
+  share_.emplace(pager, model, order_, offload, vector_bytes);
 }
 
 void DeviceWeights::Cut(const DeviceMatrix& matrix) {
@@ -79,13 +82,13 @@ int64_t DeviceWeights::staying_bytes() const {
 
 void DeviceWeights::LoadStaying(Commitment commitment) {
   staying_commitment_ = std::move(commitment);
-  tenant_->KeepStaying();
-  tenant_->Fill();
+  share_->KeepStaying();
+  share_->Fill();
 }
 
 void DeviceWeights::LoadShare() {
-  tenant_->Settle(false);
-  tenant_->Fill();
+  share_->Settle(false);
+  share_->Fill();
 }
 
 }  // namespace ballast

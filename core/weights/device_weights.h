@@ -55,6 +55,8 @@ class DeviceWeights {
                 double offload, int64_t vector_bytes);
 
   Accelerator& device() const { return pager_.device(); }
+  // Null between passes.
+  const Pass* pass() const { return pass_; }
   size_t matrices() const { return slices_.size(); }
   std::span<const Slice> SlicesOf(size_t matrix) const { return slices_[matrix]; }
   // The nearest tier that has it.
@@ -73,23 +75,24 @@ class DeviceWeights {
   void LoadShare();
 
   // Takes its share for the passes that follow.
-  void Settle(bool looping) { tenant_->Settle(looping); }
-  void Rest() { tenant_->Rest(); }
-  void Release() { tenant_->Release(); }
+  void Settle(bool looping) { share_->Settle(looping); }
+  void Rest() { share_->Rest(); }
+  void Release() { share_->Release(); }
   int64_t ResidentBytes() const {
-    return tenant_->ResidentBytes(kHost) + tenant_->ResidentBytes(device().id());
+    return share_->ResidentBytes(kHost) + share_->ResidentBytes(device().id());
   }
 
  private:
   void Cut(const DeviceMatrix& matrix);
 
   DevicePager& pager_;
+  const Pass* pass_ = nullptr;
   Commitment staying_commitment_;
   std::deque<Chunk> chunks_;
   std::vector<Chunk*> order_;
   std::vector<std::vector<Slice>> slices_;
   // Before the vectors, so that its end returns their memory too.
-  std::optional<DevicePager::Tenant> tenant_;
+  std::optional<DevicePager::Share> share_;
   Reservation vectors_charge_;
   BufferPtr vectors_;
 };

@@ -4,10 +4,11 @@
 #include <optional>
 #include <utility>
 
+#include "core/memory/allowances.h"
+
 namespace ballast {
 namespace {
 
-constexpr size_t kPagesAhead = 8;
 constexpr int kPrefetchThreads = 2;  // One read in flight does not keep a disk busy.
 
 bool InTransit(const Page& page) {
@@ -167,10 +168,11 @@ void PagePool::Unpin(Pages pages) {
 }
 
 void PagePool::Prefetch(Pages upcoming, const CountersPtr& counters) {
+  const size_t most = Allowances(memory_.Snapshot().budget.bytes).read_ahead / kPageBytes;
   const Lock lock(mutex_);
   to_prefetch_.clear();
   for (Page* page : upcoming) {
-    if (to_prefetch_.size() + prefetched_.size() >= kPagesAhead) break;
+    if (to_prefetch_.size() + prefetched_.size() >= most) break;
     if (page->state == Page::State::kAbsent) to_prefetch_.push_back(page);
   }
   if (to_prefetch_.empty()) return;

@@ -1,8 +1,11 @@
 #include "core/weights/paged_weights.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
+
+#include "core/base/arithmetic.h"
 
 namespace ballast {
 namespace {
@@ -13,7 +16,7 @@ constexpr size_t kPagesSearchedAhead = 64;
 
 PagedWeights::Pin::Pin(PagedWeights& owner, PagePool::Pages pages, const std::byte* data)
     : owner_(owner), pages_(pages), data_(data) {
-  owner_.pool_.Pin(pages_, owner_.tenant_->counters());
+  owner_.pool_.Pin(pages_, owner_.share_->counters());
 }
 
 PagedWeights::Pin::~Pin() {
@@ -26,12 +29,13 @@ PagedWeights::Pin::~Pin() {
 }
 
 PagedWeights::Pass::Pass(PagedWeights& weights, bool looping) : weights_(weights) {
-  weights_.tenant_->BeginPass(looping);
+  weights_.share_->BeginPass(looping);
 }
 
 PagedWeights::Pass::~Pass() {
+  weights_.wanted_.clear();
   weights_.pool_.CancelPrefetch();
-  weights_.pool_.EvictIfSpare(weights_.tenant_->offloaded());
+  weights_.pool_.EvictIfSpare(weights_.share_->offloaded());
 }
 
 PagedWeights::PagedWeights(Pager& pager, const std::string& model, const std::vector<Extent>& extents,
@@ -39,21 +43,31 @@ PagedWeights::PagedWeights(Pager& pager, const std::string& model, const std::ve
     : pool_(pager.pool()) {
   std::map<const File*, PagedFile*> mapped;
   std::unordered_set<const Page*> seen;
-  for (const Extent& extent : extents) {
+  placements_.resize(extents.size());
+  const auto place = [&](size_t index) {
+    const Extent& extent = extents[index];
     PagedFile*& file = mapped[extent.file.get()];
     if (file == nullptr) file = files_.emplace_back(pool_.Map(extent.file)).get();
-    placements_.push_back({file, extent.offset, sequence_.size()});
+    placements_[index] = {file, extent.offset, extent.bytes, sequence_.size()};
     for (int64_t i = extent.offset / kPageBytes; i * kPageBytes < extent.offset + extent.bytes; ++i) {
       sequence_.push_back(&file->pages[i]);
       if (extent.stays && seen.insert(sequence_.back()).second) staying_.push_back(sequence_.back());
     }
+  };
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (!extents[i].on_demand) place(i);
   }
+  streamed_ = sequence_.size();
+  for (size_t i = 0; i < extents.size(); ++i) {
+    if (extents[i].on_demand) place(i);
+  }
+
   std::vector<Page*> pages = staying_;
   for (Page* page : sequence_) {
     if (seen.insert(page).second) pages.push_back(page);
   }
-  tenant_ = std::make_unique<Pager::Tenant>(pager, model, std::move(pages), staying_.size(), offload, copied);
-  offloaded_.insert(tenant_->offloaded().begin(), tenant_->offloaded().end());
+  share_ = std::make_unique<Pager::Share>(pager, model, std::move(pages), staying_.size(), offload, copied);
+  offloaded_.insert(share_->offloaded().begin(), share_->offloaded().end());
 }
 
 PagedWeights::~PagedWeights() {
@@ -67,32 +81,66 @@ int64_t PagedWeights::staying_bytes() const {
 }
 
 void PagedWeights::LoadStaying(Commitment commitment) {
-  pool_.Pin(staying_, tenant_->counters());
+  pool_.Pin(staying_, share_->counters());
   staying_commitment_ = std::move(commitment);
 }
 
 void PagedWeights::LoadShare() {
   const Pass pass(*this, false);
-  for (Page* const& page : tenant_->Kept()) const Pin pin(*this, {&page, 1}, nullptr);
+  for (Page* const& page : share_->Kept()) const Pin pin(*this, {&page, 1}, nullptr);
 }
 
-std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, int64_t offset, int64_t bytes,
-                                                                bool read_ahead) {
+PagePool::Pages PagedWeights::PagesOf(size_t extent) const {
+  const Placement& placement = placements_[extent];
+  const int64_t count =
+      CeilDiv(placement.offset + placement.bytes, kPageBytes) - placement.offset / kPageBytes;
+  return PagePool::Pages(sequence_).subspan(placement.first, count);
+}
+
+std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, int64_t offset,
+                                                                int64_t bytes) {
   const Placement& placement = placements_[extent];
   const int64_t begin = placement.offset + offset;
-  const size_t first = placement.first + begin / kPageBytes - placement.offset / kPageBytes;
+  const size_t first = begin / kPageBytes - placement.offset / kPageBytes;
   const size_t count = (begin + bytes - 1) / kPageBytes - begin / kPageBytes + 1;
-  const PagePool::Pages rest = PagePool::Pages(sequence_).subspan(first);
-  auto pin = std::make_unique<const Pin>(*this, rest.first(count), placement.file->mapping.data() + begin);
-  if (read_ahead)
-    pool_.Prefetch(rest.subspan(count, std::min(rest.size() - count, kPagesSearchedAhead)),
-                   tenant_->counters());
+
+  auto pin = std::make_unique<const Pin>(*this, PagesOf(extent).subspan(first, count),
+                                         placement.file->mapping.data() + begin);
+  ReadAhead(extent, first + count);
+  if (offset + bytes == placement.bytes) std::erase(wanted_, extent);
   return pin;
 }
 
-int64_t PagedWeights::ResidentBytes(size_t extent, int64_t bytes) const {
+void PagedWeights::Want(std::vector<size_t> extents) {
+  wanted_ = std::move(extents);
+  if (!wanted_.empty()) ReadAhead(wanted_.front(), 0);
+}
+
+void PagedWeights::ReadAhead(size_t extent, size_t done) {
+  const auto nearest = [](PagePool::Pages pages) {
+    return pages.first(std::min(pages.size(), kPagesSearchedAhead));
+  };
+  const size_t first = placements_[extent].first;
+  if (std::ranges::find(wanted_, extent) == wanted_.end()) {
+    // While other extents are wanted, what follows this one would displace them.
+    if (wanted_.empty() && first < streamed_)
+      pool_.Prefetch(nearest(PagePool::Pages(sequence_).first(streamed_).subspan(first + done)),
+                     share_->counters());
+    return;
+  }
+
+  std::vector<Page*> upcoming;
+  std::ranges::copy(nearest(PagesOf(extent).subspan(done)), std::back_inserter(upcoming));
+  for (const size_t other : wanted_) {
+    if (upcoming.size() >= kPagesSearchedAhead) break;
+    if (other != extent) std::ranges::copy(nearest(PagesOf(other)), std::back_inserter(upcoming));
+  }
+  pool_.Prefetch(upcoming, share_->counters());
+}
+
+int64_t PagedWeights::ResidentBytes(size_t extent) const {
   const Placement& placement = placements_[extent];
-  const int64_t end = placement.offset + bytes;
+  const int64_t end = placement.offset + placement.bytes;
   int64_t resident = 0;
   size_t page = placement.first;
   for (int64_t begin = placement.offset; begin < end; ++page) {

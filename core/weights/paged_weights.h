@@ -17,7 +17,8 @@ struct Extent {
   std::shared_ptr<const File> file;
   int64_t offset = 0;
   int64_t bytes = 0;
-  bool stays = false;  // It is loaded at once and never evicted.
+  bool stays = false;      // It is loaded at once and never evicted.
+  bool on_demand = false;  // It is read ahead only when it is wanted.
 };
 
 // One model's large weights, which it reads a slice at a time, in passes. One thread uses it at a time.
@@ -69,35 +70,45 @@ class PagedWeights {
 
   // Pins `bytes` at `offset` in an extent, and starts to load what follows. The pager's window covers one pin
   // of kSliceBytes; the caller commits for any more.
-  std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes, bool read_ahead = true);
+  std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes);
+  // Loads these extents ahead, in this order and in place of what follows in the order of use, until each has
+  // been pinned to its end or the pass is over.
+  void Want(std::vector<size_t> extents);
 
-  void Rest() { tenant_->Rest(); }
+  void Rest() { share_->Rest(); }
   // Evicts all that can be, apart from pages that another model keeps.
-  void Release() { tenant_->Release(); }
+  void Release() { share_->Release(); }
 
   // False if a file has changed under its mapping, so that what was read may be wrong.
   bool Intact() const;
   void Verify() const;
 
-  int64_t ResidentBytes() const { return tenant_->ResidentBytes(); }
-  // Of an extent's first `bytes`.
-  int64_t ResidentBytes(size_t extent, int64_t bytes) const;
+  int64_t ResidentBytes() const { return share_->resident_bytes(); }
+  int64_t ResidentBytes(size_t extent) const;
 
  private:
   struct Placement {
     PagedFile* file;
     int64_t offset;
+    int64_t bytes;
     size_t first;  // Its first page's place in `sequence_`.
   };
+
+  PagePool::Pages PagesOf(size_t extent) const;
+  // Starts to load what follows the first `done` pages of an extent.
+  void ReadAhead(size_t extent, size_t done);
 
   PagePool& pool_;
   std::vector<std::shared_ptr<PagedFile>> files_;
   std::vector<Placement> placements_;
-  std::vector<Page*> sequence_;  // Each extent's pages in turn; a shared edge appears more than once.
+  // Each extent's pages in turn, so a shared edge appears more than once. Those read on demand come last.
+  std::vector<Page*> sequence_;
+  size_t streamed_ = 0;  // How many come before those.
+  std::vector<size_t> wanted_;
   std::vector<Page*> staying_;
   std::unordered_set<const Page*> offloaded_;
   std::optional<Commitment> staying_commitment_;
-  std::unique_ptr<Pager::Tenant> tenant_;
+  std::unique_ptr<Pager::Share> share_;
 };
 
 }  // namespace ballast

@@ -5,8 +5,8 @@
 
 namespace ballast {
 
-Pager::Tenant::Tenant(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay,
-                      double offload, int64_t copied)
+Pager::Share::Share(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay,
+                    double offload, int64_t copied)
     : pager_(pager), pages_(std::move(pages)), copied_(copied) {
   std::vector<int64_t> sizes;
   for (const size_t index : SpreadOrder(pages_.size() - stay)) {
@@ -18,68 +18,66 @@ Pager::Tenant::Tenant(Pager& pager, const std::string& model, std::vector<Page*>
 
   pager_.pool_.Use(pages_);
   const std::scoped_lock lock(pager_.mutex_);
-  counters_ = pager_.counters_.Of(model);
+  counters_ = pager_.shares_.Add(*this, model, keepable.bytes);
   counters_->paged_in += copied_;
-  pager_.tenants_.push_back(this);
-  pager_.residencies_.push_back({.wanted = keepable.bytes});
 }
 
-Pager::Tenant::~Tenant() {
+Pager::Share::~Share() {
   {
     const std::scoped_lock lock(pager_.mutex_);
-    ApplyShare(0);
-    const auto index = static_cast<ptrdiff_t>(pager_.IndexOf(*this));
-    pager_.tenants_.erase(pager_.tenants_.begin() + index);
-    pager_.residencies_.erase(pager_.residencies_.begin() + index);
+    pager_.shares_.Release(*this);
+    pager_.shares_.Remove(*this);
   }
   pager_.pool_.Abandon(pages_);
   counters_->evicted += copied_;
 }
 
-void Pager::Tenant::BeginPass(bool looping) {
+void Pager::Share::BeginPass(bool looping) {
   const int64_t evictable = pager_.Reclaimable(kHost);
-  const int64_t capacity = pager_.memory_.Snapshot().free() + evictable - kStreamingBytes;
+  // Nothing is evicted until the room for streaming is needed, so models that fit only with it stay whole.
+  const DeviceMemory now = pager_.memory_.Snapshot();
+  const int64_t capacity = now.free() + evictable - Allowances(now.budget.bytes).streaming();
   const std::scoped_lock lock(pager_.mutex_);
-  AssignShares(pager_.residencies_, pager_.IndexOf(*this), looping, ++pager_.passes_, capacity);
-  for (size_t i = 0; i < pager_.tenants_.size(); ++i) {
-    pager_.tenants_[i]->ApplyShare(pager_.residencies_[i].share);
-  }
+  GrowTo(pager_.shares_.BeginPass(*this, looping, capacity));
 }
 
-void Pager::Tenant::Rest() {
+void Pager::Share::Rest() {
   const std::scoped_lock lock(pager_.mutex_);
-  pager_.residencies_[pager_.IndexOf(*this)].looping = false;
+  pager_.shares_.Rest(*this);
 }
 
-void Pager::Tenant::Release() {
+void Pager::Share::Release() {
   {
     const std::scoped_lock lock(pager_.mutex_);
-    ApplyShare(0);
-    pager_.residencies_[pager_.IndexOf(*this)].share = 0;
+    pager_.shares_.Release(*this);
   }
   pager_.pool_.EvictIfSpare(ranked_);
 }
 
-PagePool::Pages Pager::Tenant::Kept() const {
+PagePool::Pages Pager::Share::Kept() const {
   const std::scoped_lock lock(pager_.mutex_);
   return PagePool::Pages(ranked_).first(kept_);
 }
 
-int64_t Pager::Tenant::ResidentBytes() const { return copied_ + pager_.pool_.ResidentBytes(pages_); }
+int64_t Pager::Share::resident_bytes() const { return copied_ + pager_.pool_.ResidentBytes(pages_); }
 
-void Pager::Tenant::ApplyShare(int64_t share) {
+void Pager::Share::ShrinkTo(int64_t share) {
   const size_t before = kept_;
   while (kept_bytes_ > share) kept_bytes_ -= ranked_[--kept_]->bytes();
-  while (kept_ < keepable_ && kept_bytes_ + ranked_[kept_]->bytes() <= share) {
-    kept_bytes_ += ranked_[kept_++]->bytes();
-  }
-  const PagePool::Pages ranked(ranked_);
-  if (kept_ > before) pager_.pool_.Keep(ranked.subspan(before, kept_ - before));
-  if (kept_ < before) pager_.pool_.StopKeeping(ranked.subspan(kept_, before - kept_));
+  if (kept_ < before) pager_.pool_.StopKeeping(PagePool::Pages(ranked_).subspan(kept_, before - kept_));
+}
+
+void Pager::Share::GrowTo(int64_t share) {
+  const size_t before = kept_;
+  for (; kept_ < keepable_ && kept_bytes_ + ranked_[kept_]->bytes() <= share; ++kept_)
+    kept_bytes_ += ranked_[kept_]->bytes();
+  if (kept_ > before) pager_.pool_.Keep(PagePool::Pages(ranked_).subspan(before, kept_ - before));
 }
 
 Pager::Pager(MemoryManager& memory, PageCache page_cache)
-    : memory_(memory), window_(memory.Commit(Lifetime::kStanding, kWindowBytes)), pool_(memory, page_cache) {
+    : memory_(memory),
+      window_(memory.Commit(Lifetime::kStanding, Allowances::kWindowBytes)),
+      pool_(memory, page_cache) {
   memory_.AddReclaimer(*this, MemoryManager::Holding::kEvictable);
 }
 
@@ -87,14 +85,7 @@ Pager::~Pager() { memory_.RemoveReclaimer(*this); }
 
 std::vector<ModelPaging> Pager::Report() const {
   const std::scoped_lock lock(mutex_);
-  std::vector<ModelPaging> report;
-  for (const auto& [model, counters] : counters_.all()) {
-    report.push_back({model, kHost, 0, counters->paged_in, counters->evicted});
-    for (const Tenant* tenant : tenants_) {
-      if (tenant->counters_ == counters) report.back().resident += tenant->ResidentBytes();
-    }
-  }
-  return report;
+  return shares_.Report();
 }
 
 int64_t Pager::Reclaimable(DeviceId /*device*/) const {
@@ -109,20 +100,9 @@ bool Pager::Reclaim(int64_t bytes, DeviceId /*device*/) {
   return true;
 }
 
-size_t Pager::IndexOf(const Tenant& tenant) const {
-  return std::ranges::find(tenants_, &tenant) - tenants_.begin();
-}
-
 bool Pager::ShrinkShares(int64_t bytes) {
   const std::scoped_lock lock(mutex_);
-  for (const size_t index : EvictionOrder(residencies_, passes_)) {
-    Tenant& tenant = *tenants_[index];
-    if (tenant.kept_ == 0) continue;
-    tenant.ApplyShare(std::max<int64_t>(tenant.kept_bytes_ - bytes, 0));
-    residencies_[index].share = tenant.kept_bytes_;
-    return true;
-  }
-  return false;
+  return shares_.Shrink(bytes);
 }
 
 }  // namespace ballast

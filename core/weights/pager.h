@@ -1,41 +1,39 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "core/memory/allowances.h"
 #include "core/memory/memory_manager.h"
 #include "core/weights/page_pool.h"
-#include "core/weights/residency_policy.h"
+#include "core/weights/share_table.h"
 
 namespace ballast {
 
 // The most of a weight that is pinned at once. It is fixed, so that answers never depend on the budget.
 inline constexpr int64_t kSliceBytes = 8 * kMiB;
+// The pager commits the window once, since one step runs at a time.
+static_assert(Allowances::kWindowBytes >= kSliceBytes + 2 * kPageBytes);
 
 // Shares the memory that nothing else needs among the open models, as the residency policy says, and gives
 // it back when the MemoryManager asks. Thread-safe. Its lock comes before the pool's.
 class Pager final : public Reclaimer {
  public:
-  // What one slice can pin, wherever it starts. The pager commits this much, once: one step runs at a time.
-  static constexpr int64_t kWindowBytes = kSliceBytes + 2 * kPageBytes;
-  // Left out of the shares, for the slice in use and the pages read ahead of it. Nothing is evicted until the
-  // room is needed, so models that fit only with it still stay whole.
-  static constexpr int64_t kStreamingBytes = 28 * kMiB;
+  static constexpr int64_t kWindowBytes = Allowances::kWindowBytes;  // TEMPORARY
 
-  // An open model's place in the pager. Its pages leave with it.
-  class Tenant {
+  // The part of one open model that stays in RAM. Its pages leave with it.
+  class Share final : private ShareTable::Holder {
    public:
     // `pages` are the model's, each once, in the order of use. The first `stay` of them and the `copied`
     // bytes are the model's own affair; of the rest, the fraction `offload` never stays.
-    Tenant(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay, double offload,
-           int64_t copied);
-    Tenant(const Tenant&) = delete;
-    Tenant& operator=(const Tenant&) = delete;
-    ~Tenant();
+    Share(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay, double offload,
+          int64_t copied);
+    Share(const Share&) = delete;
+    Share& operator=(const Share&) = delete;
+    ~Share() override;
 
     // Says that the model is about to read its weights, and whether it will do so again right after.
     void BeginPass(bool looping);
@@ -51,13 +49,13 @@ class Pager final : public Reclaimer {
     // Its pages that may never stay.
     PagePool::Pages offloaded() const { return PagePool::Pages(ranked_).subspan(keepable_); }
     const PagePool::CountersPtr& counters() const { return counters_; }
-    int64_t ResidentBytes() const;
+    int64_t resident_bytes() const override;
 
    private:
-    friend class Pager;
-
-    // Keeps the longest prefix of `ranked_` that fits `share`.
-    void ApplyShare(int64_t share);
+    int64_t kept_bytes() const override { return kept_bytes_; }
+    // These two keep a prefix of `ranked_`, the longest that fits `share`.
+    void ShrinkTo(int64_t share) override;
+    void GrowTo(int64_t share);
 
     Pager& pager_;
     const std::vector<Page*> pages_;
@@ -80,8 +78,6 @@ class Pager final : public Reclaimer {
   bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
-  size_t IndexOf(const Tenant& tenant) const;
-
   // Takes about `bytes` from the shares. False if they are all gone.
   bool ShrinkShares(int64_t bytes);
 
@@ -89,11 +85,8 @@ class Pager final : public Reclaimer {
   Commitment window_;
   PagePool pool_;
 
-  mutable std::mutex mutex_;  // Guards what follows, and what each tenant keeps.
-  std::vector<Tenant*> tenants_;
-  std::vector<Residency> residencies_;  // One for each tenant.
-  PagingTable counters_;
-  int64_t passes_ = 0;
+  mutable std::mutex mutex_;  // Guards the table, and what each share keeps.
+  ShareTable shares_{kHost};
 };
 
 }  // namespace ballast

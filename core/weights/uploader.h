@@ -16,7 +16,7 @@ namespace ballast {
 //
 //   - compute waits for the event that ends a chunk's copy;
 //   - a copy into a slot waits for the event that ends the compute on the chunk before it there;
-//   - a pinned buffer is written or freed only after the event that ends the last copy out of it;
+//   - a page-locked buffer is written or freed only after the event that ends the last copy out of it;
 //   - outside a pass both streams are idle, so any buffer may be freed.
 //
 // One thread drives it. Its own threads read the files.
@@ -24,7 +24,7 @@ class Uploader {
  public:
   static constexpr size_t kSlots = 4;
 
-  // Takes the window and the pinned ring, for good.
+  // Takes the window and the page-locked ring, for good.
   Uploader(Accelerator& device, MemoryManager& memory, int threads, PageCache page_cache);
 
   // `chunks` are in the order of use, and no larger than the device's slice.

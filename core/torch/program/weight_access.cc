@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/catalog/weight_layouts.h"
 #include "core/cpu/cpu_product.h"
 #include "core/memory/heap/heap_meter.h"
 #include "core/torch/program/tensor_transfer.h"
@@ -31,53 +32,34 @@ Rows RowsOf(const at::Tensor& matrix) {
 
 }  // namespace
 
-at::Tensor WeightAccess::BytesAt(std::byte* data, int64_t bytes) const {
-  return at::for_blob(data, {bytes})
+at::Tensor WeightAccess::BytesAt(const std::byte* data, int64_t bytes) const {
+  return at::for_blob(const_cast<std::byte*>(data), {bytes})
       .options(at::TensorOptions(device_).dtype(at::kByte))
       .target_device(device_)
       .make_tensor();
 }
 
-void WeightAccess::ForEachSlice(int32_t use, const SliceVisitor& visit) {
-  if (weights_.gpu() != nullptr) {
-    for (const DeviceWeights::Slice& slice : weights_.GpuSlices(use)) {
-      if (call_.abandoned()) throw CancelledError();
-      visit(slice.first_row, slice.rows, call_.pass->Use(slice).data() + slice.offset);
-    }
-    return;
-  }
-  const WeightReading& reading = program_.uses[use];
-  const int64_t most = RowsInSlice(reading.row_bytes);
-  for (int64_t first = 0; first < reading.rows; first += most) {
-    if (call_.abandoned()) throw CancelledError();
-    const int64_t count = std::min(most, reading.rows - first);
-    visit(first, count, const_cast<std::byte*>(weights_.PinRows(use, first, count).data));
-  }
-}
-
 c10::Storage WeightAccess::Fetch(const Operand::Weight& operand) {
   const int32_t index = program_.weights[operand.index].storage;
   const auto [offset, bytes] = program_.storages[index];
-  if (operand.use < 0) return StorageOver({weights_.SmallData(index), device_}, bytes);
-  if (weights_.gpu() != nullptr) {
-    // A slot of the window is overwritten once the next is asked for, so only what is kept is used in place.
-    const std::span slices = weights_.GpuSlices(operand.use);
-    if (slices.size() == 1 && weights_.on_gpu().PlaceOf(slices[0]) >= kFirstGpu)
-      return StorageOver({call_.pass->Use(slices[0]).data() + slices[0].offset, device_}, bytes);
-  } else if (offset % kWidestElement == 0) {
-    PinnedRows rows = weights_.PinRows(operand.use, 0, bytes);
+  const WeightId id = operand.use < 0 ? SmallWeightOf(program_, index) : operand.use;
+  // Only a mapping keeps the alignment that a weight has in its file.
+  const bool aligned = operand.use < 0 || weights_.gpu() != nullptr || offset % kWidestElement == 0;
+  if (std::optional<WeightStore::Held> held = aligned ? weights_.Hold(id) : std::nullopt) {
+    if (!held->pin) return StorageOver({held->data, device_}, bytes);
     const auto unpin = [](void* pin) {
       const HeapPause pause;  // An operator may drop the last view.
       delete static_cast<PagedWeights::Pin*>(pin);
     };
-    return StorageOver({const_cast<std::byte*>(rows.data), const_cast<PagedWeights::Pin*>(rows.pin.release()),
-                        unpin, device_},
+    return StorageOver({held->data, const_cast<PagedWeights::Pin*>(held->pin.release()), unpin, device_},
                        bytes);
   }
+
   const at::Tensor copy = at::empty({bytes}, at::TensorOptions(device_).dtype(at::kByte));
-  ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
-    copy.narrow(0, first, count).copy_(BytesAt(data, count));
-  });
+  const auto copy_slice = [&](const WeightSlice& slice) {
+    copy.narrow(0, slice.first_row, slice.rows).copy_(BytesAt(slice.data, slice.rows));
+  };
+  weights_.ForEachSlice(id, copy_slice, call_.abandoned);
   return copy.storage();
 }
 
@@ -137,15 +119,20 @@ at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& op
   if (Written(operand)) {
     add(0, Whole(operand));
   } else if (weights_.gpu() == nullptr && type == at::kFloat) {
-    CpuProduct product(RowsOf(in), RowsOf(out), {.input_major = input_major}, !bias.defined());
-    ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
-      product.AddSlice(first, count, data);
-    });
+    CpuProduct product(RowsOf(in), RowsOf(out), WeightEncoding::Of(DType::kF32),
+                       {.input_major = input_major, .overwrite = !bias.defined()});
+    const auto add_slice = [&](const WeightSlice& slice) {
+      product.AddSlice(slice.first_row, slice.rows, slice.data);
+    };
+    weights_.ForEachSlice(operand.use, add_slice, call_.abandoned);
   } else {
-    ForEachSlice(operand.use, [&](int64_t first, int64_t count, std::byte* data) {
-      const at::Tensor bytes = BytesAt(data, count * program_.uses[operand.use].row_bytes);
-      add(first, (Aligned(data, SizeOf(weight.type)) ? bytes : bytes.clone()).view(type).view({count, -1}));
-    });
+    const auto add_slice = [&](const WeightSlice& slice) {
+      const at::Tensor bytes = BytesAt(slice.data, slice.rows * program_.uses[operand.use].row_bytes);
+      add(slice.first_row, (Aligned(slice.data, SizeOf(weight.type)) ? bytes : bytes.clone())
+                               .view(type)
+                               .view({slice.rows, -1}));
+    };
+    weights_.ForEachSlice(operand.use, add_slice, call_.abandoned);
   }
   return y;
 }
@@ -172,7 +159,7 @@ at::Tensor WeightAccess::LookUp(const at::Tensor& indices, const Operand::Weight
       if (rows[i] < 0 || rows[i] >= table.rows)
         FailArgument("index {} is outside {}, which has rows 0 to {}", rows[i], Quoted(weight.name),
                      table.rows - 1);
-      weights_.ReadRow(operand.use, rows[i], &staged[i * table.row_bytes]);
+      weights_.ReadStoredRow(operand.use, rows[i], &staged[i * table.row_bytes]);
     }
     out.narrow(0, first * table.row_bytes, std::ssize(staged))
         .copy_(at::from_blob(staged.data(), {std::ssize(staged)}, at::kByte));

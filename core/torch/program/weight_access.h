@@ -6,8 +6,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/catalog/program_weights.h"
+#include "core/catalog/exported/program.h"
 #include "core/catalog/runnable.h"
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
@@ -15,7 +16,7 @@ namespace ballast {
 // any view of it. One that is about to be written first becomes the run's own copy.
 class WeightAccess {
  public:
-  WeightAccess(const Program& program, ProgramWeights& weights, const ProgramCall& call, c10::Device device)
+  WeightAccess(const Program& program, WeightStore& weights, const ProgramCall& call, c10::Device device)
       : program_(program), weights_(weights), call_(call), device_(device), held_(program.storages.size()) {}
 
   at::Tensor Whole(const Operand::Weight& operand);
@@ -32,17 +33,14 @@ class WeightAccess {
     std::optional<c10::weak_intrusive_ptr<c10::StorageImpl>> shared;
     c10::Storage own;  // Once it has been written.
   };
-  using SliceVisitor = std::function<void(int64_t first, int64_t count, std::byte* data)>;
-
   c10::Storage Fetch(const Operand::Weight& operand);
-  void ForEachSlice(int32_t use, const SliceVisitor& visit);
-  at::Tensor BytesAt(std::byte* data, int64_t bytes) const;
+  at::Tensor BytesAt(const std::byte* data, int64_t bytes) const;
   bool Written(const Operand::Weight& operand) const {
     return static_cast<bool>(held_[program_.weights[operand.index].storage].own);
   }
 
   const Program& program_;
-  ProgramWeights& weights_;
+  WeightStore& weights_;
   const ProgramCall& call_;
   const c10::Device device_;
   std::vector<Held> held_;  // For each storage.

@@ -4,7 +4,8 @@
 
 #include <functional>
 
-#include "core/catalog/model_weights.h"
+#include "core/catalog/model_weights.h"  // TEMPORARY
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
@@ -15,10 +16,10 @@ class FrozenWeights {
   using Visitor = std::function<void(int64_t first, const at::Tensor& rows)>;
 
   // With `bf16`, ATen multiplies in that. Otherwise products are in f32, on the CPU by Ballast's kernels.
-  FrozenWeights(ModelWeights& weights, bool bf16, std::function<bool()> abandoned);
+  FrozenWeights(WeightStore& weights, bool bf16, std::function<bool()> abandoned);
 
   c10::Device device() const { return device_; }
-  ModelWeights& weights() const { return weights_; }
+  WeightStore& weights() const { return weights_; }
   // A copy on the device, or on the CPU a view.
   at::Tensor OnDevice(std::span<const float> values) const;
 
@@ -28,7 +29,7 @@ class FrozenWeights {
   void Backward(const at::Tensor& dy, const LinearSpec& linear, const at::Tensor& dx) const;
 
   // Visits runs of the matrix's outputs, or of its inputs if it is input-major.
-  void ForEachPiece(const LinearSpec& linear, bool read_ahead, const Visitor& visit) const;
+  void ForEachPiece(const LinearSpec& linear, const Visitor& visit) const;
   // What Multiply() takes for `x`.
   at::Tensor Operand(const at::Tensor& x) const { return x.to(type_); }
   // out += in * piece, or its transpose.
@@ -38,10 +39,9 @@ class FrozenWeights {
  private:
   void Product(const at::Tensor& x, const LinearSpec& linear, bool forward, const at::Tensor& y,
                bool overwrite) const;
-  void VisitPinned(const LinearSpec& linear, int64_t first, int64_t count, const std::byte* data,
-                   const Visitor& visit) const;
+  void VisitPinned(const Matrix& matrix, const WeightSlice& slice, const Visitor& visit) const;
 
-  ModelWeights& weights_;
+  WeightStore& weights_;
   const c10::Device device_;
   const at::ScalarType type_;
   const std::function<bool()> abandoned_;

@@ -50,7 +50,7 @@ Loss SlicedLoss(const FrozenWeights& frozen, const LinearSpec& head, const at::T
     others.mul_(fading).add_(logits.sum(1, true));
     frozen.Multiply(frozen.Operand(logits), words, false, mean.mul_(fading), false);
   };
-  frozen.ForEachPiece(head, true, [&](int64_t first, const at::Tensor& rows) {
+  frozen.ForEachPiece(head, [&](int64_t first, const at::Tensor& rows) {
     for (int64_t at = 0; at < rows.size(0); at += kTunedWords)
       fold(first + at, rows.slice(0, at, at + kTunedWords));
   });

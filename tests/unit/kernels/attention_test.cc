@@ -35,10 +35,10 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
     const int64_t heads = layout.heads * dice.Roll(1, 4);
     const int64_t length = dice.Roll(1, 100);
     const int64_t count = round % 2 == 0 ? 1 : dice.Roll(1, std::min<int64_t>(length, 20));
-    const Matrix keys(dice, length, layout.heads * layout.head_size);
-    const Matrix values(dice, length, layout.heads * layout.head_size);
-    const Matrix queries(dice, count, heads * layout.head_size);
-    const Matrix out(dice, count, heads * layout.head_size);
+    const RandomRows keys(dice, length, layout.heads * layout.head_size);
+    const RandomRows values(dice, length, layout.heads * layout.head_size);
+    const RandomRows queries(dice, count, heads * layout.head_size);
+    const RandomRows out(dice, count, heads * layout.head_size);
     const AnonymousBuffer storage(CeilDiv(length, kBlockTokens) * layout.block_bytes());
     std::vector<std::byte*> blocks;
     for (int64_t at = 0; at < storage.size(); at += layout.block_bytes())
@@ -57,8 +57,8 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
       ExpectPlainAttention(attention, keys.rows, values.rows, i / heads, i % heads);
 
     // A block at a time, as spilled state comes, gives the same bits.
-    const Matrix carry(dice, count, 2 * heads);
-    const Matrix in_runs(dice, count, heads * layout.head_size);
+    const RandomRows carry(dice, count, 2 * heads);
+    const RandomRows in_runs(dice, count, heads * layout.head_size);
     for (int64_t block = 0; block < std::ssize(blocks); ++block) {
       const Attention run{queries.rows, in_runs.rows, {layout, {&blocks[block], 1}, block},
                           length,       causal,       attention.window,

@@ -43,9 +43,9 @@ TEST_P(Elementwise, ActivationsMatchTheirDefinitionsNearZeroAndFarFromIt) {
   using enum ActivationFunction;
   for (const ActivationFunction function : {kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu, kTanh}) {
     for (const float scale : {4.0F, 3000.0F}) {
-      const Matrix x(dice, 70, 301, scale);
-      const Matrix factor(dice, 70, 301);
-      const std::array<Matrix, 2> out = {x, x};
+      const RandomRows x(dice, 70, 301, scale);
+      const RandomRows factor(dice, 70, 301);
+      const std::array<RandomRows, 2> out = {x, x};
       Activate(out[0].rows, function, nullptr);
       Activate(out[1].rows, function, &factor.rows);
       ExpectEach(out[0].rows,
@@ -59,9 +59,9 @@ TEST_P(Elementwise, ActivationsMatchTheirDefinitionsNearZeroAndFarFromIt) {
 
 TEST_P(Elementwise, NormsMatchAPlainLoop) {
   constexpr int64_t kWidth = 37;
-  const Matrix x(dice, 90, 3 * kWidth);
-  const Matrix out(dice, 90, 3 * kWidth);
-  const Matrix learned(dice, 2, kWidth);
+  const RandomRows x(dice, 90, 3 * kWidth);
+  const RandomRows out(dice, 90, 3 * kWidth);
+  const RandomRows learned(dice, 2, kWidth);
   for (const float* bias : {static_cast<float*>(nullptr), learned.rows[1]}) {
     Normalize(x.rows, kWidth, learned.rows[0], bias, 0.01F, bias != nullptr, out.rows);
     ExpectEach(out.rows, [&](int64_t row, int64_t i) {
@@ -78,9 +78,9 @@ TEST_P(Elementwise, NormsMatchAPlainLoop) {
 
 TEST_P(Elementwise, AddAndRotateMatchAPlainLoop) {
   constexpr int64_t kHalf = 19;
-  const Matrix x(dice, 5, 6 * kHalf);
-  const Matrix other(dice, 5, 6 * kHalf);
-  const std::array<Matrix, 2> out = {x, x};
+  const RandomRows x(dice, 5, 6 * kHalf);
+  const RandomRows other(dice, 5, 6 * kHalf);
+  const std::array<RandomRows, 2> out = {x, x};
   Add(out[0].rows, other.rows);
   ExpectEach(out[0].rows, [&](int64_t row, int64_t i) { return x.rows[row][i] + other.rows[row][i]; });
   Rotate(out[1].rows, other.rows.Columns(0, 2 * kHalf));

@@ -14,12 +14,12 @@
 namespace ballast {
 
 // Random activations, with a gap after each row.
-struct Matrix {
-  Matrix(Dice& dice, int64_t count, int64_t width, float scale = 1)
+struct RandomRows {
+  RandomRows(Dice& dice, int64_t count, int64_t width, float scale = 1)
       : values(count * (width + 3)), rows{values.data(), count, width, width + 3} {
     for (float& value : values) value = scale * dice.Real();
   }
-  Matrix(const Matrix& other) : values(other.values), rows(other.rows) { rows.data = values.data(); }
+  RandomRows(const RandomRows& other) : values(other.values), rows(other.rows) { rows.data = values.data(); }
 
   std::vector<float> values;
   Rows rows;

@@ -38,7 +38,7 @@ void Packed(const Product& product) {
   MultiplyPacked(product, PackedInput(product.x, reinterpret_cast<float*>(storage.data())), 0);
 }
 
-void ExpectPlainProduct(const Product& p, const std::vector<float>& weights, const Matrix& before) {
+void ExpectPlainProduct(const Product& p, const std::vector<float>& weights, const RandomRows& before) {
   for (int64_t token = 0; token < p.x.count; ++token) {
     for (int64_t n = 0; n < p.y.width; ++n) {
       double sum = p.overwrite ? 0 : before.rows[token][n];
@@ -76,10 +76,10 @@ TEST_P(Matmul, EveryKernelMatchesAPlainLoop) {
         SCOPED_TRACE(
             Format("{} x {} x {} of {}, variant {}", tokens, inputs, outputs, NameOf(dtype), variant));
         const GuardedWeights weights(dice, inputs * outputs, dtype, dice.Roll(0, 1) == 1);
-        const Matrix x(dice, tokens, inputs);
-        const Matrix before(dice, tokens, outputs);
+        const RandomRows x(dice, tokens, inputs);
+        const RandomRows before(dice, tokens, outputs);
         // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
-        const Matrix y = before;
+        const RandomRows y = before;
         const Product product{x.rows, y.rows, weights.data, dtype, (variant & 1) != 0, (variant & 2) != 0};
         ((variant & 4) != 0 ? Packed : MultiplyStreaming)(product);
         ExpectPlainProduct(product, weights.values, before);
@@ -93,11 +93,11 @@ TEST_P(Matmul, SplitInputsKeepSixteenBits) {
   for (const auto& [tokens, half, outputs] : kShapes) {
     SCOPED_TRACE(Format("{} x {} x {}", tokens, 2 * half, outputs));
     const GuardedWeights weights(dice, 2 * half * outputs, DType::kBF16, dice.Roll(0, 1) == 1);
-    Matrix x(dice, tokens, 2 * half);
+    RandomRows x(dice, tokens, 2 * half);
     for (float& value : x.values) value = std::bit_cast<float>(std::bit_cast<uint32_t>(value) & 0xFFFFFF00);
-    const Matrix before(dice, tokens, outputs);
+    const RandomRows before(dice, tokens, outputs);
     // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
-    const Matrix y = before;
+    const RandomRows y = before;
     const Product product{x.rows, y.rows, weights.data, DType::kBF16, false, tokens % 2 == 0};
     std::vector<float> storage(PackedInput::Floats(x.rows) + 16, NAN);
     const int64_t aligned = -reinterpret_cast<intptr_t>(storage.data()) / 4 & 15;

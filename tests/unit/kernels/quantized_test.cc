@@ -104,10 +104,10 @@ TEST_P(QuantizedMatmul, MatchesAPlainLoop) {
       const bool overwrite = variant % 2 == 0;
       SCOPED_TRACE(Format("{} x {} x {}, variant {}", tokens, inputs, outputs, variant));
       const Quantized weights(quantization, inputs, outputs, [&] { return dice.Real(); });
-      const Matrix x(dice, tokens, inputs);
-      const Matrix before(dice, tokens, outputs);
+      const RandomRows x(dice, tokens, inputs);
+      const RandomRows before(dice, tokens, outputs);
       // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it is written through its rows.
-      const Matrix y = before;
+      const RandomRows y = before;
       const AnonymousBuffer storage(QuantizedInput::Bytes(x.rows));
       MultiplyQuantized({x.rows, quantization, storage.data()}, weights.tiles.data(), y.rows, overwrite);
       for (int64_t token = 0; token < tokens; ++token) {

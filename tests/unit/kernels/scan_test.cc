@@ -16,10 +16,10 @@ constexpr std::array<std::pair<int64_t, int64_t>, 3> kCalls = {{{0, 1}, {1, 2}, 
 TEST_P(Scanning, TheConvolutionMatchesAPlainLoopAcrossCalls) {
   constexpr int64_t kChannels = 301;
   for (const int64_t width : {1, 2, 4, 8}) {
-    const Matrix x(dice, kTokens, kChannels);
-    const Matrix learned(dice, 2, width * kChannels);
+    const RandomRows x(dice, kTokens, kChannels);
+    const RandomRows learned(dice, 2, width * kChannels);
     const float* bias = width == 2 ? nullptr : learned.rows[1];
-    const Matrix out(dice, kTokens, kChannels);
+    const RandomRows out(dice, kTokens, kChannels);
     std::copy_n(x.rows.data, x.values.size(), out.rows.data);
     std::vector<float> past((width - 1) * kChannels);
     for (const auto& [first, count] : kCalls)
@@ -64,17 +64,17 @@ TEST_P(Scanning, TheScanMatchesAPlainLoopAcrossCalls) {
                  .groups = 2,
                  .least_step = 0.1F,
                  .most_step = 3}}) {
-    const Matrix x(dice, kTokens, spec.channels);
-    const Matrix step(dice, kTokens, spec.channels, 25);
-    const Matrix write(dice, kTokens, spec.groups * spec.state_size);
-    const Matrix read(dice, kTokens, spec.groups * spec.state_size);
-    const Matrix out(dice, kTokens, spec.channels);
-    const Matrix learned(dice, 2, spec.channels);
-    Matrix decay(dice, 1, spec.channels * spec.state_size);
+    const RandomRows x(dice, kTokens, spec.channels);
+    const RandomRows step(dice, kTokens, spec.channels, 25);
+    const RandomRows write(dice, kTokens, spec.groups * spec.state_size);
+    const RandomRows read(dice, kTokens, spec.groups * spec.state_size);
+    const RandomRows out(dice, kTokens, spec.channels);
+    const RandomRows learned(dice, 2, spec.channels);
+    RandomRows decay(dice, 1, spec.channels * spec.state_size);
     for (float& rate : decay.values) rate = -std::exp(3 * rate);
     std::vector<float> state(spec.channels * spec.state_size);
     const auto part = [&](int64_t first, int64_t count) {
-      const auto own = [&](const Matrix& all) { return all.rows.Slice(first, count); };
+      const auto own = [&](const RandomRows& all) { return all.rows.Slice(first, count); };
       return SelectiveScan{spec,     own(x),          own(step),     own(write),      own(read),
                            own(out), learned.rows[0], decay.rows[0], learned.rows[1], state.data()};
     };

@@ -53,10 +53,10 @@ TEST_F(Paging, AModelThatDoesNotFitKeepsAShareWhereLruWouldKeepNone) {
 }
 
 TEST_F(Paging, TheWindowAloneIsEnough) {
-  memory.SetBudget(Pager::kWindowBytes);
+  memory.SetBudget(Allowances::kWindowBytes);
   PagedWeights weights(pager, "m", {Pages(0, kPages)}, 0, 0);
   EXPECT_GE(Pass(weights), kPages * kPageBytes);
-  EXPECT_LE(Weights().peak, Pager::kWindowBytes);
+  EXPECT_LE(Weights().peak, Allowances::kWindowBytes);
 }
 
 TEST_F(Paging, TiedWeightsAndTwoNamesForOneFileCountOnce) {

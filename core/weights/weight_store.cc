@@ -1,0 +1,266 @@
+#include "core/weights/weight_store.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "core/base/error.h"
+
+namespace ballast {
+namespace {
+
+int64_t RowsInSlice(const WeightEntry& weight) {
+  const int64_t row_bytes = weight.matrix.row_bytes();
+  if (weight.slice_bytes > 0) return std::max<int64_t>(weight.slice_bytes / row_bytes, 1);
+  constexpr int64_t kTileRows = 96;  // Whole tiles of the kernels.
+  const int64_t rows = kSliceBytes / row_bytes;
+  return rows > kTileRows ? rows - rows % kTileRows : rows;
+}
+
+void StopIfAbandoned(const std::function<bool()>& abandoned) {
+  if (abandoned && abandoned()) throw CancelledError();
+}
+
+}  // namespace
+
+WeightStore::Pass::Pass(WeightStore& store, const PassOptions& options) {
+  const std::vector<WeightEntry>& weights = store.layout_.weights;
+  const auto on_demand = [](const WeightEntry& weight) { return weight.reading == ReadMode::kOnDemand; };
+  if (!store.on_gpu_ || std::ranges::any_of(weights, on_demand))
+    on_host_.emplace(*store.paged_, options.looping);
+  if (!store.on_gpu_) return;
+
+  if (options.any_order) {
+    store.on_gpu_->Settle(options.looping);
+    return;
+  }
+  const WeightId head = store.layout_.head;
+  const bool ends_early = options.skips_head && head != kNoWeight;
+  on_gpu_.emplace(*store.on_gpu_, ends_early ? store.places_[head].first : store.on_gpu_->matrices(),
+                  options.looping);
+}
+
+WeightStore::WeightStore(WeightLayout layout, MemoryManager& memory, Pager& pager, std::shared_ptr<Gpu> gpu)
+    : layout_(std::move(layout)), gpu_(std::move(gpu)), small_(layout_, memory) {
+  std::vector<Extent> extents;
+  size_t gpu_matrices = 0;
+  places_.reserve(layout_.weights.size());
+  for (const WeightEntry& weight : layout_.weights) {
+    const Tier tier = TierOf(weight);
+    places_.push_back({tier, tier == Tier::kGpu ? gpu_matrices : extents.size()});
+    if (tier == Tier::kGpu) gpu_matrices += weight.matrix.ranges.size();
+    if (tier != Tier::kPages) continue;
+    for (const Matrix::Range& range : weight.matrix.ranges) {
+      extents.push_back({.file = range.file,
+                         .offset = range.offset,
+                         .bytes = range.rows * weight.matrix.row_bytes(),
+                         .stays = weight.stays,
+                         .on_demand = weight.reading != ReadMode::kStreamed});
+    }
+  }
+  paged_ = std::make_unique<PagedWeights>(pager, layout_.model, extents, layout_.offload,
+                                          copied_bytes() + layout_.held_elsewhere);
+}
+
+WeightStore::Tier WeightStore::TierOf(const WeightEntry& weight) const {
+  if (IsCopied(weight.reading)) return Tier::kCopy;
+  if (weight.reading == ReadMode::kByRow) return weight.stays && !gpu_ ? Tier::kPages : Tier::kFile;
+  return weight.reading == ReadMode::kStreamed && gpu_ ? Tier::kGpu : Tier::kPages;
+}
+
+void WeightStore::AttachToGpu() {
+  std::vector<DeviceMatrix> matrices;
+  for (WeightId id = 0; id < std::ssize(places_); ++id) {
+    if (places_[id].tier != Tier::kGpu) continue;
+    const WeightEntry& weight = layout_.weights[id];
+    for (const Matrix::Range& range : weight.matrix.ranges) {
+      matrices.push_back({.file = range.file.get(),
+                          .offset = range.offset,
+                          .rows = range.rows,
+                          .row_bytes = weight.matrix.row_bytes(),
+                          .stays = weight.stays,
+                          .apart = id == layout_.head});
+    }
+  }
+  on_gpu_ = std::make_unique<DeviceWeights>(gpu_->pager, layout_.model, matrices, layout_.offload,
+                                            small_.gpu_bytes());
+  small_.Upload(*gpu(), on_gpu_->vectors(), gpu_->pager.memory());
+}
+
+void WeightStore::ForEachSlice(WeightId id, const SliceVisitor& visit,
+                               const std::function<bool()>& abandoned) {
+  if (places_[id].tier == Tier::kGpu) {
+    VisitOnGpu(id, visit, abandoned);
+  } else if (places_[id].tier == Tier::kCopy) {
+    StopIfAbandoned(abandoned);
+    visit({.rows = MatrixOf(id).rows(), .data = small_.OnHost(id)});
+  } else {
+    VisitOnHost(id, visit, abandoned);
+  }
+}
+
+void WeightStore::VisitOnHost(WeightId id, const SliceVisitor& visit,
+                              const std::function<bool()>& abandoned) {
+  const Matrix& matrix = MatrixOf(id);
+  const int64_t at_once = RowsInSlice(layout_.weights[id]);
+  size_t extent = places_[id].first;
+  int64_t start = 0;
+  for (const Matrix::Range& range : matrix.ranges) {
+    for (int64_t first = 0; first < range.rows; first += at_once) {
+      StopIfAbandoned(abandoned);
+      const int64_t rows = std::min(at_once, range.rows - first);
+      const auto pin = paged_->PinSlice(extent, first * matrix.row_bytes(), rows * matrix.row_bytes());
+      visit({.first_row = start + first, .rows = rows, .data = pin->data()});
+    }
+    start += range.rows;
+    ++extent;
+  }
+}
+
+void WeightStore::VisitOnGpu(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned) {
+  size_t matrix = places_[id].first;
+  int64_t start = 0;
+  for (const Matrix::Range& range : MatrixOf(id).ranges) {
+    std::optional<DeviceWeights::Pass> own;
+    if (on_gpu_->pass() == nullptr) own.emplace(*on_gpu_, matrix);
+    for (const DeviceWeights::Slice& slice : on_gpu_->SlicesOf(matrix)) {
+      StopIfAbandoned(abandoned);
+      const Buffer& buffer = on_gpu_->pass()->Use(slice);
+      visit({start + slice.first_row, slice.rows, buffer.data() + slice.offset, &buffer, slice.offset});
+    }
+    start += range.rows;
+    ++matrix;
+  }
+}
+
+void WeightStore::Want(std::span<const WeightId> ids) {
+  std::vector<size_t> extents;
+  for (const WeightId id : ids) {
+    if (places_[id].tier != Tier::kPages) continue;
+    for (size_t range = 0; range < MatrixOf(id).ranges.size(); ++range)
+      extents.push_back(places_[id].first + range);
+  }
+  if (!extents.empty()) paged_->Want(std::move(extents));
+}
+
+std::optional<WeightStore::Held> WeightStore::Hold(WeightId id) {
+  const auto [tier, first] = places_[id];
+  if (tier == Tier::kCopy) {
+    const bool uploaded = on_gpu_ && layout_.weights[id].reading != ReadMode::kCopied;
+    return Held{uploaded ? on_gpu_->vectors().data() + small_.GpuOffset(id) : small_.OnHost(id)};
+  }
+  if (tier == Tier::kFile || MatrixOf(id).ranges.size() > 1) return std::nullopt;
+  if (tier == Tier::kPages) {
+    auto pin = paged_->PinSlice(first, 0, MatrixOf(id).bytes());
+    auto* const data = const_cast<std::byte*>(pin->data());
+    return Held{data, std::move(pin)};
+  }
+  // A slot of the window is overwritten once the next is asked for, so only what the GPU keeps lasts.
+  const std::span slices = on_gpu_->SlicesOf(first);
+  if (on_gpu_->pass() == nullptr || slices.size() > 1 || on_gpu_->PlaceOf(slices[0]) < kFirstGpu)
+    return std::nullopt;
+  return Held{on_gpu_->pass()->Use(slices[0]).data() + slices[0].offset};
+}
+
+WeightSlice WeightStore::SmallOnGpu(WeightId id) const {
+  const Buffer& buffer = on_gpu_->vectors();
+  return {0, MatrixOf(id).rows(), buffer.data() + small_.GpuOffset(id), &buffer, small_.GpuOffset(id)};
+}
+
+void WeightStore::ReadStoredRow(WeightId table, int64_t row, std::byte* out) {
+  const Matrix& matrix = MatrixOf(table);
+  const int64_t bytes = matrix.row_bytes();
+  const auto [tier, first] = places_[table];
+  if (tier == Tier::kCopy) {
+    std::memcpy(out, small_.OnHost(table) + row * bytes, bytes);
+    return;
+  }
+  size_t range = 0;
+  for (; row >= matrix.ranges[range].rows; ++range) row -= matrix.ranges[range].rows;
+  if (tier == Tier::kPages) {
+    std::memcpy(out, paged_->PinSlice(first + range, row * bytes, bytes)->data(), bytes);
+  } else {
+    matrix.ranges[range].file->Read(matrix.ranges[range].offset + row * bytes, bytes, out);
+  }
+}
+
+// It reads into the end of `out` and widens forward, which never overtakes what is still to be read.
+void WeightStore::ReadRow(WeightId table, int64_t row, float* out) {
+  const WeightEntry& weight = layout_.weights[table];
+  const Matrix& matrix = weight.matrix;
+  std::byte* const stored = reinterpret_cast<std::byte*>(out + matrix.width) - matrix.row_bytes();
+  ReadStoredRow(table, row, stored);
+  if (matrix.encoding != &WeightEncoding::Of(DType::kF32)) matrix.encoding->decode(stored, matrix.width, out);
+  if (weight.row_scale == 1) return;
+  for (float& value : std::span(out, matrix.width)) value *= weight.row_scale;
+}
+
+void WeightStore::Verify() const {
+  paged_->Verify();
+  for (const auto& file : layout_.files) {
+    if (file->Changed()) file->FailChanged();
+  }
+}
+
+void WeightStore::LoadStaying(Commitment commitment) {
+  if (on_gpu_) {
+    on_gpu_->LoadStaying(std::move(commitment));
+  } else {
+    paged_->LoadStaying(std::move(commitment));
+  }
+}
+
+void WeightStore::LoadShare() {
+  if (on_gpu_) {
+    on_gpu_->LoadShare();
+  } else {
+    paged_->LoadShare();
+  }
+}
+
+void WeightStore::Rest() {
+  paged_->Rest();
+  if (on_gpu_) on_gpu_->Rest();
+}
+
+void WeightStore::Release() {
+  paged_->Release();
+  if (on_gpu_) on_gpu_->Release();
+}
+
+void WeightStore::Locate(WeightId id, LayerResidency& sum) const {
+  const Matrix& matrix = MatrixOf(id);
+  const auto [tier, first] = places_[id];
+  sum.bytes += matrix.bytes();
+  if (tier == Tier::kCopy) sum.in_ram += matrix.bytes();
+  for (size_t range = 0; range < matrix.ranges.size(); ++range) {
+    if (tier == Tier::kPages) sum.in_ram += paged_->ResidentBytes(first + range);
+    if (tier != Tier::kGpu) continue;
+    for (const DeviceWeights::Slice& slice : on_gpu_->SlicesOf(first + range)) {
+      const DeviceId device = on_gpu_->PlaceOf(slice);
+      if (device == kHost) sum.in_ram += slice.rows * matrix.row_bytes();
+      if (device >= kFirstGpu) sum.on_gpu += slice.rows * matrix.row_bytes();
+    }
+  }
+}
+
+std::vector<LayerResidency> WeightStore::LocateLayers() const {
+  std::vector<LayerResidency> layers;
+  for (const std::vector<WeightId>& ids : layout_.layers) {
+    LayerResidency& sum = layers.emplace_back();
+    for (const WeightId id : ids) Locate(id, sum);
+  }
+  return layers;
+}
+
+// TEMPORARY
+int64_t WeightStore::SliceRows(WeightId id) const { return RowsInSlice(layout_.weights[id]); }
+WeightStore::Held WeightStore::PinRows(WeightId id, int64_t first, int64_t count) {
+  const int64_t bytes = MatrixOf(id).row_bytes();
+  if (places_[id].tier == Tier::kCopy) return {small_.OnHost(id) + first * bytes};
+  auto pin = paged_->PinSlice(places_[id].first, first * bytes, count * bytes);
+  return {const_cast<std::byte*>(pin->data()), std::move(pin)};
+}
+// END TEMPORARY
+
+}  // namespace ballast

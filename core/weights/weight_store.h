@@ -1,0 +1,189 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/weights/device_weights.h"
+#include "core/weights/gpus.h"
+#include "core/weights/paged_weights.h"
+#include "core/weights/small_weights.h"
+#include "core/weights/weight_layout.h"
+
+namespace ballast {
+
+// Some whole rows of a matrix. Where slices begin and end depends on the matrix and the kind of device, and
+// never on the budget, so neither do the bits of a product.
+struct WeightSlice {
+  int64_t first_row = 0;
+  int64_t rows = 0;
+  const std::byte* data = nullptr;  // On a GPU it is a handle, which is `offset` into `buffer`.
+  const Buffer* buffer = nullptr;   // Null on the host.
+  int64_t offset = 0;
+};
+
+// TEMPORARY
+struct MatrixFormat {
+  DType dtype = DType::kF32;
+  const WeightEncoding* encoding = nullptr;
+  bool input_major = false;
+  const Matrix* matrix = nullptr;
+};
+
+struct PassOptions {
+  // Another pass follows right after, which earns the model a larger share.
+  bool looping = false;
+  // It ends before the layout's `head`, which is then not uploaded.
+  bool skips_head = false;
+  // It may not follow the layout's order, as in training's backward pass. A GPU then uploads each weight only
+  // once it is asked for.
+  bool any_order = false;
+};
+
+// One open model's weights, whether it is a network, a program or an adapter, and wherever it runs. Large
+// ones are seen only a slice at a time, within a pass:
+//
+//   const WeightStore::Pass pass = store.Begin({.looping = true});
+//   store.ForEachSlice(id, [&](const WeightSlice& slice) { ... });
+//   store.Verify();
+//
+// One thread uses it at a time, and on a GPU that is the one that drives the GPU.
+class WeightStore {
+ public:
+  using SliceVisitor = std::function<void(const WeightSlice&)>;
+
+  // Spans one reading of the weights. When it ends, nothing is being read ahead and the GPU is idle.
+  class Pass {
+   public:
+    Pass(WeightStore& store, const PassOptions& options);
+
+   private:
+    std::optional<PagedWeights::Pass> on_host_;
+    std::optional<DeviceWeights::Pass> on_gpu_;
+  };
+
+  // A whole weight, which is in place for as long as `pin` lives, or on a GPU until the pass ends.
+  struct Held {
+    std::byte* data = nullptr;
+    std::unique_ptr<const PagedWeights::Pin> pin;
+  };
+
+  // Copies the small weights, and reads no large one. `gpu` is null for the CPU.
+  WeightStore(WeightLayout layout, MemoryManager& memory, Pager& pager, std::shared_ptr<Gpu> gpu);
+  WeightStore(const WeightStore&) = delete;
+  WeightStore& operator=(const WeightStore&) = delete;
+
+  const std::string& name() const { return layout_.model; }
+
+  // Takes its place on its GPU, which it does not touch before.
+  void AttachToGpu();
+  // Null for the CPU.
+  Accelerator* gpu() const { return gpu_ ? gpu_->device.get() : nullptr; }
+  DType gpu_dtype() const { return layout_.gpu_dtype; }
+  DType matrix_dtype() const { return layout_.matrix_dtype; }
+
+  // Settles how much of the model stays in memory, and starts to bring the rest to its GPU.
+  [[nodiscard]] Pass Begin(const PassOptions& options) { return {*this, options}; }
+
+  const Matrix& MatrixOf(WeightId id) const { return layout_.weights[id].matrix; }
+  // Whether the lines of its matrix are inputs. A tile's lines are outputs, whatever it was made from.
+  bool InputMajor(const LinearSpec& linear) const {
+    return linear.input_major && MatrixOf(linear.weight).encoding->tiles() == nullptr;
+  }
+
+  // Visits its slices in order, each in memory only during its visit. Throws kCancelled before the first
+  // slice at which `abandoned`, if there is one, says true.
+  void ForEachSlice(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned = {});
+  // Says that these are read next, in this order. The host starts on them at once, and reads them ahead in
+  // place of whatever follows in the layout. It changes no result. A GPU's uploads keep to the order of their
+  // pass.
+  void Want(std::span<const WeightId> ids);
+  // Nothing if it has no one place that lasts, and must be copied out of its slices. The pager's window
+  // covers only one slice, so the caller commits for a weight that is held.
+  std::optional<Held> Hold(WeightId id);
+
+  // A kVector on the host. Null for kNoWeight.
+  const float* Vector(WeightId id) const {
+    return id == kNoWeight ? nullptr : reinterpret_cast<const float*>(small_.OnHost(id));
+  }
+  // A kVector or a kCopiedToDevice, on the GPU.
+  WeightSlice SmallOnGpu(WeightId id) const;
+  // A line of a table in a plain encoding, as f32 and times its `row_scale`. Neither of these needs a pass.
+  void ReadRow(WeightId table, int64_t row, float* out);
+  void ReadStoredRow(WeightId table, int64_t row, std::byte* out);
+
+  // Throws kFailedPrecondition if anything read so far may be wrong, because a file has changed.
+  void Verify() const;
+  // False if a file has changed under its mapping.
+  bool Intact() const { return paged_->Intact(); }
+
+  // What the weights that stay take on the model's device, and loading them under a commitment of that much.
+  int64_t staying_bytes() const { return on_gpu_ ? on_gpu_->staying_bytes() : paged_->staying_bytes(); }
+  void LoadStaying(Commitment commitment);
+  // Loads as much as would stay after a pass, ahead of the first.
+  void LoadShare();
+  // Says that no more passes are planned.
+  void Rest();
+  // Evicts all that can be.
+  void Release();
+  // Answers a step that has failed with kDeviceFull.
+  void ShedGpu() { gpu_->Shed(); }
+
+  // In RAM and on a GPU together.
+  int64_t ResidentBytes() const { return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0); }
+  // What the small weights take on the host, and on the GPU.
+  int64_t copied_bytes() const { return small_.bytes(); }
+  int64_t gpu_held_bytes() const { return on_gpu_ ? on_gpu_->held_bytes() : 0; }
+  std::vector<LayerResidency> LocateLayers() const;
+
+  // TEMPORARY, until the Ops and the backends have moved.
+  DeviceWeights& on_gpu() { return *on_gpu_; }
+  PagedWeights& paged() { return *paged_; }
+  int64_t GpuPlaceOf(WeightId id) const {
+    return places_[id].tier == Tier::kGpu ? static_cast<int64_t>(places_[id].first) : small_.GpuOffset(id);
+  }
+  MatrixFormat FormatOf(const LinearSpec& linear) const {
+    const Matrix& m = MatrixOf(linear.weight);
+    return {m.encoding->plain() ? *m.encoding->plain() : DType::kF32, m.encoding, InputMajor(linear), &m};
+  }
+  bool Expands(const MatrixFormat& format) const {
+    return format.encoding != &WeightEncoding::Of(matrix_dtype());
+  }
+  int64_t RowsOf(WeightId id) const { return MatrixOf(id).rows(); }
+  int64_t SliceRows(WeightId id) const;
+  Held PinRows(WeightId id, int64_t first, int64_t count);
+  template <typename Module>
+  void ForEachSlice(const Module& module, bool up,
+                    const std::function<void(int64_t, int64_t, const std::byte*)>& visit) {
+    ForEachSlice(static_cast<WeightId>((up ? module.up : module.down).offset),
+                 [&](const WeightSlice& s) { visit(s.first_row, s.rows, s.data); });
+  }
+  // END TEMPORARY
+
+ private:
+  enum class Tier : uint8_t { kFile, kCopy, kPages, kGpu };
+
+  // A weight's ranges are consecutive extents of `paged_`, or matrices of `on_gpu_`, from `first`.
+  struct Place {
+    Tier tier = Tier::kFile;
+    size_t first = 0;
+  };
+
+  Tier TierOf(const WeightEntry& weight) const;
+  void VisitOnHost(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned);
+  void VisitOnGpu(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned);
+  void Locate(WeightId id, LayerResidency& sum) const;
+
+  const WeightLayout layout_;
+  const std::shared_ptr<Gpu> gpu_;
+  const SmallWeights small_;
+  std::vector<Place> places_;
+  std::unique_ptr<PagedWeights> paged_;
+  std::unique_ptr<DeviceWeights> on_gpu_;
+};
+
+}  // namespace ballast
