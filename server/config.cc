@@ -201,12 +201,12 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
        if (const std::string name = Lowercase(Trimmed(value)); name != "auto")
          config.instruction_set = KnownInstructionSet(name);
      }},
-    {"matmul", "auto|highway|aten",
+    {"matmul", "auto|highway",
      "What multiplies several tokens by bf16 weights. Default: AMX, where the CPU has it.",
      [](Config& config, const std::string& value) {
-       constexpr std::array<std::optional<Bf16Products>, 3> kWays = {std::nullopt, Bf16Products::kWidened,
-                                                                     Bf16Products::kAten};
-       config.engine.bf16 = kWays[Choose<size_t>(value, {"auto", "highway", "aten"})];
+       if (Lowercase(Trimmed(value)) == "aten") FailArgument("aten has been removed, since serving no longer loads LibTorch; use auto");
+       constexpr std::array<std::optional<Bf16Products>, 2> kWays = {std::nullopt, Bf16Products::kWidened};
+       config.engine.bf16 = kWays[Choose<size_t>(value, {"auto", "highway"})];
      }},
     {"stall-timeout", "TIME", "How long a client may take to send or read one message. Default: 30s.",
      [](Config& config, const std::string& value) {

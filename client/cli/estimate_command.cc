@@ -156,12 +156,9 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
     }
   }
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
-  const int64_t kernels = options.matmul == "aten" ? kAtenRuntimeBytes : 0;
   const Deployment daemon{.threads = threads,
-                          .bf16 = options.matmul == "auto"   ? BestBf16Products()
-                                  : options.matmul == "aten" ? Bf16Products::kAten
-                                                             : Bf16Products::kWidened,
-                          .runtime_bytes = ExpectedRuntimeBytes(threads, false) + kernels,
+ .bf16 = options.matmul == "auto" ? BestBf16Products() : Bf16Products::kWidened,
+ .runtime_bytes = ExpectedRuntimeBytes(threads, false),
                           .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
                           .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);
@@ -214,7 +211,7 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
       ->excludes(command->add_option("--threads", options->threads, "The daemon's. Default: this machine's")
                      ->check(CLI::Range(1, 1024)))
       ->excludes(command->add_option("--matmul", options->matmul, "The daemon's. Default: auto, for this CPU")
-                     ->check(CLI::IsMember({"auto", "highway", "aten"})))
+                     ->check(CLI::IsMember({"auto", "highway"})))
       ->excludes(command->add_option("--disk", options->disk, "The daemon's quota. Default: 10GiB")
                      ->option_text("SIZE"))
       ->excludes(

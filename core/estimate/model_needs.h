@@ -11,8 +11,6 @@ namespace ballast {
 // What an idle daemon is charged as `runtime` beside its headroom, with a margin. A test holds it against the
 // measured figure.
 int64_t ExpectedRuntimeBytes(int threads, bool gpu);
-// What ATen's code adds to that when it multiplies prompts. It grows with the CPU's instruction sets.
-inline constexpr int64_t kAtenRuntimeBytes = int64_t{10} << 20;
 // The context, its libraries, headroom and the weight window.
 inline constexpr int64_t kExpectedGpuRuntimeBytes = int64_t{900} << 20;
 

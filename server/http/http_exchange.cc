@@ -73,21 +73,26 @@ int HttpStatusOf(const Error& error) {
   return 500;
 }
 
+namespace {
+
+// OpenAI's clients look for the first three of these.
+std::string OpenAiCodeOf(const Error& error) {
+  if (error.code() == ErrorCode::kUnauthenticated) return "invalid_api_key";
+  if (error.cause() == ErrorCause::kNoSuchModel) return "model_not_found";
+  if (error.cause() == ErrorCause::kContextTooLong) return "context_length_exceeded";
+  return Lowercase(StatusName(error));
+}
+
+}  // namespace
+
 Json ErrorObject(const Error& error) {
   const std::string_view message = std::string_view(error.what()).substr(0, 2000);
   const int status = HttpStatusOf(error);
-  // Clients look for these three.
-  const std::string code =
-      status == 401                                               ? "invalid_api_key"
-      : status == 404 && message.starts_with("there is no model") ? "model_not_found"
-      : status == 400 && message.find("longer than the context") != std::string_view::npos
-          ? "context_length_exceeded"
-          : Lowercase(StatusName(error));
   return {{"error",
            {{"message", RepairUtf8(message)},
             {"type", status >= 500 ? "server_error" : "invalid_request_error"},
             {"param", nullptr},
-            {"code", code}}}};
+            {"code", OpenAiCodeOf(error)}}}};
 }
 
 }  // namespace ballast

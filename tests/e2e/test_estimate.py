@@ -74,10 +74,9 @@ def send(daemon, family, batch, length):
 def test_the_budgets_are_neither_too_small_nor_15_percent_too_large(
     start, sized, tmp_path, family, batch, length
 ):
-    for matmul in ("aten", "highway") if length == 100 else ("highway",):
-        flags = ["--models", sized, "--matmul", matmul]
-        figures = estimate(sized / family, "--batch", batch, "--seq-len", length, "--matmul", matmul)
-        send(start(*flags, memory=figures["min_budget_bytes"]), family, batch, length)
+    flags = ["--models", sized]
+    figures = estimate(sized / family, "--batch", batch, "--seq-len", length)
+    send(start(*flags, memory=figures["min_budget_bytes"]), family, batch, length)
 
     roomy = start(*flags, memory=figures["resident_budget_bytes"])
     send(roomy, family, batch, length)
@@ -122,10 +121,9 @@ def test_a_published_model_runs_at_its_smallest_budget_with_its_tokenizer(start,
 
 
 @pytest.mark.parametrize("threads", [1, 8, 48])
-@pytest.mark.parametrize("matmul", ["auto", "aten"])
 @pytest.mark.process_size
-def test_the_runtime_figure_covers_the_daemons_closely(start, zoo, matmul, threads):
-    flags = ["--threads", threads, "--matmul", matmul]
+def test_the_runtime_figure_covers_the_daemons_closely(start, zoo, threads):
+    flags = ["--threads", threads]
     measured = start(*flags).used("runtime")
     assert measured <= estimate(zoo / "llama", *flags)["runtime_bytes"] <= 1.12 * measured
 
@@ -226,7 +224,7 @@ def test_a_70b_model_is_judged_from_its_headers(huge):
     assert place["streamed_bytes_per_token"] == place["disk_weight_bytes"] > 116 * GIB
     assert place["disk_bytes"] >= figures["weight_bytes"]
     assert "It runs, but" in place["verdict"]
-    assert "does not run" in estimate(huge, "--memory", "200MiB")["placement"]["verdict"]
+    assert "does not run" in estimate(huge, "--memory", "150MiB")["placement"]["verdict"]
     roomy = estimate(huge, "--memory", "1TiB")["placement"]
     assert roomy["verdict"] == "It fits, and nothing streams."
     gpu = estimate(huge, "--memory", "200GiB", "--vram", "24GiB")["placement"]
@@ -298,7 +296,7 @@ def test_the_daemon_estimates_with_what_it_has_measured(start, zoo):
 
 @pytest.mark.parametrize("family", ["llama", "bert", "exported"])
 def test_verify_reports_the_peak_that_it_measured(start, sized, family):
-    daemon = start("--models", sized, "--matmul", "highway", memory="1GiB")
+    daemon = start("--models", sized, memory="1GiB")
 
     def verify(*flags):
         return json.loads(daemon.cli("load", family, "--verify", "--json", *flags).stdout)

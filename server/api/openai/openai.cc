@@ -18,7 +18,7 @@ void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchang
     std::erase_if(models, [&](const ModelListing& model) {
       return model.state == ModelListing::State::kUnloaded || (!name.empty() && model.name != name);
     });
-    if (!name.empty() && models.empty()) Fail(ErrorCode::kNotFound, "there is no model {}", Quoted(name));
+    if (!name.empty() && models.empty()) FailNoSuchModel("there is no model {}", Quoted(name));
     exchange->Post([one = !name.empty(), models = std::move(models)](const BodySink& write) {
       write(one ? "" : R"({"object":"list","data":[)");
       for (const ModelListing& model : models)

@@ -92,7 +92,7 @@ inference::ModelStatisticsResponse Statistics(const inference::ModelStatisticsRe
     Fill(stats[model.name], out);
   }
   if (!request.name().empty() && reply.model_stats().empty()) {
-    Fail(ErrorCode::kNotFound, "there is no model {}{}", Quoted(request.name()),
+    FailNoSuchModel("there is no model {}{}", Quoted(request.name()),
          request.version().empty() ? "" : " of that version");
   }
   return reply;
