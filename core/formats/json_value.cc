@@ -8,6 +8,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/utf8.h"
+#include "core/formats/json_cursor-inl.h"
 
 namespace ballast {
 namespace {
@@ -40,6 +41,8 @@ std::vector<size_t> Survey(std::string_view text, std::string_view source) {
 
 }  // namespace
 
+template class JsonCursor<JsonValue, nlohmann::json>;
+
 struct JsonValue::Document {
   Reservation charge;
   nlohmann::json root;
@@ -47,8 +50,9 @@ struct JsonValue::Document {
 };
 
 JsonValue::JsonValue(nlohmann::json&& document, std::string source, Reservation charge)
-    : document_(std::make_shared<Document>(std::move(charge), std::move(document), std::move(source))),
-      value_(&document_->root) {}
+    : document_(std::make_shared<Document>(std::move(charge), std::move(document), std::move(source))) {
+  value_ = &document_->root;
+}
 
 JsonValue JsonValue::Parse(std::string_view text, std::string source, Reservation charge) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
@@ -82,30 +86,7 @@ JsonValue JsonValue::Read(const Path& path, MemoryManager& memory) {
   return value;
 }
 
-JsonValue JsonValue::Child(const nlohmann::json* value, std::string field) const {
-  JsonValue child;
-  child.document_ = document_;
-  child.value_ = value;
-  child.field_ = std::move(field);
-  return child;
-}
-
-JsonValue JsonValue::operator[](std::string_view key) const {
-  const nlohmann::json* member = nullptr;
-  if (present()) {
-    if (!value_->is_object()) Refuse("but an object is expected");
-    if (const auto found = value_->find(key); found != value_->end()) member = &*found;
-  }
-  return Child(member, field_.empty() ? std::string(key) : Format("{}.{}", field_, key));
-}
-
 int64_t JsonValue::charged_bytes() const { return document_->charge.bytes(); }
-
-bool JsonValue::present() const { return value_ != nullptr && !value_->is_null(); }
-bool JsonValue::is_string() const { return value_ != nullptr && value_->is_string(); }
-bool JsonValue::is_array() const { return value_ != nullptr && value_->is_array(); }
-
-bool JsonValue::is_object() const { return value_ != nullptr && value_->is_object(); }
 
 int64_t JsonValue::Int(int64_t least, int64_t most) const {
   if (present() && value_->is_number_integer()) {
@@ -114,38 +95,22 @@ int64_t JsonValue::Int(int64_t least, int64_t most) const {
     const auto value = value_->get<int64_t>();
     if (!huge && value >= least && value <= most) return value;
   }
-  Refuse(Format("but a whole number from {} to {} is expected", least, most));
-}
-
-double JsonValue::Number() const {
-  if (!present() || !value_->is_number()) Refuse("but a number is expected");
-  return value_->get<double>();
+  Expect(Format("a whole number from {} to {}", least, most));
 }
 
 double JsonValue::PositiveOr(double fallback) const {
   const double value = NumberOr(fallback);
-  if (value <= 0) Refuse("but a number above 0 is expected");
+  if (value <= 0) Expect("a number above 0");
   return value;
 }
 
-bool JsonValue::Bool() const {
-  if (!present() || !value_->is_boolean()) Refuse("but true or false is expected");
-  return value_->get<bool>();
-}
-
-std::string JsonValue::String() const {
-  if (!is_string()) Refuse("but a string is expected");
-  return value_->get<std::string>();
-}
-
 std::vector<JsonValue> JsonValue::Items() const {
-  if (!is_array()) Refuse("but a list is expected");
+  if (!is_array()) Expect("a list");
   constexpr size_t kMostItems = 1 << 15;  // The handles are not in the document's charge.
   if (value_->size() > kMostItems) Refuse(Format("but at most {} items are expected", kMostItems));
   std::vector<JsonValue> items;
   items.reserve(value_->size());
-  for (const nlohmann::json& item : *value_)
-    items.push_back(Child(&item, Format("{}[{}]", field_, items.size())));
+  for (size_t i = 0; i < value_->size(); ++i) items.push_back(At(i));
   return items;
 }
 
@@ -155,7 +120,7 @@ std::vector<JsonValue> JsonValue::AsList() const {
 }
 
 std::vector<std::pair<std::string, JsonValue>> JsonValue::Members() const {
-  if (!present() || !value_->is_object()) Refuse("but an object is expected");
+  if (!present() || !value_->is_object()) Expect("an object");
   std::vector<std::pair<std::string, JsonValue>> members;
   members.reserve(value_->size());
   for (auto member = value_->begin(); member != value_->end(); ++member) {
@@ -176,13 +141,15 @@ void JsonValue::RefuseUnless(std::string_view neutral) const {
                            : Format("which is not supported; only {} is", neutral));
 }
 
+std::string JsonValue::Expecting(std::string_view what) { return Format("but {} is expected", what); }
+
 void JsonValue::Refuse(std::string_view problem) const {
   constexpr size_t kLongest = 80;
   std::string found =
       missing() ? "missing" : value_->dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
   if (found.size() > kLongest) found = found.substr(0, kLongest) + "...";
   FailFile("{}: {} is {}, {}", document_ ? document_->source : "JSON",
-           field_.empty() ? "the content" : Quoted(field_), found, problem);
+           name_.empty() ? "the content" : Quoted(name_), found, problem);
 }
 
 }  // namespace ballast

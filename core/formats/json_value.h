@@ -10,14 +10,15 @@
 #include <utility>
 #include <vector>
 
+#include "core/formats/json_cursor.h"
 #include "core/memory/memory_manager.h"
 #include "core/os/file.h"
 
 namespace ballast {
 
-// A place in a JSON document, perhaps an empty one. Readers throw kFailedPrecondition with the file, the
-// field, what was expected and what was found. Those ending in Or treat null like a missing field.
-class JsonValue {
+// The cursor for files. It keeps its document alive, and its readers throw kFailedPrecondition with the
+// file's name.
+class JsonValue : public JsonCursor<JsonValue, nlohmann::json> {
  public:
   // A parsed document takes at most this many times its text.
   static constexpr int64_t kExpansion = 48;
@@ -32,34 +33,19 @@ class JsonValue {
   JsonValue() = default;
   JsonValue(nlohmann::json&& document, std::string source, Reservation charge);
 
-  JsonValue operator[](std::string_view key) const;
-
   // What the whole document is charged.
   int64_t charged_bytes() const;
 
+  // As opposed to null.
   bool missing() const { return value_ == nullptr; }
-  bool present() const;  // Neither missing nor null.
-  bool is_string() const;
-  bool is_array() const;
-  bool is_object() const;
 
   int64_t Int(int64_t least, int64_t most) const;
-  double Number() const;
-  bool Bool() const;
-  std::string String() const;
-  std::vector<JsonValue> Items() const;
-  std::vector<std::pair<std::string, JsonValue>> Members() const;
-
   int64_t IntOr(int64_t fallback, int64_t least, int64_t most) const {
     return present() ? Int(least, most) : fallback;
   }
-  double NumberOr(double fallback) const { return present() ? Number() : fallback; }
   double PositiveOr(double fallback) const;
-  bool BoolOr(bool fallback) const { return present() ? Bool() : fallback; }
-  std::string StringOr(std::string_view fallback) const {
-    return present() ? String() : std::string(fallback);
-  }
-
+  std::vector<JsonValue> Items() const;
+  std::vector<std::pair<std::string, JsonValue>> Members() const;
   // Items(), with a lone value as a list of one and nothing as an empty list.
   std::vector<JsonValue> AsList() const;
 
@@ -71,15 +57,12 @@ class JsonValue {
 
   // Throws "FILE: FIELD is VALUE, <problem>".
   [[noreturn]] void Refuse(std::string_view problem) const;
+  static std::string Expecting(std::string_view what);
 
  private:
   struct Document;
 
-  JsonValue Child(const nlohmann::json* value, std::string field) const;
-
   std::shared_ptr<const Document> document_;
-  const nlohmann::json* value_ = nullptr;
-  std::string field_;
 };
 
 }  // namespace ballast
