@@ -95,4 +95,10 @@ std::optional<bool> ParseBool(std::string_view text) {
   return std::nullopt;
 }
 
+bool ReadSwitch(std::string_view text) {
+  const std::optional<bool> on = ParseBool(text);
+  if (!on) FailArgument("{} is not true or false", Quoted(text));
+  return *on;
+}
+
 }  // namespace ballast

@@ -29,5 +29,7 @@ std::chrono::milliseconds ParseDuration(std::string_view text);
 std::optional<int64_t> ParseInteger(std::string_view text);
 std::optional<double> ParseNumber(std::string_view text);
 std::optional<bool> ParseBool(std::string_view text);
+// The same, but it throws kInvalidArgument.
+bool ReadSwitch(std::string_view text);
 
 }  // namespace ballast

@@ -15,12 +15,6 @@ constexpr auto kKeys = std::to_array<std::string_view>({"max_batch", "offload", 
                                                         "idle_timeout", "max_context", "state_dtype", "dtype",
                                                         "device", "quantize", "base", "truncate"});
 
-bool ReadSwitch(const std::string& value) {
-  const std::optional<bool> on = ParseBool(value);
-  if (!on) FailArgument("{} is not true or false", Quoted(value));
-  return *on;
-}
-
 std::optional<DType> ReadDType(const std::string& value) {
   if (Lowercase(value) == "auto") return std::nullopt;
   const std::optional<DType> dtype = ParseDType(Trimmed(value));
