@@ -4,8 +4,9 @@ include(CMakePackageConfigHelpers)
 # The programs find their libraries where they were linked; scripts/package.sh points its copies at its own. If the
 # path were to change on installing, CMake would pad it with empty entries, and each means the current folder.
 # Outside a package, ../lib is no folder of theirs: from a copy in /tmp/x it would be one that anyone can make.
-set_target_properties(ballastd ballast PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS ballastd ballast DESTINATION bin COMPONENT programs)
+set_target_properties(ballastd ballast ballast_torch_shared
+  PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+install(TARGETS ballastd ballast ballast_torch_shared DESTINATION bin COMPONENT programs)
 install(FILES deploy/systemd/ballastd.service deploy/systemd/ballastd.yaml DESTINATION share/ballast COMPONENT programs)
 install(FILES LICENSE README.md DESTINATION share/doc/ballast COMPONENT programs)
 install(DIRECTORY docs DESTINATION share/doc/ballast COMPONENT programs)

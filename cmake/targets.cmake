@@ -5,17 +5,24 @@ target_compile_options(ballast_options INTERFACE
   -Wall -Wextra -Wshadow -Wnon-virtual-dtor -Werror -Wno-missing-field-initializers)
 target_compile_definitions(ballast_options INTERFACE BALLAST_VERSION="${PROJECT_VERSION}")
 
-# ballast_library(FOLDER [NAME name] [PUBLIC targets...] [PRIVATE targets...]) makes a library of the sources in
-# FOLDER, apart from a main.cc. That of chat/jinja is ballast_chat_jinja.
+# ballast_library(FOLDER [NAME name] [OBJECT] [PUBLIC targets...] [PRIVATE targets...]) makes a library of the sources in
+# FOLDER, apart from a main.cc. That of chat/jinja is ballast_chat_jinja. It is static, and is listed in the
+# global property BALLAST_LIBRARIES; or with OBJECT, it is a part for a shared library.
 function(ballast_library folder)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "NAME" "PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OBJECT" "NAME" "PUBLIC;PRIVATE")
   string(REPLACE "/" "_" name ${folder})
   if(arg_NAME)
     set(name ${arg_NAME})
   endif()
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cc ${folder}/*.h)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
-  add_library(ballast_${name} STATIC ${sources})
+  if(arg_OBJECT)
+    add_library(ballast_${name} OBJECT ${sources})
+    set_target_properties(ballast_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  else()
+    add_library(ballast_${name} STATIC ${sources})
+    set_property(GLOBAL APPEND PROPERTY BALLAST_LIBRARIES ballast_${name})
+  endif()
   set_target_properties(ballast_${name} PROPERTIES LINKER_LANGUAGE CXX)  # A folder may have only headers.
   target_link_libraries(ballast_${name} PUBLIC ballast_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()

@@ -55,9 +55,9 @@ ballast_library(chat PUBLIC ballast_chat_jinja)
 ballast_library(device PUBLIC ballast_memory)
 ballast_library(weights PUBLIC ballast_device ballast_formats ballast_kernels)
 ballast_library(state PUBLIC ballast_device ballast_formats ballast_kernels)
-ballast_library(nn PUBLIC ballast_weights ballast_state PRIVATE ballast_aten)
+ballast_library(nn PUBLIC ballast_weights ballast_state)
 ballast_library(families PUBLIC ballast_nn)
-ballast_library(cpu PUBLIC ballast_nn PRIVATE ballast_aten)
+ballast_library(cpu PUBLIC ballast_nn ballast_memory_heap)
 ballast_library(catalog/exported PUBLIC ballast_chat_jinja)
 ballast_library(catalog PUBLIC ballast_families ballast_catalog_exported ballast_chat)
 ballast_library(estimate PUBLIC ballast_catalog)
@@ -71,21 +71,47 @@ ballast_library(tasks/generate PUBLIC ballast_tasks)
 ballast_library(tasks/embed PUBLIC ballast_tasks)
 ballast_library(tasks/program PUBLIC ballast_tasks)
 ballast_library(tasks/tune PUBLIC ballast_tasks)
-ballast_library(housekeeping PUBLIC ballast_tasks)
+ballast_library(loader PUBLIC ballast_tasks_tune PRIVATE ${CMAKE_DL_LIBS})
+ballast_library(housekeeping PUBLIC ballast_loader)
 ballast_library(engine PUBLIC ballast_cpu ballast_housekeeping ballast_tasks_generate ballast_tasks_embed
-  ballast_tasks_program ballast_tasks_tune ballast_torch_gpu ballast_torch_program ballast_torch_tune)
+  ballast_tasks_program)
 # No folder above this line includes LibTorch or CUDA.
-ballast_library(torch PUBLIC ballast_catalog ballast_memory_heap PRIVATE ballast_aten OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
-ballast_library(torch/gpu PUBLIC ballast_torch PRIVATE ballast_aten)
-ballast_library(torch/program PUBLIC ballast_torch PRIVATE ballast_aten)
-ballast_library(torch/tune PUBLIC ballast_torch PRIVATE ballast_aten)
+ballast_library(torch OBJECT)
+ballast_library(torch/gpu OBJECT)
+ballast_library(torch/program OBJECT)
+ballast_library(torch/tune OBJECT)
+ballast_library(torch/entry OBJECT)
+
+# Those make one shared library, which a program opens on first need, and which lies beside it. It links nothing of
+# the folders above: it finds their code in the program, and is refused at once if any is missing.
+set(torch_parts ballast_torch ballast_torch_gpu ballast_torch_program ballast_torch_tune ballast_torch_entry)
+foreach(part IN LISTS torch_parts)
+  target_link_libraries(${part} PRIVATE ballast_aten $<COMPILE_ONLY:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX)
+endforeach()
+add_library(ballast_torch_shared SHARED)
+target_link_libraries(ballast_torch_shared PRIVATE ${torch_parts} ${CMAKE_DL_LIBS})
+target_link_options(ballast_torch_shared PRIVATE LINKER:-z,now,--as-needed)
+set_target_properties(ballast_torch_shared PROPERTIES
+  OUTPUT_NAME ballast_torch LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+target_compile_definitions(ballast_loader PRIVATE BALLAST_TORCH_LIBRARY="libballast_torch.so")
+
+# So a program with an engine has all of their code, whether it calls it or not, and exports it. That exports the
+# heap's hooks to LibTorch too.
+get_property(lent GLOBAL PROPERTY BALLAST_LIBRARIES)
+list(REMOVE_ITEM lent ballast_estimate_tables)
+list(TRANSFORM lent REPLACE "(.+)" "$<TARGET_FILE:\\1>")
+target_link_options(ballast_engine INTERFACE -rdynamic LINKER:--whole-archive ${lent} LINKER:--no-whole-archive)
+add_library(ballast_torch_built INTERFACE)
+add_dependencies(ballast_torch_built ballast_torch_shared)
+target_link_libraries(ballast_engine INTERFACE ballast_torch_built)
 
 # Fused multiply-adds would make converted weights differ from one CPU to another.
 set_source_files_properties(formats/quantized.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math")
 
 if(BALLAST_CUDA)
-  # The estimator allows for that build's libraries.
-  set_source_files_properties(estimate/model_needs.cc PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
+  # These allow for that build's libraries, and look for its driver.
+  set_source_files_properties(estimate/model_needs.cc estimate/torch_bytes.cc loader/torch_loader.cc
+    PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
 endif()
 
 # Programs that use the client library link only the parts of this that it calls, and only their dependencies.

@@ -15,12 +15,19 @@ mkdir "$root/lib"
 
 # MKL opens its kernels for each kind of CPU by name, so no list of dependencies has them.
 shopt -s nullglob
+declare -A copies
 opened=("$prefix"/lib/libmkl_{def,mc3,avx2,avx512,vml_def,vml_cmpt,vml_mc3,vml_avx2,vml_avx512}.so.*)
-{ ldd build/bin/ballastd build/bin/ballast | awk '$2 == "=>" { print $3 }'; printf '%s\n' "${opened[@]}"; } | sort -u |
+{ ldd build/bin/{ballastd,ballast,libballast_torch.so} | awk '$2 == "=>" { print $3 }'; printf '%s\n' "${opened[@]}"; } | sort -u |
   while read -r library; do
     real=$(realpath -q "$library") || continue
     [[ $real == "$prefix"/* ]] || continue
-    cp "$real" "$root/lib/$(basename "$library")"
+    # Two copies of one library, such as OpenMP's under its two names, would both be loaded.
+    if [ -n "${copies[$real]:-}" ]; then
+      ln -sf "${copies[$real]}" "$root/lib/$(basename "$library")"
+      continue
+    fi
+    copies[$real]=$(basename "$library")
+    cp "$real" "$root/lib/${copies[$real]}"
     # Its licence goes with it.
     record=$(grep -lF "\"${real#"$prefix"/}\"" "$prefix"/conda-meta/*.json | head -1)
     licences=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$record")/info/licenses

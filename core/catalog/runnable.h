@@ -1,11 +1,14 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include "core/formats/tensor_data.h"
+#include "core/memory/arena.h"
+#include "core/memory/reservation.h"
 #include "core/weights/device_weights.h"
 
 namespace ballast {
@@ -32,6 +35,9 @@ class Runnable {
 
   // Returns whether it had been marked before.
   bool MarkRun() { return std::exchange(has_run_, true); }
+  // The arena of a run on the CPU. It also meters what LibTorch's libraries take from the heap, once the
+  // `prepaid` bytes that the caller has charged for that are used up.
+  virtual std::unique_ptr<Arena> OpenArena(Reservation reservation, int64_t prepaid) const = 0;
   // Leaves no trace for the next run. An operator's complaint throws kInvalidArgument.
   virtual std::vector<TensorData> Run(const ProgramCall& call) = 0;
 

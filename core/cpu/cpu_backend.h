@@ -10,7 +10,7 @@ class CpuBackend final : public Backend {
 
   void WarmUp() override;
   StepRoom RoomFor(const Model& model, const StepSize& size) const override;
-  void Run(Model& model, const Batch& batch, const std::function<void(const StepResult&)>& consume) override;
+  StepResult Run(Model& model, const Batch& batch) override;
 
  private:
   MemoryManager& memory_;

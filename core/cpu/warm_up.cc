@@ -1,11 +1,8 @@
 #include "core/cpu/warm_up.h"
 
-#include <ATen/Parallel.h>
-
 #include <algorithm>
 
 #include "core/base/log.h"
-#include "core/estimate/footprint.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
@@ -14,7 +11,6 @@
 #include "core/memory/heap/heap_meter.h"
 #include "core/memory/heap/team.h"
 #include "core/nn/activation.h"
-#include "core/torch/aten_product.h"
 
 namespace ballast {
 namespace {
@@ -32,7 +28,6 @@ void WarmUp(int threads, Bf16Products bf16) {
     Log(LogLevel::kWarning,
         "this build is sanitized, so what operators allocate beside tensors is not metered");
   const Recruitment recruitment;
-  at::set_num_threads(threads);  // Else its first operator would reset the team to its own default.
   SetComputeThreads(threads);
   constexpr int64_t kTokens = 256;
   constexpr int64_t kInputs = 256;
@@ -60,11 +55,6 @@ void WarmUp(int threads, Bf16Products bf16) {
     }
   }
   Activate(y.rows(), ActivationFunction::kSilu, nullptr);
-  // More shapes than oneDNN's cache holds, so that it is full when measured.
-  for (int64_t tokens = kLeastAtenTokens; bf16 == Bf16Products::kAten && tokens <= kTokens; tokens += 11) {
-    const Product p = product(tokens, DType::kBF16);
-    AtenProduct(p.x).Multiply(p);
-  }
 }
 
 }  // namespace ballast

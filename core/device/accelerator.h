@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "core/base/dtype.h"
 #include "core/memory/reservation.h"
@@ -125,6 +126,11 @@ class Accelerator {
 
  private:
   const DeviceTraits traits_;
+};
+
+struct OpenedGpus {
+  std::vector<std::unique_ptr<Accelerator>> devices;
+  std::string problem;  // Why there are none.
 };
 
 // Brackets a step's tensors. `peak` gets the most that they took at once.

@@ -10,16 +10,14 @@
 #include "core/cpu/cpu_backend.h"
 #include "core/housekeeping/housekeeping.h"
 #include "core/kernels/instruction_sets.h"
+#include "core/loader/torch_loader.h"
+#include "core/memory/allowances.h"
 #include "core/os/process.h"
 #include "core/scheduler/scheduler.h"
 #include "core/scheduler/work_clock.h"
 #include "core/tasks/control_jobs.h"
 #include "core/tasks/model_details.h"
 #include "core/tasks/tune/tune_job.h"
-#include "core/torch/gpu/aten_accelerator.h"
-#include "core/torch/gpu/gpu_backend.h"
-#include "core/torch/gpu/gpu_warm_up.h"
-#include "core/torch/metered_allocator.h"
 
 namespace ballast {
 namespace {
@@ -36,6 +34,17 @@ CpuSetup CpuSetupFor(const EngineOptions& options) {
   return {options.threads, options.bf16.value_or(BestBf16Products())};
 }
 
+HousekeepingOptions HousekeepingOptionsFor(const EngineOptions& options) {
+  return {.disk = options.disk,
+          .activation_cache = options.activation_cache,
+          .state_cache = options.state_cache,
+          .gc_threshold = options.gc_threshold,
+          .pressure_threshold = options.pressure_threshold,
+          .system_root = options.system_root,
+          .resident_bytes = options.resident_bytes,
+          .trim_libraries = TrimTorch};
+}
+
 std::vector<Path> ModelRoots(const EngineOptions& options) {
   std::vector<Path> roots = options.model_folders;
   roots.push_back(TuningFolder::AdaptersIn(options.state_folder));
@@ -45,8 +54,8 @@ std::vector<Path> ModelRoots(const EngineOptions& options) {
 Backends MakeBackends(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
   Backends backends;
   backends[kHost] = std::make_unique<CpuBackend>(memory, CpuSetupFor(options));
-  for (const auto& gpu : gpus.all()) backends[gpu->device->id()] = std::make_unique<GpuBackend>(memory, *gpu);
-  if (!gpus.all().empty()) ConfigureGpuKernels(options.tf32);
+  for (const auto& gpu : gpus.all())
+    backends[gpu->device->id()] = LoadTorch().MakeGpuBackend(memory, *gpu, options.tf32);
   return backends;
 }
 
@@ -66,6 +75,7 @@ class BlockingCaller final : public Caller {
 
 struct Engine::Parts {
   explicit Parts(EngineOptions given) : options(std::move(given)) {
+    bridge_tuning_library = &torch;         // BRIDGE
     memory.SetBudget(options.disk, kDisk);  // Only now, so that a lower quota loses no conversation.
     scheduler.Execute([this] {
       for (Reclaimer* reclaimer :
@@ -92,7 +102,7 @@ struct Engine::Parts {
       Fail(ErrorCode::kResourceExhausted,
            "a budget of {} on {} is under the floor measured here, for the context, the weight window and "
            "one request; use --vram {}MiB or more, or --device cpu",
-           FormatBytes(budget), gpu.name, CeilDiv(least + kFloorNoise, kMiB));
+           FormatBytes(budget), gpu.name, CeilDiv(least + Allowances::kFloorNoise, kMiB));
     }
     housekeeping.SetGpuBudget(budget, gpu.id);
     Log(LogLevel::kInfo, "using {} ({}, {}) with a budget of {}; the runtime is charged {} there", gpu.name,
@@ -105,11 +115,12 @@ struct Engine::Parts {
 
   const EngineOptions options;
   std::vector<std::unique_ptr<Accelerator>> opened =
-      (options.open_gpus ? options.open_gpus : OpenAccelerators)(options.device);
+      (options.open_gpus ? options.open_gpus : OpenGpus)(options.device);
   MemoryManager memory{BudgetsFor(opened, options.state_folder)};
   // Before the pager, so that pinned copies leave RAM before the weights of models that compute there.
   Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
+  TorchLoader torch{memory, options.threads, [this] { return registry.StayingBytes(kHost); }};
   // It locks the state folder, so it comes before all else that uses that.
   Registry registry{
       ModelRoots(options),
@@ -119,7 +130,8 @@ struct Engine::Parts {
       gpus,
       {.wake = [this] { scheduler.Wake(); },
        .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); },
-       .bind = ProgramExecutor::Bind},
+       .bind = [this](const ModelDescription& description, WeightStore& weights,
+                      MemoryManager& /*memory*/) { return torch.Bind(description, weights); }},
       ModelTrust{.torchscript = options.trust_torchscript}};
   SpillFolder spills{options.state_folder / "spill", memory};
   ActivationCache cache{memory};
@@ -129,10 +141,10 @@ struct Engine::Parts {
                               states, [this] { scheduler.Wake(); }};
   Backends backends = MakeBackends(memory, gpus, options);
   Batcher batcher{memory, backends, spills, [this] { return scheduler.stopping(); }};
-  ProgramExecutor programs{memory, gpus, options.threads};
+  ProgramRunner programs{memory, options.threads};
   JobServices services{memory, registry, batcher, pool, cache, states, conversations, programs};
   TuningServices tuning{{options.state_folder, memory}, CpuSetupFor(options), [this] { scheduler.Wake(); }};
-  Housekeeping housekeeping{services, gpus, options};
+  Housekeeping housekeeping{services, gpus, HousekeepingOptionsFor(options)};
   WorkClock work_clock;
 
   mutable std::mutex baseline_mutex;
@@ -147,7 +159,7 @@ struct Engine::Parts {
 void Engine::PrepareProcess() {
   ConfigureHeap();
   RaiseDescriptorLimit();
-  InstallMeteredAllocator();
+  PrepareForTorch();
   // Compute threads spin across the gaps within a step, but not for OpenMP's 200 ms after the last one.
   setenv("KMP_BLOCKTIME", "5", 0);  // NOLINT(concurrency-mt-unsafe)
 }
@@ -156,15 +168,16 @@ Engine::Engine(EngineOptions options) : parts_(std::make_unique<Parts>(std::move
 
 Engine::~Engine() { Stop(); }
 
-int64_t Engine::Calibrate(BudgetFollower follower, int64_t sized_for) {
+int64_t Engine::Calibrate(AdmissionRoom admission, int64_t sized_for) {
   int64_t least = 0;
   parts_->scheduler.Execute([&] {
+    parts_->housekeeping.SetAdmission(std::move(admission), sized_for);
+    if (!parts_->gpus.all().empty()) parts_->torch.LoadBeforeMeasuring();
     for (const auto& [device, backend] : parts_->backends) backend->WarmUp();
     for (const auto& gpu : parts_->gpus.all()) parts_->StartGpu(gpu->device->traits());
     Log(LogLevel::kInfo, "the runtime is charged {}",
         FormatBytes(parts_->housekeeping.MeasureRuntime(kHost)));
     parts_->work_clock = WorkClock::OfThisTeam();
-    parts_->housekeeping.SetFollower(std::move(follower), sized_for);
     least = parts_->housekeeping.LeastBudget(kHost);
   });
   return std::max(least, PeakResidentBytes() - (ResidentBytes() - parts_->options.resident_bytes()));
@@ -220,15 +233,15 @@ void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller
   parts_->Act(caller, [&parts = *parts_, name = std::move(name), options = std::move(options),
                        send = std::move(send)] {
     const ModelDescription description = parts.registry.Inspect(name, options);
-    const auto runtime = [&](DeviceId id) {
-      return parts.memory.Snapshot(id).ledger.of(Purpose::kRuntime).used();
-    };
+    const DeviceMemory host = parts.memory.Snapshot();
     const CpuSetup cpu = CpuSetupFor(parts.options);
-    Deployment deployment{.threads = cpu.threads,
-                          .bf16 = cpu.bf16,
-                          .runtime_bytes = runtime(kHost),
-                          .memory = parts.memory.Snapshot().budget.bytes,
-                          .disk = parts.spills.on_disk() ? parts.options.disk : 0};
+    Deployment deployment{
+        .threads = cpu.threads,
+        .bf16 = cpu.bf16,
+        .runtime_bytes = host.ledger.of(Purpose::kRuntime).used() - Allowances(host.budget.bytes).headroom,
+        .torch_bytes = parts.torch.bytes_to_load(),
+        .memory = host.budget.bytes,
+        .disk = parts.spills.on_disk() ? parts.options.disk : 0};
     if (const std::shared_ptr<Gpu> gpu = parts.gpus.Place(description.options.device, 0)) {
       const DeviceMemory memory = parts.memory.Snapshot(gpu->device->id());
       deployment.vram = memory.budget.bytes;
@@ -297,7 +310,7 @@ void Engine::Preload(const std::string& name) {
   parts_->scheduler.Submit(
       MakeOpenJob(
           [&](Registry::Pending& pending) { return parts_->registry.Load(name, {}, std::nullopt, pending); },
-          [](Model& model) { model.placed().LoadShare(); }),
+          [](Model& model) { model.weights().LoadShare(); }),
       caller);
   caller->Await();
 }

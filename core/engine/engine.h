@@ -8,6 +8,7 @@
 
 #include "core/engine/engine_options.h"
 #include "core/formats/settings_file.h"
+#include "core/housekeeping/housekeeping_options.h"
 #include "core/housekeeping/memory_report.h"
 #include "core/memory/budget_rule.h"
 #include "core/os/mapped_file.h"
@@ -38,9 +39,9 @@ class Engine {
   ~Engine();
 
   // Warms up, measures the runtime, and gives each GPU its budget, or throws kResourceExhausted if that is
-  // too small. Returns the smallest budget that the engine can work in on the host. `follower` holds its
+  // too small. Returns the smallest budget that the engine can work in on the host. `admission` holds its
   // commitment for the budget `sized_for`.
-  int64_t Calibrate(BudgetFollower follower, int64_t sized_for);
+  int64_t Calibrate(AdmissionRoom admission, int64_t sized_for);
   void Start(const BudgetRule& rule);
   // The processor time that the scheduler and its compute threads have had. It stands still only if they are
   // stuck: an idle scheduler still watches memory.

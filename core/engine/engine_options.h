@@ -15,9 +15,6 @@
 
 namespace ballast {
 
-// How far one start's measurement of a floor may be from the next.
-inline constexpr int64_t kFloorNoise = 4 * kMiB;
-
 // docs/configuration.md describes each. Those that are optional follow the budget if they are unset.
 struct EngineOptions {
   std::vector<Path> model_folders;
@@ -43,14 +40,6 @@ struct EngineOptions {
   // Where tests put a simulated GPU, whose memory is no part of the host's. By default they are LibTorch's.
   std::function<std::vector<std::unique_ptr<Accelerator>>(const DeviceChoice&)> open_gpus;
   std::function<int64_t()> resident_bytes = ResidentBytes;
-};
-
-// Something outside the engine that holds a standing commitment, sized by the budget.
-struct BudgetFollower {
-  // Called on any thread.
-  std::function<int64_t(int64_t budget)> bytes_at = [](int64_t /*budget*/) { return 0; };
-  // Called on the scheduler's thread.
-  std::function<void(int64_t budget)> follow = [](int64_t /*budget*/) {};
 };
 
 }  // namespace ballast

@@ -1,24 +1,35 @@
 #include "core/nn/activation.h"
 
-#include <ATen/EmptyTensor.h>
-#include <ATen/core/Tensor.h>
+#include "core/memory/step_arena.h"
 
 namespace ballast {
+namespace {
 
-// A decode step makes hundreds of these, so it goes around the dispatcher.
-Activation::Activation(int64_t count, int64_t width)
-    : tensor_(std::make_shared<const at::Tensor>(at::detail::empty_cpu({count, width}, at::kFloat))),
-      rows_{static_cast<float*>(tensor_->data_ptr()), count, width, width} {}
+struct ArenaStorage final : Activation::Storage {
+  explicit ArenaStorage(int64_t bytes) : memory(Arena::AllocateOnThisThread(bytes)) {}
 
-Activation::Activation(at::Tensor tensor)
-    : tensor_(std::make_shared<const at::Tensor>(std::move(tensor))),
-      rows_{nullptr, tensor_->size(0), tensor_->size(1), tensor_->size(1)} {}
+  const std::shared_ptr<std::byte> memory;
+};
+
+int64_t FloatBytes(int64_t count, int64_t width) { return count * width * int64_t{sizeof(float)}; }
+
+}  // namespace
+
+int64_t Activation::Footprint(int64_t count, int64_t width) {
+  return StepArena::Footprint(FloatBytes(count, width));
+}
+
+Activation::Activation(int64_t count, int64_t width) {
+  auto storage = std::make_shared<const ArenaStorage>(FloatBytes(count, width));
+  rows_ = {reinterpret_cast<float*>(storage->memory.get()), count, width, width};
+  storage_ = std::move(storage);
+}
 
 Activation Activation::Columns(int64_t first, int64_t columns) const {
-  if (rows_.data == nullptr) return Activation(tensor_->narrow(1, first, columns));
-  Activation view = *this;
-  view.rows_ = rows_.Columns(first, columns);
-  return view;
+  std::shared_ptr<const Storage> narrowed = storage_->Columns(first, columns);
+  if (!narrowed) narrowed = storage_;
+  if (rows_.data == nullptr) return {std::move(narrowed), {nullptr, rows_.count, columns, rows_.stride}};
+  return {std::move(narrowed), rows_.Columns(first, columns)};
 }
 
 }  // namespace ballast

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "core/kernels/rows.h"
 
@@ -11,25 +12,42 @@ class Tensor;
 
 namespace ballast {
 
-// A LibTorch tensor, one row for each token, that code can pass around without including LibTorch.
-// Copies and views share the storage.
+// A matrix with one row for each token, and a shared handle to the memory that holds it. Copies and views
+// keep that memory alive.
 class Activation {
  public:
+  // What holds the values: a part of an arena, a tensor on a GPU, or only a count of bytes.
+  class Storage {
+   public:
+    virtual ~Storage() = default;
+
+    // The storage of a view of some columns, or null if the view's rows say all there is to say, and it
+    // shares this one.
+    virtual std::shared_ptr<const Storage> Columns(int64_t /*first*/, int64_t /*columns*/) const {
+      return nullptr;
+    }
+  };
+
+  // What Activation(count, width) takes of a StepArena.
+  static int64_t Footprint(int64_t count, int64_t width);
+
   Activation() = default;
-
-  // Uninitialized f32, on the host.
+  // Uninitialized f32 on the host, from this thread's Arena.
   Activation(int64_t count, int64_t width);
-  // On a GPU, where rows() has the sizes and no data.
-  explicit Activation(at::Tensor tensor);
-
-  const at::Tensor& tensor() const { return *tensor_; }
+  // Unless the values are f32 on the host, `rows` has the sizes and no data.
+  Activation(std::shared_ptr<const Storage> storage, const Rows& rows)
+      : storage_(std::move(storage)), rows_(rows) {}
+  explicit Activation(at::Tensor tensor);  // BRIDGE: use AsActivation().
+  const at::Tensor& tensor() const;        // BRIDGE: use TensorOf().
 
   const Rows& rows() const { return rows_; }
+  // Null in a default-constructed one.
+  const std::shared_ptr<const Storage>& storage() const { return storage_; }
 
   Activation Columns(int64_t first, int64_t columns) const;
 
  private:
-  std::shared_ptr<const at::Tensor> tensor_;
+  std::shared_ptr<const Storage> storage_;
   Rows rows_;
 };
 

@@ -58,6 +58,12 @@ void HookLibraryBuffers() {
   *release = FreeLibraryBuffer;
 }
 
+void FreeLibraryCaches() {
+  // Not every LibTorch is built with MKL.
+  static const auto free_buffers = reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, "MKL_Free_Buffers"));
+  if (free_buffers != nullptr) free_buffers();
+}
+
 KeptLibraryBuffers::KeptLibraryBuffers() {
   const std::scoped_lock lock(mutex);
   ++keepers;

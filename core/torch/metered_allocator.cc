@@ -168,12 +168,6 @@ class MeteredAllocator final : public c10::Allocator {
 }  // namespace
 
 void InstallMeteredAllocator() {
-  // oneDNN and ideep keep compiled code for each shape, and MKL keeps its buffers: hundreds of MiB unbounded.
-  // NOLINTBEGIN(concurrency-mt-unsafe)
-  setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16", 1);
-  setenv("LRU_CACHE_CAPACITY", "16", 1);
-  setenv("MKL_DISABLE_FAST_MM", "1", 1);
-  // NOLINTEND(concurrency-mt-unsafe)
   HookLibraryBuffers();
   BoundTransforms();
   static MeteredAllocator allocator;
@@ -200,6 +194,10 @@ MeteredScope::~MeteredScope() {
   meter_->FreeKeptDownTo(0);
   reservation.Shrink(reservation.bytes() - meter_->live);
   meter_->outliving = std::move(reservation);
+}
+
+std::shared_ptr<std::byte> MeteredScope::Allocate(int64_t bytes) {
+  return {static_cast<std::byte*>(MeteredAllocator().raw_allocate(bytes)), Free};
 }
 
 void MeteredScope::RethrowRefusal() const { meter_->heap->RethrowRefusal(); }

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <memory>
 
+#include "core/memory/arena.h"
 #include "core/memory/reservation.h"
 
 namespace ballast {
 
-// Routes LibTorch's host memory through the meter, and bounds the caches that its libraries keep outside it.
-// Call it before any thread starts and any tensor exists.
+// Routes LibTorch's host memory through the meter. Call it before any tensor exists.
 void InstallMeteredAllocator();
 
 struct Meter;
@@ -20,20 +20,17 @@ struct Meter;
 //
 // Freed memory is kept within the reservation, since faulting it in again would take a third of a
 // convolutional network's time.
-class MeteredScope {
+class MeteredScope final : public Arena {
  public:
   explicit MeteredScope(Reservation reservation, int64_t prepaid_heap = 0);
-  MeteredScope(const MeteredScope&) = delete;
-  MeteredScope& operator=(const MeteredScope&) = delete;
-  ~MeteredScope();
+  ~MeteredScope() override;
 
-  // What has been added to the reservation.
-  int64_t extended_bytes() const;
-  // If an allocation has been refused, throws that again: TorchScript and oneDNN pass on only its words, or
-  // less.
-  void RethrowRefusal() const;
+  int64_t extended_bytes() const override;
+  void RethrowRefusal() const override;
 
  private:
+  std::shared_ptr<std::byte> Allocate(int64_t bytes) override;
+
   std::shared_ptr<Meter> meter_;
 };
 

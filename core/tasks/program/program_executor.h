@@ -1,41 +1,7 @@
 #pragma once
 
-#include <functional>
-#include <memory>
-#include <span>
-#include <vector>
-
-#include "core/catalog/runnable.h"
-#include "core/nn/backend.h"
-#include "core/weights/gpus.h"
+#include "core/scheduler/program_runner.h"
 
 namespace ballast {
-
-// Runs programs, on the CPU or a GPU, inside their reservations. Only the scheduler's thread uses it.
-class ProgramExecutor {
- public:
-  ProgramExecutor(MemoryManager& memory, const Gpus& gpus, int threads)
-      : memory_(memory), gpus_(gpus), threads_(threads) {}
-
-  // A Model::Binder.
-  static std::unique_ptr<Runnable> Bind(const ModelDescription& description, ProgramWeights& weights,
-                                        MemoryManager& memory);
-
-  // `symbols` are an exported program's.
-  ProgramRoom Size(const Model& model, const SymbolValues& symbols, std::span<const TensorData> inputs) const;
-  static StepRoom RoomFor(const Model& model, const ProgramRoom& size);
-
-  // The caller has committed RoomFor(). `looping` says that another run will follow.
-  std::vector<TensorData> Run(Model& model, const ProgramRoom& size, ProgramCall call, bool looping);
-
- private:
-  std::vector<TensorData> RunOnCpu(Model& model, const ProgramRoom& size, const ProgramCall& call,
-                                   bool looping);
-  std::vector<TensorData> RunOnGpu(Model& model, const ProgramRoom& size, ProgramCall& call, bool looping);
-
-  MemoryManager& memory_;
-  const Gpus& gpus_;
-  const int threads_;
-};
-
-}  // namespace ballast
+using ProgramExecutor = ProgramRunner;  // BRIDGE
+}

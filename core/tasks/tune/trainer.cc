@@ -36,26 +36,32 @@ std::vector<Commitment> CommitAll(MemoryManager& memory, const std::map<DeviceId
   return commitments;
 }
 
+TuningLibrary& Loaded(TuningLibrary& library) {
+  library.Load();
+  return library;
+}
+
 }  // namespace
 
 std::map<DeviceId, int64_t> Trainer::Room(const Model& model, const TrainingData& data,
                                           const TuneSettings& settings, const TuningShape& shape,
-                                          const CpuSetup& cpu) {
+                                          const CpuSetup& cpu, const TuningLibrary& library) {
   const int64_t tokens = PackTokens(MostSamples(data, settings), data.longest());
   std::map<DeviceId, int64_t> bytes =
       RoomByDevice(RoomOf(model, shape, cpu, tokens, data.longest()), model.device());
-  bytes[kHost] += kBytesPerTunedParameter * shape.parameters;
+  bytes[kHost] += kBytesPerTunedParameter * shape.parameters + library.bytes_to_load();
   return bytes;
 }
 
 Trainer::Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout,
-                 const CpuSetup& cpu, MemoryManager& memory)
-    : data_(data),
+                 const CpuSetup& cpu, MemoryManager& memory, TuningLibrary& library)
+    : library_(Loaded(library)),
+      data_(data),
       settings_(settings),
       shape_{layout.rank, layout.parameters, settings.bf16()},
       most_samples_(MostSamples(data, settings)),
       most_tokens_(PackTokens(most_samples_, data.longest())),
-      standing_(CommitAll(memory, Room(model, data, settings, shape_, cpu))),
+      standing_(CommitAll(memory, Room(model, data, settings, shape_, cpu, library))),
       adapter_(layout, settings.seed, memory),
       setup_{model, adapter_, shape_, cpu, memory},
       steps_(settings.steps.value_or(settings.epochs * CeilDiv(data.size(), settings.batch))) {}
@@ -88,8 +94,8 @@ void Trainer::BeginMicroBatch() {
   int64_t learned = 0;
   for (const TrainingData::Entry& sample : samples_) learned += sample.learned;
   running_samples_ = count;
-  running_.emplace(setup_, tokens, 1 / static_cast<double>(learned),
-                   RoomOf(setup_.model, shape_, setup_.cpu, packed, longest));
+  running_ = library_.MakeMicroBatch(setup_, {tokens, 1 / static_cast<double>(learned),
+                                              RoomOf(setup_.model, shape_, setup_.cpu, packed, longest)});
 }
 
 // Some layers have added their gradients, so the step begins again.

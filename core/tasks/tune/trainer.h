@@ -2,13 +2,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "core/tasks/tune/micro_batch.h"
 #include "core/tasks/tune/settings.h"
 #include "core/tasks/tune/training_data.h"
 #include "core/tasks/tune/tuning_step.h"
-#include "core/torch/tune/micro_batch.h"
 
 namespace ballast {
 
@@ -17,14 +18,16 @@ namespace ballast {
 // scheduler's thread uses it.
 class Trainer {
  public:
-  // Commits for good for the adapter and for one micro-batch. Throws kNoRoom. The arguments outlive it.
+  // Loads the library, and commits for good for the adapter and for one micro-batch. Throws kNoRoom. The
+  // arguments outlive it.
   Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout,
-          const CpuSetup& cpu, MemoryManager& memory);
+          const CpuSetup& cpu, MemoryManager& memory, TuningLibrary& library = *bridge_tuning_library);
 
   // What that commits on the host and on a GPU.
   static std::map<DeviceId, int64_t> Room(const Model& model, const TrainingData& data,
                                           const TuneSettings& settings, const TuningShape& shape,
-                                          const CpuSetup& cpu);
+                                          const CpuSetup& cpu,
+                                          const TuningLibrary& library = *bridge_tuning_library);
 
   const TrainedAdapter& adapter() const { return adapter_; }
   int64_t steps() const { return steps_; }
@@ -41,6 +44,7 @@ class Trainer {
   TuningStep EndStep();
   void Retry(const Error& error);
 
+  TuningLibrary& library_;
   TrainingData& data_;
   const TuneSettings& settings_;
   const TuningShape shape_;
@@ -58,7 +62,7 @@ class Trainer {
   size_t taken_ = 0;
   TuningStep step_;
   Clock::time_point began_;
-  std::optional<MicroBatch> running_;
+  std::unique_ptr<MicroBatch> running_;
   int64_t running_samples_ = 0;
 };
 

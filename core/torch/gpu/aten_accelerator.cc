@@ -210,15 +210,12 @@ std::unique_ptr<Accelerator> Open(c10::Device device, DeviceId id) {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Accelerator>> OpenAccelerators(const DeviceChoice& choice) {
+OpenedGpus OpenAccelerators(const DeviceChoice& choice) {
   std::vector<std::unique_ptr<Accelerator>> opened;
-  if (choice.type == "cpu") return opened;
   const std::optional<c10::DeviceType> type = at::accelerator::getAccelerator();
   const int count = type ? at::accelerator::deviceCount() : 0;
-  std::string problem = Format("there is no such GPU among the {} here", count);
-  if (count == 0)
-    problem = type ? "the driver is missing or too old, or lists no GPU"
-                   : "this is the CPU build; `make build CUDA=1` makes one for NVIDIA GPUs";
+  std::string problem = count == 0 ? "the driver is too old for this build"
+                                   : Format("there is no such GPU among the {} here", count);
 
   for (int index = 0; type && index < count; ++index) {
     const c10::Device device(*type, static_cast<c10::DeviceIndex>(index));
@@ -231,9 +228,7 @@ std::vector<std::unique_ptr<Accelerator>> OpenAccelerators(const DeviceChoice& c
       if (count > 1) LogLine(LogLevel::kWarning, problem);
     }
   }
-  if (opened.empty() && choice.wants_gpu()) FailFile("--device {}: {}", choice.ToString(), problem);
-  if (opened.empty()) Log(LogLevel::kInfo, "models run on the CPU, since no GPU is usable: {}", problem);
-  return opened;
+  return {std::move(opened), std::move(problem)};
 }
 
 }  // namespace ballast

@@ -11,7 +11,7 @@ namespace ballast {
 namespace {
 
 int64_t TensorBytes(const Model& model, int64_t tokens, int64_t logit_rows, int64_t longest) {
-  const DType attention = model.placed().gpu()->traits().AttentionType(model.description().gpu_dtype());
+  const DType attention = model.weights().gpu()->traits().AttentionType(model.description().gpu_dtype());
   return GpuTensorBytes(model.description(), attention, tokens, logit_rows, longest);
 }
 
@@ -58,13 +58,12 @@ std::array<std::vector<float>, 2> GpuBackend::Compute(Model& model, const Batch&
   return result;
 }
 
-void GpuBackend::Run(Model& model, const Batch& batch,
-                     const std::function<void(const StepResult&)>& consume) {
+StepResult GpuBackend::Run(Model& model, const Batch& batch) {
   const Network& network = model.network();
-  const Reservation charge =
-      memory_.Charge(Purpose::kActivations,
-                     GpuHostBytes(model.description(), std::ssize(batch.ids), std::ssize(batch.logit_rows)));
-  std::array<std::vector<float>, 2> result;
+  const auto held = std::make_shared<std::pair<Reservation, std::array<std::vector<float>, 2>>>();
+  auto& [charge, result] = *held;
+  charge = memory_.Charge(Purpose::kActivations, GpuHostBytes(model.description(), std::ssize(batch.ids),
+                                                              std::ssize(batch.logit_rows)));
   try {
     result = Compute(model, batch);
   } catch (const Error& error) {
@@ -73,8 +72,9 @@ void GpuBackend::Run(Model& model, const Batch& batch,
   }
   model.weights().Verify();
   const int64_t width = network.generates() ? network.vocabulary : network.hidden;
-  consume({{result[0].data(), std::ssize(result[0]) / width, width, width},
-           {result[1].data(), std::ssize(batch.segments), network.labels(), network.labels()}});
+  return {{result[0].data(), std::ssize(result[0]) / width, width, width},
+          {result[1].data(), std::ssize(batch.segments), network.labels(), network.labels()},
+          held};
 }
 
 }  // namespace ballast

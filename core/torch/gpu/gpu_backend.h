@@ -11,7 +11,7 @@ class GpuBackend final : public Backend {
 
   void WarmUp() override;
   StepRoom RoomFor(const Model& model, const StepSize& size) const override;
-  void Run(Model& model, const Batch& batch, const std::function<void(const StepResult&)>& consume) override;
+  StepResult Run(Model& model, const Batch& batch) override;
 
  private:
   // Returns the result's rows and its scores, each end to end.

@@ -31,7 +31,7 @@ class Autocast {
 // One run.
 class Frame {
  public:
-  Frame(const Program& program, ProgramWeights& weights, const ProgramCall& call)
+  Frame(const Program& program, WeightStore& weights, const ProgramCall& call)
       : program_(program),
         device_(weights.gpu() == nullptr ? "cpu" : weights.gpu()->traits().torch_device),
         weights_(program, weights, call, device_),
@@ -151,9 +151,9 @@ class Frame {
   std::vector<c10::IValue> values_;
 };
 
-class Interpreter final : public Runnable {
+class Interpreter final : public MeteredRunnable {
  public:
-  Interpreter(const Program& program, ProgramWeights& weights)
+  Interpreter(const Program& program, WeightStore& weights)
       : program_(program), weights_(weights), freed_(program.nodes.size() + 1) {
     for (const ProgramPort& port : program.inputs) inputs_.push_back(port.form);
     for (const ProgramPort& port : program.outputs) outputs_.push_back(port.form);
@@ -191,14 +191,14 @@ class Interpreter final : public Runnable {
 
  private:
   const Program& program_;
-  ProgramWeights& weights_;
+  WeightStore& weights_;
   std::vector<std::optional<BoundOperator>> operators_;  // For each node.
   std::vector<std::vector<ValueId>> freed_;              // After each.
 };
 
 }  // namespace
 
-std::unique_ptr<Runnable> BindExported(const Program& program, ProgramWeights& weights) {
+std::unique_ptr<Runnable> BindExported(const Program& program, WeightStore& weights) {
   return std::make_unique<Interpreter>(program, weights);
 }
 

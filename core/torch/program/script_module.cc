@@ -90,7 +90,7 @@ torch::jit::Module FreshCopy(const torch::jit::Module& module) {
   return copy;
 }
 
-class Script final : public Runnable {
+class Script final : public MeteredRunnable {
  public:
   Script(const ScriptArchive& archive, MemoryManager& memory)
       : code_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, archive.code_bytes)),

@@ -1,10 +1,11 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/empty.h>
-#include <ATen/ops/eye.h>
+#include <unistd.h>
+
+#include <functional>
 
 #include "core/base/units.h"
 #include "core/torch/metered_allocator.h"
-#include "core/torch/tensor_charges.h"
 #include "tests/support/fixtures.h"
 
 namespace ballast {
@@ -14,36 +15,46 @@ class Metering : public testing::Test {
  protected:
   int64_t Used() const { return memory.Snapshot().ledger.total().used(); }
 
+  // Once the scope has ended, what stays charged is what the result holds.
+  at::Tensor Metered(const std::function<at::Tensor()>& make) {
+    const MeteredScope scope(memory.Charge(Purpose::kActivations, 0));
+    return make();
+  }
+
+  // Each storage has a header, and is rounded up to pages.
+  static auto Covers(int64_t bytes, int64_t storages) {
+    return testing::AllOf(testing::Ge(bytes), testing::Le(bytes + storages * (getpagesize() + 256)));
+  }
+
   MemoryManager memory{4 * kMiB};
-  TensorCharges charges{memory, Purpose::kWeights, Lifetime::kModel};
 };
 
 TEST_F(Metering, AStorageCountsOnceAndWholeHoweverManyViewIt) {
-  const at::Tensor whole = at::empty({100, 10});
-  const at::Tensor part = whole.slice(0, 3, 5).t();
-  charges.Add(part);
-  EXPECT_EQ(Used(), 4000);
-  charges.Add(whole);
-  charges.Add(whole);
-  charges.Remove(part);
-  charges.Remove(whole);
-  EXPECT_EQ(Used(), 4000);
-  charges.Remove(whole);
+  at::Tensor whole = Metered([] { return at::empty({1000, 100}); });
+  const int64_t charged = Used();
+  EXPECT_THAT(charged, Covers(400'000, 1));
+  at::Tensor part = Metered([&] { return whole.slice(0, 3, 5).t(); });
+  EXPECT_EQ(Used(), charged);
+  whole.reset();
+  EXPECT_EQ(Used(), charged);
+  part.reset();
   EXPECT_EQ(Used(), 0);
 }
 
 TEST_F(Metering, SparseTensorsCountTheirPartsAndMetaTensorsNothing) {
-  const at::Tensor dense = at::eye(100, 50);  // 50 values of 4 bytes, with indices of 8.
-  const auto cost = [&](const at::Tensor& tensor) {
-    charges.Add(tensor);
-    const int64_t bytes = Used();
-    charges.Remove(tensor);
-    return bytes;
+  constexpr int64_t kRows = 3000;
+  constexpr int64_t kColumns = 400;
+  constexpr int64_t kValues = 100 * kColumns;  // Of 4 bytes, with indices of 8. Dense, it is past the budget.
+  at::Tensor dense = at::empty({kRows, kColumns}).zero_();
+  dense.slice(0, 0, 100).fill_(1);
+  const auto cost_of_copy = [&](const at::Tensor& tensor) {
+    const at::Tensor copy = Metered([&] { return tensor.clone(); });
+    return Used();
   };
-  EXPECT_EQ(cost(dense.to_sparse().clone()), 50 * 4 + 2 * 50 * 8);
-  EXPECT_EQ(cost(dense.to_sparse_csr().clone()), 50 * 4 + 50 * 8 + 101 * 8);
-  EXPECT_EQ(cost(dense.to_sparse_csc().clone()), 50 * 4 + 50 * 8 + 51 * 8);
-  EXPECT_EQ(cost(at::empty({1 << 20, 1 << 10}, at::kMeta)), 0);
+  EXPECT_THAT(cost_of_copy(dense.to_sparse()), Covers(kValues * (4 + 2 * 8), 2));
+  EXPECT_THAT(cost_of_copy(dense.to_sparse_csr()), Covers(kValues * (4 + 8) + (kRows + 1) * 8, 3));
+  EXPECT_THAT(cost_of_copy(dense.to_sparse_csc()), Covers(kValues * (4 + 8) + (kColumns + 1) * 8, 3));
+  EXPECT_EQ(cost_of_copy(at::empty({1 << 20, 1 << 10}, at::kMeta)), 0);
   EXPECT_EQ(Used(), 0);
 }
 

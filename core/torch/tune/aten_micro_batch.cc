@@ -1,4 +1,4 @@
-#include "core/torch/tune/micro_batch.h"
+#include "core/torch/tune/aten_micro_batch.h"
 
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
@@ -8,18 +8,18 @@
 #include "core/nn/forward.h"
 #include "core/torch/device_errors.h"
 #include "core/torch/metered_allocator.h"
+#include "core/torch/tensor_activation.h"
 #include "core/torch/tune/sliced_loss.h"
 #include "core/torch/tune/tape.h"
 
 namespace ballast {
 
-MicroBatch::MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>> samples, double weight,
-                       const TuningRoom& room)
+AtenMicroBatch::AtenMicroBatch(const Setup& setup, const Samples& samples)
     : setup_(setup),
-      weight_(weight),
-      room_(room),
-      charge_(setup.memory.Charge(Purpose::kActivations, room.kept)) {
-  for (const std::vector<int32_t>& sample : samples) {
+      weight_(samples.weight),
+      room_(samples.room),
+      charge_(setup.memory.Charge(Purpose::kActivations, room_.kept)) {
+  for (const std::vector<int32_t>& sample : samples.tokens) {
     batch_.segments.push_back({.first_row = tokens(), .count = std::ssize(sample)});
     for (int32_t position = 0; const int32_t token : sample) {
       if (token >= 0) {
@@ -34,49 +34,49 @@ MicroBatch::MicroBatch(const Setup& setup, std::span<const std::vector<int32_t>>
                           (4 + (layers() + 1) * (setup.shape.bf16 ? 2 : 4)));
 }
 
-at::Tensor MicroBatch::Kept(int64_t index) const {
+at::Tensor AtenMicroBatch::Kept(int64_t index) const {
   const int64_t hidden = setup_.model.network().hidden;
   if (index > layers()) return at::from_blob(kept_.data(), {tokens(), hidden}, at::kFloat);
   return at::from_blob(kept_.data() + 4 * tokens() * hidden, {layers() + 1, tokens(), hidden},
                        setup_.shape.bf16 ? at::kBFloat16 : at::kFloat)[index];
 }
 
-void MicroBatch::RunStage(const FrozenWeights& frozen) {
+void AtenMicroBatch::RunStage(const FrozenWeights& frozen) {
   const Network& network = setup_.model.network();
   Tape tape(network, batch_, frozen, setup_.adapter, stage_ >= layers());
   const int64_t layer = std::min(stage_, 2 * layers() - stage_);
-  if (stage_ == 0) Kept(0).copy_(Embed(tape, network).tensor());
-  const Activation x(Kept(layer).to(frozen.device(), at::kFloat, false, true));
+  if (stage_ == 0) Kept(0).copy_(TensorOf(Embed(tape, network)));
+  const Activation x = AsActivation(Kept(layer).to(frozen.device(), at::kFloat, false, true));
   if (stage_ < layers()) {
     RunBlock(tape, layer, x);
-    Kept(layer + 1).copy_(x.tensor());
+    Kept(layer + 1).copy_(TensorOf(x));
     return;
   }
   const at::Tensor gradient = Kept(layers() + 1);
   if (stage_ == layers()) {
     const Activation states = tape.Select(x, batch_.logit_rows);
     tape.NormalizeInPlace(states, network.final_norm);
-    const Loss loss = SlicedLoss(frozen, network.head, states.tensor(), labels_);
+    const Loss loss = SlicedLoss(frozen, network.head, TensorOf(states), labels_);
     loss_ = weight_ * loss.sum;
-    tape.GradientOf(states.tensor()).add_(loss.gradient, weight_);
+    tape.GradientOf(TensorOf(states)).add_(loss.gradient, weight_);
   } else {
     tape.Spare(network.blocks[layer].down.weight);
     RunBlock(tape, layer, x);
-    tape.GradientOf(x.tensor()).copy_(gradient);
+    tape.GradientOf(TensorOf(x)).copy_(gradient);
   }
   tape.Backward();
-  gradient.copy_(tape.GradientOf(x.tensor()));
+  gradient.copy_(tape.GradientOf(TensorOf(x)));
 }
 
-void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<bool()>& abandoned) {
-  ModelWeights& weights = setup_.model.weights();
+void AtenMicroBatch::Run(const std::function<bool()>& go_on, const std::function<bool()>& abandoned) {
+  WeightStore& weights = setup_.model.weights();
   Accelerator* gpu = weights.gpu();
   // On the CPU, rounding other weights to bf16 would cost a copy as well as precision.
   const ModelDescription& base = setup_.model.description();
-  const bool suits_bf16 =
-      gpu != nullptr ? gpu->traits().bf16
-                     : setup_.cpu.bf16 != Bf16Products::kWidened &&
-                           (base.dtype == DType::kBF16 || base.options.quantize != Quantization::kNone);
+  const bool suits_bf16 = gpu != nullptr ? gpu->traits().bf16
+                                         : setup_.cpu.bf16 != Bf16Products::kWidened &&
+                                               (base.matrix_dtype() == DType::kBF16 ||
+                                                base.options.quantize != Quantization::kNone);
   const auto run = [&] {
     const c10::InferenceMode no_autograd;
     const FrozenWeights frozen(weights, setup_.shape.bf16 && suits_bf16, abandoned);
@@ -89,7 +89,8 @@ void MicroBatch::Run(const std::function<bool()>& go_on, const std::function<boo
   const Reservation beside = memory.Charge(Purpose::kActivations, room_.beside);
   int64_t excess = 0;
   if (gpu == nullptr) {
-    const MeteredScope scope(memory.Charge(Purpose::kActivations, room_.tensors), room_.beside);
+    MeteredScope scope(memory.Charge(Purpose::kActivations, room_.tensors), room_.beside);
+    const Arena::Use use(scope);
     const PagedWeights::Pass pass(weights.paged(), true);
     try {
       run();

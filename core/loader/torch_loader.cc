@@ -1,0 +1,157 @@
+#include "core/loader/torch_loader.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <filesystem>
+#include <optional>
+
+#include "core/base/error.h"
+#include "core/base/log.h"
+#include "core/catalog/exported/program_inputs.h"
+#include "core/estimate/footprint.h"
+#include "core/estimate/program_room.h"
+#include "core/estimate/torch_bytes.h"
+#include "core/memory/allowances.h"
+#include "core/os/file.h"
+
+namespace ballast {
+namespace {
+
+struct LibraryFile {
+  // Beside the program itself, with links followed. A folder such as ../lib may be one that anyone can make.
+  Path path = std::filesystem::read_symlink("/proc/self/exe").replace_filename(BALLAST_TORCH_LIBRARY);
+  std::optional<FileIdentity> identity = IdentifyFile(path);
+};
+
+// As it was at the first call.
+const LibraryFile& FirstLibraryFile() {
+  static const LibraryFile file;
+  return file;
+}
+
+std::atomic<TorchLibrary*> loaded_torch = nullptr;
+
+// Empty if there may be one. It asks the driver itself, which takes far less memory than LibTorch does.
+std::string WhyThereIsNoGpu() {
+#ifdef BALLAST_CUDA
+  const auto call = [driver = dlopen("libcuda.so.1", RTLD_LAZY)](const char* name, auto argument) {
+    void* function = driver == nullptr ? nullptr : dlsym(driver, name);
+    return function != nullptr && reinterpret_cast<int (*)(decltype(argument))>(function)(argument) == 0;
+  };
+  int count = 0;
+  const bool answered = call("cuInit", 0U) && call("cuDeviceGetCount", &count);
+  return answered && count > 0 ? "" : "the driver is missing or too old, or lists no GPU";
+#else
+  return "this is the CPU build; `make build CUDA=1` makes one for NVIDIA GPUs";
+#endif
+}
+
+}  // namespace
+
+void PrepareForTorch() {
+  // oneDNN and ideep keep compiled code for each shape, and MKL keeps its buffers: hundreds of MiB unbounded.
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16", 1);
+  setenv("LRU_CACHE_CAPACITY", "16", 1);
+  setenv("MKL_DISABLE_FAST_MM", "1", 1);
+  // NOLINTEND(concurrency-mt-unsafe)
+  FirstLibraryFile();
+}
+
+TorchLibrary& LoadTorch() {
+  if (TorchLibrary* library = loaded_torch) return *library;
+  const auto& [path, identity] = FirstLibraryFile();
+  if (!identity) {
+    FailFile(
+        "programs, tuning and GPUs need {}, which is missing; install it beside the daemon, and restart that",
+        path.native());
+  }
+  // Another version's would not agree with this program on the layout of their types.
+  if (IdentifyFile(path) != identity)
+    FailFile("{} has changed since the daemon started; restart the daemon", path.native());
+  // Global, since MKL opens its kernels by name, and they look there for the rest of it.
+  void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+  void* entry = handle == nullptr ? nullptr : dlsym(handle, kTorchEntryName);
+  if (entry == nullptr) {
+    // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one for each thread.
+    FailFile("LibTorch cannot be loaded: {}; install Ballast again", dlerror());
+  }
+  loaded_torch = reinterpret_cast<TorchEntry*>(entry)();
+  return *loaded_torch;
+}
+
+std::vector<std::unique_ptr<Accelerator>> OpenGpus(const DeviceChoice& choice) {
+  if (choice.type == "cpu") return {};
+  OpenedGpus opened{.problem = WhyThereIsNoGpu()};
+  if (opened.problem.empty()) opened = LoadTorch().OpenGpus(choice);
+  if (opened.devices.empty()) {
+    if (choice.wants_gpu()) FailFile("--device {}: {}", choice.ToString(), opened.problem);
+    Log(LogLevel::kInfo, "models run on the CPU, since no GPU is usable: {}", opened.problem);
+  }
+  return std::move(opened.devices);
+}
+
+void TrimTorch() {
+  if (TorchLibrary* library = loaded_torch) library->Trim();
+}
+
+void TorchLoader::LoadBeforeMeasuring() {
+  library_ = &LoadTorch();
+  library_->JoinTeam(threads_);
+}
+
+// It is loaded already if it found that no GPU was usable, and then the runtime was measured with it.
+int64_t TorchLoader::bytes_to_load() const { return loaded_torch == nullptr ? TorchBytes() : 0; }
+
+void TorchLoader::Load() {
+  if (library_ != nullptr) return;
+  Reservation reservation = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, bytes_to_load());
+  TorchLibrary& library = LoadTorch();
+  reservation_ = std::move(reservation);
+  library.JoinTeam(threads_);
+  library_ = &library;
+  Log(LogLevel::kInfo, "loaded LibTorch, for which the runtime is charged {} more",
+      FormatBytes(reservation_.bytes()));
+}
+
+void TorchLoader::RequireRoom(const ModelDescription& description, const WeightStore& weights) const {
+  const DeviceMemory now = memory_.Snapshot();
+  const int64_t room = now.budget.bytes - now.committed_for(Lifetime::kStanding) - staying_bytes_() -
+                       description.bytes() - weights.copied_bytes();
+  const int64_t unpaged = description.script() != nullptr
+                              ? description.script()->tensor_bytes + description.script()->code_bytes
+                              : 0;
+  const int64_t lasting = bytes_to_load() + unpaged;
+  if (lasting + kLeastWorkingBytes <= room) return;
+
+  // The advice covers a run on inputs like those that the program was exported with.
+  int64_t working = kLeastWorkingBytes;
+  if (const Program* program = description.program()) {
+    const ProgramRoom run(*program, ChooseSymbols(*program, std::nullopt, std::nullopt), threads_);
+    working = std::max(working, run.host_bytes() + kReplyCopies * run.outputs);
+  }
+  std::string what = description.script() != nullptr
+                         ? "running this program, whose TorchScript weights stay in memory,"
+                         : "running this program";
+  if (bytes_to_load() > 0) what = "loading LibTorch and " + what;
+  memory_.Refuse(
+      false, what, lasting + working, room,
+      description.script() != nullptr ? "export it with torch.export so that they stream, or " : "");
+}
+
+std::unique_ptr<Runnable> TorchLoader::Bind(const ModelDescription& description, WeightStore& weights) {
+  if (bytes_to_load() > 0 || description.script()) RequireRoom(description, weights);
+  Load();
+  return library_->Bind(description, weights, memory_);
+}
+
+std::unique_ptr<MicroBatch> TorchLoader::MakeMicroBatch(const MicroBatch::Setup& setup,
+                                                        const MicroBatch::Samples& samples) {
+  Load();
+  return library_->MakeMicroBatch(setup, samples);
+}
+
+}  // namespace ballast

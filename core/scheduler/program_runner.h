@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/catalog/model.h"
+#include "core/catalog/runnable.h"
+#include "core/estimate/program_room.h"
+#include "core/nn/backend.h"
+
+namespace ballast {
+
+// Runs programs, on the CPU or a GPU, inside their reservations. Only the scheduler's thread uses it.
+class ProgramRunner {
+ public:
+  ProgramRunner(MemoryManager& memory, int threads) : memory_(memory), threads_(threads) {}
+
+  // `symbols` are an exported program's.
+  ProgramRoom Size(const Model& model, const SymbolValues& symbols, std::span<const TensorData> inputs) const;
+  static StepRoom RoomFor(const Model& model, const ProgramRoom& size);
+
+  // The caller has committed RoomFor(). `looping` says that another run will follow.
+  std::vector<TensorData> Run(Model& model, const ProgramRoom& size, ProgramCall call, bool looping);
+
+ private:
+  std::vector<TensorData> RunOnCpu(Model& model, const ProgramRoom& size, const ProgramCall& call,
+                                   bool looping);
+  std::vector<TensorData> RunOnGpu(Model& model, const ProgramRoom& size, ProgramCall& call, bool looping);
+
+  MemoryManager& memory_;
+  const int threads_;
+};
+
+}  // namespace ballast
