@@ -59,29 +59,29 @@ int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
 
 ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon)
     : batch(workload.batch.value_or(1)), model_(model), daemon_(daemon) {
-  if (model.script) FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
-  if (model.adapter)
+  if (model.script() != nullptr) FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
+  if (model.adapter() != nullptr)
     FailFile("it is an adapter of {}; estimate its base, {}, and add that", FormatBytes(model.weight_bytes),
-             Quoted(model.options.base.empty() ? model.adapter->trained_on : model.options.base));
+             Quoted(model.options.base.empty() ? model.adapter()->trained_on : model.options.base));
   if (batch < 1 || batch > kLargestBatch)
     FailArgument("the batch is {}, but it must be from 1 to {}", batch, kLargestBatch);
   if (workload.length.value_or(1) < 1 || workload.length.value_or(1) > kSaturated)
     FailArgument("the length is {}, but it must be above 0", *workload.length);
   AddWeights();
-  if (model.program) {
+  if (model.program() != nullptr) {
     AddProgram(workload);
   } else {
     length = workload.length.value_or(
-        std::min(model.context(), model.network.generates() ? kUsualLength : model.pooling.longest_text));
+        std::min(model.context(), model.network().generates() ? kUsualLength : model.conventions().pooling.longest_text));
     if (length > model.context())
       FailArgument("a length of {} is past the model's context of {} tokens", length, model.context());
-    model.network.generates() ? AddGeneration() : AddEmbedding();
+    model.network().generates() ? AddGeneration() : AddEmbedding();
   }
   activations = (on_gpu() ? gpu_step_ : step_) - pinned_in_step_;
 }
 
 void ModelNeeds::AddWeights() {
-  const int64_t derived = model_.conversion ? model_.conversion->file_bytes() : 0;
+  const int64_t derived = model_.as_network().conversion ? model_.as_network().conversion->file_bytes() : 0;
   PageCount all(on_gpu(), derived);
   PageCount staying(on_gpu(), derived);
   const auto add = [&](const std::string& name, const File* file, int64_t offset, int64_t bytes, bool table) {
@@ -93,14 +93,14 @@ void ModelNeeds::AddWeights() {
     all.Add(file, offset, bytes);
     if (stays) staying.Add(file, offset, bytes);
   };
-  for (size_t i = 0; i < model_.stored.size(); ++i) {
-    const WeightSpec& spec = model_.network.weights[i];
-    const StoredTensor& tensor = *model_.served[i];
+  for (size_t i = 0; i < model_.as_network().stored.size(); ++i) {
+    const WeightSpec& spec = model_.network().weights[i];
+    const StoredTensor& tensor = *model_.as_network().served[i];
     copied_ += CopiedBytes(spec, tensor);
     if (CopiedBytes(spec, tensor) == 0)
       add(spec.name, tensor.file.get(), tensor.offset, tensor.bytes, spec.use == WeightUse::kTable);
   }
-  if (const std::optional<Program>& program = model_.program) {
+  if (const Program* program = model_.program()) {
     for (const ProgramStorage& storage : program->storages)
       copied_ += storage.small() ? RoundUp(storage.bytes, 256) : 0;
     for (const WeightReading& use : program->uses)
@@ -109,20 +109,20 @@ void ModelNeeds::AddWeights() {
   }
   paged = all.bytes();
   staying_ = staying.bytes();
-  const int64_t tokenizer = model_.tokenizer
-                                ? model_.network.vocabulary *
-                                      (model_.network.generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
+  const int64_t tokenizer = model_.conventions().tokenizer
+                                ? model_.network().vocabulary *
+                                      (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
                                 : 0;
   held_ = model_.bytes() + copied_ + tokenizer;
-  opening_ = std::max(model_.reading_bytes + (model_.conversion ? model_.conversion->working_bytes() : 0),
+  opening_ = std::max(model_.reading_bytes + (model_.as_network().conversion ? model_.as_network().conversion->working_bytes() : 0),
                       tokenizer / 2);
 }
 
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
   const auto sizes = [&](const StepSize& size) -> std::pair<int64_t, int64_t> {
     if (!on_gpu()) return {CpuStepBytes(model_, {daemon_.threads, daemon_.bf16}, size), 0};
-    const int64_t logit_rows = model_.network.generates() ? size.jobs : 0;
-    return {GpuHostBytes(model_, size.tokens, logit_rows) + SamplerBytes(model_.network.vocabulary),
+    const int64_t logit_rows = model_.network().generates() ? size.jobs : 0;
+    return {GpuHostBytes(model_, size.tokens, logit_rows) + SamplerBytes(model_.network().vocabulary),
             GpuTensorBytes(model_, model_.gpu_dtype(), size.tokens, logit_rows, size.longest)};
   };
   std::tie(least_step_, gpu_least_step_) = sizes(least);
@@ -146,13 +146,13 @@ void ModelNeeds::AddEmbedding() {
   AddSteps(size, size);
   // Its input's lists grow by doubling.
   own_ = kReplyCopies * 4 * batch *
-             (std::ssize(model_.pooling.modes) * model_.network.hidden + 2 * model_.network.labels() + 1) +
+             (std::ssize(model_.conventions().pooling.modes) * model_.network().hidden + 2 * model_.network().labels() + 1) +
          18 * batch * length;
   request_bytes = 8 * batch * length;
 }
 
 void ModelNeeds::AddProgram(const Workload& workload) {
-  const Program& program = *model_.program;
+  const Program& program = *model_.program();
   symbols = ChooseSymbols(program, workload.batch, workload.length);
   const std::vector<TensorData> inputs = InputsFor(program, symbols);
   batch = inputs.empty() || inputs[0].shape.empty() ? 1 : inputs[0].shape[0];
@@ -172,7 +172,7 @@ void ModelNeeds::AddProgram(const Workload& workload) {
 }
 
 int64_t ModelNeeds::Runtime(int64_t budget) const {
-  return daemon_.runtime_bytes + (model_.program ? daemon_.torch_bytes : 0) + Allowances(budget).headroom;
+  return daemon_.runtime_bytes + (model_.program() != nullptr ? daemon_.torch_bytes : 0) + Allowances(budget).headroom;
 }
 
 int64_t ModelNeeds::Standing(int64_t budget) const {
@@ -212,10 +212,10 @@ int64_t ModelNeeds::Cached(int64_t budget) const {
   if (state == 0 || on_gpu()) return 0;
   const int64_t capacity = std::max<int64_t>(budget - Standing(budget), 0) / kRoomPerCacheByte;
   const int64_t blocks =
-      model_.network.recurrent() ? SnapshotCount(length, block_bytes_, capacity) : length / kBlockTokens;
+      model_.network().recurrent() ? SnapshotCount(length, block_bytes_, capacity) : length / kBlockTokens;
   // A running sequence shares its blocks with the cache, until its window has passed them.
   return std::clamp<int64_t>(
-      SaturatingMul(batch * blocks, block_bytes_) - (model_.network.recurrent() ? 0 : state), 0, capacity);
+      SaturatingMul(batch * blocks, block_bytes_) - (model_.network().recurrent() ? 0 : state), 0, capacity);
 }
 
 int64_t ModelNeeds::ResidentBudget() const {

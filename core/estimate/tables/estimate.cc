@@ -55,10 +55,10 @@ void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const 
   out.set_disk_state_bytes(placement.state_on_disk);
   const int64_t from_ram = daemon.vram > 0 ? placement.weights_in_ram + placement.state_in_ram : 0;
   out.set_streamed_bytes_per_token((placement.weights_from_disk + placement.state_on_disk + from_ram) /
-                                   (model.kind == ModelKind::kGenerator ? needs.batch : 1));
+                                   (model.kind() == ModelKind::kGenerator ? needs.batch : 1));
   int64_t disk = placement.state_on_disk;
   for (const auto& file : model.files) disk += file->size();
-  if (model.conversion) disk += model.conversion->file_bytes();
+  if (model.as_network().conversion) disk += model.as_network().conversion->file_bytes();
   out.set_disk_bytes(disk);
   out.set_verdict(Verdict(needs, placement, daemon));
 
@@ -70,9 +70,9 @@ void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const 
     out.add_warnings(
         Format("Its sequences would take turns, since their state is more than --disk, {}, holds.",
                FormatBytes(daemon.disk)));
-  if (model.conversion && model.conversion->file_bytes() > daemon.disk)
+  if (model.as_network().conversion && model.as_network().conversion->file_bytes() > daemon.disk)
     out.add_warnings(
-        Format("Its converted weights need --disk {}MiB.", CeilDiv(model.conversion->file_bytes(), kMiB)));
+        Format("Its converted weights need --disk {}MiB.", CeilDiv(model.as_network().conversion->file_bytes(), kMiB)));
   if (needs.request_bytes > Allowances(kSaturated).max_request_bytes)
     out.add_warnings(
         Format("The request needs --max-request-bytes {}MiB.", CeilDiv(needs.request_bytes, kMiB)));
@@ -124,7 +124,7 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
   AddPlacement(model, needs, given, free_bytes, *out.mutable_placement());
   AddTraining(model, needs, items, rank, out);
   AddFormats(items, rank, out);
-  if (model.kind == ModelKind::kGenerator && CanTune(model.network)) {
+  if (model.kind() == ModelKind::kGenerator && CanTune(model.network())) {
     const TuningBudgets budgets = needs.Tuning({rank, AdapterParameters(items, rank)});
     out.mutable_tuning()->set_min_budget_bytes(budgets.least);
     out.mutable_tuning()->set_resident_budget_bytes(budgets.resident);

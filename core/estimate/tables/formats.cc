@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/base/arithmetic.h"
+#include "core/kernels/quantized_tiles.h"
 
 namespace ballast {
 namespace {

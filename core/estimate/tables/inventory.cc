@@ -11,24 +11,23 @@ namespace {
 
 std::vector<InventoryItem> OfNetwork(const ModelDescription& model) {
   std::map<WeightId, LinearSpec> linears;
-  for (const LinearSpec& linear : model.network.LayerLinears()) linears[linear.weight] = linear;
-  const LinearSpec& head = model.network.head;
+  for (const LinearSpec& linear : model.network().LayerLinears()) linears[linear.weight] = linear;
+  const LinearSpec& head = model.network().head;
   std::vector<InventoryItem> items;
   std::set<const StoredTensor*> seen;
-  for (WeightId id = 0; id < std::ssize(model.stored); ++id) {
-    const StoredTensor& tensor = *model.stored[id];
+  for (WeightId id = 0; id < std::ssize(model.as_network().stored); ++id) {
+    const StoredTensor& tensor = *model.as_network().stored[id];
     if (!seen.insert(&tensor).second) continue;
     // A table that is tied to the head counts as the head.
-    const bool is_head = head.weight != kNoWeight && &tensor == model.stored[head.weight];
-    const StoredTensor& served = *model.served[is_head ? head.weight : id];
-    items.push_back({.name = model.network.weights[id].name,
-                     .dtype = served.quantization == Quantization::kNone ? NameOf(*served.dtype)
-                                                                         : NameOf(served.quantization),
+    const bool is_head = head.weight != kNoWeight && &tensor == model.as_network().stored[head.weight];
+    const StoredTensor& served = *model.as_network().served[is_head ? head.weight : id];
+    items.push_back({.name = model.network().weights[id].name,
+                     .dtype = served.encoding->name,
                      .elements = ElementCount(tensor.shape),
                      .bytes = served.bytes,
                      .inputs = linears[id].inputs,
                      .outputs = linears[id].outputs});
-    if (is_head && Conversion::HeadQuantization(model.network) != Quantization::kNone)
+    if (is_head && HeadQuantizationOf(model.network()) != Quantization::kNone)
       items.back().int8_head_bytes = QuantizedBytes(Quantization::kInt8, head.inputs, head.outputs);
   }
   return items;
@@ -67,7 +66,7 @@ std::vector<InventoryItem> OfProgram(const Program& program) {
 }  // namespace
 
 std::vector<InventoryItem> TakeInventory(const ModelDescription& model) {
-  return model.program ? OfProgram(*model.program) : OfNetwork(model);
+  return model.program() != nullptr ? OfProgram(*model.program()) : OfNetwork(model);
 }
 
 std::string_view LayerOf(std::string_view weight) {

@@ -43,8 +43,8 @@ void Verify(Engine& engine, v1::VerifyModelRequest& in, const ExchangePtr& excha
   engine.Inspect(in.model(), {}, exchange->Then(run),
                  [question, findings](const ModelDescription& model, const Deployment& daemon) {
                    *findings->reply.mutable_estimate() = Estimate(model, question, daemon, Obtainable());
-                   findings->kind = model.kind;
-                   findings->vocabulary = model.network.vocabulary;
+                   findings->kind = model.kind();
+                   findings->vocabulary = model.network().vocabulary;
                  });
 }
 
