@@ -17,6 +17,7 @@
 #include "server/grpc/library_log.h"
 #include "server/http/http_server.h"
 #include "server/stats/metrics.h"
+#include "core/os/process.h"
 
 namespace ballast {
 namespace {
@@ -175,6 +176,7 @@ void RunDaemon(Config config) {
 int DaemonMain(int argc, char** argv, const std::function<void(EngineOptions&)>& adjust) {
   ConfigureLog(LogLevel::kInfo, LogFormat::kText);
   try {
+    EvictLibraryCode();  // The loader has read several MiB of symbols and relocations that nothing reads again.
     Engine::PrepareProcess();
     const std::optional<Settings> settings = GatherSettings(argc, argv);
     if (!settings) return 0;

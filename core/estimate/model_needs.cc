@@ -51,10 +51,10 @@ class PageCount {
 }  // namespace
 
 int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
-  constexpr int64_t kLibraries = 145 * kMiB;
+  constexpr int64_t kLibraries = 24 * kMiB;
   constexpr int64_t kWithGpu =
       884 * kMiB;  // The CUDA build of LibTorch, its driver, and the page-locked ring.
-  return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 256 * kKiB, kMiB);
+  return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 128 * kKiB, kMiB);
 }
 
 ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon)

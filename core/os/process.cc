@@ -63,9 +63,12 @@ void TrimHeap() { malloc_trim(0); }
 void EvictLibraryCode() {
   const auto evict = [](dl_phdr_info* library, size_t /*size*/, void* /*data*/) {
     const auto page = static_cast<uintptr_t>(getpagesize());
-    if (library->dlpi_name[0] != '/') return 0;  // The program itself, or the kernel's.
+    const bool own = library->dlpi_name[0] == '\0';
+    if (!own && library->dlpi_name[0] != '/') return 0;  // The kernel's.
+    // A debugger's breakpoints would go with the program's own code.
+    const uint32_t kept = own ? PF_W | PF_X : PF_W;
     for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
-      if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0) continue;
+      if (segment.p_type != PT_LOAD || (segment.p_flags & kept) != 0) continue;
       // Its edges may share a page with data that has been written.
       const uintptr_t begin = (library->dlpi_addr + segment.p_vaddr + page - 1) / page * page;
       const uintptr_t end = (library->dlpi_addr + segment.p_vaddr + segment.p_filesz) / page * page;

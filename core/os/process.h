@@ -29,7 +29,7 @@ void ConfigureHeap();
 
 // Gives the heap's free memory back to the kernel.
 void TrimHeap();
-// Takes the libraries' code and constants out of the resident size. What is still in use comes back from the
+// Takes the libraries' code, and their constants and the program's, out of the resident size. What is still in use comes back from the
 // page cache.
 void EvictLibraryCode();
 
