@@ -32,12 +32,6 @@ Path PathOf(const std::string& value) {
   return std::filesystem::absolute(value.starts_with("~/") && home ? *home + value.substr(1) : value);
 }
 
-bool Truth(const std::string& value) {
-  const std::optional<bool> truth = ParseBool(value);
-  if (!truth) FailArgument("{} is not true or false", Quoted(value));
-  return *truth;
-}
-
 Path ExistingFolder(const std::string& value) {
   if (!std::filesystem::is_directory(PathOf(value))) FailArgument("there is no folder {}", value);
   return PathOf(value);
@@ -115,7 +109,7 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
     {"device", "auto|cpu|cuda|cuda:N", "Where models run. Default: on the GPUs, if there are any.",
      [](Config& config, const std::string& value) { config.engine.device = DeviceChoice::Parse(value); }},
     {"tf32", "true|false", "Whether a GPU may round f32 products' inputs to TF32. Default: true.",
-     [](Config& config, const std::string& value) { config.engine.tf32 = Truth(value); }},
+     [](Config& config, const std::string& value) { config.engine.tf32 = ReadSwitch(value); }},
     {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
      [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
     {"http", "HOST:PORT", "/metrics, /healthz, /readyz and the OpenAI API. Default: 127.0.0.1:8002.",
@@ -137,10 +131,11 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      [](Config& config, const std::string& value) { config.guard.tls.key = PathOf(value); }, Form::kPath},
     {"insecure", "",
      "With no keys, listen off loopback, though anyone who can connect may use and manage the daemon.",
-     [](Config& config, const std::string& value) { config.guard.insecure = Truth(value); }, Form::kSwitch},
+     [](Config& config, const std::string& value) { config.guard.insecure = ReadSwitch(value); },
+     Form::kSwitch},
     {"trust-torchscript", "",
      "Open TorchScript models (model.pt). They are code, and can do whatever the daemon can.",
-     [](Config& config, const std::string& value) { config.engine.trust_torchscript = Truth(value); },
+     [](Config& config, const std::string& value) { config.engine.trust_torchscript = ReadSwitch(value); },
      Form::kSwitch},
     {"state-dir", "DIR",
      "Where loaded models, conversations and spilled state are kept. Default: ballast in the XDG state "
@@ -204,7 +199,8 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
     {"matmul", "auto|highway",
      "What multiplies several tokens by bf16 weights. Default: AMX, where the CPU has it.",
      [](Config& config, const std::string& value) {
-       if (Lowercase(Trimmed(value)) == "aten") FailArgument("aten has been removed, since serving no longer loads LibTorch; use auto");
+       if (Lowercase(Trimmed(value)) == "aten")
+         FailArgument("aten has been removed, since serving no longer loads LibTorch; use auto");
        constexpr std::array<std::optional<Bf16Products>, 2> kWays = {std::nullopt, Bf16Products::kWidened};
        config.engine.bf16 = kWays[Choose<size_t>(value, {"auto", "highway"})];
      }},

@@ -5,6 +5,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/kernels/instruction_sets.h"
+#include "core/os/process.h"
 #include "core/os/system_limits.h"
 #include "server/api/ballast/memory_service.h"
 #include "server/api/ballast/services.h"
@@ -17,7 +18,6 @@
 #include "server/grpc/library_log.h"
 #include "server/http/http_server.h"
 #include "server/stats/metrics.h"
-#include "core/os/process.h"
 
 namespace ballast {
 namespace {
@@ -176,7 +176,8 @@ void RunDaemon(Config config) {
 int DaemonMain(int argc, char** argv, const std::function<void(EngineOptions&)>& adjust) {
   ConfigureLog(LogLevel::kInfo, LogFormat::kText);
   try {
-    EvictLibraryCode();  // The loader has read several MiB of symbols and relocations that nothing reads again.
+    EvictLibraryCode();  // The loader has read several MiB of symbols and relocations that nothing reads
+                         // again.
     Engine::PrepareProcess();
     const std::optional<Settings> settings = GatherSettings(argc, argv);
     if (!settings) return 0;

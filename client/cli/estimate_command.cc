@@ -8,6 +8,7 @@
 #include "core/base/units.h"
 #include "core/estimate/model_needs.h"
 #include "core/estimate/tables/estimate.h"
+#include "core/estimate/torch_bytes.h"
 #include "core/formats/model_folder.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/system_limits.h"
@@ -157,8 +158,9 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
   }
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
   const Deployment daemon{.threads = threads,
- .bf16 = options.matmul == "auto" ? BestBf16Products() : Bf16Products::kWidened,
- .runtime_bytes = ExpectedRuntimeBytes(threads, false),
+                          .bf16 = options.matmul == "auto" ? BestBf16Products() : Bf16Products::kWidened,
+                          .runtime_bytes = ExpectedRuntimeBytes(threads, false),
+                          .torch_bytes = TorchBytes(),
                           .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
                           .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);

@@ -59,7 +59,8 @@ int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
 
 ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon)
     : batch(workload.batch.value_or(1)), model_(model), daemon_(daemon) {
-  if (model.script() != nullptr) FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
+  if (model.script() != nullptr)
+    FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
   if (model.adapter() != nullptr)
     FailFile("it is an adapter of {}; estimate its base, {}, and add that", FormatBytes(model.weight_bytes),
              Quoted(model.options.base.empty() ? model.adapter()->trained_on : model.options.base));
@@ -72,7 +73,8 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
     AddProgram(workload);
   } else {
     length = workload.length.value_or(
-        std::min(model.context(), model.network().generates() ? kUsualLength : model.conventions().pooling.longest_text));
+        std::min(model.context(),
+                 model.network().generates() ? kUsualLength : model.conventions().pooling.longest_text));
     if (length > model.context())
       FailArgument("a length of {} is past the model's context of {} tokens", length, model.context());
     model.network().generates() ? AddGeneration() : AddEmbedding();
@@ -109,13 +111,16 @@ void ModelNeeds::AddWeights() {
   }
   paged = all.bytes();
   staying_ = staying.bytes();
-  const int64_t tokenizer = model_.conventions().tokenizer
-                                ? model_.network().vocabulary *
-                                      (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
-                                : 0;
+  const int64_t tokenizer =
+      model_.conventions().tokenizer
+          ? model_.network().vocabulary *
+                (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
+          : 0;
   held_ = model_.bytes() + copied_ + tokenizer;
-  opening_ = std::max(model_.reading_bytes + (model_.as_network().conversion ? model_.as_network().conversion->working_bytes() : 0),
-                      tokenizer / 2);
+  opening_ =
+      std::max(model_.reading_bytes +
+                   (model_.as_network().conversion ? model_.as_network().conversion->working_bytes() : 0),
+               tokenizer / 2);
 }
 
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
@@ -146,7 +151,8 @@ void ModelNeeds::AddEmbedding() {
   AddSteps(size, size);
   // Its input's lists grow by doubling.
   own_ = kReplyCopies * 4 * batch *
-             (std::ssize(model_.conventions().pooling.modes) * model_.network().hidden + 2 * model_.network().labels() + 1) +
+             (std::ssize(model_.conventions().pooling.modes) * model_.network().hidden +
+              2 * model_.network().labels() + 1) +
          18 * batch * length;
   request_bytes = 8 * batch * length;
 }
@@ -172,7 +178,8 @@ void ModelNeeds::AddProgram(const Workload& workload) {
 }
 
 int64_t ModelNeeds::Runtime(int64_t budget) const {
-  return daemon_.runtime_bytes + (model_.program() != nullptr ? daemon_.torch_bytes : 0) + Allowances(budget).headroom;
+  return daemon_.runtime_bytes + (model_.program() != nullptr ? daemon_.torch_bytes : 0) +
+         Allowances(budget).headroom;
 }
 
 int64_t ModelNeeds::Standing(int64_t budget) const {

@@ -3,7 +3,6 @@
 #include <deque>
 #include <mutex>
 
-#include "core/engine/engine_options.h"
 #include "core/housekeeping/device_watch.h"
 #include "core/memory/budget_rule.h"
 #include "core/tasks/jobs.h"
@@ -16,14 +15,6 @@ namespace ballast {
 class Housekeeping {
  public:
   Housekeeping(const JobServices& services, const Gpus& gpus, HousekeepingOptions options);
-  Housekeeping(const JobServices& services, const Gpus& gpus, const EngineOptions& o)  // OLD
-      : Housekeeping(services, gpus,
-                     HousekeepingOptions{o.disk, o.activation_cache, o.state_cache, o.gc_threshold,
-                                         o.pressure_threshold, o.system_root, o.resident_bytes}) {}
-  template <typename Old>
-  void SetFollower(Old old, int64_t sized_for) {
-    SetAdmission({old.bytes_at, old.follow}, sized_for);
-  }
 
   // Measures the runtime, so call it after a warm-up. Returns what that is charged.
   int64_t MeasureRuntime(DeviceId device) { return watches_.at(device).watch->MeasureRuntime(); }

@@ -29,8 +29,8 @@ void ConfigureHeap();
 
 // Gives the heap's free memory back to the kernel.
 void TrimHeap();
-// Takes the libraries' code, and their constants and the program's, out of the resident size. What is still in use comes back from the
-// page cache.
+// Takes the libraries' code, and their constants and the program's, out of the resident size. What is still
+// in use comes back from the page cache.
 void EvictLibraryCode();
 
 // Raises the limit on open files to the most that is allowed.

@@ -41,13 +41,14 @@ void ReadLength(const Field& parameters, GenerateRequest& out) {
 
 void ReadSampling(const Field& parameters, GenerateRequest& out) {
   SetIfGiven(out.sample, OptionalFlag(parameters["do_sample"]));
-  SetIfGiven(out.temperature, parameters["temperature"].Number());
+  SetIfGiven(out.temperature, parameters["temperature"].OptionalNumber());
   SetIfGiven(out.top_k, Synonym(parameters, {"top_k", "runtime_top_k"}).Integer());
-  SetIfGiven(out.top_p, Synonym(parameters, {"top_p", "runtime_top_p"}).Number());
-  SetIfGiven(out.min_p, parameters["min_p"].Number());
-  SetIfGiven(out.repetition_penalty, Synonym(parameters, {"repetition_penalty", "repeat_penalty"}).Number());
-  SetIfGiven(out.frequency_penalty, parameters["frequency_penalty"].Number());
-  SetIfGiven(out.presence_penalty, parameters["presence_penalty"].Number());
+  SetIfGiven(out.top_p, Synonym(parameters, {"top_p", "runtime_top_p"}).OptionalNumber());
+  SetIfGiven(out.min_p, parameters["min_p"].OptionalNumber());
+  SetIfGiven(out.repetition_penalty,
+             Synonym(parameters, {"repetition_penalty", "repeat_penalty"}).OptionalNumber());
+  SetIfGiven(out.frequency_penalty, parameters["frequency_penalty"].OptionalNumber());
+  SetIfGiven(out.presence_penalty, parameters["presence_penalty"].OptionalNumber());
   if (const Field seed = Synonym(parameters, {"seed", "random_seed"}); seed.present()) {
     if (seed.json().is_number_unsigned()) {
       out.seed = seed.json().get<uint64_t>();
@@ -66,7 +67,7 @@ void ReadTokenRules(const Field& parameters, GenerateRequest& out) {
       const std::optional<int64_t> id = ParseInteger(key);
       if (!id || !std::in_range<int32_t>(*id)) biases[key].Refuse("but its key must be a token id");
       out.logit_bias[static_cast<int32_t>(*id)] =
-          static_cast<float>(std::clamp(biases[key].Number().value_or(0), -1e6, 1e6));
+          static_cast<float>(std::clamp(biases[key].NumberOr(0), -1e6, 1e6));
     }
   }
   if (const Field allowed = parameters["allowed_token_ids"]; allowed.present()) {

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/utf8.h"
+#include "core/formats/json_cursor-inl.h"
 
 namespace ballast {
 namespace {
@@ -76,47 +77,21 @@ Json ParseJsonBody(std::string_view text) {
 
 std::string Dump(const Json& value) { return value.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
-Field Field::operator[](std::string_view key) const {
-  if (present() && !is_object()) Refuse("but it must be an object");
-  const Json* member = present() && value_->contains(key) ? &value_->at(key) : nullptr;
-  return {member, name_.empty() ? std::string(key) : Format("{}.{}", name_, key)};
-}
+template class JsonCursor<Field, Json>;
 
-const std::string& Field::String() const {
-  if (!is_string()) Refuse("but it must be a string");
-  return value_->get_ref<const std::string&>();
-}
+std::string Field::Expecting(std::string_view what) { return Format("but it must be {}", what); }
 
 std::optional<int64_t> Field::Integer() const {
-  const std::optional<double> number = Number();
+  const std::optional<double> number = OptionalNumber();
   if (!number) return std::nullopt;
   const bool exact = value_->is_number_integer() &&
                      (!value_->is_number_unsigned() || std::in_range<int64_t>(value_->get<uint64_t>()));
-  if (!exact && (std::trunc(*number) != *number || std::abs(*number) > 1e15))
-    Refuse("but it must be a whole number");
+  if (!exact && (std::trunc(*number) != *number || std::abs(*number) > 1e15)) Expect("a whole number");
   return value_->get<int64_t>();
 }
 
-std::optional<double> Field::Number() const {
-  if (!present()) return std::nullopt;
-  if (!value_->is_number()) Refuse("but it must be a number");
-  return value_->get<double>();
-}
-
-bool Field::BoolOr(bool fallback) const {
-  if (present() && !value_->is_boolean()) Refuse("but it must be true or false");
-  return present() ? value_->get<bool>() : fallback;
-}
-
-size_t Field::Size() const {
-  if (present() && !is_array()) Refuse("but it must be a list");
-  return present() ? value_->size() : 0;
-}
-
-Field Field::At(size_t index) const { return {&value_->at(index), Format("{}[{}]", name_, index)}; }
-
 std::string Field::ObjectText() const {
-  if (present() && !is_object()) Refuse("but it must be an object");
+  if (present() && !is_object()) Expect("an object");
   return present() ? Dump(*value_) : "";
 }
 

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "core/formats/json_cursor.h"
+
 namespace ballast {
 
 // A chat template shows tools' members in the order that they were sent.
@@ -20,42 +22,18 @@ Json ParseJsonBody(std::string_view text);
 // With what is not UTF-8 replaced.
 std::string Dump(const Json& value);
 
-// A place in a request's body, perhaps an empty one. Null counts as missing. Readers throw kInvalidArgument
-// with its name, what was found and what was expected.
-class Field {
+// The cursor for a request's body, which outlives it. Its readers throw kInvalidArgument.
+class Field : public JsonCursor<Field, Json> {
  public:
-  explicit Field(const Json& body) : value_(&body) {}
+  explicit Field(const Json& body) : JsonCursor(&body) {}
 
-  Field operator[](std::string_view key) const;
-  bool present() const { return value_ != nullptr && !value_->is_null(); }
-  bool is_string() const { return present() && value_->is_string(); }
-  bool is_array() const { return present() && value_->is_array(); }
-  bool is_object() const { return present() && value_->is_object(); }
-  const Json& json() const { return *value_; }
-
-  const std::string& String() const;
-  std::string StringOr(std::string_view fallback) const {
-    return present() ? String() : std::string(fallback);
-  }
-  std::optional<std::string> OptionalString() const {
-    return present() ? std::optional(String()) : std::nullopt;
-  }
+  // Nothing if it is missing. Clients send whole numbers as 2.0 too.
   std::optional<int64_t> Integer() const;
-  std::optional<double> Number() const;
-  bool BoolOr(bool fallback) const;
-  // Of a list; 0 if it is missing.
-  size_t Size() const;
-  Field At(size_t index) const;
   // The JSON text of an object, or nothing if it is missing.
   std::string ObjectText() const;
 
   [[noreturn]] void Refuse(std::string_view problem) const;
-
- private:
-  Field(const Json* value, std::string name) : value_(value), name_(std::move(name)) {}
-
-  const Json* value_;
-  std::string name_;
+  static std::string Expecting(std::string_view what);
 };
 
 }  // namespace ballast

@@ -71,8 +71,8 @@ void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const 
         Format("Its sequences would take turns, since their state is more than --disk, {}, holds.",
                FormatBytes(daemon.disk)));
   if (model.as_network().conversion && model.as_network().conversion->file_bytes() > daemon.disk)
-    out.add_warnings(
-        Format("Its converted weights need --disk {}MiB.", CeilDiv(model.as_network().conversion->file_bytes(), kMiB)));
+    out.add_warnings(Format("Its converted weights need --disk {}MiB.",
+                            CeilDiv(model.as_network().conversion->file_bytes(), kMiB)));
   if (needs.request_bytes > Allowances(kSaturated).max_request_bytes)
     out.add_warnings(
         Format("The request needs --max-request-bytes {}MiB.", CeilDiv(needs.request_bytes, kMiB)));

@@ -29,7 +29,9 @@ int64_t LayerElements(const Network& network) {
 
 Saved SavedByNetwork(const ModelDescription& model, int64_t tokens) {
   const Network& network = model.network();
-  const auto bytes = [&](int64_t elements) { return SaturatingMul(tokens, elements * SizeOf(model.matrix_dtype())); };
+  const auto bytes = [&](int64_t elements) {
+    return SaturatingMul(tokens, elements * SizeOf(model.matrix_dtype()));
+  };
   // The loss takes the log-probabilities in f32.
   const int64_t ends =
       bytes(3 * network.hidden) + (network.generates() ? SaturatingMul(tokens, 4 * network.vocabulary) : 0);
@@ -53,7 +55,7 @@ Saved SavedByProgram(const Program& program, const SymbolValues& symbols,
 void AddTraining(const ModelDescription& model, const ModelNeeds& needs,
                  const std::vector<InventoryItem>& items, int64_t lora_rank, v1::EstimateResponse& out) {
   const Saved saved = model.program() != nullptr ? SavedByProgram(*model.program(), needs.symbols, items)
-                                    : SavedByNetwork(model, needs.batch * needs.length);
+                                                 : SavedByNetwork(model, needs.batch * needs.length);
   for (const bool lora : {false, true}) {
     const int64_t adapter = lora ? AdapterParameters(items, lora_rank) : 0;
     int64_t trainable = adapter;

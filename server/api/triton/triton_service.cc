@@ -93,7 +93,7 @@ inference::ModelStatisticsResponse Statistics(const inference::ModelStatisticsRe
   }
   if (!request.name().empty() && reply.model_stats().empty()) {
     FailNoSuchModel("there is no model {}{}", Quoted(request.name()),
-         request.version().empty() ? "" : " of that version");
+                    request.version().empty() ? "" : " of that version");
   }
   return reply;
 }
