@@ -14,7 +14,7 @@ from tests.support import models
 from tests.support.daemon import MIB, eventually, ids_of, parameter_of, refused
 from tests.support.programs import run
 
-BUDGET = 288 * MIB
+BUDGET = 168 * MIB
 PROMPT = models.random_ids(40)
 GENERATORS = ["llama", "qwen", "gpt2"]
 
@@ -114,7 +114,7 @@ def test_a_hundred_cycles_of_load_infer_and_unload_give_everything_back(start, t
 def test_a_request_that_can_never_fit_is_refused_with_the_figures(start, tmp_path):
     models.synthesize(tmp_path / "m/bert", model_type="bert", hidden_size=512, intermediate_size=64)
     daemon = start("--models", tmp_path / "m", memory=BUDGET)
-    with refused("RESOURCE_EXHAUSTED", "needs", "budget of 288.0 MiB", "raise --memory"):
+    with refused("RESOURCE_EXHAUSTED", "needs", "budget of 168.0 MiB", "raise --memory"):
         daemon.embed("bert", "last_hidden_state", input_ids=np.ones((400, 500), np.int64))
     assert daemon.embed("bert", input_ids=[PROMPT]).shape == (1, 512)
 

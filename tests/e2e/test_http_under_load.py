@@ -22,7 +22,7 @@ def test_completions_finish_while_their_state_fills_the_memory_and_the_disk(star
     model = models.llama(**shape, num_attention_heads=2, num_key_value_heads=2)
     folder = models.save(tmp_path / "models/wide", model, tokenizer="byte_level")
     flags = ["--models", folder.parent, "--disk", "8MiB", "--threads", "1"]
-    daemon = start(*flags, memory=floor_of(tmp_path / "probe", *flags) + 14 * MIB)
+    daemon = start(*flags, memory=floor_of(tmp_path / "probe", *flags) + 24 * MIB)
     daemon.load("wide", state_dtype="f32")
 
     def outcome(connection):

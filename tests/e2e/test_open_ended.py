@@ -49,7 +49,7 @@ def test_a_long_conversation_turn_and_a_cached_answer_pass_each_horizon(start, z
 def test_those_that_each_fit_but_not_together_all_finish_with_no_disk(start, tmp_path, floor):
     # Each ends with 20 MiB of state.
     folder = models.synthesize(tmp_path / "m/long", **LONG | {"num_hidden_layers": 2})
-    daemon = start("--models", folder.parent, "--disk", 0, "--activation-cache", 0, memory=floor + 24 * MIB)
+    daemon = start("--models", folder.parent, "--disk", 0, "--activation-cache", 0, memory=floor + 32 * MIB)
     prompts = [models.random_ids(5, seed) for seed in range(4)]
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda prompt: daemon.generate("long", prompt, ignore_eos=True), prompts))

@@ -17,7 +17,7 @@ PROMPT = models.random_ids(70)
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     with models.synthesized(
-        tmp_path_factory.mktemp("pressure"), {"m": {"num_hidden_layers": 12}}, more_than=360 * MIB
+        tmp_path_factory.mktemp("pressure"), {"m": {"num_hidden_layers": 15}}, more_than=470 * MIB
     ) as root:
         yield root
 
@@ -34,8 +34,7 @@ def gc_runs(daemon, reason):
 @pytest.mark.process_size
 def test_as_a_cgroup_fills_it_sheds_keeps_serving_and_grows_back(start, folder, tmp_path, version):
     machine = Machine(tmp_path / "machine", version, 1000 * MIB)
-    # With Highway the floor is the same on every CPU.
-    flags = ["--pressure-threshold", 0.8, "--activation-cache", 0, "--matmul", "highway"]
+    flags = ["--pressure-threshold", 0.8, "--activation-cache", 0]
     daemon = start("--models", folder, "--system-root", machine.root, *flags)
     expected = daemon.logits("m", PROMPT)
     list(
@@ -63,7 +62,7 @@ def test_as_a_cgroup_fills_it_sheds_keeps_serving_and_grows_back(start, folder, 
         ).cached_tokens
         == 70
     )
-    assert daemon.status("VmRSS") <= min(260 * MIB, limit_of(daemon))
+    assert daemon.status("VmRSS") <= min(170 * MIB, limit_of(daemon))
 
     machine.fill(daemon.status("RssAnon"))
     daemon.await_log("memory pressure has ended")
@@ -127,7 +126,7 @@ def test_the_budget_changes_while_it_runs(start, folder, zoo):
     with refused("RESOURCE_EXHAUSTED", "--max-request-bytes"):
         daemon.generate("llama", "x" * (10 * MIB))
     with refused("RESOURCE_EXHAUSTED", "under the floor", "MiB or more"):
-        daemon.api.SetBudget(budget_bytes=100 * MIB)
+        daemon.api.SetBudget(budget_bytes=48 * MIB)
 
     daemon.api.SetBudget(budget_bytes=1 << 30)
     daemon.logits("m", PROMPT)

@@ -1,7 +1,6 @@
 """Batches, preemption and long sequences."""
 
 import concurrent.futures
-import functools
 
 import numpy as np
 import pytest
@@ -10,18 +9,12 @@ from tests.support import models
 from tests.support.daemon import MIB, eventually, ids_of, prompt_tensors, refused
 from tests.support.models import WIDE
 
-BUDGET = 256 * MIB
+BUDGET = 136 * MIB
 
 
 @pytest.fixture(scope="module")
 def wide(tmp_path_factory):
     return models.synthesize(tmp_path_factory.mktemp("wide") / "wide", **WIDE).parent
-
-
-@pytest.fixture
-def start(start):
-    """The room in these budgets must be the same on every CPU, and oneDNN raises the floor on some."""
-    return functools.partial(start, "--matmul", "highway")
 
 
 def shared_steps(daemon):
