@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace ballast {
+
+class Lane;
 
 // A request as the scheduler sees it. If a method throws, that job alone fails.
 class Job {
@@ -24,10 +27,10 @@ class Job {
   // Does whatever needs no step of a model, and says what is next.
   virtual Progress Advance() = 0;
 
-  // Jobs of one lane can share a step.
-  virtual const void* lane() const { return nullptr; }
-  // Its lane's time counts this many times over, so that others get more.
-  virtual int time_weight() const { return 1; }
+  // Where its steps are planned. It has one whenever it wants a step.
+  virtual Lane* lane() { return nullptr; }
+  // All that it has committed as a request on the host, if that is the only way in which its kind holds memory.
+  virtual std::optional<int64_t> committed_bytes() const { return std::nullopt; }
   // False while it finishes something that cannot be undone.
   virtual bool cancellable() const { return true; }
 };

@@ -14,6 +14,8 @@ namespace {
 
 // Room also comes from changes that nobody announces, as when pressure eases.
 constexpr auto kRetryInterval = std::chrono::milliseconds(500);
+// Other requests that hold no more than this are not what a job lacks.
+constexpr int64_t kNegligibleBytes = kMiB;
 
 // Memory that is short with nobody else around stays short, so a retry cannot help.
 Error ForGood(const Error& error) {
@@ -146,22 +148,40 @@ bool Scheduler::StartWaiting() {
   return room_changed_;
 }
 
-bool Scheduler::AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes) {
+// The error of a running job. A lack of room is worth a retry only if others hold memory that they will give up.
+Error Scheduler::Judge(const Job& job, const Error& error) const {
+  if (error.code() != ErrorCode::kNoRoom || hooks_.loading()) return error;
+  const std::optional<int64_t> own = job.committed_bytes();
+  if (!own) return running_.size() == 1 ? ForGood(error) : error;
+  const int64_t others = RequestBytes() - *own;
+  if (others <= kNegligibleBytes) return ForGood(error);
+  return {ErrorCode::kUnavailable,
+          Format("the request needs more than its shapes tell, and other requests hold {}; try again",
+                 FormatBytes(others))};
+}
+
+bool Scheduler::AdvanceRunning(std::vector<ReadyLane>& ready) {
   bool progressed = false;
   for (Task& task : running_) {
+    Job& job = *task.job;
     std::optional<Error> error;
     Job::Progress progress = Job::Progress::kDone;
     try {
-      if (task.caller->Cancelled() && task.job->cancellable()) {
+      if (task.caller->Cancelled() && job.cancellable()) {
         error = CancelledError();
+      } else if (task.caller->Backlogged() && job.cancellable()) {
+        progress = Job::Progress::kAwaitsOthers;
       } else {
-        progress = task.caller->Backlogged() && task.job->cancellable() ? Job::Progress::kAwaitsOthers
-                                                                        : task.job->Advance();
+        progress = job.Advance();
       }
     } catch (...) {
-      error = running_.size() == 1 && !hooks_.loading() ? ForGood(CurrentError()) : CurrentError();
+      error = Judge(job, CurrentError());
     }
-    if (progress == Job::Progress::kWantsStep) lanes[task.job->lane()].push_back(task.job.get());
+    if (progress == Job::Progress::kWantsStep) {
+      auto entry = std::ranges::find(ready, job.lane(), &ReadyLane::lane);
+      if (entry == ready.end()) entry = ready.insert(entry, {job.lane()});
+      entry->jobs.push_back(&job);
+    }
     if (progress == Job::Progress::kDone) Finish(task, std::move(error));
     progressed = progressed || progress == Job::Progress::kMore || progress == Job::Progress::kDone;
   }
@@ -169,22 +189,31 @@ bool Scheduler::AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes) 
   return progressed;
 }
 
-bool Scheduler::StepFairest(const std::map<const void*, std::vector<Job*>>& lanes) {
+// False if the lane could do nothing for its jobs.
+bool Scheduler::Step(const ReadyLane& ready) {
+  const Lane::Planned planned = ready.lane->Plan(ready.jobs, stopping_);
+  if (planned.step == nullptr) return planned.failed_jobs;
+  planned.step->Run();
+  ready.lane->Commit();
+  return true;
+}
+
+bool Scheduler::StepFairest(const std::vector<ReadyLane>& ready) {
+  const auto find = [&](const Lane* lane) { return std::ranges::find(ready, lane, &ReadyLane::lane); };
   // A lane that rests neither saves up time nor owes any: it comes back level with the one that is furthest
   // behind.
-  lane_times_.remove_if([&](const auto& lane) { return !lanes.contains(lane.first); });
-  const auto by_time = [](const auto& a, const auto& b) { return a.second < b.second; };
+  lane_times_.remove_if([&](const LaneTime& entry) { return find(entry.lane) == ready.end(); });
   const Clock::duration least =
-      lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, by_time).second;
-  for (const auto& [lane, jobs] : lanes) {
-    if (std::ranges::count(lane_times_, lane, [](const auto& entry) { return entry.first; }) == 0)
-      lane_times_.emplace_back(lane, least);
+      lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, {}, &LaneTime::time).time;
+  for (const ReadyLane& entry : ready) {
+    if (std::ranges::count(lane_times_, entry.lane, &LaneTime::lane) == 0) lane_times_.push_back({entry.lane, least});
   }
-  lane_times_.sort(by_time);
+  lane_times_.sort([](const LaneTime& a, const LaneTime& b) { return a.time < b.time; });
+
   for (auto& [lane, time] : lane_times_) {
     const Clock::time_point start = hooks_.now();
-    if (!hooks_.step(lanes.at(lane))) continue;
-    time += (hooks_.now() - start) * lanes.at(lane)[0]->time_weight();
+    if (!Step(*find(lane))) continue;
+    time += (hooks_.now() - start) * lane->time_weight();
     return true;
   }
   return false;
@@ -208,10 +237,10 @@ void Scheduler::Run() {
     for (std::packaged_task<void()>& action : actions) action();
     if (stopped) break;
     upkeep_due = hooks_.upkeep();
-    std::map<const void*, std::vector<Job*>> lanes;
+    std::vector<ReadyLane> ready;
     progressed = StartWaiting();
-    progressed = AdvanceRunning(lanes) || progressed;
-    progressed = StepFairest(lanes) || progressed;
+    progressed = AdvanceRunning(ready) || progressed;
+    progressed = StepFairest(ready) || progressed;
   }
   for (Task& task : running_) Finish(task, StoppingError());
   for (Task& task : waiting_) Finish(task, StoppingError());

@@ -6,17 +6,18 @@
 #include <functional>
 #include <future>
 #include <list>
-#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <thread>
+#include <vector>
 
 #include "core/base/units.h"
 #include "core/memory/memory_manager.h"
 #include "core/scheduler/caller.h"
 #include "core/scheduler/job.h"
+#include "core/scheduler/lane.h"
 
 namespace ballast {
 
@@ -28,7 +29,6 @@ class Scheduler {
   static constexpr int64_t kMostRunning = 64;
 
   struct Hooks {
-    // Runs one step for as many of a lane's jobs as fit; they come oldest first. False if none could run.
     std::function<bool(std::span<Job* const>)> step;
     // Runs between steps, and returns when it next wants to, if the scheduler is idle by then.
     std::function<Clock::time_point()> upkeep;
@@ -57,12 +57,25 @@ class Scheduler {
     bool refused_alone = false;  // And last time nothing else held any.
   };
 
+  // A lane, and its jobs that want a step, the oldest first.
+  struct ReadyLane {
+    Lane* lane;
+    std::vector<Job*> jobs;
+  };
+
+  struct LaneTime {
+    Lane* lane;
+    Clock::duration time;
+  };
+
   void Run();
   bool StartWaiting();
   void TryStart(Task& task, bool its_turn);
   bool Alone(const Task& task) const;
-  bool AdvanceRunning(std::map<const void*, std::vector<Job*>>& lanes);
-  bool StepFairest(const std::map<const void*, std::vector<Job*>>& lanes);
+  Error Judge(const Job& job, const Error& error) const;
+  bool AdvanceRunning(std::vector<ReadyLane>& ready);
+  bool StepFairest(const std::vector<ReadyLane>& ready);
+  bool Step(const ReadyLane& ready);
   void Finish(Task& task, std::optional<Error> error);
   int64_t RequestBytes() const;
 
@@ -72,7 +85,7 @@ class Scheduler {
   // The scheduler's thread alone uses these.
   std::list<Task> waiting_;
   std::list<Task> running_;
-  std::list<std::pair<const void*, Clock::duration>> lane_times_;  // Those that have waited longest first.
+  std::list<LaneTime> lane_times_;  // Those that have waited longest first.
   bool room_changed_ = false;
   int64_t request_bytes_at_retry_ = 0;
   Clock::time_point next_retry_;

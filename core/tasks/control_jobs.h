@@ -4,7 +4,9 @@
 #include <memory>
 #include <optional>
 
-#include "core/tasks/jobs.h"
+#include "core/catalog/registry.h"
+#include "core/scheduler/job.h"
+#include "core/state/conversations.h"
 
 namespace ballast {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/tasks/jobs.h"
+#include "core/tasks/request_checks.h"
 
 namespace ballast {
 namespace {

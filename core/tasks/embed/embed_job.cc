@@ -1,14 +1,45 @@
+#include "core/tasks/embed/embed_job.h"
+
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "core/estimate/footprint.h"
+#include "core/scheduler/batch_lane.h"
 #include "core/tasks/embed/embed_input.h"
-#include "core/tasks/jobs.h"
+#include "core/tasks/request_checks.h"
 
 namespace ballast {
 namespace {
+
+// An embed request as it is admitted: tokenized, validated and sized, once.
+struct PreparedEmbedding : EmbedInput {
+  PreparedEmbedding(const JobServices& services, const Model& model, const EmbedRequest& request)
+      : EmbedInput(request, model, services.memory),
+        empty_result{.version = model.folder().version,
+                     .count = count(),
+                     .width = std::ssize(model.pooling().modes) * model.network().hidden,
+                     .labels = model.scoring().labels,
+                     .tokens = std::ssize(ids),
+                     .hidden = model.network().hidden} {
+    Embeddings& result = empty_result;
+    for (int64_t i = 0; i < result.count; ++i) result.longest = std::max(result.longest, LengthOf(i));
+    const int64_t padded = result.count * result.longest;
+    hidden_state_values = request.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
+    padded_ids = request.want_ids ? padded : 0;
+    reply_bytes = kReplyCopies * 4 *
+                  (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + hidden_state_values +
+                   2 * padded_ids + 16 * std::ssize(result.labels));
+    step = services.lanes.RoomFor(model, {std::min(result.tokens, std::max(result.longest, kStepTokens))});
+  }
+
+  Embeddings empty_result;  // With its sizes, and no values.
+  int64_t hidden_state_values = 0;
+  int64_t padded_ids = 0;
+  int64_t reply_bytes = 0;
+  StepRoom step;
+};
 
 class EmbedJob final : public BatchedJob {
  public:
@@ -20,41 +51,30 @@ class EmbedJob final : public BatchedJob {
     Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kEncoder, opening_);
     if (!model) return Admission::kAwaitsLoad;
 
-    auto input = std::make_unique<EmbedInput>(request_, *model, services_.memory);
+    const auto prepare = [&] { return std::make_unique<PreparedEmbedding>(services_, *model, request_); };
+    const auto admit = [&](std::unique_ptr<PreparedEmbedding>& input) {
+      RequireRoom(services_, *model, input->step, input->reply_bytes + input->heap.bytes(),
+                  Format("embedding {} sequences of up to {} tokens on model {}", input->count(),
+                         input->empty_result.longest, Quoted(model->name())),
+                  "send fewer at once, or ");
+      if (!its_turn) return false;
+      StepMemory::Hold hold = services_.lanes.step_memory().Keep(input->step);
+      reply_ = std::make_shared<Reservation>(
+          services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, input->reply_bytes));
+      hold_ = std::move(hold);
+      input_ = std::move(input);
+      return true;
+    };
+    if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
 
-    Embeddings result{.version = model->folder().version,
-                      .count = input->count(),
-                      .width = std::ssize(model->pooling().modes) * model->network().hidden,
-                      .labels = model->scoring().labels,
-                      .tokens = std::ssize(input->ids),
-                      .hidden = model->network().hidden};
-    for (int64_t i = 0; i < result.count; ++i) result.longest = std::max(result.longest, input->LengthOf(i));
-    const int64_t padded = result.count * result.longest;
-    const int64_t states = request_.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
-    const int64_t ids = request_.want_ids ? padded : 0;
-    const int64_t reply = kReplyCopies * 4 *
-                          (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + states +
-                           2 * ids + 16 * std::ssize(result.labels));
-    const StepRoom step =
-        services_.batcher.RoomFor(*model, {std::min(result.tokens, std::max(result.longest, kStepTokens))});
-    RequireRoom(services_, *model, step, reply + input->heap.bytes(),
-                Format("embedding {} sequences of up to {} tokens on model {}", result.count, result.longest,
-                       Quoted(model->name())),
-                "send fewer at once, or ");
-    if (!its_turn) return Admission::kNeedsRoom;
-
-    auto hold = std::make_unique<Batcher::Hold>(services_.batcher, step);
-    reply_ = std::make_shared<Reservation>(
-        services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, reply));
     caller_.HoldReply(reply_);
-    hold_ = std::move(hold);
     model_ = std::move(model);
-    input_ = std::move(input);
-    result_ = std::move(result);
+    result_ = input_->empty_result;
     result_.vectors.resize(result_.count * stride());
-    result_.hidden_states.resize(states);
-    result_.ids.resize(ids, -1);
+    result_.hidden_states.resize(input_->hidden_state_values);
+    result_.ids.resize(input_->padded_ids, -1);
     for (int64_t i = 0; i < result_.count; ++i) LookUp(i);
+    Enter(services_.lanes);
     return Admission::kStarted;
   }
 
@@ -182,10 +202,11 @@ class EmbedJob final : public BatchedJob {
   EmbedRequest request_;
   std::function<void(Embeddings)> send_;
   Registry::Pending opening_;
+  KeptInput<PreparedEmbedding> prepared_{services_.waiting};
 
-  std::unique_ptr<Batcher::Hold> hold_;
+  StepMemory::Hold hold_;
   std::shared_ptr<Reservation> reply_;
-  std::unique_ptr<EmbedInput> input_;
+  std::unique_ptr<PreparedEmbedding> input_;
   Embeddings result_;
   std::vector<int32_t> missing_;  // The sequences that the cache does not have.
   size_t next_ = 0;               // Those from here to end_ are in the step.

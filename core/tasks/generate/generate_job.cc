@@ -1,21 +1,17 @@
+#include "core/tasks/generate/generate_job.h"
+
 #include <algorithm>
 #include <utility>
 
+#include "core/scheduler/batch_lane.h"
 #include "core/tasks/generate/generation.h"
+#include "core/tasks/generate/prepared_prompt.h"
 #include "core/tasks/generate/sampler.h"
 #include "core/tasks/generate/sequence.h"
 #include "core/tasks/generate/token_meaning.h"
-#include "core/tasks/jobs.h"
 
 namespace ballast {
 namespace {
-
-// An answer with no max_tokens is admitted for this many, and given as many again each time that it gets
-// there.
-constexpr int64_t kHorizonTokens = 256;
-// What such an answer leaves free, for the runtime's charge to grow into.
-constexpr int64_t kRoomForRuntime = 4 * kMiB;
-constexpr int64_t kLeastMargin = 8 * kKiB;
 
 class GenerateJob final : public BatchedJob {
  public:
@@ -31,32 +27,27 @@ class GenerateJob final : public BatchedJob {
     const Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
     if (!model) return Admission::kAwaitsLoad;
 
-    MeteredResource heap(services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0));
-    TokenIds prompt(&heap);
-    if (turn_ && !request_.conversation->start) ReadConversation(turn_->Open(), *model, prompt);
-    const bool in_reasoning = AppendPrompt(request_, *model, prompt);
-    terms_.emplace(request_, *model, std::ssize(prompt)).in_reasoning = in_reasoning;
-    const int64_t held = heap.bytes() + kLeastMargin;
-    if (!request_.max_tokens && !request_.max_length && terms_->max_tokens > 0)
-      terms_->provided_tokens = std::max<int64_t>(NextHorizon(*model, held, 0), 1);
-    terms_->RequireFit(services_, *model, request_, held, terms_->provided_tokens);
-    return its_turn && Admit(model, prompt) ? Admission::kStarted : Admission::kNeedsRoom;
+    const auto prepare = [&] {
+      return std::make_unique<PreparedPrompt>(services_, *model, request_, turn_ ? &*turn_ : nullptr);
+    };
+    const auto admit = [&](const std::unique_ptr<PreparedPrompt>& prepared) {
+      prepared->Recheck(services_, *model, request_);
+      return its_turn && Admit(model, *prepared);
+    };
+    if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
+    Enter(services_.lanes);
+    return Admission::kStarted;
   }
 
   bool cancellable() const override { return !turn_ || !turn_->saving(); }
 
  private:
-  // How far an answer with no max_tokens is provided for next. It is no further if memory and disk hold no
-  // more.
-  int64_t NextHorizon(const Model& model, int64_t held, int64_t reached) const {
-    const int64_t most = std::min(terms_->max_tokens, reached + kHorizonTokens);
-    return terms_->TokensThatFit(services_, model, request_, held + kRoomForRuntime, most);
-  }
-
   // Takes all that it holds, or nothing.
-  bool Admit(const Lease& model, std::span<const TokenId> prompt) {
+  bool Admit(const Lease& model, const PreparedPrompt& prepared) {
+    const std::span<const TokenId> prompt = prepared.tokens();
+    const GenerationNeed& need = prepared.need();
+    terms_ = prepared.terms();
     const int64_t most_tokens = std::ssize(prompt) + terms_->provided_tokens;
-    const GenerationNeed need(services_, *model, request_, std::ssize(prompt), terms_->provided_tokens);
     auto charge = std::make_shared<Reservation>(
         services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, need.own));
     Commitment margin = services_.memory.Commit(Lifetime::kRequest, kLeastMargin);
@@ -64,7 +55,7 @@ class GenerateJob final : public BatchedJob {
 
     if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
     if (!key_ || !services_.cache.HasResult(*key_)) {
-      auto hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
+      StepMemory::Hold hold = services_.lanes.step_memory().Keep(need.step);
       auto sequence =
           std::make_unique<Sequence>(services_, *model, CacheRoot(*model), prompt, most_tokens, need.blocks);
       if (!services_.pool.Sustainable(&services_.registry)) return false;
@@ -73,6 +64,7 @@ class GenerateJob final : public BatchedJob {
     }
     model_ = model;
     charge_ = std::move(charge);
+    own_bytes_ = need.own;
     margin_ = std::move(margin);
     caller_.HoldReply(charge_);
     generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
@@ -101,55 +93,57 @@ class GenerateJob final : public BatchedJob {
     if (!at_horizon && margin == margin_.bytes()) return true;
     if (Clock::now() < next_try_) return false;
 
-    const int64_t tokens = at_horizon ? NextHorizon(*model_, margin, provided) : provided;
+    const int64_t tokens = at_horizon ? terms_->NextHorizon(services_, *model_, request_, margin, provided) : provided;
     if (at_horizon && tokens <= provided) {
       Fail(ErrorCode::kResourceExhausted,
            "the answer of model {} has outgrown memory and disk together, after {} tokens; give max_tokens, "
            "or raise --memory or --disk",
            Quoted(model_->name()), provided);
     }
-    terms_->RequireFit(services_, *model_, request_, margin, tokens);
-    if (Extend(tokens, margin)) return true;
+    const GenerationNeed need = terms_->RequireFit(services_, *model_, request_, margin, tokens);
+    if (Extend(tokens, need, margin)) return true;
     // A try that fails gives memory back, which wakes the scheduler, so without a pause it would spin.
     next_try_ = Clock::now() + std::chrono::milliseconds(100);
     return false;
   }
 
-  bool Extend(int64_t tokens, int64_t margin) {
-    const int64_t prompt_tokens = terms_->prompt_tokens;
-    const GenerationNeed need(services_, *model_, request_, prompt_tokens, tokens);
-    const int64_t more =
-        need.own - GenerationNeed(services_, *model_, request_, prompt_tokens, terms_->provided_tokens).own;
-    const int64_t charged = charge_->bytes();
+  // Raises what it holds to the `need` of that many new tokens, and to that margin; or changes nothing.
+  bool Extend(int64_t tokens, const GenerationNeed& need, int64_t margin) {
+    const int64_t most_tokens = terms_->prompt_tokens + tokens;
+    const int64_t old_charge = charge_->bytes();
     const int64_t old_margin = margin_.bytes();
-    std::unique_ptr<Batcher::Hold> hold;
+    StepMemory::Hold hold;
     const auto undo = [&] {
-      hold = nullptr;
-      charge_->Shrink(charge_->bytes() - charged);
+      hold = {};
+      charge_->Shrink(charge_->bytes() - old_charge);
       margin_.Shrink(margin_.bytes() - old_margin);
     };
     const auto commit = [&] {
-      undo();
-      if (turn_ && !request_.conversation->end) turn_->Prepare(prompt_tokens + tokens);
-      if (sequence_) hold = std::make_unique<Batcher::Hold>(services_.batcher, need.step);
-      charge_->Grow(more);
-      margin_.Grow(margin - old_margin);
+      try {
+        if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
+        if (sequence_) hold = services_.lanes.step_memory().Keep(need.step);
+        charge_->Grow(need.own - own_bytes_);
+        margin_.Grow(margin - old_margin);
+      } catch (...) {
+        undo();
+        throw;
+      }
     };
-    if (!(sequence_ ? sequence_->Extend(prompt_tokens + tokens, need.blocks, commit, undo)
-                    : FindsRoom(commit))) {
-      undo();
-      return false;
-    }
+    const bool extended = sequence_ ? sequence_->Extend(most_tokens, need.blocks, commit, undo) : FindsRoom(commit);
+    if (!extended) return false;
     hold_ = std::move(hold);
+    own_bytes_ = need.own;
     terms_->provided_tokens = tokens;
     return true;
   }
 
-  // The reply grows into the margin, so this cannot fail for want of memory.
+  // The reply grows into the margin, so this cannot fail for want of memory. If the margin cannot be made good
+  // afterwards, Provide() waits for it.
   void AddToken(TokenId token) {
-    margin_.Shrink(margin_.bytes());
-    generation_->AddToken(token);
-    if (!generation_->finished()) FindsRoom([this] { margin_.Grow(WantedMargin()); });
+    generation_->AddToken(token, margin_);
+    const int64_t lacking = (generation_->finished() ? 0 : WantedMargin()) - margin_.bytes();
+    if (lacking < 0) margin_.Shrink(-lacking);
+    if (lacking > 0) FindsRoom([&] { margin_.Grow(lacking); });
   }
 
   Progress Continue() override {
@@ -171,8 +165,11 @@ class GenerateJob final : public BatchedJob {
 
   bool SaveTurn() {
     const bool ends = request_.conversation->end;
-    if (!turn_->saving())
-      ends ? turn_->Delete() : turn_->Save(MeaningOf(*model_, sequence_->tokens()), sequence_->tokens());
+    if (!turn_->saving() && ends) {
+      turn_->Delete();
+    } else if (!turn_->saving()) {
+      turn_->Save(MeaningOf(*model_, sequence_->tokens()), sequence_->tokens());
+    }
     if (!turn_->Saved()) return false;
     if (!ends) services_.states.Put(turn_->name(), model_->identity(), sequence_->TakeState());
     return true;
@@ -230,12 +227,14 @@ class GenerateJob final : public BatchedJob {
   GenerateRequest request_;
   std::function<void(GeneratedPiece)> send_;
   Registry::Pending opening_;
+  KeptInput<PreparedPrompt> prepared_{services_.waiting};
   std::optional<GenerationTerms> terms_;
 
   std::shared_ptr<Reservation> charge_;
+  int64_t own_bytes_ = 0;  // The GenerationNeed::own that it has been charged.
   Commitment margin_;  // For what the next token may add to the reply.
   Clock::time_point next_try_;
-  std::unique_ptr<Batcher::Hold> hold_;
+  StepMemory::Hold hold_;
   std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.
   std::optional<Conversations::Turn> turn_;
   std::optional<Generation> generation_;

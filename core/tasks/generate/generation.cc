@@ -41,11 +41,28 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
   if (!request.chat) return;
   // A reply is a text of its own, with no space at its start, unless that has been written for it.
   nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
-  parser_.emplace(terms.in_reasoning, model.chat().CallRulesOf(*request.chat, &heap_), &heap_);
+  parser_.emplace(terms.in_reasoning, model.chat().CallRulesOf(*request.chat, &parser_heap_), &parser_heap_);
   AddText(model.chat().ReplyStart(*request.chat));
 }
 
-void Generation::CoverMore(int64_t bytes) { (unsent_ ? *unsent_ : charge_).Grow(kReplyCopies * bytes); }
+void* Generation::ParserHeap::do_allocate(size_t bytes, size_t alignment) {
+  owner_.SpendMargin();
+  return owner_.heap_.allocate(bytes, alignment);
+}
+
+void Generation::ParserHeap::do_deallocate(void* data, size_t bytes, size_t alignment) {
+  owner_.heap_.deallocate(data, bytes, alignment);
+}
+
+void Generation::SpendMargin() {
+  if (margin_ != nullptr) margin_->Shrink(margin_->bytes());
+}
+
+void Generation::CoverMore(int64_t bytes) {
+  SpendMargin();
+  Reservation& reply = unsent_ ? *unsent_ : charge_;
+  reply.Grow(kReplyCopies * bytes);
+}
 
 void Generation::Echo(std::span<const TokenId> prompt) {
   const auto add = [&, covered = std::ssize(prompt) * kTextBytesPerToken](std::string_view text) {
@@ -101,7 +118,8 @@ void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {
   if (terms_.max_tokens == 0) Finish(terms_.at_max_tokens);
 }
 
-void Generation::AddToken(TokenId token) {
+void Generation::AddToken(TokenId token, Commitment& margin) {
+  margin_ = &margin;
   piece_.ids.push_back(token);
   if (++piece_.generated_tokens == 1) piece_.first_token_time = Clock::now();
   const bool stops = std::ranges::count(request_.stop_ids, token) > 0;

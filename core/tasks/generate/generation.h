@@ -23,13 +23,29 @@ class Generation {
 
   // What came of the prompt. Call it before the first token.
   void Begin(std::span<const float> logits, int64_t cached_tokens);
-  void AddToken(TokenId token);
+  // If the reply must grow past what was foreseen, `margin` is given up first, to make room for that. It is the
+  // same for every token.
+  void AddToken(TokenId token, Commitment& margin);
   // Call it before that token's AddToken().
   void AddLogprobs(TokenId token, std::span<const TokenId> likeliest, std::span<const float> logprobs);
   // What there is to send, if anything. The piece that says it has finished is the last.
   std::optional<GeneratedPiece> TakePiece();
 
  private:
+  // The parser's memory, which spends the margin before it takes any.
+  class ParserHeap final : public std::pmr::memory_resource {
+   public:
+    explicit ParserHeap(Generation& owner) : owner_(owner) {}
+
+   private:
+    void* do_allocate(size_t bytes, size_t alignment) override;
+    void do_deallocate(void* data, size_t bytes, size_t alignment) override;
+    bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+    Generation& owner_;
+  };
+
+  void SpendMargin();
   // For more of a reply than was foreseen.
   void CoverMore(int64_t bytes);
   void Echo(std::span<const TokenId> prompt);
@@ -46,7 +62,9 @@ class Generation {
   // gone.
   std::shared_ptr<Reservation> unsent_;
   TextStream text_;
+  Commitment* margin_ = nullptr;  // From the first token on.
   MeteredResource heap_;
+  ParserHeap parser_heap_{*this};
   std::optional<ReplyParser> parser_;  // For a chat.
   bool nothing_decoded_ = true;
   bool called_enough_ = false;  // It has made the one tool call that it may.

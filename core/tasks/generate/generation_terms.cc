@@ -6,7 +6,6 @@
 #include <ranges>
 
 #include "core/base/utf8.h"
-#include "core/chat/reply_parser.h"
 #include "core/estimate/footprint.h"
 
 namespace ballast {
@@ -17,6 +16,11 @@ constexpr size_t kLongestStop = 256;
 constexpr int64_t kWireIdBytes = 8;
 constexpr int64_t kMostLogprobs = 20;
 constexpr int64_t kLogprobBytes = 48;
+// An answer with no max_tokens is admitted for this many, and given as many again each time that it gets
+// there.
+constexpr int64_t kHorizonTokens = 256;
+// What such an answer leaves free, for the runtime's charge to grow into.
+constexpr int64_t kRoomForRuntime = 4 * kMiB;
 
 std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& model) {
   if (request.stops.empty()) return model.defaults().stops;
@@ -99,40 +103,6 @@ int64_t UnsentPiecesBytes(const GenerateRequest& request) {
   return kMostPieces * (kPieceBytes + ReplyBytesPerToken(request)) + 4 * kKiB;
 }
 
-bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history) {
-  const int64_t limit = model.context() - std::ssize(history);
-  std::pmr::memory_resource* heap = history.get_allocator().resource();
-  std::optional<TokenIds> own;
-  bool in_reasoning = false;
-  if (request.chat) {
-    if (request.conversation)
-      FailArgument(
-          "a chat has all its messages, and the prefix cache spares their work, so it takes no conversation");
-    const Tokenizer& tokenizer = TokenizerOf(model);
-    const std::pmr::string text = model.chat().Render(*request.chat, heap);
-    in_reasoning = !request.chat->forced_tool && ReplyParser::EndsInReasoning(text);
-    // The template writes the special tokens.
-    own = tokenizer.Encode(text, limit, request.add_special_tokens.value_or(false), heap);
-  } else if (request.text) {
-    // The special tokens that open a text belong at the start of a conversation only.
-    own = TokenizerOf(model).Encode(*request.text, limit,
-                                    request.add_special_tokens.value_or(history.empty()), heap);
-  } else if (std::ssize(request.ids) <= limit) {
-    own.emplace(request.ids.begin(), request.ids.end(), heap);
-  }
-  if (!own) {
-    FailContextTooLong(
-        "the prompt{}{} is longer than the context of model {}, which is {} tokens; shorten it",
-        request.text || request.chat ? "" : Format(" of {} tokens", request.ids.size()),
-        history.empty() ? "" : Format(", after the conversation's {} tokens,", history.size()),
-        Quoted(model.name()), model.context());
-  }
-  CheckIds(*own, model.network().vocabulary, "token id", "the vocabulary");
-  history.insert(history.end(), own->begin(), own->end());
-  if (history.empty()) FailArgument("the prompt is empty");
-  return in_reasoning;
-}
-
 void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits) {
   for (const auto& [id, bias] : request.logit_bias) logits[id] += bias;
   if (request.allowed_ids.empty()) return;
@@ -176,7 +146,7 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
                                const GenerateRequest& request, int64_t prompt_tokens, int64_t max_tokens) {
   const StateShape shape = model.state_shape();
   const int64_t tokens = prompt_tokens + max_tokens;
-  step = services.batcher.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
+  step = services.lanes.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
   blocks = shape.PeakBlocks(tokens, kStepTokens);
   // Logits have a fourth copy, for the cache.
   const int64_t sent = (request.stream ? 0 : max_tokens * ReplyBytesPerToken(request)) +
@@ -187,20 +157,26 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
         UnsentPiecesBytes(request);
 }
 
-int64_t GenerationTerms::TokensThatFit(const JobServices& services, const Model& model,
-                                       const GenerateRequest& request, int64_t held, int64_t most) const {
+bool GenerationNeed::Fits(const JobServices& services, const Model& model, int64_t held) const {
+  return GenerationFit(services, model, *this, held).fits();
+}
+
+int64_t GenerationTerms::NextHorizon(const JobServices& services, const Model& model,
+                                       const GenerateRequest& request, int64_t held, int64_t reached) const {
   const auto fits = [&](int64_t count) {
-    return GenerationFit(services, model, {services, model, request, prompt_tokens, count}, held).fits();
+    return GenerationNeed(services, model, request, prompt_tokens, count).Fits(services, model, held + kRoomForRuntime);
   };
+  const int64_t most = std::min(max_tokens, reached + kHorizonTokens);
   if (fits(most)) return most;
   const auto counts = std::views::iota(int64_t{1}, most + 1);
   return static_cast<int64_t>(std::ranges::partition_point(counts, fits) - counts.begin());
 }
 
-void GenerationTerms::RequireFit(const JobServices& services, const Model& model,
+GenerationNeed GenerationTerms::RequireFit(const JobServices& services, const Model& model,
                                  const GenerateRequest& request, int64_t held, int64_t new_tokens) const {
-  const GenerationFit fit(services, model, {services, model, request, prompt_tokens, new_tokens}, held);
-  if (fit.fits()) return;
+  GenerationNeed need(services, model, request, prompt_tokens, new_tokens);
+  const GenerationFit fit(services, model, need, held);
+  if (fit.fits()) return need;
   const std::string what = Format("a prompt of {} tokens and {} new ones on model {}", prompt_tokens,
                                   new_tokens, Quoted(model.name()));
   constexpr std::string_view kAdvice = "shorten the prompt, lower max_tokens, or ";

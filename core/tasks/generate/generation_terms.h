@@ -5,21 +5,37 @@
 #include <string>
 #include <vector>
 
-#include "core/tasks/jobs.h"
+#include "core/tasks/request_checks.h"
 
 namespace ballast {
+
+// What a generation commits, at the least, for what its next token may add to the reply.
+inline constexpr int64_t kLeastMargin = 8 * kKiB;
+
+// What a generation holds at most.
+struct GenerationNeed {
+  GenerationNeed(const JobServices& services, const Model& model, const GenerateRequest& request,
+                 int64_t prompt_tokens, int64_t max_tokens);
+
+  // Whether it could be met alone, with the disk, by a request that has `held` on the host already.
+  bool Fits(const JobServices& services, const Model& model, int64_t held) const;
+
+  StepRoom step;   // It shares this with the others.
+  int64_t blocks;  // Of state, in memory or on disk.
+  int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
+};
 
 // A generate request as validated, with the model's defaults applied.
 struct GenerationTerms {
   // Throws kInvalidArgument.
   GenerationTerms(const GenerateRequest& request, const Model& model, int64_t prompt_tokens);
 
-  // The most new tokens, up to `most`, that it could have alone, with the disk. `held` is what it has on the
-  // host already.
-  int64_t TokensThatFit(const JobServices& services, const Model& model, const GenerateRequest& request,
-                        int64_t held, int64_t most) const;
-  // Throws kResourceExhausted, with the budget that would do, unless that many fit.
-  void RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
+  // How many new tokens an answer with no max_tokens is provided for next, once it has `reached` so many. It is
+  // no more than that if memory and disk hold no more. `held` is what it has on the host already.
+  int64_t NextHorizon(const JobServices& services, const Model& model, const GenerateRequest& request,
+                        int64_t held, int64_t reached) const;
+  // What that many new tokens need. Throws kResourceExhausted, with the budget that would do, unless it fits.
+  GenerationNeed RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
                   int64_t held, int64_t new_tokens) const;
 
   // What the answer depends on, or nothing if it is left to chance.
@@ -36,22 +52,8 @@ struct GenerationTerms {
   bool in_reasoning = false;
 };
 
-// What a generation holds at most.
-struct GenerationNeed {
-  GenerationNeed(const JobServices& services, const Model& model, const GenerateRequest& request,
-                 int64_t prompt_tokens, int64_t max_tokens);
-
-  StepRoom step;   // It shares this with the others.
-  int64_t blocks;  // Of state, in memory or on disk.
-  int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
-};
-
 // What covers the pieces of a stream that its caller keeps. It is a part of GenerationNeed::own.
 int64_t UnsentPiecesBytes(const GenerateRequest& request);
-
-// `history` and then the request's own tokens. Returns whether they leave a chat's reasoning open. Throws
-// kInvalidArgument.
-bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& history);
 
 // Adds the request's biases to the logits, and rules out the tokens that it does not allow.
 void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits);

@@ -2,7 +2,7 @@
 
 #include "core/base/digest.h"
 #include "core/base/error.h"
-#include "core/tasks/jobs.h"
+#include "core/tasks/request_checks.h"
 
 namespace ballast {
 

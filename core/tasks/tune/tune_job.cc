@@ -5,8 +5,10 @@
 #include "core/base/log.h"
 #include "core/os/draft_file.h"
 #include "core/os/process.h"
+#include "core/tasks/request_checks.h"
 #include "core/tasks/tune/adapter_files.h"
 #include "core/tasks/tune/trainer.h"
+#include "core/tasks/tune/tuning_lane.h"
 
 namespace ballast {
 namespace {
@@ -15,7 +17,7 @@ constexpr int64_t kUsualLength = 1024;
 constexpr auto kReadingTurn = std::chrono::milliseconds(10);
 constexpr auto kCheckpointInterval = std::chrono::minutes(1);
 
-class TuneJob final : public SteppingJob {
+class TuneJob final : public Job {
  public:
   TuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request, Caller& caller,
           std::function<void(TuneProgress)> send)
@@ -40,8 +42,7 @@ class TuneJob final : public SteppingJob {
     if (model_) model_->Rest();
   }
 
-  const void* lane() const override { return this; }
-  int time_weight() const override { return 4; }
+  Lane* lane() override { return lane_ ? &*lane_ : nullptr; }
   // It watches for that itself, to write a checkpoint first.
   bool cancellable() const override { return false; }
 
@@ -92,19 +93,6 @@ class TuneJob final : public SteppingJob {
     if (failure_) throw Error(*failure_);
     if (ends) Send(TuneProgress::Stage::kStopped, claim_->checkpoint);
     return ends ? Progress::kDone : Progress::kWantsStep;
-  }
-
-  void StepLane(std::span<Job* const> /*jobs*/) override {
-    try {
-      const std::optional<TuningStep> step =
-          trainer_->Work([this] { return caller_.Cancelled() || tuning_.ended; });
-      if (!step) return;
-      progress_.last = *step;
-      progress_.step = trainer_->done();
-      if (!caller_.Backlogged()) Send(TuneProgress::Stage::kTraining);
-    } catch (...) {
-      failure_ = CurrentError();
-    }
   }
 
  private:
@@ -181,8 +169,17 @@ class TuneJob final : public SteppingJob {
         progress_.steps);
     Send(TuneProgress::Stage::kChecking);
     next_checkpoint_ = Clock::now() + kCheckpointInterval;
+    lane_.emplace(*trainer_, caller_, tuning_.ended, std::bind_front(&TuneJob::TakeWork, this));
     phase_ = Phase::kTraining;
     return Progress::kMore;
+  }
+
+  void TakeWork(const std::optional<TuningStep>& step, const std::optional<Error>& failure) {
+    if (failure) failure_ = failure;
+    if (!step) return;
+    progress_.last = *step;
+    progress_.step = trainer_->done();
+    if (!caller_.Backlogged()) Send(TuneProgress::Stage::kTraining);
   }
 
   bool HasUnsavedSteps() const { return phase_ == Phase::kTraining && trainer_->done() > saved_; }
@@ -235,6 +232,7 @@ class TuneJob final : public SteppingJob {
   }
 
   Progress Serve() {
+    lane_.reset();
     trainer_.reset();
     if (!services_.registry.Load(request_.output, {}, Settings(), opening_)) return Progress::kAwaitsOthers;
     Send(TuneProgress::Stage::kServed, claim_->adapter);
@@ -262,6 +260,7 @@ class TuneJob final : public SteppingJob {
   std::optional<AdapterLayout> layout_;
   std::optional<TrainingData> data_;
   std::optional<Trainer> trainer_;
+  std::optional<TuningLane> lane_;
   TuningTerms terms_;
   TuneProgress progress_;
   Phase phase_ = Phase::kReading;

@@ -4,7 +4,9 @@
 #include <functional>
 #include <memory>
 
-#include "core/tasks/jobs.h"
+#include "core/scheduler/caller.h"
+#include "core/scheduler/job.h"
+#include "core/tasks/job_services.h"
 #include "core/tasks/tune/tune_request.h"
 #include "core/tasks/tune/tuning_folder.h"
 

@@ -1,14 +1,9 @@
-#include "core/tasks/jobs.h"
+#include "core/tasks/request_checks.h"
 
 #include <algorithm>
+#include <array>
 
 namespace ballast {
-bool StepLane(Batcher& batcher, std::span<Job* const> jobs) {
-  auto* lead = dynamic_cast<SteppingJob*>(jobs[0]);
-  if (lead == nullptr) return batcher.Step(jobs);
-  lead->StepLane(jobs);
-  return true;
-}
 
 Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pending& pending) {
   Lease lease = registry.Acquire(model.name, pending);

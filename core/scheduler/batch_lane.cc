@@ -1,0 +1,188 @@
+#include "core/scheduler/batch_lane.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <utility>
+
+namespace ballast {
+namespace {
+
+constexpr auto kLongestStalemate = std::chrono::seconds(60);
+
+}  // namespace
+
+// One pass over a network's weights.
+class BatchLane::Step final : public PlannedStep {
+ public:
+  Step(Backend& backend, Model& model, const std::atomic<bool>& stopping)
+      : PlannedStep(stopping), backend_(backend), model_(model) {
+    batch_.abandoned = [this] { return Abandoned(); };
+  }
+
+  const Model& model() const { return model_; }
+  Batch& batch() { return batch_; }
+  const StepResult& result() const { return result_; }
+
+ private:
+  void Compute() override {
+    std::map<AdapterWeights*, PagedWeights::Pass> passes;
+    for (const AdaptedRows& rows : batch_.adapted)
+      passes.try_emplace(&rows.adapter->weights, rows.adapter->weights.paged(), batch_.more_to_come);
+    result_ = backend_.Run(model_, batch_);
+  }
+
+  Backend& backend_;
+  Model& model_;
+  Batch batch_;
+  StepResult result_;
+};
+
+BatchedJob::~BatchedJob() {
+  if (lane_) lane_->Leave(*this);
+  if (model_) model_->Rest();
+}
+
+Lane* BatchedJob::lane() { return lane_.get(); }
+
+void BatchedJob::Enter(Lanes& lanes) {
+  lane_ = lanes.OfNetwork(*model_);
+  lane_->Enter(*this);
+}
+
+Job::Progress BatchedJob::Advance() {
+  if (failure_) throw Error(*failure_);
+  return Continue();
+}
+
+BatchLane::BatchLane(Lanes& lanes) : lanes_(lanes) {}
+
+BatchLane::~BatchLane() = default;
+
+Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) {
+  std::vector<BatchedJob*> order = MembersAmong(ready);
+  BatchedJob& youngest = *order.back();
+  std::ranges::stable_sort(order, {}, [](const BatchedJob* job) {
+    return std::tuple(!job->retries_, !job->decoding(), job->last_step_);
+  });
+
+  // An adapter's steps take a little more room than its base's.
+  const auto adapted =
+      std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
+  Model& model = *(adapted == order.end() ? youngest : **adapted).model_;
+  step_ = std::make_unique<Step>(lanes_.BackendOf(model), model, stopping);
+
+  bool failed = false;
+  for (BatchedJob* job : order) {
+    try {
+      Add(*job);
+    } catch (...) {
+      job->failure_ = CurrentError();
+      failed = true;
+    }
+  }
+  if (jobs_.empty()) {
+    EndStep();
+    return {.failed_jobs = failed || BreakStalemate(youngest)};
+  }
+
+  lanes_.EndStall();
+  lanes_.CountStep(std::ssize(jobs_));
+  for (BatchedJob* job : jobs_) job->last_step_ = lanes_.steps();
+  try {
+    Settle();
+  } catch (...) {
+    FailStep(CurrentError());
+    EndStep();
+    return {.failed_jobs = true};
+  }
+  return {.step = step_.get(), .failed_jobs = failed};
+}
+
+// Takes all that the job offers if there is room for so large a step, and otherwise half as much, and so on.
+void BatchLane::Add(BatchedJob& job) {
+  const bool leads = jobs_.empty();
+  if (!leads && (job.retries_ || jobs_[0]->retries_)) return;
+  Batch& batch = step_->batch();
+  const int64_t first_row = std::ssize(batch.ids);
+  const int64_t longest = std::max(longest_, job.length());
+  for (int64_t most = kStepTokens - first_row; most > 0;) {
+    const int64_t tokens = job.Offer(most, leads);
+    if (tokens == 0) return;
+    const StepRoom room = lanes_.RoomFor(step_->model(), {first_row + tokens, std::ssize(jobs_) + 1, longest});
+    if (!lanes_.step_memory().Cover(room, extension_)) {
+      most = std::min(most, tokens) / 2;
+      continue;
+    }
+    if (!job.Join(tokens, batch)) return;
+    if (BoundAdapter* adapter = job.model_->bound_adapter()) batch.adapted.push_back({first_row, tokens, adapter});
+    step_->AddCaller(job.caller_);
+    jobs_.push_back(&job);
+    longest_ = longest;
+    return;
+  }
+}
+
+void BatchLane::Settle() {
+  for (BatchedJob* job : jobs_) job->Settle();
+  Batch& batch = step_->batch();
+  batch.spilled = std::ranges::any_of(batch.segments, [](const Segment& segment) {
+    return segment.state != nullptr && segment.state->spilled();
+  });
+  freeze_.emplace(lanes_.spills());
+}
+
+void BatchLane::Commit() {
+  if (const std::optional<Error>& failure = step_->failure()) {
+    FailStep(*failure);
+  } else {
+    Deliver();
+  }
+  EndStep();
+}
+
+void BatchLane::Deliver() {
+  for (BatchedJob* job : jobs_) {
+    job->retries_ = false;
+    try {
+      if (const BoundAdapter* adapter = job->model_->bound_adapter()) adapter->Verify();
+      job->Take(step_->batch(), step_->result());
+    } catch (...) {
+      job->failure_ = CurrentError();
+    }
+  }
+}
+
+// A GPU that has run out of memory has shed what it could, so each job tries again alone. It fails if that
+// happens twice at the same place.
+void BatchLane::FailStep(const Error& error) {
+  for (BatchedJob* job : jobs_) {
+    job->retries_ = false;
+    if (error.code() == ErrorCode::kDeviceFull) {
+      const int64_t reached = job->Rewind();
+      job->retries_ = reached > job->refused_at_;
+      job->refused_at_ = reached;
+    }
+    if (!job->retries_) job->failure_ = error;
+  }
+}
+
+// Admission sees to it that the oldest sequence can finish, but a lower budget, a pinned model or a full disk
+// can take its room afterwards.
+bool BatchLane::BreakStalemate(BatchedJob& youngest) {
+  if (lanes_.NoteStall() < kLongestStalemate) return false;
+  youngest.failure_ = Error(ErrorCode::kResourceExhausted,
+                            "the room that this sequence started with is gone, from memory and from disk; "
+                            "raise --memory or --disk");
+  return true;
+}
+
+void BatchLane::EndStep() {
+  step_ = nullptr;
+  freeze_.reset();
+  extension_ = {};
+  longest_ = 0;
+  jobs_.clear();
+}
+
+}  // namespace ballast

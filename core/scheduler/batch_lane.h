@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/catalog/registry.h"
+#include "core/scheduler/lane.h"
+#include "core/scheduler/lanes.h"
+
+namespace ballast {
+
+// A job whose work is steps of a network, which it shares with others. While a step is planned it gets
+// Offer(), Join() and Settle(). When the step is committed it gets Take(), or Rewind() if the step is to be
+// tried again, or neither if it has failed. Nothing is called while the step runs.
+class BatchedJob : public Job {
+ public:
+  ~BatchedJob() override;
+
+  Lane* lane() final;
+  Progress Advance() final;
+
+ protected:
+  explicit BatchedJob(Caller& caller) : caller_(caller) {}
+
+  // Takes its place in the lane of `model_`. Call it once, as the last act of starting.
+  void Enter(Lanes& lanes);
+  // What each of its cache keys starts from, so that it finds only what its own caller left with these
+  // weights.
+  Digest CacheRoot(const Model& model) const { return model.identity().weights.With(caller_.owner()); }
+
+  // Advance(), for a job that no step has failed.
+  virtual Progress Continue() = 0;
+  // Whether it is past its prefill, and runs one token in each step.
+  virtual bool decoding() const { return false; }
+  // How many tokens its sequence has, run or not.
+  virtual int64_t length() const { return 0; }
+  // How many of `most` tokens it would run; 0 if it needs more. If it `leads` the batch, it gets what it
+  // needs.
+  virtual int64_t Offer(int64_t most, bool leads) = 0;
+  // Adds its tokens. False, with nothing added, if it must wait for memory.
+  virtual bool Join(int64_t tokens, Batch& batch) = 0;
+  // The batch is complete, and the memory for it has been found.
+  virtual void Settle() {}
+  virtual void Take(const Batch& batch, const StepResult& result) = 0;
+  // Undoes Join(). Returns how far it had got before that.
+  virtual int64_t Rewind() = 0;
+
+  Caller& caller_;
+  Lease model_;
+
+ private:
+  friend class BatchLane;
+  std::shared_ptr<BatchLane> lane_;
+  std::optional<Error> failure_;
+  int64_t last_step_ = 0;
+  int64_t refused_at_ = -1;  // How far it had got when a GPU last ran out of memory under it.
+  bool retries_ = false;     // Its next step is its own, so that only the one at fault fails.
+};
+
+// Continuous batching for one network and the adapters over it. Each step takes a token from every job that is
+// decoding, and fills the rest of its kStepTokens with prefill, first from the job that has waited longest.
+class BatchLane final : public LaneOf<BatchedJob> {
+ public:
+  explicit BatchLane(Lanes& lanes);
+  ~BatchLane() override;
+
+  Planned Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) override;
+  void Commit() override;
+
+ private:
+  class Step;
+
+  void Add(BatchedJob& job);
+  void Settle();
+  void Deliver();
+  void FailStep(const Error& error);
+  // True if it has failed the job.
+  bool BreakStalemate(BatchedJob& youngest);
+  void EndStep();
+
+  Lanes& lanes_;
+
+  // These are of the step, from Plan() to Commit().
+  std::vector<BatchedJob*> jobs_;
+  int64_t longest_ = 0;  // Of their sequences.
+  StepMemory::Extension extension_;
+  std::optional<SpillFolder::Freeze> freeze_;
+  std::unique_ptr<Step> step_;
+};
+
+}  // namespace ballast

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/base/error.h"
+#include "core/scheduler/caller.h"
+#include "core/scheduler/job.h"
+
+namespace ballast {
+
+// One step of work for a device, with all that it reads and writes. It refers to no job, lane or scheduler, so
+// running it needs nothing of the scheduler's thread.
+class PlannedStep {
+ public:
+  // `stopping` outlives it.
+  explicit PlannedStep(const std::atomic<bool>& stopping) : stopping_(stopping) {}
+  PlannedStep(const PlannedStep&) = delete;
+  PlannedStep& operator=(const PlannedStep&) = delete;
+  virtual ~PlannedStep() = default;
+
+  // The step is for that caller too, who outlives it.
+  void AddCaller(const Caller& caller) { callers_.push_back(&caller); }
+  // Call it once. What goes wrong is kept as its failure, and not thrown.
+  void Run();
+  const std::optional<Error>& failure() const { return failure_; }
+
+ protected:
+  // Whether nobody wants the result any more. It reads only thread-safe flags.
+  bool Abandoned() const;
+
+ private:
+  virtual void Compute() = 0;
+
+  const std::atomic<bool>& stopping_;
+  std::vector<const Caller*> callers_;
+  std::optional<Error> failure_;
+};
+
+// Jobs that can share steps, such as those of one model. The scheduler divides its time between lanes. It has a
+// lane plan a step, runs that step, and has the lane commit the result to its jobs. Only the scheduler's thread
+// uses a lane.
+class Lane {
+ public:
+  struct Planned {
+    PlannedStep* step = nullptr;  // The lane keeps it until Commit(). Null if no job can run now.
+    bool failed_jobs = false;     // Some have failed instead, and will say so when they are advanced.
+  };
+
+  virtual ~Lane() = default;
+
+  // Takes as many of the `ready` jobs as fit. They are its own, the oldest first, and there is at least one.
+  virtual Planned Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) = 0;
+  // Hands each job in the step its result or its failure, and frees the step. It does not throw.
+  virtual void Commit() = 0;
+
+  // Its time counts this many times over, so that other lanes get more.
+  virtual int time_weight() const { return 1; }
+};
+
+// A lane that knows the type of its jobs. Each enters when it starts, and leaves before it is destroyed.
+template <typename Member>
+class LaneOf : public Lane {
+ public:
+  void Enter(Member& job) { members_.push_back(&job); }
+  void Leave(Member& job) { std::erase(members_, &job); }
+
+ protected:
+  // The `ready` jobs under their own type, the oldest first.
+  std::vector<Member*> MembersAmong(std::span<Job* const> ready) const {
+    std::vector<Member*> found;
+    for (Member* member : members_) {
+      if (std::ranges::find(ready, member) != ready.end()) found.push_back(member);
+    }
+    return found;
+  }
+
+ private:
+  std::vector<Member*> members_;
+};
+
+}  // namespace ballast

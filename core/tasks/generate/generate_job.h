@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "core/scheduler/caller.h"
+#include "core/scheduler/job.h"
+#include "core/tasks/job_services.h"
+#include "core/tasks/requests.h"
+
+namespace ballast {
+
+// The caller outlives the job. `send` is called on the scheduler's thread.
+std::unique_ptr<Job> MakeGenerateJob(const JobServices& services, GenerateRequest request, Caller& caller,
+                                     std::function<void(GeneratedPiece)> send);
+
+}  // namespace ballast

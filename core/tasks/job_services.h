@@ -1,0 +1,25 @@
+#pragma once
+
+#include "core/catalog/registry.h"
+#include "core/scheduler/lanes.h"
+#include "core/state/conversations.h"
+#include "core/state/state_pool.h"
+#include "core/tasks/waiting_inputs.h"
+
+namespace ballast {
+
+// What jobs work with, on the scheduler's thread.
+struct JobServices {
+  MemoryManager& memory;
+  Registry& registry;
+  Lanes& lanes;
+  StatePool& pool;
+  ActivationCache& cache;
+  StateCache& states;
+  Conversations& conversations;
+  ProgramRunner& programs;  // BRIDGE
+  std::shared_ptr<WaitingInputs> bridge = (lanes.Bridge(programs), std::make_shared<WaitingInputs>(memory));
+  WaitingInputs& waiting = *bridge;
+};
+
+}  // namespace ballast

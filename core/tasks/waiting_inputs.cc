@@ -1,0 +1,34 @@
+#include "core/tasks/waiting_inputs.h"
+
+namespace ballast {
+
+InputBasis WaitingInputs::Place::BasisOf(const Model& model) const {
+  return {model.identity().weights, model.context(), model.truncates(), all_.memory_.Snapshot().budget.bytes};
+}
+
+void WaitingInputs::Place::Deposit(int64_t bytes) {
+  all_.places_.push_back(this);
+  bytes_ = bytes;
+  all_.bytes_ += bytes;
+}
+
+void WaitingInputs::Place::Withdraw() {
+  all_.places_.remove(this);
+  all_.bytes_ -= std::exchange(bytes_, 0);
+}
+
+WaitingInputs::WaitingInputs(MemoryManager& memory) : memory_(memory) {
+  memory_.AddReclaimer(*this, MemoryManager::Holding::kCommitted);
+}
+
+WaitingInputs::~WaitingInputs() { memory_.RemoveReclaimer(*this); }
+
+bool WaitingInputs::Reclaim(int64_t /*bytes*/, DeviceId /*device*/) {
+  if (places_.empty()) return false;
+  Place& last = *places_.back();
+  last.Withdraw();
+  last.Drop();
+  return true;
+}
+
+}  // namespace ballast
