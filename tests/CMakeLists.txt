@@ -12,31 +12,7 @@ target_link_libraries(unit_tests PRIVATE simulated_device ballast_server ballast
 target_compile_options(unit_tests PRIVATE -O1)
 add_test(NAME unit COMMAND unit_tests)
 
-# The folders below LibTorch again, with their tests, under ThreadSanitizer.
-set(sanitized_libraries)
-foreach(path base kernels os memory formats text chat/jinja chat weights state families catalog/exported catalog estimate scheduler)
-  string(REPLACE "/" "_" folder ${path})
-  get_target_property(sources ballast_${folder} SOURCES)
-  file(GLOB tests CONFIGURE_DEPENDS unit/${path}/*.cc)
-  add_library(tsan_${folder} OBJECT ${sources} ${tests})
-  # The folder's own flags, and its dependencies from outside the project.
-  get_target_property(libraries ballast_${folder} LINK_LIBRARIES)
-  list(FILTER libraries EXCLUDE REGEX "^ballast_")
-  target_include_directories(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},INCLUDE_DIRECTORIES>)
-  target_compile_definitions(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_DEFINITIONS>)
-  target_compile_options(tsan_${folder} PRIVATE $<TARGET_PROPERTY:ballast_${folder},COMPILE_OPTIONS> -O1 -g1 -fsanitize=thread)
-  target_link_libraries(tsan_${folder} PUBLIC ${libraries} GTest::gmock)
-  get_target_property(unity ballast_${folder} UNITY_BUILD)
-  set_target_properties(tsan_${folder} PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ${unity})
-  list(APPEND sanitized_libraries tsan_${folder})
-endforeach()
-# Oniguruma's header and the C library's regex.h, which GoogleTest includes, define the same names.
-set_source_files_properties(${PROJECT_SOURCE_DIR}/core/text/oniguruma_regex.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_sources(tsan_weights PRIVATE support/simulated_device.cc)
-add_executable(unit_tests_tsan)
-target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_libraries} GTest::gmock_main)
-target_link_options(unit_tests_tsan PRIVATE -fsanitize=thread)
-add_test(NAME unit_tsan COMMAND unit_tests_tsan)
+include(races/thread_sanitizer.cmake)
 
 add_executable(kernel_bench bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE ballast_engine ballast_aten)

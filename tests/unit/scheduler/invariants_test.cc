@@ -9,6 +9,7 @@
 #include "core/scheduler/scheduler.h"
 #include "core/weights/paged_weights.h"
 #include "tests/support/awaited_caller.h"
+#include "tests/support/calling_lane.h"
 #include "tests/support/state_fixture.h"
 
 namespace ballast {
@@ -19,8 +20,11 @@ constexpr int64_t kWeightPages = 12;
 // Makes a block at each step, and at the end checks that it has them all.
 class GrowingJob final : public Job {
  public:
-  GrowingJob(StateFixture& parts, int64_t number, int64_t blocks)
-      : parts_(parts), number_(number), blocks_(blocks) {}
+  GrowingJob(StateFixture& parts, CallingLane<GrowingJob>& lane, int64_t number, int64_t blocks)
+      : parts_(parts), lane_(lane), number_(number), blocks_(blocks) {}
+  ~GrowingJob() override {
+    if (member_) lane_.Leave(*this);
+  }
 
   Admission Start(bool its_turn) override {
     if (!its_turn) return Admission::kNeedsRoom;
@@ -30,6 +34,7 @@ class GrowingJob final : public Job {
     if (!parts_.pool.Sustainable(nullptr)) return Admission::kNeedsRoom;
     own_ = std::move(own);
     member_ = std::move(member);
+    lane_.Enter(*this);
     return Admission::kStarted;
   }
 
@@ -48,7 +53,7 @@ class GrowingJob final : public Job {
     return Progress::kDone;
   }
 
-  const void* lane() const override { return &"abc"[number_ % 3]; }
+  Lane* lane() override { return &lane_; }
 
   bool Step() {
     if (!member_->Grow(kBlockTokens)) return false;
@@ -61,6 +66,7 @@ class GrowingJob final : public Job {
 
  private:
   StateFixture& parts_;
+  CallingLane<GrowingJob>& lane_;
   const int64_t number_;
   const int64_t blocks_;
   Reservation own_;
@@ -96,12 +102,13 @@ void Storm(uint64_t seed, const Path& weight_file, int64_t& preemptions) {
                          0);
     const Commitment transport = memory.Commit(Lifetime::kStanding, StateFixture::kBlock);
     int64_t steps = 0;
-    const auto step = [&](std::span<Job* const> jobs) {
+    const auto step = [&](const std::vector<GrowingJob*>& jobs) {
       if (++steps % 8 == 0) ReadWeights(weights, memory, steps / 8 % (kWeightPages - 1));
-      return std::ranges::count_if(jobs, [](Job* job) { return static_cast<GrowingJob*>(job)->Step(); }) > 0;
+      return std::ranges::count_if(jobs, &GrowingJob::Step) > 0;
     };
-    Scheduler scheduler(memory,
-                        {.step = step, .upkeep = [] { return Clock::now() + std::chrono::milliseconds(1); }});
+    std::array<CallingLane<GrowingJob>, 3> lanes;
+    for (auto& lane : lanes) lane.work = step;
+    Scheduler scheduler(memory, {.upkeep = [] { return Clock::now() + std::chrono::milliseconds(1); }});
     const std::jthread others([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         memory.Charge(Purpose::kRequests, transport.bytes());
@@ -117,7 +124,7 @@ void Storm(uint64_t seed, const Path& weight_file, int64_t& preemptions) {
     std::vector<std::shared_ptr<AwaitedCaller>> callers;
     for (int64_t number = 0; number < 24; ++number) {
       const int64_t blocks = dice.Roll(1, std::min<int64_t>(memory_blocks + disk_blocks, 30));
-      scheduler.Submit(std::make_unique<GrowingJob>(parts, number, blocks),
+      scheduler.Submit(std::make_unique<GrowingJob>(parts, lanes[number % 3], number, blocks),
                        callers.emplace_back(std::make_shared<AwaitedCaller>()));
     }
     for (const auto& caller : callers) {

@@ -1,6 +1,7 @@
 #include "core/scheduler/scheduler.h"
 
 #include "tests/support/awaited_caller.h"
+#include "tests/support/calling_lane.h"
 #include "tests/support/fixtures.h"
 
 namespace ballast {
@@ -11,24 +12,41 @@ struct Script {
   int64_t steps = 1;
   int64_t bytes = 0;
   int milliseconds = 1;  // What a step of its lane takes.
+  bool ends_short = false;  // It throws kNoRoom after its last step.
+  bool tells_its_bytes = false;
 };
 
 class ScriptedJob final : public Job {
  public:
-  ScriptedJob(MemoryManager& memory, Script given) : script(given), memory_(memory) {}
+  ScriptedJob(MemoryManager& memory, CallingLane<ScriptedJob>& lane, Script given)
+      : script(given), memory_(memory), lane_(lane) {}
+  ~ScriptedJob() override {
+    if (started_) lane_.Leave(*this);
+  }
 
   Admission Start(bool its_turn) override {
     if (!its_turn) return Admission::kNeedsRoom;
     held_ = memory_.Commit(Lifetime::kRequest, script.bytes);
+    lane_.Enter(*this);
+    started_ = true;
     return Admission::kStarted;
   }
-  Progress Advance() override { return script.steps > 0 ? Progress::kWantsStep : Progress::kDone; }
-  const void* lane() const override { return &"abcdefgh"[script.lane - 'a']; }
+  Progress Advance() override {
+    if (script.steps > 0) return Progress::kWantsStep;
+    if (script.ends_short) Fail(ErrorCode::kNoRoom, "it needs more");
+    return Progress::kDone;
+  }
+  Lane* lane() override { return &lane_; }
+  std::optional<int64_t> committed_bytes() const override {
+    return script.tells_its_bytes ? std::optional(held_.bytes()) : std::nullopt;
+  }
 
   Script script;
 
  private:
   MemoryManager& memory_;
+  CallingLane<ScriptedJob>& lane_;
+  bool started_ = false;
   Commitment held_;
 };
 
@@ -36,12 +54,16 @@ class Scheduling : public testing::Test {
  protected:
   using Callers = std::vector<std::shared_ptr<AwaitedCaller>>;
 
+  Scheduling() {
+    for (auto& lane : lanes) lane.work = [this](const auto& jobs) { return Step(jobs); };
+  }
+
   // They arrive together.
   Callers Submit(const std::vector<Script>& scripts) {
     Callers callers;
     scheduler.Execute([&] {
       for (const Script& script : scripts)
-        scheduler.Submit(std::make_unique<ScriptedJob>(memory, script),
+        scheduler.Submit(std::make_unique<ScriptedJob>(memory, lanes.at(script.lane - 'a'), script),
                          callers.emplace_back(std::make_shared<AwaitedCaller>()));
     });
     return callers;
@@ -53,10 +75,10 @@ class Scheduling : public testing::Test {
     return steps;
   }
 
-  bool Step(std::span<Job* const> jobs) {
-    now += std::chrono::milliseconds(static_cast<ScriptedJob*>(jobs[0])->script.milliseconds);
-    for (Job* job : jobs) {
-      Script& script = static_cast<ScriptedJob*>(job)->script;
+  bool Step(const std::vector<ScriptedJob*>& jobs) {
+    now += std::chrono::milliseconds(jobs[0]->script.milliseconds);
+    for (ScriptedJob* job : jobs) {
+      Script& script = job->script;
       --script.steps;
       steps += script.lane;
     }
@@ -69,9 +91,9 @@ class Scheduling : public testing::Test {
   Clock::time_point now;
   std::string steps;
   std::function<void()> after_step;
+  std::array<CallingLane<ScriptedJob>, 3> lanes;
   Scheduler scheduler{memory,
-                      {.step = [this](auto jobs) { return Step(jobs); },
-                       .upkeep = [] { return Clock::time_point::max(); },
+                      {.upkeep = [] { return Clock::time_point::max(); },
                        .now = [this] { return now; }}};
 };
 
@@ -88,6 +110,32 @@ TEST_F(Scheduling, LanesShareTimeNotSteps) {
       Run({{.lane = 'a', .steps = 10, .milliseconds = 10}, {.lane = 'b', .steps = 500}}).substr(0, 2 * 55);
   EXPECT_EQ(std::ranges::count(order, 'a'), 5);
   EXPECT_EQ(std::ranges::count(order, 'b'), 50);
+}
+
+TEST_F(Scheduling, ALanesWeightCountsItsTimeThatManyTimes) {
+  lanes[0].weight = 4;
+  const std::string order = Run({{.lane = 'a', .steps = 50}, {.lane = 'b', .steps = 50}}).substr(0, 2 * 50);
+  EXPECT_EQ(std::ranges::count(order, 'a'), 10);
+}
+
+TEST_F(Scheduling, ALaneThatCanRunNothingIsPassedOver) {
+  lanes[0].work = [this](const auto& jobs) { return steps.size() >= 4 && Step(jobs); };
+  EXPECT_EQ(Run({{.lane = 'a'}, {.lane = 'b', .steps = 2}}), "b b a ");
+}
+
+TEST_F(Scheduling, RunningShortOfRoomIsWorthARetryOnlyWhileOthersHoldSome) {
+  memory.SetBudget(kGiB);
+  const auto outcome = [this](const std::vector<Script>& scripts) {
+    const Callers callers = Submit(scripts);
+    callers.back()->outcome.wait();
+    return callers[0]->outcome.get();
+  };
+  const Script plain{.bytes = 8 * kMiB, .ends_short = true};
+  const Script telling{.bytes = 8 * kMiB, .ends_short = true, .tells_its_bytes = true};
+  EXPECT_EQ(outcome({plain}), ErrorCode::kResourceExhausted);
+  EXPECT_EQ(outcome({plain, {.steps = 5}}), ErrorCode::kNoRoom);
+  EXPECT_EQ(outcome({telling, {.steps = 5, .bytes = kKiB}}), ErrorCode::kResourceExhausted);
+  EXPECT_EQ(outcome({telling, {.steps = 5, .bytes = 8 * kMiB}}), ErrorCode::kUnavailable);
 }
 
 TEST_F(Scheduling, ASmallJobDoesNotPassALargeOneThatWaitsForRoom) {

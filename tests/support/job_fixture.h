@@ -1,0 +1,90 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <semaphore>
+#include <vector>
+
+#include "core/tasks/job_services.h"
+#include "tests/support/tiny_models.h"
+
+namespace ballast {
+
+// Computes nothing. Its steps take a fixed room for each token, and give each token's id as its one value.
+class FakeBackend final : public Backend {
+ public:
+  static constexpr int64_t kBytesPerToken = 4 * kKiB;
+
+  void WarmUp() override {}
+
+  StepRoom RoomFor(const Model& /*model*/, const StepSize& size) const override {
+    ++sizings;
+    return {{kHost, size.tokens * kBytesPerToken}};
+  }
+
+  StepResult Run(Model& /*model*/, const Batch& batch) override {
+    during_step(batch);
+    const auto values = std::make_shared<std::vector<float>>(batch.ids.begin(), batch.ids.end());
+    return {.rows = {values->data(), std::ssize(*values), 1, 1}, .memory = values};
+  }
+
+  std::function<void(const Batch&)> during_step = [](const Batch& /*batch*/) {};
+  mutable int64_t sizings = 0;
+};
+
+// All that jobs work with, over two tiny models and a FakeBackend. The test's thread is the scheduler's.
+class JobFixture : public testing::Test {
+ protected:
+  static constexpr int64_t kBudget = 256 * kMiB;
+
+  JobFixture() {
+    TinyModel::WriteGenerator(root, "generator");
+    TinyModel::WriteEncoder(root, "encoder");
+  }
+
+  static Backends MakeBackends() {
+    Backends made;
+    made[kHost] = std::make_unique<FakeBackend>();
+    return made;
+  }
+
+  void AwaitOpening() {
+    opened.acquire();
+    registry.CollectOpened();
+  }
+
+  Lease Open(const std::string& name) {
+    Registry::Pending pending;
+    if (Lease model = registry.Acquire(name, pending)) return model;
+    AwaitOpening();
+    return registry.Acquire(name, pending);
+  }
+
+  // Commits all of the budget that is free but `bytes`.
+  Commitment LeaveOnly(int64_t bytes, Lifetime lifetime = Lifetime::kRequest) {
+    return memory.Commit(lifetime, memory.Snapshot().uncommitted() - bytes);
+  }
+
+  Scratch root;
+  Scratch state;
+  MemoryManager memory{{{"cpu", kBudget}, {"disk", 0}}};
+  WaitingInputs waiting{memory};
+  Pager pager{memory, PageCache::kKeep};
+  Gpus gpus{{}, memory, 1, PageCache::kKeep};
+  std::counting_semaphore<> opened{0};
+  Registry registry{{root.path()}, state.path(), memory, pager, gpus,
+                    {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
+  SpillFolder spills{state.path() / "spill", memory};
+  ActivationCache cache{memory};
+  StateCache states{memory, spills, cache};
+  StatePool pool{memory, spills};
+  Conversations conversations{state.path() / "conversations", std::nullopt, memory, states, [] {}};
+  Backends backends = MakeBackends();
+  FakeBackend& backend = static_cast<FakeBackend&>(*backends[kHost]);
+  ProgramRunner programs{memory, 1};
+  Clock::time_point now;
+  Lanes lanes{memory, backends, programs, spills, [this] { return now; }};
+  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
+};
+
+}  // namespace ballast
