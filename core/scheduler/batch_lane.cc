@@ -26,9 +26,9 @@ class BatchLane::Step final : public PlannedStep {
 
  private:
   void Compute() override {
-    std::map<AdapterWeights*, PagedWeights::Pass> passes;
+    std::map<WeightStore*, WeightStore::Pass> passes;
     for (const AdaptedRows& rows : batch_.adapted)
-      passes.try_emplace(&rows.adapter->weights, rows.adapter->weights.paged(), batch_.more_to_come);
+      passes.try_emplace(&rows.adapter->weights, rows.adapter->weights, PassOptions{.looping = batch_.more_to_come});
     result_ = backend_.Run(model_, batch_);
   }
 

@@ -102,7 +102,7 @@ class ProgramLane::Step final : public PlannedStep {
 };
 
 int64_t ProgramWork::rows() const {
-  const std::string& batch_symbol = model->description().batch_symbol;
+  const std::string& batch_symbol = model->description().batch_symbol();
   return batch_symbol.empty() ? 0 : symbols.at(batch_symbol);
 }
 
@@ -155,8 +155,8 @@ void ProgramLane::Invite(ProgramJob& job) {
   const ProgramWork& work = job.work();
   if (job.runs_alone_ || work.rows() == 0) return;
   const Model& model = *work.model;
-  const Program& program = *model.description().program;
-  const std::string& batch_symbol = model.description().batch_symbol;
+  const Program& program = *model.description().program();
+  const std::string& batch_symbol = model.description().batch_symbol();
 
   // Every other dimension must be the same.
   SymbolValues joined = work.symbols;

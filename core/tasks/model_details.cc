@@ -12,7 +12,7 @@ ModelDetails DetailsOf(const Model& model) {
                                    .version = model.folder().version,
                                    .path = model.folder().path,
                                    .state = ModelListing::State::kLoaded,
-                                   .resident_bytes = own.placed().ResidentBytes(),
+                                   .resident_bytes = own.weights().ResidentBytes(),
                                    .device = model.device_name()},
                        .architecture = std::string(description.architecture()),
                        .base = has_base ? model.base()->name() : "",

@@ -68,7 +68,7 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
   const auto encode = [&](size_t i) {
     if (ranks) return tokenizer.JoinTruncated(query, words(request.texts[i]), limit);
     if (!request.add_special_tokens) {
-      Encoding bare(&out.heap);
+      EncodedText bare(&out.heap);
       bare.ids = tokenizer.EncodeWords(prompted(request.texts[i]), limit, &out.heap);
       bare.types.resize(bare.ids.size(), 0);
       return bare;
@@ -79,7 +79,7 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
     return tokenizer.JoinTruncated(first, words(request.text_pairs[i]), limit);
   };
   for (size_t i = 0; i < request.texts.size(); ++i) {
-    const Encoding encoding = encode(i);
+    const EncodedText encoding = encode(i);
     if (std::ssize(encoding.ids) > pooling.longest_text)
       FailTooLong(request, model, i, std::ssize(encoding.ids));
     out.ids.insert(out.ids.end(), encoding.ids.begin(), encoding.ids.end());

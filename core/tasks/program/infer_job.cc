@@ -48,9 +48,9 @@ class InferJob final : public ProgramJob {
  private:
   // Returns the values of an exported program's symbols.
   SymbolValues Validate(const Model& model) {
-    const std::optional<Program>& program = model.description().program;
+    const Program* program = model.description().program();
     if (request_.made_up) {
-      if (!program)
+      if (program == nullptr)
         FailFile("TorchScript has no shapes to make a request from; export the model with torch.export");
       SymbolValues symbols = ChooseSymbols(*program, request_.made_up->batch, request_.made_up->length);
       request_.inputs = InputsFor(*program, symbols);
@@ -59,7 +59,7 @@ class InferJob final : public ProgramJob {
     std::erase_if(request_.inputs,
                   [](const TensorData& input) { return input.type == ElementType::kUnknown; });
     ArrangeInputs(model.runnable().inputs(), request_.inputs);
-    if (!program) return {};
+    if (program == nullptr) return {};
     SymbolValues symbols = BindSymbols(*program, request_.inputs);
     for (const std::string& name : request_.outputs) FindForm(model.runnable().outputs(), name, "output");
     return symbols;
@@ -67,8 +67,8 @@ class InferJob final : public ProgramJob {
 
   // A guess at scratch memory is no reason to refuse a run, since the meter charges what it really takes.
   void TrimGuess(const Model& model, const SymbolValues& symbols, int64_t own, ProgramRoom& size) const {
-    const std::optional<Program>& program = model.description().program;
-    if (!program || model.device() != kHost) return;
+    const Program* program = model.description().program();
+    if (program == nullptr || model.device() != kHost) return;
     if (size.host_bytes() + own <= services_.registry.RoomFor(model, kHost)) return;
     const ProgramFootprint footprint(*program, symbols);
     size.tensors -= footprint.tensors - footprint.certain;
@@ -77,7 +77,7 @@ class InferJob final : public ProgramJob {
   void Deliver(std::vector<TensorData> outputs) override {
     const Model& model = *work().model;
     Inference result{.version = model.folder().version};
-    if (!model.description().batch_symbol.empty()) result.rows = work().rows();
+    if (!model.description().batch_symbol().empty()) result.rows = work().rows();
     std::vector<TensorForm> forms;
     forms.reserve(outputs.size());
     for (const TensorData& output : outputs) forms.push_back({output.name});
