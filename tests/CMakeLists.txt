@@ -7,7 +7,7 @@ add_executable(ballastd-simulated support/simulated_daemon.cc)
 target_link_libraries(ballastd-simulated PRIVATE simulated_device ballast_server ballast_aten)
 
 add_executable(unit_tests ${unit_sources})
-target_link_libraries(unit_tests PRIVATE simulated_device ballast_server ballast_aten GTest::gmock)
+target_link_libraries(unit_tests PRIVATE simulated_device ballast_server ballast_torch_shared ballast_aten GTest::gmock)
 # Tests are many and run briefly, so compiling them is what takes the time.
 target_compile_options(unit_tests PRIVATE -O1)
 add_test(NAME unit COMMAND unit_tests)

@@ -28,7 +28,8 @@ class BatchLane::Step final : public PlannedStep {
   void Compute() override {
     std::map<WeightStore*, WeightStore::Pass> passes;
     for (const AdaptedRows& rows : batch_.adapted)
-      passes.try_emplace(&rows.adapter->weights, rows.adapter->weights, PassOptions{.looping = batch_.more_to_come});
+      passes.try_emplace(&rows.adapter->weights, rows.adapter->weights,
+                         PassOptions{.looping = batch_.more_to_come});
     result_ = backend_.Run(model_, batch_);
   }
 
@@ -109,13 +110,15 @@ void BatchLane::Add(BatchedJob& job) {
   for (int64_t most = kStepTokens - first_row; most > 0;) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
-    const StepRoom room = lanes_.RoomFor(step_->model(), {first_row + tokens, std::ssize(jobs_) + 1, longest});
+    const StepRoom room =
+        lanes_.RoomFor(step_->model(), {first_row + tokens, std::ssize(jobs_) + 1, longest});
     if (!lanes_.step_memory().Cover(room, extension_)) {
       most = std::min(most, tokens) / 2;
       continue;
     }
     if (!job.Join(tokens, batch)) return;
-    if (BoundAdapter* adapter = job.model_->bound_adapter()) batch.adapted.push_back({first_row, tokens, adapter});
+    if (BoundAdapter* adapter = job.model_->bound_adapter())
+      batch.adapted.push_back({first_row, tokens, adapter});
     step_->AddCaller(job.caller_);
     jobs_.push_back(&job);
     longest_ = longest;

@@ -60,8 +60,9 @@ class BatchedJob : public Job {
   bool retries_ = false;     // Its next step is its own, so that only the one at fault fails.
 };
 
-// Continuous batching for one network and the adapters over it. Each step takes a token from every job that is
-// decoding, and fills the rest of its kStepTokens with prefill, first from the job that has waited longest.
+// Continuous batching for one network and the adapters over it. Each step takes a token from every job that
+// is decoding, and fills the rest of its kStepTokens with prefill, first from the job that has waited
+// longest.
 class BatchLane final : public LaneOf<BatchedJob> {
  public:
   explicit BatchLane(Lanes& lanes);

@@ -8,8 +8,8 @@
 
 namespace ballast {
 
-// Whoever waits for a job. All of these are called on the scheduler's thread, and must not block. Cancelled() is
-// also asked by a running step, so it must be thread-safe.
+// Whoever waits for a job. All of these are called on the scheduler's thread, and must not block. Cancelled()
+// is also asked by a running step, so it must be thread-safe.
 class Caller {
  public:
   virtual ~Caller() = default;

@@ -10,8 +10,6 @@ void PlannedStep::Run() {
   }
 }
 
-bool PlannedStep::Abandoned() const {
-  return stopping_ || std::ranges::all_of(callers_, &Caller::Cancelled);
-}
+bool PlannedStep::Abandoned() const { return stopping_ || std::ranges::all_of(callers_, &Caller::Cancelled); }
 
 }  // namespace ballast

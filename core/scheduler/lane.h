@@ -12,8 +12,8 @@
 
 namespace ballast {
 
-// One step of work for a device, with all that it reads and writes. It refers to no job, lane or scheduler, so
-// running it needs nothing of the scheduler's thread.
+// One step of work for a device, with all that it reads and writes. It refers to no job, lane or scheduler,
+// so running it needs nothing of the scheduler's thread.
 class PlannedStep {
  public:
   // `stopping` outlives it.
@@ -40,9 +40,9 @@ class PlannedStep {
   std::optional<Error> failure_;
 };
 
-// Jobs that can share steps, such as those of one model. The scheduler divides its time between lanes. It has a
-// lane plan a step, runs that step, and has the lane commit the result to its jobs. Only the scheduler's thread
-// uses a lane.
+// Jobs that can share steps, such as those of one model. The scheduler divides its time between lanes. It has
+// a lane plan a step, runs that step, and has the lane commit the result to its jobs. Only the scheduler's
+// thread uses a lane.
 class Lane {
  public:
   struct Planned {

@@ -25,7 +25,12 @@ std::shared_ptr<Kind> FindOrOpen(std::weak_ptr<Kind>& entry, Lanes& lanes) {
 
 Lanes::Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs, SpillFolder& spills,
              std::function<Clock::time_point()> now)
-    : memory_(memory), backends_(backends), programs_(&programs), spills_(spills), now_(std::move(now)), step_memory_(memory, backends) {}
+    : memory_(memory),
+      backends_(backends),
+      programs_(&programs),
+      spills_(spills),
+      now_(std::move(now)),
+      step_memory_(memory, backends) {}
 
 std::shared_ptr<BatchLane> Lanes::OfNetwork(const Model& model) {
   ForgetEnded(batch_lanes_);

@@ -25,8 +25,13 @@ class Lanes {
  public:
   Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs, SpillFolder& spills,
         std::function<Clock::time_point()> now = Clock::now);
-  Lanes(MemoryManager& memory, const Backends& backends, SpillFolder& spills, const std::function<bool()>&)  // BRIDGE
-      : memory_(memory), backends_(backends), spills_(spills), now_(Clock::now), step_memory_(memory, backends) {}
+  Lanes(MemoryManager& memory, const Backends& backends, SpillFolder& spills,
+        const std::function<bool()>&)  // BRIDGE
+      : memory_(memory),
+        backends_(backends),
+        spills_(spills),
+        now_(Clock::now),
+        step_memory_(memory, backends) {}
 
   // A lane lasts while any job keeps it. Adapters are in their base's.
   std::shared_ptr<BatchLane> OfNetwork(const Model& model);

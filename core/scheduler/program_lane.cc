@@ -85,11 +85,13 @@ class ProgramLane::Step final : public PlannedStep {
     }
   }
 
-  std::vector<TensorData> Call(std::span<const TensorData> inputs, std::function<void(int64_t)> before_outputs) {
-    return programs_.Run(
-        *parts_[0]->model, size_,
-        {.inputs = inputs, .abandoned = [this] { return Abandoned(); }, .before_outputs = std::move(before_outputs)},
-        looping_);
+  std::vector<TensorData> Call(std::span<const TensorData> inputs,
+                               std::function<void(int64_t)> before_outputs) {
+    return programs_.Run(*parts_[0]->model, size_,
+                         {.inputs = inputs,
+                          .abandoned = [this] { return Abandoned(); },
+                          .before_outputs = std::move(before_outputs)},
+                         looping_);
   }
 
   ProgramRunner& programs_;
@@ -163,9 +165,11 @@ void ProgramLane::Invite(ProgramJob& job) {
   joined[batch_symbol] = step_->symbols().at(batch_symbol);
   if (joined != step_->symbols()) return;
   joined[batch_symbol] += work.rows();
-  if (joined[batch_symbol] > std::min(model.options().max_batch, program.symbols.at(batch_symbol).most)) return;
+  if (joined[batch_symbol] > std::min(model.options().max_batch, program.symbols.at(batch_symbol).most))
+    return;
   const std::vector<TensorData> shapes = InputsFor(program, joined);
-  if (std::ranges::any_of(program.guards, [&](const std::string& guard) { return BreaksGuard(guard, shapes); }))
+  if (std::ranges::any_of(program.guards,
+                          [&](const std::string& guard) { return BreaksGuard(guard, shapes); }))
     return;
 
   const ProgramRoom size = lanes_.programs().Size(model, joined, {});

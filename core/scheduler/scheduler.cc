@@ -148,7 +148,8 @@ bool Scheduler::StartWaiting() {
   return room_changed_;
 }
 
-// The error of a running job. A lack of room is worth a retry only if others hold memory that they will give up.
+// The error of a running job. A lack of room is worth a retry only if others hold memory that they will give
+// up.
 Error Scheduler::Judge(const Job& job, const Error& error) const {
   if (error.code() != ErrorCode::kNoRoom || hooks_.loading()) return error;
   const std::optional<int64_t> own = job.committed_bytes();
@@ -206,7 +207,8 @@ bool Scheduler::StepFairest(const std::vector<ReadyLane>& ready) {
   const Clock::duration least =
       lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, {}, &LaneTime::time).time;
   for (const ReadyLane& entry : ready) {
-    if (std::ranges::count(lane_times_, entry.lane, &LaneTime::lane) == 0) lane_times_.push_back({entry.lane, least});
+    if (std::ranges::count(lane_times_, entry.lane, &LaneTime::lane) == 0)
+      lane_times_.push_back({entry.lane, least});
   }
   lane_times_.sort([](const LaneTime& a, const LaneTime& b) { return a.time < b.time; });
 

@@ -11,9 +11,9 @@
 
 namespace ballast {
 
-// The commitments that steps run in. Steps run one at a time, so each device's is made once, for the most that
-// any running job needs alone. A batch grows past that only as far as there is room. Only the scheduler's
-// thread uses it.
+// The commitments that steps run in. Steps run one at a time, so each device's is made once, for the most
+// that any running job needs alone. A batch grows past that only as far as there is room. Only the
+// scheduler's thread uses it.
 class StepMemory {
  public:
   // Keeps the room for one job's steps. Move-only.

@@ -5,9 +5,9 @@
 #include "core/tasks/embed/embed_job.h"
 #include "core/tasks/generate/generate_job.h"
 #include "core/tasks/job_services.h"
-#include "core/tasks/request_checks.h"
 #include "core/tasks/program/infer_job.h"
 #include "core/tasks/program/program_executor.h"
+#include "core/tasks/request_checks.h"
 
 namespace ballast {
 

@@ -21,9 +21,9 @@ struct InputBasis {
   int64_t budget = 0;
 };
 
-// The prepared inputs of requests that wait for room, kept so that a new try need not tokenize again. They are
-// the first thing that any commitment on the host displaces, those kept last first, so they keep nothing else
-// from starting or growing. Only the scheduler's thread uses it.
+// The prepared inputs of requests that wait for room, kept so that a new try need not tokenize again. They
+// are the first thing that any commitment on the host displaces, those kept last first, so they keep nothing
+// else from starting or growing. Only the scheduler's thread uses it.
 class WaitingInputs final : public Reclaimer {
  public:
   // Where one request keeps its input.
@@ -60,16 +60,16 @@ class WaitingInputs final : public Reclaimer {
   int64_t bytes_ = 0;
 };
 
-// A request's input between its tries for admission. An Input has a MeteredResource `heap`, which holds all of
-// it that is large.
+// A request's input between its tries for admission. An Input has a MeteredResource `heap`, which holds all
+// of it that is large.
 template <typename Input>
 class KeptInput final : private WaitingInputs::Place {
  public:
   explicit KeptInput(WaitingInputs& all) : Place(all) {}
 
-  // One try. It calls `prepare` only at the first, if the input's memory has been wanted since the last, or if
-  // its basis has changed. `admit` is given the input's pointer, and returns whether the request has started.
-  // If not, or if it throws, the input is kept.
+  // One try. It calls `prepare` only at the first, if the input's memory has been wanted since the last, or
+  // if its basis has changed. `admit` is given the input's pointer, and returns whether the request has
+  // started. If not, or if it throws, the input is kept.
   template <typename Prepare, typename Admit>
   bool Try(const Model& model, const Prepare& prepare, const Admit& admit) {
     Withdraw();

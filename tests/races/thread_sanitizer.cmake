@@ -3,6 +3,11 @@
 
 # No optimization halves the time to compile, which is most of what these cost. The warnings are the plain build's.
 set(sanitizer_flags -fsanitize=thread -O0 -g1 -w)
+foreach(package CLI11 Protobuf gRPC prometheus-cpp)
+  find_package(${package} CONFIG REQUIRED)  # The server's targets of these are not seen outside its folder.
+endforeach()
+find_package(OpenSSL REQUIRED)
+find_package(ZLIB REQUIRED)
 get_property(folders GLOBAL PROPERTY BALLAST_LIBRARIES)
 
 # sanitize_like(TARGET PLAIN) gives TARGET the flags of PLAIN, and its dependencies apart from the project's folders.

@@ -72,8 +72,10 @@ class JobFixture : public testing::Test {
   Pager pager{memory, PageCache::kKeep};
   Gpus gpus{{}, memory, 1, PageCache::kKeep};
   std::counting_semaphore<> opened{0};
-  Registry registry{{root.path()}, state.path(), memory, pager, gpus,
-                    {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
+  Registry registry{
+      {root.path()}, state.path(),
+      memory,        pager,
+      gpus,          {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
   SpillFolder spills{state.path() / "spill", memory};
   ActivationCache cache{memory};
   StateCache states{memory, spills, cache};

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include <cstring>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <string>
 #include <vector>
 
@@ -10,7 +11,8 @@
 
 namespace ballast {
 
-// Writes models of one layer with random weights. Their tokenizer knows the words w1 to w31, by those numbers.
+// Writes models of one layer with random weights. Their tokenizer knows the words w1 to w31, by those
+// numbers.
 class TinyModel {
  public:
   static constexpr int64_t kVocabulary = 32;
@@ -25,8 +27,15 @@ class TinyModel {
       model.Add(square, {kHidden, kHidden}, kHidden);
     model.Add("h.0.attn.c_attn", {kHidden, 3 * kHidden}, 3 * kHidden);
     model.Write(root, name,
-                {{"model_type", "gpt2"}, {"vocab_size", kVocabulary}, {"n_embd", kHidden}, {"n_inner", kHidden},
-                 {"n_head", 1}, {"n_layer", 1}, {"n_positions", kContext}, {"bos_token_id", 0}, {"eos_token_id", 0}});
+                {{"model_type", "gpt2"},
+                 {"vocab_size", kVocabulary},
+                 {"n_embd", kHidden},
+                 {"n_inner", kHidden},
+                 {"n_head", 1},
+                 {"n_layer", 1},
+                 {"n_positions", kContext},
+                 {"bos_token_id", 0},
+                 {"eos_token_id", 0}});
   }
 
   static void WriteEncoder(const Scratch& root, const Path& name) {
@@ -36,13 +45,18 @@ class TinyModel {
                      {"embeddings.token_type_embeddings.weight", {2, kHidden}}};
     const std::string layer = "encoder.layer.0.";
     model.Add("embeddings.LayerNorm", {kHidden}, kHidden);
-    for (const char* norm : {"attention.output.LayerNorm", "output.LayerNorm"}) model.Add(layer + norm, {kHidden}, kHidden);
+    for (const char* norm : {"attention.output.LayerNorm", "output.LayerNorm"})
+      model.Add(layer + norm, {kHidden}, kHidden);
     for (const char* square : {"attention.self.query", "attention.self.key", "attention.self.value",
                                "attention.output.dense", "intermediate.dense", "output.dense"})
       model.Add(layer + square, {kHidden, kHidden}, kHidden);
     model.Write(root, name,
-                {{"model_type", "bert"}, {"vocab_size", kVocabulary}, {"hidden_size", kHidden},
-                 {"intermediate_size", kHidden}, {"num_attention_heads", 1}, {"num_hidden_layers", 1},
+                {{"model_type", "bert"},
+                 {"vocab_size", kVocabulary},
+                 {"hidden_size", kHidden},
+                 {"intermediate_size", kHidden},
+                 {"num_attention_heads", 1},
+                 {"num_hidden_layers", 1},
                  {"max_position_embeddings", kContext}});
   }
 
@@ -54,10 +68,15 @@ class TinyModel {
     const nlohmann::json tokenizer = {
         {"pre_tokenizer", {{"type", "Whitespace"}}},
         {"decoder", {{"type", "WordPiece"}, {"prefix", "##"}, {"cleanup", false}}},
-        {"model", {{"type", "WordPiece"}, {"unk_token", "[UNK]"}, {"continuing_subword_prefix", "##"},
-                   {"max_input_chars_per_word", 100}, {"vocab", vocabulary}}}};
+        {"model",
+         {{"type", "WordPiece"},
+          {"unk_token", "[UNK]"},
+          {"continuing_subword_prefix", "##"},
+          {"max_input_chars_per_word", 100},
+          {"vocab", vocabulary}}}};
     // A new file, so that it is another even within one tick of the file system's clock.
-    std::filesystem::rename(root.Write(name / "draft", tokenizer.dump()), root.path() / name / "tokenizer.json");
+    std::filesystem::rename(root.Write(name / "draft", tokenizer.dump()),
+                            root.path() / name / "tokenizer.json");
   }
 
  private:
@@ -72,13 +91,15 @@ class TinyModel {
     std::vector<float> values;
     for (const auto& [weight, shape] : shapes_) {
       const size_t begin = values.size();
-      for (int64_t left = shape[0] * (shape.size() == 2 ? shape[1] : 1); left > 0; --left) values.push_back(dice.Real());
+      for (int64_t left = shape[0] * (shape.size() == 2 ? shape[1] : 1); left > 0; --left)
+        values.push_back(dice.Real());
       header[weight] = {{"dtype", "F32"}, {"shape", shape}, {"data_offsets", {4 * begin, 4 * values.size()}}};
     }
     const std::string text = header.dump();
     const uint64_t length = text.size();
-    root.Write(name / "model.safetensors", std::string(reinterpret_cast<const char*>(&length), 8) + text +
-                                               std::string(reinterpret_cast<const char*>(values.data()), 4 * values.size()));
+    root.Write(name / "model.safetensors",
+               std::string(reinterpret_cast<const char*>(&length), 8) + text +
+                   std::string(reinterpret_cast<const char*>(values.data()), 4 * values.size()));
     root.Write(name / "config.json", config.dump());
     root.Write(name / "tokenizer_config.json", R"({"tokenizer_class": "PreTrainedTokenizerFast"})");
     WriteTokenizer(root, name);

@@ -1,9 +1,11 @@
 #include <gtest/gtest.h>
 
 #include "core/base/log.h"
+#include "core/loader/torch_loader.h"
 #include "core/torch/metered_allocator.h"
 
 int main(int argc, char** argv) {
+  ballast::PrepareForTorch();
   ballast::InstallMeteredAllocator();
   ballast::ConfigureLog(ballast::LogLevel::kError, ballast::LogFormat::kText);
   testing::InitGoogleTest(&argc, argv);

@@ -12,6 +12,6 @@ namespace ballast {
 
 // The caller outlives the job. `send` is called on the scheduler's thread.
 std::unique_ptr<Job> MakeEmbedJob(const JobServices& services, EmbedRequest request, Caller& caller,
-                                     std::function<void(Embeddings)> send);
+                                  std::function<void(Embeddings)> send);
 
 }  // namespace ballast

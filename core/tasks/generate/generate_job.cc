@@ -93,7 +93,8 @@ class GenerateJob final : public BatchedJob {
     if (!at_horizon && margin == margin_.bytes()) return true;
     if (Clock::now() < next_try_) return false;
 
-    const int64_t tokens = at_horizon ? terms_->NextHorizon(services_, *model_, request_, margin, provided) : provided;
+    const int64_t tokens =
+        at_horizon ? terms_->NextHorizon(services_, *model_, request_, margin, provided) : provided;
     if (at_horizon && tokens <= provided) {
       Fail(ErrorCode::kResourceExhausted,
            "the answer of model {} has outgrown memory and disk together, after {} tokens; give max_tokens, "
@@ -129,7 +130,8 @@ class GenerateJob final : public BatchedJob {
         throw;
       }
     };
-    const bool extended = sequence_ ? sequence_->Extend(most_tokens, need.blocks, commit, undo) : FindsRoom(commit);
+    const bool extended =
+        sequence_ ? sequence_->Extend(most_tokens, need.blocks, commit, undo) : FindsRoom(commit);
     if (!extended) return false;
     hold_ = std::move(hold);
     own_bytes_ = need.own;
@@ -137,8 +139,8 @@ class GenerateJob final : public BatchedJob {
     return true;
   }
 
-  // The reply grows into the margin, so this cannot fail for want of memory. If the margin cannot be made good
-  // afterwards, Provide() waits for it.
+  // The reply grows into the margin, so this cannot fail for want of memory. If the margin cannot be made
+  // good afterwards, Provide() waits for it.
   void AddToken(TokenId token) {
     generation_->AddToken(token, margin_);
     const int64_t lacking = (generation_->finished() ? 0 : WantedMargin()) - margin_.bytes();
@@ -232,7 +234,7 @@ class GenerateJob final : public BatchedJob {
 
   std::shared_ptr<Reservation> charge_;
   int64_t own_bytes_ = 0;  // The GenerationNeed::own that it has been charged.
-  Commitment margin_;  // For what the next token may add to the reply.
+  Commitment margin_;      // For what the next token may add to the reply.
   Clock::time_point next_try_;
   StepMemory::Hold hold_;
   std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.

@@ -23,8 +23,8 @@ class Generation {
 
   // What came of the prompt. Call it before the first token.
   void Begin(std::span<const float> logits, int64_t cached_tokens);
-  // If the reply must grow past what was foreseen, `margin` is given up first, to make room for that. It is the
-  // same for every token.
+  // If the reply must grow past what was foreseen, `margin` is given up first, to make room for that. It is
+  // the same for every token.
   void AddToken(TokenId token, Commitment& margin);
   // Call it before that token's AddToken().
   void AddLogprobs(TokenId token, std::span<const TokenId> likeliest, std::span<const float> logprobs);

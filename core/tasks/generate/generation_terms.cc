@@ -162,9 +162,10 @@ bool GenerationNeed::Fits(const JobServices& services, const Model& model, int64
 }
 
 int64_t GenerationTerms::NextHorizon(const JobServices& services, const Model& model,
-                                       const GenerateRequest& request, int64_t held, int64_t reached) const {
+                                     const GenerateRequest& request, int64_t held, int64_t reached) const {
   const auto fits = [&](int64_t count) {
-    return GenerationNeed(services, model, request, prompt_tokens, count).Fits(services, model, held + kRoomForRuntime);
+    return GenerationNeed(services, model, request, prompt_tokens, count)
+        .Fits(services, model, held + kRoomForRuntime);
   };
   const int64_t most = std::min(max_tokens, reached + kHorizonTokens);
   if (fits(most)) return most;
@@ -173,7 +174,8 @@ int64_t GenerationTerms::NextHorizon(const JobServices& services, const Model& m
 }
 
 GenerationNeed GenerationTerms::RequireFit(const JobServices& services, const Model& model,
-                                 const GenerateRequest& request, int64_t held, int64_t new_tokens) const {
+                                           const GenerateRequest& request, int64_t held,
+                                           int64_t new_tokens) const {
   GenerationNeed need(services, model, request, prompt_tokens, new_tokens);
   const GenerationFit fit(services, model, need, held);
   if (fit.fits()) return need;

@@ -30,13 +30,13 @@ struct GenerationTerms {
   // Throws kInvalidArgument.
   GenerationTerms(const GenerateRequest& request, const Model& model, int64_t prompt_tokens);
 
-  // How many new tokens an answer with no max_tokens is provided for next, once it has `reached` so many. It is
-  // no more than that if memory and disk hold no more. `held` is what it has on the host already.
+  // How many new tokens an answer with no max_tokens is provided for next, once it has `reached` so many. It
+  // is no more than that if memory and disk hold no more. `held` is what it has on the host already.
   int64_t NextHorizon(const JobServices& services, const Model& model, const GenerateRequest& request,
-                        int64_t held, int64_t reached) const;
+                      int64_t held, int64_t reached) const;
   // What that many new tokens need. Throws kResourceExhausted, with the budget that would do, unless it fits.
   GenerationNeed RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
-                  int64_t held, int64_t new_tokens) const;
+                            int64_t held, int64_t new_tokens) const;
 
   // What the answer depends on, or nothing if it is left to chance.
   std::optional<Digest> ResultKey(const Digest& root, const GenerateRequest& request,

@@ -12,6 +12,6 @@ namespace ballast {
 
 // The caller outlives the job. `send` is called on the scheduler's thread.
 std::unique_ptr<Job> MakeInferJob(const JobServices& services, InferRequest request, Caller& caller,
-                                     std::function<void(Inference)> send);
+                                  std::function<void(Inference)> send);
 
 }  // namespace ballast

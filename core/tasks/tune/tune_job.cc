@@ -19,10 +19,11 @@ constexpr auto kCheckpointInterval = std::chrono::minutes(1);
 
 class TuneJob final : public Job {
  public:
-  TuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request, Caller& caller,
-          std::function<void(TuneProgress)> send)
+  TuneJob(const JobServices& services, TuningServices& tuning, TuningLibrary& library, TuneRequest request,
+          Caller& caller, std::function<void(TuneProgress)> send)
       : services_(services),
         tuning_(tuning),
+        library_(library),
         request_(std::move(request)),
         caller_(caller),
         send_(std::move(send)) {}
@@ -138,15 +139,16 @@ class TuneJob final : public Job {
     const TuneSettings& settings = request_.settings;
     const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,",
                                     layout_->parameters, Quoted(model_->name()), data_->longest());
-    StepRoom room = Trainer::Room(*model_, *data_, settings,
-                                  {layout_->rank, layout_->parameters, settings.bf16()}, tuning_.cpu);
+    StepRoom room =
+        Trainer::Room(*model_, *data_, settings, {layout_->rank, layout_->parameters, settings.bf16()},
+                      tuning_.cpu, library_);
     for (auto& [device, bytes] : room) bytes += kLeastWorkingBytes;
     RequireRoom(services_, *model_, room, 0, what, "lower seq_len or rank, or ");
     // Better now than after the training: a checkpoint is replaced beside the last, and so is an adapter.
     tuning_.folder.Reserve(disk_, 2 * CheckpointBytes(*layout_), "saving the adapter and its checkpoints");
     disk_ = {};
     try {
-      trainer_.emplace(*model_, *data_, settings, *layout_, tuning_.cpu, services_.memory);
+      trainer_.emplace(*model_, *data_, settings, *layout_, tuning_.cpu, services_.memory, library_);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kNoRoom) throw;
       return Progress::kAwaitsOthers;
@@ -249,6 +251,7 @@ class TuneJob final : public Job {
 
   JobServices services_;
   TuningServices& tuning_;
+  TuningLibrary& library_;
   TuneRequest request_;
   Caller& caller_;
   std::function<void(TuneProgress)> send_;
@@ -273,9 +276,10 @@ class TuneJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request,
-                                 Caller& caller, std::function<void(TuneProgress)> send) {
-  return std::make_unique<TuneJob>(services, tuning, std::move(request), caller, std::move(send));
+std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuningLibrary& library,
+                                 TuneRequest request, Caller& caller,
+                                 std::function<void(TuneProgress)> send) {
+  return std::make_unique<TuneJob>(services, tuning, library, std::move(request), caller, std::move(send));
 }
 
 }  // namespace ballast

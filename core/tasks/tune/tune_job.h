@@ -7,6 +7,7 @@
 #include "core/scheduler/caller.h"
 #include "core/scheduler/job.h"
 #include "core/tasks/job_services.h"
+#include "core/tasks/tune/micro_batch.h"
 #include "core/tasks/tune/tune_request.h"
 #include "core/tasks/tune/tuning_folder.h"
 
@@ -19,7 +20,12 @@ struct TuningServices {
   std::atomic<bool> ended = false;  // Jobs then write a checkpoint, and fail as unavailable.
 };
 
-std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuneRequest request,
-                                 Caller& caller, std::function<void(TuneProgress)> send);
+std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuningLibrary& library,
+                                 TuneRequest request, Caller& caller, std::function<void(TuneProgress)> send);
+inline std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning,
+                                        TuneRequest request, Caller& caller,
+                                        std::function<void(TuneProgress)> send) {  // BRIDGE
+  return MakeTuneJob(services, tuning, *bridge_tuning_library, std::move(request), caller, std::move(send));
+}
 
 }  // namespace ballast

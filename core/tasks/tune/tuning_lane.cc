@@ -20,7 +20,8 @@ class TuningLane::Step final : public PlannedStep {
   std::optional<TuningStep> result_;
 };
 
-TuningLane::TuningLane(Trainer& trainer, const Caller& caller, const std::atomic<bool>& ended, Listener listener)
+TuningLane::TuningLane(Trainer& trainer, const Caller& caller, const std::atomic<bool>& ended,
+                       Listener listener)
     : trainer_(trainer), caller_(caller), ended_(ended), listener_(std::move(listener)) {}
 
 TuningLane::~TuningLane() = default;

@@ -21,8 +21,8 @@ class CrowdedEngine : public testing::Test {
   CrowdedEngine() {
     for (const char* name : {"generator", "restless"}) TinyModel::WriteGenerator(root, name);
     TinyModel::WriteEncoder(root, "encoder");
-    // One compute thread, since ThreadSanitizer cannot see OpenMP's barriers. The resident size is made up, since
-    // the real one has the other tests' memory in it.
+    // One compute thread, since ThreadSanitizer cannot see OpenMP's barriers. The resident size is made up,
+    // since the real one has the other tests' memory in it.
     engine.emplace(EngineOptions{.model_folders = {root.path()},
                                  .state_folder = state.path(),
                                  .device = DeviceChoice::Parse("cpu"),
@@ -42,15 +42,17 @@ class CrowdedEngine : public testing::Test {
   static GenerateRequest Asking(const std::string& model, int number) {
     GenerateRequest request{.model = {model}, .text = "", .max_tokens = kNewTokens, .ignore_eos = true};
     // They share a first block of state.
-    for (int word = 0; word < 40; ++word) *request.text += Format("w{} ", word < 35 ? 1 + word % 31 : 1 + number % 31);
+    for (int word = 0; word < 40; ++word)
+      *request.text += Format("w{} ", word < 35 ? 1 + word % 31 : 1 + number % 31);
     request.stream = number % 2 == 0;
     return request;
   }
 
   Outcome Generate(GenerateRequest request, std::vector<int32_t>& ids) {
     return Await([&](const CallerPtr& caller) {
-      engine->Generate(std::move(request), caller,
-                       [&](const GeneratedPiece& piece) { std::ranges::copy(piece.ids, std::back_inserter(ids)); });
+      engine->Generate(std::move(request), caller, [&](const GeneratedPiece& piece) {
+        std::ranges::copy(piece.ids, std::back_inserter(ids));
+      });
     });
   }
 
@@ -82,11 +84,18 @@ class CrowdedEngine : public testing::Test {
   void Manage(int round) {
     const auto expect_done = [](const auto& call) { EXPECT_EQ(Await(call), std::nullopt); };
     expect_done([&](const CallerPtr& caller) { engine->Unload("restless", caller); });
-    expect_done([&](const CallerPtr& caller) { engine->SetBudget("cpu", (round % 2 == 0 ? 128 : 256) * kMiB, caller); });
-    expect_done([&](const CallerPtr& caller) { engine->Load("restless", {}, {}, caller, [](const auto& /*details*/) {}); });
+    expect_done([&](const CallerPtr& caller) {
+      engine->SetBudget("cpu", (round % 2 == 0 ? 128 : 256) * kMiB, caller);
+    });
+    expect_done([&](const CallerPtr& caller) {
+      engine->Load("restless", {}, {}, caller, [](const auto& /*details*/) {});
+    });
     expect_done([&](const CallerPtr& caller) { engine->Evict("encoder", caller); });
-    expect_done([&](const CallerPtr& caller) { engine->Trim(round % 2 == 0, caller, [](int64_t /*freed*/) {}); });
-    expect_done([&](const CallerPtr& caller) { engine->Index(caller, [](const auto& models) { EXPECT_EQ(models.size(), 3); }); });
+    expect_done(
+        [&](const CallerPtr& caller) { engine->Trim(round % 2 == 0, caller, [](int64_t /*freed*/) {}); });
+    expect_done([&](const CallerPtr& caller) {
+      engine->Index(caller, [](const auto& models) { EXPECT_EQ(models.size(), 3); });
+    });
   }
 
   void Observe() {
@@ -168,7 +177,8 @@ TEST_F(CrowdedEngine, AStopInTheMidstOfRequestsAnswersEveryOne) {
       for (int round = 0; !outcome; ++round) {
         std::vector<int32_t> ids;
         std::vector<float> vectors;
-        outcome = client % 2 == 0 ? Generate(Asking("generator", round + client), ids) : Embed(round, vectors);
+        outcome =
+            client % 2 == 0 ? Generate(Asking("generator", round + client), ids) : Embed(round, vectors);
         if (round == 0) served.count_down();
       }
       EXPECT_EQ(outcome, ErrorCode::kUnavailable);

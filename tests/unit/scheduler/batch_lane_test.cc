@@ -43,7 +43,8 @@ class LetterJob final : public BatchedJob {
 
   void Take(const Batch& /*batch*/, const StepResult& result) override {
     on_take();
-    for (int64_t row = 0; row < segment_.count; ++row) EXPECT_EQ(*result.rows[segment_.first_row + row], letter_);
+    for (int64_t row = 0; row < segment_.count; ++row)
+      EXPECT_EQ(*result.rows[segment_.first_row + row], letter_);
     done_ += segment_.count;
     if (done_ == tokens_) ++tokens_;
   }
@@ -87,8 +88,8 @@ class ContinuousBatching : public JobFixture {
     std::string described;
     backend.during_step = [&](const Batch& batch) {
       for (const Segment& segment : batch.segments) {
-        described += Format("{}{}{}", described.empty() ? "" : " ", static_cast<char>(batch.ids[segment.first_row]),
-                            segment.count);
+        described += Format("{}{}{}", described.empty() ? "" : " ",
+                            static_cast<char>(batch.ids[segment.first_row]), segment.count);
       }
       if (meanwhile) meanwhile(batch);
     };

@@ -11,7 +11,7 @@ struct Script {
   char lane = 'a';
   int64_t steps = 1;
   int64_t bytes = 0;
-  int milliseconds = 1;  // What a step of its lane takes.
+  int milliseconds = 1;     // What a step of its lane takes.
   bool ends_short = false;  // It throws kNoRoom after its last step.
   bool tells_its_bytes = false;
 };
@@ -93,8 +93,7 @@ class Scheduling : public testing::Test {
   std::function<void()> after_step;
   std::array<CallingLane<ScriptedJob>, 3> lanes;
   Scheduler scheduler{memory,
-                      {.upkeep = [] { return Clock::time_point::max(); },
-                       .now = [this] { return now; }}};
+                      {.upkeep = [] { return Clock::time_point::max(); }, .now = [this] { return now; }}};
 };
 
 TEST_F(Scheduling, JobsOfALaneShareStepsAndJoinAndLeaveBetweenThem) {

@@ -91,8 +91,8 @@ TEST(Sampler, ATokenThatIsRuledOutIsNeverDrawn) {
   }
 }
 
-// Among 256 equal tokens, the draw is the top byte of splitmix64(splitmix64(seed) + the history's length). Users
-// count on a seed's answer staying the same.
+// Among 256 equal tokens, the draw is the top byte of splitmix64(splitmix64(seed) + the history's length).
+// Users count on a seed's answer staying the same.
 TEST(Sampler, ADrawDependsOnlyOnTheSeedAndTheHistorysLength) {
   const auto draws = [](uint64_t seed, TokenId earlier) {
     std::vector<TokenId> drawn;
@@ -113,8 +113,9 @@ TEST(Sampler, TheRepetitionPenaltyCountsOnceForEachTokenOfThePromptOrTheAnswer) 
 }
 
 TEST(Sampler, FrequencyAndPresencePenaltiesCountOnlyTheAnswer) {
-  EXPECT_THAT(AfterPenalties({4, 4, 4, 4}, {0, 1, 1, 1, 1, 2}, 2, {.frequency_penalty = 0.5, .presence_penalty = 2}),
-              testing::ElementsAre(4, 0.5, 1.5, 4));
+  EXPECT_THAT(
+      AfterPenalties({4, 4, 4, 4}, {0, 1, 1, 1, 1, 2}, 2, {.frequency_penalty = 0.5, .presence_penalty = 2}),
+      testing::ElementsAre(4, 0.5, 1.5, 4));
   // The repetition penalty comes first.
   EXPECT_THAT(AfterPenalties({4, 4}, {0, 1}, 1, {.repetition_penalty = 2, .presence_penalty = 1}),
               testing::ElementsAre(2, 1));
@@ -126,11 +127,13 @@ TEST(Sampler, PenaltiesComeBeforeAGreedyChoice) {
 }
 
 TEST(Sampler, LogitsThatAreNotNumbersAreRefused) {
-  for (const float wrong : {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
+  for (const float wrong :
+       {std::numeric_limits<float>::quiet_NaN(), std::numeric_limits<float>::infinity()}) {
     for (size_t at = 0; at < 3; ++at) {
       std::vector<float> logits = {1, 2, 3};
       logits[at] = wrong;
-      EXPECT_THAT([&] { PickToken(logits, {}, 0, {}, 0); }, FailsWith(ErrorCode::kFailedPrecondition, "not numbers"));
+      EXPECT_THAT([&] { PickToken(logits, {}, 0, {}, 0); },
+                  FailsWith(ErrorCode::kFailedPrecondition, "not numbers"));
     }
   }
 }

@@ -16,7 +16,8 @@ class WaitingForRoom : public JobFixture, public testing::WithParamInterface<std
     std::string text;
     for (int64_t word = 0; word < kWords; ++word) text += "w3 ";
     if (GetParam() == "encoder")
-      return MakeEmbedJob(services, {.model = {"encoder"}, .texts = {text}}, caller, [](const Embeddings& /*result*/) {});
+      return MakeEmbedJob(services, {.model = {"encoder"}, .texts = {text}}, caller,
+                          [](const Embeddings& /*result*/) {});
     return MakeGenerateJob(services, {.model = {"generator"}, .text = text, .max_tokens = 4}, caller,
                            [](const GeneratedPiece& /*piece*/) {});
   }
@@ -53,7 +54,8 @@ TEST_P(WaitingForRoom, AnInputIsTokenizedAndSizedOnceHoweverOftenItIsTried) {
   const int64_t sizings = backend.sizings;
   EXPECT_GT(allocated, 0);
   EXPECT_GT(sizings, 0);
-  for (int tries = 0; tries < 3; ++tries) EXPECT_EQ(job->Start(/*its_turn=*/false), Job::Admission::kNeedsRoom);
+  for (int tries = 0; tries < 3; ++tries)
+    EXPECT_EQ(job->Start(/*its_turn=*/false), Job::Admission::kNeedsRoom);
   {
     const Commitment others = LeaveOnly(0);
     EXPECT_THAT([&] { job->Start(/*its_turn=*/true); }, FailsWith(ErrorCode::kNoRoom, "budget"));
@@ -83,7 +85,8 @@ TEST_P(WaitingForRoom, ThoseBehindGiveWayToTheHeadOfTheLineAndArePreparedAgain) 
   const int64_t running = memory.Snapshot().committed_total() - idle;
   head = nullptr;
 
-  // Room for one to run, with its tokenizer's working memory, and far less than that once these have taken theirs.
+  // Room for one to run, with its tokenizer's working memory, and far less than that once these have taken
+  // theirs.
   const Commitment others = LeaveOnly(running + 64 * kKiB);
   head = MakeWaitingJob();
   std::vector<std::unique_ptr<Job>> behind;
