@@ -1,3 +1,4 @@
+#include "core/scheduler/lane.h"
 #include "core/tasks/embed/embed_job.h"
 #include "core/tasks/generate/generate_job.h"
 #include "tests/support/awaited_caller.h"
