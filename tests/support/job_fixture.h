@@ -86,7 +86,7 @@ class JobFixture : public testing::Test {
   ProgramRunner programs{memory, 1};
   Clock::time_point now;
   Lanes lanes{memory, backends, programs, spills, [this] { return now; }};
-  JobServices services{memory, registry, lanes, pool, cache, states, conversations, programs, nullptr, waiting};
+  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
 };
 
 }  // namespace ballast
