@@ -13,7 +13,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/safetensors.h"
-#include "core/nn/network.h"
+#include "core/families/families.h"
 #include "core/os/draft_file.h"
 #include "core/text/byte_level.h"
 
@@ -89,7 +89,7 @@ void Synthesize(const Path& config_path, const Path& folder) {
   const File file(config_path);
   const std::string text = file.Read(0, file.size());
   const JsonValue config = JsonValue::Parse(text, config_path);
-  const Network network = Network::Describe(config);
+  const Network network = DescribeNetwork(config);
   const JsonValue type = config[config["dtype"].present() ? "dtype" : "torch_dtype"];
   const std::optional<DType> dtype = ParseDType(type.StringOr("f32"));
   if (!dtype) type.Refuse("which is not float32, float16 or bfloat16");

@@ -193,7 +193,7 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
 }
 
 std::vector<int32_t> Adapter::Bind(const Network& network, std::string_view base) const {
-  if (network.blocks.empty())
+  if (network.layers.empty())
     FailFile("the adapter's base, {}, is a program or another adapter", Quoted(base));
   std::map<std::string_view, LinearSpec> linears;
   for (const LinearSpec& linear : network.LayerLinears()) {

@@ -1,18 +1,27 @@
 #include "core/cpu/cpu_ops.h"
 
 #include <algorithm>
-#include <cmath>
-#include <optional>
 
-#include "core/base/error.h"
 #include "core/cpu/cpu_product.h"
 #include "core/kernels/elementwise.h"
-#include "core/kernels/matmul.h"
+#include "core/kernels/scan.h"
 
 namespace ballast {
+namespace {
 
-Activation CpuOps::Gather(WeightId table, std::span<const int32_t> rows) {
-  Activation out(std::ssize(rows), network_.hidden);
+void AverageRows(const Rows& x, std::span<const uint8_t> attended, float* out) {
+  std::fill_n(out, x.width, 0);
+  for (int64_t row = 0; row < x.count; ++row) {
+    if (attended[row] != 0) std::transform(out, out + x.width, x[row], out, std::plus());
+  }
+  const auto count = static_cast<float>(x.count - std::ranges::count(attended, 0));
+  for (float& value : std::span(out, x.width)) value /= count;
+}
+
+}  // namespace
+
+Activation CpuOps::Gather(WeightId table, int64_t width, std::span<const int32_t> rows) {
+  Activation out(std::ssize(rows), width);
   for (int64_t i = 0; i < std::ssize(rows); ++i) weights_.ReadRow(table, rows[i], out.rows()[i]);
   return out;
 }
@@ -27,47 +36,18 @@ Activation CpuOps::Select(const Activation& x, std::span<const int32_t> rows) {
 Activation CpuOps::Average(const Activation& x) {
   Activation out(std::ssize(batch_.segments), x.rows().width);
   for (int64_t i = 0; const Segment& segment : batch_.segments)
-    SentencePooling().Apply(x.rows()[segment.first_row], x.rows().width, segment.attended, out.rows()[i++]);
+    AverageRows(x.rows().Slice(segment.first_row, segment.count), segment.attended, out.rows()[i++]);
   return out;
-}
-
-void CpuOps::MultiplyByBase(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
-  CpuProduct product(x, y, weights_.FormatOf(linear), overwrite, bf16_);
-  const int64_t rows = weights_.RowsOf(linear.weight);
-  const int64_t slice_rows = weights_.SliceRows(linear.weight);
-  for (int64_t first = 0; first < rows; first += slice_rows) {
-    const int64_t count = std::min(slice_rows, rows - first);
-    if (batch_.abandoned()) throw CancelledError();
-    product.AddSlice(first, count, weights_.PinRows(linear.weight, first, count).data);
-  }
-}
-
-void CpuOps::Multiply(const Rows& x, const LinearSpec& linear, const Rows& y, bool overwrite) {
-  MultiplyByBase(x, linear, y, overwrite);
-  ForEachAdapted(batch_.adapted, linear,
-                 [&](int64_t row, int64_t count, AdapterWeights& weights, const AdapterModule& module) {
-                   const auto multiply = [&](const Rows& in, bool up, const Rows& out) {
-                     CpuProduct product(in, out, {(up ? module.up : module.down).dtype}, !up);
-                     weights.ForEachSlice(module, up, std::bind_front(&CpuProduct::AddSlice, &product));
-                   };
-                   const Activation narrow(count, module.rank());
-                   multiply(x.Slice(row, count), false, narrow.rows());
-                   for (float& value : std::span(narrow.rows().data, count * module.rank()))
-                     value *= module.scale;
-                   multiply(narrow.rows(), true, y.Slice(row, count));
-                 });
-  if (const float* bias = weights_.Vector(linear.bias))
-    ballast::Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
 }
 
 Activation CpuOps::Linear(const Activation& x, const LinearSpec& linear) {
   Activation y(x.rows().count, linear.outputs);
-  Multiply(x.rows(), linear, y.rows(), true);
+  MultiplyOnCpu(weights_, linear, x.rows(), y.rows(), OptionsFor(/*overwrite=*/true), bf16_);
   return y;
 }
 
 void CpuOps::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
-  Multiply(x.rows(), linear, sum.rows(), false);
+  MultiplyOnCpu(weights_, linear, x.rows(), sum.rows(), OptionsFor(/*overwrite=*/false), bf16_);
 }
 
 void CpuOps::NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const {
@@ -90,20 +70,50 @@ void CpuOps::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
 
 void CpuOps::Add(const Activation& sum, const Activation& x) { ballast::Add(sum.rows(), x.rows()); }
 
-void CpuOps::Rotate(const Activation& x, size_t rotary) {
-  Activation& angles = angles_[rotary];
+void CpuOps::Rotate(const Activation& x, const RotarySpec& rotary) {
+  Activation& angles = angles_[&rotary];
   if (angles.rows().data == nullptr) {
-    const RotarySpec& spec = network_.rotaries[rotary];
-    const int64_t half = std::ssize(spec.frequencies);
+    const int64_t half = std::ssize(rotary.frequencies);
     angles = Activation(x.rows().count, 2 * half);
     for (int64_t token = 0; token < x.rows().count; ++token)
-      spec.WriteAngles(batch_.positions[token], angles.rows()[token], angles.rows()[token] + half);
+      rotary.WriteAngles(batch_.positions[token], angles.rows()[token], angles.rows()[token] + half);
   }
   ballast::Rotate(x.rows(), angles.rows());
 }
 
+void CpuOps::Scale(const Activation& x, float factor) {
+  for (int64_t row = 0; row < x.rows().count; ++row) {
+    for (float& value : std::span(x.rows()[row], x.rows().width)) value *= factor;
+  }
+}
+
 void CpuOps::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
   ballast::Activate(x.rows(), function, factor == nullptr ? nullptr : &factor->rows());
+}
+
+Activation CpuOps::Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                          const AttentionSpec& spec) {
+  Activation out(queries.rows().count, queries.rows().width);
+  state_.Attend(queries.rows(), keys.rows(), values.rows(), spec, out.rows());
+  return out;
+}
+
+void CpuOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
+  state_.Recur(spec.layer, 0, spec.state_floats(), [&](int64_t row, int64_t count, float* past) {
+    ballast::Convolve(x.rows().Slice(row, count), spec.width, weights_.Vector(spec.weight),
+                      weights_.Vector(spec.bias), past);
+  });
+}
+
+Activation CpuOps::Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
+                        const SelectiveScanSpec& spec) {
+  Activation out(x.rows().count, x.rows().width);
+  state_.Recur(spec.layer, spec.state_offset, spec.state_floats(), [&](int64_t row, int64_t count, float* state) {
+    const auto own = [&](const Activation& all) { return all.rows().Slice(row, count); };
+    ballast::Scan({spec.sizes, own(x), own(dt), own(b), own(c), own(out), weights_.Vector(spec.dt_bias),
+                   weights_.Vector(spec.a), weights_.Vector(spec.d), state});
+  });
+  return out;
 }
 
 }  // namespace ballast

@@ -17,7 +17,8 @@ inline constexpr int64_t kTunedWords = 1536;
 // On the CPU, it takes this many frozen weights at a time if they must be expanded.
 inline constexpr int64_t kTunedWeights = 1 << 20;
 
-inline bool CanTune(const Network& network) { return network.generates() && !network.recurrent(); }
+// Whether it generates, and each of its operations has a backward pass.
+bool CanTune(const Network& network);
 
 struct TuningShape {
   int64_t rank = 0;

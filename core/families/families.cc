@@ -1,80 +1,73 @@
-#include <fnmatch.h>
+#include "core/families/families.h"
 
 #include <algorithm>
 #include <array>
+#include <span>
+#include <string>
+#include <vector>
 
-#include "core/base/format.h"
 #include "core/families/builder.h"
-#include "core/nn/network.h"
 
 namespace ballast {
 namespace {
 
-// Its classes in transformers are a stem and an ending, which says what it does. The first is the default.
-struct Architecture {
-  using Endings = std::vector<std::pair<std::string_view, Task>>;
-
-  std::string_view model_type;
-  void (*describe)(const JsonValue&, Network&);
-  std::vector<std::string_view> stems;
-  Endings endings;
+struct Ending {
+  std::string_view name;
+  Task task;
 };
 
-const std::vector<Architecture>& Architectures() {
-  using enum Task;
-  static const Architecture::Endings decoder = {
-      {"ForCausalLM", kGenerate}, {"Model", kEmbed}, {"ForSequenceClassification", kClassify}};
-  static const Architecture::Endings encoder = {{"Model", kEmbed},
-                                                {"ForMaskedLM", kEmbed},
-                                                {"ForPreTraining", kEmbed},
-                                                {"ForSequenceClassification", kClassify}};
-  static const std::vector<Architecture> architectures = {
-      {"llama", DescribeLlama, {"Llama", "LLaMA"}, decoder},
-      {"mistral", DescribeLlama, {"Mistral"}, decoder},
-      {"qwen2", DescribeLlama, {"Qwen2"}, decoder},
-      {"qwen3", DescribeLlama, {"Qwen3"}, decoder},
-      {"gpt2", DescribeGpt2, {"GPT2"}, {{"LMHeadModel", kGenerate}, {"Model", kGenerate}}},
-      {"bert", DescribeBert, {"Bert"}, encoder},
-      {"mamba", DescribeMamba, {"Mamba"}, {decoder[0]}},
-      {"mamba2", DescribeMamba, {"Mamba2"}, {decoder[0]}},
-      {"gemma3_text", DescribeGemma3, {"Gemma3", "Gemma3Text"}, decoder},
-      {"roberta", DescribeBert, {"Roberta"}, encoder},
-      {"xlm-roberta", DescribeBert, {"XLMRoberta"}, encoder},
-      {"distilbert", DescribeDistilBert, {"DistilBert"}, encoder},
-      {"modernbert", DescribeModernBert, {"ModernBert"}, encoder},
+// The first of each is the default.
+constexpr std::array<Ending, 3> kDecoder = {{{"ForCausalLM", Task::kGenerate},
+                                             {"Model", Task::kEmbed},
+                                             {"ForSequenceClassification", Task::kClassify}}};
+constexpr std::array<Ending, 4> kEncoder = {{{"Model", Task::kEmbed},
+                                             {"ForMaskedLM", Task::kEmbed},
+                                             {"ForPreTraining", Task::kEmbed},
+                                             {"ForSequenceClassification", Task::kClassify}}};
+constexpr std::array<Ending, 1> kGenerator = {{{"ForCausalLM", Task::kGenerate}}};
+constexpr std::array<Ending, 2> kLmHeadModel = {{{"LMHeadModel", Task::kGenerate}, {"Model", Task::kGenerate}}};
+
+struct Family {
+  std::string_view model_type;
+  void (*describe)(const JsonValue&, Network&);
+  std::span<const Ending> endings;
+  std::vector<std::string_view> stems;
+};
+
+const std::vector<Family>& Families() {
+  static const std::vector<Family> families = {
+#define FAMILY(model_type, describe, endings, ...) {model_type, describe, endings, {__VA_ARGS__}},
+#include "core/families/table.inc"
+#undef FAMILY
   };
-  return architectures;
+  return families;
 }
 
-Task ReadTask(const Architecture& architecture, const std::vector<JsonValue>& classes, bool pooled) {
+Task ReadTask(const Family& family, const std::vector<JsonValue>& classes, bool pooled) {
   std::vector<std::string> names;
-  for (const std::string_view stem : architecture.stems) {
-    for (const auto& [ending, task] : architecture.endings) names.push_back(Format("{}{}", stem, ending));
+  for (const std::string_view stem : family.stems) {
+    for (const Ending& ending : family.endings) names.push_back(Format("{}{}", stem, ending.name));
   }
-  Task task = architecture.endings[0].second;
-  for (const JsonValue& name : classes)
-    task = architecture
-               .endings[name.OneOf(std::vector<std::string_view>(names.begin(), names.end())) %
-                        architecture.endings.size()]
-               .second;
-  const bool embeds = std::ranges::any_of(architecture.endings,
-                                          [](const auto& ending) { return ending.second == Task::kEmbed; });
+  const std::vector<std::string_view> choices(names.begin(), names.end());
+  Task task = family.endings[0].task;
+  for (const JsonValue& name : classes) task = family.endings[name.OneOf(choices) % family.endings.size()].task;
+  const bool embeds = std::ranges::count(family.endings, Task::kEmbed, &Ending::task) > 0;
   return pooled && embeds && task == Task::kGenerate ? Task::kEmbed : task;
 }
 
 }  // namespace
 
-Network Network::Describe(const JsonValue& config, bool pooled) {
+Network DescribeNetwork(const JsonValue& config, bool pooled) {
   std::vector<std::string_view> types;
-  for (const Architecture& architecture : Architectures()) types.push_back(architecture.model_type);
+  for (const Family& family : Families()) types.push_back(family.model_type);
   const JsonValue type = config["model_type"];
   const std::vector<JsonValue> classes = config["architectures"].AsList();
   if (!classes.empty() && std::ranges::count(types, type.String()) == 0) {
     type.Refuse(Format("and its architecture {} is not supported; supported are: {}",
                        Quoted(classes[0].String()), Joined(types)));
   }
-  const Architecture& architecture = Architectures()[type.OneOf(types)];
-  const Task task = ReadTask(architecture, classes, pooled);
+  const Family& family = Families()[type.OneOf(types)];
+  const Task task = ReadTask(family, classes, pooled);
 
   config["quantization_config"].RefuseUnless("null");
   config["add_cross_attention"].RefuseUnless("false");
@@ -93,8 +86,8 @@ Network Network::Describe(const JsonValue& config, bool pooled) {
 
   Network network;
   network.task = task;
-  network.model_type = architecture.model_type;
-  architecture.describe(config, network);
+  network.model_type = family.model_type;
+  family.describe(config, network);
   config["is_causal"].RefuseUnless(network.causal ? "true" : "false");
   return network;
 }

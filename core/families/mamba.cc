@@ -2,8 +2,8 @@
 #include <limits>
 
 #include "core/base/arithmetic.h"
-#include "core/base/error.h"
 #include "core/families/builder.h"
+#include "core/nn/mamba.h"
 
 namespace ballast {
 namespace {
@@ -17,7 +17,7 @@ float ReadLimit(const JsonValue& limit) {
   return std::numeric_limits<float>::infinity();
 }
 
-void ReadSecondVersion(const JsonValue& config, ScanSpec& scan) {
+void ReadMamba2Heads(const JsonValue& config, ScanSpec& scan) {
   const JsonValue heads = config["num_heads"];
   scan.head_size = config["head_dim"].IntOr(64, 1, kLargestHead);
   scan.heads = heads.IntOr(128, 1, kWidestLayer);
@@ -26,72 +26,108 @@ void ReadSecondVersion(const JsonValue& config, ScanSpec& scan) {
   scan.groups = config["n_groups"].IntOr(8, 1, scan.heads);
   if (scan.heads % scan.groups != 0)
     config["n_groups"].Refuse(Format("but it must divide the {} heads", scan.heads));
-  scan.conv_channels = scan.channels + 2 * scan.groups * scan.state_size;
   config["rms_norm"].RefuseUnless("true");
   if (const JsonValue limits = config["time_step_limit"]; limits.present()) {
     const std::vector<JsonValue> both = limits.Items();
     if (both.size() != 2 || ReadLimit(both[0]) > ReadLimit(both[1]))
       limits.Refuse("but a least and a most are expected");
-    scan.least_step = ReadLimit(both[0]);
-    scan.most_step = ReadLimit(both[1]);
+    scan.least_dt = ReadLimit(both[0]);
+    scan.most_dt = ReadLimit(both[1]);
   }
 }
+
+
+struct MambaDefaults {
+  int64_t vocabulary, hidden, state_size, layers;
+  bool tied;
+};
+
+// Builds what the two versions share.
+class MambaBuilder {
+ public:
+  MambaBuilder(const JsonValue& config, Network& network, const MambaDefaults& defaults)
+      : config_(config), network_(network), defaults_(defaults) {
+    network.vocabulary = config["vocab_size"].IntOr(defaults.vocabulary, 1, kLargestTable);
+    network.hidden = config["hidden_size"].IntOr(defaults.hidden, 1, kWidestLayer / 16);
+    network.context = 1 << 20;  // Its state does not grow, but its tokens are kept.
+    config["hidden_act"].RefuseUnless(R"("silu")");
+    sizes.channels = conv_channels = config["expand"].IntOr(2, 1, 16) * network.hidden;
+    sizes.state_size = config["state_size"].IntOr(defaults.state_size, 1, kLargestState);
+    conv_width_ = config["conv_kernel"].IntOr(4, 1, kWidestConvolution);
+    epsilon = config["layer_norm_epsilon"].PositiveOr(1e-5);
+    network.optional_prefix = "backbone.";
+    network.token_table = AddTable(network, "backbone.embeddings", network.vocabulary);
+  }
+
+  // For each layer, `add_scan(mixer, prefix)` adds the weights between the convolution and the output.
+  template <typename Mixer, typename AddScan>
+  void AddLayers(const AddScan& add_scan) {
+    const LinearForm form{.bias = config_["use_bias"].BoolOr(false)};
+    const int64_t layers = config_["num_hidden_layers"].IntOr(defaults_.layers, 1, kMostLayers);
+    for (int64_t layer = 0; layer < layers; ++layer) {
+      const std::string at = Format("backbone.layers.{}.mixer.", layer);
+      const NormSpec norm = AddRmsNorm(network_, Format("backbone.layers.{}.norm", layer), network_.hidden, epsilon);
+      const auto mixer = std::make_shared<Mixer>();
+      mixer->input_projection = AddLinear(network_, at + "in_proj", network_.hidden,
+                                          sizes.channels + conv_channels + sizes.heads, form);
+      mixer->convolution = AddConvolution(at + "conv1d", layer);
+      mixer->scan = {.layer = layer, .state_offset = mixer->convolution.state_floats(), .sizes = sizes};
+      add_scan(*mixer, at);
+      mixer->output_projection = AddLinear(network_, at + "out_proj", sizes.channels, network_.hidden, form);
+      network_.layers.push_back({{{norm, mixer}}});
+    }
+    network_.final_norm = AddRmsNorm(network_, "backbone.norm_f", network_.hidden, epsilon);
+    AddHead(network_, config_["tie_word_embeddings"].BoolOr(defaults_.tied));
+  }
+
+  ScanSpec sizes;
+  int64_t conv_channels = 0;
+  double epsilon = 0;
+
+ private:
+  ConvolutionSpec AddConvolution(const std::string& module, int64_t layer) {
+    ConvolutionSpec spec{.layer = layer, .channels = conv_channels, .width = conv_width_};
+    spec.weight = AddWeight(network_, module + ".weight", {spec.channels, 1, spec.width}, WeightUse::kByChannel);
+    if (config_["use_conv_bias"].BoolOr(true))
+      spec.bias = AddWeight(network_, module + ".bias", {spec.channels}, WeightUse::kVector);
+    return spec;
+  }
+
+  const JsonValue& config_;
+  Network& network_;
+  const MambaDefaults defaults_;
+  int64_t conv_width_ = 0;
+};
 
 }  // namespace
 
 void DescribeMamba(const JsonValue& config, Network& network) {
-  const bool second = network.model_type == "mamba2";
-  network.family = second ? Family::kMamba2 : Family::kMamba;
-  network.vocabulary = config["vocab_size"].IntOr(second ? 32768 : 50280, 1, kLargestTable);
-  network.hidden = config["hidden_size"].IntOr(second ? 4096 : 768, 1, kWidestLayer / 16);
-  network.context = 1 << 20;  // Its state does not grow, but its tokens are kept.
-  config["hidden_act"].RefuseUnless(R"("silu")");
+  MambaBuilder builder(config, network, {.vocabulary = 50280, .hidden = 768, .state_size = 16, .layers = 32, .tied = true});
+  const ScanSpec& sizes = builder.sizes;
+  const JsonValue stated = config["time_step_rank"];
+  if (stated.is_string()) stated.RefuseUnless(R"("auto")");
+  const int64_t rank = stated.is_string() || !stated.present() ? CeilDiv(network.hidden, 16) : stated.Int(1, kWidestLayer);
+  builder.AddLayers<Mamba1Mixer>([&](Mamba1Mixer& mixer, const std::string& at) {
+    mixer.x_projection = AddLinear(network, at + "x_proj", sizes.channels, rank + 2 * sizes.state_size);
+    mixer.dt_projection = AddLinear(network, at + "dt_proj", rank, sizes.channels, {.bias = true});
+    mixer.scan.a = AddWeight(network, at + "A_log", {sizes.channels, sizes.state_size}, WeightUse::kDecay);
+    mixer.scan.d = AddWeight(network, at + "D", {sizes.channels}, WeightUse::kVector);
+  });
+}
 
-  ScanSpec& scan = network.scan;
-  scan.channels = scan.conv_channels = network.inner = config["expand"].IntOr(2, 1, 16) * network.hidden;
-  scan.state_size = config["state_size"].IntOr(second ? 128 : 16, 1, kLargestState);
-  scan.conv_width = config["conv_kernel"].IntOr(4, 1, ScanSpec::kWidestConvolution);
-  if (second) ReadSecondVersion(config, scan);
-  const JsonValue rank = config["time_step_rank"];
-  if (rank.is_string()) rank.RefuseUnless(R"("auto")");
-  const int64_t step_rank =
-      rank.is_string() || !rank.present() ? CeilDiv(network.hidden, 16) : rank.Int(1, kWidestLayer);
-
-  const double epsilon = config["layer_norm_epsilon"].PositiveOr(1e-5);
-  const bool bias = config["use_bias"].BoolOr(false);
-  const bool conv_bias = config["use_conv_bias"].BoolOr(true);
-  const int64_t layers = config["num_hidden_layers"].IntOr(second ? 64 : 32, 1, kMostLayers);
-  network.optional_prefix = "backbone.";
-  network.token_table = AddTable(network, "backbone.embeddings", network.vocabulary);
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    const std::string at = Format("backbone.layers.{}.mixer.", layer);
-    MixerSpec& mixer = network.blocks.emplace_back().mixer;
-    mixer.input_norm =
-        AddNorm(network, Format("backbone.layers.{}.norm", layer), network.hidden, epsilon, false);
-    mixer.input = AddLinear(network, at + "in_proj", network.hidden,
-                            scan.channels + scan.conv_channels + scan.heads, bias);
-    mixer.conv = AddWeight(network, at + "conv1d.weight", {scan.conv_channels, 1, scan.conv_width},
-                           WeightUse::kByChannel);
-    if (conv_bias)
-      mixer.conv_bias = AddWeight(network, at + "conv1d.bias", {scan.conv_channels}, WeightUse::kVector);
-    if (second) {
-      mixer.step_bias = AddWeight(network, at + "dt_bias", {scan.heads}, WeightUse::kVector);
-      mixer.output_norm = AddNorm(network, at + "norm", scan.channels, epsilon, false);
-      mixer.output_norm.groups = scan.groups;
-      mixer.output_norm.width /= scan.groups;
-    } else {
-      mixer.selection =
-          AddLinear(network, at + "x_proj", scan.channels, step_rank + 2 * scan.state_size, false);
-      mixer.step = AddLinear(network, at + "dt_proj", step_rank, scan.channels, true);
-    }
-    mixer.decay =
-        AddWeight(network, at + "A_log", second ? Shape{scan.heads} : Shape{scan.channels, scan.state_size},
-                  WeightUse::kDecay);
-    mixer.skip = AddWeight(network, at + "D", {second ? scan.heads : scan.channels}, WeightUse::kVector);
-    mixer.output = AddLinear(network, at + "out_proj", scan.channels, network.hidden, bias);
-  }
-  network.final_norm = AddNorm(network, "backbone.norm_f", network.hidden, epsilon, false);
-  AddHead(network, config["tie_word_embeddings"].BoolOr(!second));
+void DescribeMamba2(const JsonValue& config, Network& network) {
+  MambaBuilder builder(config, network, {.vocabulary = 32768, .hidden = 4096, .state_size = 128, .layers = 64, .tied = false});
+  ScanSpec& sizes = builder.sizes;
+  ReadMamba2Heads(config, sizes);
+  builder.conv_channels += 2 * sizes.groups * sizes.state_size;  // B and C are convolved too.
+  builder.AddLayers<Mamba2Mixer>([&](Mamba2Mixer& mixer, const std::string& at) {
+    mixer.scan.dt_bias = AddWeight(network, at + "dt_bias", {sizes.heads}, WeightUse::kVector);
+    mixer.norm = AddRmsNorm(network, at + "norm", sizes.channels, builder.epsilon);
+    mixer.norm.groups = sizes.groups;
+    mixer.norm.width /= sizes.groups;
+    mixer.scan.a = AddWeight(network, at + "A_log", {sizes.heads}, WeightUse::kDecay);
+    mixer.scan.d = AddWeight(network, at + "D", {sizes.heads}, WeightUse::kVector);
+  });
 }
 
 }  // namespace ballast

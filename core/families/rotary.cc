@@ -55,17 +55,8 @@ void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, d
 
 }  // namespace
 
-void RotarySpec::WriteAngles(int64_t position, float* cosines, float* sines) const {
-  for (size_t i = 0; i < frequencies.size(); ++i) {
-    // Rounded to f32 before the sine, as the models were trained.
-    const float angle = static_cast<float>(position) * frequencies[i];
-    cosines[i] = std::cos(angle) * magnitude;
-    sines[i] = std::sin(angle) * magnitude;
-  }
-}
-
-RotarySpec DescribeRotary(const JsonValue& config, const JsonValue& rope, double base, Network& network) {
-  const int64_t head_size = network.head_size;
+std::shared_ptr<const RotarySpec> ReadRotary(const JsonValue& config, const JsonValue& rope, double base,
+                                             int64_t head_size, Network& network) {
   int64_t& context = network.context;
   base = rope["rope_theta"].PositiveOr(base);
   config["partial_rotary_factor"].RefuseUnless("1");
@@ -95,7 +86,7 @@ RotarySpec DescribeRotary(const JsonValue& config, const JsonValue& rope, double
     ScaleLikeYarn(rope, base, trained, factor, rotary);
     context = std::max(context, static_cast<int64_t>(std::min<double>(trained * factor, kLargestTable)));
   }
-  return rotary;
+  return std::make_shared<const RotarySpec>(std::move(rotary));
 }
 
 }  // namespace ballast

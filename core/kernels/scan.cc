@@ -52,27 +52,27 @@ HWY_INLINE void ScanChannels(const SelectiveScan& s, int64_t head, int64_t chann
   const ScanSpec& spec = s.spec;
   const int64_t size = spec.state_size;
   const int64_t group = kHeads ? head / (spec.heads / spec.groups) * size : 0;
-  const Vector skip = kHeads ? hn::Set(kTag, s.skip[head]) : LoadWide(s.skip + channel, count);
+  const Vector skip = kHeads ? hn::Set(kTag, s.d[head]) : LoadWide(s.d + channel, count);
   float* state = s.state + channel * size;
   for (int64_t token = 0; token < s.x.count; ++token) {
-    Vector step = Softplus(kHeads ? hn::Set(kTag, s.step[token][head] + s.step_bias[head])
-                                  : LoadWide(s.step[token] + channel, count));
-    step = hn::Clamp(step, hn::Set(kTag, spec.least_step), hn::Set(kTag, spec.most_step));
-    const Vector shared = kHeads ? ClampedExp(hn::Mul(step, hn::Set(kTag, s.decay[head]))) : step;
+    Vector dt = Softplus(kHeads ? hn::Set(kTag, s.dt[token][head] + s.dt_bias[head])
+                                  : LoadWide(s.dt[token] + channel, count));
+    dt = hn::Clamp(dt, hn::Set(kTag, spec.least_dt), hn::Set(kTag, spec.most_dt));
+    const Vector shared = kHeads ? ClampedExp(hn::Mul(dt, hn::Set(kTag, s.a[head]))) : dt;
     const Vector x = LoadWide(s.x[token] + channel, count);
-    const Vector input = hn::Mul(step, x);
-    const float* write = s.write[token] + group;
-    const float* read = s.read[token] + group;
+    const Vector input = hn::Mul(dt, x);
+    const float* b = s.b[token] + group;
+    const float* c = s.c[token] + group;
 
     std::array<Vector, kChains> sums;
     sums.fill(hn::Zero(kTag));
     const auto advance = [&](int64_t n, Vector& sum) HWY_ATTR {
       const Vector kept =
-          kHeads ? shared : ClampedExp(hn::Mul(step, LoadWide(s.decay + n * spec.channels + channel, count)));
+          kHeads ? shared : ClampedExp(hn::Mul(dt, LoadWide(s.a + n * spec.channels + channel, count)));
       const Vector next =
-          hn::MulAdd(kept, LoadWide(state + n * count, count), hn::Mul(input, hn::Set(kTag, write[n])));
+          hn::MulAdd(kept, LoadWide(state + n * count, count), hn::Mul(input, hn::Set(kTag, b[n])));
       Store(next, state + n * count, count);
-      sum = hn::MulAdd(next, hn::Set(kTag, read[n]), sum);
+      sum = hn::MulAdd(next, hn::Set(kTag, c[n]), sum);
     };
     int64_t n = 0;
     for (; n + kChains <= size; n += kChains) {

@@ -11,19 +11,20 @@ namespace ballast {
 // null, and `past` is the last width - 1 inputs, oldest first.
 void Convolve(const Rows& x, int64_t width, const float* weights, const float* bias, float* past);
 
-// For each token and channel, with d = softplus(step):  state = exp(d * decay) * state + d * x * write,
-// out = state . read + skip * x.
+// For each token and channel, with t = softplus(dt):
+//   state = exp(t * A) * state + t * x * B
+//   out = state . C + D * x
 struct SelectiveScan {
   ScanSpec spec;
   Rows x;
-  Rows step;   // For each head, or without heads each channel.
-  Rows write;  // [groups][state_size]
-  Rows read;
+  Rows dt;  // For each head, or without heads each channel.
+  Rows b;   // [groups][state_size]
+  Rows c;
   Rows out;
-  const float* step_bias = nullptr;  // For each head.
-  const float* decay = nullptr;      // For each head, or [state_size][channels].
-  const float* skip = nullptr;       // For each head or channel.
-  float* state = nullptr;            // channels * state_size, in an order of the kernel's own.
+  const float* dt_bias = nullptr;  // For each head.
+  const float* a = nullptr;        // For each head, or [state_size][channels].
+  const float* d = nullptr;        // For each head or channel.
+  float* state = nullptr;          // channels * state_size, in an order of the kernel's own.
 };
 
 void Scan(const SelectiveScan& scan);

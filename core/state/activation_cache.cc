@@ -45,15 +45,12 @@ bool ActivationCache::AddBlock(const Digest& key, const std::optional<Digest>& p
   return true;
 }
 
-void ActivationCache::Touch(std::span<const Digest> keys) {
-  const Clock::time_point now = Clock::now();
-  for (const Digest& key : keys | std::views::reverse) {
-    const auto found = index_.find(key);
-    if (found == index_.end()) continue;
-    found->second->used = now;
-    Items& items = shelves_[found->second->device()].items;
-    items.splice(items.begin(), items, found->second);
-  }
+void ActivationCache::Touch(const Digest& key) {
+  const auto found = index_.find(key);
+  if (found == index_.end()) return;
+  found->second->used = Clock::now();
+  Items& items = shelves_[found->second->device()].items;
+  items.splice(items.begin(), items, found->second);
 }
 
 void ActivationCache::CountPrefix(bool hit) { ++(hit ? stats_[0].hits : stats_[0].misses); }
@@ -62,7 +59,7 @@ const CachedResult* ActivationCache::FindResult(const Digest& key) {
   const auto found = index_.find(key);
   ++(found == index_.end() ? stats_[1].misses : stats_[1].hits);
   if (found == index_.end()) return nullptr;
-  Touch({&key, 1});
+  Touch(key);
   return &found->second->result;
 }
 

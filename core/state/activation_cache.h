@@ -51,10 +51,10 @@ class ActivationCache final : public Reclaimer {
   // taken.
   bool AddBlock(const Digest& key, const std::optional<Digest>& parent, const CacheOwner& owner,
                 BlockPtr block, Entry entry);
-  // Makes those that are there the newest, and the first of them the newest of all.
-  void Touch(std::span<const Digest> keys);
+  // Makes it the newest, if it is there.
+  void Touch(const Digest& key);
   void CountPrefix(bool hit);
-  static int64_t BlockBytes(const StateShape& shape) {
+  static int64_t BlockBytes(const BlockShape& shape) {
     return kEntryBytes + shape.bookkeeping_bytes() + shape.block_charge();
   }
 

@@ -1,70 +1,77 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <ranges>
 #include <span>
 #include <vector>
 
 #include "core/state/state_block.h"
+#include "core/state/state_layout.h"
 
 namespace ballast {
 
-// What a model remembers of one sequence's first size() tokens. Not thread-safe.
+// What a model remembers of one sequence's first size() tokens: a table of blocks for each group of its layers.
+// Not thread-safe.
 class SequenceState {
  public:
   // Takes the index of a block, and one layer's slabs of it and those that follow.
   using SlabVisitor = std::function<void(int64_t first_block, std::span<std::byte* const> slabs)>;
 
   SequenceState() = default;
-  explicit SequenceState(const StateShape& shape) : shape_(shape) {}
+  explicit SequenceState(const StateLayout& layout) : layout_(layout), tables_(layout.groups().size()) {}
 
-  const StateShape& shape() const { return shape_; }
+  const StateLayout& layout() const { return layout_; }
   int64_t size() const { return size_; }
-  // By position / kBlockTokens; null for those that have left the window.
-  const std::vector<BlockPtr>& blocks() const { return blocks_; }
+  // A KV cache's are by position / kBlockTokens, with null for those that have left the window.
+  const std::vector<BlockPtr>& table(size_t group) const { return tables_[group]; }
+  const StateBlock& BlockOf(int64_t layer, int64_t index) const {
+    return *tables_[layout_.SlotOf(layer).group][index];
+  }
+  // All that it holds.
+  auto blocks() const {
+    return tables_ | std::views::join | std::views::filter([](const BlockPtr& block) { return block != nullptr; });
+  }
   bool spilled() const;
   int64_t bytes_on(DeviceId device) const;
+  // What it takes on the heap, wherever its blocks are.
+  int64_t bookkeeping_bytes() const;
 
-  // To grow: add the blocks that are lacking, and then extend.
-  bool LacksBlock(int64_t tokens) const;
-  void AddBlock(BlockPtr block) { blocks_.push_back(std::move(block)); }
+  // To grow: add blocks until no group lacks one, and then extend.
+  std::optional<size_t> GroupLackingBlock(int64_t tokens) const;
+  void AddBlock(size_t group, BlockPtr block) { tables_[group].push_back(std::move(block)); }
   void Extend(int64_t tokens) { size_ += tokens; }
-  // Makes a full block of attention state the last, at `index`.
-  void Adopt(BlockPtr block, int64_t index);
-  // Makes a recurrent state, which has its block, that of a resident snapshot after `size` tokens.
-  void CopyFrom(const StateBlock& snapshot, int64_t size);
-  // With one of the same content.
-  void Replace(int64_t index, BlockPtr block) { blocks_[index] = std::move(block); }
+  // Takes back an Extend() whose step has failed. False, with nothing changed, if that step may have advanced
+  // a recurrent state, which cannot be undone.
+  bool Retract(int64_t size);
+
+  // To skip ahead: give each KV cache the full blocks that it will read, restore each recurrent state, which
+  // must have its block, from a resident snapshot, and then skip.
+  void SetBlock(size_t group, int64_t index, BlockPtr block);
+  void Restore(size_t group, const StateBlock& snapshot);
+  void SkipTo(int64_t size);
+
   // Lets go of the blocks that no later token can see.
   void Slide();
-  // Takes back an Extend() of attention state, whose step has failed.
-  void Retract(int64_t size) { size_ = size; }
-  void Clear() { *this = SequenceState(shape_); }
+  void Clear() { *this = SequenceState(layout_); }
 
-  // On the CPU, visits blocks `first` to `end` in order: all at once if they are resident, and else in runs,
-  // with spilled slabs passing through `staging`, which has room for staged_slabs().
-  void Read(int64_t layer, int64_t first, int64_t end, std::byte* staging, const SlabVisitor& visit) {
-    Visit(layer, first, end, staging, false, visit);
-  }
-  void Update(int64_t layer, int64_t first, int64_t end, std::byte* staging, const SlabVisitor& visit) {
-    Visit(layer, first, end, staging, true, visit);
-  }
-  // One slab of a block, wherever it is.
-  void ReadSlab(int64_t block, int64_t layer, std::span<std::byte> out) {
-    if (!blocks_[block]->ReadSlab(layer, out)) damaged_ = true;
-  }
-  void WriteSlab(int64_t block, int64_t layer, std::span<const std::byte> in) {
-    if (!blocks_[block]->WriteSlab(layer, in)) damaged_ = true;
-  }
+  // On the CPU, visits a layer's slabs of blocks `first` to `end` in order: all at once if they are resident,
+  // and else in runs, with spilled slabs passing through `staging`, which has the layout's staging_bytes().
+  void Read(int64_t layer, int64_t first, int64_t end, std::byte* staging, const SlabVisitor& visit);
+  // The same, for a visitor that changes them.
+  void Update(int64_t layer, int64_t first, int64_t end, std::byte* staging, const SlabVisitor& visit);
+  // A layer's slab of one block, wherever it is.
+  void ReadSlab(int64_t block, int64_t layer, std::span<std::byte> out);
+  void WriteSlab(int64_t block, int64_t layer, std::span<const std::byte> in);
+
   // A visit met a damaged file, so nothing computed from it can be used.
   bool damaged() const { return damaged_; }
 
  private:
-  void Visit(int64_t layer, int64_t first, int64_t end, std::byte* staging, bool writes,
-             const SlabVisitor& visit);
-
-  StateShape shape_;
-  std::vector<BlockPtr> blocks_;
+  StateLayout layout_;
+  std::vector<std::vector<BlockPtr>> tables_;
   int64_t size_ = 0;
   bool damaged_ = false;
 };

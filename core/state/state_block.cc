@@ -12,7 +12,7 @@ uint64_t Checksum(std::span<const std::byte> slab) { return Digest().WithAll(sla
 
 }  // namespace
 
-BlockPtr StateBlock::Make(const StateShape& shape, Reservation charge) {
+BlockPtr StateBlock::Make(const BlockShape& shape, Reservation charge) {
   try {
     return std::make_shared<StateBlock>(shape, std::move(charge));
   } catch (const Error& error) {
@@ -21,7 +21,7 @@ BlockPtr StateBlock::Make(const StateShape& shape, Reservation charge) {
   }
 }
 
-StateBlock::StateBlock(const StateShape& shape, Reservation charge)
+StateBlock::StateBlock(const BlockShape& shape, Reservation charge)
     : shape_(shape), charge_(std::move(charge)) {
   if (place() == kHost) {
     in_ram_ = AnonymousBuffer(shape.block_bytes());
@@ -30,38 +30,38 @@ StateBlock::StateBlock(const StateShape& shape, Reservation charge)
   }
 }
 
-StateBlock::StateBlock(const StateShape& shape, std::unique_ptr<SpillFile> file)
+StateBlock::StateBlock(const BlockShape& shape, std::unique_ptr<SpillFile> file)
     : shape_(shape), file_(std::move(file)), checksums_(shape.layers) {}
 
-std::span<std::byte> StateBlock::slab(int64_t layer) const {
-  return {in_ram_.data() + layer * shape_.slab_bytes, static_cast<size_t>(shape_.slab_bytes)};
+std::span<std::byte> StateBlock::slab(int64_t index) const {
+  return {in_ram_.data() + index * shape_.slab_bytes, static_cast<size_t>(shape_.slab_bytes)};
 }
 
-bool StateBlock::ReadSlab(int64_t layer, std::span<std::byte> out) const {
+bool StateBlock::ReadSlab(int64_t index, std::span<std::byte> out) const {
   if (file_) {
-    const bool written = checksums_[layer] != 0;
-    if (written && file_->Read(layer * shape_.slab_bytes, out) && Checksum(out) == checksums_[layer])
+    const bool written = checksums_[index] != 0;
+    if (written && file_->Read(index * shape_.slab_bytes, out) && Checksum(out) == checksums_[index])
       return true;
     std::ranges::fill(out, std::byte{0});
     return !written;
   }
   if (on_gpu_) {
-    shape_.gpu->Read(*on_gpu_, layer * shape_.slab_bytes, out);
+    shape_.gpu->Read(*on_gpu_, index * shape_.slab_bytes, out);
   } else {
-    std::ranges::copy(slab(layer), out.begin());
+    std::ranges::copy(slab(index), out.begin());
   }
   return true;
 }
 
-bool StateBlock::WriteSlab(int64_t layer, std::span<const std::byte> in) {
+bool StateBlock::WriteSlab(int64_t index, std::span<const std::byte> in) {
   if (file_) {
-    checksums_[layer] = Checksum(in);
-    return file_->Write(layer * shape_.slab_bytes, in);
+    checksums_[index] = Checksum(in);
+    return file_->Write(index * shape_.slab_bytes, in);
   }
   if (on_gpu_) {
-    shape_.gpu->Write(in, *on_gpu_, layer * shape_.slab_bytes);
+    shape_.gpu->Write(in, *on_gpu_, index * shape_.slab_bytes);
   } else {
-    std::ranges::copy(in, slab(layer).begin());
+    std::ranges::copy(in, slab(index).begin());
   }
   return true;
 }
@@ -69,14 +69,14 @@ bool StateBlock::WriteSlab(int64_t layer, std::span<const std::byte> in) {
 bool StateBlock::CopyFrom(const StateBlock& other) {
   // If neither is in RAM, a slab at a time passes through the runtime's headroom.
   std::vector<std::byte> passing(place() == kHost || other.place() == kHost ? 0 : shape_.slab_bytes);
-  for (int64_t layer = 0; layer < shape_.layers; ++layer) {
+  for (int64_t index = 0; index < shape_.layers; ++index) {
     bool copied = false;
     if (place() == kHost) {
-      copied = other.ReadSlab(layer, slab(layer));
+      copied = other.ReadSlab(index, slab(index));
     } else if (other.place() == kHost) {
-      copied = WriteSlab(layer, other.slab(layer));
+      copied = WriteSlab(index, other.slab(index));
     } else {
-      copied = other.ReadSlab(layer, passing) && WriteSlab(layer, passing);
+      copied = other.ReadSlab(index, passing) && WriteSlab(index, passing);
     }
     if (!copied) return false;
   }

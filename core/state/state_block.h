@@ -6,7 +6,7 @@
 
 #include "core/os/anonymous_buffer.h"
 #include "core/state/spill_folder.h"
-#include "core/state/state_shape.h"
+#include "core/state/block_shape.h"
 
 namespace ballast {
 
@@ -16,21 +16,21 @@ namespace ballast {
 class StateBlock {
  public:
   // On the device of `charge`, which is of block_charge() there. Null if a GPU's driver refuses the memory.
-  static std::shared_ptr<StateBlock> Make(const StateShape& shape, Reservation charge);
-  StateBlock(const StateShape& shape, Reservation charge);
-  StateBlock(const StateShape& shape, std::unique_ptr<SpillFile> file);
+  static std::shared_ptr<StateBlock> Make(const BlockShape& shape, Reservation charge);
+  StateBlock(const BlockShape& shape, Reservation charge);
+  StateBlock(const BlockShape& shape, std::unique_ptr<SpillFile> file);
 
   DeviceId place() const { return file_ ? kDisk : charge_.device(); }
   bool resident() const { return place() == shape_.home(); }
-  const StateShape& shape() const { return shape_; }
+  const BlockShape& shape() const { return shape_; }
 
   // While it is in RAM,
-  std::span<std::byte> slab(int64_t layer) const;
+  std::span<std::byte> slab(int64_t index) const;
   // and while it is on a GPU.
   const Buffer& on_gpu() const { return *on_gpu_; }
   // Wherever it is. Each is false if its file is damaged or the disk fails.
-  bool ReadSlab(int64_t layer, std::span<std::byte> out) const;
-  bool WriteSlab(int64_t layer, std::span<const std::byte> in);
+  bool ReadSlab(int64_t index, std::span<std::byte> out) const;
+  bool WriteSlab(int64_t index, std::span<const std::byte> in);
   bool CopyFrom(const StateBlock& other);
 
   // Moves it down, to the first tier that has room. False, with nothing changed, if none has.
@@ -45,7 +45,7 @@ class StateBlock {
  private:
   bool MoveTo(StateBlock lower);
 
-  StateShape shape_;
+  BlockShape shape_;
   Reservation charge_;
   AnonymousBuffer in_ram_;
   BufferPtr on_gpu_;

@@ -11,9 +11,7 @@ namespace {
 constexpr int64_t kItemBytes = 2 * kKiB;  // With two copies of the longest name.
 
 void AddCacheHolds(const SequenceState& state, int count) {
-  for (const BlockPtr& block : state.blocks()) {
-    if (block) block->AddCacheHolds(count);
-  }
+  for (const BlockPtr& block : state.blocks()) block->AddCacheHolds(count);
 }
 
 }  // namespace
@@ -43,12 +41,12 @@ void StateCache::Enforce() {
 void StateCache::Count(const Item& item, int64_t sign) {
   const int64_t on_host = item.in_ram + item.bookkeeping.bytes();
   tiers_[kHost].bytes += sign * on_host;
-  tiers_[item.state.shape().home()].bytes += sign * item.on_gpu;
+  tiers_[item.state.layout().home()].bytes += sign * item.on_gpu;
   stats_.bytes += sign * (on_host + item.on_gpu);
 }
 
 void StateCache::Recount(Item& item) {
-  const DeviceId home = item.state.shape().home();
+  const DeviceId home = item.state.layout().home();
   Count(item, -1);
   item.in_ram = item.state.bytes_on(kHost);
   item.on_gpu = home == kHost ? 0 : item.state.bytes_on(home);
@@ -58,11 +56,11 @@ void StateCache::Recount(Item& item) {
 void StateCache::Put(const ConversationName& name, const CacheOwner& owner, SequenceState state) {
   Drop(name);
   std::optional<Reservation> bookkeeping = memory_.TryReserve(
-      Purpose::kCache, kItemBytes + std::ssize(state.blocks()) * state.shape().bookkeeping_bytes(), true);
+      Purpose::kCache, kItemBytes + state.bookkeeping_bytes(), /*displace=*/true);
   if (!bookkeeping) return;
   AddCacheHolds(state, 1);
   ++stats_.entries;
-  const DeviceId home = state.shape().home();
+  const DeviceId home = state.layout().home();
   const auto item = index_[name] =
       items_.insert(items_.end(), {std::move(*bookkeeping), name, owner, std::move(state), Clock::now()});
   Count(*item, 1);
@@ -115,7 +113,7 @@ StateCache::Items::iterator StateCache::SpillOrDrop(Items::iterator item, Device
   // One that the tiers below could not hold anyway takes no other's place there.
   const bool spilled = spills_.CanTake(item->state.bytes_on(from), from) &&
                        std::ranges::all_of(item->state.blocks(), [&](const BlockPtr& block) {
-                         return !block || block->place() != from || block->Spill(spills_);
+                         return block->place() != from || block->Spill(spills_);
                        });
   item->moving = false;
   Recount(*item);

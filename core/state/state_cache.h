@@ -50,7 +50,7 @@ class StateCache final : public Reclaimer {
 
     int64_t on(DeviceId device) const {
       if (device == kHost) return in_ram;
-      return device == state.shape().home() ? on_gpu : 0;
+      return device == state.layout().home() ? on_gpu : 0;
     }
   };
   using Items = std::list<Item>;

@@ -22,9 +22,9 @@ int64_t StayingBytes(const DeviceMemory& memory, DeviceId device, const Reclaime
 
 }  // namespace
 
-StatePool::Member::Member(StatePool& pool, const StateShape& shape, int64_t peak_blocks,
-                          int64_t expected_blocks)
-    : state(shape), pool_(pool), peak_blocks_(peak_blocks), expected_blocks_(expected_blocks) {
+StatePool::Member::Member(StatePool& pool, const StateLayout& layout, int64_t peak_bytes,
+                          int64_t expected_bytes)
+    : state(layout), pool_(pool), peak_bytes_(peak_bytes), expected_bytes_(expected_bytes) {
   pool_.members_.push_back(this);
 }
 
@@ -33,38 +33,38 @@ StatePool::Member::~Member() {
   if (started_) ++pool_.departures_;  // Else it was turned away, and has made no room.
 }
 
-std::optional<Reservation> StatePool::Member::ReserveBlock(DeviceId device, int64_t spare) {
+std::optional<Reservation> StatePool::Member::ReserveBlock(const BlockShape& shape, DeviceId device, int64_t spare) {
   pool_.asker_ = this;
   const std::optional<Commitment> margin =
       pool_.memory_.TryCommit(Lifetime::kReclaimable, spare, true, device);
   std::optional<Reservation> charge;
   if (margin)
-    charge = pool_.memory_.TryReserve(Purpose::kState, state.shape().block_charge(device), true, device);
+    charge = pool_.memory_.TryReserve(Purpose::kState, shape.block_charge(device), true, device);
   pool_.asker_ = nullptr;
   return charge;
 }
 
-BlockPtr StatePool::Member::NewBlock() {
-  const StateShape& shape = state.shape();
+BlockPtr StatePool::Member::NewBlock(const BlockShape& shape) {
+  std::vector<DeviceId> tiers = {shape.home()};
+  if (shape.home() != kHost) tiers.push_back(kHost);
   do {
-    for (DeviceId device = shape.home();; device = kHost) {
-      std::optional<Reservation> charge = ReserveBlock(device, 0);
+    for (const DeviceId device : tiers) {
+      std::optional<Reservation> charge = ReserveBlock(shape, device, 0);
       if (BlockPtr block = charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr) return block;
-      if (device == kHost) break;
     }
     if (std::unique_ptr<SpillFile> file = pool_.spills_.Create(shape.block_charge(kDisk)))
       return std::make_shared<StateBlock>(shape, std::move(file));
   } while (pool_.DropYoungerThan(*this));
   if (!oldest()) return nullptr;
+
   // The oldest may go past the limit that pressure has set, up to the budget that it was admitted under.
-  for (const DeviceId device : {shape.home(), kHost}) {
-    try {
-      Reservation charge =
-          pool_.memory_.Reserve(Purpose::kState, Lifetime::kReclaimable, shape.block_charge(device), device);
-      if (BlockPtr block = StateBlock::Make(shape, std::move(charge))) return block;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kNoRoom) throw;
-    }
+  for (const DeviceId device : tiers) {
+    BlockPtr block;
+    FindsRoom([&] {
+      block = StateBlock::Make(shape, pool_.memory_.Reserve(Purpose::kState, Lifetime::kReclaimable,
+                                                            shape.block_charge(device), device));
+    });
+    if (block) return block;
   }
   return nullptr;
 }
@@ -74,10 +74,10 @@ bool StatePool::Member::Grow(int64_t tokens) {
   if (dropped_at_ == pool_.departures_ && !oldest()) return false;
   started_ = true;
   state.Slide();
-  while (state.LacksBlock(tokens)) {
-    BlockPtr block = NewBlock();
+  while (const std::optional<size_t> group = state.GroupLackingBlock(tokens)) {
+    BlockPtr block = NewBlock(state.layout().groups()[*group].shape);
     if (!block) return false;
-    state.AddBlock(std::move(block));
+    state.AddBlock(*group, std::move(block));
   }
   return true;
 }
@@ -89,15 +89,15 @@ bool StatePool::Member::CommitBeforeYounger(const std::function<void()>& commit)
   return false;
 }
 
-bool StatePool::Member::Extend(int64_t peak_blocks, const Reclaimer* idle,
+bool StatePool::Member::Extend(int64_t peak_bytes, const Reclaimer* idle,
                                const std::function<void()>& commit, const std::function<void()>& undo) {
-  const bool was_waiting = std::exchange(peak_blocks_, peak_blocks) == 0;
+  const bool was_waiting = std::exchange(peak_bytes_, peak_bytes) == 0;
   if (CommitBeforeYounger(commit) && (pool_.members_.size() == 1 || pool_.EachCouldFinish(idle))) {
     pool_.all_waiting_since_.reset();
     return true;
   }
   undo();
-  peak_blocks_ = 0;
+  peak_bytes_ = 0;
   if (!was_waiting) {
     // Its state must not keep the others from finishing, and its own may be what its commitment lacks.
     pool_.members_.remove(this);
@@ -114,27 +114,28 @@ bool StatePool::Member::Extend(int64_t peak_blocks, const Reclaimer* idle,
 }
 
 void StatePool::Member::Restore() {
-  // The last blocks are the ones that are written to.
-  for (int64_t index = std::ssize(state.blocks()) - 1; index >= 0; --index) {
-    const BlockPtr& block = state.blocks()[index];
-    if (!block || block->resident()) continue;
-    std::optional<Reservation> charge = ReserveBlock(state.shape().home(), kSpareBytes);
-    BlockPtr copy = charge ? block->ReadBack(std::move(*charge)) : nullptr;
-    if (!copy) return;  // Damage shows when the step reads the block.
-    state.Replace(index, std::move(copy));
+  for (size_t group = 0; group < state.layout().groups().size(); ++group) {
+    // The last blocks are the ones that are written to.
+    for (int64_t index = std::ssize(state.table(group)) - 1; index >= 0; --index) {
+      const BlockPtr& block = state.table(group)[index];
+      if (!block || block->resident()) continue;
+      std::optional<Reservation> charge = ReserveBlock(block->shape(), state.layout().home(), kSpareBytes);
+      BlockPtr copy = charge ? block->ReadBack(std::move(*charge)) : nullptr;
+      if (!copy) return;  // Damage shows when the step reads the block.
+      state.SetBlock(group, index, std::move(copy));
+    }
   }
 }
 
-int64_t StatePool::MostSpilled(const StateShape& shape, int64_t ram_bytes) const {
+int64_t StatePool::MostSpilled(const StateLayout& layout, int64_t ram_bytes) const {
   const DeviceMemory disk = memory_.Snapshot(kDisk);
   const int64_t disk_bytes =
       spills_.on_disk() ? std::max<int64_t>(disk.budget.bytes - disk.committed_firmly(), 0) : 0;
-  return disk_bytes / shape.block_charge(kDisk) +
-         (shape.gpu == nullptr ? 0 : std::max<int64_t>(ram_bytes, 0) / shape.block_charge(kHost));
+  return layout.Capacity(kDisk, disk_bytes) + (layout.home() == kHost ? 0 : layout.Capacity(kHost, ram_bytes));
 }
 
 bool StatePool::InStalemate() {
-  const auto waits = [](const Member* member) { return member->peak_blocks_ == 0; };
+  const auto waits = [](const Member* member) { return member->peak_bytes_ == 0; };
   if (members_.size() == 1 || !std::ranges::all_of(members_, waits)) {
     all_waiting_since_.reset();
     return false;
@@ -148,10 +149,11 @@ bool StatePool::EachCouldFinish(const Reclaimer* idle) const {
     const DeviceMemory memory = memory_.Snapshot(device);
     return std::max<int64_t>(memory.budget.bytes - StayingBytes(memory, device, idle), 0);
   };
+  const int64_t host_room = room(kHost);
   return std::ranges::all_of(members_, [&](const Member* member) {
-    const StateShape& shape = member->state.shape();
-    return member->peak_blocks_ <=
-           room(shape.home()) / shape.block_charge() + MostSpilled(shape, room(kHost));
+    const StateLayout& layout = member->state.layout();
+    const int64_t home_room = layout.home() == kHost ? host_room : room(layout.home());
+    return member->peak_bytes_ <= layout.Capacity(layout.home(), home_room) + MostSpilled(layout, host_room);
   });
 }
 
@@ -159,16 +161,15 @@ bool StatePool::Sustainable(const Reclaimer* idle) const {
   if (members_.size() == 1) return true;
   if (!EachCouldFinish(idle)) return false;
   // Only the newcomer's device need have room: the others' members have been admitted.
-  const DeviceId device = members_.back()->state.shape().home();
+  const DeviceId device = members_.back()->state.layout().home();
   const DeviceMemory memory = memory_.Snapshot(device);
   const int64_t room = std::max<int64_t>(memory.limit() - StayingBytes(memory, device, idle), 0);
   int64_t expected = 0;
   int64_t beside = 0;
   for (const Member* member : members_) {
-    const StateShape& shape = member->state.shape();
-    if (shape.home() != device) continue;
+    if (member->state.layout().home() != device) continue;
     // A long one counts for no more than half, so that it does not shut out the rest until it has finished.
-    expected += std::min(member->expected_blocks_ * shape.block_charge(), room / 2 + 1);
+    expected += std::min(member->expected_bytes_, room / 2 + 1);
     ++beside;
   }
   return expected <= room || beside == 1;
@@ -186,9 +187,8 @@ int64_t StatePool::Reclaimable(DeviceId device) const {
 bool StatePool::Reclaim(int64_t /*bytes*/, DeviceId device) {
   for (Member* member : members_ | std::views::reverse) {
     if (member == asker_) break;
-    const auto& blocks = member->state.blocks();
-    const auto found = std::ranges::find_if(
-        blocks, [&](const BlockPtr& block) { return block && block->place() == device; });
+    auto blocks = member->state.blocks();
+    const auto found = std::ranges::find(blocks, device, &StateBlock::place);
     if (found == blocks.end()) continue;
     const bool whole = !member->state.spilled();
     if (!(*found)->Spill(spills_)) return false;

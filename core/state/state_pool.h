@@ -31,19 +31,19 @@ class StatePool final : public Reclaimer {
   // A running sequence. It is younger than those made before it.
   class Member {
    public:
-    // It will hold at most `peak_blocks`, and is likely to hold `expected_blocks`.
-    Member(StatePool& pool, const StateShape& shape, int64_t peak_blocks, int64_t expected_blocks);
+    // It will hold at most `peak_bytes`, and is likely to hold `expected_bytes`, both as the layout counts them.
+    Member(StatePool& pool, const StateLayout& layout, int64_t peak_bytes, int64_t expected_bytes);
     Member(const Member&) = delete;
     Member& operator=(const Member&) = delete;
     ~Member();
 
     // Gets the blocks for `tokens` more. False if it must wait for an older sequence to finish.
     bool Grow(int64_t tokens);
-    // For a sequence that goes on past what it was admitted for. It makes `peak_blocks` its most, and calls
+    // For a sequence that goes on past what it was admitted for. It makes `peak_bytes` its most, and calls
     // `commit`, which may throw kNoRoom; younger sequences are dropped to make room for that. If a member
     // could then not finish, it calls `undo`, becomes the youngest, and returns false: ask again later.
     // Throws kNoRoom if all the members have waited like this for a minute.
-    bool Extend(int64_t peak_blocks, const Reclaimer* idle, const std::function<void()>& commit,
+    bool Extend(int64_t peak_bytes, const Reclaimer* idle, const std::function<void()>& commit,
                 const std::function<void()>& undo);
     // Brings spilled blocks back, as far as there is room to spare.
     void Restore();
@@ -54,13 +54,13 @@ class StatePool final : public Reclaimer {
 
    private:
     friend class StatePool;
-    std::optional<Reservation> ReserveBlock(DeviceId device, int64_t spare);
-    BlockPtr NewBlock();
+    std::optional<Reservation> ReserveBlock(const BlockShape& shape, DeviceId device, int64_t spare);
+    BlockPtr NewBlock(const BlockShape& shape);
     bool CommitBeforeYounger(const std::function<void()>& commit);
 
     StatePool& pool_;
-    int64_t peak_blocks_;  // 0 while it waits to extend.
-    const int64_t expected_blocks_;
+    int64_t peak_bytes_;  // 0 while it waits to extend.
+    const int64_t expected_bytes_;
     bool started_ = false;
     std::optional<int64_t> dropped_at_;  // The pool's departures then.
   };
@@ -68,8 +68,8 @@ class StatePool final : public Reclaimer {
   // Add it as the last reclaimer of commitments, on the host and on each GPU.
   StatePool(MemoryManager& memory, SpillFolder& spills) : memory_(memory), spills_(spills) {}
 
-  // The most blocks that one sequence could spill: to the disk, and from a GPU into that much RAM.
-  int64_t MostSpilled(const StateShape& shape, int64_t ram_bytes) const;
+  // The most state that one sequence could spill: to the disk, and from a GPU into that much RAM.
+  int64_t MostSpilled(const StateLayout& layout, int64_t ram_bytes) const;
   // Whether each member could finish if it were the oldest, and they are likely to fit in memory together.
   // `idle` has commitments that would be given up for them.
   bool Sustainable(const Reclaimer* idle) const;

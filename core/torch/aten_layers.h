@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "core/kernels/activation_function.h"
-#include "core/nn/network.h"
+#include "core/kernels/activation_function.h"
+#include "core/nn/specs.h"
 
 namespace ballast {
 
-// Parts of layers in ATen, which serving on a GPU and training share. Only the sources of folders that use
-// LibTorch include this.
+// Parts of layers in ATen, which serving on a GPU and training share.
 
 // [token][3][half]: cosines, and then sines with the sign of their half.
 std::vector<float> RotationTable(const RotarySpec& rotary, std::span<const int32_t> positions);

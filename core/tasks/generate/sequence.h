@@ -1,32 +1,49 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <functional>
 #include <span>
+#include <string>
 #include <vector>
 
-#include "core/tasks/jobs.h"
+#include "core/nn/batch.h"
+#include "core/state/prefix_reuse.h"
+#include "core/state/state_pool.h"
+#include "core/text/vocabulary.h"
 
 namespace ballast {
 
-// The tokens of a running generation and the model's state for them. It takes what it can of that state from
-// the activation cache, and leaves its own there.
+// The tokens of a running generation, and the model's state for them. In each step that it is part of it gets
+// Join(), and then EndStep(), or Rewind() if the step is to be tried again. Only the scheduler's thread uses
+// it.
 class Sequence {
  public:
-  // It grows to at most `most_tokens`, holding up to `peak_blocks`. Its cache keys start from `root`.
-  Sequence(const JobServices& services, const Model& model, const Digest& root,
-           std::span<const TokenId> prompt, int64_t most_tokens, int64_t peak_blocks);
-  ~Sequence();
+  struct Services {
+    MemoryManager& memory;
+    StatePool& pool;
+    ActivationCache& cache;
+    const Reclaimer* idle = nullptr;  // Has commitments that would be given up for it.
+  };
 
-  // Raises those two limits, as StatePool::Member::Extend() does.
-  bool Extend(int64_t most_tokens, int64_t peak_blocks, const std::function<void()>& commit,
-              const std::function<void()>& undo);
+  // What it needs to know of its model.
+  struct Setup {
+    std::string model;
+    StateLayout layout;
+    CacheOwner owner;
+    Digest root;  // Its cache keys start from this.
+  };
 
+  // It grows to at most `most_tokens`.
+  Sequence(const Services& services, const Setup& setup, std::span<const TokenId> prompt, int64_t most_tokens);
+
+  // Raises that limit, as StatePool::Member::Extend() does.
+  bool Extend(int64_t most_tokens, const std::function<void()>& commit, const std::function<void()>& undo);
   // Starts from a conversation's state, which covers the first tokens of the prompt.
   void Resume(SequenceState state);
 
   std::span<const TokenId> tokens() const { return tokens_; }
   void Append(TokenId token) { tokens_.push_back(token); }
+  const SequenceState& state() const { return member_.state; }
   // The tokens that its state does not cover.
   int64_t pending() const { return std::ssize(tokens_) - member_.state.size(); }
   // Those of the prompt that it has not had to compute.
@@ -36,38 +53,29 @@ class Sequence {
   void Reuse();
   // Adds the next `count` tokens to a step. False if it must wait for memory.
   bool Join(int64_t count, Batch& batch);
+  // Brings spilled state back, as far as there is room to spare.
   void Restore() { member_.Restore(); }
   // Ends its part in a step that has succeeded. If its spilled state was damaged it starts over, with every
   // token pending again.
   void EndStep();
-
   // Ends its part in a step that is to be tried again. Returns where that step began.
   int64_t Rewind();
-  SequenceState TakeState() { return std::exchange(member_.state, {}); }
+
+  SequenceState TakeState();
 
  private:
-  void ExtendKeys();
-  void ReuseBlocks(int64_t usable);
-  void ReuseSnapshot(int64_t usable);
-  void ChooseSnapshots();
-  void PrepareSnapshots(int64_t first, int64_t count);
   void StartOver();
-  void Publish();
 
-  JobServices services_;
-  const Model& model_;
-  const Digest root_;
+  Services services_;
+  const std::string model_;
   const int64_t prompt_tokens_;
   int64_t most_tokens_;
   std::vector<TokenId> tokens_;
   StatePool::Member member_;
-  std::vector<Digest> keys_;  // Of the tokens up to the end of each full block.
+  PrefixReuse prefixes_;
+
   int64_t cached_tokens_ = 0;
-  bool counted_ = false;
-  int64_t published_ = 0;  // Blocks.
-  std::vector<int64_t>
-      snapshot_blocks_;              // After how many blocks a recurrent state is worth keeping, in order.
-  std::vector<Snapshot> snapshots_;  // Of this step.
+  bool counted_ = false;  // As a hit or a miss.
   int64_t step_start_ = 0;
   int damages_ = 0;
 };

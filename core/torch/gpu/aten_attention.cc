@@ -49,129 +49,131 @@ at::Tensor SegmentMask(const Batch& batch, bool causal, int64_t window, const at
 
 at::Tensor BytesOf(const at::Tensor& dense) { return dense.view(-1).view(at::kByte); }
 
+int64_t PaddedHeadSize(const AttentionSpec& spec) { return KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size(); }
+
+// Each head of the state serves a group of the queries' heads, without being copied: for one token the group
+// stands in for the queries' length, and for more it is a dimension along which the state has a stride of 0.
+at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state,
+                                         const AttentionSpec& spec) {
+  const int64_t tokens = queries.size(0);
+  const int64_t length = state.size(0);
+  const at::Tensor grouped = queries.unflatten(1, {spec.kv_heads, -1});
+  const at::Tensor keys = state.select(1, 0).transpose(0, 1);
+  const at::Tensor values = state.select(1, 1).transpose(0, 1);
+  if (tokens == 1)
+    return at::scaled_dot_product_attention(grouped, keys.unsqueeze(0), values.unsqueeze(0), {}, 0, false,
+                                            spec.scale);
+
+  const auto shared = [&](const at::Tensor& x) {
+    return x.unsqueeze(1).expand({-1, grouped.size(2), -1, -1});
+  };
+  const bool plain = tokens == length && (spec.window == 0 || length <= spec.window);
+  std::optional<at::Tensor> mask;
+  if (!plain) mask = CausalMask(tokens, length, spec.window, queries.options());
+  return at::scaled_dot_product_attention(grouped.permute({1, 2, 0, 3}), shared(keys), shared(values), mask,
+                                          0, plain, spec.scale)
+      .permute({2, 0, 1, 3});
+}
+
 }  // namespace
 
-at::Tensor AtenAttention::Heads(const at::Tensor& x) const {
-  const at::Tensor heads = x.unflatten(1, {-1, layout_.head_size}).to(type_);
-  const int64_t padding = layout_.gpu_head_size() - layout_.head_size;
+at::Tensor AtenAttention::Heads(const at::Tensor& x, const AttentionSpec& spec) const {
+  const at::Tensor heads = x.unflatten(1, {-1, spec.head_size}).to(type_);
+  const int64_t padding = PaddedHeadSize(spec) - spec.head_size;
   return padding == 0 ? heads : at::constant_pad_nd(heads, {0, padding});
 }
 
-at::Tensor AtenAttention::SlabOf(const StateBlock& block, int64_t layer) const {
-  return ViewOf(block.on_gpu(), device_, layer * layout_.gpu_block_bytes(),
-                {kBlockTokens, 2, layout_.heads, layout_.gpu_head_size()}, ScalarTypeOf(layout_.dtype));
+at::Tensor AtenAttention::SlabOf(const SequenceState& state, const AttentionSpec& spec, int64_t block) const {
+  const StateBlock& resident = state.BlockOf(spec.layer, block);
+  return ViewOf(resident.on_gpu(), device_, state.layout().SlotOf(spec.layer).slab * resident.shape().slab_bytes,
+                {kBlockTokens, 2, spec.kv_heads, PaddedHeadSize(spec)}, ScalarTypeOf(state.layout().kv_dtype()));
 }
 
-at::Tensor AtenAttention::GatherState(SequenceState& state, int64_t layer, int64_t first) {
-  const std::vector<BlockPtr>& blocks = state.blocks();
+at::Tensor AtenAttention::GatherState(SequenceState& state, const AttentionSpec& spec, int64_t first) {
+  const StateGroup& group = state.layout().GroupOf(spec.layer);
   const int64_t end = CeilDiv(state.size(), kBlockTokens);
-  const int64_t slab_bytes = layout_.gpu_block_bytes();
+  const int64_t slab_bytes = group.shape.slab_bytes;
   const at::Tensor gathered =
-      at::empty({(end - first) * kBlockTokens, 2, layout_.heads, layout_.gpu_head_size()},
-                at::TensorOptions(device_).dtype(ScalarTypeOf(layout_.dtype)));
+      at::empty({(end - first) * kBlockTokens, 2, spec.kv_heads, PaddedHeadSize(spec)},
+                at::TensorOptions(device_).dtype(ScalarTypeOf(state.layout().kv_dtype())));
   // Each run of resident blocks takes one kernel, and each run of spilled ones one copy.
   for (int64_t begin = first, next = first; begin < end; begin = next) {
-    const bool resident = blocks[begin]->resident();
-    const int64_t most = resident ? end : std::min(end, begin + state.shape().staged_slabs());
-    while (next < most && blocks[next]->resident() == resident) ++next;
+    const bool resident = state.BlockOf(spec.layer, begin).resident();
+    const int64_t most = resident ? end : std::min(end, begin + group.staged_slabs());
+    while (next < most && state.BlockOf(spec.layer, next).resident() == resident) ++next;
     at::Tensor run = gathered.narrow(0, (begin - first) * kBlockTokens, (next - begin) * kBlockTokens);
     if (resident) {
       std::vector<at::Tensor> slabs;
-      for (int64_t i = begin; i < next; ++i) slabs.push_back(SlabOf(*blocks[i], layer));
+      for (int64_t i = begin; i < next; ++i) slabs.push_back(SlabOf(state, spec, i));
       at::cat_out(run, slabs);
       continue;
     }
-    staging_.resize(state.shape().staged_slabs() * slab_bytes);
+    staging_.resize(batch_.staging_bytes());
     const std::span staged = std::span(staging_).first((next - begin) * slab_bytes);
     for (int64_t i = begin; i < next; ++i)
-      state.ReadSlab(i, layer, staged.subspan((i - begin) * slab_bytes, slab_bytes));
+      state.ReadSlab(i, spec.layer, staged.subspan((i - begin) * slab_bytes, slab_bytes));
     BytesOf(run).copy_(ViewOf(staged));
   }
   return gathered;
 }
 
-void AtenAttention::StoreState(SequenceState& state, int64_t layer, int64_t first, int64_t changed,
+void AtenAttention::StoreState(SequenceState& state, const AttentionSpec& spec, int64_t first, int64_t changed,
                                const at::Tensor& gathered) {
   for (int64_t i = changed; i < CeilDiv(state.size(), kBlockTokens); ++i) {
     const at::Tensor slab = gathered.narrow(0, (i - first) * kBlockTokens, kBlockTokens);
-    if (state.blocks()[i]->resident()) {
-      SlabOf(*state.blocks()[i], layer).copy_(slab);
+    if (state.BlockOf(spec.layer, i).resident()) {
+      SlabOf(state, spec, i).copy_(slab);
       continue;
     }
-    const std::span staged = std::span(staging_).first(layout_.gpu_block_bytes());
+    const std::span staged = std::span(staging_).first(slab.nbytes());
     ViewOf(staged).copy_(BytesOf(slab));
-    state.WriteSlab(i, layer, staged);
+    state.WriteSlab(i, spec.layer, staged);
   }
-}
-
-// Each head of the state serves a group of the queries' heads, without being copied: for one token the group
-// stands in for the queries' length, and for more it is a dimension along which the state has a stride of 0.
-at::Tensor AtenAttention::AttendCausally(const at::Tensor& queries, const at::Tensor& state,
-                                         const BlockSpec& block) const {
-  const int64_t tokens = queries.size(0);
-  const int64_t length = state.size(0);
-  const at::Tensor grouped = queries.unflatten(1, {layout_.heads, -1});
-  const at::Tensor keys = state.select(1, 0).transpose(0, 1);
-  const at::Tensor values = state.select(1, 1).transpose(0, 1);
-  if (tokens == 1)
-    return at::scaled_dot_product_attention(grouped, keys.unsqueeze(0), values.unsqueeze(0), {}, 0, false,
-                                            block.attention_scale);
-
-  const auto shared = [&](const at::Tensor& x) {
-    return x.unsqueeze(1).expand({-1, grouped.size(2), -1, -1});
-  };
-  const bool plain = tokens == length && (block.window == 0 || length <= block.window);
-  std::optional<at::Tensor> mask;
-  if (!plain) mask = CausalMask(tokens, length, block.window, queries.options());
-  return at::scaled_dot_product_attention(grouped.permute({1, 2, 0, 3}), shared(keys), shared(values), mask,
-                                          0, plain, block.attention_scale)
-      .permute({2, 0, 1, 3});
 }
 
 // All of a batch's sequences attend at once, each seeing only its own tokens that are attended to.
 at::Tensor AtenAttention::AttendWithinSegments(const at::Tensor& queries, const at::Tensor& keys,
-                                               const at::Tensor& values, const BlockSpec& block) {
+                                               const at::Tensor& values, const AttentionSpec& spec) {
   const bool whole = batch_.segments.size() == 1 && std::ranges::count(batch_.segments[0].attended, 0) == 0 &&
-                     block.window == 0;
-  at::Tensor& mask = encoder_masks_[block.window];
-  if (!whole && !mask.defined()) mask = SegmentMask(batch_, network_.causal, block.window, queries.options());
+                     spec.window == 0;
+  at::Tensor& mask = encoder_masks_[spec.window];
+  if (!whole && !mask.defined()) mask = SegmentMask(batch_, spec.causal, spec.window, queries.options());
   // Each head of the keys serves a group of the queries' heads.
-  const at::Tensor grouped = queries.unflatten(1, {layout_.heads, -1}).permute({1, 2, 0, 3});
+  const at::Tensor grouped = queries.unflatten(1, {spec.kv_heads, -1}).permute({1, 2, 0, 3});
   const auto shared = [&](const at::Tensor& x) {
     return x.transpose(0, 1).unsqueeze(1).expand({-1, grouped.size(1), -1, -1});
   };
   return at::scaled_dot_product_attention(grouped, shared(keys), shared(values),
                                           whole ? std::nullopt : std::optional(mask), 0,
-                                          whole && network_.causal, block.attention_scale)
+                                          whole && spec.causal, spec.scale)
       .permute({2, 0, 1, 3});
 }
 
 at::Tensor AtenAttention::Run(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                              int64_t layer) {
-  const BlockSpec& block = network_.blocks[layer];
-  const at::Tensor asking = Heads(queries);
+const AttentionSpec& spec) {
+  const at::Tensor asking = Heads(queries, spec);
   const auto unpadded = [&](const at::Tensor& mixed) {
-    return mixed.narrow(3, 0, layout_.head_size).reshape({mixed.size(0), -1});
+    return mixed.narrow(3, 0, spec.head_size).reshape({mixed.size(0), -1});
   };
-  if (!network_.generates()) return unpadded(AttendWithinSegments(asking, Heads(keys), Heads(values), block));
+  if (batch_.segments.front().state == nullptr) return unpadded(AttendWithinSegments(asking, Heads(keys, spec), Heads(values, spec), spec));
 
   std::vector<at::Tensor> results;
   for (const Segment& segment : batch_.segments) {
     const auto own = [&](const at::Tensor& x) { return x.narrow(0, segment.first_row, segment.count); };
     SequenceState& state = *segment.state;
     const int64_t start = state.size() - segment.count;
-    const int64_t visible = block.window == 0 ? 0 : std::max<int64_t>(start + 1 - block.window, 0);
+    const int64_t visible = spec.window == 0 ? 0 : std::max<int64_t>(start + 1 - spec.window, 0);
     const int64_t first = visible / kBlockTokens;
 
-    const at::Tensor gathered = GatherState(state, layer, first);
+    const at::Tensor gathered = GatherState(state, spec, first);
     const at::Tensor added =
-        gathered.narrow(0, start - first * kBlockTokens, segment.count).narrow(3, 0, layout_.head_size);
-    added.select(1, 0).copy_(own(keys).unflatten(1, {layout_.heads, -1}));
-    added.select(1, 1).copy_(own(values).unflatten(1, {layout_.heads, -1}));
-    StoreState(state, layer, first, start / kBlockTokens, gathered);
+        gathered.narrow(0, start - first * kBlockTokens, segment.count).narrow(3, 0, spec.head_size);
+    added.select(1, 0).copy_(own(keys).unflatten(1, {spec.kv_heads, -1}));
+    added.select(1, 1).copy_(own(values).unflatten(1, {spec.kv_heads, -1}));
+    StoreState(state, spec, first, start / kBlockTokens, gathered);
     const at::Tensor seen =
         gathered.narrow(0, visible - first * kBlockTokens, state.size() - visible).to(type_);
-    results.push_back(unpadded(AttendCausally(own(asking), seen, block)));
+    results.push_back(unpadded(AttendCausally(own(asking), seen, spec)));
   }
   return results.size() == 1 ? results[0] : at::cat(results);
 }

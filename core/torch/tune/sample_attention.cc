@@ -11,30 +11,29 @@
 
 namespace ballast {
 
-SampleAttention::SampleAttention(const Network& network, const BlockSpec& block, const at::Tensor& queries,
+SampleAttention::SampleAttention(const AttentionSpec& spec, const at::Tensor& queries,
                                  const at::Tensor& keys, const at::Tensor& values)
-    : network_(network),
-      block_(block),
+    : spec_(spec),
       queries_(ByHead(queries)),
       keys_(ByHead(keys).squeeze(1).contiguous()),
       values_(ByHead(values).squeeze(1).contiguous()) {}
 
 at::Tensor SampleAttention::ByHead(const at::Tensor& x) const {
-  return x.unflatten(1, {network_.kv_heads, -1, network_.head_size}).permute({1, 2, 0, 3});
+  return x.unflatten(1, {spec_.kv_heads, -1, spec_.head_size}).permute({1, 2, 0, 3});
 }
 
 void SampleAttention::ForEachRun(const std::function<void(const Run&)>& visit) const {
   const int64_t tokens = keys_.size(1);
   for (int64_t first = 0; first < tokens; first += kTunedQueries) {
     const int64_t count = std::min(kTunedQueries, tokens - first);
-    const int64_t first_key = block_.window == 0 ? 0 : std::max<int64_t>(first + 1 - block_.window, 0);
+    const int64_t first_key = spec_.window == 0 ? 0 : std::max<int64_t>(first + 1 - spec_.window, 0);
     const int64_t key_count = first + count - first_key;
     const auto hidden = [&] {
       return at::full({count, key_count}, -std::numeric_limits<float>::infinity(), keys_.options());
     };
     const at::Tensor mask = hidden().triu_(first - first_key + 1);
-    if (block_.window > 0) mask.add_(hidden().tril_(first - first_key - block_.window));
-    const at::Tensor queries = queries_.narrow(2, first, count).mul(block_.attention_scale).flatten(1, 2);
+    if (spec_.window > 0) mask.add_(hidden().tril_(first - first_key - spec_.window));
+    const at::Tensor queries = queries_.narrow(2, first, count).mul(spec_.scale).flatten(1, 2);
     const at::Tensor scores = at::bmm(queries, keys_.narrow(1, first_key, key_count).transpose(1, 2));
     scores.view({-1, count, key_count}).add_(mask);
     visit({first, count, first_key, key_count, queries, scores.softmax(2)});
@@ -57,7 +56,7 @@ void SampleAttention::Backward(const at::Tensor& gradient, const at::Tensor& of_
                                                             run.weights, 2, at::kFloat);
     ByHead(of_queries)
         .narrow(2, run.first, run.count)
-        .add_(at::bmm(of_scores, seen(keys_)).unflatten(1, {-1, run.count}), block_.attention_scale);
+        .add_(at::bmm(of_scores, seen(keys_)).unflatten(1, {-1, run.count}), spec_.scale);
     seen(ByHead(of_keys).squeeze(1)).add_(at::bmm(of_scores.transpose(1, 2), run.queries));
     seen(ByHead(of_values).squeeze(1)).add_(at::bmm(run.weights.transpose(1, 2), of_mixed));
   });

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "core/nn/network.h"
+#include "core/nn/specs.h"
 
 namespace ballast {
 
@@ -12,7 +12,7 @@ namespace ballast {
 // them again. Tensors are [token, column].
 class SampleAttention {
  public:
-  SampleAttention(const Network& network, const BlockSpec& block, const at::Tensor& queries,
+  SampleAttention(const AttentionSpec& spec, const at::Tensor& queries,
                   const at::Tensor& keys, const at::Tensor& values);
 
   void Forward(const at::Tensor& out) const;
@@ -32,8 +32,7 @@ class SampleAttention {
   // A view as [head of the keys, head of its group, token, column].
   at::Tensor ByHead(const at::Tensor& x) const;
 
-  const Network& network_;
-  const BlockSpec& block_;
+  const AttentionSpec spec_;
   at::Tensor queries_, keys_, values_;
 };
 

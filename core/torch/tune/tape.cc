@@ -12,6 +12,7 @@
 #include "core/torch/aten_layers.h"
 #include "core/torch/tune/sample_attention.h"
 #include "core/torch/views.h"
+#include "core/torch/tensor_activation.h"
 
 namespace ballast {
 namespace {
@@ -64,26 +65,26 @@ at::Tensor Tape::NewTensor(int64_t count, int64_t width) {
   return made;
 }
 
-Activation Tape::Gather(WeightId table, std::span<const int32_t> rows) {
-  const at::Tensor values = at::empty({std::ssize(rows), network_.hidden}, at::kFloat);
+Activation Tape::Gather(WeightId table, int64_t width, std::span<const int32_t> rows) {
+  const at::Tensor values = at::empty({std::ssize(rows), width}, at::kFloat);
   for (int64_t i = 0; i < std::ssize(rows); ++i) {
     const HeapPause paging;
-    frozen_.weights().ReadRow(table, rows[i], values.data_ptr<float>() + i * network_.hidden);
+    frozen_.weights().ReadRow(table, rows[i], values.data_ptr<float>() + i * width);
   }
-  return Activation(values.to(frozen_.device()));
+  return AsActivation(values.to(frozen_.device()));
 }
 
 Activation Tape::Select(const Activation& x, std::span<const int32_t> rows) {
   const at::Tensor indexes = ViewOf(rows).to(frozen_.device(), at::kLong);
-  at::Tensor y = NewTensor(std::ssize(rows), x.rows().width).copy_(x.tensor().index_select(0, indexes));
-  Record([this, x, y, indexes] { GradientOf(x.tensor()).index_add_(0, indexes, GradientOf(y)); });
-  return Activation(std::move(y));
+  at::Tensor y = NewTensor(std::ssize(rows), x.rows().width).copy_(TensorOf(x).index_select(0, indexes));
+  Record([this, x, y, indexes] { GradientOf(TensorOf(x)).index_add_(0, indexes, GradientOf(y)); });
+  return AsActivation(std::move(y));
 }
 
 void Tape::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite) {
   const bool wanted = overwrite || linear.weight != spared_;
   if (wanted) frozen_.Forward(x, linear, y, overwrite);
-  Record([this, x, y, &linear] { frozen_.Backward(GradientOf(y), linear, GradientOf(x)); });
+  Record([this, x, y, linear] { frozen_.Backward(GradientOf(y), linear, GradientOf(x)); });
 
   const AdapterLayout& layout = adapter_.layout();
   const AdapterLayout::Module* module = layout.Find(linear.weight);
@@ -109,17 +110,17 @@ void Tape::Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Ten
 
 Activation Tape::Linear(const Activation& x, const LinearSpec& linear) {
   at::Tensor y = NewTensor(x.rows().count, linear.outputs);
-  Multiply(x.tensor(), linear, y, true);
-  return Activation(std::move(y));
+  Multiply(TensorOf(x), linear, y, true);
+  return AsActivation(std::move(y));
 }
 
 void Tape::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
-  Multiply(x.tensor(), linear, sum.tensor(), false);
+  Multiply(TensorOf(x), linear, TensorOf(sum), false);
 }
 
 void Tape::Add(const Activation& sum, const Activation& x) {
-  sum.tensor().add_(x.tensor());
-  Record([this, sum, x] { GradientOf(x.tensor()).add_(GradientOf(sum.tensor())); });
+  TensorOf(sum).add_(TensorOf(x));
+  Record([this, sum, x] { GradientOf(TensorOf(x)).add_(GradientOf(TensorOf(sum))); });
 }
 
 void Tape::NormalizeInto(const at::Tensor& x, const NormSpec& norm, const at::Tensor& y) {
@@ -139,41 +140,50 @@ void Tape::NormalizeInto(const at::Tensor& x, const NormSpec& norm, const at::Te
     const at::Tensor along = gradient.mul(normal).mean(2, true);
     if (norm.centred) gradient.sub_(gradient.mean(2, true));
     gradient.addcmul_(normal, along, -1);
-    x.is_same(y) ? gradient.mul_(inverse) : runs(GradientOf(x)).addcmul_(gradient, inverse);
+    if (x.is_same(y)) {
+ gradient.mul_(inverse);
+ } else {
+ runs(GradientOf(x)).addcmul_(gradient, inverse);
+ }
   });
 }
 
 Activation Tape::Normalize(const Activation& x, const NormSpec& norm) {
   at::Tensor y = NewTensor(x.rows().count, x.rows().width);
-  NormalizeInto(x.tensor(), norm, y);
-  return Activation(std::move(y));
+  NormalizeInto(TensorOf(x), norm, y);
+  return AsActivation(std::move(y));
 }
 
 void Tape::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
-  NormalizeInto(x.tensor(), norm, x.tensor());
+  NormalizeInto(TensorOf(x), norm, TensorOf(x));
 }
 
-void Tape::Rotate(const Activation& x, size_t rotary) {
-  at::Tensor& angles = angles_[rotary];
+void Tape::Rotate(const Activation& x, const RotarySpec& rotary) {
+  at::Tensor& angles = angles_[&rotary];
   if (!angles.defined())
-    angles = frozen_.OnDevice(RotationTable(network_.rotaries[rotary], batch_.positions))
+    angles = frozen_.OnDevice(RotationTable(rotary, batch_.positions))
                  .clone()
                  .view({x.rows().count, 1, 3, -1});
-  RotateInPlace(x.tensor(), angles);
-  Record([this, x, angles] { RotateInPlace(GradientOf(x.tensor()), angles, -1); });
+  RotateInPlace(TensorOf(x), angles);
+  Record([this, x, angles] { RotateInPlace(GradientOf(TensorOf(x)), angles, -1); });
+}
+
+void Tape::Scale(const Activation& x, float factor) {
+  TensorOf(x).mul_(factor);
+  Record([this, x, factor] { GradientOf(TensorOf(x)).mul_(factor); });
 }
 
 void Tape::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
-  const at::Tensor before = records_ ? x.tensor().clone() : at::Tensor();
-  const at::Tensor by = factor == nullptr ? at::Tensor() : factor->tensor();
-  ActivateInPlace(x.tensor(), function);
-  if (by.defined()) x.tensor().mul_(by);
+  const at::Tensor before = records_ ? TensorOf(x).clone() : at::Tensor();
+  const at::Tensor by = factor == nullptr ? at::Tensor() : TensorOf(*factor);
+  ActivateInPlace(TensorOf(x), function);
+  if (by.defined()) TensorOf(x).mul_(by);
   Record([this, x, function, before, by] {
-    const at::Tensor gradient = GradientOf(x.tensor());
+    const at::Tensor gradient = GradientOf(TensorOf(x));
     if (by.defined()) {
       // All that read x has been taken back, so its place is free.
-      ActivateInPlace(x.tensor().copy_(before), function);
-      GradientOf(by).addcmul_(gradient, x.tensor());
+      ActivateInPlace(TensorOf(x).copy_(before), function);
+      GradientOf(by).addcmul_(gradient, TensorOf(x));
       gradient.mul_(by);
     }
     ApplySlope(gradient, before, function);
@@ -181,23 +191,23 @@ void Tape::Activate(const Activation& x, ActivationFunction function, const Acti
 }
 
 Activation Tape::Attend(const Activation& queries, const Activation& keys, const Activation& values,
-                        int64_t layer) {
+const AttentionSpec& spec) {
   const at::Tensor out = NewTensor(queries.rows().count, queries.rows().width);
   for (const Segment& segment : batch_.segments) {
     const auto own = [&segment](const at::Tensor& all) {
       return all.narrow(0, segment.first_row, segment.count);
     };
-    const auto attention = [this, layer, own, queries, keys, values] {
-      return SampleAttention(network_, network_.blocks[layer], own(queries.tensor()), own(keys.tensor()),
-                             own(values.tensor()));
+    const auto attention = [&spec, own, queries, keys, values] {
+      return SampleAttention(spec, own(TensorOf(queries)), own(TensorOf(keys)),
+                             own(TensorOf(values)));
     };
     attention().Forward(own(out));
     Record([this, own, attention, out, queries, keys, values] {
-      attention().Backward(own(GradientOf(out)), own(GradientOf(queries.tensor())),
-                           own(GradientOf(keys.tensor())), own(GradientOf(values.tensor())));
+      attention().Backward(own(GradientOf(out)), own(GradientOf(TensorOf(queries))),
+                           own(GradientOf(TensorOf(keys))), own(GradientOf(TensorOf(values))));
     });
   }
-  return Activation(out);
+  return AsActivation(out);
 }
 
 }  // namespace ballast

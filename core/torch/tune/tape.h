@@ -12,14 +12,13 @@
 
 namespace ballast {
 
-// Runs a stage in f32 with the adapter, and notes how to take each operation back. It stands in for autograd,
-// which would keep a view of every weight until the backward pass. Only this folder's sources include this.
+// Runs a layer in f32 with the adapter, and notes how to take each operation back. It stands in for autograd,
+// which would keep a view of every weight until the backward pass.
 class Tape final : public Ops {
  public:
   // Unless it `records`, it keeps nothing.
-  Tape(const Network& network, const Batch& batch, const FrozenWeights& frozen, const TrainedAdapter& adapter,
-       bool records)
-      : network_(network), batch_(batch), frozen_(frozen), adapter_(adapter), records_(records) {}
+  Tape(const Batch& batch, const FrozenWeights& frozen, const TrainedAdapter& adapter, bool records)
+      : batch_(batch), frozen_(frozen), adapter_(adapter), records_(records) {}
 
   // Zeros at first. A view's is the same view of its tensor's.
   at::Tensor GradientOf(const at::Tensor& x);
@@ -28,27 +27,27 @@ class Tape final : public Ops {
   // Nothing will read the sum that this matrix adds to, so its product can be left out.
   void Spare(WeightId matrix) { spared_ = matrix; }
 
-  const Network& network() const override { return network_; }
   const Batch& batch() const override { return batch_; }
-  Activation Gather(WeightId table, std::span<const int32_t> rows) override;
+  Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
-                    int64_t layer) override;
+                    const AttentionSpec& spec) override;
   void Add(const Activation& sum, const Activation& x) override;
   void AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) override;
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
-  void Rotate(const Activation& x, size_t rotary) override;
+  void Rotate(const Activation& x, const RotarySpec& rotary) override;
+  void Scale(const Activation& x, float factor) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
   // No model that can be tuned has these.
   Activation Average(const Activation& /*x*/) override { Unsupported(); }
-  Activation Scan(const Activation& /*x*/, const Activation& /*step*/, const Activation& /*write*/,
-                  const Activation& /*read*/, int64_t /*layer*/) override {
+  Activation Scan(const Activation& /*x*/, const Activation& /*dt*/, const Activation& /*b*/,
+                  const Activation& /*c*/, const SelectiveScanSpec& /*spec*/) override {
     Unsupported();
   }
-  void Convolve(const Activation& /*x*/, int64_t /*layer*/) override { Unsupported(); }
+  void Convolve(const Activation& /*x*/, const ConvolutionSpec& /*spec*/) override { Unsupported(); }
 
  private:
   [[noreturn]] static void Unsupported() { Fail(ErrorCode::kInternal, "this layer has no backward pass"); }
@@ -58,13 +57,12 @@ class Tape final : public Ops {
   void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
   void NormalizeInto(const at::Tensor& x, const NormSpec& norm, const at::Tensor& y);
 
-  const Network& network_;
   const Batch& batch_;
   const FrozenWeights& frozen_;
   const TrainedAdapter& adapter_;
   const bool records_;
   WeightId spared_ = kNoWeight;
-  std::array<at::Tensor, 2> angles_;
+  std::map<const RotarySpec*, at::Tensor> angles_;
   std::vector<std::function<void()>> steps_;
   std::map<const void*, at::Tensor> gradients_;  // By storage, which the steps keep alive.
 };

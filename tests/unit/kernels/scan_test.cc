@@ -41,7 +41,7 @@ void ExpectPlainScan(const SelectiveScan& s, int64_t channel) {
   std::vector<double> state(spec.state_size);
   for (int64_t token = 0; token < kTokens; ++token) {
     const double raw = s.step[token][unit] + (spec.heads > 0 ? s.step_bias[unit] : 0);
-    const double step = std::clamp<double>(std::log1p(std::exp(raw)), spec.least_step, spec.most_step);
+    const double step = std::clamp<double>(std::log1p(std::exp(raw)), spec.least_dt, spec.most_dt);
     double sum = s.skip[unit] * s.x[token][channel];
     double magnitude = 1;
     for (int64_t n = 0; n < spec.state_size; ++n) {
@@ -62,8 +62,8 @@ TEST_P(Scanning, TheScanMatchesAPlainLoopAcrossCalls) {
                  .heads = 6,
                  .head_size = 21,
                  .groups = 2,
-                 .least_step = 0.1F,
-                 .most_step = 3}}) {
+                 .least_dt = 0.1F,
+                 .most_dt = 3}}) {
     const RandomRows x(dice, kTokens, spec.channels);
     const RandomRows step(dice, kTokens, spec.channels, 25);
     const RandomRows write(dice, kTokens, spec.groups * spec.state_size);

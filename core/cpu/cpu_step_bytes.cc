@@ -1,0 +1,86 @@
+#include "core/cpu/cpu_step_bytes.h"
+
+#include <algorithm>
+#include <memory>
+#include <set>
+
+#include "core/kernels/kv_layout.h"
+#include "core/kernels/matmul.h"
+#include "core/kernels/matmul_quantized.h"
+#include "core/nn/dry_ops.h"
+
+namespace ballast {
+namespace {
+
+// Allocates as CpuOps does, and notes the most that is alive at once.
+class ArenaPeak final : public DryOps {
+ public:
+  // An encoder may pool as many segments as it has tokens.
+  ArenaPeak(const Network& network, const StepShape& step)
+      : DryOps(step.tokens, network.generates() ? step.logit_rows : step.tokens),
+        has_state_(network.generates()),
+        spilled_(step.staging_bytes > 0) {
+    if (spilled_) Take(Activation::Footprint(1, step.staging_bytes / 4));
+  }
+
+  int64_t peak() const { return peak_; }
+
+  Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
+                    const AttentionSpec& spec) override {
+    Activation out = DryOps::Attend(queries, keys, values, spec);
+    if (!has_state_)
+      TakeBriefly(CeilDiv(tokens_, kBlockTokens), KvLayout{spec.kv_heads, spec.head_size}.block_bytes() / 4);
+    if (spilled_) TakeBriefly(tokens_, 2 * spec.heads);
+    return out;
+  }
+
+  void Rotate(const Activation& /*x*/, const RotarySpec& rotary) override {
+    if (rotaries_.insert(&rotary).second) Take(Activation::Footprint(tokens_, 2 * std::ssize(rotary.frequencies)));
+  }
+
+ private:
+  struct Counted final : Activation::Storage {
+    Counted(int64_t& all, int64_t own) : live(all), bytes(own) {}
+    ~Counted() override { live -= bytes; }
+
+    int64_t& live;
+    const int64_t bytes;
+  };
+
+  void Take(int64_t bytes) {
+    live_ += bytes;
+    peak_ = std::max(peak_, live_);
+  }
+
+  void TakeBriefly(int64_t count, int64_t width) {
+    peak_ = std::max(peak_, live_ + Activation::Footprint(count, width));
+  }
+
+  Activation New(int64_t count, int64_t width) override {
+    const int64_t bytes = Activation::Footprint(count, width);
+    Take(bytes);
+    return {std::make_shared<Counted>(live_, bytes), {nullptr, count, width, width}};
+  }
+
+  // A product copies its input, as integers or packed in tiles, whichever its weights' encoding calls for.
+  void Multiply(const Activation& x, const LinearSpec& /*linear*/) override {
+    TakeBriefly(1, QuantizedInput::Bytes(x.rows()) / 4);
+    if (x.rows().count >= kLeastTokensToPack) TakeBriefly(1, PackedInput::Floats(x.rows()));
+  }
+
+  const bool has_state_;
+  const bool spilled_;
+  std::set<const RotarySpec*> rotaries_;  // Their angles last until the step's end.
+  int64_t live_ = 0;
+  int64_t peak_ = 0;
+};
+
+}  // namespace
+
+int64_t CpuArenaBytes(const Network& network, const StepShape& step) {
+  ArenaPeak ops(network, step);
+  network.Forward(ops);
+  return ops.peak();
+}
+
+}  // namespace ballast

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/base/dtype.h"
+#include "core/kernels/scan_spec.h"
+#include "core/nn/network.h"
+#include "core/nn/step_size.h"
+
+namespace ballast {
+
+// What a step on AtenOps takes. It needs no LibTorch, so the estimator can ask too.
+
+struct GpuPrecision {
+  DType attention = DType::kF32;  // What attention computes in, which is at least as wide as the rest.
+  DType kv = DType::kF32;
+  int64_t expanded_weights = 0;  // The most that are held at once in another type than they are stored in.
+};
+
+struct GpuStepBytes {
+  GpuStepBytes(const Network& network, const GpuPrecision& precision, const StepShape& step);
+
+  int64_t on_gpu = 0;
+  int64_t on_host = 0;
+};
+
+// How many tokens a GPU's scan works on at once. It steps through them with one kernel each.
+int64_t ScanTokens(const ScanSpec& scan);
+
+}  // namespace ballast

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "core/nn/adapted_rows.h"
+#include "core/state/prefix_reuse.h"
+#include "core/state/sequence_state.h"
+#include "core/nn/step_size.h"
+
+namespace ballast {
+
+// Consecutive tokens of one sequence within a batch.
+struct Segment {
+  // Calls advance(row, count) on its rows in order. Whenever a snapshot of the layer's recurrent state falls due,
+  // it calls save(block, slab) with the place for it.
+  void Traverse(int64_t layer, const std::function<void(int64_t, int64_t)>& advance,
+                const std::function<void(const StateBlock&, int64_t)>& save) const;
+
+  int64_t first_row = 0;
+  int64_t count = 0;
+  // A generator's, already extended by these tokens. Null for an encoder, which sees the segment whole.
+  SequenceState* state = nullptr;
+  std::span<const Snapshot> snapshots;  // In order.
+  // An encoder's: for each token, whether others attend to it.
+  std::span<const uint8_t> attended;
+};
+
+// The tokens of one step, sequence after sequence, with no padding.
+struct Batch {
+  // The buffer that spilled state passes through; 0 if none is spilled.
+  int64_t staging_bytes() const;
+  StepShape shape() const;
+
+  std::vector<int32_t> ids;
+  std::vector<int32_t> positions;
+  std::vector<int32_t> types;
+  std::vector<Segment> segments;
+  std::vector<AdaptedRows> adapted;
+  std::vector<int32_t> logit_rows;  // The tokens whose logits a generator wants.
+  bool spilled = false;             // Some of the segments' state is not where the model runs.
+  bool more_to_come = false;        // Another step on this model will follow.
+  // Asked between slices of weights. Once it is true, the step throws kCancelled.
+  std::function<bool()> abandoned = [] { return false; };
+};
+
+}  // namespace ballast
