@@ -7,6 +7,7 @@
 #include "core/nn/activation.h"
 #include "core/nn/batch.h"
 #include "core/nn/specs.h"
+#include "core/nn/network.h"  // BRIDGE
 
 namespace ballast {
 
