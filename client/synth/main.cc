@@ -12,8 +12,8 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
-#include "core/formats/safetensors.h"
 #include "core/families/families.h"
+#include "core/formats/safetensors.h"
 #include "core/os/draft_file.h"
 #include "core/text/byte_level.h"
 

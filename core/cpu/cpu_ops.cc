@@ -108,11 +108,12 @@ void CpuOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
 Activation CpuOps::Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                         const SelectiveScanSpec& spec) {
   Activation out(x.rows().count, x.rows().width);
-  state_.Recur(spec.layer, spec.state_offset, spec.state_floats(), [&](int64_t row, int64_t count, float* state) {
-    const auto own = [&](const Activation& all) { return all.rows().Slice(row, count); };
-    ballast::Scan({spec.sizes, own(x), own(dt), own(b), own(c), own(out), weights_.Vector(spec.dt_bias),
-                   weights_.Vector(spec.a), weights_.Vector(spec.d), state});
-  });
+  state_.Recur(
+      spec.layer, spec.state_offset, spec.state_floats(), [&](int64_t row, int64_t count, float* state) {
+        const auto own = [&](const Activation& all) { return all.rows().Slice(row, count); };
+        ballast::Scan({spec.sizes, own(x), own(dt), own(b), own(c), own(out), weights_.Vector(spec.dt_bias),
+                       weights_.Vector(spec.a), weights_.Vector(spec.d), state});
+      });
   return out;
 }
 

@@ -98,7 +98,9 @@ void CpuState::Recur(int64_t layer, int64_t offset, int64_t floats,
       float* state = reinterpret_cast<float*>(slabs[0]) + offset;
       segment.Traverse(
           layer, [&](int64_t row, int64_t count) { advance(row, count, state); },
-          [&](const StateBlock& copy, int64_t slab) { std::memcpy(copy.slab(slab).data() + 4 * offset, state, 4 * floats); });
+          [&](const StateBlock& copy, int64_t slab) {
+            std::memcpy(copy.slab(slab).data() + 4 * offset, state, 4 * floats);
+          });
     });
   }
 }

@@ -17,15 +17,17 @@ class CpuState {
   explicit CpuState(const Batch& batch);
 
   // As Ops::Attend() does.
-  void Attend(const Rows& queries, const Rows& keys, const Rows& values, const AttentionSpec& spec, const Rows& out);
-  // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state from
-  // `offset`. It stops for snapshots.
+  void Attend(const Rows& queries, const Rows& keys, const Rows& values, const AttentionSpec& spec,
+              const Rows& out);
+  // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state
+  // from `offset`. It stops for snapshots.
   void Recur(int64_t layer, int64_t offset, int64_t floats,
              const std::function<void(int64_t, int64_t, float*)>& advance);
 
  private:
   std::byte* staging() const { return reinterpret_cast<std::byte*>(staging_.rows().data); }
-  void Remember(SequenceState& state, int64_t layer, const KvLayout& layout, const Rows& keys, const Rows& values);
+  void Remember(SequenceState& state, int64_t layer, const KvLayout& layout, const Rows& keys,
+                const Rows& values);
 
   const Batch& batch_;
   Activation staging_;  // Spilled state passes through it.

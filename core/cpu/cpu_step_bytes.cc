@@ -35,7 +35,8 @@ class ArenaPeak final : public DryOps {
   }
 
   void Rotate(const Activation& /*x*/, const RotarySpec& rotary) override {
-    if (rotaries_.insert(&rotary).second) Take(Activation::Footprint(tokens_, 2 * std::ssize(rotary.frequencies)));
+    if (rotaries_.insert(&rotary).second)
+      Take(Activation::Footprint(tokens_, 2 * std::ssize(rotary.frequencies)));
   }
 
  private:

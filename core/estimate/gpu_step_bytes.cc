@@ -14,7 +14,10 @@ namespace {
 class GpuLayerBytes final : public DryOps {
  public:
   GpuLayerBytes(const Network& network, const GpuPrecision& precision, const StepShape& step)
-      : DryOps(step.tokens, 0), has_state_(network.generates()), precision_(precision), longest_(step.longest) {}
+      : DryOps(step.tokens, 0),
+        has_state_(network.generates()),
+        precision_(precision),
+        longest_(step.longest) {}
 
   int64_t Of(const Layer& layer, int64_t hidden) {
     const Activation x = Stream(hidden);
@@ -33,7 +36,8 @@ class GpuLayerBytes final : public DryOps {
     if (has_state_ && spec.window > 0) seen = std::min(seen, spec.window + tokens_ + kBlockTokens);
     seen = RoundUp(seen, kBlockTokens);
     const int64_t size = SizeOf(precision_.attention);
-    const int64_t elements = seen * 2 * spec.kv_heads * KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
+    const int64_t elements =
+        seen * 2 * spec.kv_heads * KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
     bytes_ += elements * (SizeOf(precision_.kv) + (precision_.kv != precision_.attention ? size : 0));
     // An encoder keeps a mask for its windowed layers beside that of the others.
     if (tokens_ > 1) bytes_ += (!has_state_ && spec.window > 0 ? 4 : 2) * size * tokens_ * seen;
@@ -72,7 +76,8 @@ GpuStepBytes::GpuStepBytes(const Network& network, const GpuPrecision& precision
   GpuLayerBytes ops(network, precision, step);
   for (const Layer& layer : network.layers) on_gpu = std::max(on_gpu, ops.Of(layer, network.hidden));
   // The embeddings and the results travel as f32.
-  const int64_t travelling = step.tokens * (network.hidden + network.labels()) + step.logit_rows * network.vocabulary;
+  const int64_t travelling =
+      step.tokens * (network.hidden + network.labels()) + step.logit_rows * network.vocabulary;
   on_gpu += 8 * travelling + 10 * precision.expanded_weights;
   on_host = 4 * (travelling + 2 * step.tokens * ops.angle_floats()) + step.staging_bytes + 128 * kKiB;
 }

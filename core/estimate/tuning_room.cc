@@ -9,11 +9,12 @@
 namespace ballast {
 namespace {
 
-// What a layer leaves on a Tape, and the most that going back over one of its operations adds. Each is the most
-// of any layer, in floats.
+// What a layer leaves on a Tape, and the most that going back over one of its operations adds. Each is the
+// most of any layer, in floats.
 class TapeSize final : public DryOps {
  public:
-  TapeSize(const Network& network, int64_t rank, int64_t longest) : DryOps(1, 0), rank_(rank), longest_(longest) {
+  TapeSize(const Network& network, int64_t rank, int64_t longest)
+      : DryOps(1, 0), rank_(rank), longest_(longest) {
     const Activation x = Stream(network.hidden);
     for (const Layer& layer : network.layers) {
       in_layer_ = 0;
@@ -27,7 +28,9 @@ class TapeSize final : public DryOps {
     return DryOps::Normalize(x, norm);
   }
   // It keeps the input as it is after normalizing, or before activating.
-  void NormalizeInPlace(const Activation& x, const NormSpec& /*norm*/) override { in_layer_ += x.rows().width; }
+  void NormalizeInPlace(const Activation& x, const NormSpec& /*norm*/) override {
+    in_layer_ += x.rows().width;
+  }
   void Activate(const Activation& x, ActivationFunction /*function*/, const Activation* /*factor*/) override {
     in_layer_ += x.rows().width;
   }
@@ -98,8 +101,7 @@ TuningRoom::TuningRoom(const ModelDescription& model, const TuningShape& shape, 
   if (gpu) tensors += tensors / 4;  // Its allocator rounds up.
   // oneDNN may repack a slice.
   if (!gpu && shape.bf16 && cpu.bf16 != Bf16Products::kWidened) tensors += std::min(kSliceBytes, 2 * largest);
-  beside = gpu ? 4 * tokens * (2 * network.hidden + tape.angles) + factors + kMiB
-               : LibraryBytes(cpu.threads);
+  beside = gpu ? 4 * tokens * (2 * network.hidden + tape.angles) + factors + kMiB : LibraryBytes(cpu.threads);
 }
 
 }  // namespace ballast

@@ -38,7 +38,8 @@ void AddBertLayer(Network& network, const BertForm& form) {
   mlp->up = AddLinear(network, at(names.up), hidden, form.inner, kWithBias);
   mlp->down = AddLinear(network, at(names.down), form.inner, hidden, kWithBias);
   const NormSpec mlp_norm = AddLayerNorm(network, at(names.mlp_norm), form.epsilon);
-  network.layers.push_back({{{.branch = attention, .sum_norm = attention_norm}, {.branch = mlp, .sum_norm = mlp_norm}}});
+  network.layers.push_back(
+      {{{.branch = attention, .sum_norm = attention_norm}, {.branch = mlp, .sum_norm = mlp_norm}}});
 }
 
 void AddBertBody(Network& network, const BertForm& form) {
@@ -61,7 +62,8 @@ void AddBertClassifier(const JsonValue& config, Network& network, const std::str
 }
 
 // What BERT and RoBERTa read alike.
-BertForm ReadBertForm(const JsonValue& config, Network& network, int64_t vocabulary, int64_t least_positions) {
+BertForm ReadBertForm(const JsonValue& config, Network& network, int64_t vocabulary,
+                      int64_t least_positions) {
   config["position_embedding_type"].RefuseUnless(R"("absolute")");
   config["is_decoder"].RefuseUnless("false");
   network.vocabulary = config["vocab_size"].IntOr(vocabulary, 1, kLargestTable);
@@ -77,8 +79,8 @@ BertForm ReadBertForm(const JsonValue& config, Network& network, int64_t vocabul
           .epsilon = config["layer_norm_eps"].PositiveOr(1e-12),
           .layers = config["num_hidden_layers"].IntOr(12, 1, kMostLayers),
           .names = {"encoder.layer", "attention.self.query", "attention.self.key", "attention.self.value",
-                    "attention.output.dense", "attention.output.LayerNorm", "intermediate.dense", "output.dense",
-                    "output.LayerNorm"}};
+                    "attention.output.dense", "attention.output.LayerNorm", "intermediate.dense",
+                    "output.dense", "output.LayerNorm"}};
 }
 
 void DescribeRobertaOf(const JsonValue& config, Network& network, int64_t vocabulary) {
@@ -93,28 +95,36 @@ void DescribeRobertaOf(const JsonValue& config, Network& network, int64_t vocabu
 }  // namespace
 
 void DescribeBert(const JsonValue& config, Network& network) {
+  network.tokenizer = {.usual_class = "BertTokenizer"};
   network.optional_prefix = "bert.";
   AddBertBody(network, ReadBertForm(config, network, 30522, 1));
   AddBertClassifier(config, network, "bert.pooler.dense", ActivationFunction::kTanh, "classifier");
 }
 
-void DescribeRoberta(const JsonValue& config, Network& network) { DescribeRobertaOf(config, network, 50265); }
+void DescribeRoberta(const JsonValue& config, Network& network) {
+ network.tokenizer = {.usual_class = "RobertaTokenizer"};
+ DescribeRobertaOf(config, network, 50265); }
 
-void DescribeXlmRoberta(const JsonValue& config, Network& network) { DescribeRobertaOf(config, network, 30522); }
+void DescribeXlmRoberta(const JsonValue& config, Network& network) {
+ network.tokenizer = {.usual_class = "XLMRobertaTokenizer"};
+  DescribeRobertaOf(config, network, 30522);
+}
 
 void DescribeDistilBert(const JsonValue& config, Network& network) {
   network.vocabulary = config["vocab_size"].IntOr(30522, 1, kLargestTable);
   network.hidden = AliasedField(config, "dim", "hidden_size").IntOr(768, 1, kWidestLayer);
   network.context = config["max_position_embeddings"].IntOr(512, 1, kLargestTable);
+  network.tokenizer = {.usual_class = "BertTokenizer"};
   network.optional_prefix = "distilbert.";
   network.ignored = {"vocab_*", "*embeddings.position_ids"};
-  AddBertBody(network, {.positions = network.context,
-                        .inner = config["hidden_dim"].IntOr(3072, 1, kWidestLayer),
-                        .activation = ReadActivation(config["activation"], ActivationFunction::kGelu),
-                        .heads = ReadEvenHeads(AliasedField(config, "n_heads", "num_attention_heads"), network.hidden),
-                        .layers = AliasedField(config, "n_layers", "num_hidden_layers").IntOr(6, 1, kMostLayers),
-                        .names = {"transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin",
-                                  "attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"}});
+  AddBertBody(network,
+              {.positions = network.context,
+               .inner = config["hidden_dim"].IntOr(3072, 1, kWidestLayer),
+               .activation = ReadActivation(config["activation"], ActivationFunction::kGelu),
+               .heads = ReadEvenHeads(AliasedField(config, "n_heads", "num_attention_heads"), network.hidden),
+               .layers = AliasedField(config, "n_layers", "num_hidden_layers").IntOr(6, 1, kMostLayers),
+               .names = {"transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin",
+                         "attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"}});
   AddBertClassifier(config, network, "pre_classifier", ActivationFunction::kRelu, "classifier");
 }
 

@@ -13,13 +13,14 @@ ActivationFunction ReadActivation(const JsonValue& name, ActivationFunction fall
   return name.present() ? kFunctions[name.OneOf(kNames)] : fallback;
 }
 
-
 AttentionSpec ReadEvenHeads(const JsonValue& heads, int64_t hidden) {
   const int64_t count = heads.IntOr(12, 1, kWidestLayer);
   const int64_t size = hidden / count;
   if (hidden % count != 0 || size > kLargestHead)
-    heads.Refuse(Format("but it must divide the hidden size {} into heads of at most {}", hidden, kLargestHead));
-  return {.heads = count, .kv_heads = count, .head_size = size, .scale = 1 / std::sqrt(static_cast<float>(size))};
+    heads.Refuse(
+        Format("but it must divide the hidden size {} into heads of at most {}", hidden, kLargestHead));
+  return {
+      .heads = count, .kv_heads = count, .head_size = size, .scale = 1 / std::sqrt(static_cast<float>(size))};
 }
 
 std::vector<bool> ReadSliding(const JsonValue& config, int64_t layers,
@@ -34,7 +35,6 @@ std::vector<bool> ReadSliding(const JsonValue& config, int64_t layers,
   return sliding;
 }
 
-
 JsonValue AliasedField(const JsonValue& config, std::string_view own, std::string_view common) {
   return config[config[common].present() ? common : own];
 }
@@ -47,7 +47,6 @@ WeightId AddWeight(Network& network, std::string name, Shape shape, WeightUse us
 WeightId AddTable(Network& network, const std::string& module, int64_t rows) {
   return AddWeight(network, module + ".weight", {rows, network.hidden}, WeightUse::kTable);
 }
-
 
 LinearSpec AddLinear(Network& network, const std::string& module, int64_t inputs, int64_t outputs,
                      const LinearForm& form) {
@@ -91,7 +90,6 @@ void AddScores(const JsonValue& config, Network& network, const std::string& mod
     names.Refuse(Format("but 1 to {} labels are expected", kMostLabels));
   network.classifier.scores = AddLinear(network, module, network.hidden, labels, form);
 }
-
 
 std::shared_ptr<SelfAttention> NextAttention(const Network& network, const AttentionSpec& spec) {
   auto attention = std::make_shared<SelfAttention>();

@@ -17,8 +17,8 @@ namespace ballast {
 // What families build their networks with. Add weights in the order of use, since they are read ahead in the
 // order of adding.
 
-// Each family's function fills in a network from config.json, with transformers' defaults for what that leaves
-// out. The network's model_type and task are set already.
+// Each family's function fills in a network from config.json, with transformers' defaults for what that
+// leaves out. The network's model_type and task are set already.
 #define FAMILY(model_type, describe, ...) void describe(const JsonValue& config, Network& network);
 #include "core/families/table.inc"
 #undef FAMILY

@@ -10,9 +10,11 @@ AttentionSpec ReadGroupedHeads(const JsonValue& config, const DecoderDefaults& d
   AttentionSpec spec;
   spec.heads = config["num_attention_heads"].IntOr(defaults.heads, 1, kWidestLayer / kLargestHead);
   const JsonValue shared = config["num_key_value_heads"];
-  spec.kv_heads = shared.IntOr(shared.missing() ? defaults.kv_heads.value_or(spec.heads) : spec.heads, 1, spec.heads);
+  spec.kv_heads =
+      shared.IntOr(shared.missing() ? defaults.kv_heads.value_or(spec.heads) : spec.heads, 1, spec.heads);
   if (spec.heads % spec.kv_heads != 0) shared.Refuse(Format("but it must divide the {} heads", spec.heads));
-  spec.head_size = config["head_dim"].IntOr(defaults.head_size.value_or(hidden / spec.heads), 2, kLargestHead);
+  spec.head_size =
+      config["head_dim"].IntOr(defaults.head_size.value_or(hidden / spec.heads), 2, kLargestHead);
   if (spec.head_size % 2 != 0 || spec.head_size < 2 || spec.head_size > kLargestHead)
     config["head_dim"].Refuse(
         Format("and heads of {} are not an even size up to {}", spec.head_size, kLargestHead));
@@ -41,14 +43,16 @@ std::shared_ptr<const RotarySpec> Decoder::ReadRope() {
   config_["rope_interleaved"].RefuseUnless("false");
   // transformers 4 writes rope_theta and rope_scaling; 5 writes both inside rope_parameters.
   const JsonValue parameters = config_["rope_parameters"];
-  const double base = config_["rope_theta"].PositiveOr(parameters["rope_theta"].PositiveOr(defaults_.rope_base));
+  const double base =
+      config_["rope_theta"].PositiveOr(parameters["rope_theta"].PositiveOr(defaults_.rope_base));
   return ReadRotary(config_, config_["rope_scaling"].present() ? config_["rope_scaling"] : parameters, base,
                     attention.head_size, network_);
 }
 
 std::vector<int64_t> Decoder::ReadWindows(int64_t window, const std::function<bool(int64_t)>& usual) const {
   std::vector<int64_t> windows;
-  for (const bool slides : ReadSliding(config_, layers_, [&](int64_t layer) { return window > 0 && (!usual || usual(layer)); })) {
+  for (const bool slides :
+       ReadSliding(config_, layers_, [&](int64_t layer) { return window > 0 && (!usual || usual(layer)); })) {
     if (slides && window == 0)
       config_["layer_types"].Items()[windows.size()].Refuse("but no sliding window is in use");
     windows.push_back(slides ? window : 0);
@@ -68,7 +72,8 @@ NormSpec Decoder::AddNormOf(const std::string& module, int64_t width) {
 
 NormSpec Decoder::AddNorm(std::string_view name) { return AddNormOf(InLayer(name), network_.hidden); }
 
-std::shared_ptr<const Branch> Decoder::AddAttention(std::shared_ptr<const RotarySpec> rotary, int64_t window) {
+std::shared_ptr<const Branch> Decoder::AddAttention(std::shared_ptr<const RotarySpec> rotary,
+                                                    int64_t window) {
   const int64_t hidden = network_.hidden;
   const int64_t query = attention.heads * attention.head_size;
   const int64_t kv = attention.kv_heads * attention.head_size;
@@ -82,7 +87,8 @@ std::shared_ptr<const Branch> Decoder::AddAttention(std::shared_ptr<const Rotary
     made->query_norm = AddNormOf(InLayer("self_attn.q_norm"), attention.head_size);
     made->key_norm = AddNormOf(InLayer("self_attn.k_norm"), attention.head_size);
   }
-  made->output_projection = AddLinear(network_, InLayer("self_attn.o_proj"), query, hidden, {.bias = output_bias});
+  made->output_projection =
+      AddLinear(network_, InLayer("self_attn.o_proj"), query, hidden, {.bias = output_bias});
   return made;
 }
 
@@ -99,7 +105,8 @@ void Decoder::AddLayer(std::shared_ptr<const RotarySpec> rotary, int64_t window)
   const Residual first{.input_norm = AddNorm("input_layernorm"),
                        .branch = AddAttention(std::move(rotary), window),
                        .scale = residual_scale};
-  const Residual second{.input_norm = AddNorm("post_attention_layernorm"), .branch = AddMlp(), .scale = residual_scale};
+  const Residual second{
+      .input_norm = AddNorm("post_attention_layernorm"), .branch = AddMlp(), .scale = residual_scale};
   network_.layers.push_back({{first, second}});
 }
 

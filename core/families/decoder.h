@@ -26,8 +26,9 @@ struct DecoderDefaults {
   int64_t pad_id = -1;
 };
 
-// Builds the decoders that descend from Llama: RMS norms, grouped-query attention and a gated MLP, under Llama's
-// names. A family constructs it, changes the settings that it differs in, adds its layers, and finishes.
+// Builds the decoders that descend from Llama: RMS norms, grouped-query attention and a gated MLP, under
+// Llama's names. A family constructs it, changes the settings that it differs in, adds its layers, and
+// finishes.
 class Decoder {
  public:
   // Reads the sizes, and adds the token table.
@@ -36,8 +37,8 @@ class Decoder {
   int64_t layers() const { return layers_; }
   // RoPE, for a family that has one set of parameters for it.
   std::shared_ptr<const RotarySpec> ReadRope();
-  // Each layer's window, or 0: `window` for those that `layer_types` says slide. Without that field all slide, or
-  // those that `usual` says. With a `window` of 0, it refuses a layer that is said to slide.
+  // Each layer's window, or 0: `window` for those that `layer_types` says slide. Without that field all
+  // slide, or those that `usual` says. With a `window` of 0, it refuses a layer that is said to slide.
   std::vector<int64_t> ReadWindows(int64_t window, const std::function<bool(int64_t)>& usual = {}) const;
 
   // Adds a layer as Llama has it. Without a `rotary` it has no RoPE.

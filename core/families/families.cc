@@ -25,7 +25,8 @@ constexpr std::array<Ending, 4> kEncoder = {{{"Model", Task::kEmbed},
                                              {"ForPreTraining", Task::kEmbed},
                                              {"ForSequenceClassification", Task::kClassify}}};
 constexpr std::array<Ending, 1> kGenerator = {{{"ForCausalLM", Task::kGenerate}}};
-constexpr std::array<Ending, 2> kLmHeadModel = {{{"LMHeadModel", Task::kGenerate}, {"Model", Task::kGenerate}}};
+constexpr std::array<Ending, 2> kLmHeadModel = {
+    {{"LMHeadModel", Task::kGenerate}, {"Model", Task::kGenerate}}};
 
 struct FamilyRow {
   std::string_view model_type;
@@ -50,7 +51,8 @@ Task ReadTask(const FamilyRow& family, const std::vector<JsonValue>& classes, bo
   }
   const std::vector<std::string_view> choices(names.begin(), names.end());
   Task task = family.endings[0].task;
-  for (const JsonValue& name : classes) task = family.endings[name.OneOf(choices) % family.endings.size()].task;
+  for (const JsonValue& name : classes)
+    task = family.endings[name.OneOf(choices) % family.endings.size()].task;
   const bool embeds = std::ranges::count(family.endings, Task::kEmbed, &Ending::task) > 0;
   return pooled && embeds && task == Task::kGenerate ? Task::kEmbed : task;
 }

@@ -10,10 +10,19 @@ void DescribeGemma3(const JsonValue& config, Network& network) {
   config["final_logit_softcapping"].RefuseUnless("null");
   config["use_bidirectional_attention"].RefuseUnless("false");
   Decoder decoder(config, network,
-                  {.vocabulary = 262'208, .hidden = 2304, .inner = 9216, .layers = 26, .heads = 8, .kv_heads = 4,
-                   .head_size = 256, .context = 131'072, .tied = true});
+                  {.vocabulary = 262'208,
+                   .hidden = 2304,
+                   .inner = 9216,
+                   .layers = 26,
+                   .heads = 8,
+                   .kv_heads = 4,
+                   .head_size = 256,
+                   .context = 131'072,
+                   .tied = true});
+  network.tokenizer = {.usual_class = "GemmaTokenizer"};
   network.embedding_scale = std::sqrt(static_cast<float>(network.hidden));
-  decoder.attention.scale = static_cast<float>(1 / std::sqrt(config["query_pre_attn_scalar"].PositiveOr(256)));
+  decoder.attention.scale =
+      static_cast<float>(1 / std::sqrt(config["query_pre_attn_scalar"].PositiveOr(256)));
   decoder.qkv_bias = decoder.output_bias = config["attention_bias"].BoolOr(false);
   decoder.normalizes_queries_and_keys = true;
   decoder.norm_use = WeightUse::kAboveOne;
@@ -23,11 +32,12 @@ void DescribeGemma3(const JsonValue& config, Network& network) {
   // Only the full layers are scaled.
   const int64_t head_size = decoder.attention.head_size;
   const JsonValue ropes = config["rope_parameters"];
-  const JsonValue scaling = config["rope_scaling"].present() ? config["rope_scaling"] : ropes["full_attention"];
+  const JsonValue scaling =
+      config["rope_scaling"].present() ? config["rope_scaling"] : ropes["full_attention"];
   const double base = ropes["full_attention"]["rope_theta"].PositiveOr(config["rope_theta"].PositiveOr(1e6));
   const auto global = ReadRotary(config, scaling, base, head_size, network);
-  const auto local = ReadRotary(config, ropes["sliding_attention"], config["rope_local_base_freq"].PositiveOr(10'000),
-                                head_size, network);
+  const auto local = ReadRotary(config, ropes["sliding_attention"],
+                                config["rope_local_base_freq"].PositiveOr(10'000), head_size, network);
 
   const int64_t period = config["sliding_window_pattern"].IntOr(6, 1, kLargestTable);
   for (const int64_t window : decoder.ReadWindows(config["sliding_window"].IntOr(4096, 1, kLargestTable),

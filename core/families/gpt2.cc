@@ -7,14 +7,17 @@ void DescribeGpt2(const JsonValue& config, Network& network) {
   const int64_t hidden = AliasedField(config, "n_embd", "hidden_size").IntOr(768, 1, kWidestLayer / 4);
   network.hidden = hidden;
   const int64_t inner = config["n_inner"].IntOr(4 * hidden, 1, kWidestLayer);
-  network.context = AliasedField(config, "n_positions", "max_position_embeddings").IntOr(1024, 1, kLargestTable);
-  const ActivationFunction activation = ReadActivation(config["activation_function"], ActivationFunction::kGeluTanh);
+  network.context =
+      AliasedField(config, "n_positions", "max_position_embeddings").IntOr(1024, 1, kLargestTable);
+  const ActivationFunction activation =
+      ReadActivation(config["activation_function"], ActivationFunction::kGeluTanh);
   AttentionSpec heads = ReadEvenHeads(AliasedField(config, "n_head", "num_attention_heads"), hidden);
   if (!config["scale_attn_weights"].BoolOr(true)) heads.scale = 1;
   const bool scales_by_depth = config["scale_attn_by_inverse_layer_idx"].BoolOr(false);
   const double epsilon = config["layer_norm_epsilon"].PositiveOr(1e-5);
   const int64_t layers = AliasedField(config, "n_layer", "num_hidden_layers").IntOr(12, 1, kMostLayers);
 
+  network.tokenizer = {.usual_class = "GPT2Tokenizer"};
   network.optional_prefix = "transformer.";
   network.ignored = {"*.attn.bias", "*.attn.masked_bias"};
   network.token_table = AddTable(network, "transformer.wte", network.vocabulary);

@@ -1,9 +1,10 @@
+#include "core/nn/mamba.h"
+
 #include <algorithm>
 #include <limits>
 
 #include "core/base/arithmetic.h"
 #include "core/families/builder.h"
-#include "core/nn/mamba.h"
 
 namespace ballast {
 namespace {
@@ -36,7 +37,6 @@ void ReadMamba2Heads(const JsonValue& config, ScanSpec& scan) {
   }
 }
 
-
 struct MambaDefaults {
   int64_t vocabulary, hidden, state_size, layers;
   bool tied;
@@ -55,6 +55,7 @@ class MambaBuilder {
     sizes.state_size = config["state_size"].IntOr(defaults.state_size, 1, kLargestState);
     conv_width_ = config["conv_kernel"].IntOr(4, 1, kWidestConvolution);
     epsilon = config["layer_norm_epsilon"].PositiveOr(1e-5);
+    network.tokenizer = {.usual_class = "GPTNeoXTokenizer"};
     network.optional_prefix = "backbone.";
     network.token_table = AddTable(network, "backbone.embeddings", network.vocabulary);
   }
@@ -66,7 +67,8 @@ class MambaBuilder {
     const int64_t layers = config_["num_hidden_layers"].IntOr(defaults_.layers, 1, kMostLayers);
     for (int64_t layer = 0; layer < layers; ++layer) {
       const std::string at = Format("backbone.layers.{}.mixer.", layer);
-      const NormSpec norm = AddRmsNorm(network_, Format("backbone.layers.{}.norm", layer), network_.hidden, epsilon);
+      const NormSpec norm =
+          AddRmsNorm(network_, Format("backbone.layers.{}.norm", layer), network_.hidden, epsilon);
       const auto mixer = std::make_shared<Mixer>();
       mixer->input_projection = AddLinear(network_, at + "in_proj", network_.hidden,
                                           sizes.channels + conv_channels + sizes.heads, form);
@@ -87,7 +89,8 @@ class MambaBuilder {
  private:
   ConvolutionSpec AddConvolution(const std::string& module, int64_t layer) {
     ConvolutionSpec spec{.layer = layer, .channels = conv_channels, .width = conv_width_};
-    spec.weight = AddWeight(network_, module + ".weight", {spec.channels, 1, spec.width}, WeightUse::kByChannel);
+    spec.weight =
+        AddWeight(network_, module + ".weight", {spec.channels, 1, spec.width}, WeightUse::kByChannel);
     if (config_["use_conv_bias"].BoolOr(true))
       spec.bias = AddWeight(network_, module + ".bias", {spec.channels}, WeightUse::kVector);
     return spec;
@@ -102,11 +105,13 @@ class MambaBuilder {
 }  // namespace
 
 void DescribeMamba(const JsonValue& config, Network& network) {
-  MambaBuilder builder(config, network, {.vocabulary = 50280, .hidden = 768, .state_size = 16, .layers = 32, .tied = true});
+  MambaBuilder builder(config, network,
+                       {.vocabulary = 50280, .hidden = 768, .state_size = 16, .layers = 32, .tied = true});
   const ScanSpec& sizes = builder.sizes;
   const JsonValue stated = config["time_step_rank"];
   if (stated.is_string()) stated.RefuseUnless(R"("auto")");
-  const int64_t rank = stated.is_string() || !stated.present() ? CeilDiv(network.hidden, 16) : stated.Int(1, kWidestLayer);
+  const int64_t rank =
+      stated.is_string() || !stated.present() ? CeilDiv(network.hidden, 16) : stated.Int(1, kWidestLayer);
   builder.AddLayers<Mamba1Mixer>([&](Mamba1Mixer& mixer, const std::string& at) {
     mixer.x_projection = AddLinear(network, at + "x_proj", sizes.channels, rank + 2 * sizes.state_size);
     mixer.dt_projection = AddLinear(network, at + "dt_proj", rank, sizes.channels, {.bias = true});
@@ -116,7 +121,8 @@ void DescribeMamba(const JsonValue& config, Network& network) {
 }
 
 void DescribeMamba2(const JsonValue& config, Network& network) {
-  MambaBuilder builder(config, network, {.vocabulary = 32768, .hidden = 4096, .state_size = 128, .layers = 64, .tied = false});
+  MambaBuilder builder(config, network,
+                       {.vocabulary = 32768, .hidden = 4096, .state_size = 128, .layers = 64, .tied = false});
   ScanSpec& sizes = builder.sizes;
   ReadMamba2Heads(config, sizes);
   builder.conv_channels += 2 * sizes.groups * sizes.state_size;  // B and C are convolved too.

@@ -4,6 +4,7 @@ namespace ballast {
 
 // Llama, with a sliding window in every layer.
 void DescribeMistral(const JsonValue& config, Network& network) {
+  network.tokenizer = {.overrides_files = true};
   Decoder decoder(config, network, {.kv_heads = 8, .context = 131'072});
   const JsonValue size = config["sliding_window"];
   const auto rotary = decoder.ReadRope();

@@ -12,9 +12,11 @@ void DescribeModernBert(const JsonValue& config, Network& network) {
   network.hidden = hidden;
   const int64_t inner = config["intermediate_size"].IntOr(1152, 1, kWidestLayer / 2);
   network.context = config["max_position_embeddings"].IntOr(8192, 1, kLargestTable);
-  const ActivationFunction activation = ReadActivation(config["hidden_activation"], ActivationFunction::kGelu);
+  const ActivationFunction activation =
+      ReadActivation(config["hidden_activation"], ActivationFunction::kGelu);
   const AttentionSpec heads = ReadEvenHeads(config["num_attention_heads"], hidden);
-  if (heads.head_size % 2 != 0) config["num_attention_heads"].Refuse("but rotated heads must be of an even size");
+  if (heads.head_size % 2 != 0)
+    config["num_attention_heads"].Refuse("but rotated heads must be of an even size");
 
   config["rope_scaling"].RefuseUnless("null");
   const JsonValue ropes = config["rope_parameters"];
@@ -25,7 +27,8 @@ void DescribeModernBert(const JsonValue& config, Network& network) {
   const auto local = ReadRotary(config, ropes["sliding_attention"], local_base, heads.head_size, network);
 
   const auto add_norm = [&](const std::string& module) {
-    return AddLayerNorm(network, module, config["norm_eps"].PositiveOr(1e-5), config["norm_bias"].BoolOr(false));
+    return AddLayerNorm(network, module, config["norm_eps"].PositiveOr(1e-5),
+                        config["norm_bias"].BoolOr(false));
   };
   const LinearForm in_attention{.bias = config["attention_bias"].BoolOr(false)};
   const LinearForm in_mlp{.bias = config["mlp_bias"].BoolOr(false)};
@@ -33,6 +36,7 @@ void DescribeModernBert(const JsonValue& config, Network& network) {
   const int64_t reach = config["sliding_window"].IntOr(
       config["local_attention"].IntOr(128, 0, kLargestTable) / 2, 0, kLargestTable);
 
+  network.tokenizer = {.overrides_files = true};
   network.optional_prefix = "model.";
   network.ignored = {"head.*", "decoder.*"};
   network.token_table = AddTable(network, "model.embeddings.tok_embeddings", network.vocabulary);
@@ -62,7 +66,8 @@ void DescribeModernBert(const JsonValue& config, Network& network) {
   constexpr std::array<std::string_view, 2> kPoolings = {"cls", "mean"};
   if (config["classifier_pooling"].present() && config["classifier_pooling"].OneOf(kPoolings) == 1)
     classifier.pooling = Classifier::Pooling::kMean;
-  classifier.dense = AddLinear(network, "head.dense", hidden, hidden, {.bias = config["classifier_bias"].BoolOr(false)});
+  classifier.dense =
+      AddLinear(network, "head.dense", hidden, hidden, {.bias = config["classifier_bias"].BoolOr(false)});
   classifier.activation = ReadActivation(config["classifier_activation"], ActivationFunction::kGelu);
   classifier.norm = add_norm("head.norm");
   AddScores(config, network, "classifier", {.bias = true});

@@ -19,12 +19,14 @@ void AddQwenLayers(const JsonValue& config, Decoder& decoder) {
 
 void DescribeQwen2(const JsonValue& config, Network& network) {
   Decoder decoder(config, network, {.vocabulary = 151'936, .context = 32'768});
+  network.tokenizer = {.usual_class = "Qwen2Tokenizer", .overrides_files = true};
   decoder.qkv_bias = true;
   AddQwenLayers(config, decoder);
 }
 
 void DescribeQwen3(const JsonValue& config, Network& network) {
   Decoder decoder(config, network, {.vocabulary = 151'936, .head_size = 128, .context = 32'768});
+  network.tokenizer = {.usual_class = "Qwen2Tokenizer"};
   decoder.qkv_bias = decoder.output_bias = config["attention_bias"].BoolOr(false);
   decoder.normalizes_queries_and_keys = true;
   AddQwenLayers(config, decoder);

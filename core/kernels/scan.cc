@@ -56,7 +56,7 @@ HWY_INLINE void ScanChannels(const SelectiveScan& s, int64_t head, int64_t chann
   float* state = s.state + channel * size;
   for (int64_t token = 0; token < s.x.count; ++token) {
     Vector dt = Softplus(kHeads ? hn::Set(kTag, s.dt[token][head] + s.dt_bias[head])
-                                  : LoadWide(s.dt[token] + channel, count));
+                                : LoadWide(s.dt[token] + channel, count));
     dt = hn::Clamp(dt, hn::Set(kTag, spec.least_dt), hn::Set(kTag, spec.most_dt));
     const Vector shared = kHeads ? ClampedExp(hn::Mul(dt, hn::Set(kTag, s.a[head]))) : dt;
     const Vector x = LoadWide(s.x[token] + channel, count);

@@ -11,8 +11,8 @@ inline constexpr int64_t kWidestConvolution = 8;
 struct ScanSpec {
   int64_t channels = 0;
   int64_t state_size = 0;  // For each channel.
-  // In Mamba-2 the channels of a head share one dt and one rate of decay, and the heads of a group share B and
-  // C. Mamba has no heads.
+  // In Mamba-2 the channels of a head share one dt and one rate of decay, and the heads of a group share B
+  // and C. Mamba has no heads.
   int64_t heads = 0;
   int64_t head_size = 0;
   int64_t groups = 1;

@@ -6,16 +6,16 @@
 #include <vector>
 
 #include "core/nn/adapted_rows.h"
+#include "core/nn/step_size.h"
 #include "core/state/prefix_reuse.h"
 #include "core/state/sequence_state.h"
-#include "core/nn/step_size.h"
 
 namespace ballast {
 
 // Consecutive tokens of one sequence within a batch.
 struct Segment {
-  // Calls advance(row, count) on its rows in order. Whenever a snapshot of the layer's recurrent state falls due,
-  // it calls save(block, slab) with the place for it.
+  // Calls advance(row, count) on its rows in order. Whenever a snapshot of the layer's recurrent state falls
+  // due, it calls save(block, slab) with the place for it.
   void Traverse(int64_t layer, const std::function<void(int64_t, int64_t)>& advance,
                 const std::function<void(const StateBlock&, int64_t)>& save) const;
 

@@ -51,6 +51,7 @@ void DryOps::Add(const Activation& /*sum*/, const Activation& /*x*/) {}
 void DryOps::NormalizeInPlace(const Activation& /*x*/, const NormSpec& /*norm*/) {}
 void DryOps::Rotate(const Activation& /*x*/, const RotarySpec& /*rotary*/) {}
 void DryOps::Scale(const Activation& /*x*/, float /*factor*/) {}
-void DryOps::Activate(const Activation& /*x*/, ActivationFunction /*function*/, const Activation* /*factor*/) {}
+void DryOps::Activate(const Activation& /*x*/, ActivationFunction /*function*/,
+                      const Activation* /*factor*/) {}
 
 }  // namespace ballast

@@ -7,8 +7,8 @@
 
 namespace ballast {
 
-// Runs layers on sizes alone: it reads no weight, and its activations have no values. To learn something about
-// a network, whatever its layers are, override the operations that matter and run it on that.
+// Runs layers on sizes alone: it reads no weight, and its activations have no values. To learn something
+// about a network, whatever its layers are, override the operations that matter and run it on that.
 class DryOps : public Ops {
  public:
   // A step of `tokens`, of which `chosen` are selected, for their logits or to be pooled.

@@ -5,4 +5,4 @@
 namespace ballast {
 inline ForwardResult Forward(Ops& ops, const Network& network) { return network.Forward(ops); }
 inline Activation Embed(Ops& ops, const Network& network) { return network.Embed(ops); }
-}
+}  // namespace ballast

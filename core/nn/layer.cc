@@ -48,7 +48,8 @@ StateSpec Layer::state() const {
 }
 
 bool Layer::needs_f32() const {
-  return std::ranges::any_of(residuals, [](const Residual& residual) { return residual.branch->needs_f32(); });
+  return std::ranges::any_of(residuals,
+                             [](const Residual& residual) { return residual.branch->needs_f32(); });
 }
 
 std::vector<LinearSpec> Layer::Linears() const {

@@ -12,8 +12,8 @@ namespace ballast {
 
 class Ops;
 
-// What a layer computes from the residual stream, and adds to it: attention, an MLP or a Mamba mixer. It holds
-// its weights' ids, never the weights.
+// What a layer computes from the residual stream, and adds to it: attention, an MLP or a Mamba mixer. It
+// holds its weights' ids, never the weights.
 class Branch {
  public:
   virtual ~Branch() = default;

@@ -16,7 +16,8 @@ Activation Mamba1Mixer::Run(Ops& ops, Activation x) const {
   const int64_t rank = dt_projection.inputs;
   const int64_t size = scan.sizes.state_size;
   const Activation dt = ops.Linear(selected.Columns(0, rank), dt_projection);
-  const Activation y = ops.Scan(x, dt, selected.Columns(rank, size), selected.Columns(rank + size, size), scan);
+  const Activation y =
+      ops.Scan(x, dt, selected.Columns(rank, size), selected.Columns(rank + size, size), scan);
   ops.Activate(gate, ActivationFunction::kSilu, &y);
   return gate;
 }

@@ -51,7 +51,8 @@ std::vector<StateSpec> Network::StateSpecs() const {
 }
 
 bool Network::has_kv_cache() const {
-  return std::ranges::any_of(layers, [](const Layer& layer) { return std::holds_alternative<KvSpec>(layer.state()); });
+  return std::ranges::any_of(
+      layers, [](const Layer& layer) { return std::holds_alternative<KvSpec>(layer.state()); });
 }
 
 bool Network::needs_f32() const { return std::ranges::any_of(layers, &Layer::needs_f32); }

@@ -23,16 +23,33 @@ struct ForwardResult {
   Activation scores;  // A classifier's logits for each segment.
 };
 
-// A model's architecture: embeddings, a list of layers and a head. A family builds it from a configuration. The
-// loader validates a checkpoint against its weights, and running it on DryOps sizes a step.
+// What transformers assumes of the tokenizer of a model of this family.
+struct TokenizerConvention {
+  std::string_view usual_class;  // If the files name none. Empty to follow tokenizer.json as it is.
+  bool overrides_files = false;  // It is used whatever class the files name.
+};
+
+// A model's architecture: embeddings, a list of layers and a head. A family builds it from a configuration.
+// The loader validates a checkpoint against its weights, and running it on DryOps sizes a step.
 struct Network {
   // BRIDGE begin
   enum class Family { kGpt2, kOther };
   static Network Describe(const class JsonValue& config, bool pooled = false);
   bool recurrent() const { return needs_f32(); }
   int64_t WidestWindow() const { return widest; }
-  struct Scan { int64_t floats = 0; int64_t state_floats() const { return floats; } } scan;
-  struct Block { LinearSpec down, gate, up; NormSpec mlp_norm; struct { LinearSpec input, selection; } mixer; std::vector<LinearSpec> all; std::vector<LinearSpec> Linears() const { return all; } };
+  struct Scan {
+    int64_t floats = 0;
+    int64_t state_floats() const { return floats; }
+  } scan;
+  struct Block {
+    LinearSpec down, gate, up;
+    NormSpec mlp_norm;
+    struct {
+      LinearSpec input, selection;
+    } mixer;
+    std::vector<LinearSpec> all;
+    std::vector<LinearSpec> Linears() const { return all; }
+  };
   std::vector<Block> blocks;
   Family family = Family::kOther;
   int64_t heads = 1, kv_heads = 0, head_size = 0, inner = 0, widest = 0;
@@ -68,6 +85,7 @@ struct Network {
   int64_t hidden = 0;
   // RoBERTa's: tokens are numbered from the position after it, and this token has that position.
   std::optional<int64_t> padding_id;
+  TokenizerConvention tokenizer;
 
   WeightId token_table = kNoWeight;
   float embedding_scale = 1;  // Its rows are multiplied by this as they are read.

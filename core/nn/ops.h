@@ -6,13 +6,14 @@
 #include "core/kernels/activation_function.h"
 #include "core/nn/activation.h"
 #include "core/nn/batch.h"
-#include "core/nn/specs.h"
 #include "core/nn/network.h"  // BRIDGE
+#include "core/nn/specs.h"
 
 namespace ballast {
 
 // All that a layer can do, for one step. A layer sees weights and state only through here, so paging, the
-// kernels and the device are handled once, for every family. Operations run at once, in the order of the calls.
+// kernels and the device are handled once, for every family. Operations run at once, in the order of the
+// calls.
 //
 // CpuOps and AtenOps serve, Tape trains, and DryOps only follows the sizes.
 class Ops {

@@ -52,8 +52,8 @@ PrefixReuse::PrefixReuse(ActivationCache& cache, StatePool::Member& member, cons
       owner_(owner),
       root_(root),
       prompt_tokens_(prompt_tokens),
-      snapshot_ends_(
-          ChooseSnapshotEnds(prompt_tokens, SnapshotCount(member.state.layout(), prompt_tokens, capacity()))) {}
+      snapshot_ends_(ChooseSnapshotEnds(prompt_tokens,
+                                        SnapshotCount(member.state.layout(), prompt_tokens, capacity()))) {}
 
 PrefixReuse::~PrefixReuse() { Touch(std::ssize(keys_)); }
 
@@ -86,7 +86,8 @@ int64_t PrefixReuse::LongestHit(int64_t most) const {
         continue;
       }
       if (!cached) unbroken_from[group] = index + 1;
-      if (unbroken_from[group] > kind.FirstBlock(most * kBlockTokens)) return longest;  // No window gets past it.
+      if (unbroken_from[group] > kind.FirstBlock(most * kBlockTokens))
+        return longest;  // No window gets past it.
       served = served && unbroken_from[group] <= kind.FirstBlock((index + 1) * kBlockTokens);
     }
     if (served) longest = index + 1;
@@ -164,8 +165,8 @@ void PrefixReuse::Publish(std::span<const int32_t> tokens, int64_t most_tokens) 
   using Entry = ActivationCache::Entry;
   ExtendKeys(tokens);
   for (Snapshot& snapshot : snapshots_) {
-    cache_.AddBlock(KeyOf(snapshot.group, (step_start_ + snapshot.after) / kBlockTokens - 1), std::nullopt, owner_,
-                    std::move(snapshot.block), Entry::kMayEvict);
+    cache_.AddBlock(KeyOf(snapshot.group, (step_start_ + snapshot.after) / kBlockTokens - 1), std::nullopt,
+                    owner_, std::move(snapshot.block), Entry::kMayEvict);
   }
   snapshots_.clear();
 
@@ -187,8 +188,9 @@ int64_t PrefixReuse::BytesOnlyCached(const StateLayout& layout, int64_t sequence
   for (const StateGroup& group : layout.groups()) {
     // A running sequence shares its blocks with the cache, until its window has passed them.
     const int64_t blocks =
-        group.recurrent() ? SnapshotCount(layout, tokens, capacity)
-                          : std::max<int64_t>(tokens / kBlockTokens - group.PeakBlocks(tokens, step_tokens), 0);
+        group.recurrent()
+            ? SnapshotCount(layout, tokens, capacity)
+            : std::max<int64_t>(tokens / kBlockTokens - group.PeakBlocks(tokens, step_tokens), 0);
     bytes = std::min(bytes + SaturatingMul(sequences * blocks, group.shape.block_charge()), capacity);
   }
   return bytes;

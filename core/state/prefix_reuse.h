@@ -17,9 +17,9 @@ struct Snapshot {
   BlockPtr block;
 };
 
-// One running sequence's use of the prefix cache: it takes from there what it can of its state, and leaves its
-// own there. A KV cache leaves each block as it fills, so the cache has those that a window has passed for as
-// long as it has room. A recurrent state leaves snapshots.
+// One running sequence's use of the prefix cache: it takes from there what it can of its state, and leaves
+// its own there. A KV cache leaves each block as it fills, so the cache has those that a window has passed
+// for as long as it has room. A recurrent state leaves snapshots.
 //
 // Each call takes the sequence's tokens so far, which only ever grow. Only the scheduler's thread uses it.
 class PrefixReuse {
@@ -35,8 +35,8 @@ class PrefixReuse {
   // its logits are wanted.
   void Skip(std::span<const int32_t> tokens);
 
-  // Makes blocks for the snapshots that fall due in the next `count` tokens, as far as there is room. They are
-  // in order, and last until the step's end.
+  // Makes blocks for the snapshots that fall due in the next `count` tokens, as far as there is room. They
+  // are in order, and last until the step's end.
   std::span<const Snapshot> PrepareSnapshots(std::span<const int32_t> tokens, int64_t count,
                                              MemoryManager& memory);
   // Ends a step: leaves its snapshots, and the blocks that are full. The sequence may reach `most_tokens`.

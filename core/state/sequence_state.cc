@@ -61,7 +61,8 @@ void SequenceState::Slide() {
   for (size_t group = 0; group < tables_.size(); ++group) {
     std::vector<BlockPtr>& table = tables_[group];
     // Those before a block that has gone went before it.
-    for (int64_t i = layout_.groups()[group].FirstBlock(size_) - 1; i >= 0 && table[i]; --i) table[i] = nullptr;
+    for (int64_t i = layout_.groups()[group].FirstBlock(size_) - 1; i >= 0 && table[i]; --i)
+      table[i] = nullptr;
   }
 }
 

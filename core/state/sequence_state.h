@@ -13,8 +13,8 @@
 
 namespace ballast {
 
-// What a model remembers of one sequence's first size() tokens: a table of blocks for each group of its layers.
-// Not thread-safe.
+// What a model remembers of one sequence's first size() tokens: a table of blocks for each group of its
+// layers. Not thread-safe.
 class SequenceState {
  public:
   // Takes the index of a block, and one layer's slabs of it and those that follow.
@@ -32,7 +32,8 @@ class SequenceState {
   }
   // All that it holds.
   auto blocks() const {
-    return tables_ | std::views::join | std::views::filter([](const BlockPtr& block) { return block != nullptr; });
+    return tables_ | std::views::join |
+           std::views::filter([](const BlockPtr& block) { return block != nullptr; });
   }
   bool spilled() const;
   int64_t bytes_on(DeviceId device) const;

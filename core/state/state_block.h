@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "core/os/anonymous_buffer.h"
-#include "core/state/spill_folder.h"
 #include "core/state/block_shape.h"
+#include "core/state/spill_folder.h"
 
 namespace ballast {
 

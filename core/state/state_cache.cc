@@ -55,8 +55,8 @@ void StateCache::Recount(Item& item) {
 
 void StateCache::Put(const ConversationName& name, const CacheOwner& owner, SequenceState state) {
   Drop(name);
-  std::optional<Reservation> bookkeeping = memory_.TryReserve(
-      Purpose::kCache, kItemBytes + state.bookkeeping_bytes(), /*displace=*/true);
+  std::optional<Reservation> bookkeeping =
+      memory_.TryReserve(Purpose::kCache, kItemBytes + state.bookkeeping_bytes(), /*displace=*/true);
   if (!bookkeeping) return;
   AddCacheHolds(state, 1);
   ++stats_.entries;

@@ -85,7 +85,8 @@ int64_t StateLayout::bytes_per_sequence() const {
 
 int64_t StateLayout::staging_bytes() const {
   int64_t bytes = 0;
-  for (const StateGroup& group : groups()) bytes = std::max(bytes, group.staged_slabs() * group.shape.slab_bytes);
+  for (const StateGroup& group : groups())
+    bytes = std::max(bytes, group.staged_slabs() * group.shape.slab_bytes);
   return bytes;
 }
 
@@ -117,7 +118,8 @@ int64_t StateLayout::Capacity(DeviceId device, int64_t room) const {
   auto capacity = static_cast<__int128>(kSaturated);
   for (const StateGroup& group : groups()) {
     const BlockShape& shape = group.shape;
-    capacity = std::min(capacity, static_cast<__int128>(filled) * shape.block_charge() / shape.block_charge(device));
+    capacity =
+        std::min(capacity, static_cast<__int128>(filled) * shape.block_charge() / shape.block_charge(device));
   }
   return static_cast<int64_t>(capacity);
 }

@@ -33,13 +33,13 @@ StatePool::Member::~Member() {
   if (started_) ++pool_.departures_;  // Else it was turned away, and has made no room.
 }
 
-std::optional<Reservation> StatePool::Member::ReserveBlock(const BlockShape& shape, DeviceId device, int64_t spare) {
+std::optional<Reservation> StatePool::Member::ReserveBlock(const BlockShape& shape, DeviceId device,
+                                                           int64_t spare) {
   pool_.asker_ = this;
   const std::optional<Commitment> margin =
       pool_.memory_.TryCommit(Lifetime::kReclaimable, spare, true, device);
   std::optional<Reservation> charge;
-  if (margin)
-    charge = pool_.memory_.TryReserve(Purpose::kState, shape.block_charge(device), true, device);
+  if (margin) charge = pool_.memory_.TryReserve(Purpose::kState, shape.block_charge(device), true, device);
   pool_.asker_ = nullptr;
   return charge;
 }
@@ -89,8 +89,8 @@ bool StatePool::Member::CommitBeforeYounger(const std::function<void()>& commit)
   return false;
 }
 
-bool StatePool::Member::Extend(int64_t peak_bytes, const Reclaimer* idle,
-                               const std::function<void()>& commit, const std::function<void()>& undo) {
+bool StatePool::Member::Extend(int64_t peak_bytes, const Reclaimer* idle, const std::function<void()>& commit,
+                               const std::function<void()>& undo) {
   const bool was_waiting = std::exchange(peak_bytes_, peak_bytes) == 0;
   if (CommitBeforeYounger(commit) && (pool_.members_.size() == 1 || pool_.EachCouldFinish(idle))) {
     pool_.all_waiting_since_.reset();
@@ -131,7 +131,8 @@ int64_t StatePool::MostSpilled(const StateLayout& layout, int64_t ram_bytes) con
   const DeviceMemory disk = memory_.Snapshot(kDisk);
   const int64_t disk_bytes =
       spills_.on_disk() ? std::max<int64_t>(disk.budget.bytes - disk.committed_firmly(), 0) : 0;
-  return layout.Capacity(kDisk, disk_bytes) + (layout.home() == kHost ? 0 : layout.Capacity(kHost, ram_bytes));
+  return layout.Capacity(kDisk, disk_bytes) +
+         (layout.home() == kHost ? 0 : layout.Capacity(kHost, ram_bytes));
 }
 
 bool StatePool::InStalemate() {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/kernels/activation_function.h"
-#include "core/kernels/activation_function.h"
 #include "core/nn/specs.h"
 
 namespace ballast {

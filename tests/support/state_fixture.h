@@ -11,7 +11,7 @@ namespace ballast {
 
 // The caches and the pool as the engine puts them together, with room measured in blocks.
 struct StateFixture {
-  static constexpr StateShape kShape{.layers = 2, .slab_bytes = 32 * kKiB};
+  static constexpr BlockShape kShape{.layers = 2, .slab_bytes = 32 * kKiB};
   static constexpr int64_t kBlock = 64 * kKiB;
 
   // The extra half block is for bookkeeping.
@@ -40,8 +40,9 @@ struct StateFixture {
     return marks;
   }
 
-  static inline std::vector<std::byte> staging =
-      std::vector<std::byte>(kShape.staged_slabs() * kShape.slab_bytes);
+  // Two layers with a KV cache whose blocks have that shape.
+  static inline const StateLayout layout{std::vector<StateSpec>(2, KvSpec{.heads = 2, .head_size = 64}), DType::kF32};
+  static inline std::vector<std::byte> staging = std::vector<std::byte>(layout.staging_bytes());
 
   Scratch folder;
   MemoryManager memory;

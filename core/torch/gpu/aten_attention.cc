@@ -49,12 +49,13 @@ at::Tensor SegmentMask(const Batch& batch, bool causal, int64_t window, const at
 
 at::Tensor BytesOf(const at::Tensor& dense) { return dense.view(-1).view(at::kByte); }
 
-int64_t PaddedHeadSize(const AttentionSpec& spec) { return KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size(); }
+int64_t PaddedHeadSize(const AttentionSpec& spec) {
+  return KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
+}
 
 // Each head of the state serves a group of the queries' heads, without being copied: for one token the group
 // stands in for the queries' length, and for more it is a dimension along which the state has a stride of 0.
-at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state,
-                                         const AttentionSpec& spec) {
+at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state, const AttentionSpec& spec) {
   const int64_t tokens = queries.size(0);
   const int64_t length = state.size(0);
   const at::Tensor grouped = queries.unflatten(1, {spec.kv_heads, -1});
@@ -85,8 +86,9 @@ at::Tensor AtenAttention::Heads(const at::Tensor& x, const AttentionSpec& spec) 
 
 at::Tensor AtenAttention::SlabOf(const SequenceState& state, const AttentionSpec& spec, int64_t block) const {
   const StateBlock& resident = state.BlockOf(spec.layer, block);
-  return ViewOf(resident.on_gpu(), device_, state.layout().SlotOf(spec.layer).slab * resident.shape().slab_bytes,
-                {kBlockTokens, 2, spec.kv_heads, PaddedHeadSize(spec)}, ScalarTypeOf(state.layout().kv_dtype()));
+  return ViewOf(
+      resident.on_gpu(), device_, state.layout().SlotOf(spec.layer).slab * resident.shape().slab_bytes,
+      {kBlockTokens, 2, spec.kv_heads, PaddedHeadSize(spec)}, ScalarTypeOf(state.layout().kv_dtype()));
 }
 
 at::Tensor AtenAttention::GatherState(SequenceState& state, const AttentionSpec& spec, int64_t first) {
@@ -117,8 +119,8 @@ at::Tensor AtenAttention::GatherState(SequenceState& state, const AttentionSpec&
   return gathered;
 }
 
-void AtenAttention::StoreState(SequenceState& state, const AttentionSpec& spec, int64_t first, int64_t changed,
-                               const at::Tensor& gathered) {
+void AtenAttention::StoreState(SequenceState& state, const AttentionSpec& spec, int64_t first,
+                               int64_t changed, const at::Tensor& gathered) {
   for (int64_t i = changed; i < CeilDiv(state.size(), kBlockTokens); ++i) {
     const at::Tensor slab = gathered.narrow(0, (i - first) * kBlockTokens, kBlockTokens);
     if (state.BlockOf(spec.layer, i).resident()) {
@@ -144,18 +146,19 @@ at::Tensor AtenAttention::AttendWithinSegments(const at::Tensor& queries, const 
     return x.transpose(0, 1).unsqueeze(1).expand({-1, grouped.size(1), -1, -1});
   };
   return at::scaled_dot_product_attention(grouped, shared(keys), shared(values),
-                                          whole ? std::nullopt : std::optional(mask), 0,
-                                          whole && spec.causal, spec.scale)
+                                          whole ? std::nullopt : std::optional(mask), 0, whole && spec.causal,
+                                          spec.scale)
       .permute({2, 0, 1, 3});
 }
 
 at::Tensor AtenAttention::Run(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-const AttentionSpec& spec) {
+                              const AttentionSpec& spec) {
   const at::Tensor asking = Heads(queries, spec);
   const auto unpadded = [&](const at::Tensor& mixed) {
     return mixed.narrow(3, 0, spec.head_size).reshape({mixed.size(0), -1});
   };
-  if (batch_.segments.front().state == nullptr) return unpadded(AttendWithinSegments(asking, Heads(keys, spec), Heads(values, spec), spec));
+  if (batch_.segments.front().state == nullptr)
+    return unpadded(AttendWithinSegments(asking, Heads(keys, spec), Heads(values, spec), spec));
 
   std::vector<at::Tensor> results;
   for (const Segment& segment : batch_.segments) {

@@ -108,8 +108,7 @@ void AtenOps::Add(const Activation& sum, const Activation& x) { TensorOf(sum).ad
 void AtenOps::Rotate(const Activation& x, const RotarySpec& rotary) {
   at::Tensor& angles = tensors_->angles[&rotary];
   if (!angles.defined())
-    angles = tensors_->Upload(RotationTable(rotary, batch_.positions),
-                              {x.rows().count, 1, 3, -1});
+    angles = tensors_->Upload(RotationTable(rotary, batch_.positions), {x.rows().count, 1, 3, -1});
   RotateInPlace(TensorOf(x), angles);
 }
 
@@ -121,7 +120,7 @@ void AtenOps::Activate(const Activation& x, ActivationFunction function, const A
 }
 
 Activation AtenOps::Attend(const Activation& queries, const Activation& keys, const Activation& values,
-const AttentionSpec& spec) {
+                           const AttentionSpec& spec) {
   return AsActivation(
       tensors_->attention.Run(TensorOf(queries), TensorOf(keys), TensorOf(values), spec).to(tensors_->type));
 }
@@ -136,11 +135,15 @@ void AtenOps::Recur(int64_t layer, int64_t offset, int64_t floats,
     };
     std::vector<float> staged(block.resident() ? 0 : slab_floats);
     if (!block.resident()) segment.state->ReadSlab(0, layer, std::as_writable_bytes(std::span(staged)));
-    const at::Tensor slab = block.resident() ? slab_of(block, segment.state->layout().SlotOf(layer).slab) : tensors_->Upload(staged, {slab_floats});
+    const at::Tensor slab = block.resident() ? slab_of(block, segment.state->layout().SlotOf(layer).slab)
+                                             : tensors_->Upload(staged, {slab_floats});
     const at::Tensor state = slab.narrow(0, offset, floats);
 
-    segment.Traverse(layer, [&](int64_t row, int64_t count) { advance(row, count, state); },
-                     [&](const StateBlock& copy, int64_t place) { slab_of(copy, place).narrow(0, offset, floats).copy_(state); });
+    segment.Traverse(
+        layer, [&](int64_t row, int64_t count) { advance(row, count, state); },
+        [&](const StateBlock& copy, int64_t place) {
+          slab_of(copy, place).narrow(0, offset, floats).copy_(state);
+        });
 
     if (block.resident()) continue;
     ViewOf(std::span(staged)).copy_(slab);

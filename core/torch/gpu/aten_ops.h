@@ -13,12 +13,13 @@
 namespace ballast {
 
 // Runs layers on a GPU through ATen, in the model's own precision, within a pass over their weights. Work is
-// queued on the compute stream, and only Download(), and state that is spilled, wait for it. A GPU that is out
-// of memory shows as LibTorch's exception.
+// queued on the compute stream, and only Download(), and state that is spilled, wait for it. A GPU that is
+// out of memory shows as LibTorch's exception.
 class AtenOps final : public Ops {
  public:
   AtenOps(WeightStore& weights, const Batch& batch);
-  template <typename P, typename L> AtenOps(const Network&, WeightStore& w, const P&, const L&, const Batch& b) : AtenOps(w, b) {}  // BRIDGE
+  template <typename P, typename L>
+  AtenOps(const Network&, WeightStore& w, const P&, const L&, const Batch& b) : AtenOps(w, b) {}  // BRIDGE
   ~AtenOps() override;
 
   std::vector<float> Download(const Activation& x) const;
@@ -47,8 +48,8 @@ class AtenOps final : public Ops {
 
   at::Tensor VectorOf(WeightId id) const;
   LinearOptions OptionsFor(bool overwrite) const { return {overwrite, batch_.adapted, batch_.abandoned}; }
-  // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state from
-  // `offset`. It stops for snapshots.
+  // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state
+  // from `offset`. It stops for snapshots.
   void Recur(int64_t layer, int64_t offset, int64_t floats,
              const std::function<void(int64_t, int64_t, const at::Tensor&)>& advance);
 

@@ -11,8 +11,8 @@
 
 namespace ballast {
 
-SampleAttention::SampleAttention(const AttentionSpec& spec, const at::Tensor& queries,
-                                 const at::Tensor& keys, const at::Tensor& values)
+SampleAttention::SampleAttention(const AttentionSpec& spec, const at::Tensor& queries, const at::Tensor& keys,
+                                 const at::Tensor& values)
     : spec_(spec),
       queries_(ByHead(queries)),
       keys_(ByHead(keys).squeeze(1).contiguous()),

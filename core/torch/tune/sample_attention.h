@@ -12,8 +12,8 @@ namespace ballast {
 // them again. Tensors are [token, column].
 class SampleAttention {
  public:
-  SampleAttention(const AttentionSpec& spec, const at::Tensor& queries,
-                  const at::Tensor& keys, const at::Tensor& values);
+  SampleAttention(const AttentionSpec& spec, const at::Tensor& queries, const at::Tensor& keys,
+                  const at::Tensor& values);
 
   void Forward(const at::Tensor& out) const;
   // Adds to the last three.

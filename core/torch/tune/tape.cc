@@ -10,9 +10,9 @@
 
 #include "core/memory/heap/heap_meter.h"
 #include "core/torch/aten_layers.h"
+#include "core/torch/tensor_activation.h"
 #include "core/torch/tune/sample_attention.h"
 #include "core/torch/views.h"
-#include "core/torch/tensor_activation.h"
 
 namespace ballast {
 namespace {
@@ -141,10 +141,10 @@ void Tape::NormalizeInto(const at::Tensor& x, const NormSpec& norm, const at::Te
     if (norm.centred) gradient.sub_(gradient.mean(2, true));
     gradient.addcmul_(normal, along, -1);
     if (x.is_same(y)) {
- gradient.mul_(inverse);
- } else {
- runs(GradientOf(x)).addcmul_(gradient, inverse);
- }
+      gradient.mul_(inverse);
+    } else {
+      runs(GradientOf(x)).addcmul_(gradient, inverse);
+    }
   });
 }
 
@@ -161,9 +161,8 @@ void Tape::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
 void Tape::Rotate(const Activation& x, const RotarySpec& rotary) {
   at::Tensor& angles = angles_[&rotary];
   if (!angles.defined())
-    angles = frozen_.OnDevice(RotationTable(rotary, batch_.positions))
-                 .clone()
-                 .view({x.rows().count, 1, 3, -1});
+    angles =
+        frozen_.OnDevice(RotationTable(rotary, batch_.positions)).clone().view({x.rows().count, 1, 3, -1});
   RotateInPlace(TensorOf(x), angles);
   Record([this, x, angles] { RotateInPlace(GradientOf(TensorOf(x)), angles, -1); });
 }
@@ -191,15 +190,14 @@ void Tape::Activate(const Activation& x, ActivationFunction function, const Acti
 }
 
 Activation Tape::Attend(const Activation& queries, const Activation& keys, const Activation& values,
-const AttentionSpec& spec) {
+                        const AttentionSpec& spec) {
   const at::Tensor out = NewTensor(queries.rows().count, queries.rows().width);
   for (const Segment& segment : batch_.segments) {
     const auto own = [&segment](const at::Tensor& all) {
       return all.narrow(0, segment.first_row, segment.count);
     };
     const auto attention = [&spec, own, queries, keys, values] {
-      return SampleAttention(spec, own(TensorOf(queries)), own(TensorOf(keys)),
-                             own(TensorOf(values)));
+      return SampleAttention(spec, own(TensorOf(queries)), own(TensorOf(keys)), own(TensorOf(values)));
     };
     attention().Forward(own(out));
     Record([this, own, attention, out, queries, keys, values] {

@@ -21,9 +21,14 @@ class Tape final : public Ops {
       : batch_(batch), frozen_(frozen), adapter_(adapter), records_(records) {}
 
   // BRIDGE begin
-  Tape(const Network& n, const Batch& b, const FrozenWeights& f, const TrainedAdapter& a, bool r) : Tape(b, f, a, r) { network = &n; }
+  Tape(const Network& n, const Batch& b, const FrozenWeights& f, const TrainedAdapter& a, bool r)
+      : Tape(b, f, a, r) {
+    network = &n;
+  }
   const Network* network = nullptr;
-  void NormalizeInPlace(const Activation& x, const std::optional<NormSpec>& norm) { NormalizeInPlace(x, *norm); }
+  void NormalizeInPlace(const Activation& x, const std::optional<NormSpec>& norm) {
+    NormalizeInPlace(x, *norm);
+  }
   friend void RunBlock(Tape& t, int64_t layer, const Activation& x) { t.network->layers[layer].Run(t, x); }
   // BRIDGE end
   // Zeros at first. A view's is the same view of its tensor's.

@@ -28,9 +28,10 @@ class Caching : public testing::Test, public StateFixture {
   }
 
   void Park(const std::string& id, int64_t blocks) {
-    SequenceState state(kShape);
+    SequenceState state(layout);
     for (int64_t i = 0; i < blocks; ++i) {
-      state.Adopt(NewBlock(), i);
+      state.AddBlock(0, NewBlock());
+      state.Extend(kBlockTokens);
       Write(state, i, i + 1);
     }
     states.Put({"m", id}, owner, std::move(state));
@@ -50,7 +51,7 @@ TEST_F(Caching, TheLeastRecentlyUsedLeavesFirstAndAChainFromItsEnd) {
   AddChain("cd");
   AddChain("e");
   EXPECT_EQ(Cached(), "acde");
-  cache.Touch(std::array{Key('a')});
+  cache.Touch(Key('a'));
   AddChain("fg");
   EXPECT_EQ(Cached(), "aefg");
   EXPECT_EQ(cache.stats(CacheKind::kPrefix).evictions, 3);
@@ -101,7 +102,7 @@ TEST_F(Caching, ConversationsSpillInLruOrderAndThenAreDropped) {
 }
 
 TEST_F(Caching, NoBlockMovesDuringAStepThoughAConversationSharesIt) {
-  StatePool::Member running(pool, kShape, 1, 1);
+  StatePool::Member running(pool, layout, kBlock, kBlock);
   ASSERT_TRUE(running.Grow(kBlockTokens));
   states.SetCapacity(5 * kBlock);
   states.Put({"m", "a"}, owner, running.state);
