@@ -1,11 +1,11 @@
 """Runs every linter on the whole project, with warnings as errors."""
 
 import argparse
-import re
 import subprocess
 import sys
 from pathlib import Path
 
+from layers import faults_of
 from tidy import tidy_all
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -26,24 +26,9 @@ def passes(*command: str | Path) -> bool:
 
 
 def is_layered() -> bool:
-    """A folder of core includes only those before it in core/CMakeLists.txt, and no transport."""
-    libraries = re.findall(
-        r"^ballast_library\((\w+) ([^)]*)", (ROOT / "core/CMakeLists.txt").read_text(), re.M
-    )
-    order = [name for name, _ in libraries]
-    with_torch = {name for name, rest in libraries if "ballast_aten" in rest}
-    faults = []
-    for path in sources(".h", ".cc"):
-        top, folder, *_ = path.relative_to(ROOT).parts
-        if top in ("tests", "examples"):
-            continue
-        barred = [] if folder in with_torch else ["ATen/", "c10/", "torch/"]
-        if top == "core":
-            barred += [f"core/{later}/" for later in order[order.index(folder) + 1 :]]
-            barred += ["server/", "client/", "estimator/", "grpc", "google/", "prometheus/", "ballast/"]
-        names = re.findall(r'^#include ["<](\S+)[">]', path.read_text(), re.MULTILINE)
-        faults += [f"{path}: it may not include {name}" for name in names if name.startswith(tuple(barred))]
-    print(*faults, sep="\n", end="\n" if faults else "")
+    faults = list(faults_of(ROOT))
+    for fault in faults:
+        print(fault)
     return not faults
 
 
