@@ -6,8 +6,8 @@
 
 namespace ballast {
 
-// What PyTorch's autograd keeps of each token for the backward pass, with attention fused so that its scores are
-// not kept. It is for estimates of training elsewhere: Ballast's own tuning keeps less.
+// What PyTorch's autograd keeps of each token for the backward pass, with attention fused so that its scores
+// are not kept. It is for estimates of training elsewhere: Ballast's own tuning keeps less.
 struct AutogradFloats {
   explicit AutogradFloats(const Network& network);
 

@@ -102,11 +102,12 @@ void DescribeBert(const JsonValue& config, Network& network) {
 }
 
 void DescribeRoberta(const JsonValue& config, Network& network) {
- network.tokenizer = {.usual_class = "RobertaTokenizer"};
- DescribeRobertaOf(config, network, 50265); }
+  network.tokenizer = {.usual_class = "RobertaTokenizer"};
+  DescribeRobertaOf(config, network, 50265);
+}
 
 void DescribeXlmRoberta(const JsonValue& config, Network& network) {
- network.tokenizer = {.usual_class = "XLMRobertaTokenizer"};
+  network.tokenizer = {.usual_class = "XLMRobertaTokenizer"};
   DescribeRobertaOf(config, network, 30522);
 }
 

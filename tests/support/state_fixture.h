@@ -41,7 +41,8 @@ struct StateFixture {
   }
 
   // Two layers with a KV cache whose blocks have that shape.
-  static inline const StateLayout layout{std::vector<StateSpec>(2, KvSpec{.heads = 2, .head_size = 64}), DType::kF32};
+  static inline const StateLayout layout{std::vector<StateSpec>(2, KvSpec{.heads = 2, .head_size = 64}),
+                                         DType::kF32};
   static inline std::vector<std::byte> staging = std::vector<std::byte>(layout.staging_bytes());
 
   Scratch folder;

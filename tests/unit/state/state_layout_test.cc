@@ -12,7 +12,8 @@ namespace {
 TEST(StateLayout, LayersWithEqualSpecsShareAGroup) {
   const KvSpec full{.heads = 2, .head_size = 16};
   const KvSpec sliding{.heads = 2, .head_size = 16, .window = 40};
-  const StateLayout layout(std::vector<StateSpec>{sliding, {}, RecurrentSpec{100}, sliding, full, sliding}, DType::kBF16);
+  const StateLayout layout(std::vector<StateSpec>{sliding, {}, RecurrentSpec{100}, sliding, full, sliding},
+                           DType::kBF16);
 
   ASSERT_EQ(layout.groups().size(), 3);
   EXPECT_EQ(layout.GroupOf(0).shape.layers, 3);

@@ -81,7 +81,9 @@ class Sequences : public testing::Test, public StateFixture {
           [&](int64_t row, int64_t count) {
             for (const TokenId token : tokens.subspan(start + row, count)) sum += token;
           },
-          [&](const StateBlock& copy, int64_t slab) { std::memcpy(copy.slab(slab).data(), &sum, sizeof(sum)); });
+          [&](const StateBlock& copy, int64_t slab) {
+            std::memcpy(copy.slab(slab).data(), &sum, sizeof(sum));
+          });
     });
   }
 
@@ -179,7 +181,8 @@ TEST_F(Sequences, SpilledStateGoesOnAndStartsOverIfItIsDamaged) {
   Step(*sequence);
   EXPECT_EQ(sequence->pending(), 900 - 2 * kStepTokens);
 
-  for (const auto& file : std::filesystem::directory_iterator(folder.path())) std::filesystem::resize_file(file, 1);
+  for (const auto& file : std::filesystem::directory_iterator(folder.path()))
+    std::filesystem::resize_file(file, 1);
   Step(*sequence);
   EXPECT_EQ(sequence->pending(), 900);
   while (sequence->pending() > 0) Step(*sequence);
