@@ -1,5 +1,16 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <vector>
+
+#include "core/nn/batch.h"
+#include "core/nn/specs.h"
+#include "core/torch/views.h"
+
+namespace ballast {
+
 // One step's attention, through ATen's fused kernels. Queries, keys and values are [token, head * size].
 class AtenAttention {
  public:
