@@ -10,6 +10,7 @@ LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 175}
+GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.07, "residual_multiplier": 0.4, "logits_scaling": 2.5}
 
 VARIANTS = {
     "llama": llama,
@@ -26,6 +27,14 @@ VARIANTS = {
     ),
     "qwen3": lambda: llama("qwen3", head_dim=40, tie_word_embeddings=True),
     "qwen3-yarn": lambda: llama("qwen3", attention_bias=True, rope_parameters=YARN | {"rope_theta": 1e4}),
+    "gemma3": lambda: llama("gemma3_text", sliding_window=37, sliding_window_pattern=2),
+    "smollm3": lambda: llama("smollm3", num_hidden_layers=5, pad_token_id=0),
+    "smollm3-windows": lambda: llama(
+        "smollm3", no_rope_layers=[0, 1, 0], use_sliding_window=True, sliding_window=21, attention_bias=True,
+        mlp_bias=True, tie_word_embeddings=False, pad_token_id=0,
+    ),
+    "granite": lambda: llama("granite", **GRANITE),
+    "granite-biases": lambda: llama("granite", attention_bias=True, mlp_bias=True, tie_word_embeddings=True),
     "mamba": mamba,
     "mamba-options": lambda: mamba(
         use_bias=True,
@@ -50,8 +59,8 @@ VARIANTS = {
         scale_attn_weights=False, activation_function="quick_gelu", layer_norm_epsilon=0.1
     ),
 }
-# One token, either side of each kernel's threshold, and more than two steps.
 
+# One token, either side of each kernel's threshold, and more than two steps.
 PROMPTS = [
     random_ids(length, seed=length) for length in (1, 5, 17, 33, 257, 601)
 ]  # None is a prefix of another.
