@@ -10,7 +10,7 @@ int64_t TorchBytes() {
 #ifdef BALLAST_CUDA
   return 380 * kMiB;
 #else
-  return 116 * kMiB;
+  return 120 * kMiB;
 #endif
 }
 

@@ -4,7 +4,7 @@
 
 namespace ballast {
 
-// What loading LibTorch adds to the runtime's charge, for a program or for tuning. It covers the peak of
+// The most that loading LibTorch adds to the runtime, for a program or for tuning, even at the peak of
 // loading. A daemon with a GPU loads it at the start, and measures it with the rest of its runtime.
 int64_t TorchBytes();
 

@@ -16,6 +16,7 @@
 #include "core/estimate/torch_bytes.h"
 #include "core/memory/allowances.h"
 #include "core/os/file.h"
+#include "core/os/process.h"
 
 namespace ballast {
 namespace {
@@ -108,13 +109,18 @@ int64_t TorchLoader::bytes_to_load() const { return loaded_torch == nullptr ? To
 
 void TorchLoader::Load() {
   if (library_ != nullptr) return;
-  Reservation reservation = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, bytes_to_load());
+  const int64_t reserved = bytes_to_load();
+  Reservation reservation = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, reserved);
+  const int64_t before = ResidentBytes();
   TorchLibrary& library = LoadTorch();
-  reservation_ = std::move(reservation);
   library.JoinTeam(threads_);
   library_ = &library;
-  Log(LogLevel::kInfo, "loaded LibTorch, for which the runtime is charged {} more",
-      FormatBytes(reservation_.bytes()));
+  // Other threads may free memory meanwhile, so a much smaller growth is not believed. The runtime is measured
+  // again between steps, and its own charge takes up whatever this one misses.
+  const int64_t kept = std::clamp(ResidentBytes() - before, reserved / 4 * 3, reserved);
+  reservation.Shrink(reserved - kept);
+  reservation_ = std::move(reservation);
+  Log(LogLevel::kInfo, "loaded LibTorch with {} reserved for it; the runtime is charged {} more", FormatBytes(reserved), FormatBytes(kept));
 }
 
 void TorchLoader::RequireRoom(const ModelDescription& description, const WeightStore& weights) const {

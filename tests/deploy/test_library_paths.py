@@ -9,7 +9,8 @@ import pytest
 from tests.deploy.tools import output_of
 from tests.support.programs import BIN, ROOT, environment
 
-PROGRAMS = ["ballast", "ballastd", "ballast-synth"]
+TORCH_LIBRARY = "libballast_torch.so"
+PROGRAMS = ["ballast", "ballastd", "ballast-synth", TORCH_LIBRARY]
 PACKAGED = ["ballast", "ballastd"]
 
 
@@ -42,7 +43,7 @@ def test_a_library_in_the_current_folder_is_not_loaded(name, tmp_path):
 
 def test_a_packaged_program_searches_only_its_package(tmp_path):
     cmake("--install", ROOT / "build", "--component", "programs", "--prefix", tmp_path, "--strip")
-    for name in PACKAGED:
+    for name in [*PACKAGED, TORCH_LIBRARY]:
         program = tmp_path / "bin" / name
         builders = [entry for entry in search_path_of(program) if entry.startswith("/")]
         assert builders

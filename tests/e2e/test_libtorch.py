@@ -80,7 +80,9 @@ def test_its_charge_covers_the_peak_of_loading_it_and_raises_the_floor(start, ro
     resident, charged = daemon.status("VmRSS"), daemon.used("runtime")
     daemon.api.ShowModel(model="mlp")
     growth, charge = daemon.status("VmHWM") - resident, daemon.used("runtime") - charged
-    assert 0.7 * charge < growth <= charge
+    reserved = float(daemon.await_log(r"LibTorch with ([\d.]+) MiB reserved")[1]) * MIB
+    assert 0.7 * reserved < growth <= reserved
+    assert charge == pytest.approx(growth, abs=4 * MIB)
 
     with refused("RESOURCE_EXHAUSTED", "under the floor") as caught:
         daemon.api.SetBudget(budget_bytes=floor)

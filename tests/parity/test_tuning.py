@@ -74,7 +74,7 @@ def test_gradients_match_peft(shared, serve, tmp_path, family):
 
 
 @pytest.mark.parametrize("dtype", models.TOLERANCE, ids=str)
-@pytest.mark.parametrize("matmul", ["aten", "highway"])
+@pytest.mark.parametrize("matmul", ["auto", "highway"])
 def test_mixed_precision(start, tmp_path, matmul, dtype):
     folder, daemon = (
         models.save(tmp_path / "model", models.llama(), dtype, "byte_level"),
