@@ -97,7 +97,7 @@ bool HeapMeter::Secure(Lock& lock, const std::function<int64_t()>& wanted) {
     if (capacity >= unobtainable_) return false;
     ++waiting_;
     lock.unlock();
-    team_->grower.Run([this, capacity] { GrowTo(capacity); });
+    team_->RunOnGrower([this, capacity] { GrowTo(capacity); });
     lock.lock();
     --waiting_;
     team_->settled.notify_all();

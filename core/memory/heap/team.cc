@@ -7,6 +7,14 @@ Team& Team::OfThisThread() {
   return *membership.team;
 }
 
+void Team::RunOnGrower(const std::function<void()>& action) {
+  const auto act_for_leader = [&] {
+    ActingThread() = leader_;
+    action();
+  };
+  grower_.Run(act_for_leader).get();
+}
+
 Recruitment::Recruitment() {
   Team::OfThisThread();
   membership.recruiting = true;

@@ -5,8 +5,11 @@
 #include <memory>
 #include <mutex>
 #include <utility>
+#include <functional>
+#include <thread>
 
-#include "core/memory/heap/grower.h"
+#include "core/base/acting_thread.h"
+#include "core/base/worker.h"
 
 namespace ballast {
 
@@ -18,11 +21,19 @@ struct Team : std::enable_shared_from_this<Team> {
   // The team that this thread leads, which begins at the first call.
   static Team& OfThisThread();
 
+  // Runs `action` on a thread that acts for the leader, and waits for it. Reclaiming frees memory, takes locks
+  // and writes files, none of which is safe on a stack that is in the middle of a library's allocation. The
+  // caller holds a HeapPause.
+  void RunOnGrower(const std::function<void()>& action);
+
   std::atomic<bool> watched = false;  // Lets an allocation pass without the lock.
   std::mutex mutex;                   // Guards `meter` and that meter's fields. Nothing waits under it.
   std::condition_variable settled;
   HeapMeter* meter = nullptr;
-  Grower grower;
+
+ private:
+  const std::thread::id leader_ = ActingThread();
+  Worker grower_{1, [] {}};
 };
 
 // What the allocator's hooks know of a thread.
