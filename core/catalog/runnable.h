@@ -9,13 +9,11 @@
 #include "core/formats/tensor_data.h"
 #include "core/memory/arena.h"
 #include "core/memory/reservation.h"
-#include "core/weights/device_weights.h"
 
 namespace ballast {
 
 struct ProgramCall {
   std::span<const TensorData> inputs;         // As ArrangeInputs() leaves them.
-  const DeviceWeights::Pass* pass = nullptr;  // On a GPU, if the program has large weights.
   // Asked between operators. Once it is true, the run throws kCancelled.
   std::function<bool()> abandoned;
   // Told the outputs' size before they are copied out. It may throw.

@@ -1,44 +1,49 @@
 #include "core/cpu/cpu_backend.h"
 
+#include <memory>
+#include <utility>
+
 #include "core/base/log.h"
 #include "core/cpu/cpu_ops.h"
+#include "core/cpu/cpu_step_bytes.h"
 #include "core/cpu/warm_up.h"
-#include "core/estimate/footprint.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/parallel.h"
-#include "core/memory/step_arena.h"
-#include "core/nn/forward.h"
+#include "core/nn/step_bracket.h"
+#include "core/weights/adapter_slices.h"
 
 namespace ballast {
+namespace {
+
+struct CpuStep {
+  CpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms) : bracket(memory, weights, std::move(terms)) {}
+
+  StepBracket bracket;
+  ForwardResult result;
+};
+
+}  // namespace
 
 void CpuBackend::WarmUp() {
   ballast::WarmUp(cpu_.threads, cpu_.bf16);
   Log(LogLevel::kInfo, "computing on {} threads with {}", ComputeThreads(), InstructionSetInUse());
 }
 
-StepRoom CpuBackend::RoomFor(const Model& model, const StepSize& size) const {
-  return {{kHost, CpuStepBytes(model.description(), cpu_, size)}};
+StepRoom CpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) const {
+  const Network& network = placed.network;
+  return {{kHost, CpuArenaBytes(network, network.WorstStep(size, placed.state)) +
+                      (network.generates() ? SamplerBytes(network.vocabulary) : 0)}};
 }
 
-StepResult CpuBackend::Run(Model& model, const Batch& batch) {
-  struct Held {
-    explicit Held(Reservation reservation) : arena(std::move(reservation)) {}
-    StepArena arena;
-    ForwardResult result;
-  };
-  const auto held = std::make_shared<Held>(
-      memory_.Charge(Purpose::kActivations, CpuTensorBytes(model.description(), cpu_, std::ssize(batch.ids),
-                                                           std::ssize(batch.logit_rows), batch.spilled) +
-                                                (batch.adapted.empty() ? 0 : kAdapterStepBytes)));
-  {
-    const Arena::Use use(held->arena);
-    const PagedWeights::Pass pass(model.weights().paged(), batch.more_to_come);
-    CpuOps context(model.network(), model.weights(), model.state_layout(), batch, cpu_.bf16);
-    held->result = Forward(context, model.network());
-  }
-  model.weights().Verify();
-  WarnOfExcess(model, held->arena.extended_bytes());
-  return {held->result.rows.rows(), held->result.scores.rows(), held};
+StepResult CpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) {
+  const auto step = std::make_shared<CpuStep>(memory_, weights,
+      StepTerms{.tensors = CpuArenaBytes(placed.network, batch.shape()) + (batch.adapted.empty() ? 0 : kAdapterStepBytes),
+                .pass = {.looping = batch.more_to_come}});
+  step->bracket.Run([&] {
+    CpuOps ops(weights, batch, cpu_.bf16);
+    step->result = placed.network.Forward(ops);
+  });
+  return {step->result.rows.rows(), step->result.scores.rows(), step};
 }
 
 }  // namespace ballast

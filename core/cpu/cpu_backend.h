@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/nn/backend.h"
+#include "core/cpu/cpu_setup.h"
 
 namespace ballast {
 
@@ -9,8 +10,8 @@ class CpuBackend final : public Backend {
   CpuBackend(MemoryManager& memory, const CpuSetup& cpu) : memory_(memory), cpu_(cpu) {}
 
   void WarmUp() override;
-  StepRoom RoomFor(const Model& model, const StepSize& size) const override;
-  StepResult Run(Model& model, const Batch& batch) override;
+  StepRoom RoomFor(const PlacedNetwork& placed, const StepSize& size) const override;
+  StepResult Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) override;
 
  private:
   MemoryManager& memory_;

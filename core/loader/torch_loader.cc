@@ -149,7 +149,7 @@ void TorchLoader::RequireRoom(const ModelDescription& description, const WeightS
 }
 
 std::unique_ptr<Runnable> TorchLoader::Bind(const ModelDescription& description, WeightStore& weights) {
-  if (bytes_to_load() > 0 || description.script()) RequireRoom(description, weights);
+  if (bytes_to_load() > 0 || description.script() != nullptr) RequireRoom(description, weights);
   Load();
   return library_->Bind(description, weights, memory_);
 }

@@ -6,10 +6,6 @@
 
 #include "core/kernels/rows.h"
 
-namespace at {
-class Tensor;
-}  // namespace at
-
 namespace ballast {
 
 // A matrix with one row for each token, and a shared handle to the memory that holds it. Copies and views
@@ -37,8 +33,6 @@ class Activation {
   // Unless the values are f32 on the host, `rows` has the sizes and no data.
   Activation(std::shared_ptr<const Storage> storage, const Rows& rows)
       : storage_(std::move(storage)), rows_(rows) {}
-  explicit Activation(at::Tensor tensor);  // BRIDGE: use AsActivation().
-  const at::Tensor& tensor() const;        // BRIDGE: use TensorOf().
 
   const Rows& rows() const { return rows_; }
   // Null in a default-constructed one.

@@ -1,16 +1,26 @@
 #pragma once
 
-#include <functional>
+#include <cstdint>
 #include <map>
 #include <memory>
 
-#include "core/catalog/model.h"
-#include "core/nn/ops.h"
+#include "core/nn/batch.h"
+#include "core/nn/network.h"
+#include "core/state/state_layout.h"
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
 // Bytes on the host and, for a model on a GPU, there.
 using StepRoom = std::map<DeviceId, int64_t>;
+
+// A network with the choices that were made for its device, which are all that its steps' memory depends on.
+struct PlacedNetwork {
+  const Network& network;
+  StateLayout state;
+  DType gpu_dtype = DType::kF32;  // What a GPU computes in.
+  int64_t expanded_weights = 0;   // The most that a GPU holds at once in another type than they are stored in.
+};
 
 // As in ForwardResult, on the host. The rows may be written to, and are charged for as long as this lives.
 struct StepResult {
@@ -19,25 +29,27 @@ struct StepResult {
   std::shared_ptr<const void> memory;  // What holds them.
 };
 
-// Runs single steps on one device, inside their reservations. Only the scheduler's thread uses it.
+// Runs networks on one device, a step at a time, each within a StepBracket. One thread uses it at a time.
 class Backend {
  public:
   virtual ~Backend() = default;
 
   // Loads the code and makes the caches that the first steps would, so that they can be measured.
   virtual void WarmUp() = 0;
-  // The most that a step of that size charges, sampling included.
-  virtual StepRoom RoomFor(const Model& model, const StepSize& size) const = 0;
-  // Returns once the weights are known not to have changed meanwhile. If it throws kDeviceFull, it has shed
-  // what it could, and the step is worth one more try.
-  virtual StepResult Run(Model& model, const Batch& batch) = 0;
-  void Run(Model& model, const Batch& batch,
-           const std::function<void(const StepResult&)>& consume) {  // BRIDGE
-    consume(Run(model, batch));
-  }
+  // The most that a step of that size charges, with sampling and without adapters.
+  virtual StepRoom RoomFor(const PlacedNetwork& placed, const StepSize& size) const = 0;
+  // The caller has committed RoomFor(). If it throws kDeviceFull, it has shed what it could, and the step is
+  // worth one more try once its sequences have been rewound.
+  virtual StepResult Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) = 0;
 
- protected:
-  static void WarnOfExcess(const Model& model, int64_t bytes);
+  // BRIDGE begin
+  template <typename M>
+  StepRoom RoomFor(const M& model, const StepSize& size) const { return RoomFor(PlacedNetworkOf(model), size); }
+  template <typename M>
+  StepResult Run(M& model, const Batch& batch) { return Run(PlacedNetworkOf(model), model.weights(), batch); }
+  template <typename M, typename F>
+  void Run(M& model, const Batch& batch, const F& consume) { consume(Run(model, batch)); }
+  // BRIDGE end
 };
 
 using Backends = std::map<DeviceId, std::unique_ptr<Backend>>;

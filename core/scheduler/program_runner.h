@@ -9,6 +9,7 @@
 #include "core/catalog/runnable.h"
 #include "core/estimate/program_room.h"
 #include "core/nn/backend.h"
+#include "core/catalog/placed_network.h"  // BRIDGE
 
 namespace ballast {
 
@@ -22,13 +23,9 @@ class ProgramRunner {
   static StepRoom RoomFor(const Model& model, const ProgramRoom& size);
 
   // The caller has committed RoomFor(). `looping` says that another run will follow.
-  std::vector<TensorData> Run(Model& model, const ProgramRoom& size, ProgramCall call, bool looping);
+  std::vector<TensorData> Run(Model& model, const ProgramRoom& size, const ProgramCall& call, bool looping);
 
  private:
-  std::vector<TensorData> RunOnCpu(Model& model, const ProgramRoom& size, const ProgramCall& call,
-                                   bool looping);
-  std::vector<TensorData> RunOnGpu(Model& model, const ProgramRoom& size, ProgramCall& call, bool looping);
-
   MemoryManager& memory_;
   const int threads_;
 };

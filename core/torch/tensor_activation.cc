@@ -27,7 +27,4 @@ const at::Tensor& TensorOf(const Activation& activation) {
   return dynamic_cast<const TensorStorage&>(*activation.storage()).tensor;
 }
 
-Activation::Activation(at::Tensor tensor) : Activation(AsActivation(std::move(tensor))) {}
-const at::Tensor& Activation::tensor() const { return TensorOf(*this); }
-
 }  // namespace ballast

@@ -2,6 +2,7 @@
 
 #include "core/nn/backend.h"
 #include "core/weights/gpus.h"
+#include "core/estimate/gpu_step_bytes.h"
 
 namespace ballast {
 
@@ -10,12 +11,11 @@ class GpuBackend final : public Backend {
   GpuBackend(MemoryManager& memory, Gpu& gpu);
 
   void WarmUp() override;
-  StepRoom RoomFor(const Model& model, const StepSize& size) const override;
-  StepResult Run(Model& model, const Batch& batch) override;
+  StepRoom RoomFor(const PlacedNetwork& placed, const StepSize& size) const override;
+  StepResult Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) override;
 
  private:
-  // Returns the result's rows and its scores, each end to end.
-  std::array<std::vector<float>, 2> Compute(Model& model, const Batch& batch);
+  GpuStepBytes BytesOf(const PlacedNetwork& placed, const StepShape& step) const;
 
   MemoryManager& memory_;
   Gpu& gpu_;

@@ -3,9 +3,8 @@
 #include <ATen/ops/from_blob.h>
 #include <c10/core/InferenceMode.h>
 
-#include "core/base/log.h"
 #include "core/memory/heap/heap_meter.h"
-#include "core/nn/forward.h"
+#include "core/nn/step_bracket.h"
 #include "core/torch/device_errors.h"
 #include "core/torch/metered_allocator.h"
 #include "core/torch/tensor_activation.h"
@@ -43,25 +42,24 @@ at::Tensor AtenMicroBatch::Kept(int64_t index) const {
 
 void AtenMicroBatch::RunStage(const FrozenWeights& frozen) {
   const Network& network = setup_.model.network();
-  Tape tape(network, batch_, frozen, setup_.adapter, stage_ >= layers());
+  Tape tape(batch_, frozen, setup_.adapter, stage_ >= layers());
   const int64_t layer = std::min(stage_, 2 * layers() - stage_);
-  if (stage_ == 0) Kept(0).copy_(TensorOf(Embed(tape, network)));
+  if (stage_ == 0) Kept(0).copy_(TensorOf(network.Embed(tape)));
   const Activation x = AsActivation(Kept(layer).to(frozen.device(), at::kFloat, false, true));
   if (stage_ < layers()) {
-    RunBlock(tape, layer, x);
+    network.layers[layer].Run(tape, x);
     Kept(layer + 1).copy_(TensorOf(x));
     return;
   }
   const at::Tensor gradient = Kept(layers() + 1);
   if (stage_ == layers()) {
-    const Activation states = tape.Select(x, batch_.logit_rows);
-    tape.NormalizeInPlace(states, network.final_norm);
+    const Activation states = network.HeadInput(tape, x);
     const Loss loss = SlicedLoss(frozen, network.head, TensorOf(states), labels_);
     loss_ = weight_ * loss.sum;
     tape.GradientOf(TensorOf(states)).add_(loss.gradient, weight_);
   } else {
-    tape.Spare(network.blocks[layer].down.weight);
-    RunBlock(tape, layer, x);
+    tape.Spare(network.layers[layer].Linears().back().weight);
+    network.layers[layer].Run(tape, x);
     tape.GradientOf(TensorOf(x)).copy_(gradient);
   }
   tape.Backward();
@@ -85,38 +83,16 @@ void AtenMicroBatch::Run(const std::function<bool()>& go_on, const std::function
       ++stage_;
     } while (!done() && go_on());
   };
-  MemoryManager& memory = setup_.memory;
-  const Reservation beside = memory.Charge(Purpose::kActivations, room_.beside);
-  int64_t excess = 0;
+  StepBracket bracket(setup_.memory, weights,
+      {.tensors = room_.tensors,
+       .beside = room_.beside,
+       .pass = {.looping = true, .any_order = true},
+       .open_arena = [this](Reservation tensors) { return std::make_unique<MeteredScope>(std::move(tensors), room_.beside); }});
   if (gpu == nullptr) {
-    MeteredScope scope(memory.Charge(Purpose::kActivations, room_.tensors), room_.beside);
-    const Arena::Use use(scope);
-    const PagedWeights::Pass pass(weights.paged(), true);
-    try {
-      run();
-    } catch (...) {
-      scope.RethrowRefusal();
-      throw;
-    }
-    excess = scope.extended_bytes();
+    bracket.Run(run);
   } else {
-    const Reservation charge =
-        memory.Charge(Purpose::kActivations, room_.tensors + gpu->traits().scratch_bytes, gpu->id());
-
-    try {
-      weights.on_gpu().Settle(true);
-      const StepScope scope(*gpu, excess);
-      OnDevice(run);
-    } catch (const Error& error) {
-      if (error.code() == ErrorCode::kDeviceFull) weights.ShedGpu();
-      throw;
-    }
-    excess -= charge.bytes();
+    bracket.Run([&] { OnDevice(run); });
   }
-  weights.Verify();
-  if (excess > 0)
-    Log(LogLevel::kWarning, "a step of tuning {} needed {} more than was reserved for it",
-        Quoted(setup_.model.name()), FormatBytes(excess));
 }
 
 }  // namespace ballast

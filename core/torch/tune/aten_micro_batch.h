@@ -25,7 +25,7 @@ class AtenMicroBatch final : public MicroBatch {
   int64_t tokens() const override { return std::ssize(batch_.ids); }
 
  private:
-  int64_t layers() const { return std::ssize(setup_.model.network().blocks); }
+  int64_t layers() const { return std::ssize(setup_.model.network().layers); }
   // A layer's input, or after the last its output, or after that the gradient.
   at::Tensor Kept(int64_t index) const;
   void RunStage(const FrozenWeights& frozen);
