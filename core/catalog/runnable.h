@@ -13,7 +13,7 @@
 namespace ballast {
 
 struct ProgramCall {
-  std::span<const TensorData> inputs;         // As ArrangeInputs() leaves them.
+  std::span<const TensorData> inputs;  // As ArrangeInputs() leaves them.
   // Asked between operators. Once it is true, the run throws kCancelled.
   std::function<bool()> abandoned;
   // Told the outputs' size before they are copied out. It may throw.

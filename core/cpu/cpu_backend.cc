@@ -16,7 +16,8 @@ namespace ballast {
 namespace {
 
 struct CpuStep {
-  CpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms) : bracket(memory, weights, std::move(terms)) {}
+  CpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms)
+      : bracket(memory, weights, std::move(terms)) {}
 
   StepBracket bracket;
   ForwardResult result;
@@ -36,9 +37,11 @@ StepRoom CpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) 
 }
 
 StepResult CpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) {
-  const auto step = std::make_shared<CpuStep>(memory_, weights,
-      StepTerms{.tensors = CpuArenaBytes(placed.network, batch.shape()) + (batch.adapted.empty() ? 0 : kAdapterStepBytes),
-                .pass = {.looping = batch.more_to_come}});
+  const auto step =
+      std::make_shared<CpuStep>(memory_, weights,
+                                StepTerms{.tensors = CpuArenaBytes(placed.network, batch.shape()) +
+                                                     (batch.adapted.empty() ? 0 : kAdapterStepBytes),
+                                          .pass = {.looping = batch.more_to_come}});
   step->bracket.Run([&] {
     CpuOps ops(weights, batch, cpu_.bf16);
     step->result = placed.network.Forward(ops);

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "core/nn/backend.h"
 #include "core/cpu/cpu_setup.h"
+#include "core/nn/backend.h"
 
 namespace ballast {
 

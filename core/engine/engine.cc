@@ -16,7 +16,10 @@
 #include "core/scheduler/scheduler.h"
 #include "core/scheduler/work_clock.h"
 #include "core/tasks/control_jobs.h"
+#include "core/tasks/embed/embed_job.h"
+#include "core/tasks/generate/generate_job.h"
 #include "core/tasks/model_details.h"
+#include "core/tasks/program/infer_job.h"
 #include "core/tasks/tune/tune_job.h"
 
 namespace ballast {
@@ -75,7 +78,6 @@ class BlockingCaller final : public Caller {
 
 struct Engine::Parts {
   explicit Parts(EngineOptions given) : options(std::move(given)) {
-    bridge_tuning_library = &torch;         // BRIDGE
     memory.SetBudget(options.disk, kDisk);  // Only now, so that a lower quota loses no conversation.
     scheduler.Execute([this] {
       for (Reclaimer* reclaimer :
@@ -140,9 +142,10 @@ struct Engine::Parts {
   Conversations conversations{options.state_folder / "conversations", options.conversation_lifetime, memory,
                               states, [this] { scheduler.Wake(); }};
   Backends backends = MakeBackends(memory, gpus, options);
-  Batcher batcher{memory, backends, spills, [this] { return scheduler.stopping(); }};
   ProgramRunner programs{memory, options.threads};
-  JobServices services{memory, registry, batcher, pool, cache, states, conversations, programs};
+  Lanes lanes{memory, backends, programs, spills};
+  WaitingInputs waiting{memory};
+  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
   TuningServices tuning{{options.state_folder, memory}, CpuSetupFor(options), [this] { scheduler.Wake(); }};
   Housekeeping housekeeping{services, gpus, HousekeepingOptionsFor(options)};
   WorkClock work_clock;
@@ -150,10 +153,9 @@ struct Engine::Parts {
   mutable std::mutex baseline_mutex;
   MemoryReport baseline;  // When the counters were last reset.
 
-  Scheduler scheduler{memory,
-                      {.step = [this](std::span<Job* const> jobs) { return StepLane(batcher, jobs); },
-                       .upkeep = [this] { return housekeeping.Run(); },
-                       .loading = [this] { return registry.loading(); }}};
+  Scheduler scheduler{
+      memory,
+      {.upkeep = [this] { return housekeeping.Run(); }, .loading = [this] { return registry.loading(); }}};
 };
 
 void Engine::PrepareProcess() {
@@ -219,8 +221,9 @@ void Engine::UploadTuningData(std::string output, int64_t offset, std::string by
 }
 
 void Engine::Tune(TuneRequest request, const CallerPtr& caller, std::function<void(TuneProgress)> send) {
-  parts_->scheduler.Submit(
-      MakeTuneJob(parts_->services, parts_->tuning, std::move(request), *caller, std::move(send)), caller);
+  parts_->scheduler.Submit(MakeTuneJob(parts_->services, parts_->tuning, parts_->torch, std::move(request),
+                                       *caller, std::move(send)),
+                           caller);
 }
 
 void Engine::EndTuning() {
@@ -389,8 +392,8 @@ MemoryReport Engine::Totals() const {
                       .caches = {parts.cache.stats(CacheKind::kPrefix), parts.cache.stats(CacheKind::kResult),
                                  parts.states.stats()},
                       .conversations = parts.conversations.size(),
-                      .steps = parts.batcher.steps(),
-                      .batched_jobs = parts.batcher.batched_jobs(),
+                      .steps = parts.lanes.steps(),
+                      .batched_jobs = parts.lanes.batched_jobs(),
                       .preemptions = parts.pool.preemptions(),
                       .resident_bytes = ResidentBytes(),
                       .peak_resident_bytes = PeakResidentBytes()};

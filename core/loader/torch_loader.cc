@@ -115,12 +115,13 @@ void TorchLoader::Load() {
   TorchLibrary& library = LoadTorch();
   library.JoinTeam(threads_);
   library_ = &library;
-  // Other threads may free memory meanwhile, so a much smaller growth is not believed. The runtime is measured
-  // again between steps, and its own charge takes up whatever this one misses.
+  // Other threads may free memory meanwhile, so a much smaller growth is not believed. The runtime is
+  // measured again between steps, and its own charge takes up whatever this one misses.
   const int64_t kept = std::clamp(ResidentBytes() - before, reserved / 4 * 3, reserved);
   reservation.Shrink(reserved - kept);
   reservation_ = std::move(reservation);
-  Log(LogLevel::kInfo, "loaded LibTorch with {} reserved for it; the runtime is charged {} more", FormatBytes(reserved), FormatBytes(kept));
+  Log(LogLevel::kInfo, "loaded LibTorch with {} reserved for it; the runtime is charged {} more",
+      FormatBytes(reserved), FormatBytes(kept));
 }
 
 void TorchLoader::RequireRoom(const ModelDescription& description, const WeightStore& weights) const {

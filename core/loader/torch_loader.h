@@ -28,8 +28,8 @@ std::vector<std::unique_ptr<Accelerator>> OpenGpus(const DeviceChoice& choice);
 // Has MKL free the buffers that it keeps, if it is loaded. Call it between steps.
 void TrimTorch();
 
-// Loads LibTorch into a running daemon when a program or tuning first needs it, under a reservation for the most
-// that it can take. What it does take stays charged for good. Only the scheduler's thread uses it.
+// Loads LibTorch into a running daemon when a program or tuning first needs it, under a reservation for the
+// most that it can take. What it does take stays charged for good. Only the scheduler's thread uses it.
 class TorchLoader final : public TuningLibrary {
  public:
   // `staying_bytes` is what the models that are never closed for room hold on the host.

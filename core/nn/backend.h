@@ -19,7 +19,7 @@ struct PlacedNetwork {
   const Network& network;
   StateLayout state;
   DType gpu_dtype = DType::kF32;  // What a GPU computes in.
-  int64_t expanded_weights = 0;   // The most that a GPU holds at once in another type than they are stored in.
+  int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
 };
 
 // As in ForwardResult, on the host. The rows may be written to, and are charged for as long as this lives.
@@ -44,11 +44,17 @@ class Backend {
 
   // BRIDGE begin
   template <typename M>
-  StepRoom RoomFor(const M& model, const StepSize& size) const { return RoomFor(PlacedNetworkOf(model), size); }
+  StepRoom RoomFor(const M& model, const StepSize& size) const {
+    return RoomFor(PlacedNetworkOf(model), size);
+  }
   template <typename M>
-  StepResult Run(M& model, const Batch& batch) { return Run(PlacedNetworkOf(model), model.weights(), batch); }
+  StepResult Run(M& model, const Batch& batch) {
+    return Run(PlacedNetworkOf(model), model.weights(), batch);
+  }
   template <typename M, typename F>
-  void Run(M& model, const Batch& batch, const F& consume) { consume(Run(model, batch)); }
+  void Run(M& model, const Batch& batch, const F& consume) {
+    consume(Run(model, batch));
+  }
   // BRIDGE end
 };
 

@@ -22,9 +22,9 @@ struct StepTerms {
   bool repeatable = false;
 };
 
-// What surrounds one step of a network, a program or tuning, on the CPU or a GPU: its charges, its arena, a pass
-// over the weights, and the check that they have not changed. The caller has committed for the terms. The host's
-// charges last as long as this does, so declare it above the step's results.
+// What surrounds one step of a network, a program or tuning, on the CPU or a GPU: its charges, its arena, a
+// pass over the weights, and the check that they have not changed. The caller has committed for the terms.
+// The host's charges last as long as this does, so declare it above the step's results.
 class StepBracket {
  public:
   StepBracket(MemoryManager& memory, WeightStore& weights, StepTerms terms);

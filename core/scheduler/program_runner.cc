@@ -20,16 +20,20 @@ StepRoom ProgramRunner::RoomFor(const Model& model, const ProgramRoom& size) {
   return {{kHost, size.bytes_beside_gpu()}, {model.device(), size.gpu_bytes()}};
 }
 
-std::vector<TensorData> ProgramRunner::Run(Model& model, const ProgramRoom& size, const ProgramCall& call, bool looping) {
+std::vector<TensorData> ProgramRunner::Run(Model& model, const ProgramRoom& size, const ProgramCall& call,
+                                           bool looping) {
   Runnable& runnable = model.runnable();
   const Reservation code =
-      runnable.MarkRun() ? Reservation() : MakeRoomForCode(memory_, model.description().weight_bytes + size.host_bytes());
+      runnable.MarkRun() ? Reservation()
+                         : MakeRoomForCode(memory_, model.description().weight_bytes + size.host_bytes());
   const bool on_cpu = model.device() == kHost;
-  StepBracket bracket(memory_, model.weights(),
+  StepBracket bracket(
+      memory_, model.weights(),
       {.tensors = on_cpu ? size.tensors : size.gpu_bytes(),
        .beside = on_cpu ? size.library : size.bytes_beside_gpu(),
        .pass = {.looping = looping},
-       .open_arena = [&](Reservation tensors) { return runnable.OpenArena(std::move(tensors), size.library); },
+       .open_arena =
+           [&](Reservation tensors) { return runnable.OpenArena(std::move(tensors), size.library); },
        .guessed = true,
        .repeatable = true});
   std::vector<TensorData> outputs;

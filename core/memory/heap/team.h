@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <memory>
 #include <mutex>
-#include <utility>
-#include <functional>
 #include <thread>
+#include <utility>
 
 #include "core/base/acting_thread.h"
 #include "core/base/worker.h"
@@ -21,9 +21,9 @@ struct Team : std::enable_shared_from_this<Team> {
   // The team that this thread leads, which begins at the first call.
   static Team& OfThisThread();
 
-  // Runs `action` on a thread that acts for the leader, and waits for it. Reclaiming frees memory, takes locks
-  // and writes files, none of which is safe on a stack that is in the middle of a library's allocation. The
-  // caller holds a HeapPause.
+  // Runs `action` on a thread that acts for the leader, and waits for it. Reclaiming frees memory, takes
+  // locks and writes files, none of which is safe on a stack that is in the middle of a library's allocation.
+  // The caller holds a HeapPause.
   void RunOnGrower(const std::function<void()>& action);
 
   std::atomic<bool> watched = false;  // Lets an allocation pass without the lock.

@@ -14,7 +14,8 @@ namespace ballast {
 namespace {
 
 struct GpuStep {
-  GpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms) : bracket(memory, weights, std::move(terms)) {}
+  GpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms)
+      : bracket(memory, weights, std::move(terms)) {}
 
   StepBracket bracket;
   std::vector<float> rows;
@@ -32,7 +33,9 @@ void GpuBackend::WarmUp() { ballast::WarmUp(*gpu_.device); }
 
 GpuStepBytes GpuBackend::BytesOf(const PlacedNetwork& placed, const StepShape& step) const {
   return {placed.network,
-          {gpu_.device->traits().AttentionType(placed.gpu_dtype), placed.state.kv_dtype(), placed.expanded_weights}, step};
+          {gpu_.device->traits().AttentionType(placed.gpu_dtype), placed.state.kv_dtype(),
+           placed.expanded_weights},
+          step};
 }
 
 StepRoom GpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) const {
@@ -45,10 +48,12 @@ StepRoom GpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) 
 StepResult GpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) {
   const Network& network = placed.network;
   const GpuStepBytes bytes = BytesOf(placed, batch.shape());
-  const auto step = std::make_shared<GpuStep>(memory_, weights,
+  const auto step = std::make_shared<GpuStep>(
+      memory_, weights,
       StepTerms{.tensors = bytes.on_gpu + (batch.adapted.empty() ? 0 : kAdapterStepBytes),
                 .beside = bytes.on_host,
-                .pass = {.looping = batch.more_to_come, .skips_head = network.generates() && batch.logit_rows.empty()}});
+                .pass = {.looping = batch.more_to_come,
+                         .skips_head = network.generates() && batch.logit_rows.empty()}});
   step->bracket.Run([&] {
     OnDevice([&] {
       AtenOps ops(weights, batch);
@@ -59,7 +64,8 @@ StepResult GpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, co
   });
   const int64_t width = network.generates() ? network.vocabulary : network.hidden;
   return {{step->rows.data(), std::ssize(step->rows) / width, width, width},
-          {step->scores.data(), std::ssize(batch.segments), network.labels(), network.labels()}, step};
+          {step->scores.data(), std::ssize(batch.segments), network.labels(), network.labels()},
+          step};
 }
 
 }  // namespace ballast

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "core/estimate/gpu_step_bytes.h"
 #include "core/nn/backend.h"
 #include "core/weights/gpus.h"
-#include "core/estimate/gpu_step_bytes.h"
 
 namespace ballast {
 

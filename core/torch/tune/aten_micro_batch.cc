@@ -84,10 +84,12 @@ void AtenMicroBatch::Run(const std::function<bool()>& go_on, const std::function
     } while (!done() && go_on());
   };
   StepBracket bracket(setup_.memory, weights,
-      {.tensors = room_.tensors,
-       .beside = room_.beside,
-       .pass = {.looping = true, .any_order = true},
-       .open_arena = [this](Reservation tensors) { return std::make_unique<MeteredScope>(std::move(tensors), room_.beside); }});
+                      {.tensors = room_.tensors,
+                       .beside = room_.beside,
+                       .pass = {.looping = true, .any_order = true},
+                       .open_arena = [this](Reservation tensors) {
+                         return std::make_unique<MeteredScope>(std::move(tensors), room_.beside);
+                       }});
   if (gpu == nullptr) {
     bracket.Run(run);
   } else {
