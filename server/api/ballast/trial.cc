@@ -1,4 +1,4 @@
-#include "core/engine/trial.h"
+#include "server/api/ballast/trial.h"
 
 #include <algorithm>
 #include <atomic>
