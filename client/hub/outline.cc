@@ -8,6 +8,7 @@
 #include "client/hub/retries.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/model_files.h"
 #include "core/formats/model_folder.h"
 #include "core/formats/safetensors.h"
 #include "core/os/draft_file.h"
@@ -61,7 +62,7 @@ Outline::Outline(const Hub& hub, const std::string& repository, const std::strin
     const RemoteFile file = hub.Describe(repository, found.commit, name);
     const Path path = folder() / name;
     std::filesystem::create_directories(path.parent_path());
-    const bool unread = file.size == 0 || name == "tokenizer.json";
+    const bool unread = file.size == 0 || name == kTokenizerFile;
     WriteFileAtomically(path, unread ? ""
                               : name.ends_with(".safetensors")
                                   ? FetchHeader(file)

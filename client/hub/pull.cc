@@ -12,6 +12,7 @@
 #include "client/hub/download.h"
 #include "core/base/error.h"
 #include "core/formats/json_value.h"
+#include "core/formats/model_files.h"
 #include "core/formats/model_folder.h"
 #include "core/formats/safetensors.h"
 #include "core/os/draft_file.h"
@@ -19,34 +20,20 @@
 namespace ballast {
 namespace {
 
-constexpr std::string_view kSingle = "model.safetensors";
-constexpr std::string_view kIndex = "model.safetensors.index.json";
-
 // What a daemon looks for in a model's folder or an adapter's, besides the weights.
-constexpr std::array kDescriptions = {"config.json",
-                                      "adapter_config.json",
-                                      "generation_config.json",
-                                      "tokenizer.json",
-                                      "tokenizer_config.json",
-                                      "special_tokens_map.json",
-                                      "added_tokens.json",
-                                      "chat_template.jinja",
-                                      "chat_template.json",
-                                      "modules.json",
-                                      "config_sentence_transformers.json",
-                                      "sentence_bert_config.json",
-                                      "sentence_roberta_config.json",
-                                      "sentence_distilbert_config.json",
-                                      "sentence_camembert_config.json",
-                                      "sentence_albert_config.json",
-                                      "sentence_xlm-roberta_config.json",
-                                      "sentence_xlnet_config.json",
-                                      "ballast.yaml"};
-constexpr std::array kDescriptionsInFolders = {"[0-9]_*/config.json", "additional_chat_templates/*.jinja"};
+std::vector<std::string_view> DescriptionFiles() {
+  std::vector<std::string_view> files = {kConfigFile,    kAdapterConfigFile, kGenerationFile,
+                                         kTokenizerFile, kTemplateFile,      kProcessorTemplateFile,
+                                         kModulesFile,   kSentenceModelFile, kOptionsFile};
+  files.insert(files.end(), kTokenizerSettingsFiles.begin(), kTokenizerSettingsFiles.end());
+  files.insert(files.end(), kSentenceTransformerFiles.begin(), kSentenceTransformerFiles.end());
+  return files;
+}
 
 bool IsDescription(const std::string& file) {
+  constexpr std::array kInFolders = {"[0-9]_*/config.json", "additional_chat_templates/*.jinja"};
   const auto matches = [&](const char* glob) { return fnmatch(glob, file.c_str(), FNM_PATHNAME) == 0; };
-  return std::ranges::any_of(kDescriptions, matches) || std::ranges::any_of(kDescriptionsInFolders, matches);
+  return std::ranges::count(DescriptionFiles(), file) > 0 || std::ranges::any_of(kInFolders, matches);
 }
 
 // The daemon that reads the cache may be another user's, so only the umask limits who can read this.
@@ -58,8 +45,8 @@ void WriteCacheFile(const Path& path, std::string_view content) {
 // A cache may hold only some of a repository's files, so huggingface_hub marks those that it has looked for
 // in vain. A daemon takes a file to be absent only on such word.
 void MarkAbsentFiles(const Path& home, const Revision& revision) {
-  std::vector<std::string_view> sought = {kSingle, kIndex, kAdapterWeightsFile, "vocab.txt"};
-  sought.insert(sought.end(), kDescriptions.begin(), kDescriptions.end());
+  std::vector<std::string_view> sought = DescriptionFiles();
+  sought.insert(sought.end(), {kWeightsFile, kWeightIndexFile, kAdapterWeightsFile, kWordListFile});
   const Path folder = home / ".no_exist" / revision.commit;
   std::filesystem::create_directories(folder);
   for (const std::string_view name : sought) {
@@ -78,9 +65,9 @@ std::set<std::string> ShardsOf(const Path& index) {
 std::optional<Pulled> FindCached(const Path& home, const std::string& revision) {
   Pulled cached{.commit = std::string(Trimmed(ReadSystemFile(home / "refs" / revision).value_or(revision)))};
   cached.folder = home / "snapshots" / cached.commit;
-  std::set<std::string> files = {std::string(kSingle)};
-  if (IdentifyFile(cached.folder / kIndex)) files = ShardsOf(cached.folder / kIndex);
-  files.insert("config.json");
+  std::set<std::string> files = {std::string(kWeightsFile)};
+  if (IdentifyFile(cached.folder / kWeightIndexFile)) files = ShardsOf(cached.folder / kWeightIndexFile);
+  files.emplace(kConfigFile);
   if (IdentifyFile(cached.folder / kAdapterConfigFile)) files = {std::string(kAdapterWeightsFile)};
   for (const std::string& name : files) {
     const std::optional<FileIdentity> file = IdentifyFile(cached.folder / name);
@@ -96,20 +83,20 @@ void ForEachServedFile(const std::string& repository, const Revision& revision, 
                        const std::function<void(const std::string&)>& fetch) {
   const auto has = [&](std::string_view file) { return std::ranges::count(revision.files, file) > 0; };
   const bool has_adapter = has(kAdapterConfigFile) && has(kAdapterWeightsFile);
-  const bool has_model = has("config.json") && (has(kSingle) || has(kIndex));
+  const bool has_model = has(kConfigFile) && (has(kWeightsFile) || has(kWeightIndexFile));
   if (!has_adapter && !has_model) {
-    std::string_view missing = "config.json";
-    if (has("config.json")) missing = kSingle;
+    std::string_view missing = kConfigFile;
+    if (has(kConfigFile)) missing = kWeightsFile;
     if (has(kAdapterConfigFile)) missing = kAdapterWeightsFile;
     FailFile("{} has no {}, so Ballast cannot serve it", repository, missing);
   }
   for (const std::string& file : revision.files) {
-    if (IsDescription(file) || (file == "vocab.txt" && !has("tokenizer.json"))) fetch(file);
+    if (IsDescription(file) || (file == kWordListFile && !has(kTokenizerFile))) fetch(file);
   }
   if (has_adapter) fetch(std::string(kAdapterWeightsFile));
   if (!has_model) return;
-  fetch(std::string(has(kSingle) ? kSingle : kIndex));
-  if (!has(kSingle)) std::ranges::for_each(ShardsOf(folder / kIndex), fetch);
+  fetch(std::string(has(kWeightsFile) ? kWeightsFile : kWeightIndexFile));
+  if (!has(kWeightsFile)) std::ranges::for_each(ShardsOf(folder / kWeightIndexFile), fetch);
 }
 
 Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,

@@ -1,144 +1,112 @@
-// The part of a ModelDescription that says how a model is used, and not how it computes: its tokenizer, chat
-// template, generation settings, pooling and labels. An adapter may bring any of them, and has its base's for
-// the rest.
+#include "core/catalog/conventions.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <utility>
 
 #include "core/base/error.h"
-#include "core/catalog/model_description.h"
-#include "core/formats/hub_snapshot.h"
+#include "core/text/tokenizer_file.h"
 
 namespace ballast {
 namespace {
 
-constexpr std::string_view kGenerationFile = "generation_config.json";
-constexpr std::string_view kModulesFile = "modules.json";
-constexpr std::string_view kSentenceModelFile = "config_sentence_transformers.json";
-constexpr std::string_view kTokenizerFile = "tokenizer.json";
-constexpr std::string_view kTokenizerConfigFile = TokenizerSource::kConfigFile;
-constexpr std::string_view kSpecialTokensFile = TokenizerSource::kSpecialTokensFile;
-constexpr std::string_view kTemplateFile = "chat_template.jinja";
-constexpr std::string_view kDefaultTemplateFile = "additional_chat_templates/default.jinja";
-constexpr std::string_view kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
-
-}  // namespace
-
-bool ModelDescription::BringsConventions(const Network& of_base) {
-  // PEFT reads none of an adapter's generation settings, so a cache that it filled says nothing of them.
-  RequireNoDoubt(folder, kGenerationFile, /*only_listed=*/true);
-  RequireNoDoubt(folder, kModulesFile, /*only_listed=*/of_base.generates());
-  bool brings = false;
-  for (const std::string_view file :
-       {kGenerationFile, kModulesFile, kSentenceModelFile, kTokenizerFile, kDefaultTemplateFile,
-        kToolTemplateFile, SentencePooling::kTransformerFiles[0], std::string_view("vocab.txt")}) {
-    if (Watch(folder / file)) brings = true;
-  }
-  for (const std::string_view file : {kTokenizerConfigFile, kTemplateFile}) {
-    if (Watch(folder / file) || !DoubtAbout(folder, file).empty()) brings = true;
-  }
-  return brings;
+bool SameSource(const ModelSource& one, const ModelSource& other) {
+  return one.location() == other.location();
 }
 
-const Path& ModelDescription::FolderWith(const Folders& folders,
-                                         std::initializer_list<std::string_view> names) {
-  if (folders.own == folders.base) return folders.own;
-  const auto has = [&](std::string_view file) { return Watch(folders.own / file); };
-  return std::ranges::any_of(names, has) ? folders.own : folders.base;
-}
+class ConventionReader {
+ public:
+  ConventionReader(const Conventions::Subject& subject, Reservation& charge, MemoryManager& memory)
+      : subject_(subject),
+        own_(subject.own),
+        base_(subject.base == nullptr ? subject.own : *subject.base),
+        charge_(charge),
+        memory_(memory) {}
 
-void ModelDescription::ReadConventions(const Folders& folders, const JsonValue& config,
-                                       const ModelDescription& whole, MemoryManager& memory) {
-  ReadTokenizer(folders, config, memory);
-  if (whole.network.generates()) {
-    if (adapter && SentencePooling::IsPooled(ReadIfThere(folder / kModulesFile, memory))) {
-      FailFile(
-          "{} makes the adapter an embedding model, but its base generates; merge the two and serve that",
-          (folder / kModulesFile).native());
+  Conventions Read() && {
+    ReadTokenizer();
+    if (subject_.network.generates()) {
+      ReadGenerationDefaults();
+      ReadChatFormat();
+    } else {
+      ReadPoolingAndLabels();
     }
-    const Path& in = FolderWith(folders, {kGenerationFile});
-    RequireNoDoubt(in, kGenerationFile);
-    defaults = GenerationDefaults::Read(config, ReadIfThere(in / kGenerationFile, memory));
-    ReadChatFormat(folders, config, memory);
-    return;
+    return std::move(read_);
   }
 
-  const SentencePooling::Files sentence = ReadSentenceFiles(folders, memory);
-  const std::string doubt = pooling.problem;
-  if (!doubt.empty() && whole.network.task != Task::kClassify) FailFile("{}", doubt);
-  if (sentence.model.present()) charge_.Grow(sentence.model.charged_bytes() / 4);  // Its prompts are kept.
-  pooling = SentencePooling::Read(sentence, whole.network, whole.context());
-  pooling.problem = doubt;
-  if (tokenizer) tokenizer->lowercase = pooling.lowercase;
-  if (whole.network.task == Task::kClassify) {
-    charge_.Grow(config.charged_bytes() / 8 + 64 * whole.network.labels());
-    scoring = Scoring::Read(config, sentence.model, whole.network.labels());
-  }
-}
+ private:
+  // The model's own source if it has any of these parts, and else its base's.
+  ModelSource& SourceWith(std::initializer_list<std::string_view> parts) const;
+  void ReadTokenizer();
+  void ReadGenerationDefaults();
+  void ReadChatFormat();
+  void ReadPoolingAndLabels();
+  // Sets `doubt` if one of them may be missing only from the download.
+  SentencePooling::Files ReadSentenceFiles(std::string& doubt) const;
 
-// Sets `pooling.problem` if a hub cache leaves one of them in doubt.
-SentencePooling::Files ModelDescription::ReadSentenceFiles(const Folders& folders, MemoryManager& memory) {
-  SentencePooling::Files sentence;
-  const auto read = [&](std::string_view file, bool matters) {
-    const Path& in = FolderWith(folders, {kModulesFile, file});
-    if (matters && pooling.problem.empty()) pooling.problem = DoubtAbout(in, file);
-    return ReadIfThere(in / file, memory);
-  };
-  sentence.modules = read(kModulesFile, true);
-  if (const std::optional<Path> file = SentencePooling::PoolingFile(sentence.modules)) {
-    const Path& in = FolderWith(folders, {kModulesFile});
-    RequireNoDoubt(in, *file);
-    sentence.pooling = JsonValue::Read(in / *file, memory);
-  }
-  // sentence-transformers looks for the others only beside a modules.json.
-  sentence.model = read(kSentenceModelFile, sentence.modules.present());
-  for (const std::string_view file : SentencePooling::kTransformerFiles) {
-    sentence.transformer = read(file, sentence.modules.present());
-    if (sentence.transformer.present()) break;
-  }
-  sentence.tokenizer =
-      ReadIfThere(FolderWith(folders, {kTokenizerConfigFile}) / kTokenizerConfigFile, memory);
-  return sentence;
+  const Conventions::Subject& subject_;
+  ModelSource& own_;
+  ModelSource& base_;
+  Reservation& charge_;
+  MemoryManager& memory_;
+  Conventions read_;
+};
+
+ModelSource& ConventionReader::SourceWith(std::initializer_list<std::string_view> parts) const {
+  if (SameSource(own_, base_)) return own_;
+  return std::ranges::any_of(parts, [&](std::string_view part) { return own_.Has(part); }) ? own_ : base_;
 }
 
 // A doubt fails only text, since token ids need no tokenizer.
-void ModelDescription::ReadTokenizer(const Folders& folders, const JsonValue& config, MemoryManager& memory) {
-  const FileWatcher watch = [this](const Path& file) { return Watch(file); };
-  const Path& in = FolderWith(folders, {kTokenizerFile, "vocab.txt"});
+void ConventionReader::ReadTokenizer() {
+  std::optional<TokenizerSource>& tokenizer = read_.tokenizer;
+  ModelSource& in = SourceWith({kTokenizerFile, kWordListFile});
   tokenizer =
-      TokenizerSource::Find(in, in == folders.base ? config : ReadIfThere(in / "config.json", memory), watch);
-  if (tokenizer && in != folders.own && Watch(folders.own / kTokenizerConfigFile))
-    tokenizer->settings_folder = TokenizerSource::In(folders.own, config, watch).settings_folder;
+      TokenizerSource::Find(in, SameSource(in, base_) ? subject_.config : in.ReadJsonIfThere(kConfigFile));
+  if (tokenizer && !SameSource(in, own_) && own_.Has(kTokenizerConfigFile))
+    tokenizer->settings_folder = TokenizerSource::In(own_, subject_.config).settings_folder;
 
-  for (const Path& source : {folders.own, in}) {
-    const auto doubt = [&](std::string_view file, bool only_listed) {
-      if (tokenizer_problem.empty()) tokenizer_problem = DoubtAbout(source, file, only_listed);
+  for (ModelSource* source : {&own_, &in}) {
+    const auto ask = [&](std::string_view part, Doubt doubt) {
+      if (read_.tokenizer_problem.empty()) read_.tokenizer_problem = source->DoubtAbout(part, doubt);
     };
-    doubt(kTokenizerFile, /*only_listed=*/source != in || tokenizer.has_value());
-    doubt(kTokenizerConfigFile, /*only_listed=*/!tokenizer);
+    const bool needs_vocabulary = SameSource(*source, in) && !tokenizer;
+    ask(kTokenizerFile, needs_vocabulary ? Doubt::kUnlessKnownAbsent : Doubt::kIfKnownToExist);
+    ask(kTokenizerConfigFile, tokenizer ? Doubt::kUnlessKnownAbsent : Doubt::kIfKnownToExist);
     // These two repeat tokens of tokenizer.json, and every tool that fetches a tokenizer fetches them with
     // it.
-    doubt(kSpecialTokensFile, /*only_listed=*/true);
-    doubt(TokenizerSource::kAddedTokensFile, /*only_listed=*/true);
+    ask(kSpecialTokensFile, Doubt::kIfKnownToExist);
+    ask(kAddedTokensFile, Doubt::kIfKnownToExist);
   }
-  if (!tokenizer_problem.empty()) tokenizer.reset();
+  if (!read_.tokenizer_problem.empty()) tokenizer.reset();
+}
+
+void ConventionReader::ReadGenerationDefaults() {
+  if (subject_.base != nullptr && SentencePooling::IsPooled(own_.ReadJsonIfThere(kModulesFile))) {
+    FailFile("{} makes the adapter an embedding model, but its base generates; merge the two and serve that",
+             own_.PathOf(kModulesFile).native());
+  }
+  ModelSource& in = SourceWith({kGenerationFile});
+  in.RequireNoDoubt(kGenerationFile);
+  read_.defaults = GenerationDefaults::Read(subject_.config, in.ReadJsonIfThere(kGenerationFile));
 }
 
 // What is wrong here fails only chats.
-void ModelDescription::ReadChatFormat(const Folders& folders, const JsonValue& config,
-                                      MemoryManager& memory) {
-  const auto read = [&](const Path& in) -> ChatFormat {
-    for (const std::string& doubt : {tokenizer_problem, DoubtAbout(in, kTemplateFile),
-                                     DoubtAbout(in, kDefaultTemplateFile, /*only_listed=*/true),
-                                     DoubtAbout(in, kToolTemplateFile, /*only_listed=*/true)}) {
+void ConventionReader::ReadChatFormat() {
+  const auto read = [&](ModelSource& in) -> ChatFormat {
+    for (const std::string& doubt :
+         {read_.tokenizer_problem, in.DoubtAbout(kTemplateFile, Doubt::kUnlessKnownAbsent),
+          in.DoubtAbout(kDefaultTemplateFile, Doubt::kIfKnownToExist),
+          in.DoubtAbout(kToolTemplateFile, Doubt::kIfKnownToExist)}) {
       if (!doubt.empty()) return {.problem = doubt};
     }
-    return ChatFormat::Open(in, config, [this](const Path& file) { return Watch(file); }, memory);
+    return ChatFormat::Open(in, subject_.config, memory_);
   };
-  chat = read(folders.own);
-  const bool has_settings = Watch(folders.own / kTokenizerConfigFile);
-  if (folders.own != folders.base && (chat.source.empty() || !has_settings) && chat.problem.empty()) {
-    ChatFormat of_base = read(folders.base);
+  ChatFormat& chat = read_.chat;
+  chat = read(own_);
+  const bool has_settings = own_.Has(kTokenizerConfigFile);
+  if (!SameSource(own_, base_) && (chat.source.empty() || !has_settings) && chat.problem.empty()) {
+    ChatFormat of_base = read(base_);
     if (!has_settings) chat.special_tokens = std::move(of_base.special_tokens);
     if (chat.source.empty()) {
       chat.source = std::move(of_base.source);
@@ -147,6 +115,69 @@ void ModelDescription::ReadChatFormat(const Folders& folders, const JsonValue& c
     }
   }
   charge_.Grow(chat.bytes());
+}
+
+void ConventionReader::ReadPoolingAndLabels() {
+  const Network& network = subject_.network;
+  std::string doubt;
+  const SentencePooling::Files sentence = ReadSentenceFiles(doubt);
+  if (!doubt.empty() && network.task != Task::kClassify) FailFile("{}", doubt);
+  if (sentence.model.present()) charge_.Grow(sentence.model.charged_bytes() / 4);  // Its prompts are kept.
+  read_.pooling = SentencePooling::Read(sentence, network, subject_.context);
+  read_.pooling.problem = doubt;
+  if (read_.tokenizer) read_.tokenizer->lowercase = read_.pooling.lowercase;
+  if (network.task == Task::kClassify) {
+    charge_.Grow(subject_.config.charged_bytes() / 8 + 64 * network.labels());
+    read_.scoring = Scoring::Read(subject_.config, sentence.model, network.labels());
+  }
+}
+
+SentencePooling::Files ConventionReader::ReadSentenceFiles(std::string& doubt) const {
+  SentencePooling::Files sentence;
+  const auto read = [&](std::string_view part) {
+    ModelSource& in = SourceWith({kModulesFile, part});
+    // sentence-transformers looks for the others only beside a modules.json.
+    const bool matters = part == kModulesFile || sentence.modules.present();
+    if (matters && doubt.empty()) doubt = in.DoubtAbout(part, Doubt::kUnlessKnownAbsent);
+    return in.ReadJsonIfThere(part);
+  };
+  sentence.modules = read(kModulesFile);
+  if (const std::optional<Path> file = SentencePooling::PoolingFile(sentence.modules)) {
+    ModelSource& in = SourceWith({kModulesFile});
+    in.RequireNoDoubt(file->native());
+    sentence.pooling = in.ReadJson(file->native());
+  }
+  sentence.model = read(kSentenceModelFile);
+  for (const std::string_view part : kSentenceTransformerFiles) {
+    sentence.transformer = read(part);
+    if (sentence.transformer.present()) break;
+  }
+  if (ModelSource& in = SourceWith({kTokenizerConfigFile}); in.Has(kTokenizerConfigFile))
+    sentence.tokenizer = ReadTokenizerConfig(in.PathOf(kTokenizerConfigFile), memory_);
+  return sentence;
+}
+
+}  // namespace
+
+Conventions Conventions::Read(const Subject& subject, Reservation& charge, MemoryManager& memory) {
+  return ConventionReader(subject, charge, memory).Read();
+}
+
+// It asks about every part, so that each is watched.
+bool Conventions::BroughtBy(ModelSource& adapter, const Network& base) {
+  // PEFT reads none of an adapter's generation settings, so a cache that it filled says nothing of them.
+  adapter.RequireNoDoubt(kGenerationFile, Doubt::kIfKnownToExist);
+  adapter.RequireNoDoubt(kModulesFile, base.generates() ? Doubt::kIfKnownToExist : Doubt::kUnlessKnownAbsent);
+  bool brings = false;
+  for (const std::string_view part :
+       {kGenerationFile, kModulesFile, kSentenceModelFile, kTokenizerFile, kDefaultTemplateFile,
+        kToolTemplateFile, kSentenceTransformerFiles[0], kWordListFile}) {
+    if (adapter.Has(part)) brings = true;
+  }
+  for (const std::string_view part : {kTokenizerConfigFile, kTemplateFile}) {
+    if (adapter.Has(part) || !adapter.DoubtAbout(part, Doubt::kUnlessKnownAbsent).empty()) brings = true;
+  }
+  return brings;
 }
 
 }  // namespace ballast

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kExtension = ".weights";
 constexpr int64_t kDerivedFormatVersion = 1;
-constexpr int64_t kFlushBytes = 64 * kMiB;
+constexpr int64_t kLongConversionBytes = 64 * kMiB;  // One that is larger logs its progress.
 
 struct Header {
   bool operator==(const Header&) const = default;
@@ -30,7 +30,8 @@ static_assert(sizeof(Header) == Conversion::kHeaderBytes);
 // The first half stands for the folder and the options, and the second for the folder's content.
 std::string FileNameOf(const ModelDescription& model, const Conversion& conversion) {
   const Path folder = std::filesystem::weakly_canonical(model.files[0]->path().parent_path());
-  const Digest place = Digest().With(folder.native()).WithNumbers(model.dtype, model.options.quantize);
+  const Digest place =
+      Digest().With(folder.native()).WithNumbers(model.matrix_dtype(), model.options.quantize);
   Digest content = conversion.layout().WithNumbers(kDerivedFormatVersion);
   for (const auto& file : model.files)
     content = content.WithNumbers(file->identity().inode, file->size(), file->identity().modified_ns);
@@ -79,8 +80,8 @@ DerivedFiles::Use DerivedFiles::Take(const std::string& name) {
 }
 
 DerivedFiles::Use DerivedFiles::Provide(const std::string& model, ModelDescription& description) {
-  if (!description.conversion) return nullptr;
-  const Conversion& conversion = *description.conversion;
+  if (!description.as_network().conversion) return nullptr;
+  const Conversion& conversion = *description.as_network().conversion;
   const Path path = folder_ / FileNameOf(description, conversion);
   const Use entry = Take(path.filename());
   const std::scoped_lock lock(entry->mutex);
@@ -131,8 +132,7 @@ void DerivedFiles::Write(const std::string& model, const ModelDescription& descr
     content.Add(bytes);
     const int64_t before = std::exchange(written, written + std::ssize(bytes));
     SetProgress(model, static_cast<double>(written) / static_cast<double>(total));
-    if (written / kFlushBytes > before / kFlushBytes) file.Flush();
-    if (total > kFlushBytes && written * 10 / total > before * 10 / total)
+    if (total > kLongConversionBytes && written * 10 / total > before * 10 / total)
       Log(LogLevel::kInfo, "converting {}: {}%", Quoted(model), written * 100 / total);
   });
   for (const auto& source : description.files) {

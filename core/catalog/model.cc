@@ -1,7 +1,5 @@
 #include "core/catalog/model.h"
 
-#include <algorithm>
-
 #include "core/base/error.h"
 #include "core/catalog/weight_layouts.h"
 #include "core/memory/allowances.h"
@@ -11,25 +9,28 @@ namespace ballast {
 Model::Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescription> description,
              const Services& services)
     : name_(std::move(name)), folder_(std::move(folder)), description_(std::move(description)) {
-  identity_.weights = DigestOfSources();  // A derived file is written again with the same content.
-  std::shared_ptr<Gpu> gpu =
-      description_->adapter ? nullptr : services.gpus.Place(options().device, description_->weight_bytes);
+  identity_.weights =
+      description_->watched().Fingerprint();  // A derived file is written again with the same content.
+  std::shared_ptr<Gpu> gpu = description_->adapter() != nullptr
+                                 ? nullptr
+                                 : services.gpus.Place(options().device, description_->weight_bytes);
   derived_ = services.derived.Provide(name_, *description_);
   WeightLayout layout = LayOutWeights(name_, *description_, gpu != nullptr);
   weights_ =
       std::make_unique<WeightStore>(std::move(layout), services.memory, services.pager, std::move(gpu));
   if (const Adapter* adapter = description_->adapter()) factors_ = FactorsOf(*adapter);
   description_->DropCheckpoint();
-  if (description_->tokenizer) tokenizer_ = services.tokenizers.Open(*description_->tokenizer);
-  if (description_->embedded)
-    embedded_ = std::make_shared<Model>(name_, folder_, description_->embedded, services);
+  if (const std::optional<TokenizerSource>& tokenizer = description_->conventions().tokenizer)
+    tokenizer_ = services.tokenizers.Open(*tokenizer);
+  if (const std::shared_ptr<ModelDescription>& embedded = description_->as_network().embedded)
+    embedded_ = std::make_shared<Model>(name_, folder_, embedded, services);
   if (stays() && device() == kHost) LoadStayingWeights(services.memory);
   weights_->Verify();
   identity_.name = CacheOwner::NameOf(name_);
-  identity_.weights =
-      identity_.weights.With(name_)
-          .With(description_->dtype_name)
-          .WithNumbers(state_layout().dtype, device(), options().dtype.has_value(), description_->dtype);
+  identity_.weights = identity_.weights.With(name_)
+                          .With(description_->dtype_name)
+                          .WithNumbers(state_layout().dtype, device(), options().dtype.has_value(),
+                                       description_->matrix_dtype());
 }
 
 Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
@@ -38,7 +39,7 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
       name_(adapter_->name_),
       folder_(adapter_->folder_),
       description_(base_->description_),
-      tokenizer_(adapter_->description_->has_conventions ? adapter_->tokenizer_ : base_->tokenizer_),
+      tokenizer_(convention_owner().tokenizer_),
       weights_(base_->weights_),
       identity_(adapter_->identity_) {
   bound_.emplace(adapter_->weights(), adapter_->factors_,
@@ -48,6 +49,11 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
   } else {
     identity_.weights = identity_.weights.With(base_->identity_.weights.Hex());
   }
+}
+
+const Model& Model::convention_owner() const {
+  if (!adapter_) return *this;
+  return adapter_->description_->as_adapter()->conventions ? *adapter_ : *base_;
 }
 
 void Model::Rest() {
@@ -60,19 +66,8 @@ void Model::Attach(MemoryManager& memory, const Binder& bind) {
     weights_->AttachToGpu();
     if (stays()) LoadStayingWeights(memory);
   }
-  if (description_->script)
-    RequireRoomToStay(memory, description_->script->tensor_bytes + description_->script->code_bytes, 0);
   if (kind() == ModelKind::kProgram) runnable_ = bind(*description_, *weights_, memory);
   weights_->Verify();
-}
-
-Digest Model::DigestOfSources() const {
-  Digest digest;
-  for (const auto& [path, file] : description_->sources()) {
-    if (file && path.filename() != kOptionsFile)
-      digest = digest.WithNumbers(file->device, file->inode, file->size, file->modified_ns);
-  }
-  return digest;
 }
 
 void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const {
@@ -80,13 +75,9 @@ void Model::RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t take
   const int64_t room = now.budget.bytes - now.committed_for(Lifetime::kStanding) + taken -
                        held_bytes(device()) - WorkingBytes(device(), now.budget.bytes);
   if (bytes <= room) return;
-  const std::string_view which = description_->script ? "TorchScript"
-                                 : options().pinned   ? "pinned"
-                                                      : "resident";
-  memory.Refuse(
-      false, Format("keeping the {} weights of {} in memory", which, Quoted(name_)), bytes, room,
-      description_->script ? "export it with torch.export so that they stream, or " : "let them stream, or ",
-      device());
+  const std::string_view which = options().pinned ? "pinned" : "resident";
+  memory.Refuse(false, Format("keeping the {} weights of {} in memory", which, Quoted(name_)), bytes, room,
+                "let them stream, or ", device());
 }
 
 void Model::LoadStayingWeights(MemoryManager& memory) {
@@ -113,9 +104,7 @@ int64_t Model::held_bytes(DeviceId on) const {
 
 bool Model::Stale() const {
   if (embedded_ && embedded_->Stale()) return true;
-  return !weights_->Intact() || std::ranges::any_of(description_->sources(), [](const auto& source) {
-    return IdentifyFile(source.first) != source.second;
-  });
+  return !weights_->Intact() || description_->watched().Changed();
 }
 
 }  // namespace ballast

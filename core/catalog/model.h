@@ -52,7 +52,7 @@ class Model {
   const std::string& name() const { return name_; }
   const ModelFolder& folder() const { return folder_; }
   const ModelDescription& description() const { return *description_; }
-  ModelKind kind() const { return description_->kind; }
+  ModelKind kind() const { return description_->kind(); }
   const ModelOptions& options() const { return description_->options; }
   // Whether text that is too long is cut, for a request that does not say.
   bool truncates() const { return options().truncate || (adapter_ && adapter_->options().truncate); }
@@ -63,7 +63,7 @@ class Model {
   const WeightStore& placed() const { return *weights_; }  // TEMPORARY
 
   // A generator's or an encoder's.
-  const Network& network() const { return description_->network; }
+  const Network& network() const { return description_->network(); }
   const GenerationDefaults& defaults() const { return conventions().defaults; }
   const SentencePooling& pooling() const { return conventions().pooling; }
   const Scoring& scoring() const { return conventions().scoring; }
@@ -104,13 +104,12 @@ class Model {
   bool Stale() const;
 
  private:
-  const ModelDescription& conventions() const {
-    return adapter_ && adapter_->description_->has_conventions ? *adapter_->description_ : *description_;
-  }
+  // The model whose tokenizer, template and settings it goes by: its adapter, if that brings any.
+  const Model& convention_owner() const;
+  const Conventions& conventions() const { return convention_owner().description_->conventions(); }
   // Throws unless `bytes` that never leave, of which `taken` are committed, leave others room to run.
   void RequireRoomToStay(MemoryManager& memory, int64_t bytes, int64_t taken) const;
   void LoadStayingWeights(MemoryManager& memory);
-  Digest DigestOfSources() const;
 
   std::shared_ptr<Model> base_;
   std::shared_ptr<Model> adapter_;

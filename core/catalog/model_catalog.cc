@@ -8,8 +8,7 @@
 namespace ballast {
 
 Registration ModelCatalog::RegistrationOf(const std::string& name) const {
-  const auto found = registrations_->find(name);
-  return found == registrations_->end() ? Registration() : found->second;
+  return RegistryStore::Find(*registrations_, name);
 }
 
 std::optional<ModelFolder> ModelCatalog::Find(const std::string& name) const {
@@ -54,7 +53,7 @@ std::optional<std::string> ModelCatalog::FindRecorded(const std::string& recorde
 std::string ModelCatalog::BaseOf(const ModelDescription& adapter) const {
   const std::string& chosen = adapter.options.base;
   if (!chosen.empty() && Find(chosen)) return chosen;
-  const std::string& recorded = adapter.adapter->trained_on;
+  const std::string& recorded = adapter.adapter()->trained_on;
   const std::optional<std::string> base = chosen.empty() ? FindRecorded(recorded) : std::nullopt;
   if (!base) {
     FailFile("the adapter's base, {}, is not served; load it, or name another with the option 'base'",
@@ -62,7 +61,7 @@ std::string ModelCatalog::BaseOf(const ModelDescription& adapter) const {
   }
 
   const std::optional<HubSnapshot> trained_on = HubSnapshot::At(recorded);
-  const std::string revision = trained_on ? trained_on->commit() : adapter.adapter->revision;
+  const std::string revision = trained_on ? trained_on->commit() : adapter.adapter()->revision;
   if (revision.empty() || revision == "main") return *base;
   const std::optional<HubSnapshot> served = HubSnapshot::At(Locate(*base, RegistrationOf(*base)).path);
   if (served && served->IsRevision(revision)) return *base;
@@ -77,17 +76,17 @@ std::string ModelCatalog::BaseOf(const ModelDescription& adapter) const {
 std::shared_ptr<ModelDescription> ModelCatalog::Read(const std::string& name, const Path& folder,
                                                      const Settings& options, MemoryManager& memory) const {
   auto description = std::make_shared<ModelDescription>(folder, options, memory);
-  if (description->script && !trust_.torchscript) {
+  if (description->script() != nullptr && !trust_.torchscript) {
     FailFile(
         "{} is TorchScript, which runs as code with all the daemon's rights; export the model with "
         "torch.export, "
         "or start ballastd with --trust-torchscript if you trust every such file in its model folders",
         description->files[0]->path().native());
   }
-  if (!description->adapter) return description;
+  if (description->adapter() == nullptr) return description;
 
   const std::string base_name = BaseOf(*description);
-  if (base_name == name) description->adapter->Bind(Network(), base_name);
+  if (base_name == name) description->adapter()->Bind(Network(), base_name);
   const Registration registration = RegistrationOf(base_name);
   std::optional<ModelDescription> base;
   try {

@@ -3,50 +3,58 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
+#include <variant>
 #include <vector>
 
 #include "core/catalog/adapter.h"
+#include "core/catalog/conventions.h"
 #include "core/catalog/exported/program.h"
-#include "core/catalog/generation_defaults.h"
 #include "core/catalog/model_kind.h"
-#include "core/catalog/scoring.h"
-#include "core/catalog/sentence_pooling.h"
-#include "core/chat/chat_format.h"
+#include "core/formats/folder_source.h"
 #include "core/formats/model_options.h"
-#include "core/formats/safetensors.h"
 #include "core/formats/script_archive.h"
 #include "core/nn/network.h"
 #include "core/state/state_shape.h"
-#include "core/text/tokenizer_source.h"
 #include "core/weights/conversion.h"
 
 namespace ballast {
 
-// TEMPORARY, so that callers can move to the accessors before the kinds become a variant.
-template <typename T>
-struct FieldOrCall : T {
-  using T::operator=;
-  const T& operator()() const { return *this; }
+class ModelDescription;
+
+// A generator or an encoder of a built-in family.
+struct NetworkModel {
+  Network network;
+  Conventions conventions;
+  DType dtype = DType::kF32;     // Of its matrices, or what they were quantized from.
+  int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
+  // The adapter that is saved in its own folder, if there is one.
+  std::shared_ptr<ModelDescription> embedded;
+
+  // These last until DropCheckpoint().
+  std::optional<Checkpoint> checkpoint;
+  std::vector<const StoredTensor*> stored;  // For each of the network's weights.
+  std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
+  std::optional<Conversion> conversion;     // If they change any.
 };
-template <typename T>
-struct OptionalOrCall : std::optional<T> {
-  using std::optional<T>::operator=;
-  const T* operator()() const { return this->has_value() ? &**this : nullptr; }
+
+// A LoRA adapter. All but `adapter` is set by Adapt().
+struct AdapterModel {
+  Adapter adapter;
+  std::string base_name;
+  Path base_folder;
+  std::optional<Conventions> conventions;  // Nothing if all are its base's.
 };
-struct KindOrCall {
-  KindOrCall(ModelKind k) : kind(k) {}
-  operator ModelKind() const { return kind; }
-  ModelKind operator()() const { return kind; }
-  ModelKind kind;
+
+// What torch.export saved.
+struct ExportedModel {
+  Program program;
+  std::string batch_symbol;  // If requests are to share runs.
 };
 
 // All that a model's configuration and headers say, validated, with no weight read. A model is opened from
 // it, and the estimator sums it.
 class ModelDescription {
  public:
-  using Source = std::pair<Path, std::optional<FileIdentity>>;
-
   // `path` is a folder, or a program's own file. Throws kFailedPrecondition, or kInvalidArgument for options
   // that do not suit the model.
   ModelDescription(const Path& path, const Settings& overrides, MemoryManager& memory);
@@ -54,35 +62,41 @@ class ModelDescription {
   // Checks that an adapter suits the base of that name. If it brings a tokenizer, a template or settings of
   // its own, reads those, with the base's for the rest. Throws kFailedPrecondition.
   void Adapt(const ModelDescription& base, const std::string& base_name, MemoryManager& memory);
-
-  // Takes the file that `conversion` has been written to.
+  // Takes the file that a network's `conversion` has been written to.
   void AttachDerived(const std::shared_ptr<const File>& file);
-  // Frees the checkpoint's table of tensors, once the weights have been placed.
+  // Frees a network's table of tensors, once the weights have been placed.
   void DropCheckpoint();
 
-  std::string_view architecture() const {
-    if (adapter) return "lora";
-    return program ? "exported" : script ? "torchscript" : std::string_view(network.model_type);
-  }
+  ModelKind kind() const;
+  std::string_view architecture() const;
+  // What it holds while the model is open.
+  int64_t bytes() const;
+  const WatchedFiles& watched() const { return watched_; }
+
+  // Each is null for any other kind of model.
+  const AdapterModel* as_adapter() const { return std::get_if<AdapterModel>(&content_); }
+  const Adapter* adapter() const;
+  const Program* program() const;
+  const ScriptArchive* script() const { return std::get_if<ScriptArchive>(&content_); }
+  const std::string& batch_symbol() const { return std::get<ExportedModel>(content_).batch_symbol; }
+
+  // Any other kind of model has an empty network, with no layers, weights or state, so that reports and sums
+  // treat all kinds alike.
+  const NetworkModel& as_network() const;
+  const Network& network() const { return as_network().network; }
+  DType matrix_dtype() const { return as_network().dtype; }
+  // Empty for a program, and for an adapter that brings none.
+  const Conventions& conventions() const;
+
   // The longest sequence, in tokens.
-  int64_t context() const { return options.max_context.value_or(network.context); }
+  int64_t context() const { return options.max_context.value_or(network().context); }
   KvLayout state_layout() const;
   // Its `gpu` is left null.
   StateShape state_shape(bool on_gpu) const;
   // What a GPU computes in: the matrices' type, but f32 for a recurrent model, whose errors would add up.
-  DType gpu_dtype() const { return network.recurrent() ? DType::kF32 : dtype; }
-  // What it holds while the model is open.
-  int64_t bytes() const { return charge_.bytes() + (program ? program->charge.bytes() : 0); }
-  // Each file that it was read from or looked for, as it was then.
-  const std::vector<Source>& sources() const { return sources_; }
-
-  bool has_network() const { return !adapter && !program && !script; }
-  const ModelDescription& as_network() const { return *this; }
-  const ModelDescription& conventions() const { return *this; }
-  DType matrix_dtype() const { return dtype; }
+  DType gpu_dtype() const { return network().recurrent() ? DType::kF32 : matrix_dtype(); }
 
   Path folder;
-  KindOrCall kind = ModelKind::kProgram;
   ModelOptions options;
   std::vector<std::shared_ptr<const File>> files;  // Of its weights.
   int64_t parameters = 0;  // Tied weights count once. Unknown, and 0, for TorchScript.
@@ -90,72 +104,21 @@ class ModelDescription {
   std::string_view dtype_name;  // Of most of its weights. Empty for TorchScript.
   int64_t reading_bytes = 0;    // What reading it took at most, beyond bytes().
 
-  // A generator's or an encoder's.
-  FieldOrCall<Network> network;
-  DType dtype = DType::kF32;     // Of its matrices, or what they were quantized from.
-  int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
-  GenerationDefaults defaults;
-  SentencePooling pooling;
-  Scoring scoring;
-  ChatFormat chat;
-  std::optional<Checkpoint> checkpoint;
-  std::vector<const StoredTensor*> stored;  // For each of the network's weights.
-  std::vector<const StoredTensor*> served;  // The same, as `dtype` and `quantize` leave them.
-  OptionalOrCall<Conversion> conversion;    // If they change any.
-  std::optional<TokenizerSource> tokenizer;
-  std::string tokenizer_problem;  // Why there is none, if the model may have one.
-
-  // An adapter has only this, its options and its files, and what Adapt() sets.
-  OptionalOrCall<Adapter> adapter;
-  std::string base_name;
-  Path base_folder;
-  bool has_conventions = true;  // Whether `defaults`, `pooling`, `scoring`, `chat` and `tokenizer` are read.
-  // The adapter that is saved in a whole model's folder.
-  std::shared_ptr<ModelDescription> embedded;
-
-  // A program is one of these.
-  OptionalOrCall<Program> program;
-  OptionalOrCall<ScriptArchive> script;
-  FieldOrCall<std::string> batch_symbol;  // If requests are to share runs.
-
  private:
   // The adapter that `whole` embeds.
   ModelDescription(const ModelDescription& whole, MemoryManager& memory);
 
-  // Notes the file as it is now, before it is read.
-  bool Watch(const Path& path);
-  // An empty value if the file is not there.
-  JsonValue ReadIfThere(const Path& file, MemoryManager& memory);
-  // Why a file that `in` lacks cannot be taken to be absent, or an empty string if it can. With `only_listed`
-  // it is in doubt only if the cache says that the repository has it.
-  std::string DoubtAbout(const Path& in, const Path& file, bool only_listed = false);
-  void RequireNoDoubt(const Path& in, const Path& file, bool only_listed = false);
-
-  // These are in conventions.cc. `own` is the model's folder, and `base` the same or its base's.
-  struct Folders {
-    const Path& own;
-    const Path& base;
-  };
-  bool BringsConventions(const Network& of_base);
-  const Path& FolderWith(const Folders& folders, std::initializer_list<std::string_view> names);
-  void ReadConventions(const Folders& folders, const JsonValue& config, const ModelDescription& whole,
-                       MemoryManager& memory);
-  void ReadTokenizer(const Folders& folders, const JsonValue& config, MemoryManager& memory);
-  void ReadChatFormat(const Folders& folders, const JsonValue& config, MemoryManager& memory);
-  SentencePooling::Files ReadSentenceFiles(const Folders& folders, MemoryManager& memory);
-
-  bool HasCheckpoint();
-  std::optional<Path> FindProgram();
-  void ReadAdapter(MemoryManager& memory);
-  void ReadWhole(MemoryManager& memory);
-  void ReadCheckpoint(MemoryManager& memory);
-  void Convert();
-  void NoteFiles();
+  void ReadNetwork(ModelSource& source, MemoryManager& memory);
+  void PlanConversion(NetworkModel& model);
+  void ReadAdapter(FolderSource& source, MemoryManager& memory);
   void ReadProgram(const Path& file, MemoryManager& memory);
+  void ReadExported(const Path& file, MemoryManager& memory);
   void ReadScript(const Path& file, MemoryManager& memory);
+  void WatchWeightFiles();
 
   Reservation charge_;
-  std::vector<Source> sources_;
+  WatchedFiles watched_;
+  std::variant<NetworkModel, AdapterModel, ExportedModel, ScriptArchive> content_;
 };
 
 // What the head of a quantized generator is kept as; kNone for 16 bits.
@@ -163,6 +126,7 @@ Quantization HeadQuantizationOf(const Network& network);
 
 // What a weight takes in the model's buffer of small ones; 0 for one that stays in its file.
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor);
+
 // Of a program, with weights that share their place in the archive once.
 std::vector<const ProgramWeight*> DistinctWeights(const Program& program);
 

@@ -78,11 +78,14 @@ ModelSurvey::Passed ModelSurvey::Check(const ModelCatalog& catalog, const std::s
 
   const std::shared_ptr<ModelDescription> description =
       catalog.Read(name, folder, catalog.RegistrationOf(name).options, memory_);
-  if (description->adapter && catalog.RegistrationOf(description->base_name).unloaded)
-    FailFile("the adapter's base, {}, is unloaded", Quoted(description->base_name));
+  const AdapterModel* adapter = description->as_adapter();
+  const std::string base = adapter == nullptr ? "" : adapter->base_name;
+  if (adapter != nullptr && catalog.RegistrationOf(base).unloaded)
+    FailFile("the adapter's base, {}, is unloaded", Quoted(base));
   description->DropCheckpoint();
-  if (description->tokenizer) tokenizers_.Open(*description->tokenizer);
-  return {description->base_name, WithModel(own, catalog, description->base_name)};
+  if (const std::optional<TokenizerSource>& tokenizer = description->conventions().tokenizer)
+    tokenizers_.Open(*tokenizer);
+  return {base, WithModel(own, catalog, base)};
 }
 
 }  // namespace ballast

@@ -34,10 +34,10 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
 
 bool Registry::IsCurrent(const Model& model, const ModelFolder& folder) const {
   if (model.folder().path != folder.path || model.Stale()) return false;
-  if (!model.description().adapter) return true;
+  if (model.description().adapter() == nullptr) return true;
   // An adapter is checked against its base's folder, and may have read settings there.
-  const std::optional<ModelFolder> base = Find(model.description().base_name);
-  return base && base->path == model.description().base_folder;
+  const std::optional<ModelFolder> base = Find(model.description().as_adapter()->base_name);
+  return base && base->path == model.description().as_adapter()->base_folder;
 }
 
 Registry::Entry& Registry::EntryOf(const std::string& name) {
@@ -78,8 +78,8 @@ void Registry::Install(const std::string& name, Opening& opening) {
     Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
         model->folder().path.native(), model->description().architecture(),
         FormatBytes(model->description().weight_bytes), model->description().dtype_name,
-        model->description().script ? "" : " ", model->device_name());
-    if (!model->description().adapter) hooks_.opened(*model);
+        model->description().script() != nullptr ? "" : " ", model->device_name());
+    if (model->description().adapter() == nullptr) hooks_.opened(*model);
   } catch (...) {
     const Error& error = opening.error.emplace(CurrentError());
     if (opening.registration || error.code() == ErrorCode::kNoRoom) return;
@@ -127,10 +127,10 @@ void Registry::Close(Entry& entry, std::string_view reason) {
 
 Lease Registry::Complete(Lease model, Pending& pending) {
   if (model && model->embedded_adapter()) return std::make_shared<Model>(model, model->embedded_adapter());
-  if (!model || !model->description().adapter) return model;
+  if (!model || model->description().adapter() == nullptr) return model;
   Lease base;
   try {
-    base = AcquireOwn(model->description().base_name, pending.opening);
+    base = AcquireOwn(model->description().as_adapter()->base_name, pending.opening);
   } catch (const Error& error) {
     FailOfBase(model->name(), error);
   }
@@ -247,7 +247,7 @@ std::optional<std::vector<ModelListing>> Registry::Index(Survey& survey) {
       const auto entry = entries_.find(listing.name);
       const Lease open = entry == entries_.end() ? nullptr : entry->second.open;
       // An open adapter is only as good as its base.
-      const bool good = open && !open->description().adapter && IsCurrent(*open, {listing.path});
+      const bool good = open && open->description().adapter() == nullptr && IsCurrent(*open, {listing.path});
       if (good || listing.state == ModelListing::State::kUnloaded) skipped.insert(listing.name);
     }
     survey = survey_.Begin(Catalog(), std::move(skipped));
@@ -277,7 +277,7 @@ ModelDescription Registry::Inspect(const std::string& name, const Settings& opti
     return ModelDescription(Catalog().Locate(model, registration).path, registration.options, memory_);
   };
   ModelDescription own = read(name, options);
-  return own.adapter ? read(Catalog().BaseOf(own), {}) : std::move(own);
+  return own.adapter() != nullptr ? read(Catalog().BaseOf(own), {}) : std::move(own);
 }
 
 int64_t Registry::RoomFor(const Model& model, DeviceId device) const {

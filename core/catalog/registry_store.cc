@@ -86,9 +86,9 @@ RegistryStore::RegistryStore(const Path& folder) {
   }
 }
 
-Registration RegistryStore::Get(std::string_view name) const {
-  const auto found = registrations_->find(name);
-  return found == registrations_->end() ? Registration() : found->second;
+Registration RegistryStore::Find(const Registrations& registrations, std::string_view name) {
+  const auto found = registrations.find(name);
+  return found == registrations.end() ? Registration() : found->second;
 }
 
 void RegistryStore::Set(const std::string& name, const Registration& registration) {

@@ -31,7 +31,8 @@ class RegistryStore {
   std::shared_ptr<const Registrations> all() const { return registrations_; }
 
   // The default for a name that has none.
-  Registration Get(std::string_view name) const;
+  static Registration Find(const Registrations& registrations, std::string_view name);
+  Registration Get(std::string_view name) const { return Find(*registrations_, name); }
 
   // It is on disk when this returns. If it throws, nothing has changed.
   void Set(const std::string& name, const Registration& registration);

@@ -111,18 +111,16 @@ bool Mentions(const Chat& chat, const ChatFormat& format, std::string_view mark)
 }
 
 // Nothing if there is no such file.
-std::optional<std::string> ReadTemplateFile(const Path& path, const FileWatcher& watch) {
-  if (!watch(path)) return std::nullopt;
-  const File file(path);
-  return std::string(WithoutByteOrderMark(file.Read(0, std::min(file.size(), 2 * kLongestTemplate))));
+std::optional<std::string> ReadTemplateFile(ModelSource& model, std::string_view file) {
+  if (!model.Has(file)) return std::nullopt;
+  return std::string(WithoutByteOrderMark(model.ReadText(file, 2 * kLongestTemplate)));
 }
 
 // Templates in files of their own take the place of all those in tokenizer_config.json.
-void ReadTemplates(const Path& folder, const JsonValue& given, const FileWatcher& watch, ChatFormat& format) {
-  const Path named = folder / "additional_chat_templates";
-  std::optional<std::string> usual = ReadTemplateFile(named / "default.jinja", watch);
-  if (!usual) usual = ReadTemplateFile(folder / "chat_template.jinja", watch);
-  const std::optional<std::string> for_tools = ReadTemplateFile(named / "tool_use.jinja", watch);
+void ReadTemplates(ModelSource& model, const JsonValue& given, ChatFormat& format) {
+  std::optional<std::string> usual = ReadTemplateFile(model, kDefaultTemplateFile);
+  if (!usual) usual = ReadTemplateFile(model, kTemplateFile);
+  const std::optional<std::string> for_tools = ReadTemplateFile(model, kToolTemplateFile);
   if (usual || for_tools) {
     format.source = usual.value_or("");
     format.tool_source = for_tools.value_or("");
@@ -143,13 +141,12 @@ void ReadTemplates(const Path& folder, const JsonValue& given, const FileWatcher
 
 }  // namespace
 
-ChatFormat ChatFormat::Open(const Path& folder, const JsonValue& config, const FileWatcher& watch,
-                            MemoryManager& memory) {
+ChatFormat ChatFormat::Open(ModelSource& model, const JsonValue& config, MemoryManager& memory) {
   try {
-    const TokenizerSettings settings(TokenizerSource::In(folder, config, watch), TokenTable::kSkip, memory);
+    const TokenizerSettings settings(TokenizerSource::In(model, config), TokenTable::kSkip, memory);
     ChatFormat format;
     for (const NamedToken& token : settings.special_tokens) format.special_tokens[token.name] = token.content;
-    ReadTemplates(folder, settings.config["chat_template"], watch, format);
+    ReadTemplates(model, settings.config["chat_template"], format);
     return format;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kFailedPrecondition) throw;

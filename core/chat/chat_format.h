@@ -13,10 +13,9 @@ namespace ballast {
 
 // How a model writes a chat: its template, and the special tokens that the template may name.
 struct ChatFormat {
-  // Reads a model's or an adapter's folder, whose config.json is `config`. What is wrong with the files goes
+  // Reads it from a model or an adapter, whose configuration is `config`. What is wrong with the source goes
   // to `problem`, and so fails only chats.
-  static ChatFormat Open(const Path& folder, const JsonValue& config, const FileWatcher& watch,
-                         MemoryManager& memory);
+  static ChatFormat Open(ModelSource& model, const JsonValue& config, MemoryManager& memory);
 
   // The prompt, as transformers' apply_chat_template gives it, followed by ReplyStart(). Throws
   // kInvalidArgument for a chat that the template refuses, and kFailedPrecondition if there is none or it is

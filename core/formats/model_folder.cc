@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/model_files.h"
 #include "core/formats/safetensors.h"
 #include "core/os/file_writers.h"
 
@@ -41,7 +42,7 @@ bool IsModelName(std::string_view name) {
 }
 
 bool DescribesModel(const Path& path) {
-  return IdentifyFile(path / "config.json") || IdentifyFile(path / "model.pt") ||
+  return IdentifyFile(path / kConfigFile) || IdentifyFile(path / kScriptFile) ||
          IdentifyFile(path / kAdapterConfigFile) || !FindArchives(path).empty();
 }
 
@@ -77,20 +78,19 @@ bool ArchiveLooksWhole(const Path& path) {
 
 bool HasWeights(const Path& folder) {
   if (IdentifyFile(folder / kAdapterConfigFile)) return LooksWhole(folder / kAdapterWeightsFile);
-  if (ArchiveLooksWhole(folder / "model.pt") || std::ranges::any_of(FindArchives(folder), ArchiveLooksWhole))
+  if (ArchiveLooksWhole(folder / kScriptFile) || std::ranges::any_of(FindArchives(folder), ArchiveLooksWhole))
     return true;
-  if (!IdentifyFile(folder / "config.json")) return false;
-  return LooksWhole(folder / "model.safetensors") ||
-         (IdentifyFile(folder / "model.safetensors.index.json") && HasAllShards(folder));
+  if (!IdentifyFile(folder / kConfigFile)) return false;
+  return LooksWhole(folder / kWeightsFile) ||
+         (IdentifyFile(folder / kWeightIndexFile) && HasAllShards(folder));
 }
 
 // Whether `newer` lacks a file that `older` is served with, and that its repository is not known to have
 // dropped.
 bool FallsShortOf(const Path& newer, const Path& older) {
   constexpr auto kServedWith = std::to_array<std::string_view>(
-      {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
-       "chat_template.jinja", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json",
-       "config_sentence_transformers.json"});
+      {kGenerationFile, kTokenizerFile, kTokenizerConfigFile, kSpecialTokensFile, kTemplateFile, kModulesFile,
+       kUsualPoolingFile, kSentenceTransformerFiles[0], kSentenceModelFile});
   const std::optional<HubSnapshot> snapshot = HubSnapshot::At(newer);
   return snapshot && std::ranges::any_of(kServedWith, [&](std::string_view file) {
            return !IdentifyFile(newer / file) && IdentifyFile(older / file) &&

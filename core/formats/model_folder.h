@@ -7,12 +7,10 @@
 #include <vector>
 
 #include "core/formats/hub_snapshot.h"
+#include "core/formats/model_files.h"
 #include "core/os/file.h"
 
 namespace ballast {
-
-inline constexpr std::string_view kAdapterConfigFile = "adapter_config.json";
-inline constexpr std::string_view kAdapterWeightsFile = "adapter_model.safetensors";
 
 struct ModelFolder {
   Path path;                  // Where config.json or the program is.

@@ -6,6 +6,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/model_files.h"
 #include "core/formats/model_folder.h"
 
 namespace ballast {

@@ -14,8 +14,6 @@
 
 namespace ballast {
 
-inline constexpr std::string_view kOptionsFile = "ballast.yaml";
-
 // How one model is served. docs/models.md describes each.
 struct ModelOptions {
   DeviceChoice device;

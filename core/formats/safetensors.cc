@@ -8,6 +8,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/formats/json_value.h"
+#include "core/formats/model_files.h"
 #include "core/os/file_writers.h"
 
 namespace ballast {
@@ -135,8 +136,8 @@ Checkpoint Checkpoint::OpenFile(const Path& file, MemoryManager& memory) {
 
 Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {
   Checkpoint checkpoint{.charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0)};
-  const Path single = folder / "model.safetensors";
-  const Path index = folder / "model.safetensors.index.json";
+  const Path single = folder / kWeightsFile;
+  const Path index = folder / kWeightIndexFile;
   if (IdentifyFile(single)) {
     AddFile(single, memory, checkpoint);
   } else if (const std::optional<FileIdentity> identity = IdentifyFile(index)) {
@@ -149,7 +150,7 @@ Checkpoint Checkpoint::Open(const Path& folder, MemoryManager& memory) {
     }
   } else {
     FailFile("{} is missing, and so is {}{}", single.native(), index.filename().native(),
-             IdentifyFile(folder / "pytorch_model.bin")
+             IdentifyFile(folder / kPickledWeightsFile)
                  ? "; pytorch_model.bin is a pickle, which is not read: save the model as safetensors"
                  : "");
   }

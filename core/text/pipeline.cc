@@ -184,7 +184,7 @@ Pipeline::Pipeline(const TokenizerSource& source, const JsonValue& file, std::st
     FailFile(
         "{} holds a {} model, but its tokenizer_class, {}, reads {}. To take the file as it is, set "
         "tokenizer_class to \"TokenizersBackend\" in {}",
-        source.file.native(), model_type, chosen.name, chosen.model, TokenizerSource::kConfigFile);
+        source.file.native(), model_type, chosen.name, chosen.model, kTokenizerConfigFile);
   }
   config["fast_tokenizer_files"].RefuseUnless("[]");
   config["init_inputs"].RefuseUnless("[]");

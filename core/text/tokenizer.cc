@@ -33,13 +33,12 @@ int64_t PeakBytes(const TokenizerSource& source, const TokenizerSizes& sizes) {
   int64_t bytes = Vocabulary::BytesFor(sizes.tokens, sizes.token_bytes, sizes.largest_id) + merge_list +
                   model + sizes.document_bytes + sizes.step_bytes + sizes.added_token_bytes + kPipelineBytes +
                   kRoundingBytes;
-  for (const std::string_view name : TokenizerSource::kSettingsFiles) {
+  for (const std::string_view name : kTokenizerSettingsFiles) {
     if (!IdentifyFile(source.SettingsFile(name))) continue;
     const TokenizerSizes settings = MeasureTokenizerConfig(File(source.SettingsFile(name)));
     // In added_tokens.json every node is a token, which takes twice what a node does.
-    bytes +=
-        settings.document_bytes + (name == TokenizerSource::kAddedTokensFile ? 2 * settings.document_bytes
-                                                                             : settings.added_token_bytes);
+    bytes += settings.document_bytes +
+             (name == kAddedTokensFile ? 2 * settings.document_bytes : settings.added_token_bytes);
   }
   return bytes;
 }
@@ -47,10 +46,10 @@ int64_t PeakBytes(const TokenizerSource& source, const TokenizerSizes& sizes) {
 // Equal for sources that make the same tokenizer.
 std::string ContentKey(const TokenizerSource& source, const File& file) {
   std::string key = Format("{} {} {}", file.size(), HashFile(file), source.lowercase);
-  for (const std::string_view name : TokenizerSource::kSettingsFiles) {
+  for (const std::string_view name : kTokenizerSettingsFiles) {
     if (!IdentifyFile(source.SettingsFile(name))) continue;
     key += Format(" {} {}", name, HashFile(File(source.SettingsFile(name))));
-    if (name == TokenizerSource::kConfigFile)
+    if (name == kTokenizerConfigFile)
       key += Format(" {} {} {}", source.model_type, source.config_class, source.takes_mistral_pattern);
   }
   return key;

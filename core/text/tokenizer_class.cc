@@ -100,7 +100,7 @@ const TokenizerClass& TokenizerClass::Choose(const TokenizerSource& source, cons
   FailFile(
       "{}: tokenizer_class {} is not supported; supported are: {}. If tokenizer.json describes the whole "
       "tokenizer, set tokenizer_class to \"{}\"",
-      source.SettingsFile(TokenizerSource::kConfigFile).native(), Quoted(name), Joined(names), kGenericClass);
+      source.SettingsFile(kTokenizerConfigFile).native(), Quoted(name), Joined(names), kGenericClass);
 }
 
 }  // namespace ballast

@@ -49,14 +49,14 @@ void AddExtraTokens(const JsonValue& config, const JsonValue& map, std::vector<N
 }  // namespace
 
 TokenizerSettings::TokenizerSettings(const TokenizerSource& source, TokenTable table, MemoryManager& memory)
-    : config(ReadIfThere(source.SettingsFile(TokenizerSource::kConfigFile), table, memory)),
+    : config(ReadIfThere(source.SettingsFile(kTokenizerConfigFile), table, memory)),
       tokenizer_class(TokenizerClass::Choose(source, config)) {
   // The table of added tokens takes the place of the two older files.
   JsonValue map;
   if (!config["added_tokens_decoder"].present()) {
-    map = ReadIfThere(source.SettingsFile(TokenizerSource::kSpecialTokensFile), table, memory);
+    map = ReadIfThere(source.SettingsFile(kSpecialTokensFile), table, memory);
     if (table == TokenTable::kRead)
-      added_tokens = ReadIfThere(source.SettingsFile(TokenizerSource::kAddedTokensFile), table, memory);
+      added_tokens = ReadIfThere(source.SettingsFile(kAddedTokensFile), table, memory);
   }
   for (size_t i = 0; i < kSpecialTokenNames.size(); ++i) {
     const std::string_view name = kSpecialTokenNames[i];

@@ -1,30 +1,20 @@
 #pragma once
 
-#include <array>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "core/formats/json_value.h"
+#include "core/formats/model_source.h"
 
 namespace ballast {
 
-// Told of each file that the result depends on, whether it exists or not. Returns whether it does.
-using FileWatcher = std::function<bool(const Path&)>;
-
 // Everything that decides a model's tokenizer, apart from the content of the files.
 struct TokenizerSource {
-  static constexpr std::string_view kConfigFile = "tokenizer_config.json";
-  static constexpr std::string_view kSpecialTokensFile = "special_tokens_map.json";
-  static constexpr std::string_view kAddedTokensFile = "added_tokens.json";
-  static constexpr std::array kSettingsFiles = {kConfigFile, kSpecialTokensFile, kAddedTokensFile};
-
-  // `config` is the folder's config.json, which is empty for an adapter. Its tokenizer.json need not exist.
-  static TokenizerSource In(const Path& folder, const JsonValue& config, const FileWatcher& watch);
-  // The same, but nothing if the folder has no vocabulary.
-  static std::optional<TokenizerSource> Find(const Path& folder, const JsonValue& config,
-                                             const FileWatcher& watch);
+  // `config` is the model's configuration, which is empty for an adapter. It need not have a vocabulary.
+  static TokenizerSource In(ModelSource& model, const JsonValue& config);
+  // The same, but nothing if it has no vocabulary.
+  static std::optional<TokenizerSource> Find(ModelSource& model, const JsonValue& config);
 
   bool is_word_list() const { return file.extension() == ".txt"; }
   Path SettingsFile(std::string_view name) const { return settings_folder / name; }

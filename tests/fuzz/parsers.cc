@@ -37,7 +37,7 @@ void UseTemplate(std::string_view source, MeteredResource& heap) {
 
 void UseModel(const Path& folder, MemoryManager& memory) {
   const ModelDescription model(folder, {}, memory);
-  if (model.adapter || model.script) return;
+  if (model.adapter() != nullptr || model.script() != nullptr) return;
   const ModelNeeds needs(model, {}, {.memory = kGiB});
   needs.Place();
 }
