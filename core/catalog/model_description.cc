@@ -64,7 +64,10 @@ ModelDescription::ModelDescription(const Path& path, const Settings& overrides, 
   const bool lone = std::filesystem::is_regular_file(path, ignored);
   folder = lone ? path.parent_path() : path;
   watched_.Watch(folder / kOptionsFile);
-  options = ModelOptions::Read(folder, overrides);
+  {
+    const Reservation parsing = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, SettingsParseBytes(folder / kOptionsFile));
+    options = ModelOptions::Read(folder, overrides);
+  }
 
   FolderSource source(folder, watched_, memory);
   const bool adapted = !lone && source.Has(kAdapterConfigFile);
@@ -129,6 +132,12 @@ const Adapter* ModelDescription::adapter() const {
 const Program* ModelDescription::program() const {
   const auto* exported = std::get_if<ExportedModel>(&content_);
   return exported == nullptr ? nullptr : &exported->program;
+}
+
+const std::string& ModelDescription::batch_symbol() const {
+  static const std::string none;
+  const auto* exported = std::get_if<ExportedModel>(&content_);
+  return exported == nullptr ? none : exported->batch_symbol;
 }
 
 const NetworkModel& ModelDescription::as_network() const {

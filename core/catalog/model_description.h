@@ -78,7 +78,8 @@ class ModelDescription {
   const Adapter* adapter() const;
   const Program* program() const;
   const ScriptArchive* script() const { return std::get_if<ScriptArchive>(&content_); }
-  const std::string& batch_symbol() const { return std::get<ExportedModel>(content_).batch_symbol; }
+  // Empty unless it is an exported program whose requests share runs.
+  const std::string& batch_symbol() const;
 
   // Any other kind of model has an empty network, with no layers, weights or state, so that reports and sums
   // treat all kinds alike.

@@ -70,7 +70,7 @@ void Registry::Install(const std::string& name, Opening& opening) {
   try {
     const Lease model = opening.future.get();
     model->Attach(memory_, hooks_.bind);
-    if (opening.registration) store_.Set(name, *opening.registration);
+    if (opening.registration) Register(name, *opening.registration);
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
     entry.open = model;
@@ -200,7 +200,7 @@ std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
   Registration registration = store_.Get(name);
   if (!HasSeen(name)) Catalog().Locate(name, registration);
   registration.unloaded = true;
-  store_.Set(name, registration);
+  Register(name, registration);
   Entry& entry = EntryOf(name);
   Close(entry, "it is unloaded");
   return entry.closing;
@@ -352,6 +352,13 @@ bool Registry::Reclaim(int64_t /*bytes*/, DeviceId device) {
   }
   if (oldest != nullptr) Close(*oldest, "its memory is wanted");
   return oldest != nullptr;
+}
+
+// No step is running, so the weight window's commitment covers the charge, and an unload never fails for want of
+// room.
+void Registry::Register(const std::string& name, const Registration& registration) {
+  const Reservation rewriting = memory_.Charge(Purpose::kMetadata, store_.rewrite_bytes());
+  store_.Set(name, registration);
 }
 
 }  // namespace ballast

@@ -123,6 +123,7 @@ class Registry final : public Reclaimer {
     bool closable() const { return idle() && !open->stays(); }
   };
 
+  void Register(const std::string& name, const Registration& registration);
   ModelCatalog Catalog() const { return {roots_, store_.all(), trust_}; }
   // Whether an open model is still what `folder` would be opened as.
   bool IsCurrent(const Model& model, const ModelFolder& folder) const;

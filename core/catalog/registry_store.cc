@@ -14,7 +14,7 @@ namespace ballast {
 namespace {
 
 constexpr int64_t kFormatVersion = 1;
-constexpr int64_t kLargestFile = 512 * kKiB;  // Rewriting it stays within the runtime's headroom.
+constexpr int64_t kLargestFile = 512 * kKiB;  // Rewriting it fits the weight window.
 
 std::string ChecksumOf(const RegistryStore::Registrations& registrations) {
   Digest digest;
@@ -78,7 +78,9 @@ RegistryStore::RegistryStore(const Path& folder) {
   lock_ = LockFile(folder / "lock", false);
   if (!lock_) FailFile("another ballastd is using {}; give this one its own --state-dir", folder.native());
   file_ = std::filesystem::absolute(folder) / "registry.json";
-  if (!IdentifyFile(file_)) return;
+  const std::optional<FileIdentity> found = IdentifyFile(file_);
+  if (!found) return;
+  text_bytes_ = found->size;
   try {
     registrations_ = std::make_shared<Registrations>(Parse(File(file_)));
   } catch (const Error& damage) {
@@ -103,6 +105,7 @@ void RegistryStore::Set(const std::string& name, const Registration& registratio
          FormatBytes(kLargestFile));
   }
   if (!file_.empty()) WriteFileAtomically(file_, text);
+  text_bytes_ = std::ssize(text);
   registrations_ = std::make_shared<Registrations>(std::move(next));
 }
 

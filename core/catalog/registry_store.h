@@ -36,10 +36,13 @@ class RegistryStore {
 
   // It is on disk when this returns. If it throws, nothing has changed.
   void Set(const std::string& name, const Registration& registration);
+  // What Set() takes meanwhile, for a copy of the registrations, their JSON and its text.
+  int64_t rewrite_bytes() const { return 20 * text_bytes_; }
 
  private:
   Path file_;
   Descriptor lock_;
+  int64_t text_bytes_ = 0;
   std::shared_ptr<const Registrations> registrations_ = std::make_shared<Registrations>();
 };
 

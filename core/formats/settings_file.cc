@@ -13,7 +13,7 @@
 namespace ballast {
 namespace {
 
-constexpr int64_t kLongestFile = 16 * kKiB;  // Parsed, even this much stays within the runtime's headroom.
+constexpr int64_t kLongestFile = 16 * kKiB;
 
 std::string Folded(std::string_view key) {
   std::string folded = Lowercase(Trimmed(key));
@@ -69,6 +69,12 @@ std::string KnownKey(std::string_view key, std::span<const std::string_view> kno
   const auto found = std::ranges::find(known, Folded(key), Folded);
   if (found == known.end()) FailArgument("unknown key {}; {}", Quoted(key), Suggestion(key, known));
   return std::string(*found);
+}
+
+int64_t SettingsParseBytes(const Path& path) {
+  constexpr int64_t kExpansion = 768;  // A list of empty mappings, `[:,:,:]`, comes close.
+  const std::optional<FileIdentity> file = IdentifyFile(path);
+  return file ? kExpansion * std::min(file->size, kLongestFile) : 0;
 }
 
 Settings ReadSettingsFile(const Path& path, std::span<const std::string_view> known) {

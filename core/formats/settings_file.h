@@ -20,6 +20,9 @@ std::string KnownKey(std::string_view key, std::span<const std::string_view> kno
 // Reads a YAML mapping of values and lists of values. Throws kFailedPrecondition with the file and line.
 Settings ReadSettingsFile(const Path& path, std::span<const std::string_view> known);
 
+// The most memory that reading it takes; 0 if there is no such file.
+int64_t SettingsParseBytes(const Path& path);
+
 // The value of a key that takes only one. Throws kInvalidArgument otherwise.
 const std::string& OnlyValue(const std::vector<std::string>& values);
 

@@ -24,8 +24,7 @@ class WatchedFiles {
 
   // True once any of them has appeared, gone or changed.
   bool Changed() const;
-  // Of those that are there, in the order they were noted, but for the model's options. Stored conversations
-  // carry it, so a change in that order makes them be computed again.
+  // Of those that are there, but for the model's options. It is the same whenever the files are.
   Digest Fingerprint() const;
 
   int64_t bytes() const { return charge_.bytes(); }
