@@ -19,6 +19,8 @@ Model::Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescript
   weights_ =
       std::make_unique<WeightStore>(std::move(layout), services.memory, services.pager, std::move(gpu));
   if (const Adapter* adapter = description_->adapter()) factors_ = FactorsOf(*adapter);
+  layout_ = description_->layout(device() == kHost ? StateLayout::Form::kCpu : StateLayout::Form::kGpu,
+                                 weights_->gpu());
   description_->DropCheckpoint();
   if (const std::optional<TokenizerSource>& tokenizer = description_->conventions().tokenizer)
     tokenizer_ = services.tokenizers.Open(*tokenizer);
@@ -29,7 +31,7 @@ Model::Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescript
   identity_.name = CacheOwner::NameOf(name_);
   identity_.weights = identity_.weights.With(name_)
                           .With(description_->dtype_name)
-                          .WithNumbers(state_layout().dtype, device(), options().dtype.has_value(),
+                          .WithNumbers(description_->kv_dtype(), device(), options().dtype.has_value(),
                                        description_->matrix_dtype());
 }
 
@@ -41,6 +43,7 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
       description_(base_->description_),
       tokenizer_(convention_owner().tokenizer_),
       weights_(base_->weights_),
+      layout_(base_->layout_),
       identity_(adapter_->identity_) {
   bound_.emplace(adapter_->weights(), adapter_->factors_,
                  adapter_->description().adapter()->Bind(network(), base_->name_));

@@ -73,6 +73,7 @@ class Model {
   // Why it has none, if a hub cache may have left it out.
   const std::string& tokenizer_problem() const { return conventions().tokenizer_problem; }
   int64_t context() const { return description_->context(); }
+  const StateLayout& layout() const { return layout_; }
   KvLayout state_layout() const { return description_->state_layout(); }
   StateShape state_shape() const;
 
@@ -122,6 +123,7 @@ class Model {
   std::shared_ptr<ModelDescription> description_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::shared_ptr<WeightStore> weights_;
+  StateLayout layout_;
   std::unique_ptr<Runnable> runnable_;
   CacheOwner identity_;
 };

@@ -8,6 +8,7 @@
 #include "core/base/units.h"
 #include "core/catalog/binding.h"
 #include "core/catalog/exported/program_inputs.h"
+#include "core/families/families.h"
 #include "core/formats/hub_snapshot.h"
 #include "core/formats/model_folder.h"
 #include "core/os/mapped_file.h"
@@ -65,7 +66,8 @@ ModelDescription::ModelDescription(const Path& path, const Settings& overrides, 
   folder = lone ? path.parent_path() : path;
   watched_.Watch(folder / kOptionsFile);
   {
-    const Reservation parsing = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, SettingsParseBytes(folder / kOptionsFile));
+    const Reservation parsing =
+        memory.Reserve(Purpose::kMetadata, Lifetime::kModel, SettingsParseBytes(folder / kOptionsFile));
     options = ModelOptions::Read(folder, overrides);
   }
 
@@ -174,15 +176,16 @@ void ModelDescription::ReadNetwork(ModelSource& source, MemoryManager& memory) {
   const JsonValue config = source.ReadJson(kConfigFile);
   // A language model generates unless its folder says otherwise, so what a cache does not know changes
   // nothing.
-  model.network = Network::Describe(config, SentencePooling::IsPooled(source.ReadJsonIfThere(kModulesFile)));
+  model.network = DescribeNetwork(config, SentencePooling::IsPooled(source.ReadJsonIfThere(kModulesFile)));
   const Network& network = model.network;
   charge_.Grow(std::ssize(network.weights) * kBytesPerWeight);
   if (context() > network.context)
     FailArgument("option 'max_context': {} is past the model's own context of {} tokens", context(),
                  network.context);
-  RefuseOption(network.recurrent() && options.state_dtype.value_or(DType::kF32) != DType::kF32, "state_dtype",
-               "the state of a recurrent model is always f32");
+  RefuseOption(!network.has_kv_cache() && options.state_dtype.value_or(DType::kF32) != DType::kF32,
+               "state_dtype", "the state of a recurrent model is always f32");
   model.conventions = Conventions::Read({source, nullptr, config, network, context()}, charge_, memory);
+  chat = model.conventions.chat;  // TEMPORARY
 
   const Checkpoint& checkpoint = model.checkpoint.emplace(source.ReadCheckpoint());
   files = checkpoint.files;
@@ -318,10 +321,9 @@ StateShape ModelDescription::state_shape(bool on_gpu) const {
           .recurrent = network().recurrent()};
 }
 
-// Nothing after the head evens out its errors, so it never has 4 bits. GPT-2's last norm feeds it a few huge
-// channels, and there even 8 cost over 1% of perplexity.
+// Nothing after the head evens out its errors, so it never has 4 bits.
 Quantization HeadQuantizationOf(const Network& network) {
-  return network.generates() && network.family != Family::kGpt2 ? Quantization::kInt8 : Quantization::kNone;
+  return network.generates() && network.quantizes_head ? Quantization::kInt8 : Quantization::kNone;
 }
 
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {

@@ -14,6 +14,7 @@
 #include "core/formats/model_options.h"
 #include "core/formats/script_archive.h"
 #include "core/nn/network.h"
+#include "core/state/state_layout.h"
 #include "core/state/state_shape.h"
 #include "core/weights/conversion.h"
 
@@ -91,12 +92,18 @@ class ModelDescription {
 
   // The longest sequence, in tokens.
   int64_t context() const { return options.max_context.value_or(network().context); }
-  KvLayout state_layout() const;
+  // What keys and values are kept in.
+  DType kv_dtype() const { return options.state_dtype.value_or(gpu_dtype()); }
+  StateLayout layout(StateLayout::Form form, Accelerator* gpu = nullptr) const {
+    return {network().StateSpecs(), kv_dtype(), form, gpu};
+  }
+  KvLayout state_layout() const;  // TEMPORARY
   // Its `gpu` is left null.
   StateShape state_shape(bool on_gpu) const;
   // What a GPU computes in: the matrices' type, but f32 for a recurrent model, whose errors would add up.
-  DType gpu_dtype() const { return network().recurrent() ? DType::kF32 : matrix_dtype(); }
+  DType gpu_dtype() const { return network().needs_f32() ? DType::kF32 : matrix_dtype(); }
 
+  ChatFormat chat;  // TEMPORARY
   Path folder;
   ModelOptions options;
   std::vector<std::shared_ptr<const File>> files;  // Of its weights.

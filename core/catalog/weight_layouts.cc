@@ -48,9 +48,9 @@ void LayOutNetwork(const ModelDescription& description, bool on_gpu, WeightLayou
                               .row_scale = id == network.token_table ? network.embedding_scale : 1});
   }
 
-  for (const BlockSpec& block : network.blocks) {
+  for (const Layer& layer : network.layers) {
     std::vector<WeightId>& ids = layout.layers.emplace_back();
-    for (const LinearSpec& linear : block.Linears()) ids.push_back(linear.weight);
+    for (const LinearSpec& linear : layer.Linears()) ids.push_back(linear.weight);
   }
   if (network.generates()) layout.layers.push_back({network.head.weight});
   layout.head = network.head.weight;

@@ -5,6 +5,7 @@
 #include <latch>
 #include <semaphore>
 
+#include "core/families/families.h"
 #include "tests/support/fixtures.h"
 
 namespace ballast {
@@ -16,7 +17,7 @@ void WriteModel(const Scratch& root, const Path& name) {
       R"({"model_type": "gpt2", "vocab_size": 8, "n_embd": 4, "n_head": 1, "n_layer": 1, "n_positions": 8})";
   nlohmann::json header;
   int64_t end = 0;
-  for (const WeightSpec& weight : Network::Describe(JsonValue::Parse(config, "config")).weights) {
+  for (const WeightSpec& weight : DescribeNetwork(JsonValue::Parse(config, "config")).weights) {
     const int64_t begin = std::exchange(end, end + 4 * ElementCount(weight.shape));
     header[weight.name] = {{"dtype", "F32"}, {"shape", weight.shape}, {"data_offsets", {begin, end}}};
   }
