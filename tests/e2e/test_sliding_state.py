@@ -29,7 +29,9 @@ def test_32000_tokens_hold_under_a_quarter_of_every_layers_state(start, tmp_path
 
 
 def test_a_long_shared_prompt_is_reused_by_a_second_long_question(start, tmp_path):
-    model = models.llama("gemma3_text", sliding_window=40, sliding_window_pattern=2, max_position_embeddings=2000)
+    model = models.llama(
+        "gemma3_text", sliding_window=40, sliding_window_pattern=2, max_position_embeddings=2000
+    )
     folder = models.save(tmp_path / "models/gemma", model)
     daemon = start("--models", folder.parent)
     shared = random_ids(1000)

@@ -96,6 +96,7 @@ def test_settings_give_the_ids_of_auto_tokenizer(shared, serve, tmp_path, case):
         ("gpt2", "llama3", {}),
         ("mamba", "llama3", {}),
         ("gemma3_text", "llama2", {}),
+        ("granite", "llama3", named("GPT2Tokenizer")),
     ],
 )
 def test_the_model_type_has_its_say_in_the_class(shared, serve, tmp_path, family, kind, config):

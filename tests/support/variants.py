@@ -10,7 +10,12 @@ LLAMA3 = {
     "original_max_position_embeddings": 64,
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 175}
-GRANITE = {"embedding_multiplier": 3.0, "attention_multiplier": 0.07, "residual_multiplier": 0.4, "logits_scaling": 2.5}
+GRANITE = {
+    "embedding_multiplier": 3.0,
+    "attention_multiplier": 0.07,
+    "residual_multiplier": 0.4,
+    "logits_scaling": 2.5,
+}
 
 VARIANTS = {
     "llama": llama,
@@ -30,8 +35,14 @@ VARIANTS = {
     "gemma3": lambda: llama("gemma3_text", sliding_window=37, sliding_window_pattern=2),
     "smollm3": lambda: llama("smollm3", num_hidden_layers=5, pad_token_id=0),
     "smollm3-windows": lambda: llama(
-        "smollm3", no_rope_layers=[0, 1, 0], use_sliding_window=True, sliding_window=21, attention_bias=True,
-        mlp_bias=True, tie_word_embeddings=False, pad_token_id=0,
+        "smollm3",
+        no_rope_layers=[0, 1, 0],
+        use_sliding_window=True,
+        sliding_window=21,
+        attention_bias=True,
+        mlp_bias=True,
+        tie_word_embeddings=False,
+        pad_token_id=0,
     ),
     "granite": lambda: llama("granite", **GRANITE),
     "granite-biases": lambda: llama("granite", attention_bias=True, mlp_bias=True, tie_word_embeddings=True),
