@@ -13,6 +13,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/families/families.h"
+#include "core/formats/model_files.h"
 #include "core/formats/safetensors.h"
 #include "core/os/draft_file.h"
 #include "core/text/byte_level.h"
@@ -93,14 +94,14 @@ void Synthesize(const Path& config_path, const Path& folder) {
   const JsonValue type = config[config["dtype"].present() ? "dtype" : "torch_dtype"];
   const std::optional<DType> dtype = ParseDType(type.StringOr("f32"));
   if (!dtype) type.Refuse("which is not float32, float16 or bfloat16");
-  if (IdentifyFile(folder / "config.json")) FailFile("{} already holds a model", folder.native());
+  if (IdentifyFile(folder / kConfigFile)) FailFile("{} already holds a model", folder.native());
 
   std::filesystem::create_directories(folder);
-  WriteWeights(network, *dtype, folder / "model.safetensors");
+  WriteWeights(network, *dtype, folder / kWeightsFile);
   if (network.vocabulary > 256)
-    WriteFileAtomically(folder / "tokenizer.json", MakeTokenizer(network.vocabulary).dump(),
+    WriteFileAtomically(folder / kTokenizerFile, MakeTokenizer(network.vocabulary).dump(),
                         DraftFile::kShared);
-  WriteFileAtomically(folder / "config.json", text,
+  WriteFileAtomically(folder / kConfigFile, text,
                       DraftFile::kShared);  // Last, as the mark of a whole folder.
 }
 

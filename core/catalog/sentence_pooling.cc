@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
+#include "core/formats/model_files.h"
 
 namespace ballast {
 namespace {
@@ -134,7 +135,7 @@ std::optional<Path> SentencePooling::PoolingFile(const JsonValue& modules) {
     const std::string path = module["path"].String();
     if (path.find('/') != std::string::npos || path == "..")
       module["path"].Refuse("but a subfolder is expected");
-    return Path(path) / "config.json";
+    return Path(path) / kConfigFile;
   }
   return std::nullopt;
 }

@@ -24,13 +24,9 @@ struct SentencePooling {
     JsonValue modules;
     JsonValue pooling;      // The config.json of the Pooling module.
     JsonValue model;        // config_sentence_transformers.json.
-    JsonValue transformer;  // The first of kTransformerFiles.
+    JsonValue transformer;  // The first of kSentenceTransformerFiles.
     JsonValue tokenizer;    // tokenizer_config.json.
   };
-  static constexpr auto kTransformerFiles = std::to_array<std::string_view>(
-      {"sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
-       "sentence_camembert_config.json", "sentence_albert_config.json", "sentence_xlm-roberta_config.json",
-       "sentence_xlnet_config.json"});
 
   // Whether modules.json has a Pooling module.
   static bool IsPooled(const JsonValue& modules);

@@ -15,9 +15,6 @@ class CpuOps final : public Ops {
   CpuOps(WeightStore& weights, const Batch& batch, Bf16Products bf16)
       : weights_(weights), batch_(batch), bf16_(bf16), state_(batch) {}
 
-  template <typename L>
-  CpuOps(const Network&, WeightStore& w, const L&, const Batch& b, Bf16Products p)
-      : CpuOps(w, b, p) {}  // BRIDGE
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;

@@ -39,6 +39,7 @@ const std::vector<FamilyRow>& Families() {
   static const std::vector<FamilyRow> families = {
 #define FAMILY(model_type, describe, endings, ...) {model_type, describe, endings, {__VA_ARGS__}},
 #include "core/families/table.inc"
+#include "core/formats/model_files.h"
 #undef FAMILY
   };
   return families;
@@ -80,7 +81,7 @@ Network DescribeNetwork(const JsonValue& config, bool pooled) {
   config["attention_chunk_size"].RefuseUnless("null");
   config["num_kv_shared_layers"].RefuseUnless("0");
   if (const JsonValue weights = config["transformers_weights"]; weights.present())
-    weights.OneOf(std::array<std::string_view, 2>{"model.safetensors", "model.safetensors.index.json"});
+    weights.OneOf(std::array<std::string_view, 2>{kWeightsFile, kWeightIndexFile});
   for (const std::string_view own_code :
        {"AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification"}) {
     config["auto_map"][own_code].RefuseUnless("null");

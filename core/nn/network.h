@@ -9,6 +9,7 @@
 #include "core/nn/classifier.h"
 #include "core/nn/layer.h"
 #include "core/nn/step_size.h"
+#include "core/text/tokenizer_convention.h"
 
 namespace ballast {
 
@@ -21,12 +22,6 @@ struct ForwardResult {
   // An encoder's last hidden state for each token, or a generator's logits for the batch's logit_rows.
   Activation rows;
   Activation scores;  // A classifier's logits for each segment.
-};
-
-// What transformers assumes of the tokenizer of a model of this family.
-struct TokenizerConvention {
-  std::string_view usual_class;  // If the files name none. Empty to follow tokenizer.json as it is.
-  bool overrides_files = false;  // It is used whatever class the files name.
 };
 
 // A model's architecture: embeddings, a list of layers and a head. A family builds it from a configuration.

@@ -6,7 +6,6 @@
 #include "core/kernels/activation_function.h"
 #include "core/nn/activation.h"
 #include "core/nn/batch.h"
-#include "core/nn/network.h"  // BRIDGE
 #include "core/nn/specs.h"
 
 namespace ballast {

@@ -18,8 +18,6 @@ namespace ballast {
 class AtenOps final : public Ops {
  public:
   AtenOps(WeightStore& weights, const Batch& batch);
-  template <typename P, typename L>
-  AtenOps(const Network&, WeightStore& w, const P&, const L&, const Batch& b) : AtenOps(w, b) {}  // BRIDGE
   ~AtenOps() override;
 
   std::vector<float> Download(const Activation& x) const;

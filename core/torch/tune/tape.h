@@ -20,17 +20,6 @@ class Tape final : public Ops {
   Tape(const Batch& batch, const FrozenWeights& frozen, const TrainedAdapter& adapter, bool records)
       : batch_(batch), frozen_(frozen), adapter_(adapter), records_(records) {}
 
-  // BRIDGE begin
-  Tape(const Network& n, const Batch& b, const FrozenWeights& f, const TrainedAdapter& a, bool r)
-      : Tape(b, f, a, r) {
-    network = &n;
-  }
-  const Network* network = nullptr;
-  void NormalizeInPlace(const Activation& x, const std::optional<NormSpec>& norm) {
-    NormalizeInPlace(x, *norm);
-  }
-  friend void RunBlock(Tape& t, int64_t layer, const Activation& x) { t.network->layers[layer].Run(t, x); }
-  // BRIDGE end
   // Zeros at first. A view's is the same view of its tensor's.
   at::Tensor GradientOf(const at::Tensor& x);
   // Takes the gradients from the results back to the inputs, and adds the adapter's to its own.
