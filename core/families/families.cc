@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/families/builder.h"
+#include "core/formats/model_files.h"
 
 namespace ballast {
 namespace {
@@ -39,7 +40,6 @@ const std::vector<FamilyRow>& Families() {
   static const std::vector<FamilyRow> families = {
 #define FAMILY(model_type, describe, endings, ...) {model_type, describe, endings, {__VA_ARGS__}},
 #include "core/families/table.inc"
-#include "core/formats/model_files.h"
 #undef FAMILY
   };
   return families;
