@@ -6,7 +6,6 @@
 
 #include "core/catalog/derived_files.h"
 #include "core/catalog/model_description.h"
-#include "core/catalog/model_weights.h"
 #include "core/catalog/runnable.h"
 #include "core/estimate/footprint.h"
 #include "core/formats/model_folder.h"
@@ -59,8 +58,6 @@ class Model {
   // A base and the models that are it under an adapter have the same.
   WeightStore& weights() { return *weights_; }
   const WeightStore& weights() const { return *weights_; }
-  WeightStore& placed() { return *weights_; }              // TEMPORARY
-  const WeightStore& placed() const { return *weights_; }  // TEMPORARY
 
   // A generator's or an encoder's.
   const Network& network() const { return description_->network(); }

@@ -207,14 +207,14 @@ void ModelDescription::PlanConversion(NetworkModel& model) {
   if (model.conversion) charge_.Grow(CeilDiv(model.conversion->file_bytes(), kPageBytes) * kBytesPerPage);
   const StoredTensor& typical = *model.served[network.typical_matrix()];
   model.dtype = typical.dtype.value_or(DType::kF32);
-  dtype_name = options.quantize == Quantization::kNone ? NameOf(model.dtype)
-                                                       : WeightEncoding::Of(options.quantize).name;
+  dtype_name =
+      options.quantize == Quantization::kNone ? NameOf(model.dtype) : Encoding::Of(options.quantize).name;
   // A table that is tied to the head counts as the head, which comes later.
   std::map<const StoredTensor*, int64_t> bytes;
   for (size_t i = 0; i < model.stored.size(); ++i) {
     bytes[model.stored[i]] = model.served[i]->bytes;
     if (network.weights[i].use == WeightUse::kMatrix &&
-        model.served[i]->encoding != &WeightEncoding::Of(model.dtype))
+        model.served[i]->encoding != &Encoding::Of(model.dtype))
       model.expanded_weights =
           std::clamp(ElementCount(model.stored[i]->shape), model.expanded_weights, kExpandedWeights);
   }

@@ -67,7 +67,7 @@ void LayOutProgram(const Program& program, const ModelOptions& options, bool on_
     if (named[i]) storage_stays[program.weights[i].storage] = true;
   }
 
-  const WeightEncoding& bytes = WeightEncoding::Opaque();
+  const Encoding& bytes = Encoding::Opaque();
   layout.weights.reserve(program.uses.size() + program.storages.size());
   for (const auto& use : program.uses) {
     const bool stays = storage_stays[program.weights[use.weight].storage];
@@ -97,8 +97,8 @@ void LayOutAdapter(const Adapter& adapter, const ModelOptions& options, WeightLa
     for (const AdapterModule::Factor& factor : {adapter.modules[i].down, adapter.modules[i].up}) {
       ids.push_back(static_cast<WeightId>(layout.weights.size()));
       layout.weights.push_back(
-          {.matrix = Matrix::At(layout.files[0], factor.offset, WeightEncoding::Of(factor.dtype),
-                                factor.outputs, factor.inputs),
+          {.matrix = Matrix::At(layout.files[0], factor.offset, Encoding::Of(factor.dtype), factor.outputs,
+                                factor.inputs),
            .reading = ReadMode::kOnDemand,
            .stays = stays[i],
            .slice_bytes = kAdapterSliceBytes});

@@ -29,13 +29,8 @@ class CpuProduct {
   };
 
   // The encoding has a kernel.
-  CpuProduct(const Rows& x, const Rows& y, const WeightEncoding& encoding, const Options& options)
+  CpuProduct(const Rows& x, const Rows& y, const Encoding& encoding, const Options& options)
       : x_(x), y_(y), encoding_(encoding), options_(options) {}
-  // TEMPORARY, until cpu_ops.cc has moved.
-  CpuProduct(const Rows& x, const Rows& y, const MatrixFormat& format, bool overwrite,
-             Bf16Products bf16 = Bf16Products::kWidened)
-      : CpuProduct(x, y, format.encoding ? *format.encoding : WeightEncoding::Of(format.dtype),
-                   Options{format.input_major, overwrite, bf16}) {}
 
   // A slice is a run of stored rows: some of the outputs or their tiles, or if they are input-major some of
   // the inputs.
@@ -47,7 +42,7 @@ class CpuProduct {
 
   const Rows x_;
   const Rows y_;
-  const WeightEncoding& encoding_;
+  const Encoding& encoding_;
   const Options options_;
   Activation storage_;  // Of whichever of these two is made, at the first slice.
   std::optional<PackedInput> packed_;

@@ -9,7 +9,7 @@ namespace ballast {
 namespace {
 
 template <DType kDType>
-constexpr WeightEncoding PlainEncoding(std::string_view name) {
+constexpr Encoding PlainEncoding(std::string_view name) {
   const auto decode = [](const std::byte* row, int64_t width, float* panel) {
     Widen(row, kDType, width, panel);
   };
@@ -17,14 +17,14 @@ constexpr WeightEncoding PlainEncoding(std::string_view name) {
 }
 
 template <Quantization kTiles>
-constexpr WeightEncoding TiledEncoding(std::string_view name) {
+constexpr Encoding TiledEncoding(std::string_view name) {
   const auto decode = [](const std::byte* row, int64_t width, float* panel) {
     DequantizeTile(kTiles, row, width, panel);
   };
   return {name, kOutputsInTile, kInputsInBlock, BlockBytes(kTiles), decode, kTiles};
 }
 
-constexpr auto kEncodings = std::to_array<WeightEncoding>({
+constexpr auto kEncodings = std::to_array<Encoding>({
     {"bytes", 1, 1, 1, nullptr, std::monostate()},
     PlainEncoding<DType::kF32>("f32"),
     PlainEncoding<DType::kF16>("f16"),
@@ -33,14 +33,14 @@ constexpr auto kEncodings = std::to_array<WeightEncoding>({
     TiledEncoding<Quantization::kInt4>("int4"),
 });
 
-const WeightEncoding& EncodingFor(const decltype(WeightEncoding::kernel)& kernel) {
-  return *std::ranges::find(kEncodings, kernel, &WeightEncoding::kernel);
+const Encoding& EncodingFor(const decltype(Encoding::kernel)& kernel) {
+  return *std::ranges::find(kEncodings, kernel, &Encoding::kernel);
 }
 
 }  // namespace
 
-const WeightEncoding& WeightEncoding::Of(DType dtype) { return EncodingFor(dtype); }
-const WeightEncoding& WeightEncoding::Of(Quantization quantization) { return EncodingFor(quantization); }
-const WeightEncoding& WeightEncoding::Opaque() { return kEncodings.front(); }
+const Encoding& Encoding::Of(DType dtype) { return EncodingFor(dtype); }
+const Encoding& Encoding::Of(Quantization quantization) { return EncodingFor(quantization); }
+const Encoding& Encoding::Opaque() { return kEncodings.front(); }
 
 }  // namespace ballast

@@ -19,12 +19,12 @@ inline constexpr int64_t kExpandedWeights = 4 << 20;
 //
 // A matrix has lines of `width` values each; a line is usually one output's weights. It is stored as rows,
 // which are the least that can be decoded alone. A row holds one line, or a tile of several, in whole blocks.
-struct WeightEncoding {
-  static const WeightEncoding& Of(DType dtype);
+struct Encoding {
+  static const Encoding& Of(DType dtype);
   // For any but kNone.
-  static const WeightEncoding& Of(Quantization quantization);
+  static const Encoding& Of(Quantization quantization);
   // Bytes that only their reader understands, such as a program's tensor. They have no `decode`.
-  static const WeightEncoding& Opaque();
+  static const Encoding& Opaque();
 
   int64_t Rows(int64_t lines) const { return CeilDiv(lines, lines_in_row); }
   int64_t RowBytes(int64_t width) const { return CeilDiv(width, block_width) * block_bytes; }

@@ -10,7 +10,7 @@
 
 namespace ballast {
 
-// Where a matrix lies, and how it is stored. WeightEncoding says what lines and rows are.
+// Where a matrix lies, and how it is stored. Encoding says what lines and rows are.
 struct Matrix {
   // Consecutive rows, which lie side by side in one file.
   struct Range {
@@ -20,8 +20,8 @@ struct Matrix {
   };
 
   // One that lies in a single range.
-  static Matrix At(std::shared_ptr<const File> file, int64_t offset, const WeightEncoding& encoding,
-                   int64_t lines, int64_t width) {
+  static Matrix At(std::shared_ptr<const File> file, int64_t offset, const Encoding& encoding, int64_t lines,
+                   int64_t width) {
     return {&encoding, lines, width, {{std::move(file), offset, encoding.Rows(lines)}}};
   }
 
@@ -29,7 +29,7 @@ struct Matrix {
   int64_t row_bytes() const { return encoding->RowBytes(width); }
   int64_t bytes() const { return rows() * row_bytes(); }
 
-  const WeightEncoding* encoding = &WeightEncoding::Opaque();
+  const Encoding* encoding = &Encoding::Opaque();
   int64_t lines = 0;
   int64_t width = 0;
   std::vector<Range> ranges;  // Together they have all its rows, in order.

@@ -2,16 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <string_view>
 
 #include "core/kernels/quantized_tiles.h"
 
 namespace ballast {
-
-// TEMPORARY, until the estimator has moved to WeightEncoding.
-constexpr std::string_view NameOf(Quantization quantization) {
-  return quantization == Quantization::kInt8 ? "int8" : "int4";
-}
 
 // `values` is [input][output of the tile], with whole blocks of inputs. The bytes are the same on every CPU.
 // False if a value is not finite, or is too large for an f16 scale.

@@ -23,7 +23,7 @@ StoredTensor ReadEntry(const std::string& name, const JsonValue& entry,
                        const std::shared_ptr<const File>& file, int64_t data_start) {
   StoredTensor tensor{.file = file, .dtype_name = entry["dtype"].String()};
   tensor.dtype = ParseDType(tensor.dtype_name);
-  if (tensor.dtype) tensor.encoding = &WeightEncoding::Of(*tensor.dtype);
+  if (tensor.dtype) tensor.encoding = &Encoding::Of(*tensor.dtype);
   for (const JsonValue& size : entry["shape"].Items()) tensor.shape.push_back(size.Int(0, kSaturated));
   const std::vector<JsonValue> offsets = entry["data_offsets"].Items();
   if (offsets.size() != 2) entry["data_offsets"].Refuse("but a start and an end are expected");

@@ -39,8 +39,7 @@ struct StoredTensor {
   std::string dtype_name;
   // Neither is set for types that cannot be weights here.
   std::optional<DType> dtype;  // Of its values, or of those that it was quantized from.
-  const WeightEncoding* encoding = nullptr;
-  Quantization quantization = Quantization::kNone;  // TEMPORARY, until the estimator reads `encoding`.
+  const Encoding* encoding = nullptr;
 };
 
 // Reads `count` elements as f32.

@@ -41,6 +41,4 @@ class PostProcessor {
   std::vector<Slot> pair_ = {{kFirstText, 0}, {kSecondText, 1}};
 };
 
-using Encoding = EncodedText;  // TEMPORARY
-
 }  // namespace ballast

@@ -39,7 +39,7 @@ void MultiplyByGpuSlices(WeightStore& weights, const LinearSpec& linear, const a
   const Matrix& matrix = weights.MatrixOf(linear.weight);
   const bool input_major = weights.InputMajor(linear);
   // A matrix in the model's usual type is multiplied in that, in place. Any other is decoded to the result's.
-  const bool usual = matrix.encoding == &WeightEncoding::Of(weights.matrix_dtype());
+  const bool usual = matrix.encoding == &Encoding::Of(weights.matrix_dtype());
   const at::ScalarType type = usual ? ScalarTypeOf(weights.matrix_dtype()) : y.scalar_type();
   const bool converts = type != y.scalar_type();
   const at::Tensor input = x.to(type);
@@ -97,7 +97,7 @@ at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device devi
 
 void ForEachGpuPiece(const Matrix& matrix, const WeightSlice& slice, c10::Device device, at::ScalarType type,
                      const std::function<void(int64_t, const at::Tensor&)>& visit) {
-  const WeightEncoding& encoding = *matrix.encoding;
+  const Encoding& encoding = *matrix.encoding;
   const Quantization* tiles = encoding.tiles();
   const int64_t blocks = CeilDiv(matrix.width, encoding.block_width);
   const at::Tensor rows =

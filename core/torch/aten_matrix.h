@@ -23,17 +23,4 @@ at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device devi
 void ForEachGpuPiece(const Matrix& matrix, const WeightSlice& slice, c10::Device device, at::ScalarType type,
                      const std::function<void(int64_t, const at::Tensor&)>& visit);
 
-// TEMPORARY, until aten_ops.cc has moved.
-struct DeviceSlice {
-  void ForEachPiece(at::ScalarType type, const std::function<void(int64_t, const at::Tensor&)>& visit) const {
-    ForEachGpuPiece(*format.matrix, {slice.first_row, slice.rows, nullptr, &buffer, slice.offset}, device,
-                    type, visit);
-  }
-  const Buffer& buffer;
-  c10::Device device;
-  const DeviceWeights::Slice& slice;
-  const LinearSpec& linear;
-  MatrixFormat format;
-};
-
 }  // namespace ballast

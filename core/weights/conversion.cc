@@ -68,7 +68,7 @@ void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool inp
       }
       auto* to = reinterpret_cast<std::byte*>(&bytes[at / kOutputsInTile * tile_bytes]);
       if (!QuantizeTile(quantization, tile.data(), inputs, to))
-        FailValue(spec, source, WeightEncoding::Of(quantization).name);
+        FailValue(spec, source, Encoding::Of(quantization).name);
     }
     sink(bytes);
   }
@@ -96,18 +96,17 @@ Conversion::Conversion(std::span<const WeightSpec> weights, const Request& reque
     StoredTensor& target = item.target;
     if (const auto found = quantized.find(id); found != quantized.end()) {
       const LinearSpec& linear = found->second;
-      target.quantization = is_head ? request.quantize_head : request.quantize;
-      target.encoding = &WeightEncoding::Of(is_head ? request.quantize_head : request.quantize);
+      target.encoding = &Encoding::Of(is_head ? request.quantize_head : request.quantize);
       target.shape = {linear.outputs, linear.inputs};
       item.input_major = linear.input_major;
       most_inputs_ = std::max(most_inputs_, linear.inputs);
       served[id] = Add(std::move(item));
     } else if (quantizes && is_head && target.dtype == DType::kF32) {
       target.dtype = DType::kF16;
-      target.encoding = &WeightEncoding::Of(DType::kF16);
+      target.encoding = &Encoding::Of(DType::kF16);
       served[id] = Add(std::move(item));
     } else if (request.dtype && request.dtype != source->dtype) {
-      target.encoding = &WeightEncoding::Of(*request.dtype);
+      target.encoding = &Encoding::Of(*request.dtype);
       if (!narrowed.contains(source)) narrowed[source] = Add(std::move(item));
       served[id] = narrowed[source];
     }

@@ -32,12 +32,6 @@ class Conversion {
   Conversion(std::span<const WeightSpec> weights, const Request& request,
              std::vector<const StoredTensor*>& served);
 
-  // TEMPORARY
-  template <typename N>
-  static Quantization HeadQuantization(const N& network) {
-    return HeadQuantizationOf(network);
-  }
-
   bool empty() const { return items_.empty(); }
   int64_t file_bytes() const { return file_bytes_; }
   // The most memory that Write() takes.

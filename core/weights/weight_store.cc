@@ -190,7 +190,7 @@ void WeightStore::ReadRow(WeightId table, int64_t row, float* out) {
   const Matrix& matrix = weight.matrix;
   std::byte* const stored = reinterpret_cast<std::byte*>(out + matrix.width) - matrix.row_bytes();
   ReadStoredRow(table, row, stored);
-  if (matrix.encoding != &WeightEncoding::Of(DType::kF32)) matrix.encoding->decode(stored, matrix.width, out);
+  if (matrix.encoding != &Encoding::Of(DType::kF32)) matrix.encoding->decode(stored, matrix.width, out);
   if (weight.row_scale == 1) return;
   for (float& value : std::span(out, matrix.width)) value *= weight.row_scale;
 }
@@ -252,15 +252,5 @@ std::vector<LayerResidency> WeightStore::LocateLayers() const {
   }
   return layers;
 }
-
-// TEMPORARY
-int64_t WeightStore::SliceRows(WeightId id) const { return RowsInSlice(layout_.weights[id]); }
-WeightStore::Held WeightStore::PinRows(WeightId id, int64_t first, int64_t count) {
-  const int64_t bytes = MatrixOf(id).row_bytes();
-  if (places_[id].tier == Tier::kCopy) return {small_.OnHost(id) + first * bytes};
-  auto pin = paged_->PinSlice(places_[id].first, first * bytes, count * bytes);
-  return {const_cast<std::byte*>(pin->data()), std::move(pin)};
-}
-// END TEMPORARY
 
 }  // namespace ballast

@@ -26,14 +26,6 @@ struct WeightSlice {
   int64_t offset = 0;
 };
 
-// TEMPORARY
-struct MatrixFormat {
-  DType dtype = DType::kF32;
-  const WeightEncoding* encoding = nullptr;
-  bool input_major = false;
-  const Matrix* matrix = nullptr;
-};
-
 struct PassOptions {
   // Another pass follows right after, which earns the model a larger share.
   bool looping = false;
@@ -139,30 +131,6 @@ class WeightStore {
   int64_t copied_bytes() const { return small_.bytes(); }
   int64_t gpu_held_bytes() const { return on_gpu_ ? on_gpu_->held_bytes() : 0; }
   std::vector<LayerResidency> LocateLayers() const;
-
-  // TEMPORARY, until the Ops and the backends have moved.
-  DeviceWeights& on_gpu() { return *on_gpu_; }
-  PagedWeights& paged() { return *paged_; }
-  int64_t GpuPlaceOf(WeightId id) const {
-    return places_[id].tier == Tier::kGpu ? static_cast<int64_t>(places_[id].first) : small_.GpuOffset(id);
-  }
-  MatrixFormat FormatOf(const LinearSpec& linear) const {
-    const Matrix& m = MatrixOf(linear.weight);
-    return {m.encoding->plain() ? *m.encoding->plain() : DType::kF32, m.encoding, InputMajor(linear), &m};
-  }
-  bool Expands(const MatrixFormat& format) const {
-    return format.encoding != &WeightEncoding::Of(matrix_dtype());
-  }
-  int64_t RowsOf(WeightId id) const { return MatrixOf(id).rows(); }
-  int64_t SliceRows(WeightId id) const;
-  Held PinRows(WeightId id, int64_t first, int64_t count);
-  template <typename Module>
-  void ForEachSlice(const Module& module, bool up,
-                    const std::function<void(int64_t, int64_t, const std::byte*)>& visit) {
-    ForEachSlice(static_cast<WeightId>((up ? module.up : module.down).offset),
-                 [&](const WeightSlice& s) { visit(s.first_row, s.rows, s.data); });
-  }
-  // END TEMPORARY
 
  private:
   enum class Tier : uint8_t { kFile, kCopy, kPages, kGpu };

@@ -119,7 +119,7 @@ at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& op
   if (Written(operand)) {
     add(0, Whole(operand));
   } else if (weights_.gpu() == nullptr && type == at::kFloat) {
-    CpuProduct product(RowsOf(in), RowsOf(out), WeightEncoding::Of(DType::kF32),
+    CpuProduct product(RowsOf(in), RowsOf(out), Encoding::Of(DType::kF32),
                        {.input_major = input_major, .overwrite = !bias.defined()});
     const auto add_slice = [&](const WeightSlice& slice) {
       product.AddSlice(slice.first_row, slice.rows, slice.data);

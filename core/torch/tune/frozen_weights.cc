@@ -32,7 +32,7 @@ FrozenWeights::FrozenWeights(WeightStore& weights, bool bf16, std::function<bool
 at::Tensor FrozenWeights::OnDevice(std::span<const float> values) const { return ViewOf(values).to(device_); }
 
 void FrozenWeights::VisitPinned(const Matrix& matrix, const WeightSlice& slice, const Visitor& visit) const {
-  const WeightEncoding& encoding = *matrix.encoding;
+  const Encoding& encoding = *matrix.encoding;
   const int64_t width = matrix.width;
   if (const DType* dtype = encoding.plain()) {
     if (type_ == at::kFloat || (*dtype == DType::kBF16 && reinterpret_cast<uintptr_t>(slice.data) % 2 == 0)) {
@@ -72,7 +72,7 @@ void FrozenWeights::ForEachPiece(const LinearSpec& linear, const Visitor& visit)
 void FrozenWeights::Multiply(const at::Tensor& in, const at::Tensor& piece, bool transposed,
                              const at::Tensor& out, bool overwrite) const {
   if (weights_.gpu() == nullptr && type_ == at::kFloat) {
-    CpuProduct(RowsOf(in), RowsOf(out), WeightEncoding::Of(DTypeOf(piece)),
+    CpuProduct(RowsOf(in), RowsOf(out), Encoding::Of(DTypeOf(piece)),
                {.input_major = !transposed, .overwrite = overwrite})
         .AddSlice(0, piece.size(0), static_cast<const std::byte*>(piece.const_data_ptr()));
     return;

@@ -4,7 +4,6 @@
 
 #include <functional>
 
-#include "core/catalog/model_weights.h"  // TEMPORARY
 #include "core/weights/weight_store.h"
 
 namespace ballast {

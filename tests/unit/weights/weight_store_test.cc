@@ -22,7 +22,8 @@ class Store : public testing::Test {
 
   // A matrix that is whole pages of a file, whose bytes are their page's number.
   WeightEntry Pages(int64_t first, int64_t count, ReadMode reading = ReadMode::kStreamed) const {
-    return {Matrix::At(file, first * kPageBytes, WeightEncoding::Opaque(), count * kRowsInPage, kRowBytes), reading};
+    return {Matrix::At(file, first * kPageBytes, Encoding::Opaque(), count * kRowsInPage, kRowBytes),
+            reading};
   }
 
   // Each weight is a layer of its own.
@@ -34,13 +35,16 @@ class Store : public testing::Test {
 
   std::shared_ptr<Gpu> OpenGpu() {
     const DeviceTraits traits{.name = "cuda:0", .capacity = kGiB, .slice_bytes = kPageBytes};
-    return std::make_shared<Gpu>(std::make_unique<SimulatedDevice>(traits, 0, /*queues_compute=*/false), memory, 1, PageCache::kKeep);
+    return std::make_shared<Gpu>(std::make_unique<SimulatedDevice>(traits, 0, /*queues_compute=*/false),
+                                 memory, 1, PageCache::kKeep);
   }
 
   // The first row of each slice, and the page that it comes from.
   static std::vector<std::pair<int64_t, int>> Slices(WeightStore& store, WeightId id) {
     std::vector<std::pair<int64_t, int>> slices;
-    store.ForEachSlice(id, [&](const WeightSlice& slice) { slices.emplace_back(slice.first_row, static_cast<int>(slice.data[0])); });
+    store.ForEachSlice(id, [&](const WeightSlice& slice) {
+      slices.emplace_back(slice.first_row, static_cast<int>(slice.data[0]));
+    });
     return slices;
   }
 
@@ -90,7 +94,8 @@ TEST_F(Store, AMatrixInSeveralRangesReadsAsOneOnEitherDevice) {
 }
 
 TEST_F(Store, WhatFollowsAStreamedWeightIsReadAheadUnlessItIsOnDemand) {
-  WeightStore store(LayoutOf({Pages(0, 1), Pages(1, 1, ReadMode::kOnDemand), Pages(2, 1)}), memory, pager, nullptr);
+  WeightStore store(LayoutOf({Pages(0, 1), Pages(1, 1, ReadMode::kOnDemand), Pages(2, 1)}), memory, pager,
+                    nullptr);
   {
     const WeightStore::Pass pass = store.Begin({});
     Slices(store, 0);
@@ -100,7 +105,8 @@ TEST_F(Store, WhatFollowsAStreamedWeightIsReadAheadUnlessItIsOnDemand) {
 }
 
 TEST_F(Store, WantedWeightsAreReadAheadInPlaceOfThoseThatFollow) {
-  WeightStore store(LayoutOf({Pages(0, 2), Pages(2, 2), Pages(4, 2), Pages(6, 2, ReadMode::kOnDemand)}), memory, pager, nullptr);
+  WeightStore store(LayoutOf({Pages(0, 2), Pages(2, 2), Pages(4, 2), Pages(6, 2, ReadMode::kOnDemand)}),
+                    memory, pager, nullptr);
   {
     const WeightStore::Pass pass = store.Begin({.any_order = true});
     store.Want(std::array{1, 3, 0});
@@ -124,7 +130,9 @@ TEST_F(Store, AnAbandonedPassEndsAtTheNextSliceAndLeavesNothingPinned) {
   WeightStore store(LayoutOf({Pages(0, 12)}), memory, pager, nullptr);
   const WeightStore::Pass pass = store.Begin({});
   int visited = 0;
-  const auto read = [&] { store.ForEachSlice(0, [&](const WeightSlice&) { ++visited; }, [&] { return visited == 2; }); };
+  const auto read = [&] {
+    store.ForEachSlice(0, [&](const WeightSlice&) { ++visited; }, [&] { return visited == 2; });
+  };
   EXPECT_THAT(read, FailsWith(ErrorCode::kCancelled, ""));
   EXPECT_EQ(visited, 2);
   EXPECT_EQ(pager.pool().pinned_bytes(), 0);
@@ -150,7 +158,8 @@ TEST_F(Store, SmallWeightsAreWidenedAsTheirUseSays) {
   const std::array<float, 6> values = {1, 2, 3, 4, 5, 6};
   std::string bytes(2 * values.size(), '\0');
   Narrow(values.data(), std::ssize(values), DType::kBF16, bytes.data());
-  const Matrix matrix = Matrix::At(std::make_shared<File>(folder.Write("small", bytes)), 0, WeightEncoding::Of(DType::kBF16), 2, 3);
+  const Matrix matrix =
+      Matrix::At(std::make_shared<File>(folder.Write("small", bytes)), 0, Encoding::Of(DType::kBF16), 2, 3);
   WeightStore store(LayoutOf({{matrix, ReadMode::kVector, WeightUse::kAboveOne},
                               {matrix, ReadMode::kVector, WeightUse::kByChannel},
                               {.matrix = matrix, .reading = ReadMode::kCopied, .row_scale = 10}}),

@@ -1,3 +1,0 @@
-#pragma once
-// TEMPORARY
-#include "core/catalog/model_weights.h"
