@@ -61,10 +61,14 @@ ModelSource& ConventionReader::SourceWith(std::initializer_list<std::string_view
 void ConventionReader::ReadTokenizer() {
   std::optional<TokenizerSource>& tokenizer = read_.tokenizer;
   ModelSource& in = SourceWith({kTokenizerFile, kWordListFile});
-  tokenizer =
-      TokenizerSource::Find(in, SameSource(in, base_) ? subject_.config : in.ReadJsonIfThere(kConfigFile));
+  // transformers knows an adapter's own tokenizer to be of a family only by a config.json beside it.
+  const Network& network = subject_.network;
+  const JsonValue config = SameSource(in, base_) ? subject_.config : in.ReadJsonIfThere(kConfigFile);
+  const bool of_family = SameSource(in, base_) || config["model_type"].StringOr("") == network.model_type;
+  tokenizer = TokenizerSource::Find(in, config, of_family ? network.tokenizer : TokenizerConvention());
   if (tokenizer && !SameSource(in, own_) && own_.Has(kTokenizerConfigFile))
-    tokenizer->settings_folder = TokenizerSource::In(own_, subject_.config).settings_folder;
+    tokenizer->settings_folder =
+        TokenizerSource::In(own_, subject_.config, network.tokenizer).settings_folder;
 
   for (ModelSource* source : {&own_, &in}) {
     const auto ask = [&](std::string_view part, Doubt doubt) {
@@ -100,7 +104,7 @@ void ConventionReader::ReadChatFormat() {
           in.DoubtAbout(kToolTemplateFile, Doubt::kIfKnownToExist)}) {
       if (!doubt.empty()) return {.problem = doubt};
     }
-    return ChatFormat::Open(in, subject_.config, memory_);
+    return ChatFormat::Open(in, subject_.config, subject_.network.tokenizer, memory_);
   };
   ChatFormat& chat = read_.chat;
   chat = read(own_);

@@ -141,9 +141,11 @@ void ReadTemplates(ModelSource& model, const JsonValue& given, ChatFormat& forma
 
 }  // namespace
 
-ChatFormat ChatFormat::Open(ModelSource& model, const JsonValue& config, MemoryManager& memory) {
+ChatFormat ChatFormat::Open(ModelSource& model, const JsonValue& config,
+                            const TokenizerConvention& convention, MemoryManager& memory) {
   try {
-    const TokenizerSettings settings(TokenizerSource::In(model, config), TokenTable::kSkip, memory);
+    const TokenizerSettings settings(TokenizerSource::In(model, config, convention), TokenTable::kSkip,
+                                     memory);
     ChatFormat format;
     for (const NamedToken& token : settings.special_tokens) format.special_tokens[token.name] = token.content;
     ReadTemplates(model, settings.config["chat_template"], format);

@@ -15,7 +15,8 @@ namespace ballast {
 struct ChatFormat {
   // Reads it from a model or an adapter, whose configuration is `config`. What is wrong with the source goes
   // to `problem`, and so fails only chats.
-  static ChatFormat Open(ModelSource& model, const JsonValue& config, MemoryManager& memory);
+  static ChatFormat Open(ModelSource& model, const JsonValue& config, const TokenizerConvention& convention,
+                         MemoryManager& memory);
 
   // The prompt, as transformers' apply_chat_template gives it, followed by ReplyStart(). Throws
   // kInvalidArgument for a chat that the template refuses, and kFailedPrecondition if there is none or it is

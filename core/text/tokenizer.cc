@@ -50,7 +50,8 @@ std::string ContentKey(const TokenizerSource& source, const File& file) {
     if (!IdentifyFile(source.SettingsFile(name))) continue;
     key += Format(" {} {}", name, HashFile(File(source.SettingsFile(name))));
     if (name == kTokenizerConfigFile)
-      key += Format(" {} {} {}", source.model_type, source.config_class, source.takes_mistral_pattern);
+      key += Format(" {} {} {} {}", source.convention.usual_class, source.convention.overrides_files,
+                    source.config_class, source.takes_mistral_pattern);
   }
   return key;
 }

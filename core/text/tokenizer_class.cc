@@ -57,34 +57,17 @@ constexpr auto kClassAliases = std::to_array<Renaming>({{"PreTrainedTokenizer", 
                                                         {"BartTokenizer", "RobertaTokenizer"},
                                                         {"LongformerTokenizer", "RobertaTokenizer"}});
 
-constexpr auto kClassOfModelType = std::to_array<Renaming>({{"bert", "BertTokenizer"},
-                                                            {"distilbert", "BertTokenizer"},
-                                                            {"roberta", "RobertaTokenizer"},
-                                                            {"xlm-roberta", "XLMRobertaTokenizer"},
-                                                            {"gpt2", "GPT2Tokenizer"},
-                                                            {"qwen2", "Qwen2Tokenizer"},
-                                                            {"qwen3", "Qwen2Tokenizer"},
-                                                            {"gemma3_text", "GemmaTokenizer"},
-                                                            {"mamba", "GPTNeoXTokenizer"},
-                                                            {"mamba2", "GPTNeoXTokenizer"}});
-
-// For these, transformers distrusts the class that the files name.
-constexpr std::array<std::string_view, 3> kTypesThatDecide = {"mistral", "modernbert", "qwen2"};
-
-std::string_view Renamed(std::span<const Renaming> table, std::string_view name, std::string_view fallback) {
-  const auto found = std::ranges::find(table, name, &Renaming::first);
-  return found == table.end() ? fallback : found->second;
-}
-
 std::string ClassNameOf(const TokenizerSource& source, const JsonValue& config) {
   if (!config.present()) return std::string(kGenericClass);
   const JsonValue code = config["auto_map"];
   const bool names_code = code.is_array() || code["AutoTokenizer"].present();
   std::string name = config["tokenizer_class"].StringOr(source.config_class);
-  if (name.empty() || (!names_code && std::ranges::count(kTypesThatDecide, source.model_type) > 0))
-    return std::string(Renamed(kClassOfModelType, source.model_type, kGenericClass));
+  const TokenizerConvention& convention = source.convention;
+  if (name.empty() || (!names_code && convention.overrides_files))
+    return std::string(convention.usual_class.empty() ? kGenericClass : convention.usual_class);
   if (name.ends_with("Fast")) name.resize(name.size() - 4);
-  return std::string(Renamed(kClassAliases, name, name));
+  const auto* alias = std::ranges::find(kClassAliases, name, &Renaming::first);
+  return alias == kClassAliases.end() ? name : std::string(alias->second);
 }
 
 }  // namespace

@@ -2,23 +2,25 @@
 
 namespace ballast {
 
-TokenizerSource TokenizerSource::In(ModelSource& model, const JsonValue& config) {
+TokenizerSource TokenizerSource::In(ModelSource& model, const JsonValue& config,
+                                    const TokenizerConvention& convention) {
   for (const std::string_view name : kTokenizerSettingsFiles) model.Has(name);  // So that they are watched.
   const std::string type = config["model_type"].StringOr("");
   const std::string version = config["transformers_version"].StringOr("");
   return {.file = model.PathOf(kTokenizerFile),
-          .model_type = type,
+          .convention = convention,
           .config_class = config["tokenizer_class"].StringOr(""),
           .takes_mistral_pattern =
               config.present() && (version.empty() || (version.starts_with("4.") && type == "mistral"))};
 }
 
-std::optional<TokenizerSource> TokenizerSource::Find(ModelSource& model, const JsonValue& config) {
-  TokenizerSource source = In(model, config);
+std::optional<TokenizerSource> TokenizerSource::Find(ModelSource& model, const JsonValue& config,
+                                                     const TokenizerConvention& convention) {
+  TokenizerSource source = In(model, config, convention);
   if (model.Has(kTokenizerFile)) return source;
-  const std::string& type = source.model_type;
+  const bool takes_word_list = convention.usual_class == "BertTokenizer" || !config["model_type"].present();
   source.file = model.PathOf(kWordListFile);
-  if ((type == "bert" || type == "distilbert" || type.empty()) && model.Has(kWordListFile)) return source;
+  if (takes_word_list && model.Has(kWordListFile)) return source;
   return std::nullopt;
 }
 
