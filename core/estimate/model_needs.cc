@@ -1,14 +1,18 @@
 #include "core/estimate/model_needs.h"
 
 #include <algorithm>
-#include <functional>
 #include <set>
 
+#include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/catalog/exported/program_inputs.h"
+#include "core/cpu/cpu_step_bytes.h"
+#include "core/estimate/footprint.h"
+#include "core/estimate/gpu_step_bytes.h"
 #include "core/memory/allowances.h"
 #include "core/os/anonymous_buffer.h"
-#include "core/weights/pager.h"
+#include "core/os/mapped_file.h"
+#include "core/state/prefix_reuse.h"
 
 namespace ballast {
 namespace {
@@ -51,7 +55,7 @@ class PageCount {
 }  // namespace
 
 int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
-  constexpr int64_t kLibraries = 24 * kMiB;
+  constexpr int64_t kLibraries = 25 * kMiB;
   constexpr int64_t kWithGpu =
       884 * kMiB;  // The CUDA build of LibTorch, its driver, and the page-locked ring.
   return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 128 * kKiB, kMiB);
@@ -123,27 +127,34 @@ void ModelNeeds::AddWeights() {
                tokenizer / 2);
 }
 
+StateLayout ModelNeeds::Layout() const {
+  return model_.layout(on_gpu() ? StateLayout::Form::kGpu : StateLayout::Form::kCpu);
+}
+
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
+  const Network& network = model_.network();
+  const StateLayout layout = Layout();
+  const int64_t sampler = network.generates() ? SamplerBytes(network.vocabulary) : 0;
   const auto sizes = [&](const StepSize& size) -> std::pair<int64_t, int64_t> {
-    if (!on_gpu()) return {CpuStepBytes(model_, {daemon_.threads, daemon_.bf16}, size), 0};
-    const int64_t logit_rows = model_.network().generates() ? size.jobs : 0;
-    return {GpuHostBytes(model_, size.tokens, logit_rows) + SamplerBytes(model_.network().vocabulary),
-            GpuTensorBytes(model_, model_.gpu_dtype(), size.tokens, logit_rows, size.longest)};
+    const StepShape step = network.WorstStep(size, layout);
+    if (!on_gpu()) return {CpuArenaBytes(network, step) + sampler, 0};
+    const GpuStepBytes bytes(
+        network, {model_.gpu_dtype(), layout.kv_dtype(), model_.as_network().expanded_weights}, step);
+    return {bytes.on_host + sampler, bytes.on_gpu};
   };
   std::tie(least_step_, gpu_least_step_) = sizes(least);
   std::tie(step_, gpu_step_) = sizes(most);
 }
 
 void ModelNeeds::AddGeneration() {
-  const StateShape shape = model_.state_shape(on_gpu());
+  const StateLayout layout = Layout();
   const int64_t tokens = length + 1;
   AddSteps({std::min(length, kStepTokens), 1, tokens},
            {std::min(batch * length, kStepTokens), std::min(batch, kMostInStep), tokens});
   requests_ = batch;
-  own_ = SequenceBytes(shape, tokens, false) + kReplyCopies * length * (8 + kTextBytesPerToken);
+  own_ = SequenceBytes(layout, tokens, false) + kReplyCopies * length * (8 + kTextBytesPerToken);
   request_bytes = 8 * length;
-  block_bytes_ = shape.block_charge(kHost);
-  state = SaturatingMul(batch * shape.PeakBlocks(tokens, kStepTokens), block_bytes_);
+  state = SaturatingMul(batch, layout.PeakBytes(tokens, kStepTokens));
 }
 
 void ModelNeeds::AddEmbedding() {
@@ -218,11 +229,7 @@ TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
 int64_t ModelNeeds::Cached(int64_t budget) const {
   if (state == 0 || on_gpu()) return 0;
   const int64_t capacity = std::max<int64_t>(budget - Standing(budget), 0) / kRoomPerCacheByte;
-  const int64_t blocks =
-      model_.network().recurrent() ? SnapshotCount(length, block_bytes_, capacity) : length / kBlockTokens;
-  // A running sequence shares its blocks with the cache, until its window has passed them.
-  return std::clamp<int64_t>(
-      SaturatingMul(batch * blocks, block_bytes_) - (model_.network().recurrent() ? 0 : state), 0, capacity);
+  return PrefixReuse::BytesOnlyCached(Layout(), batch, length, kStepTokens, capacity);
 }
 
 int64_t ModelNeeds::ResidentBudget() const {

@@ -2,9 +2,12 @@
 
 #include <cstdint>
 
+#include "core/catalog/model_description.h"
 #include "core/estimate/footprint.h"
 #include "core/estimate/tuning_room.h"
 #include "core/estimate/workload.h"
+#include "core/memory/allowances.h"
+#include "core/nn/step_size.h"
 
 namespace ballast {
 
@@ -66,6 +69,7 @@ class ModelNeeds {
 
  private:
   bool on_gpu() const { return daemon_.vram > 0; }
+  StateLayout Layout() const;
   void AddWeights();
   void AddSteps(const StepSize& least, const StepSize& most);
   void AddGeneration();
@@ -88,7 +92,6 @@ class ModelNeeds {
   int64_t pinned_in_step_ = 0;  // The part of a step that is weights.
   int64_t requests_ = 1;
   int64_t own_ = 0;  // For each request.
-  int64_t block_bytes_ = 0;
 };
 
 }  // namespace ballast

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/catalog/exported/program_footprint.h"
+#include "core/estimate/autograd_floats.h"
 
 namespace ballast {
 namespace {
@@ -15,18 +16,6 @@ struct Saved {
   int64_t checkpointed = 0;  // Each layer's input, and one layer again.
 };
 
-// For each token, with attention fused so that its scores are not kept.
-int64_t LayerElements(const Network& network) {
-  const BlockSpec& block = network.blocks[0];
-  if (network.recurrent())
-    return 3 * network.hidden + block.mixer.input.outputs + block.mixer.selection.outputs + 4 * network.inner;
-  // A norm keeps its input and its output, and an RMS norm the step between them.
-  const int64_t norms = 2 * (block.mlp_norm.centred ? 2 : 3) * network.hidden;
-  const int64_t attention = 2 * (network.heads + network.kv_heads) * network.head_size;
-  return norms + attention +
-         (block.gate.weight == kNoWeight && block.up.outputs == network.inner ? 2 : 4) * network.inner;
-}
-
 Saved SavedByNetwork(const ModelDescription& model, int64_t tokens) {
   const Network& network = model.network();
   const auto bytes = [&](int64_t elements) {
@@ -35,9 +24,9 @@ Saved SavedByNetwork(const ModelDescription& model, int64_t tokens) {
   // The loss takes the log-probabilities in f32.
   const int64_t ends =
       bytes(3 * network.hidden) + (network.generates() ? SaturatingMul(tokens, 4 * network.vocabulary) : 0);
-  const int64_t layers = std::ssize(network.blocks);
-  return {bytes(layers * LayerElements(network)) + ends,
-          bytes((layers - 1) * network.hidden + LayerElements(network)) + ends};
+  const AutogradFloats saved(network);
+  return {bytes(saved.all_layers) + ends,
+          bytes((std::ssize(network.layers) - 1) * network.hidden + saved.largest_layer) + ends};
 }
 
 Saved SavedByProgram(const Program& program, const SymbolValues& symbols,

@@ -1,7 +1,7 @@
-#include "core/engine/trial.h"
 #include "core/estimate/tables/estimate.h"
 #include "core/os/process.h"
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/trial.h"
 
 namespace ballast {
 namespace {
