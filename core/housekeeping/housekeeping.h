@@ -5,7 +5,7 @@
 
 #include "core/housekeeping/device_watch.h"
 #include "core/memory/budget_rule.h"
-#include "core/tasks/job_services.h"
+#include "core/tasks/jobs.h"
 
 namespace ballast {
 

@@ -33,7 +33,7 @@ def test_200_adapters_share_a_base_within_the_budget(start, tmp_path):
         shutil.copytree(first, root / str(number))
         changed = {name: value.roll(number) for name, value in tensors.items()}
         save_file(changed, root / str(number) / WEIGHTS)
-    daemon = start("--models", root, memory="256MiB")
+    daemon = start("--models", root, memory="136MiB")
     assert 200 * (first / WEIGHTS).stat().st_size > daemon.budget
     with concurrent.futures.ThreadPoolExecutor(24) as pool:
         answers = list(pool.map(lambda number: daemon.logits(str(number), PROMPT), range(200)))

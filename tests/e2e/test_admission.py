@@ -58,7 +58,7 @@ def stalled_upload(daemon, size):
 
 @pytest.fixture
 def daemon(start, zoo):
-    return start("--models", zoo, "--max-request-bytes", "17MiB", memory="288MiB")
+    return start("--models", zoo, "--max-request-bytes", "17MiB", memory="184MiB")
 
 
 @pytest.mark.parametrize("connections", [1, 64])

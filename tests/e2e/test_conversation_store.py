@@ -77,7 +77,7 @@ def test_as_many_as_it_accepts_at_its_floor_can_be_listed_and_opened_again(start
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
         counts, refusals = zip(*pool.map(begin_until_refused, range(16)), strict=True)
     assert all("which is the limit" in refusal for refusal in refusals)
-    assert len(names(daemon)) == sum(counts) > 4000
+    assert len(names(daemon)) == sum(counts) > 2500
     daemon.kill()
 
     again = start("--models", zoo, **flags)

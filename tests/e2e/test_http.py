@@ -17,7 +17,14 @@ ENDLESS = {"model": "endless", "prompt": "a", "max_tokens": 100_000, "extra_body
 @pytest.fixture(scope="module")
 def tight(zoo, tmp_path_factory):
     with Daemon(
-        "--models", zoo, "--stall-timeout", "1s", memory="256MiB", state=tmp_path_factory.mktemp("state")
+        "--models",
+        zoo,
+        "--stall-timeout",
+        "1s",
+        "--max-request-bytes",
+        "8MiB",
+        memory="152MiB",
+        state=tmp_path_factory.mktemp("state"),
     ) as daemon:
         yield daemon
 
@@ -104,7 +111,7 @@ def test_a_disconnect_cancels(start, zoo, stream):
 
 
 def test_the_queue_and_the_budget_are_grpcs(start, zoo):
-    daemon = start("--models", zoo, "--max-queue", 1, "--disk", 0, memory="256MiB")
+    daemon = start("--models", zoo, "--max-queue", 1, "--disk", 0, memory="136MiB")
     with pytest.raises(openai.APIStatusError, match="--memory") as caught:
         client_of(daemon).completions.create(**ENDLESS | {"max_tokens": 190_000})
     assert caught.value.status_code == 413

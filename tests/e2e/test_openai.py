@@ -108,7 +108,7 @@ def test_completions_take_texts_tokens_and_several_choices(client, shared):
 def test_many_open_ended_choices_do_not_wait_for_each_other(start, tmp_path):
     folder = chat.reciting(tmp_path / "models/brief", ["Yes"])
     models.edit_json(folder / "config.json", max_position_embeddings=1_000_000)
-    reply = client_of(start("--models", folder.parent, memory="300MiB")).chat.completions.create(
+    reply = client_of(start("--models", folder.parent, memory="180MiB")).chat.completions.create(
         model="brief", messages=HELLO, n=100, temperature=0, logprobs=True, top_logprobs=20
     )
     assert [choice.message.content for choice in reply.choices] == ["Yes"] * 100

@@ -13,7 +13,7 @@ from tritonclient.utils import InferenceServerException
 from tests.support import models
 from tests.support.daemon import MIB, Daemon, ids_of, prompt_tensors, tensors
 
-BUDGET = 288 * MIB
+BUDGET = 168 * MIB
 SHAPES = {
     "llama": {"num_hidden_layers": 10},  # Larger than the budget by itself.
     "mistral": {"model_type": "mistral", "sliding_window": 24, "num_hidden_layers": 4},
