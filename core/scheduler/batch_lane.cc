@@ -5,6 +5,8 @@
 #include <tuple>
 #include <utility>
 
+#include "core/catalog/placed_network.h"
+
 namespace ballast {
 namespace {
 
@@ -16,11 +18,10 @@ constexpr auto kLongestStalemate = std::chrono::seconds(60);
 class BatchLane::Step final : public PlannedStep {
  public:
   Step(Backend& backend, Model& model, const std::atomic<bool>& stopping)
-      : PlannedStep(stopping), backend_(backend), model_(model) {
+      : PlannedStep(stopping), backend_(backend), placed_(PlacedNetworkOf(model)), weights_(model.weights()) {
     batch_.abandoned = [this] { return Abandoned(); };
   }
 
-  const Model& model() const { return model_; }
   Batch& batch() { return batch_; }
   const StepResult& result() const { return result_; }
 
@@ -30,11 +31,12 @@ class BatchLane::Step final : public PlannedStep {
     for (const AdaptedRows& rows : batch_.adapted)
       passes.try_emplace(&rows.adapter->weights, rows.adapter->weights,
                          PassOptions{.looping = batch_.more_to_come});
-    result_ = backend_.Run(model_, batch_);
+    result_ = backend_.Run(placed_, weights_, batch_);
   }
 
   Backend& backend_;
-  Model& model_;
+  const PlacedNetwork placed_;
+  WeightStore& weights_;
   Batch batch_;
   StepResult result_;
 };
@@ -76,7 +78,7 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
   bool failed = false;
   for (BatchedJob* job : order) {
     try {
-      Add(*job);
+      Add(*job, model);
     } catch (...) {
       job->failure_ = CurrentError();
       failed = true;
@@ -101,7 +103,7 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
 }
 
 // Takes all that the job offers if there is room for so large a step, and otherwise half as much, and so on.
-void BatchLane::Add(BatchedJob& job) {
+void BatchLane::Add(BatchedJob& job, const Model& model) {
   const bool leads = jobs_.empty();
   if (!leads && (job.retries_ || jobs_[0]->retries_)) return;
   Batch& batch = step_->batch();
@@ -110,8 +112,7 @@ void BatchLane::Add(BatchedJob& job) {
   for (int64_t most = kStepTokens - first_row; most > 0;) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
-    const StepRoom room =
-        lanes_.RoomFor(step_->model(), {first_row + tokens, std::ssize(jobs_) + 1, longest});
+    const StepRoom room = lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest});
     if (!lanes_.step_memory().Cover(room, extension_)) {
       most = std::min(most, tokens) / 2;
       continue;

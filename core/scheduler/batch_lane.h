@@ -74,7 +74,8 @@ class BatchLane final : public LaneOf<BatchedJob> {
  private:
   class Step;
 
-  void Add(BatchedJob& job);
+  // The step is sized as one of that `model`.
+  void Add(BatchedJob& job, const Model& model);
   void Settle();
   void Deliver();
   void FailStep(const Error& error);

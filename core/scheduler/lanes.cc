@@ -2,8 +2,10 @@
 
 #include <utility>
 
+#include "core/catalog/placed_network.h"
 #include "core/scheduler/batch_lane.h"
 #include "core/scheduler/program_lane.h"
+#include "core/weights/adapter_slices.h"
 
 namespace ballast {
 namespace {
@@ -27,7 +29,7 @@ Lanes::Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& pro
              std::function<Clock::time_point()> now)
     : memory_(memory),
       backends_(backends),
-      programs_(&programs),
+      programs_(programs),
       spills_(spills),
       now_(std::move(now)),
       step_memory_(memory, backends) {}
@@ -44,7 +46,7 @@ std::shared_ptr<ProgramLane> Lanes::OfProgram(const Model& model) {
 }
 
 StepRoom Lanes::RoomFor(const Model& model, const StepSize& size) const {
-  StepRoom room = BackendOf(model).RoomFor(model, size);
+  StepRoom room = BackendOf(model).RoomFor(PlacedNetworkOf(model), size);
   if (model.adapter() != nullptr) room[model.device()] += kAdapterStepBytes;
   return room;
 }

@@ -25,13 +25,6 @@ class Lanes {
  public:
   Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs, SpillFolder& spills,
         std::function<Clock::time_point()> now = Clock::now);
-  Lanes(MemoryManager& memory, const Backends& backends, SpillFolder& spills,
-        const std::function<bool()>&)  // BRIDGE
-      : memory_(memory),
-        backends_(backends),
-        spills_(spills),
-        now_(Clock::now),
-        step_memory_(memory, backends) {}
 
   // A lane lasts while any job keeps it. Adapters are in their base's.
   std::shared_ptr<BatchLane> OfNetwork(const Model& model);
@@ -44,8 +37,7 @@ class Lanes {
   StepMemory& step_memory() { return step_memory_; }
   Backend& BackendOf(const Model& model) const { return *backends_.at(model.device()); }
   SpillFolder& spills() { return spills_; }
-  ProgramRunner& programs() { return *programs_; }
-  void Bridge(ProgramRunner& programs) { programs_ = &programs; }  // BRIDGE
+  ProgramRunner& programs() { return programs_; }
 
   // A step of that many jobs is about to run.
   void CountStep(int64_t jobs);
@@ -61,7 +53,7 @@ class Lanes {
  private:
   MemoryManager& memory_;
   const Backends& backends_;
-  ProgramRunner* programs_ = nullptr;
+  ProgramRunner& programs_;
   SpillFolder& spills_;
   const std::function<Clock::time_point()> now_;
   StepMemory step_memory_;

@@ -5,6 +5,7 @@
 
 #include "core/catalog/exported/guards.h"
 #include "core/catalog/exported/program_inputs.h"
+#include "core/estimate/footprint.h"
 
 namespace ballast {
 namespace {

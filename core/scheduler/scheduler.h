@@ -9,7 +9,6 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <span>
 #include <thread>
 #include <vector>
 
@@ -29,7 +28,6 @@ class Scheduler {
   static constexpr int64_t kMostRunning = 64;
 
   struct Hooks {
-    std::function<bool(std::span<Job* const>)> step;
     // Runs between steps, and returns when it next wants to, if the scheduler is idle by then.
     std::function<Clock::time_point()> upkeep;
     // Whether a model is being opened, which holds memory that will be free again.

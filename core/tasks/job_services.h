@@ -17,19 +17,7 @@ struct JobServices {
   ActivationCache& cache;
   StateCache& states;
   Conversations& conversations;
-  struct Bridge {  // BRIDGE
-    Bridge(WaitingInputs& given) : inputs(&given) {}
-    Bridge(ProgramRunner& given) : programs(&given) {}
-    WaitingInputs& Get(MemoryManager& memory, Lanes& lanes) {
-      if (programs != nullptr) lanes.Bridge(*programs);
-      if (inputs == nullptr) inputs = (own = std::make_shared<WaitingInputs>(memory)).get();
-      return *inputs;
-    }
-    WaitingInputs* inputs = nullptr;
-    ProgramRunner* programs = nullptr;
-    std::shared_ptr<WaitingInputs> own;
-  } bridge;
-  WaitingInputs& waiting = bridge.Get(memory, lanes);
+  WaitingInputs& waiting;
 };
 
 }  // namespace ballast

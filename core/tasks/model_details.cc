@@ -20,10 +20,10 @@ ModelDetails DetailsOf(const Model& model) {
                        .has_tokenizer = model.tokenizer() != nullptr,
                        .tokenizer_problem = model.tokenizer_problem(),
                        .dtype = own.description().dtype_name,
-                       .state_dtype = model.state_layout().dtype,
+                       .state_dtype = model.layout().kv_dtype(),
                        .parameters = own.description().parameters,
                        .weight_bytes = own.description().weight_bytes,
-                       .layers = std::ssize(network.blocks),
+                       .layers = std::ssize(network.layers),
                        .hidden = network.hidden,
                        .vocabulary = network.vocabulary,
                        .context = model.context(),
@@ -41,10 +41,9 @@ ModelDetails DetailsOf(const Model& model) {
     details.embedding_width = model.pooling().DefaultWidth(network.hidden);
     details.labels = model.scoring().labels;
     for (const auto& [name, text] : model.pooling().prompts) details.prompts.push_back(name);
-  } else if (network.recurrent()) {
-    details.state_bytes_per_sequence = model.state_shape().block_bytes();
   } else {
-    details.state_bytes_per_token = model.state_shape().block_bytes() / kBlockTokens;
+    details.state_bytes_per_sequence = model.layout().bytes_per_sequence();
+    details.state_bytes_per_token = model.layout().bytes_per_token();
   }
   return details;
 }

@@ -193,7 +193,7 @@ struct ModelDetails {
   std::vector<std::string> prompts;  // Their names.
   bool chats = false;
   int64_t state_bytes_per_token = 0;
-  int64_t state_bytes_per_sequence = 0;  // A recurrent model's.
+  int64_t state_bytes_per_sequence = 0;  // Its recurrent layers'.
   std::vector<TensorForm> inputs;        // A program's.
   std::vector<TensorForm> outputs;
   int64_t max_batch = 1;

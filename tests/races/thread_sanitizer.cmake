@@ -35,8 +35,10 @@ foreach(folder IN LISTS folders)
     list(APPEND sanitized_folders tsan_${folder})
   endif()
 endforeach()
-# Highway's operations are calls unless they are inlined.
+# A race does not depend on the instruction set, so one is enough. Highway's operations are slow unless inlined.
+target_compile_definitions(tsan_ballast_kernels PRIVATE HWY_COMPILE_ONLY_STATIC)
 target_compile_options(tsan_ballast_kernels PRIVATE -O1)
+set_target_properties(tsan_ballast_base PROPERTIES UNITY_BUILD ${CMAKE_UNITY_BUILD})
 
 add_executable(ballastd-tsan ${PROJECT_SOURCE_DIR}/server/main.cc)
 sanitize_like(ballastd-tsan ballastd)

@@ -17,12 +17,12 @@ class FakeBackend final : public Backend {
 
   void WarmUp() override {}
 
-  StepRoom RoomFor(const Model& /*model*/, const StepSize& size) const override {
+  StepRoom RoomFor(const PlacedNetwork& /*placed*/, const StepSize& size) const override {
     ++sizings;
     return {{kHost, size.tokens * kBytesPerToken}};
   }
 
-  StepResult Run(Model& /*model*/, const Batch& batch) override {
+  StepResult Run(const PlacedNetwork& /*placed*/, WeightStore& /*weights*/, const Batch& batch) override {
     during_step(batch);
     const auto values = std::make_shared<std::vector<float>>(batch.ids.begin(), batch.ids.end());
     return {.rows = {values->data(), std::ssize(*values), 1, 1}, .memory = values};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/nn/step_size.h"
 #include "core/scheduler/batch_lane.h"
 #include "core/tasks/generate/generation.h"
 #include "core/tasks/generate/prepared_prompt.h"
@@ -56,8 +57,10 @@ class GenerateJob final : public BatchedJob {
     if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
     if (!key_ || !services_.cache.HasResult(*key_)) {
       StepMemory::Hold hold = services_.lanes.step_memory().Keep(need.step);
-      auto sequence =
-          std::make_unique<Sequence>(services_, *model, CacheRoot(*model), prompt, most_tokens, need.blocks);
+      auto sequence = std::make_unique<Sequence>(
+          Sequence::Services{services_.memory, services_.pool, services_.cache, &services_.registry},
+          Sequence::Setup{model->name(), model->layout(), model->identity(), CacheRoot(*model)}, prompt,
+          most_tokens);
       if (!services_.pool.Sustainable(&services_.registry)) return false;
       hold_ = std::move(hold);
       sequence_ = std::move(sequence);
@@ -130,8 +133,7 @@ class GenerateJob final : public BatchedJob {
         throw;
       }
     };
-    const bool extended =
-        sequence_ ? sequence_->Extend(most_tokens, need.blocks, commit, undo) : FindsRoom(commit);
+    const bool extended = sequence_ ? sequence_->Extend(most_tokens, commit, undo) : FindsRoom(commit);
     if (!extended) return false;
     hold_ = std::move(hold);
     own_bytes_ = need.own;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/estimate/footprint.h"
+
 namespace ballast {
 
 namespace {

@@ -75,13 +75,13 @@ int64_t ReplyBytesPerToken(const GenerateRequest& request) {
 // A generation's need, beside the room that it would have alone.
 struct GenerationFit {
   GenerationFit(const JobServices& services, const Model& model, const GenerationNeed& need, int64_t held) {
-    const StateShape shape = model.state_shape();
+    const StateLayout& layout = model.layout();
     host_room = services.registry.RoomFor(model, kHost) - held;
-    room = shape.home() == kHost ? host_room : services.registry.RoomFor(model, shape.home());
+    room = layout.home() == kHost ? host_room : services.registry.RoomFor(model, layout.home());
     host = need.step.at(kHost) + need.own;
-    stateless = shape.home() == kHost ? host : need.step.at(shape.home());
-    const int64_t unspilled = need.blocks - services.pool.MostSpilled(shape, host_room - host);
-    spilling = stateless + SaturatingMul(std::max<int64_t>(unspilled, 0), shape.block_charge());
+    stateless = layout.home() == kHost ? host : need.step.at(layout.home());
+    spilling =
+        stateless + layout.RoomFor(need.state_bytes - services.pool.MostSpilled(layout, host_room - host));
   }
 
   bool fits() const { return spilling <= room && host <= host_room; }
@@ -144,16 +144,16 @@ GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& mo
 
 GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
                                const GenerateRequest& request, int64_t prompt_tokens, int64_t max_tokens) {
-  const StateShape shape = model.state_shape();
+  const StateLayout& layout = model.layout();
   const int64_t tokens = prompt_tokens + max_tokens;
   step = services.lanes.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
-  blocks = shape.PeakBlocks(tokens, kStepTokens);
+  state_bytes = layout.PeakBytes(tokens, kStepTokens);
   // Logits have a fourth copy, for the cache.
   const int64_t sent = (request.stream ? 0 : max_tokens * ReplyBytesPerToken(request)) +
                        (request.want_logits ? model.network().vocabulary * 6 : 0) +
                        (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0) +
                        (request.echo ? prompt_tokens * (kWireIdBytes + kTextBytesPerToken) : 0);
-  own = SequenceBytes(shape, tokens, request.conversation.has_value()) + kReplyCopies * sent +
+  own = SequenceBytes(layout, tokens, request.conversation.has_value()) + kReplyCopies * sent +
         UnsentPiecesBytes(request);
 }
 
@@ -186,7 +186,7 @@ GenerationNeed GenerationTerms::RequireFit(const JobServices& services, const Mo
   services.memory.Refuse(
       false, what, fit.spilling, fit.room,
       fit.stateless <= fit.room ? "shorten the prompt, lower max_tokens, raise --disk, or " : kAdvice,
-      model.state_shape().home());
+      model.layout().home());
 }
 
 std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const GenerateRequest& request,

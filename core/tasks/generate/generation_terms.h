@@ -20,9 +20,9 @@ struct GenerationNeed {
   // Whether it could be met alone, with the disk, by a request that has `held` on the host already.
   bool Fits(const JobServices& services, const Model& model, int64_t held) const;
 
-  StepRoom step;   // It shares this with the others.
-  int64_t blocks;  // Of state, in memory or on disk.
-  int64_t own;     // Its tokens, its reply, and the bookkeeping of its state.
+  StepRoom step;        // It shares this with the others.
+  int64_t state_bytes;  // In memory or on disk.
+  int64_t own;          // Its tokens, its reply, and the bookkeeping of its state.
 };
 
 // A generate request as validated, with the model's defaults applied.

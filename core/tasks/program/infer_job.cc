@@ -5,6 +5,7 @@
 
 #include "core/catalog/exported/program_footprint.h"
 #include "core/catalog/exported/program_inputs.h"
+#include "core/estimate/footprint.h"
 #include "core/scheduler/program_lane.h"
 #include "core/tasks/request_checks.h"
 

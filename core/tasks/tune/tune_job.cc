@@ -3,6 +3,7 @@
 #include <future>
 
 #include "core/base/log.h"
+#include "core/memory/allowances.h"
 #include "core/os/draft_file.h"
 #include "core/os/process.h"
 #include "core/tasks/request_checks.h"

@@ -22,10 +22,5 @@ struct TuningServices {
 
 std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuningLibrary& library,
                                  TuneRequest request, Caller& caller, std::function<void(TuneProgress)> send);
-inline std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning,
-                                        TuneRequest request, Caller& caller,
-                                        std::function<void(TuneProgress)> send) {  // BRIDGE
-  return MakeTuneJob(services, tuning, *bridge_tuning_library, std::move(request), caller, std::move(send));
-}
 
 }  // namespace ballast

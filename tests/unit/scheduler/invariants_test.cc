@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "core/memory/allowances.h"
 #include "core/scheduler/scheduler.h"
 #include "core/weights/paged_weights.h"
 #include "tests/support/awaited_caller.h"
@@ -30,7 +31,8 @@ class GrowingJob final : public Job {
     if (!its_turn) return Admission::kNeedsRoom;
     Reservation own = parts_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 4 * kKiB);
     // It expects to be short, as a long answer does, which is what makes preemption necessary.
-    auto member = std::make_unique<StatePool::Member>(parts_.pool, StateFixture::kShape, blocks_, 1);
+    auto member = std::make_unique<StatePool::Member>(parts_.pool, StateFixture::layout,
+                                                      blocks_ * StateFixture::kBlock, StateFixture::kBlock);
     if (!parts_.pool.Sustainable(nullptr)) return Admission::kNeedsRoom;
     own_ = std::move(own);
     member_ = std::move(member);
@@ -45,11 +47,11 @@ class GrowingJob final : public Job {
     std::iota(expected.begin(), expected.end(), 1000 * number_);
     EXPECT_EQ(StateFixture::Marks(state), expected);
     if (number_ % 2 == 0)
-      parts_.cache.AddBlock(Digest().WithNumbers(number_), std::nullopt, {}, state.blocks()[0],
+      parts_.cache.AddBlock(Digest().WithNumbers(number_), std::nullopt, {}, state.table(0)[0],
                             ActivationCache::Entry::kMayEvict);
     if (number_ % 3 == 0)
       parts_.states.Put({"m", std::to_string(number_)}, {},
-                        std::exchange(state, SequenceState(StateFixture::kShape)));
+                        std::exchange(state, SequenceState(StateFixture::layout)));
     return Progress::kDone;
   }
 
@@ -77,7 +79,8 @@ void ReadWeights(PagedWeights& weights, MemoryManager& memory, int64_t page) {
   const PagedWeights::Pass pass(weights, true);
   const auto pin = weights.PinSlice(0, page * kPageBytes, 2 * kPageBytes);
   // The rest of the window, which evicts all that can be.
-  const Reservation activations = memory.Charge(Purpose::kActivations, Pager::kWindowBytes - 2 * kPageBytes);
+  const Reservation activations =
+      memory.Charge(Purpose::kActivations, Allowances::kWindowBytes - 2 * kPageBytes);
   std::array<uint64_t, 1> entry{};  // The kernel's word on whether the page is mapped.
   const Descriptor map(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
   if (pread(map.get(), entry.data(), 8,
@@ -92,7 +95,7 @@ void Storm(uint64_t seed, const Path& weight_file, int64_t& preemptions) {
   Dice dice(seed);
   const int64_t memory_blocks = dice.Roll(0, 1) == 0 ? dice.Roll(8, 20) : dice.Roll(70, 90);
   const int64_t disk_blocks = dice.Roll(0, 2) * 10;
-  StateFixture parts(Pager::kWindowBytes / StateFixture::kBlock + 2 + memory_blocks, disk_blocks);
+  StateFixture parts(Allowances::kWindowBytes / StateFixture::kBlock + 2 + memory_blocks, disk_blocks);
   MemoryManager& memory = parts.memory;
   parts.cache.SetCapacity(4 * StateFixture::kBlock);
   parts.states.SetCapacity(6 * StateFixture::kBlock);
