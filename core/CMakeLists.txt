@@ -43,12 +43,12 @@ endif()
 
 # A folder includes only those above it. scripts/lint.py checks that.
 ballast_library(base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy system::utf8proc system::xxhash)
-ballast_library(kernels PUBLIC ballast_base PRIVATE hwy::hwy OpenMP::OpenMP_CXX ballast_formats)
+ballast_library(kernels PUBLIC ballast_base PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 ballast_library(os PUBLIC ballast_base)
 ballast_library(memory PUBLIC ballast_os)
 # It replaces malloc in any program that links it.
 ballast_library(memory/heap PUBLIC ballast_memory PRIVATE ${CMAKE_DL_LIBS})
-ballast_library(formats PUBLIC ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
+ballast_library(formats PUBLIC ballast_kernels ballast_memory nlohmann_json::nlohmann_json PRIVATE yaml-cpp::yaml-cpp hwy::hwy)
 ballast_library(text PUBLIC ballast_formats PRIVATE system::pcre2-8 system::onig system::utf8proc system::xxhash)
 ballast_library(chat/jinja PUBLIC ballast_text PRIVATE system::utf8proc)
 ballast_library(chat PUBLIC ballast_chat_jinja)
@@ -57,10 +57,10 @@ ballast_library(weights PUBLIC ballast_device ballast_formats ballast_kernels)
 ballast_library(state PUBLIC ballast_device ballast_formats ballast_kernels)
 ballast_library(nn PUBLIC ballast_weights ballast_state)
 ballast_library(families PUBLIC ballast_nn)
-ballast_library(cpu PUBLIC ballast_nn ballast_memory_heap)
+ballast_library(cpu PUBLIC ballast_nn)
 ballast_library(catalog/exported PUBLIC ballast_chat_jinja)
 ballast_library(catalog PUBLIC ballast_families ballast_catalog_exported ballast_chat)
-ballast_library(estimate PUBLIC ballast_catalog)
+ballast_library(estimate PUBLIC ballast_catalog ballast_cpu)
 if(NOT BALLAST_CORE_ONLY)
   # Both programs link it: ballast to answer with no daemon, and ballastd for its Estimate method.
   ballast_library(estimate/tables PUBLIC ballast_estimate ballast_messages)
@@ -72,8 +72,8 @@ ballast_library(tasks/embed PUBLIC ballast_tasks)
 ballast_library(tasks/program PUBLIC ballast_tasks)
 ballast_library(tasks/tune PUBLIC ballast_tasks)
 ballast_library(loader PUBLIC ballast_tasks_tune PRIVATE ${CMAKE_DL_LIBS})
-ballast_library(housekeeping PUBLIC ballast_loader)
-ballast_library(engine PUBLIC ballast_cpu ballast_housekeeping ballast_tasks_generate ballast_tasks_embed
+ballast_library(housekeeping PUBLIC ballast_tasks)
+ballast_library(engine PUBLIC ballast_memory_heap ballast_loader ballast_housekeeping ballast_tasks_generate ballast_tasks_embed
   ballast_tasks_program)
 # No folder above this line includes LibTorch or CUDA.
 ballast_library(torch OBJECT)
@@ -110,7 +110,7 @@ set_source_files_properties(formats/quantized.cc PROPERTIES COMPILE_OPTIONS "-O3
 
 if(BALLAST_CUDA)
   # These allow for that build's libraries, and look for its driver.
-  set_source_files_properties(estimate/model_needs.cc estimate/torch_bytes.cc loader/torch_loader.cc
+  set_source_files_properties(estimate/torch_bytes.cc loader/torch_loader.cc
     PROPERTIES COMPILE_DEFINITIONS BALLAST_CUDA)
 endif()
 

@@ -2,14 +2,11 @@
 
 #include <algorithm>
 
-#include "core/base/log.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/matmul_quantized.h"
 #include "core/kernels/parallel.h"
-#include "core/memory/heap/heap_meter.h"
-#include "core/memory/heap/team.h"
 #include "core/nn/activation.h"
 
 namespace ballast {
@@ -24,10 +21,6 @@ Activation Zeros(int64_t count, int64_t width) {
 }  // namespace
 
 void WarmUp(int threads, Bf16Products bf16) {
-  if (!HeapIsMetered())
-    Log(LogLevel::kWarning,
-        "this build is sanitized, so what operators allocate beside tensors is not metered");
-  const Recruitment recruitment;
   SetComputeThreads(threads);
   constexpr int64_t kTokens = 256;
   constexpr int64_t kInputs = 256;

@@ -12,6 +12,8 @@
 #include "core/kernels/instruction_sets.h"
 #include "core/loader/torch_loader.h"
 #include "core/memory/allowances.h"
+#include "core/memory/heap/heap_meter.h"
+#include "core/memory/heap/team.h"
 #include "core/os/process.h"
 #include "core/scheduler/scheduler.h"
 #include "core/scheduler/work_clock.h"
@@ -20,6 +22,7 @@
 #include "core/tasks/generate/generate_job.h"
 #include "core/tasks/model_details.h"
 #include "core/tasks/program/infer_job.h"
+#include "core/tasks/request_checks.h"
 #include "core/tasks/tune/tune_job.h"
 
 namespace ballast {
@@ -95,6 +98,16 @@ struct Engine::Parts {
   void Forget(const Digest& name, const std::optional<Digest>& weights) {
     cache.DropModel(name, weights);
     states.DropModel(name, weights);
+  }
+
+  void WarmUp() {
+    if (!HeapIsMetered())
+      Log(LogLevel::kWarning,
+          "this build is sanitized, so what operators allocate beside tensors is not metered");
+    if (!gpus.all().empty()) torch.LoadBeforeMeasuring();
+    // The compute threads start here, and LibTorch's operators will allocate on them.
+    const Recruitment recruitment;
+    for (const auto& [device, backend] : backends) backend->WarmUp();
   }
 
   void StartGpu(const DeviceTraits& gpu) {
@@ -174,8 +187,7 @@ int64_t Engine::Calibrate(AdmissionRoom admission, int64_t sized_for) {
   int64_t least = 0;
   parts_->scheduler.Execute([&] {
     parts_->housekeeping.SetAdmission(std::move(admission), sized_for);
-    if (!parts_->gpus.all().empty()) parts_->torch.LoadBeforeMeasuring();
-    for (const auto& [device, backend] : parts_->backends) backend->WarmUp();
+    parts_->WarmUp();
     for (const auto& gpu : parts_->gpus.all()) parts_->StartGpu(gpu->device->traits());
     Log(LogLevel::kInfo, "the runtime is charged {}",
         FormatBytes(parts_->housekeeping.MeasureRuntime(kHost)));

@@ -41,21 +41,6 @@ class Backend {
   // The caller has committed RoomFor(). If it throws kDeviceFull, it has shed what it could, and the step is
   // worth one more try once its sequences have been rewound.
   virtual StepResult Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) = 0;
-
-  // BRIDGE begin
-  template <typename M>
-  StepRoom RoomFor(const M& model, const StepSize& size) const {
-    return RoomFor(PlacedNetworkOf(model), size);
-  }
-  template <typename M>
-  StepResult Run(M& model, const Batch& batch) {
-    return Run(PlacedNetworkOf(model), model.weights(), batch);
-  }
-  template <typename M, typename F>
-  void Run(M& model, const Batch& batch, const F& consume) {
-    consume(Run(model, batch));
-  }
-  // BRIDGE end
 };
 
 using Backends = std::map<DeviceId, std::unique_ptr<Backend>>;

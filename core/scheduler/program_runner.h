@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/catalog/model.h"
-#include "core/catalog/placed_network.h"  // BRIDGE
 #include "core/catalog/runnable.h"
 #include "core/estimate/program_room.h"
 #include "core/nn/backend.h"

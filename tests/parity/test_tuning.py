@@ -21,7 +21,16 @@ DATA = [{"text": text} for text in TEXTS]
 EXACT = {"precision": "f32", "rank": 3, "alpha": 5, "batch": 4, "learning_rate": 0.01}
 FAMILIES = {
     name: VARIANTS[name]
-    for name in ["llama", "llama-biases", "mistral-window", "qwen3", "gpt2", "gpt2-options", "gpt2-unscaled"]
+    for name in [
+        "llama",
+        "llama-biases",
+        "mistral-window",
+        "qwen3",
+        "granite",
+        "gpt2",
+        "gpt2-options",
+        "gpt2-unscaled",
+    ]
 } | {
     "gemma3": lambda: models.llama("gemma3_text", sliding_window=9, sliding_window_pattern=2),
     "many words": lambda: models.llama(vocab_size=4001, tie_word_embeddings=True),

@@ -55,6 +55,4 @@ class TuningLibrary {
                                                      const MicroBatch::Samples& samples) = 0;
 };
 
-inline TuningLibrary* bridge_tuning_library = nullptr;  // BRIDGE
-
 }  // namespace ballast

@@ -69,7 +69,9 @@ class SampleReader {
   }
 
  private:
-  std::pmr::string Render(const Chat& chat) const { return model_.description().chat.Render(chat, heap_); }
+  std::pmr::string Render(const Chat& chat) const {
+    return model_.description().conventions().chat.Render(chat, heap_);
+  }
 
   // What is to be cut may run a little past the longest. Anything else is whole, so that a refusal has its
   // length.

@@ -21,13 +21,12 @@ class Trainer {
   // Loads the library, and commits for good for the adapter and for one micro-batch. Throws kNoRoom. The
   // arguments outlive it.
   Trainer(Model& model, TrainingData& data, const TuneSettings& settings, const AdapterLayout& layout,
-          const CpuSetup& cpu, MemoryManager& memory, TuningLibrary& library = *bridge_tuning_library);
+          const CpuSetup& cpu, MemoryManager& memory, TuningLibrary& library);
 
   // What that commits on the host and on a GPU.
   static std::map<DeviceId, int64_t> Room(const Model& model, const TrainingData& data,
                                           const TuneSettings& settings, const TuningShape& shape,
-                                          const CpuSetup& cpu,
-                                          const TuningLibrary& library = *bridge_tuning_library);
+                                          const CpuSetup& cpu, const TuningLibrary& library);
 
   const TrainedAdapter& adapter() const { return adapter_; }
   int64_t steps() const { return steps_; }

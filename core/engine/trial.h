@@ -1,3 +1,0 @@
-#pragma once
-
-#include "server/api/ballast/trial.h"  // BRIDGE
