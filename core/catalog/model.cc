@@ -91,12 +91,6 @@ void Model::LoadStayingWeights(MemoryManager& memory) {
   weights_->LoadStaying(std::move(commitment));
 }
 
-StateShape Model::state_shape() const {
-  StateShape shape = description_->state_shape(device() != kHost);
-  shape.gpu = weights_->gpu();
-  return shape;
-}
-
 int64_t Model::held_bytes(DeviceId on) const {
   if (base_) return base_->held_bytes(on) + (adapter_ == base_->embedded_ ? 0 : adapter_->held_bytes(on));
   if (on == kDisk) return derived_ ? description_->files.back()->size() : 0;

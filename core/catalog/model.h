@@ -7,7 +7,6 @@
 #include "core/catalog/derived_files.h"
 #include "core/catalog/model_description.h"
 #include "core/catalog/runnable.h"
-#include "core/estimate/footprint.h"
 #include "core/formats/model_folder.h"
 #include "core/state/activation_cache.h"
 #include "core/state/cache_stats.h"
@@ -71,8 +70,6 @@ class Model {
   const std::string& tokenizer_problem() const { return conventions().tokenizer_problem; }
   int64_t context() const { return description_->context(); }
   const StateLayout& layout() const { return layout_; }
-  KvLayout state_layout() const { return description_->state_layout(); }
-  StateShape state_shape() const;
 
   // These are null unless it is a base under an adapter.
   const Model* base() const { return base_.get(); }

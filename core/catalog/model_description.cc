@@ -309,18 +309,6 @@ void ModelDescription::DropCheckpoint() {
   model->checkpoint.reset();
 }
 
-KvLayout ModelDescription::state_layout() const {
-  return {network().kv_heads, network().head_size, options.state_dtype.value_or(gpu_dtype())};
-}
-
-StateShape ModelDescription::state_shape(bool on_gpu) const {
-  const int64_t attention_bytes = on_gpu ? state_layout().gpu_block_bytes() : state_layout().block_bytes();
-  return {.layers = std::ssize(network().blocks),
-          .slab_bytes = network().recurrent() ? 4 * network().scan.state_floats() : attention_bytes,
-          .window = network().WidestWindow(),
-          .recurrent = network().recurrent()};
-}
-
 // Nothing after the head evens out its errors, so it never has 4 bits.
 Quantization HeadQuantizationOf(const Network& network) {
   return network.generates() && network.quantizes_head ? Quantization::kInt8 : Quantization::kNone;

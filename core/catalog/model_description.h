@@ -15,7 +15,6 @@
 #include "core/formats/script_archive.h"
 #include "core/nn/network.h"
 #include "core/state/state_layout.h"
-#include "core/state/state_shape.h"
 #include "core/weights/conversion.h"
 
 namespace ballast {
@@ -97,9 +96,6 @@ class ModelDescription {
   StateLayout layout(StateLayout::Form form, Accelerator* gpu = nullptr) const {
     return {network().StateSpecs(), kv_dtype(), form, gpu};
   }
-  KvLayout state_layout() const;  // TEMPORARY
-  // Its `gpu` is left null.
-  StateShape state_shape(bool on_gpu) const;
   // What a GPU computes in: the matrices' type, but f32 for a recurrent model, whose errors would add up.
   DType gpu_dtype() const { return network().needs_f32() ? DType::kF32 : matrix_dtype(); }
 

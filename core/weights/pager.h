@@ -22,8 +22,6 @@ static_assert(Allowances::kWindowBytes >= kSliceBytes + 2 * kPageBytes);
 // it back when the MemoryManager asks. Thread-safe. Its lock comes before the pool's.
 class Pager final : public Reclaimer {
  public:
-  static constexpr int64_t kWindowBytes = Allowances::kWindowBytes;  // TEMPORARY
-
   // The part of one open model that stays in RAM. Its pages leave with it.
   class Share final : private ShareTable::Holder {
    public:
