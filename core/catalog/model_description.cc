@@ -185,7 +185,6 @@ void ModelDescription::ReadNetwork(ModelSource& source, MemoryManager& memory) {
   RefuseOption(!network.has_kv_cache() && options.state_dtype.value_or(DType::kF32) != DType::kF32,
                "state_dtype", "the state of a recurrent model is always f32");
   model.conventions = Conventions::Read({source, nullptr, config, network, context()}, charge_, memory);
-  chat = model.conventions.chat;  // TEMPORARY
 
   const Checkpoint& checkpoint = model.checkpoint.emplace(source.ReadCheckpoint());
   files = checkpoint.files;

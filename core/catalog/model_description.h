@@ -99,7 +99,6 @@ class ModelDescription {
   // What a GPU computes in: the matrices' type, but f32 for a recurrent model, whose errors would add up.
   DType gpu_dtype() const { return network().needs_f32() ? DType::kF32 : matrix_dtype(); }
 
-  ChatFormat chat;  // TEMPORARY
   Path folder;
   ModelOptions options;
   std::vector<std::shared_ptr<const File>> files;  // Of its weights.
