@@ -9,8 +9,8 @@ namespace ballast {
 Model::Model(std::string name, ModelFolder folder, std::shared_ptr<ModelDescription> description,
              const Services& services)
     : name_(std::move(name)), folder_(std::move(folder)), description_(std::move(description)) {
-  identity_.weights =
-      description_->watched().Fingerprint();  // A derived file is written again with the same content.
+  // This comes before the derived file is watched, since that may be written again with the same content.
+  identity_.weights = description_->watched().Fingerprint();
   std::shared_ptr<Gpu> gpu = description_->adapter() != nullptr
                                  ? nullptr
                                  : services.gpus.Place(options().device, description_->weight_bytes);
