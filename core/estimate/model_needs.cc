@@ -56,8 +56,8 @@ class PageCount {
 
 int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
   constexpr int64_t kLibraries = 25 * kMiB;
-  constexpr int64_t kWithGpu =
-      884 * kMiB;  // The CUDA build of LibTorch, its driver, and the page-locked ring.
+  // The CUDA build of LibTorch, its driver, and the page-locked ring.
+  constexpr int64_t kWithGpu = 884 * kMiB;
   return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 128 * kKiB, kMiB);
 }
 
@@ -81,13 +81,18 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
                  model.network().generates() ? kUsualLength : model.conventions().pooling.longest_text));
     if (length > model.context())
       FailArgument("a length of {} is past the model's context of {} tokens", length, model.context());
-    model.network().generates() ? AddGeneration() : AddEmbedding();
+    if (model.network().generates()) {
+      AddGeneration();
+    } else {
+      AddEmbedding();
+    }
   }
   activations = (on_gpu() ? gpu_step_ : step_) - pinned_in_step_;
 }
 
 void ModelNeeds::AddWeights() {
-  const int64_t derived = model_.as_network().conversion ? model_.as_network().conversion->file_bytes() : 0;
+  const auto& conversion = model_.as_network().conversion;
+  const int64_t derived = conversion ? conversion->file_bytes() : 0;
   PageCount all(on_gpu(), derived);
   PageCount staying(on_gpu(), derived);
   const auto add = [&](const std::string& name, const File* file, int64_t offset, int64_t bytes, bool table) {
@@ -121,10 +126,7 @@ void ModelNeeds::AddWeights() {
                 (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
           : 0;
   held_ = model_.bytes() + copied_ + tokenizer;
-  opening_ =
-      std::max(model_.reading_bytes +
-                   (model_.as_network().conversion ? model_.as_network().conversion->working_bytes() : 0),
-               tokenizer / 2);
+  opening_ = std::max(model_.reading_bytes + (conversion ? conversion->working_bytes() : 0), tokenizer / 2);
 }
 
 StateLayout ModelNeeds::Layout() const {

@@ -3,7 +3,6 @@
 #include <cstdint>
 
 #include "core/catalog/model_description.h"
-#include "core/estimate/footprint.h"
 #include "core/estimate/tuning_room.h"
 #include "core/estimate/workload.h"
 #include "core/memory/allowances.h"
