@@ -5,7 +5,7 @@
 
 #include "core/housekeeping/device_watch.h"
 #include "core/memory/budget_rule.h"
-#include "core/tasks/jobs.h"
+#include "core/tasks/job_services.h"
 
 namespace ballast {
 
