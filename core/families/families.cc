@@ -29,15 +29,15 @@ constexpr std::array<Ending, 1> kGenerator = {{{"ForCausalLM", Task::kGenerate}}
 constexpr std::array<Ending, 2> kLmHeadModel = {
     {{"LMHeadModel", Task::kGenerate}, {"Model", Task::kGenerate}}};
 
-struct FamilyRow {
+struct Family {
   std::string_view model_type;
   void (*describe)(const JsonValue&, Network&);
   std::span<const Ending> endings;
   std::vector<std::string_view> stems;
 };
 
-const std::vector<FamilyRow>& Families() {
-  static const std::vector<FamilyRow> families = {
+const std::vector<Family>& Families() {
+  static const std::vector<Family> families = {
 #define FAMILY(model_type, describe, endings, ...) {model_type, describe, endings, {__VA_ARGS__}},
 #include "core/families/table.inc"
 #undef FAMILY
@@ -45,7 +45,7 @@ const std::vector<FamilyRow>& Families() {
   return families;
 }
 
-Task ReadTask(const FamilyRow& family, const std::vector<JsonValue>& classes, bool pooled) {
+Task ReadTask(const Family& family, const std::vector<JsonValue>& classes, bool pooled) {
   std::vector<std::string> names;
   for (const std::string_view stem : family.stems) {
     for (const Ending& ending : family.endings) names.push_back(Format("{}{}", stem, ending.name));
@@ -62,14 +62,14 @@ Task ReadTask(const FamilyRow& family, const std::vector<JsonValue>& classes, bo
 
 Network DescribeNetwork(const JsonValue& config, bool pooled) {
   std::vector<std::string_view> types;
-  for (const FamilyRow& family : Families()) types.push_back(family.model_type);
+  for (const Family& family : Families()) types.push_back(family.model_type);
   const JsonValue type = config["model_type"];
   const std::vector<JsonValue> classes = config["architectures"].AsList();
   if (!classes.empty() && std::ranges::count(types, type.String()) == 0) {
     type.Refuse(Format("and its architecture {} is not supported; supported are: {}",
                        Quoted(classes[0].String()), Joined(types)));
   }
-  const FamilyRow& family = Families()[type.OneOf(types)];
+  const Family& family = Families()[type.OneOf(types)];
   const Task task = ReadTask(family, classes, pooled);
 
   config["quantization_config"].RefuseUnless("null");

@@ -14,7 +14,6 @@
 namespace ballast {
 
 class StateLayout;
-class JsonValue;  // BRIDGE
 
 enum class Task : uint8_t { kGenerate, kEmbed, kClassify };
 
@@ -27,28 +26,6 @@ struct ForwardResult {
 // A model's architecture: embeddings, a list of layers and a head. A family builds it from a configuration.
 // The loader validates a checkpoint against its weights, and running it on DryOps sizes a step.
 struct Network {
-  // BRIDGE begin
-  enum class Family { kGpt2, kOther };
-  static Network Describe(const class JsonValue& config, bool pooled = false);
-  bool recurrent() const { return needs_f32(); }
-  int64_t WidestWindow() const { return widest; }
-  struct Scan {
-    int64_t floats = 0;
-    int64_t state_floats() const { return floats; }
-  } scan;
-  struct Block {
-    LinearSpec down, gate, up;
-    NormSpec mlp_norm;
-    struct {
-      LinearSpec input, selection;
-    } mixer;
-    std::vector<LinearSpec> all;
-    std::vector<LinearSpec> Linears() const { return all; }
-  };
-  std::vector<Block> blocks;
-  Family family = Family::kOther;
-  int64_t heads = 1, kv_heads = 0, head_size = 0, inner = 0, widest = 0;
-  // BRIDGE end
   // Runs a batch from end to end.
   ForwardResult Forward(Ops& ops) const;
   // The parts of that before the layers, and between them and a generator's head.
@@ -100,7 +77,5 @@ struct Network {
   std::string optional_prefix;       // Checkpoints of the bare model leave it off their names.
   std::vector<std::string> ignored;  // Globs.
 };
-using BlockSpec = Network::Block;  // BRIDGE
-using Family = Network::Family;    // BRIDGE
 
 }  // namespace ballast

@@ -71,13 +71,6 @@ class StatePool final : public Reclaimer {
 
   // The most state that one sequence could spill: to the disk, and from a GPU into that much RAM.
   int64_t MostSpilled(const StateLayout& layout, int64_t ram_bytes) const;
-  template <typename S>
-    requires requires(S s) { s.recurrent; }
-  int64_t MostSpilled(const S& s, int64_t ram) const {
-    const StateSpec one = RecurrentSpec{s.block_bytes() / 4};
-    return MostSpilled(StateLayout({&one, 1}, DType::kF32, StateLayout::Form::kCpu, s.gpu), ram) /
-           s.block_charge();
-  }  // BRIDGE
   // Whether each member could finish if it were the oldest, and they are likely to fit in memory together.
   // `idle` has commitments that would be given up for them.
   bool Sustainable(const Reclaimer* idle) const;

@@ -1,4 +1,4 @@
-"""A model that mixes sliding and full layers keeps only the sliding layers' windows, and still reuses prefixes."""
+"""Beside full layers, sliding ones keep only their windows, and prefixes are still reused."""
 
 from tests.support import models
 from tests.support.daemon import parameter_of, prompt_tensors

@@ -37,20 +37,6 @@ class Sequence {
   Sequence(const Services& services, const Setup& setup, std::span<const TokenId> prompt,
            int64_t most_tokens);
 
-  // BRIDGE begin
-  template <typename S, typename M>
-  Sequence(const S& s, const M& m, const Digest& root, std::span<const TokenId> prompt, int64_t most, int64_t)
-      : Sequence({s.memory, s.pool, s.cache, &s.registry},
-                 {m.name(),
-                  StateLayout(m.network().StateSpecs(), m.state_layout().dtype,
-                              m.device() == kHost ? StateLayout::Form::kCpu : StateLayout::Form::kGpu,
-                              m.state_shape().gpu),
-                  m.identity(), root},
-                 prompt, most) {}
-  bool Extend(int64_t most, int64_t, const std::function<void()>& commit, const std::function<void()>& undo) {
-    return Extend(most, commit, undo);
-  }
-  // BRIDGE end
   // Raises that limit, as StatePool::Member::Extend() does.
   bool Extend(int64_t most_tokens, const std::function<void()>& commit, const std::function<void()>& undo);
   // Starts from a conversation's state, which covers the first tokens of the prompt.
