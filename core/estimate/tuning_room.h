@@ -4,6 +4,8 @@
 #include <cstdint>
 
 #include "core/estimate/footprint.h"
+#include "core/cpu/cpu_setup.h"
+#include "core/catalog/model_description.h"
 
 namespace ballast {
 

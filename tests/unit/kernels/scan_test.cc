@@ -40,14 +40,14 @@ void ExpectPlainScan(const SelectiveScan& s, int64_t channel) {
   const int64_t group = spec.heads > 0 ? unit / (spec.heads / spec.groups) * spec.state_size : 0;
   std::vector<double> state(spec.state_size);
   for (int64_t token = 0; token < kTokens; ++token) {
-    const double raw = s.step[token][unit] + (spec.heads > 0 ? s.step_bias[unit] : 0);
+    const double raw = s.dt[token][unit] + (spec.heads > 0 ? s.dt_bias[unit] : 0);
     const double step = std::clamp<double>(std::log1p(std::exp(raw)), spec.least_dt, spec.most_dt);
-    double sum = s.skip[unit] * s.x[token][channel];
+    double sum = s.d[unit] * s.x[token][channel];
     double magnitude = 1;
     for (int64_t n = 0; n < spec.state_size; ++n) {
-      state[n] = std::exp(step * s.decay[spec.heads > 0 ? unit : n * spec.channels + channel]) * state[n] +
-                 step * s.x[token][channel] * s.write[token][group + n];
-      sum += state[n] * s.read[token][group + n];
+      state[n] = std::exp(step * s.a[spec.heads > 0 ? unit : n * spec.channels + channel]) * state[n] +
+                 step * s.x[token][channel] * s.b[token][group + n];
+      sum += state[n] * s.c[token][group + n];
       magnitude += std::abs(state[n]);
     }
     ASSERT_NEAR(s.out[token][channel], sum, 2e-5 * magnitude) << token << ", " << channel;
