@@ -40,7 +40,8 @@ BINUTILS := $(BUILD_ENV)/bin/$(shell uname -m)-conda-linux-gnu-
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
 CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" \
   -DCMAKE_AR="$(BINUTILS)ar" -DCMAKE_RANLIB="$(BINUTILS)ranlib" -DCMAKE_STRIP="$(BINUTILS)strip" \
-  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed"
+  -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed" \
+  -DCMAKE_SHARED_LINKER_FLAGS=-fuse-ld=mold
 # The last three let it link with libraries that GCC built without sanitizers.
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function

@@ -21,9 +21,10 @@ opened=("$prefix"/lib/libmkl_{def,mc3,avx2,avx512,vml_def,vml_cmpt,vml_mc3,vml_a
   while read -r library; do
     real=$(realpath -q "$library") || continue
     [[ $real == "$prefix"/* ]] || continue
+    [ ! -e "$root/lib/$(basename "$library")" ] || continue
     # Two copies of one library, such as OpenMP's under its two names, would both be loaded.
     if [ -n "${copies[$real]:-}" ]; then
-      ln -sf "${copies[$real]}" "$root/lib/$(basename "$library")"
+      ln -s "${copies[$real]}" "$root/lib/$(basename "$library")"
       continue
     fi
     copies[$real]=$(basename "$library")
