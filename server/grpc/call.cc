@@ -86,6 +86,7 @@ void Call::OnAdmitted(const ExchangePtr& exchange, bool compressed) {
 }
 
 void Call::OnReadDone(bool ok) {
+  const ReactionOrder::Reaction reaction(order_);
   std::unique_lock lock(mutex_);
   const ExchangePtr exchange = std::move(reading_);
   const bool compressed = compressed_;
@@ -118,6 +119,7 @@ void Call::Write(grpc::ByteBuffer reply, std::shared_ptr<const Reservation> char
 }
 
 void Call::OnWriteDone(bool ok) {
+  const ReactionOrder::Reaction reaction(order_);
   bool relieved = false;
   {
     std::list<Reply> written;
@@ -172,6 +174,7 @@ void Call::Abort(Error cause) {
 }
 
 void Call::OnCancel() {
+  const ReactionOrder::Reaction reaction(order_);
   // The client's timer runs slightly ahead of the deadline that it sent.
   const bool late = deadline_ <= std::chrono::system_clock::now() + std::chrono::milliseconds(20);
   Abort(late ? Error(ErrorCode::kDeadlineExceeded, "the deadline passed")
@@ -202,6 +205,11 @@ void Call::EndIfStalled(Clock::time_point now, Clock::duration limit) {
 }
 
 void Call::OnDone() {
+  order_.AfterAll();
+  {
+    // The thread that called Finish() may still be inside it.
+    const std::scoped_lock lock(mutex_);
+  }
   const std::shared_ptr<Call> self = shared_from_this();
   services_.sizes.Release(ticket_);
   services_.admission.bodies.Withdraw(this);

@@ -12,6 +12,7 @@
 
 #include "server/admission/message_sizes.h"
 #include "server/grpc/method.h"
+#include "server/grpc/reaction_order.h"
 
 namespace ballast {
 
@@ -31,7 +32,10 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   Call(const CallServices& services, const Method& method, grpc::GenericCallbackServerContext& context,
        Ticket ticket, std::string owner, Allowance::Grant charge, std::function<void(Call*)> done);
 
-  void Begin() { ReadNext(); }
+  void Begin() {
+    order_.Publish();
+    ReadNext();
+  }
   // A stream takes no more requests, and ends once those it has are answered.
   void Drain();
   // Ends it if the client has been sending one request, or reading one reply, for longer than `limit`.
@@ -75,6 +79,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   Allowance::Grant charge_;
   std::function<void(Call*)> done_;
   grpc::ByteBuffer body_;
+  ReactionOrder order_;
   std::atomic<bool> ended_ = false;
   std::atomic<bool> backlogged_ = false;
 

@@ -27,8 +27,17 @@ constexpr auto kSweepInterval = std::chrono::milliseconds(250);
 
 class Refusal final : public grpc::ServerGenericBidiReactor {
  public:
-  explicit Refusal(const Error& error) { Finish(ToStatus(error)); }
-  void OnDone() override { delete this; }
+  explicit Refusal(const Error& error) {
+    Finish(ToStatus(error));
+    order_.Publish();
+  }
+  void OnDone() override {
+    order_.AfterAll();
+    delete this;
+  }
+
+ private:
+  ReactionOrder order_;
 };
 
 // The last of that name, or nothing.
