@@ -29,7 +29,7 @@ class Job {
 
   // Where its steps are planned. It has one whenever it wants a step.
   virtual Lane* lane() { return nullptr; }
-  // All that it has committed as a request on the host, if that is the only way in which its kind holds
+  // All that it has committed as a request on the host, if, as for a program, it has no other way to hold
   // memory.
   virtual std::optional<int64_t> committed_bytes() const { return std::nullopt; }
   // False while it finishes something that cannot be undone.

@@ -157,7 +157,7 @@ Error Scheduler::Judge(const Job& job, const Error& error) const {
   const int64_t others = RequestBytes() - *own;
   if (others <= kNegligibleBytes) return ForGood(error);
   return {ErrorCode::kUnavailable,
-          Format("the request needs more than its shapes tell, and other requests hold {}; try again",
+          Format("the program needs more than its shapes tell, and other requests hold {}; try again",
                  FormatBytes(others))};
 }
 

@@ -7,12 +7,16 @@ InputBasis WaitingInputs::Place::BasisOf(const Model& model) const {
 }
 
 void WaitingInputs::Place::Deposit(int64_t bytes) {
+  if (bytes == 0) return;
   all_.places_.push_back(this);
   bytes_ = bytes;
   all_.bytes_ += bytes;
 }
 
 void WaitingInputs::Place::Withdraw() {
+  // A job that a stopping scheduler turns away is destroyed on its caller's thread, and must touch nothing
+  // shared.
+  if (bytes_ == 0) return;
   all_.places_.remove(this);
   all_.bytes_ -= std::exchange(bytes_, 0);
 }

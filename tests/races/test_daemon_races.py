@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 from tests.support.chat import post
-from tests.support.daemon import MIB, PATIENCE, Stream, ids_of, prompt_tensors
+from tests.support.daemon import MIB, PATIENCE, Stream, ids_of, prompt_tensors, refused
 
-ROUNDS = 8
+ROUNDS = 16
 NEW_TOKENS = 4
 # The sanitizer's own memory is charged as the runtime's.
 BUDGETS = [2048 * MIB, 1536 * MIB]
@@ -88,7 +88,9 @@ class Clients:
         self.daemon.hold().cancel()
 
     def embed_over_grpc(self, _):
-        np.testing.assert_allclose(self.daemon.embed("bert", input_ids=[prompt_of(0)]), self.embedding, atol=1e-5)
+        np.testing.assert_allclose(
+            self.daemon.embed("bert", input_ids=[prompt_of(0)]), self.embedding, atol=1e-5
+        )
 
     def complete_over_http(self, number):
         status, reply = post(self.daemon, "/v1/completions", completion(number, n=2))
@@ -103,12 +105,16 @@ class Clients:
             assert json.loads(next(events))["choices"]
 
     def embed_over_http(self, number):
-        status, reply = post(self.daemon, "/v1/embeddings", {"model": "bert", "input": ["one", f"two {number}"]})
+        status, reply = post(
+            self.daemon, "/v1/embeddings", {"model": "bert", "input": ["one", f"two {number}"]}
+        )
         assert (status, len(reply["data"])) == (200, 2)
 
     def ask_wrongly(self, number):
         status, reply = post(self.daemon, "/v1/completions", completion(number, "absent"))
         assert (status, reply["error"]["code"]) == (404, "model_not_found")
+        with refused("UNIMPLEMENTED"):
+            self.daemon.channel.unary_unary("/ballast.v1.Ballast/Absent")(b"")
 
     def load_and_unload(self, number):
         self.daemon.api.LoadModel(model="mamba")

@@ -43,10 +43,12 @@ set_target_properties(tsan_ballast_base PROPERTIES UNITY_BUILD ${CMAKE_UNITY_BUI
 add_executable(ballastd-tsan ${PROJECT_SOURCE_DIR}/server/main.cc)
 sanitize_like(ballastd-tsan ballastd)
 target_link_libraries(ballastd-tsan PRIVATE ${sanitized_folders})
+# Or gRPC would call this program's instrumented copies of inline functions, under locks that the sanitizer cannot see.
+target_link_options(ballastd-tsan PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/export_nothing.map)
 
 set(sanitized_tests ${unit_sources})
 list(FILTER sanitized_tests EXCLUDE REGEX "/unit/(torch/|memory/heap/|main\\.cc$)")
-add_executable(unit_tests_tsan ${sanitized_tests} support/simulated_device.cc)
+add_executable(unit_tests_tsan ${sanitized_tests} races/unit_main.cc support/simulated_device.cc)
 sanitize_like(unit_tests_tsan ballastd)
-target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_folders} GTest::gmock_main)
+target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_folders} GTest::gmock)
 add_test(NAME unit_tsan COMMAND unit_tests_tsan)

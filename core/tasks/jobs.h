@@ -1,4 +1,0 @@
-#pragma once
-
-#include "core/tasks/job_services.h"  // BRIDGE
-#include "core/tasks/request_checks.h"
