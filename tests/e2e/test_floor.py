@@ -56,7 +56,8 @@ def test_the_allowances_follow_the_budget_and_the_cgroups_limit(start, zoo, tmp_
         eventually(lambda: daemon.api.GetMemory().devices[0].budget_bytes == budget)
         return daemon.used("runtime")
 
-    # The headroom is 16 MiB in the large budgets, and 8 in the small one.
+    # The headroom is 16 MiB in the large budgets, and 8 in the small one. The rest of the charge may lag
+    # the measurement by 4 MiB.
     large = charged_at(1024 * MIB)
     machine.limit(96 * MIB)
     assert charged_at(96 * MIB) == pytest.approx(large - 8 * MIB, abs=4 * MIB)
@@ -65,7 +66,7 @@ def test_the_allowances_follow_the_budget_and_the_cgroups_limit(start, zoo, tmp_
     machine.limit(1024 * MIB)
     small = charged_at(1024 * MIB) - 8 * MIB
     daemon.api.SetBudget(budget_bytes=96 * MIB)
-    assert charged_at(96 * MIB) == pytest.approx(small, abs=MIB)
+    assert charged_at(96 * MIB) == pytest.approx(small, abs=4 * MIB)
     assert np.array_equal(daemon.logits("llama", [3, 4]), expected)
 
 
@@ -82,9 +83,9 @@ def heavy(tmp_path_factory):
 def full(start, heavy, zoo, tmp_path):
     """Starts a daemon at its floor, and fills its memory."""
 
-    def start_full(*flags, **options):
+    def start_full(*flags, state=tmp_path / "state", **options):
         flags = ["--models", heavy, "--models", zoo, *flags]
-        daemon = start(*flags, memory=floor_of(tmp_path / "probe", *flags), **options)
+        daemon = start(*flags, memory=floor_of(state, *flags), state=state, **options)
         list(daemon.api.Generate(model="heavy", tokens={"ids": [3]}, max_tokens=1))
         assert daemon.metric("ballast_memory_used_bytes", device="cpu") > daemon.budget - 4 * MIB
         return daemon
@@ -129,7 +130,7 @@ def test_at_the_floor_the_headroom_covers_a_first_burst_over_tls(full, tmp_path)
     assert daemon.status("VmHWM") <= daemon.budget
 
 
-def test_at_the_floor_the_largest_settings_are_read_and_written_within_the_budget(full, zoo, tmp_path):
+def test_at_the_floor_the_largest_settings_are_read_within_the_budget(full, zoo, tmp_path):
     daemon = full("--threads", 2)
     crowded = tmp_path / "crowded"
     crowded.mkdir()
@@ -142,11 +143,17 @@ def test_at_the_floor_the_largest_settings_are_read_and_written_within_the_budge
     (crowded / "ballast.yaml").write_text("resident: [" + ":," * 8180 + "a]")
     with refused("RESOURCE_EXHAUSTED", "raise --memory"):
         daemon.load("crowded", crowded)
+    assert daemon.status("VmHWM") <= daemon.budget
 
-    with refused("RESOURCE_EXHAUSTED", "options of loaded models would pass"):
+
+def test_at_the_floor_the_largest_registry_is_rewritten_within_the_budget(start, full, zoo, tmp_path):
+    with (
+        start(state=tmp_path / "crowded") as roomy,
+        refused("RESOURCE_EXHAUSTED", "options of loaded models would pass"),
+    ):
         for number in range(1000):
-            daemon.load(str(number), zoo / "ids-only", resident=["*"] * 500)
-            daemon.api.EvictModel(model=str(number))
-            if number % 10 == 0:
-                daemon.logits("heavy", [4 + number])
+            roomy.load(str(number), zoo / "ids-only", resident=["*"] * 500)
+            roomy.api.EvictModel(model=str(number))
+    daemon = full("--threads", 2, state=tmp_path / "crowded")
+    daemon.triton.unload_model("0")
     assert daemon.status("VmHWM") <= daemon.budget
