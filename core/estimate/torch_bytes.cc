@@ -8,9 +8,9 @@ namespace ballast {
 // kernel's figures.
 int64_t TorchBytes() {
 #ifdef BALLAST_CUDA
-  return 380 * kMiB;
+  return 370 * kMiB;
 #else
-  return 120 * kMiB;
+  return 110 * kMiB;
 #endif
 }
 

@@ -109,7 +109,10 @@ int64_t TorchLoader::bytes_to_load() const { return loaded_torch == nullptr ? To
 
 void TorchLoader::Load() {
   if (library_ != nullptr) return;
-  const int64_t reserved = bytes_to_load();
+  // How much of its code a load touches differs between kernels. Whoever asks for it needs working room next,
+  // so until then that room is the margin.
+  const int64_t expected = bytes_to_load();
+  const int64_t reserved = expected == 0 ? 0 : expected + kLeastWorkingBytes;
   Reservation reservation = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, reserved);
   const int64_t before = ResidentBytes();
   TorchLibrary& library = LoadTorch();
@@ -117,7 +120,7 @@ void TorchLoader::Load() {
   library_ = &library;
   // Other threads may free memory meanwhile, so a much smaller growth is not believed. The runtime is
   // measured again between steps, and its own charge takes up whatever this one misses.
-  const int64_t kept = std::clamp(ResidentBytes() - before, reserved / 4 * 3, reserved);
+  const int64_t kept = std::clamp(ResidentBytes() - before, expected / 4 * 3, reserved);
   reservation.Shrink(reserved - kept);
   reservation_ = std::move(reservation);
   Log(LogLevel::kInfo, "loaded LibTorch with {} reserved for it; the runtime is charged {} more",

@@ -63,8 +63,9 @@ def test_a_lifetime_that_is_given_is_kept_exactly(start, zoo, aged, lifetime, le
 
 
 @pytest.mark.process_size
-def test_as_many_as_it_accepts_at_its_floor_can_be_listed_and_opened_again(start, zoo, tmp_path):
-    flags = {"memory": floor_of(tmp_path / "probe"), "state": tmp_path / "state"}
+@pytest.mark.parametrize(("memory", "least"), [(None, 2500), ("216MiB", 4000)], ids=["floor", "216MiB"])
+def test_as_many_as_it_accepts_can_be_listed_and_opened_again(start, zoo, tmp_path, memory, least):
+    flags = {"memory": memory or floor_of(tmp_path / "probe"), "state": tmp_path / "state"}
     daemon = start("--models", zoo, **flags)
 
     def begin_until_refused(worker):
@@ -77,7 +78,7 @@ def test_as_many_as_it_accepts_at_its_floor_can_be_listed_and_opened_again(start
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
         counts, refusals = zip(*pool.map(begin_until_refused, range(16)), strict=True)
     assert all("which is the limit" in refusal for refusal in refusals)
-    assert len(names(daemon)) == sum(counts) > 2500
+    assert len(names(daemon)) == sum(counts) > least
     daemon.kill()
 
     again = start("--models", zoo, **flags)
