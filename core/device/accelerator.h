@@ -115,7 +115,7 @@ class Accelerator {
 
   // The allocator fails rather than reserve more than this.
   virtual void LimitAllocator(int64_t bytes) = 0;
-  // Gives what the allocators of device and pinned memory have cached back to the driver.
+  // Gives what the allocators of device and page-locked memory have cached back to the driver.
   virtual void Trim() = 0;
   virtual AllocatorUsage ReadAllocator() = 0;
   // Call it first after a warm-up: a driver that cannot tell processes apart is measured only then.

@@ -132,7 +132,7 @@ struct Engine::Parts {
   std::vector<std::unique_ptr<Accelerator>> opened =
       (options.open_gpus ? options.open_gpus : OpenGpus)(options.device);
   MemoryManager memory{BudgetsFor(opened, options.state_folder)};
-  // Before the pager, so that pinned copies leave RAM before the weights of models that compute there.
+  // Before the pager, so that page-locked copies leave RAM before the weights of models on the CPU.
   Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
   TorchLoader torch{memory, options.threads, [this] { return registry.StayingBytes(kHost); }};

@@ -5,6 +5,7 @@
 
 #include "core/base/log.h"
 #include "core/memory/runtime_charge.h"
+#include "core/memory/allowances.h"
 
 namespace ballast {
 namespace {
@@ -49,7 +50,10 @@ std::map<DeviceId, int64_t> Trainer::Room(const Model& model, const TrainingData
   const int64_t tokens = PackTokens(MostSamples(data, settings), data.longest());
   std::map<DeviceId, int64_t> bytes =
       RoomByDevice(RoomOf(model, shape, cpu, tokens, data.longest()), model.device());
-  bytes[kHost] += kBytesPerTunedParameter * shape.parameters + library.bytes_to_load();
+  bytes[kHost] += kBytesPerTunedParameter * shape.parameters;
+  // Loading takes the working room as its margin, however little the job needs afterwards.
+  if (library.bytes_to_load() > 0)
+    bytes[kHost] = library.bytes_to_load() + std::max(bytes[kHost], kLeastWorkingBytes);
   return bytes;
 }
 
