@@ -14,7 +14,7 @@
 
 namespace ballast {
 
-// Memory on a device, or pinned on the host. Nothing that is queued may use it when it ends.
+// Memory on a device, or page-locked on the host. Nothing that is queued may use it when it ends.
 class Buffer {
  public:
   Buffer(const Buffer&) = delete;
@@ -97,9 +97,9 @@ class Accelerator {
   // What each of many buffers of that size takes from the driver.
   virtual int64_t Footprint(int64_t bytes) const = 0;
   virtual BufferPtr Allocate(int64_t bytes, BufferUse use) = 0;
-  virtual BufferPtr AllocatePinned(int64_t bytes) = 0;
+  virtual BufferPtr AllocatePageLocked(int64_t bytes) = 0;
 
-  // Queues a copy on the copy stream. `from` is pinned, and must stay as it is until the copy has ended.
+  // Queues a copy on the copy stream. `from` is page-locked, and must stay as it is until the copy has ended.
   virtual void Upload(std::span<const std::byte> from, const Buffer& to, int64_t offset) = 0;
   // These follow what the compute stream has queued, and return when they are done.
   virtual void Write(std::span<const std::byte> from, const Buffer& to, int64_t offset) = 0;

@@ -17,7 +17,7 @@ Uploader::Uploader(Accelerator& device, MemoryManager& memory, int threads, Page
   ring_charge_ = memory.Reserve(Purpose::kStaging, Lifetime::kStanding,
                                 2 * std::ssize(ring_) * AnonymousBuffer::Footprint(piece));
   for (RingPart& part : ring_) {
-    for (RingBuffer& half : part) half.buffer = device.AllocatePinned(piece);
+    for (RingBuffer& half : part) half.buffer = device.AllocatePageLocked(piece);
     readers_.emplace_back([this, &part](const std::stop_token& stop) { RunReader(stop, part); });
   }
 }
@@ -114,9 +114,9 @@ EventPtr Uploader::SendHostCopy(Chunk& chunk, const Buffer& target) {
   if (!copy.buffer_) {
     BufferPtr buffer;
     try {
-      buffer = device_.AllocatePinned(chunk.bytes);
+      buffer = device_.AllocatePageLocked(chunk.bytes);
     } catch (const Error&) {
-      return nullptr;  // Systems limit pinned memory, and the ring needs no more.
+      return nullptr;  // Systems limit page-locked memory, and the ring needs no more.
     }
     chunk.Read(0, {buffer->data(), static_cast<size_t>(chunk.bytes)}, page_cache_);
     copy.buffer_ = std::move(buffer);

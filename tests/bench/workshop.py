@@ -44,7 +44,9 @@ class Workshop:
         """Each copy differs in a weight, so that no server takes them for one."""
         folder = self.folder / "models" / (shape if copy is None else f"{shape}-{copy}")
         if not (folder / "config.json").exists():
-            run("ballast-synth", ROOT / f"client/synth/shapes/{SHAPES[shape]}.json", folder).check_returncode()
+            run(
+                "ballast-synth", ROOT / f"client/synth/shapes/{SHAPES[shape]}.json", folder
+            ).check_returncode()
             with (folder / "model.safetensors").open("r+b") as file:
                 file.seek(-2, os.SEEK_END)
                 file.write(bytes([copy or 0]))

@@ -123,10 +123,10 @@ def test_at_the_floor_the_headroom_covers_a_first_burst_over_tls(full, tmp_path)
             body = request(2 * MIB if number % 8 == 0 else 0)
             return channel.unary_unary(INFER).future(body, timeout=PATIENCE).code()
 
+    # Either burst alone fills the allowance for connections.
     with concurrent.futures.ThreadPoolExecutor(96) as pool:
-        statuses, codes = pool.map(over_http, range(48)), pool.map(over_grpc, range(200))
-        assert set(statuses) - {503} == {200}
-        assert set(codes) - {grpc.StatusCode.UNAVAILABLE} == {grpc.StatusCode.OK}
+        assert set(pool.map(over_http, range(48))) - {503} == {200}
+        assert set(pool.map(over_grpc, range(200))) - {grpc.StatusCode.UNAVAILABLE} == {grpc.StatusCode.OK}
     assert daemon.status("VmHWM") <= daemon.budget
 
 

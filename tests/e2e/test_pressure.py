@@ -140,7 +140,7 @@ def test_gc_fires_at_its_threshold_and_never_at_zero(start, zoo):
 
     def freed_by_work():
         before = daemon.metric("ballast_memory_freed_bytes_total")
-        assert ids_of(daemon.generate("llama", "x", max_tokens=200, temperature=1.0, ignore_eos=True))
+        assert ids_of(daemon.generate("endless", "x", max_tokens=800, temperature=1.0, ignore_eos=True))
         return daemon.metric("ballast_memory_freed_bytes_total") - before
 
     assert freed_by_work() > 24 * MIB

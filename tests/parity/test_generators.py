@@ -6,6 +6,7 @@ from safetensors.torch import load_file, save_file
 from tests.support import models
 from tests.support.daemon import ids_of
 from tests.support.models import assert_close, gpt2, llama, logits_of, mamba2, random_ids, reference
+from tests.support.programs import run
 from tests.support.variants import LLAMA3, PROMPTS, VARIANTS
 
 
@@ -42,11 +43,10 @@ def test_f32_state_brings_a_bf16_checkpoint_within_the_f32_tolerance(start, tmp_
     assert_matches(daemon, "m", folder)
 
 
-def test_aten_matches_on_bf16_prompts(start, tmp_path):
-    folder = models.save(tmp_path / "m", llama(intermediate_size=1001, mlp_bias=True), torch.bfloat16)
-    aten, highway = (start("--matmul", backend, "--models", tmp_path) for backend in ("aten", "highway"))
-    assert_matches(aten, "m", folder, torch.bfloat16)
-    assert not np.array_equal(aten.logits("m", random_ids(64)), highway.logits("m", random_ids(64)))
+def test_matmul_aten_is_refused_with_what_to_use():
+    result = run("ballastd", "--matmul", "aten")
+    assert result.returncode != 0
+    assert "use auto" in result.stderr
 
 
 @pytest.mark.parametrize(

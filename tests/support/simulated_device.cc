@@ -151,7 +151,7 @@ BufferPtr SimulatedDevice::Allocate(int64_t bytes, BufferUse use) {
   return buffer;
 }
 
-BufferPtr SimulatedDevice::AllocatePinned(int64_t bytes) {
+BufferPtr SimulatedDevice::AllocatePageLocked(int64_t bytes) {
   auto buffer = std::make_unique<Memory>(*this, AnonymousBuffer(bytes), true);
   const std::scoped_lock lock(mutex_);
   pinned_ += buffer->size();

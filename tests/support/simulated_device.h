@@ -31,7 +31,7 @@ class SimulatedDevice : public Accelerator {
 
   int64_t Footprint(int64_t bytes) const override;
   BufferPtr Allocate(int64_t bytes, BufferUse use) override;
-  BufferPtr AllocatePinned(int64_t bytes) override;
+  BufferPtr AllocatePageLocked(int64_t bytes) override;
   void Upload(std::span<const std::byte> from, const Buffer& to, int64_t offset) override;
   void Write(std::span<const std::byte> from, const Buffer& to, int64_t offset) override;
   void Read(const Buffer& from, int64_t offset, std::span<std::byte> to) override;

@@ -34,15 +34,15 @@ class TensorBuffer final : public Buffer {
   at::Tensor tensor_;
 };
 
-class PinnedBuffer final : public Buffer {
+class PageLockedBuffer final : public Buffer {
  public:
-  PinnedBuffer(GpuDriver& driver, AnonymousBuffer memory)
+  PageLockedBuffer(GpuDriver& driver, AnonymousBuffer memory)
       : Buffer(memory.data(), memory.size()), driver_(driver), memory_(std::move(memory)) {
     madvise(data(), size(), MADV_HUGEPAGE);  // Fewer pages to fault and to pin.
-    if (!driver_.Pin(bytes()))
+    if (!driver_.LockPages(bytes()))
       Fail(ErrorCode::kDeviceFull, "the system refused to pin {} of memory", FormatBytes(size()));
   }
-  ~PinnedBuffer() override { driver_.Unpin(bytes()); }
+  ~PageLockedBuffer() override { driver_.UnlockPages(bytes()); }
 
  private:
   std::span<std::byte> bytes() const { return {data(), static_cast<size_t>(size())}; }
@@ -95,8 +95,8 @@ class AtenAccelerator final : public Accelerator {
     });
   }
 
-  BufferPtr AllocatePinned(int64_t bytes) override {
-    return OnDevice([&] { return std::make_unique<PinnedBuffer>(*driver_, AnonymousBuffer(bytes)); });
+  BufferPtr AllocatePageLocked(int64_t bytes) override {
+    return OnDevice([&] { return std::make_unique<PageLockedBuffer>(*driver_, AnonymousBuffer(bytes)); });
   }
 
   void Upload(std::span<const std::byte> from, const Buffer& to, int64_t offset) override {
@@ -140,7 +140,7 @@ class AtenAccelerator final : public Accelerator {
     try {
       OnDevice([this] {
         at::accelerator::emptyCache();
-        if (at::HostAllocator* pinned = at::getHostAllocator(device_.type())) pinned->empty_cache();
+        if (at::HostAllocator* host = at::getHostAllocator(device_.type())) host->empty_cache();
       });
     } catch (const Error& error) {
       Log(LogLevel::kError, "{} has failed: {}", traits().name, error.what());  // Destructors call this.

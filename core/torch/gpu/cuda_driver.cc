@@ -82,14 +82,14 @@ class CudaDriver final : public GpuDriver {
     c10::cuda::CUDACachingAllocator::setMemoryFraction(fraction, index_);
   }
 
-  bool Pin(std::span<std::byte> memory) override {
+  bool LockPages(std::span<std::byte> memory) override {
     const c10::cuda::CUDAGuard guard(index_);
     if (cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterPortable) == cudaSuccess) return true;
     cudaGetLastError();  // Else the next launch would report it.
     return false;
   }
 
-  void Unpin(std::span<std::byte> memory) override {
+  void UnlockPages(std::span<std::byte> memory) override {
     const c10::cuda::CUDAGuard guard(index_);
     C10_CUDA_CHECK_WARN(cudaHostUnregister(memory.data()));
   }

@@ -18,9 +18,9 @@ class GpuDriver {
   virtual bool bf16() const = 0;
   // The allocator fails rather than reserve more than that part of the device.
   virtual void SetMemoryFraction(double fraction) = 0;
-  // False if the system refuses. LibTorch's own pinned allocator would round sizes up to a power of two.
-  virtual bool Pin(std::span<std::byte> memory) = 0;
-  virtual void Unpin(std::span<std::byte> memory) = 0;
+  // False if the system refuses. LibTorch's own allocator for it would round sizes up to a power of two.
+  virtual bool LockPages(std::span<std::byte> memory) = 0;
+  virtual void UnlockPages(std::span<std::byte> memory) = 0;
 
   // What this process holds there. Nothing if the driver cannot tell, as in some containers.
   virtual std::optional<int64_t> ReadOwnBytes() const = 0;

@@ -101,7 +101,7 @@ TEST(SimulatedDevice, ShowsAMissingWaitAndAnEarlyFree) {
   int64_t read_too_soon = 0;
   int64_t overwritten_too_soon = 0;
   SimulatedDevice device({.capacity = kGiB}, 1, true);
-  const BufferPtr source = device.AllocatePinned(1);
+  const BufferPtr source = device.AllocatePageLocked(1);
   source->data()[0] = std::byte{1};
   for (int round = 0; round < 20; ++round) {
     const BufferPtr fresh = device.Allocate(1, BufferUse::kWeights);
@@ -137,7 +137,7 @@ TEST(DeviceWeights, NoSliceIsReadBeforeItsCopyOrReplacedBeforeItsCompute) {
   }
 }
 
-TEST(DeviceWeights, WhatFitsStaysAndTheRestStreamsFromPinnedCopies) {
+TEST(DeviceWeights, WhatFitsStaysAndTheRestStreamsFromPageLockedCopies) {
   Rig rig(kVectors + 10 * kSlice, 100 * kSlice);
   const Matrices source(rig.folder, "file", 1, 24);
   DeviceWeights weights(rig.pager, "model", source.all, 0, kVectors);
@@ -182,7 +182,7 @@ TEST(DeviceWeights, AChargeEvictsOnlyWhatItLacksAndReturnsItToTheDriver) {
   rig.Pass(weights, source);
 }
 
-TEST(DeviceWeights, PinnedCopiesGiveWayToAnotherThreadInTheMiddleOfAPass) {
+TEST(DeviceWeights, PageLockedCopiesGiveWayToAnotherThreadInTheMiddleOfAPass) {
   Rig rig(kVectors, 40 * kSlice);
   const Matrices source(rig.folder, "file", 4, 20);
   DeviceWeights weights(rig.pager, "model", source.all, 0, kVectors);
