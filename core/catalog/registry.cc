@@ -354,8 +354,8 @@ bool Registry::Reclaim(int64_t /*bytes*/, DeviceId device) {
   return oldest != nullptr;
 }
 
-// No step is running, so the weight window's commitment covers the charge, and an unload never fails for want of
-// room.
+// No step is running, so the weight window's commitment covers the charge, and an unload never fails for want
+// of room.
 void Registry::Register(const std::string& name, const Registration& registration) {
   const Reservation rewriting = memory_.Charge(Purpose::kMetadata, store_.rewrite_bytes());
   store_.Set(name, registration);

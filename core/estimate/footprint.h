@@ -18,4 +18,3 @@ inline constexpr int64_t kTextBytesPerToken = 16;
 int64_t SequenceBytes(const StateLayout& layout, int64_t tokens, bool conversation);
 
 }  // namespace ballast
-

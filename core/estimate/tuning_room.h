@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/estimate/footprint.h"
-#include "core/cpu/cpu_setup.h"
 #include "core/catalog/model_description.h"
+#include "core/cpu/cpu_setup.h"
+#include "core/estimate/footprint.h"
 
 namespace ballast {
 

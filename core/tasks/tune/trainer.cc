@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "core/base/log.h"
-#include "core/memory/runtime_charge.h"
 #include "core/memory/allowances.h"
+#include "core/memory/runtime_charge.h"
 
 namespace ballast {
 namespace {
