@@ -17,7 +17,7 @@ include(races/thread_sanitizer.cmake)
 add_executable(kernel_bench bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE ballast_engine ballast_aten)
 add_executable(bandwidth_bench bench/bandwidth_bench.cc)
-target_link_libraries(bandwidth_bench PRIVATE ballast_kernels)
+target_link_libraries(bandwidth_bench PRIVATE ballast_kernels ballast_os)
 add_executable(tokenizer_bench bench/tokenizer_bench.cc)
 target_link_libraries(tokenizer_bench PRIVATE ballast_text)
 

@@ -59,7 +59,8 @@ void Compare(DType dtype, at::ScalarType type) {
     const double aten = Time(weights, [&](const at::Tensor& matrix) { at::linear(narrow, matrix); });
     const double chosen = Time(weights, [&](const at::Tensor& matrix) {
       const Product p = product(matrix);
-      CpuProduct(p.x, p.y, {dtype}, true, BestBf16Products()).AddSlice(0, kOutputs, p.weights);
+      CpuProduct(p.x, p.y, Encoding::Of(dtype), {.overwrite = true, .bf16 = BestBf16Products()})
+          .AddSlice(0, kOutputs, p.weights);
     });
     const double giga = 2e-9 * static_cast<double>(tokens * kInputs * kOutputs);
     std::cout << Format("{:>5} {:>7} {:>10.1f} {:>8.1f} {:>8.1f} {:>8.1f} {:>12.2f} {:>13.1f}\n",
