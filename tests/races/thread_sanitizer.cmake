@@ -48,7 +48,10 @@ target_link_options(ballastd-tsan PRIVATE LINKER:--version-script=${CMAKE_CURREN
 
 set(sanitized_tests ${unit_sources})
 list(FILTER sanitized_tests EXCLUDE REGEX "/unit/(torch/|memory/heap/|main\\.cc$)")
-add_executable(unit_tests_tsan ${sanitized_tests} races/unit_main.cc support/simulated_device.cc)
+# It is compiled plainly, so that the linter has its flags.
+add_library(tsan_main OBJECT races/unit_main.cc)
+target_link_libraries(tsan_main PRIVATE ballast_options GTest::gmock)
+add_executable(unit_tests_tsan ${sanitized_tests} support/simulated_device.cc)
 sanitize_like(unit_tests_tsan ballastd)
-target_link_libraries(unit_tests_tsan PRIVATE ${sanitized_folders} GTest::gmock)
+target_link_libraries(unit_tests_tsan PRIVATE tsan_main ${sanitized_folders} GTest::gmock)
 add_test(NAME unit_tsan COMMAND unit_tests_tsan)
