@@ -63,7 +63,7 @@ size_t CheckModules(const JsonValue& list, const Network& network) {
   const std::vector<JsonValue> modules = list.AsList();
   for (size_t i = 0; i < modules.size(); ++i) {
     const JsonValue type = modules[i]["type"];
-    const std::string name = type.String();
+    const std::string& name = type.String();
     const std::string kind =
         name.starts_with("sentence_transformers.") ? name.substr(name.rfind('.') + 1) : "";
     if (std::ranges::count(kModules, kind) == 0)

@@ -168,26 +168,26 @@ void AtenOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
 // Everything is viewed as [token, group, head, channel of the head, state]. Mamba has one group, and a head
 // for each channel.
 Activation AtenOps::Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
-                         const SelectiveScanSpec& scan) {
-  const ScanSpec& spec = scan.sizes;
-  const bool has_heads = spec.heads > 0;
-  const int64_t heads = (has_heads ? spec.heads : spec.channels) / spec.groups;
-  const at::Tensor inputs = TensorOf(x).unflatten(1, {spec.groups, heads, -1, 1});
-  const at::Tensor steps = at::softplus(has_heads ? TensorOf(dt).add(VectorOf(scan.dt_bias)) : TensorOf(dt))
-                               .clamp_(spec.least_dt, spec.most_dt)
-                               .unflatten(1, {spec.groups, heads, 1, 1});
+                         const SelectiveScanSpec& spec) {
+  const ScanSpec& sizes = spec.sizes;
+  const bool has_heads = sizes.heads > 0;
+  const int64_t heads = (has_heads ? sizes.heads : sizes.channels) / sizes.groups;
+  const at::Tensor inputs = TensorOf(x).unflatten(1, {sizes.groups, heads, -1, 1});
+  const at::Tensor steps = at::softplus(has_heads ? TensorOf(dt).add(VectorOf(spec.dt_bias)) : TensorOf(dt))
+                               .clamp_(sizes.least_dt, sizes.most_dt)
+                               .unflatten(1, {sizes.groups, heads, 1, 1});
   const at::Tensor decay =
-      VectorOf(scan.a).view({-1, spec.groups, heads, 1}).permute({1, 2, 3, 0}).contiguous();
+      VectorOf(spec.a).view({-1, sizes.groups, heads, 1}).permute({1, 2, 3, 0}).contiguous();
   const auto shared = [&](const Activation& all) {
-    return TensorOf(all).unflatten(1, {spec.groups, 1, 1, -1});
+    return TensorOf(all).unflatten(1, {sizes.groups, 1, 1, -1});
   };
-  const at::Tensor out = inputs.mul(VectorOf(scan.d).view({spec.groups, heads, 1, 1})).contiguous();
+  const at::Tensor out = inputs.mul(VectorOf(spec.d).view({sizes.groups, heads, 1, 1})).contiguous();
 
-  Recur(scan.layer, scan.state_offset, scan.state_floats(),
+  Recur(spec.layer, spec.state_offset, spec.state_floats(),
         [&](int64_t row, int64_t count, const at::Tensor& flat) {
-          const at::Tensor state = flat.view({spec.groups, heads, -1, spec.state_size});
-          for (int64_t at = row; at < row + count; at += ScanTokens(spec)) {
-            const int64_t tokens = std::min(ScanTokens(spec), row + count - at);
+          const at::Tensor state = flat.view({sizes.groups, heads, -1, sizes.state_size});
+          for (int64_t at = row; at < row + count; at += ScanTokens(sizes)) {
+            const int64_t tokens = std::min(ScanTokens(sizes), row + count - at);
             const auto own = [&](const at::Tensor& all) { return all.narrow(0, at, tokens); };
             const at::Tensor kept = own(steps).mul(decay).exp_();
             const at::Tensor states = own(steps).mul(own(inputs)).mul(own(shared(b)));

@@ -21,7 +21,7 @@ struct Allocation {
 
 // Allocates and frees in an order that scatters the free pages, and returns the peak of live bytes.
 int64_t Churn(const std::function<void(const Allocation&)>& allocated) {
-  std::mt19937 random(7);
+  std::mt19937 random(7);  // NOLINT(bugprone-random-generator-seed)
   std::vector<Allocation> slots(12);
   int64_t live = 0;
   int64_t peak = 0;
