@@ -123,7 +123,8 @@ def test_it_waits_for_the_requests_that_hold_its_room(start, root, floor):
         assert_case(small, "mlp", "mlp")
     daemon = start("--models", root, memory=advised(caught))
     with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        calls = [daemon.hold(max_tokens=150_000) for _ in range(3)]
+        # Each commits about 3 MiB, so together they hold far more than the advice leaves spare.
+        calls = [daemon.hold(max_tokens=150_000) for _ in range(16)]
         waiting = pool.submit(assert_case, daemon, "mlp", "mlp")
         try:
             eventually(lambda: waiting.done() or daemon.metric("ballast_queued_requests") == 1)

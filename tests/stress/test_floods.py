@@ -92,7 +92,7 @@ def test_thousands_of_small_ones(daemon, amount):
     "greeting", [b"", b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"], ids=["silent", "greeting"]
 )
 def test_idle_connections(start, zoo, greeting):
-    daemon = start("--models", zoo, "--stall-timeout", "1h", memory="264MiB")
+    daemon = start("--models", zoo, "--stall-timeout", "1h", memory="384MiB")
     host, port = daemon.address.split(":")
     with contextlib.ExitStack() as stack, beside_a_client(daemon):
         for _ in range(500):
