@@ -2,10 +2,10 @@
 
 #include <functional>
 #include <memory>
-#include <semaphore>
 #include <vector>
 
 #include "core/tasks/job_services.h"
+#include "tests/support/registry_fixture.h"
 #include "tests/support/tiny_models.h"
 
 namespace ballast {
@@ -33,11 +33,11 @@ class FakeBackend final : public Backend {
 };
 
 // All that jobs work with, over two tiny models and a FakeBackend. The test's thread is the scheduler's.
-class JobFixture : public testing::Test {
+class JobFixture : public RegistryFixture {
  protected:
   static constexpr int64_t kBudget = 256 * kMiB;
 
-  JobFixture() {
+  JobFixture() : RegistryFixture({{"cpu", kBudget}, {"disk", 0}}) {
     TinyModel::WriteGenerator(root, "generator");
     TinyModel::WriteEncoder(root, "encoder");
   }
@@ -48,34 +48,12 @@ class JobFixture : public testing::Test {
     return made;
   }
 
-  void AwaitOpening() {
-    opened.acquire();
-    registry.CollectOpened();
-  }
-
-  Lease Open(const std::string& name) {
-    Registry::Pending pending;
-    if (Lease model = registry.Acquire(name, pending)) return model;
-    AwaitOpening();
-    return registry.Acquire(name, pending);
-  }
-
   // Commits all of the budget that is free but `bytes`.
   Commitment LeaveOnly(int64_t bytes, Lifetime lifetime = Lifetime::kRequest) {
     return memory.Commit(lifetime, memory.Snapshot().uncommitted() - bytes);
   }
 
-  Scratch root;
-  Scratch state;
-  MemoryManager memory{{{"cpu", kBudget}, {"disk", 0}}};
   WaitingInputs waiting{memory};
-  Pager pager{memory, PageCache::kKeep};
-  Gpus gpus{{}, memory, 1, PageCache::kKeep};
-  std::counting_semaphore<> opened{0};
-  Registry registry{
-      {root.path()}, state.path(),
-      memory,        pager,
-      gpus,          {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
   SpillFolder spills{state.path() / "spill", memory};
   ActivationCache cache{memory};
   StateCache states{memory, spills, cache};

@@ -3,10 +3,9 @@
 #include <nlohmann/json.hpp>
 
 #include <latch>
-#include <semaphore>
 
 #include "core/families/families.h"
-#include "tests/support/fixtures.h"
+#include "tests/support/registry_fixture.h"
 
 namespace ballast {
 namespace {
@@ -27,35 +26,12 @@ void WriteModel(const Scratch& root, const Path& name) {
              std::string(reinterpret_cast<const char*>(&length), 8) + header.dump() + std::string(end, '\0'));
 }
 
-class Registering : public testing::Test {
+class Registering : public RegistryFixture {
  protected:
-  Registering() {
+  Registering() : RegistryFixture({{"cpu", kGiB}}) {
     WriteModel(root, "first");
     WriteModel(root, "second");
   }
-
-  void AwaitOpening() {
-    opened.acquire();
-    registry.CollectOpened();
-  }
-
-  Lease Open(const std::string& name) {
-    Registry::Pending pending;
-    if (Lease model = registry.Acquire(name, pending)) return model;
-    AwaitOpening();
-    return registry.Acquire(name, pending);
-  }
-
-  Scratch root;
-  Scratch state;
-  MemoryManager memory{kGiB};
-  Pager pager{memory, PageCache::kKeep};
-  Gpus gpus{{}, memory, 1, PageCache::kKeep};
-  std::counting_semaphore<> opened{0};
-  Registry registry{
-      {root.path()}, state.path(),
-      memory,        pager,
-      gpus,          {.wake = [this] { opened.release(); }, .opened = [](const Model& /*model*/) {}}};
 };
 
 TEST_F(Registering, OpeningOneModelHoldsUpNoOtherAndItsRequestsShareOneOpening) {
