@@ -7,8 +7,10 @@
 #include <iostream>
 #include <list>
 
+#include "core/base/base64.h"
 #include "core/base/log.h"
 #include "core/engine/engine.h"
+#include "core/estimate/torch_bytes.h"
 
 namespace ballast {
 namespace {
@@ -34,6 +36,9 @@ void Await(const std::function<void(const Engine::CallerPtr&)>& request) {
 Json Generate(Engine& engine, const Json& command) {
   const auto replies = std::make_shared<std::vector<Json>>(command["prompts"].size());
   std::vector<std::shared_ptr<Outcome>> outcomes;
+  const auto seconds_until = [start = Clock::now()](Clock::time_point time) {
+    return std::chrono::duration<double>(time - start).count();
+  };
   for (const Json& prompt : command["prompts"]) {
     const size_t index = outcomes.size();
     engine.Generate({.model = {command["model"]},
@@ -41,15 +46,14 @@ Json Generate(Engine& engine, const Json& command) {
                      .max_tokens = command["max_tokens"].get<int64_t>(),
                      .temperature = 0,
                      .ignore_eos = true,
-                     .want_logits = true},
+                     .want_logits = command["logits"]},
                     outcomes.emplace_back(std::make_shared<Outcome>()),
-                    [replies, index](const GeneratedPiece& piece) {
-                      (*replies)[index] = {
-                          {"ids", piece.ids},
-                          {"logits", piece.logits},
-                          {"cached_tokens", piece.cached_tokens},
-                          {"decode_seconds",
-                           std::chrono::duration<double>(Clock::now() - piece.first_token_time).count()}};
+                    [replies, index, seconds_until](const GeneratedPiece& piece) {
+                      (*replies)[index] = {{"ids", piece.ids},
+                                           {"logits", piece.logits},
+                                           {"cached_tokens", piece.cached_tokens},
+                                           {"first_token_seconds", seconds_until(piece.first_token_time)},
+                                           {"seconds", seconds_until(Clock::now())}};
                     });
   }
   for (const auto& outcome : outcomes) outcome->Await();
@@ -57,7 +61,9 @@ Json Generate(Engine& engine, const Json& command) {
 }
 
 Json Report(const MemoryReport& report) {
-  Json reply = {{"peak_resident", report.peak_resident_bytes}, {"resident", report.resident_bytes}};
+  Json reply = {{"peak_resident", report.peak_resident_bytes},
+                {"resident", report.resident_bytes},
+                {"torch_bytes", TorchBytes()}};
   for (const DeviceMemory& device : report.devices) {
     Json& out = reply[device.budget.name] = {
         {"limit", device.limit()}, {"standing", device.committed_for(Lifetime::kStanding)}, {"paged_in", 0}};
@@ -72,7 +78,7 @@ Json Report(const MemoryReport& report) {
   }
   for (const GpuReport& gpu : report.gpus)
     reply[report.devices[gpu.device].budget.name].update(
-        {{"context", gpu.driver.context}, {"out_of_memory", gpu.out_of_memory}});
+        {{"reserved", gpu.allocator.reserved}, {"out_of_memory", gpu.out_of_memory}});
   return reply;
 }
 
@@ -91,7 +97,17 @@ Json Obey(Engine& engine, const Json& command) {
                    caller, [&](const Embeddings& embeddings) { reply = embeddings.hidden_states; });
     } else if (verb == "load") {
       engine.Load(command["model"], command["path"].get<std::string>(), command["options"], caller,
-                  [&](const ModelDetails& details) { reply = details.listing.device; });
+                  [&](const ModelDetails& details) {
+                    reply["device"] = details.listing.device;
+                    for (const TensorForm& input : details.inputs) reply["inputs"].push_back(input.name);
+                  });
+    } else if (verb == "infer") {
+      const TensorData input{command["input"], ElementType::kF32, command["shape"],
+                             DecodeBase64(command["data"].get<std::string>()).value_or("")};
+      engine.Infer({.model = {command["model"]}, .inputs = {input}}, caller, [&](const Inference& inference) {
+        const TensorData& output = inference.outputs.front();
+        reply = {{"shape", output.shape}, {"data", EncodeBase64(output.bytes)}};
+      });
     } else if (verb == "upload") {
       engine.UploadTuningData(command["output"], 0, command["data"], caller);
     } else if (verb == "tune") {
@@ -106,8 +122,6 @@ Json Obey(Engine& engine, const Json& command) {
                     if (progress.stage == TuneProgress::Stage::kTraining)
                       reply.push_back({{"loss", progress.last.loss}, {"seconds", progress.last.seconds}});
                   });
-    } else if (verb == "budget") {
-      engine.SetBudget(command["device"], command["bytes"], caller);
     } else {
       engine.Unload(command["model"], caller);
     }

@@ -45,13 +45,24 @@ class Transformers:
         with torch.no_grad():
             return self.model(torch.tensor([prompt], device=self.device)).logits[0, -1].float().cpu().numpy()
 
-    def decode_rate(self, prompt, tokens):
-        ids, timer = torch.tensor([prompt], device=self.device), Timer()
+    def token_times(self, prompts, tokens):
+        ids, timer = torch.tensor(prompts, device=self.device), Timer()
         lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
         self.model.generate(
             ids, attention_mask=torch.ones_like(ids), do_sample=False, streamer=timer, **lengths
         )
-        return (tokens - 1) / (timer.times[-1] - timer.times[1])
+        return timer.times
+
+    def decode_rate(self, prompt, tokens):
+        return self.batch_rate([prompt], tokens)
+
+    def batch_rate(self, prompts, tokens):
+        times = self.token_times(prompts, tokens)
+        return len(prompts) * (tokens - 1) / (times[-1] - times[1])
+
+    def prefill_rate(self, prompt):
+        start, first_token = self.token_times([prompt], 1)
+        return len(prompt) / (first_token - start)
 
 
 @contextlib.contextmanager
