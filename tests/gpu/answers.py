@@ -10,7 +10,27 @@ from tests.gpu.rig import PROMPT
 from tests.support import models
 from tests.support.variants import PROMPTS, VARIANTS
 
-ENCODERS = {"bert": models.bert}
+# What each type of model has beside the sizes that they share.
+ENCODERS = {
+    "bert": {},
+    "modernbert": {"local_attention": 20, "cls_token_id": 1, "sep_token_id": 2},
+    "mpnet": {"pad_token_id": 1},
+    "nomic_bert": {"head_dim": 22},
+    "gemma3_text": {
+        "use_bidirectional_attention": True, "num_key_value_heads": 1, "head_dim": 26, "sliding_window": 19,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+}  # fmt: skip
+
+
+def encoder(model_type):
+    shared = {
+        "vocab_size": models.VOCABULARY, "hidden_size": 84, "intermediate_size": 211, "num_hidden_layers": 2,
+        "num_attention_heads": 3, "max_position_embeddings": 300, "pad_token_id": 0, "bos_token_id": 1,
+        "eos_token_id": 2,
+    }  # fmt: skip
+    config = transformers.AutoConfig.for_model(model_type, **shared | ENCODERS[model_type])
+    return models.randomized(transformers.AutoModel.from_config(config))
 
 
 def relative_error(found, expected):
@@ -49,7 +69,7 @@ def encoders(rig):
     masks = [[int(i % 5 != 3) for i in range(len(ids))] for ids in sequences]
 
     def check(engine, model, dtype):
-        folder = models.save(rig.work / f"{model}-{dtype}", ENCODERS[model](), dtype)
+        folder = models.save(rig.work / f"{model}-{dtype}", encoder(model), dtype)
         reference = models.reference(folder, transformers.AutoModel)
         engine.load(folder)
         for ids, mask, found in zip(sequences, masks, engine.hidden_states(sequences, masks), strict=True):
