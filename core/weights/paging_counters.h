@@ -15,6 +15,9 @@ namespace ballast {
 struct PagingCounters {
   std::atomic<int64_t> paged_in = 0;
   std::atomic<int64_t> evicted = 0;
+  // Each routed expert counts once in each step, and only on the device that computes with it.
+  std::atomic<int64_t> expert_hits = 0;
+  std::atomic<int64_t> expert_misses = 0;
 };
 
 struct ModelPaging {
@@ -23,6 +26,8 @@ struct ModelPaging {
   int64_t resident = 0;
   int64_t paged_in = 0;
   int64_t evicted = 0;
+  int64_t expert_hits = 0;
+  int64_t expert_misses = 0;
 };
 
 // Counters by model. Not thread-safe.

@@ -60,7 +60,8 @@ int64_t ShareTable::KeptBytes() const {
 std::vector<ModelPaging> ShareTable::Report() const {
   std::vector<ModelPaging> report;
   for (const auto& [model, counters] : counters_.all()) {
-    report.push_back({model, device_, 0, counters->paged_in, counters->evicted});
+    report.push_back({model, device_, 0, counters->paged_in, counters->evicted, counters->expert_hits,
+                      counters->expert_misses});
     for (const Member& member : members_) {
       if (member.counters == counters) report.back().resident += member.holder->resident_bytes();
     }

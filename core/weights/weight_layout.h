@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/formats/matrix.h"
+#include "core/memory/ledger.h"
 #include "core/weights/weight_spec.h"
 
 namespace ballast {
@@ -16,6 +17,7 @@ enum class ReadMode : uint8_t {
   kStreamed,  // In slices, on the model's device. Whatever is listed after it is read ahead.
   kOnDemand,  // In slices, always on the host. It is read ahead only once it is wanted.
   kByRow,     // A row at a time, on the host. Rows come straight from the file, unless it stays.
+  kByExpert,  // An expert at a time, into a cache on the model's device.
 
   // Small ones are copied into one buffer, since a few KiB of norms would otherwise hold a page each.
   kCopied,          // As it is stored, on the host.
@@ -32,12 +34,22 @@ struct WeightEntry {
   int64_t slice_bytes = 0;  // The most in a slice on the host; 0 for the usual.
 };
 
+// The two stacks of one layer's experts. Each has an equal run of rows for each expert, in one range for them
+// all or in the same number of ranges for each.
+struct ExpertStacks {
+  int64_t layer = 0;
+  WeightId up = kNoWeight;
+  WeightId down = kNoWeight;
+};
+
 // All that a WeightStore is told about a model.
 struct WeightLayout {
   std::string model;
   std::vector<std::shared_ptr<const File>> files;  // A change to any of them fails Verify().
   std::vector<WeightEntry> weights;                // By WeightId, with the streamed ones in the order of use.
   std::vector<std::vector<WeightId>> layers;       // What LocateLayers() reports on.
+  std::vector<ExpertStacks> mixtures;              // The layers that have experts,
+  int64_t experts = 0;                             // and how many each has.
   WeightId head = kNoWeight;                       // The last streamed weight, if a pass may end before it.
   double offload = 0;                              // The fraction that streams even when there is room.
   DType matrix_dtype = DType::kF32;                // Of most matrices, or what they were quantized from.
@@ -50,6 +62,9 @@ struct LayerResidency {
   int64_t bytes = 0;
   int64_t in_ram = 0;
   int64_t on_gpu = 0;
+  // These count in the three above too.
+  int64_t expert_bytes = 0;       // Of each.
+  std::vector<DeviceId> experts;  // The nearest tier that has each: a GPU, kHost or kDisk.
 };
 
 }  // namespace ballast

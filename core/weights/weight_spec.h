@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "core/formats/tensor_data.h"
 
@@ -18,15 +20,28 @@ enum class WeightUse : uint8_t {
   kDecay,      // The same again, with each x as -exp(x).
   kTable,      // An embedding: its rows are read one at a time.
   kMatrix,     // Multiplied: paged in slices, or copied if it is small.
+  kExperts,    // A stack of matrices, one for each expert. Each is read when a token is routed to it.
 };
 
 struct WeightSpec {
-  bool widened() const { return use != WeightUse::kTable && use != WeightUse::kMatrix; }
+  bool widened() const { return use < WeightUse::kTable; }
 
   std::string name;  // As transformers writes it.
   Shape shape;
   WeightUse use = WeightUse::kVector;
   std::string tied_to;  // The weight to use if the checkpoint does not store this one.
+  bool quantizable = true;
+  // A stack of experts, "m.name", may also be stored apart. Expert 7 is then "m.7.PART.weight" for each of
+  // these.
+  std::vector<std::string_view> parts;
+};
+
+// Some checkpoints have `theirs` in a tensor's name where the network has `ours`.
+struct Renaming {
+  bool operator==(const Renaming&) const = default;
+
+  std::string ours;
+  std::string theirs;
 };
 
 struct LinearSpec {
