@@ -10,11 +10,12 @@ namespace {
 void AddBranch(Ops& ops, const Residual& residual, const Activation& x) {
   const Branch& branch = *residual.branch;
   const Activation inner = branch.Run(ops, residual.input_norm ? ops.Normalize(x, *residual.input_norm) : x);
-  if (!residual.output_norm && residual.scale == 1) {
+  const bool projects = branch.output().weight != kNoWeight;
+  if (projects && !residual.output_norm && residual.scale == 1) {
     ops.AddLinear(x, inner, branch.output());
     return;
   }
-  const Activation result = ops.Linear(inner, branch.output());
+  const Activation result = projects ? ops.Linear(inner, branch.output()) : inner;
   if (residual.output_norm) ops.NormalizeInPlace(result, *residual.output_norm);
   if (residual.scale != 1) ops.Scale(result, residual.scale);
   ops.Add(x, result);
@@ -31,6 +32,11 @@ class LinearList final : public DryOps {
 };
 
 }  // namespace
+
+const LinearSpec& Branch::output() const {
+  static constexpr LinearSpec kNone;
+  return kNone;
+}
 
 void Layer::Run(Ops& ops, const Activation& x) const {
   for (const Residual& residual : residuals) {
@@ -50,6 +56,13 @@ StateSpec Layer::state() const {
 bool Layer::needs_f32() const {
   return std::ranges::any_of(residuals,
                              [](const Residual& residual) { return residual.branch->needs_f32(); });
+}
+
+const ExpertsSpec* Layer::experts() const {
+  for (const Residual& residual : residuals) {
+    if (const ExpertsSpec* spec = residual.branch->experts()) return spec;
+  }
+  return nullptr;
 }
 
 std::vector<LinearSpec> Layer::Linears() const {

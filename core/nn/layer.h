@@ -11,6 +11,7 @@
 namespace ballast {
 
 class Ops;
+struct ExpertsSpec;
 
 // What a layer computes from the residual stream, and adds to it: attention, an MLP or a Mamba mixer. It
 // holds its weights' ids, never the weights.
@@ -21,7 +22,10 @@ class Branch {
   // Computes the input of output(), which is left to the layer so that it can be added in the same product. A
   // step is sized by its peak, so let go of `x` once it has been read.
   virtual Activation Run(Ops& ops, Activation x) const = 0;
-  virtual const LinearSpec& output() const = 0;
+  // Its weight is kNoWeight if the branch ends in no one product, so that Run() gives the result itself.
+  virtual const LinearSpec& output() const;
+  // Null unless it routes tokens to experts.
+  virtual const ExpertsSpec* experts() const { return nullptr; }
 
   virtual StateSpec state() const { return {}; }
   // Whether rounding errors would add up from token to token, so that a GPU must compute it in f32.
@@ -44,7 +48,9 @@ struct Layer {
 
   StateSpec state() const;
   bool needs_f32() const;
-  // Its matrices, in the order of use.
+  // Null unless it is a mixture.
+  const ExpertsSpec* experts() const;
+  // Its matrices in the order of use, apart from routed experts.
   std::vector<LinearSpec> Linears() const;
 
   std::vector<Residual> residuals;
