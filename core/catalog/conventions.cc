@@ -125,12 +125,14 @@ void ConventionReader::ReadPoolingAndLabels() {
   const Network& network = subject_.network;
   std::string doubt;
   const SentencePooling::Files sentence = ReadSentenceFiles(doubt);
-  if (!doubt.empty() && network.task != Task::kClassify) FailFile("{}", doubt);
+  if (!doubt.empty() && network.labels() == 0) FailFile("{}", doubt);
   if (sentence.model.present()) charge_.Grow(sentence.model.charged_bytes() / 4);  // Its prompts are kept.
-  read_.pooling = SentencePooling::Read(sentence, network, subject_.context);
+  read_.pooling =
+      SentencePooling::Read(sentence, SourceWith({kModulesFile}), network, subject_.context, memory_);
+  charge_.Grow(std::ssize(read_.pooling.modules) * kKiB);
   read_.pooling.problem = doubt;
   if (read_.tokenizer) read_.tokenizer->lowercase = read_.pooling.lowercase;
-  if (network.task == Task::kClassify) {
+  if (network.task == Task::kClassify || network.task == Task::kClassifyTokens) {
     charge_.Grow(subject_.config.charged_bytes() / 8 + 64 * network.labels());
     read_.scoring = Scoring::Read(subject_.config, sentence.model, network.labels());
   }

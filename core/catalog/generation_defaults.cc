@@ -82,8 +82,10 @@ GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonV
     defaults.temperature = temperature.Number();
     if (*defaults.temperature < 0) temperature.Refuse("but it must be 0 or more");
   }
-  for (const JsonValue& id :
-       (generation["eos_token_id"].present() ? generation : config)["eos_token_id"].AsList()) {
+  JsonValue ends = generation["eos_token_id"];
+  if (!ends.present()) ends = config["eos_token_id"];
+  if (!ends.present()) ends = config["text_config"]["eos_token_id"];
+  for (const JsonValue& id : ends.AsList()) {
     defaults.end_tokens.push_back(static_cast<TokenId>(id.Int(-1, kLargestTokenId)));
   }
   for (const JsonValue& stop : generation["stop_strings"].AsList()) defaults.stops.push_back(stop.String());

@@ -132,8 +132,11 @@ void ReadTemplates(ModelSource& model, const JsonValue& given, ChatFormat& forma
   } else if (given.is_object()) {
     format.source = given["default"].StringOr("");
     format.tool_source = given["tool_use"].StringOr("");
+  } else if (given.present()) {
+    format.source = given.String();
   } else {
-    format.source = given.StringOr("");
+    // Some multimodal checkpoints have a template only where transformers' processors look for it.
+    format.source = model.ReadJsonIfThere(kProcessorTemplateFile)["chat_template"].StringOr("");
   }
   if (std::max(format.source.size(), format.tool_source.size()) > kLongestTemplate)
     FailFile("the chat template is longer than {}", FormatBytes(kLongestTemplate));

@@ -1,8 +1,12 @@
 #include "core/cpu/cpu_ops.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 
+#include "core/cpu/cpu_experts.h"
 #include "core/cpu/cpu_product.h"
+#include "core/kernels/delta_rule.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/scan.h"
 
@@ -30,6 +34,20 @@ Activation CpuOps::Select(const Activation& x, std::span<const int32_t> rows) {
   Activation out(std::ssize(rows), x.rows().width);
   for (int64_t i = 0; i < std::ssize(rows); ++i)
     std::copy_n(x.rows()[rows[i]], x.rows().width, out.rows()[i]);
+  return out;
+}
+
+Activation CpuOps::Deinterleave(const Activation& x, std::span<const int64_t> parts) {
+  const Rows& in = x.rows();
+  const int64_t run = std::reduce(parts.begin(), parts.end());
+  Activation out(in.count, in.width);
+  for (int64_t row = 0; row < in.count; ++row) {
+    float* to = out.rows()[row];
+    for (int64_t first = 0; const int64_t part : parts) {
+      for (int64_t at = first; at < in.width; at += run) to = std::copy_n(in[row] + at, part, to);
+      first += part;
+    }
+  }
   return out;
 }
 
@@ -75,16 +93,28 @@ void CpuOps::Rotate(const Activation& x, const RotarySpec& rotary) {
   if (angles.rows().data == nullptr) {
     const int64_t half = std::ssize(rotary.frequencies);
     angles = Activation(x.rows().count, 2 * half);
-    for (int64_t token = 0; token < x.rows().count; ++token)
-      rotary.WriteAngles(batch_.positions[token], angles.rows()[token], angles.rows()[token] + half);
+    rotary.WriteAngles(batch_, angles.rows().Columns(0, half), angles.rows().Columns(half, half));
   }
-  ballast::Rotate(x.rows(), angles.rows());
+  ballast::Rotate(x.rows(), rotary.head_size, angles.rows());
 }
 
 void CpuOps::Scale(const Activation& x, float factor) {
   for (int64_t row = 0; row < x.rows().count; ++row) {
     for (float& value : std::span(x.rows()[row], x.rows().width)) value *= factor;
   }
+}
+
+void CpuOps::ScaleByWeight(const Activation& x, WeightId factor) { Scale(x, *weights_.Vector(factor)); }
+
+void CpuOps::GateRows(const Activation& x, const Activation& gate) {
+  for (int64_t row = 0; row < x.rows().count; ++row) {
+    const float factor = 1 / (1 + std::exp(-*gate.rows()[row]));
+    for (float& value : std::span(x.rows()[row], x.rows().width)) value *= factor;
+  }
+}
+
+Activation CpuOps::Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) {
+  return MixOnCpu(weights_, spec, x.rows(), scores.rows(), batch_.abandoned, bf16_);
 }
 
 void CpuOps::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
@@ -94,15 +124,28 @@ void CpuOps::Activate(const Activation& x, ActivationFunction function, const Ac
 Activation CpuOps::Attend(const Activation& queries, const Activation& keys, const Activation& values,
                           const AttentionSpec& spec) {
   Activation out(queries.rows().count, queries.rows().width);
-  state_.Attend(queries.rows(), keys.rows(), values.rows(), spec, out.rows());
+  state_.Attend(queries.rows(), keys.rows(), values.rows(), spec, weights_, out.rows());
   return out;
 }
 
 void CpuOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
   state_.Recur(spec.layer, 0, spec.state_floats(), [&](int64_t row, int64_t count, float* past) {
-    ballast::Convolve(x.rows().Slice(row, count), spec.width, weights_.Vector(spec.weight),
-                      weights_.Vector(spec.bias), past);
+    ballast::Convolve(x.rows().Slice(row, count),
+                      {spec.width, weights_.Vector(spec.weight), weights_.Vector(spec.bias), spec.silu},
+                      past);
   });
+}
+
+Activation CpuOps::ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                                  const DeltaRuleSpec& spec) {
+  Activation out(qkv.rows().count, spec.sizes.value_width());
+  state_.Recur(spec.layer, spec.state_offset, spec.state_floats(),
+               [&](int64_t row, int64_t count, float* state) {
+                 const auto own = [&](const Activation& all) { return all.rows().Slice(row, count); };
+                 ballast::ApplyDeltaRule({spec.sizes, own(qkv), own(strengths), own(dt), own(out),
+                                          weights_.Vector(spec.dt_bias), weights_.Vector(spec.a), state});
+               });
+  return out;
 }
 
 Activation CpuOps::Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,

@@ -18,6 +18,7 @@ class CpuOps final : public Ops {
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Deinterleave(const Activation& x, std::span<const int64_t> parts) override;
   Activation Average(const Activation& x) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
@@ -25,6 +26,9 @@ class CpuOps final : public Ops {
                     const AttentionSpec& spec) override;
   Activation Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                   const SelectiveScanSpec& spec) override;
+  Activation ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                            const DeltaRuleSpec& spec) override;
+  Activation Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) override;
 
   void Convolve(const Activation& x, const ConvolutionSpec& spec) override;
   void Add(const Activation& sum, const Activation& x) override;
@@ -32,6 +36,8 @@ class CpuOps final : public Ops {
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
   void Rotate(const Activation& x, const RotarySpec& rotary) override;
   void Scale(const Activation& x, float factor) override;
+  void ScaleByWeight(const Activation& x, WeightId factor) override;
+  void GateRows(const Activation& x, const Activation& gate) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
  private:

@@ -20,6 +20,11 @@ void AttendWithinSegment(Attention attention, const AttentionSpec& spec, const R
   std::vector<int32_t> ranks = {0};
   for (const uint8_t attended : segment.attended) ranks.push_back(ranks.back() + attended);
   attention.ranks = ranks;
+  std::vector<int32_t> places;
+  for (int32_t token = 0; spec.bias && token < segment.count; ++token) {
+    if (segment.attended[token] != 0) places.push_back(token);
+  }
+  attention.bias.places = places;
 
   // Masked tokens still ask, but are left out of the state. Each run of the others is stored at once.
   const auto begin = segment.attended.begin();
@@ -55,14 +60,19 @@ void CpuState::Remember(SequenceState& state, int64_t layer, const KvLayout& lay
 }
 
 void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values, const AttentionSpec& spec,
-                      const Rows& out) {
+                      const WeightStore& weights, const Rows& out) {
   // Sequences that are all in memory attend together, since one token alone is too little to share among
   // threads.
   std::vector<Attention> together;
   std::vector<std::vector<std::byte*>> their_slabs;
   for (const Segment& segment : batch_.segments) {
     const auto own = [&](const Rows& all) { return all.Slice(segment.first_row, segment.count); };
-    Attention attention{.queries = own(queries), .out = own(out), .window = spec.window, .scale = spec.scale};
+    Attention attention{.queries = own(queries),
+                        .out = own(out),
+                        .window = spec.window,
+                        .scale = spec.scale,
+                        .sinks = weights.Vector(spec.sinks)};
+    if (spec.bias) attention.bias = {weights.Vector(spec.bias->table), spec.bias->buckets};
     if (segment.state == nullptr) {
       AttendWithinSegment(attention, spec, own(keys), own(values), segment);
       continue;
@@ -70,7 +80,7 @@ void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values,
 
     SequenceState& state = *segment.state;
     const KvLayout layout{spec.kv_heads, spec.head_size, state.layout().kv_dtype()};
-    Remember(state, spec.layer, layout, own(keys), own(values));
+    if (!spec.borrows_cache) Remember(state, spec.layer, layout, own(keys), own(values));
     attention.length = state.size();
     const int64_t first = state.layout().GroupOf(spec.layer).FirstBlock(state.size() - segment.count);
     const bool streams = batch_.spilled && state.spilled();

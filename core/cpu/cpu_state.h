@@ -8,6 +8,7 @@
 #include "core/nn/activation.h"
 #include "core/nn/batch.h"
 #include "core/nn/specs.h"
+#include "core/weights/weight_store.h"
 
 namespace ballast {
 
@@ -16,9 +17,9 @@ class CpuState {
  public:
   explicit CpuState(const Batch& batch);
 
-  // As Ops::Attend() does.
+  // As Ops::Attend() does. `weights` has the sinks and the bias.
   void Attend(const Rows& queries, const Rows& keys, const Rows& values, const AttentionSpec& spec,
-              const Rows& out);
+              const WeightStore& weights, const Rows& out);
   // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state
   // from `offset`. It stops for snapshots.
   void Recur(int64_t layer, int64_t offset, int64_t floats,

@@ -4,6 +4,7 @@
 #include <memory>
 #include <set>
 
+#include "core/cpu/cpu_experts.h"
 #include "core/kernels/kv_layout.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/matmul_quantized.h"
@@ -31,6 +32,12 @@ class ArenaPeak final : public DryOps {
     if (!has_state_)
       TakeBriefly(CeilDiv(tokens_, kBlockTokens), KvLayout{spec.kv_heads, spec.head_size}.block_bytes() / 4);
     if (spilled_) TakeBriefly(tokens_, 2 * spec.heads);
+    return out;
+  }
+
+  Activation Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) override {
+    Activation out = DryOps::Mix(x, scores, spec);
+    TakeBriefly(1, CpuMixFloats(spec, tokens_));
     return out;
   }
 

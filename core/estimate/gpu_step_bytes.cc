@@ -4,6 +4,8 @@
 #include <map>
 
 #include "core/base/units.h"
+#include "core/estimate/gpu_mix_bytes.h"
+#include "core/estimate/gpu_recurrence_bytes.h"
 #include "core/kernels/kv_layout.h"
 #include "core/nn/dry_ops.h"
 
@@ -29,6 +31,18 @@ class GpuLayerBytes final : public DryOps {
   // The widest table of angles that the host writes, in floats for each token.
   int64_t angle_floats() const { return angle_floats_; }
 
+  // The widest rows of a table that a layer reads, and what it keeps for the other layers, for each token.
+  int64_t gathered_floats() const { return gathered_floats_; }
+  int64_t kept_floats() const { return kept_floats_; }
+  int64_t mixing_on_host() const { return mixing_on_host_; }
+
+  Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override {
+    gathered_floats_ = std::max(gathered_floats_, width);
+    bytes_ += 4 * tokens_ * width;  // They travel as f32.
+    return DryOps::Gather(table, width, rows);
+  }
+  void KeepLayerInputs(Activation inputs) override { kept_floats_ = inputs.rows().width; }
+
   // One sequence's keys and values, again if attention takes another type, and the masks.
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
                     const AttentionSpec& spec) override {
@@ -39,6 +53,12 @@ class GpuLayerBytes final : public DryOps {
     const int64_t elements =
         seen * 2 * spec.kv_heads * KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
     bytes_ += elements * (SizeOf(precision_.kv) + (precision_.kv != precision_.attention ? size : 0));
+    if (spec.sinks != kNoWeight) {
+      const int64_t wider = KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size() + kSinkColumns;
+      bytes_ += 2 * size * wider * ((seen + 1) * spec.kv_heads + tokens_ * spec.heads);
+    }
+    // The bias is a mask for each head, which is made from two tables of distances.
+    if (spec.bias) bytes_ += (size * spec.heads + 8) * tokens_ * seen;
     // An encoder keeps a mask for its windowed layers beside that of the others.
     if (tokens_ > 1) bytes_ += (!has_state_ && spec.window > 0 ? 4 : 2) * size * tokens_ * seen;
     return DryOps::Attend(queries, keys, values, spec);
@@ -46,9 +66,25 @@ class GpuLayerBytes final : public DryOps {
 
   Activation Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                   const SelectiveScanSpec& spec) override {
-    const int64_t states = 2 * std::min(tokens_, ScanTokens(spec.sizes)) + 1;
-    bytes_ += 4 * (states * spec.state_floats() + spec.state_offset);
+    bytes_ += GpuWorkingBytes(spec, tokens_);
     return DryOps::Scan(x, dt, b, c, spec);
+  }
+
+  Activation ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                            const DeltaRuleSpec& spec) override {
+    bytes_ += GpuWorkingBytes(spec, tokens_);
+    return DryOps::ApplyDeltaRule(qkv, strengths, dt, spec);
+  }
+
+  void Convolve(const Activation& /*x*/, const ConvolutionSpec& spec) override {
+    bytes_ += GpuWorkingBytes(spec, tokens_);
+  }
+
+  Activation Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) override {
+    const GpuMixBytes mix(spec, tokens_);
+    bytes_ += mix.on_gpu;
+    mixing_on_host_ = std::max(mixing_on_host_, mix.on_host);
+    return DryOps::Mix(x, scores, spec);
   }
 
   void Rotate(const Activation& /*x*/, const RotarySpec& rotary) override {
@@ -68,6 +104,9 @@ class GpuLayerBytes final : public DryOps {
   const int64_t longest_;
   int64_t bytes_ = 0;
   int64_t angle_floats_ = 0;
+  int64_t gathered_floats_ = 0;
+  int64_t kept_floats_ = 0;
+  int64_t mixing_on_host_ = 0;
 };
 
 }  // namespace
@@ -75,15 +114,13 @@ class GpuLayerBytes final : public DryOps {
 GpuStepBytes::GpuStepBytes(const Network& network, const GpuPrecision& precision, const StepShape& step) {
   GpuLayerBytes ops(network, precision, step);
   for (const Layer& layer : network.layers) on_gpu = std::max(on_gpu, ops.Of(layer, network.hidden));
+  on_gpu += SizeOf(precision.attention) * step.tokens * ops.kept_floats();
   // The embeddings and the results travel as f32.
   const int64_t travelling =
       step.tokens * (network.hidden + network.labels()) + step.logit_rows * network.vocabulary;
   on_gpu += 8 * travelling + 10 * precision.expanded_weights;
-  on_host = 4 * (travelling + 2 * step.tokens * ops.angle_floats()) + step.staging_bytes + 128 * kKiB;
-}
-
-int64_t ScanTokens(const ScanSpec& scan) {
-  return std::max<int64_t>(16 * kMiB / (4 * scan.channels * scan.state_size), 1);
+  on_host = 4 * (travelling + step.tokens * (2 * ops.angle_floats() + ops.gathered_floats())) +
+            ops.mixing_on_host() + step.staging_bytes + 128 * kKiB;
 }
 
 }  // namespace ballast

@@ -24,7 +24,7 @@ struct GpuStepBytes {
   int64_t on_host = 0;
 };
 
-// How many tokens a GPU's scan works on at once. It steps through them with one kernel each.
-int64_t ScanTokens(const ScanSpec& scan);
+// What sinks add to a head on a GPU. They need one column, but its kernels take multiples of 8.
+inline constexpr int64_t kSinkColumns = 8;
 
 }  // namespace ballast

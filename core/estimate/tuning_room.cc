@@ -1,6 +1,7 @@
 #include "core/estimate/tuning_room.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/base/units.h"
 #include "core/nn/dry_ops.h"
@@ -18,6 +19,7 @@ class TapeSize final : public DryOps {
     const Activation x = Stream(network.hidden);
     for (const Layer& layer : network.layers) {
       in_layer_ = 0;
+      rotaries_.clear();
       layer.Run(*this, x);
       per_token = std::max(per_token, in_layer_);
     }
@@ -37,13 +39,15 @@ class TapeSize final : public DryOps {
   // The addend has a gradient of its own.
   void Add(const Activation& /*sum*/, const Activation& x) override { in_layer_ += x.rows().width; }
   void Rotate(const Activation& /*x*/, const RotarySpec& rotary) override {
-    angles = std::max<int64_t>(angles, 3 * std::ssize(rotary.frequencies));
+    rotaries_.insert(&rotary);
+    angles = std::max<int64_t>(angles, 3 * std::ssize(rotary.frequencies) * std::ssize(rotaries_));
   }
 
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
                     const AttentionSpec& spec) override {
-    scores = std::max(scores, std::min(kTunedQueries, longest_) * longest_ * (3 * spec.heads + 1) +
-                                  longest_ * (queries.rows().width + 6 * keys.rows().width));
+    if (spec.borrows_cache || spec.sinks != kNoWeight) differentiable = false;
+    attention = std::max(attention, std::min(kTunedQueries, longest_) * longest_ * (3 * spec.heads + 1) +
+                                        longest_ * (queries.rows().width + 6 * keys.rows().width));
     return DryOps::Attend(queries, keys, values, spec);
   }
 
@@ -52,13 +56,23 @@ class TapeSize final : public DryOps {
     differentiable = false;
     return DryOps::Scan(x, dt, b, c, spec);
   }
+  void ScaleByWeight(const Activation& /*x*/, WeightId /*factor*/) override { differentiable = false; }
+  void KeepLayerInputs(Activation /*inputs*/) override { differentiable = false; }
+  Activation Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) override {
+    differentiable = false;
+    return DryOps::Mix(x, scores, spec);
+  }
+  Activation Deinterleave(const Activation& x, std::span<const int64_t> parts) override {
+    differentiable = false;
+    return DryOps::Deinterleave(x, parts);
+  }
   void Convolve(const Activation& /*x*/, const ConvolutionSpec& /*spec*/) override { differentiable = false; }
 
   bool differentiable = true;
   int64_t per_token = 0;
-  int64_t angles = 0;  // For each token.
-  int64_t widest = 0;  // Of the products' inputs and outputs.
-  int64_t scores = 0;  // Attention's working tensors, for one sample.
+  int64_t angles = 0;     // For each token.
+  int64_t widest = 0;     // Of the products' inputs and outputs.
+  int64_t attention = 0;  // Attention's working tensors, for one sample.
 
  private:
   Activation New(int64_t count, int64_t width) override {
@@ -74,11 +88,14 @@ class TapeSize final : public DryOps {
   const int64_t rank_;
   const int64_t longest_;
   int64_t in_layer_ = 0;
+  std::set<const RotarySpec*> rotaries_;  // Of the layer.
 };
 
 }  // namespace
 
-bool CanTune(const Network& network) { return network.generates() && TapeSize(network, 1, 1).differentiable; }
+bool CanTune(const Network& network) {
+  return network.generates() && !network.logit_cap && TapeSize(network, 1, 1).differentiable;
+}
 
 TuningRoom::TuningRoom(const ModelDescription& model, const TuningShape& shape, const CpuSetup& cpu, bool gpu,
                        int64_t tokens, int64_t longest)
@@ -97,7 +114,7 @@ TuningRoom::TuningRoom(const ModelDescription& model, const TuningShape& shape, 
   const int64_t expanded =
       gpu ? 10 * std::min(kExpandedWeights, largest) : 6 * std::min(kTunedWeights, largest);
   const int64_t factors = 8 * shape.rank * (widest + network.hidden);
-  tensors = 4 * (RoundUp(tokens, 32) * std::max(layer, loss) + tape.scores) + expanded + factors + kMiB;
+  tensors = 4 * (RoundUp(tokens, 32) * std::max(layer, loss) + tape.attention) + expanded + factors + kMiB;
   if (gpu) tensors += tensors / 4;  // Its allocator rounds up.
   // oneDNN may repack a slice.
   if (!gpu && shape.bf16 && cpu.bf16 != Bf16Products::kWidened) tensors += std::min(kSliceBytes, 2 * largest);

@@ -1,6 +1,8 @@
 #include "core/families/builder.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 
 namespace ballast {
@@ -71,14 +73,33 @@ NormSpec AddLayerNorm(Network& network, const std::string& module, double epsilo
   return norm;
 }
 
+std::shared_ptr<const RelativeBias> AddRelativeBias(Network& network, const std::string& module, int64_t rows,
+                                                    int64_t heads) {
+  // Each direction has half of the buckets: one for each distance under 8, and then two for each doubling.
+  constexpr int kExact = 8;
+  constexpr int kHalf = kBiasBuckets / 2;
+  constexpr int kReach = 128;
+  RelativeBias bias{.table = AddWeight(network, module + ".weight", {rows, heads}, WeightUse::kVector)};
+  for (int offset = -kReach; offset <= kReach; ++offset) {
+    const int distance = std::abs(offset);
+    const int steps = std::bit_width(static_cast<unsigned>(distance * distance / (kExact * kExact))) - 1;
+    const int bucket = distance < kExact ? distance : std::min(kExact + steps, kHalf - 1);
+    bias.buckets.push_back(offset > 0 ? kHalf + bucket : bucket);
+  }
+  return std::make_shared<const RelativeBias>(std::move(bias));
+}
+
 void AddHead(Network& network, bool tied) {
   network.head = AddLinear(network, "lm_head", network.hidden, network.vocabulary);
-  if (!tied) return;
+  SetHeadTied(network, tied);
+}
+
+void SetHeadTied(Network& network, bool tied) {
   // A checkpoint may store either of the two.
   WeightSpec& head = network.weights[network.head.weight];
   WeightSpec& table = network.weights[network.token_table];
-  head.tied_to = table.name;
-  table.tied_to = head.name;
+  head.tied_to = tied ? table.name : "";
+  table.tied_to = tied ? head.name : "";
 }
 
 void AddScores(const JsonValue& config, Network& network, const std::string& module, const LinearForm& form) {

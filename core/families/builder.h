@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -39,9 +40,25 @@ std::vector<bool> ReadSliding(const JsonValue& config, int64_t layers,
 // A field that has a name of its family's own, and that transformers also takes by the `common` one.
 JsonValue AliasedField(const JsonValue& config, std::string_view own, std::string_view common);
 // From one set of RoPE's parameters, which may be empty, and has `base` unless it says. It may lengthen the
-// network's context.
+// network's context. Only a family that has a `rotated_share` follows partial_rotary_factor, with that
+// default.
 std::shared_ptr<const RotarySpec> ReadRotary(const JsonValue& config, const JsonValue& rope, double base,
-                                             int64_t head_size, Network& network);
+                                             int64_t head_size, Network& network,
+                                             std::optional<double> rotated_share = std::nullopt);
+// The same, before the scaling that the parameters' type calls for.
+RotarySpec ReadUnscaledRotary(const JsonValue& config, const JsonValue& rope, double base, int64_t head_size,
+                              std::optional<double> rotated_share);
+// The field of those parameters that names their type.
+JsonValue RopeType(const JsonValue& rope);
+
+struct MultimodalDefaults {
+  bool tied = false;
+};
+// Builds the text model of a multimodal checkpoint, by calling `describe` on its text_config. The rest of the
+// checkpoint is passed over. The head is tied as the outer configuration says. If that is silent, it is tied
+// if either the text model or `defaults` says so.
+void DescribeTextModel(const JsonValue& config, Network& network,
+                       void (*describe)(const JsonValue&, Network&), const MultimodalDefaults& defaults = {});
 
 // Adding weights.
 
@@ -58,8 +75,14 @@ LinearSpec AddLinear(Network& network, const std::string& module, int64_t inputs
 NormSpec AddRmsNorm(Network& network, const std::string& module, int64_t width, double epsilon);
 NormSpec AddLayerNorm(Network& network, const std::string& module, double epsilon, bool bias = true);
 
+// T5's bias of attention's scores, as MPNet has it: 32 buckets, of a table that has `rows` for each head.
+std::shared_ptr<const RelativeBias> AddRelativeBias(Network& network, const std::string& module, int64_t rows,
+                                                    int64_t heads);
+inline constexpr int64_t kBiasBuckets = 32;
+
 // A generator's, which may be `tied` to the token table.
 void AddHead(Network& network, bool tied);
+void SetHeadTied(Network& network, bool tied);
 // A classifier's last product.
 void AddScores(const JsonValue& config, Network& network, const std::string& module, const LinearForm& form);
 

@@ -28,25 +28,33 @@ Decoder::Decoder(const JsonValue& config, Network& network, const DecoderDefault
     : config_(config), network_(network), defaults_(defaults) {
   network.vocabulary = config["vocab_size"].IntOr(defaults.vocabulary, 1, kLargestTable);
   network.hidden = config["hidden_size"].IntOr(defaults.hidden, 1, kWidestLayer);
-  const JsonValue inner = config["intermediate_size"];
-  inner_ = defaults.inner ? inner.IntOr(*defaults.inner, 1, kWidestLayer) : inner.Int(1, kWidestLayer);
   network.context = config["max_position_embeddings"].IntOr(defaults.context, 1, kLargestTable);
   attention = ReadGroupedHeads(config, defaults, network.hidden);
   layers_ = config["num_hidden_layers"].IntOr(defaults.layers, 1, kMostLayers);
 
   network.optional_prefix = "model.";
-  network.token_table = AddTable(network, "model.embed_tokens", network.vocabulary);
+  network.token_table = AddTable(network, network.decoder_prefix + "embed_tokens", network.vocabulary);
+}
+
+int64_t Decoder::inner() const {
+  const JsonValue size = config_["intermediate_size"];
+  return defaults_.inner ? size.IntOr(*defaults_.inner, 1, kWidestLayer) : size.Int(1, kWidestLayer);
 }
 
 std::shared_ptr<const RotarySpec> Decoder::ReadRope() {
   network_.ignored.emplace_back("*rotary_emb.inv_freq");
   config_["rope_interleaved"].RefuseUnless("false");
-  // transformers 4 writes rope_theta and rope_scaling; 5 writes both inside rope_parameters.
-  const JsonValue parameters = config_["rope_parameters"];
-  const double base =
-      config_["rope_theta"].PositiveOr(parameters["rope_theta"].PositiveOr(defaults_.rope_base));
-  return ReadRotary(config_, config_["rope_scaling"].present() ? config_["rope_scaling"] : parameters, base,
-                    attention.head_size, network_);
+  const double base = config_["rope_theta"].PositiveOr(
+      config_["rope_parameters"]["rope_theta"].PositiveOr(defaults_.rope_base));
+  return ReadRotary(config_, RopeParameters(), base, attention.head_size, network_, defaults_.rotated_share);
+}
+
+// transformers 4 writes rope_theta and rope_scaling; 5 writes both inside rope_parameters.
+JsonValue Decoder::RopeParameters() const {
+  for (const std::string_view field : {"rope_scaling", "rope_parameters"}) {
+    if (config_[field].present()) return config_[field];
+  }
+  return JsonValue::Parse(defaults_.rope, "the family's usual rope_parameters");
 }
 
 std::vector<int64_t> Decoder::ReadWindows(int64_t window, const std::function<bool(int64_t)>& usual) const {
@@ -61,57 +69,67 @@ std::vector<int64_t> Decoder::ReadWindows(int64_t window, const std::function<bo
 }
 
 std::string Decoder::InLayer(std::string_view name) const {
-  return Format("model.layers.{}.{}", network_.layers.size(), name);
+  return Format("{}layers.{}.{}", network_.decoder_prefix, network_.layers.size(), name);
 }
 
 NormSpec Decoder::AddNormOf(const std::string& module, int64_t width) {
-  const NormSpec norm = AddRmsNorm(network_, module, width, config_["rms_norm_eps"].PositiveOr(1e-6));
+  const NormSpec norm =
+      AddRmsNorm(network_, module, width, config_[epsilon_field].PositiveOr(defaults_.epsilon));
   network_.weights[norm.weight].use = norm_use;
   return norm;
 }
 
 NormSpec Decoder::AddNorm(std::string_view name) { return AddNormOf(InLayer(name), network_.hidden); }
 
-std::shared_ptr<const Branch> Decoder::AddAttention(std::shared_ptr<const RotarySpec> rotary,
-                                                    int64_t window) {
+std::shared_ptr<SelfAttention> Decoder::AddAttention(std::shared_ptr<const RotarySpec> rotary,
+                                                     int64_t window) {
   const int64_t hidden = network_.hidden;
   const int64_t query = attention.heads * attention.head_size;
   const int64_t kv = attention.kv_heads * attention.head_size;
-  const std::shared_ptr<SelfAttention> made = NextAttention(network_, attention);
+  std::shared_ptr<SelfAttention> made = NextAttention(network_, attention);
   made->spec.window = window;
+  made->gated = gates_attention;
   made->rotary = std::move(rotary);
-  made->projections = {AddLinear(network_, InLayer("self_attn.q_proj"), hidden, query, {.bias = qkv_bias}),
+  made->projections = {AddLinear(network_, InLayer("self_attn.q_proj"), hidden,
+                                 gates_attention ? 2 * query : query, {.bias = qkv_bias}),
                        AddLinear(network_, InLayer("self_attn.k_proj"), hidden, kv, {.bias = qkv_bias}),
                        AddLinear(network_, InLayer("self_attn.v_proj"), hidden, kv, {.bias = qkv_bias})};
   if (normalizes_queries_and_keys) {
-    made->query_norm = AddNormOf(InLayer("self_attn.q_norm"), attention.head_size);
-    made->key_norm = AddNormOf(InLayer("self_attn.k_norm"), attention.head_size);
+    made->query_norm = AddNormOf(InLayer(query_norm_name), attention.head_size);
+    made->key_norm = AddNormOf(InLayer(key_norm_name), attention.head_size);
   }
   made->output_projection =
-      AddLinear(network_, InLayer("self_attn.o_proj"), query, hidden, {.bias = output_bias});
+      AddLinear(network_, InLayer(attention_output_name), query, hidden, {.bias = output_bias});
   return made;
 }
 
-std::shared_ptr<const Branch> Decoder::AddMlp() {
-  const auto mlp = std::make_shared<Mlp>();
-  mlp->activation = ReadActivation(config_[activation_field], default_activation);
-  mlp->gate = AddLinear(network_, InLayer("mlp.gate_proj"), network_.hidden, inner_, {.bias = mlp_bias});
-  mlp->up = AddLinear(network_, InLayer("mlp.up_proj"), network_.hidden, inner_, {.bias = mlp_bias});
-  mlp->down = AddLinear(network_, InLayer("mlp.down_proj"), inner_, network_.hidden, {.bias = mlp_bias});
+std::shared_ptr<Mlp> Decoder::AddMlp(int64_t width, const MlpNames& names) {
+  const auto add = [&](std::string_view name, int64_t inputs, int64_t outputs) {
+    return AddLinear(network_, InLayer(Format("{}.{}", names.module, name)), inputs, outputs,
+                     {.bias = mlp_bias});
+  };
+  auto mlp = std::make_shared<Mlp>();
+  mlp->activation = activation();
+  if (!names.gate.empty()) mlp->gate = add(names.gate, network_.hidden, width);
+  mlp->up = add(names.up, network_.hidden, mlp->gate ? width : 2 * width);
+  mlp->down = add(names.down, width, network_.hidden);
   return mlp;
 }
 
 void Decoder::AddLayer(std::shared_ptr<const RotarySpec> rotary, int64_t window) {
-  const Residual first{.input_norm = AddNorm("input_layernorm"),
-                       .branch = AddAttention(std::move(rotary), window),
-                       .scale = residual_scale};
+  AddLayerOf([&] { return AddAttention(std::move(rotary), window); }, [&] { return AddMlp(); });
+}
+
+void Decoder::AddLayerOf(const BranchAdder& add_mixer, const BranchAdder& add_feed_forward) {
+  const Residual first{
+      .input_norm = AddNorm(mixer_norm_name), .branch = add_mixer(), .scale = residual_scale};
   const Residual second{
-      .input_norm = AddNorm("post_attention_layernorm"), .branch = AddMlp(), .scale = residual_scale};
+      .input_norm = AddNorm(feed_forward_norm_name), .branch = add_feed_forward(), .scale = residual_scale};
   network_.layers.push_back({{first, second}});
 }
 
 void Decoder::Finish() {
-  network_.final_norm = AddNormOf("model.norm", network_.hidden);
+  network_.final_norm = AddNormOf(Format("{}{}", network_.decoder_prefix, final_norm_name), network_.hidden);
   const bool tied = config_["tie_word_embeddings"].BoolOr(defaults_.tied);
   if (network_.generates()) {
     AddHead(network_, tied);

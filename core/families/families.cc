@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "core/families/builder.h"
@@ -21,11 +22,18 @@ struct Ending {
 constexpr std::array<Ending, 3> kDecoder = {{{"ForCausalLM", Task::kGenerate},
                                              {"Model", Task::kEmbed},
                                              {"ForSequenceClassification", Task::kClassify}}};
-constexpr std::array<Ending, 4> kEncoder = {{{"Model", Task::kEmbed},
+constexpr std::array<Ending, 6> kEncoder = {{{"Model", Task::kEmbed},
                                              {"ForMaskedLM", Task::kEmbed},
                                              {"ForPreTraining", Task::kEmbed},
+                                             {"ForTokenClassification", Task::kClassifyTokens},
+                                             {"ForQuestionAnswering", Task::kAnswer},
                                              {"ForSequenceClassification", Task::kClassify}}};
 constexpr std::array<Ending, 1> kGenerator = {{{"ForCausalLM", Task::kGenerate}}};
+constexpr std::array<Ending, 3> kMultimodal = {{{"ForConditionalGeneration", Task::kGenerate},
+                                                {"ForCausalLM", Task::kGenerate},
+                                                {"Model", Task::kEmbed}}};
+constexpr std::array<Ending, 2> kMultimodalGenerator = {
+    {{"ForConditionalGeneration", Task::kGenerate}, {"ForCausalLM", Task::kGenerate}}};
 constexpr std::array<Ending, 2> kLmHeadModel = {
     {{"LMHeadModel", Task::kGenerate}, {"Model", Task::kGenerate}}};
 
@@ -58,6 +66,38 @@ Task ReadTask(const Family& family, const std::vector<JsonValue>& classes, bool 
   return pooled && embeds && task == Task::kGenerate ? Task::kEmbed : task;
 }
 
+// Whether a class in auto_map is one that its makers published with their checkpoints before transformers
+// took the family in. transformers now runs its own code for those.
+bool IsAdopted(const JsonValue& name, std::string_view model_type) {
+  constexpr auto kModules = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"phi3", "modeling_phi3.Phi3"}, {"nomic_bert", "modeling_hf_nomic_bert.NomicBert"}});
+  return std::ranges::any_of(kModules, [&](const auto& adopted) {
+    return adopted.first == model_type && name.StringOr("").find(adopted.second) != std::string::npos;
+  });
+}
+
+// The fields that transformers reads for any family.
+void RefuseUnsupported(const JsonValue& config, std::string_view model_type) {
+  config["quantization_config"].RefuseUnless("null");
+  config["add_cross_attention"].RefuseUnless("false");
+  config["is_encoder_decoder"].RefuseUnless("false");
+  config["pruned_heads"].RefuseUnless("{}");
+  config["configuration_files"].RefuseUnless("[]");
+  config["attention_chunk_size"].RefuseUnless("null");
+  if (!model_type.starts_with("gemma4")) {
+    config["per_layer_config"].RefuseUnless("{}");
+    config["num_kv_shared_layers"].RefuseUnless("0");
+  }
+  if (const JsonValue weights = config["transformers_weights"]; weights.present())
+    weights.OneOf(std::array<std::string_view, 2>{kWeightsFile, kWeightIndexFile});
+  for (const std::string_view own_code :
+       {"AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification",
+        "AutoModelForTokenClassification", "AutoModelForQuestionAnswering"}) {
+    const JsonValue name = config["auto_map"][own_code];
+    if (!IsAdopted(name, model_type)) name.RefuseUnless("null");
+  }
+}
+
 }  // namespace
 
 Network DescribeNetwork(const JsonValue& config, bool pooled) {
@@ -72,26 +112,16 @@ Network DescribeNetwork(const JsonValue& config, bool pooled) {
   const Family& family = Families()[type.OneOf(types)];
   const Task task = ReadTask(family, classes, pooled);
 
-  config["quantization_config"].RefuseUnless("null");
-  config["add_cross_attention"].RefuseUnless("false");
-  config["is_encoder_decoder"].RefuseUnless("false");
-  config["pruned_heads"].RefuseUnless("{}");
-  config["per_layer_config"].RefuseUnless("{}");
-  config["configuration_files"].RefuseUnless("[]");
-  config["attention_chunk_size"].RefuseUnless("null");
-  config["num_kv_shared_layers"].RefuseUnless("0");
-  if (const JsonValue weights = config["transformers_weights"]; weights.present())
-    weights.OneOf(std::array<std::string_view, 2>{kWeightsFile, kWeightIndexFile});
-  for (const std::string_view own_code :
-       {"AutoModel", "AutoModelForCausalLM", "AutoModelForSequenceClassification"}) {
-    config["auto_map"][own_code].RefuseUnless("null");
-  }
+  for (const JsonValue& level : {config, config["text_config"]}) RefuseUnsupported(level, family.model_type);
 
   Network network;
   network.task = task;
   network.model_type = family.model_type;
+  // A text model that was loaded from a multimodal checkpoint may be saved under the names that it had there.
+  if (family.model_type.ends_with("_text")) network.renamings.push_back({"model.", "model.language_model."});
   family.describe(config, network);
-  config["is_causal"].RefuseUnless(network.causal ? "true" : "false");
+  for (const JsonValue& level : {config, config["text_config"]})
+    level["is_causal"].RefuseUnless(network.causal ? "true" : "false");
   return network;
 }
 

@@ -8,7 +8,10 @@ namespace ballast {
 void DescribeGemma3(const JsonValue& config, Network& network) {
   config["attn_logit_softcapping"].RefuseUnless("null");
   config["final_logit_softcapping"].RefuseUnless("null");
-  config["use_bidirectional_attention"].RefuseUnless("false");
+  const JsonValue both_ways = config["use_bidirectional_attention"];
+  network.causal = !both_ways.BoolOr(false);
+  if (!network.causal && network.generates())
+    both_ways.Refuse("but such a model embeds, and cannot generate");
   Decoder decoder(config, network,
                   {.vocabulary = 262'208,
                    .hidden = 2304,
@@ -39,8 +42,10 @@ void DescribeGemma3(const JsonValue& config, Network& network) {
   const auto local = ReadRotary(config, ropes["sliding_attention"],
                                 config["rope_local_base_freq"].PositiveOr(10'000), head_size, network);
 
+  // A window that looks both ways has half of its span on each side.
+  const int64_t span = config["sliding_window"].IntOr(4096, 1, kLargestTable);
   const int64_t period = config["sliding_window_pattern"].IntOr(6, 1, kLargestTable);
-  for (const int64_t window : decoder.ReadWindows(config["sliding_window"].IntOr(4096, 1, kLargestTable),
+  for (const int64_t window : decoder.ReadWindows(network.causal ? span : span / 2 + 1,
                                                   [&](int64_t layer) { return (layer + 1) % period != 0; })) {
     const Residual attention{.input_norm = decoder.AddNorm("input_layernorm"),
                              .branch = decoder.AddAttention(window > 0 ? local : global, window),
@@ -51,6 +56,10 @@ void DescribeGemma3(const JsonValue& config, Network& network) {
     network.layers.push_back({{attention, mlp}});
   }
   decoder.Finish();
+}
+
+void DescribeMultimodalGemma3(const JsonValue& config, Network& network) {
+  DescribeTextModel(config, network, DescribeGemma3, {.tied = true});
 }
 
 }  // namespace ballast

@@ -55,30 +55,50 @@ void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, d
 
 }  // namespace
 
-std::shared_ptr<const RotarySpec> ReadRotary(const JsonValue& config, const JsonValue& rope, double base,
-                                             int64_t head_size, Network& network) {
-  int64_t& context = network.context;
+JsonValue RopeType(const JsonValue& rope) { return rope[rope["rope_type"].present() ? "rope_type" : "type"]; }
+
+RotarySpec ReadUnscaledRotary(const JsonValue& config, const JsonValue& rope, double base, int64_t head_size,
+                              std::optional<double> rotated_share) {
   base = rope["rope_theta"].PositiveOr(base);
-  config["partial_rotary_factor"].RefuseUnless("1");
   for (const std::string_view per_layer : {"full_attention", "sliding_attention"})
     rope[per_layer].RefuseUnless("null");
-  rope["partial_rotary_factor"].RefuseUnless("1");
+  const JsonValue share = (rope["partial_rotary_factor"].present() ? rope : config)["partial_rotary_factor"];
+  // This type stops the slowest pairs of a whole head, where the others spread all speeds over a part of it.
+  const bool proportional = RopeType(rope).StringOr("") == "proportional";
+  if (!rotated_share && !proportional) share.RefuseUnless("1");
+  const double part = share.PositiveOr(rotated_share.value_or(1));
+  if (part > 1) share.Refuse("but it must be at most 1");
+  const auto turning = static_cast<int64_t>(static_cast<double>(head_size) * part);
+  const int64_t columns = proportional ? head_size : turning;
+  if (columns < 2 || columns % 2 != 0)
+    share.Refuse(Format("and RoPE cannot pair up {} of a head's {} columns", columns, head_size));
 
-  RotarySpec rotary;
-  for (int64_t column = 0; column < head_size; column += 2) {
-    const float exponent = static_cast<float>(column) / static_cast<float>(head_size);
-    rotary.frequencies.push_back(1 / std::pow(static_cast<float>(base), exponent));
+  RotarySpec rotary{.head_size = head_size};
+  for (int64_t column = 0; column < columns; column += 2) {
+    const float exponent = static_cast<float>(column) / static_cast<float>(columns);
+    rotary.frequencies.push_back(column + 2 > turning ? 0 : 1 / std::pow(static_cast<float>(base), exponent));
   }
+  return rotary;
+}
 
+std::shared_ptr<const RotarySpec> ReadRotary(const JsonValue& config, const JsonValue& rope, double base,
+                                             int64_t head_size, Network& network,
+                                             std::optional<double> rotated_share) {
+  int64_t& context = network.context;
+  base = rope["rope_theta"].PositiveOr(base);
+  RotarySpec rotary = ReadUnscaledRotary(config, rope, base, head_size, rotated_share);
   // "dynamic" departs from the default only past max_position_embeddings, which no sequence reaches.
-  constexpr std::array<std::string_view, 5> kTypes = {"default", "dynamic", "linear", "llama3", "yarn"};
-  const JsonValue type_name = rope[rope["rope_type"].present() ? "rope_type" : "type"];
+  constexpr std::array<std::string_view, 6> kTypes = {"default", "dynamic", "linear",
+                                                      "llama3",  "yarn",    "proportional"};
+  const JsonValue type_name = RopeType(rope);
   const std::string_view type = type_name.present() ? kTypes[type_name.OneOf(kTypes)] : "default";
   const auto stated = static_cast<double>(context);
   const double trained = config["original_max_position_embeddings"].PositiveOr(
       rope["original_max_position_embeddings"].PositiveOr(stated));
   if (type == "linear") {
     for (float& frequency : rotary.frequencies) frequency = Blend(frequency, rope["factor"].PositiveOr(0), 0);
+  } else if (type == "proportional") {
+    for (float& frequency : rotary.frequencies) frequency = Blend(frequency, rope["factor"].PositiveOr(1), 0);
   } else if (type == "llama3") {
     ScaleLikeLlama3(rope, trained, rotary);
   } else if (type == "yarn") {

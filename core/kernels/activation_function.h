@@ -4,6 +4,15 @@
 
 namespace ballast {
 
-enum class ActivationFunction : uint8_t { kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu, kTanh };
+enum class ActivationFunction : uint8_t {
+  kSilu,
+  kGelu,
+  kGeluTanh,
+  kQuickGelu,
+  kRelu,
+  kTanh,
+  kSigmoid,
+  kIdentity
+};
 
 }  // namespace ballast

@@ -79,6 +79,17 @@ struct Softmax {
   }
 };
 
+// Adds to the scores that one head of the token `own` has for `count` tokens of the state, from `first`.
+void AddBias(const Attention& a, int64_t own, int64_t head, int64_t first, int64_t count, float* scores) {
+  const ScoreBias& bias = a.bias;
+  const int64_t heads = a.queries.width / a.state.layout.head_size;
+  const int64_t reach = std::ssize(bias.buckets) / 2;
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t distance = std::clamp(bias.places[first + i] - own, -reach, reach);
+    scores[i] += bias.table[bias.buckets[reach + distance] * heads + head];
+  }
+}
+
 // The queries that share a state head are numbered token by token; this does kRows of them from `first`.
 template <int64_t kRows, typename T>
 void AttendTile(const Attention& a, int64_t head, int64_t first) {
@@ -104,6 +115,10 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     const auto rank = [&](int64_t position) { return a.ranks.empty() ? position : a.ranks[position]; };
     softmax[r].end = rank(a.causal ? own + 1 : a.window > 0 ? std::min(own + a.window, tokens) : tokens);
     softmax[r].first = rank(a.window > 0 ? std::max<int64_t>(own + 1 - a.window, 0) : 0);
+    if (a.sinks != nullptr) {
+      softmax[r].highest = a.sinks[head * group + (first + r) % group];
+      softmax[r].total = 1;
+    }
   }
 
   const auto carried = [&](int64_t r) {
@@ -126,6 +141,10 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     for (int64_t at = 0; at < tokens; at += 2 * kLanes) {
       Accumulate<kRows, 2>(queries.data(), size, keys + at, kBlockTokens, size, nullptr, &scores[at],
                            kBlockTokens);
+    }
+    for (int64_t r = 0; a.bias.table != nullptr && r < kRows; ++r) {
+      AddBias(a, (first + r) / group, head * group + (first + r) % group, block * kBlockTokens, tokens,
+              &scores[r * kBlockTokens]);
     }
     for (int64_t r = 0; r < kRows; ++r)
       keep[r] = softmax[r].Fold(&scores[r * kBlockTokens], block * kBlockTokens);

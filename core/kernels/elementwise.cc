@@ -53,6 +53,10 @@ HWY_INLINE Vector Apply(ActivationFunction function, Vector x) {
       return Gated(x, hn::Mul(x, Constant(1.702F)));
     case ActivationFunction::kTanh:
       return hn::Sub(Gated(Constant(2), hn::Add(x, x)), Constant(1));
+    case ActivationFunction::kSigmoid:
+      return Gated(Constant(1), x);
+    case ActivationFunction::kIdentity:
+      return x;
     case ActivationFunction::kRelu:
       break;
   }
@@ -87,7 +91,8 @@ void NormalizeRun(const float* x, int64_t width, const float* weight, const floa
   ForEachVector(width, [&](int64_t at, int64_t count) HWY_ATTR {
     const Vector unit = hn::Mul(hn::Sub(LoadWide(x + at, count), mean), scale);
     const Vector shift = bias == nullptr ? hn::Zero(kTag) : LoadWide(bias + at, count);
-    Store(hn::MulAdd(unit, LoadWide(weight + at, count), shift), out + at, count);
+    const Vector gain = weight == nullptr ? Constant(1) : LoadWide(weight + at, count);
+    Store(hn::MulAdd(unit, gain, shift), out + at, count);
   });
 }
 
@@ -107,10 +112,10 @@ void AddAll(const Rows& x, const Rows& addend) {
   });
 }
 
-void RotateAll(const Rows& x, const Rows& angles) {
+void RotateAll(const Rows& x, int64_t head_size, const Rows& angles) {
   const int64_t half = angles.width / 2;
   ForEachRow(x, [&](int64_t row) HWY_ATTR {
-    for (float* head = x[row]; head < x[row] + x.width; head += angles.width) {
+    for (float* head = x[row]; head < x[row] + x.width; head += head_size) {
       ForEachVector(half, [&](int64_t at, int64_t count) HWY_ATTR {
         const Vector cosine = LoadWide(angles[row] + at, count);
         const Vector sine = LoadWide(angles[row] + half + at, count);
@@ -146,7 +151,9 @@ void Activate(const Rows& x, ActivationFunction function, const Rows* factor) {
 
 void Add(const Rows& x, const Rows& addend) { HWY_DYNAMIC_DISPATCH(AddAll)(x, addend); }
 
-void Rotate(const Rows& x, const Rows& angles) { HWY_DYNAMIC_DISPATCH(RotateAll)(x, angles); }
+void Rotate(const Rows& x, int64_t head_size, const Rows& angles) {
+  HWY_DYNAMIC_DISPATCH(RotateAll)(x, head_size, angles);
+}
 
 }  // namespace ballast
 #endif

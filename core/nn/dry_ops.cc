@@ -20,6 +20,12 @@ Activation DryOps::Select(const Activation& x, std::span<const int32_t> /*rows*/
   return New(chosen_, x.rows().width);
 }
 
+Activation DryOps::Deinterleave(const Activation& x, std::span<const int64_t> /*parts*/) {
+  return New(x.rows().count, x.rows().width);
+}
+
+Activation DryOps::LayerInput(int64_t /*layer*/, int64_t width) { return DryOps::New(tokens_, width); }
+
 Activation DryOps::Average(const Activation& x) { return New(chosen_, x.rows().width); }
 
 Activation DryOps::Linear(const Activation& x, const LinearSpec& linear) {
@@ -42,6 +48,15 @@ Activation DryOps::Scan(const Activation& x, const Activation& /*dt*/, const Act
   return New(tokens_, x.rows().width);
 }
 
+Activation DryOps::ApplyDeltaRule(const Activation& /*qkv*/, const Activation& /*strengths*/,
+                                  const Activation& /*dt*/, const DeltaRuleSpec& spec) {
+  return New(tokens_, spec.sizes.value_width());
+}
+
+Activation DryOps::Mix(const Activation& x, const Activation& /*scores*/, const ExpertsSpec& /*spec*/) {
+  return New(tokens_, x.rows().width);
+}
+
 void DryOps::AddLinear(const Activation& /*sum*/, const Activation& x, const LinearSpec& linear) {
   Multiply(x, linear);
 }
@@ -51,6 +66,8 @@ void DryOps::Add(const Activation& /*sum*/, const Activation& /*x*/) {}
 void DryOps::NormalizeInPlace(const Activation& /*x*/, const NormSpec& /*norm*/) {}
 void DryOps::Rotate(const Activation& /*x*/, const RotarySpec& /*rotary*/) {}
 void DryOps::Scale(const Activation& /*x*/, float /*factor*/) {}
+void DryOps::ScaleByWeight(const Activation& /*x*/, WeightId /*factor*/) {}
+void DryOps::GateRows(const Activation& /*x*/, const Activation& /*gate*/) {}
 void DryOps::Activate(const Activation& /*x*/, ActivationFunction /*function*/,
                       const Activation* /*factor*/) {}
 

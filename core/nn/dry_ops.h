@@ -21,6 +21,7 @@ class DryOps : public Ops {
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Deinterleave(const Activation& x, std::span<const int64_t> parts) override;
   Activation Average(const Activation& x) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
@@ -28,6 +29,9 @@ class DryOps : public Ops {
                     const AttentionSpec& spec) override;
   Activation Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                   const SelectiveScanSpec& spec) override;
+  Activation ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                            const DeltaRuleSpec& spec) override;
+  Activation Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) override;
 
   void Convolve(const Activation& x, const ConvolutionSpec& spec) override;
   void Add(const Activation& sum, const Activation& x) override;
@@ -35,7 +39,12 @@ class DryOps : public Ops {
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
   void Rotate(const Activation& x, const RotarySpec& rotary) override;
   void Scale(const Activation& x, float factor) override;
+  void ScaleByWeight(const Activation& x, WeightId factor) override;
+  void GateRows(const Activation& x, const Activation& gate) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
+
+  // A layer may be run without those before it, so this does not depend on what was kept.
+  Activation LayerInput(int64_t layer, int64_t width) override;
 
  protected:
   // Makes each result.

@@ -39,10 +39,12 @@ const LinearSpec& Branch::output() const {
 }
 
 void Layer::Run(Ops& ops, const Activation& x) const {
+  if (embeddings) embeddings->Run(ops, x);
   for (const Residual& residual : residuals) {
     AddBranch(ops, residual, x);
     if (residual.sum_norm) ops.NormalizeInPlace(x, *residual.sum_norm);
   }
+  if (scalar != kNoWeight) ops.ScaleByWeight(x, scalar);
 }
 
 StateSpec Layer::state() const {

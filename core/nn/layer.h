@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/nn/activation.h"
+#include "core/nn/layer_embeddings.h"
 #include "core/nn/specs.h"
 #include "core/state/state_spec.h"
 
@@ -54,6 +55,8 @@ struct Layer {
   std::vector<LinearSpec> Linears() const;
 
   std::vector<Residual> residuals;
+  std::optional<LayerEmbeddings> embeddings;  // Only a first layer has them, and it works them out first.
+  WeightId scalar = kNoWeight;                // One value, which multiplies the stream at the layer's end.
 };
 
 }  // namespace ballast

@@ -30,13 +30,20 @@ Activation Network::HeadInput(Ops& ops, const Activation& x) const {
 ForwardResult Network::Forward(Ops& ops) const {
   Activation x = Embed(ops);
   for (const Layer& layer : layers) layer.Run(ops, x);
+  ops.KeepLayerInputs({});
   if (!generates()) {
     if (final_norm) ops.NormalizeInPlace(x, *final_norm);
-    return {x, task == Task::kClassify ? classifier.Run(ops, x) : Activation()};
+    return {x, labels() > 0 ? classifier.Run(ops, x) : Activation()};
   }
   if (ops.batch().logit_rows.empty()) return {};
   x = HeadInput(ops, x);
-  return {ops.Linear(x, head)};
+  const Activation logits = ops.Linear(x, head);
+  if (logit_cap) {
+    ops.Scale(logits, 1 / *logit_cap);
+    ops.Activate(logits, ActivationFunction::kTanh, nullptr);
+    ops.Scale(logits, *logit_cap);
+  }
+  return {logits};
 }
 
 StepShape Network::WorstStep(const StepSize& size, const StateLayout& layout) const {

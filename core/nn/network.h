@@ -9,18 +9,18 @@
 #include "core/nn/classifier.h"
 #include "core/nn/layer.h"
 #include "core/nn/step_size.h"
+#include "core/nn/task.h"
 #include "core/text/tokenizer_convention.h"
+#include "core/weights/fusion.h"
 
 namespace ballast {
 
 class StateLayout;
 
-enum class Task : uint8_t { kGenerate, kEmbed, kClassify };
-
 struct ForwardResult {
   // An encoder's last hidden state for each token, or a generator's logits for the batch's logit_rows.
   Activation rows;
-  Activation scores;  // A classifier's logits for each segment.
+  Activation scores;  // A classifier's logits for each segment, or for each token.
 };
 
 // A model's architecture: embeddings, a list of layers and a head. A family builds it from a configuration.
@@ -54,6 +54,8 @@ struct Network {
   int64_t vocabulary = 0;
   int64_t token_types = 0;
   int64_t context = 0;
+  // LongRoPE's: once a sequence is longer than this, the state of all its tokens is different.
+  std::optional<int64_t> short_context;
   int64_t hidden = 0;
   // RoBERTa's: tokens are numbered from the position after it, and this token has that position.
   std::optional<int64_t> padding_id;
@@ -70,12 +72,17 @@ struct Network {
   std::optional<NormSpec> final_norm;
   LinearSpec head;  // A generator's.
   float logit_scale = 1;
-  bool quantizes_head = true;  // False if even 8 bits would cost too much there.
+  std::optional<float> logit_cap;  // Each logit x becomes cap * tanh(x / cap).
+  bool quantizes_head = true;      // False if even 8 bits would cost too much there.
   Classifier classifier;
 
   std::vector<WeightSpec> weights;   // In the order of use.
   std::string optional_prefix;       // Checkpoints of the bare model leave it off their names.
   std::vector<std::string> ignored;  // Globs.
+  std::vector<Fusion> fusions;
+  // What a decoder's names begin with, but for its head's. A multimodal checkpoint has a longer one.
+  std::string decoder_prefix = "model.";
+  std::vector<Renaming> renamings;
 };
 
 }  // namespace ballast

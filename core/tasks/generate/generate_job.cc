@@ -6,6 +6,7 @@
 #include "core/nn/step_size.h"
 #include "core/scheduler/batch_lane.h"
 #include "core/tasks/generate/generation.h"
+#include "core/tasks/generate/message_ends.h"
 #include "core/tasks/generate/prepared_prompt.h"
 #include "core/tasks/generate/sampler.h"
 #include "core/tasks/generate/sequence.h"
@@ -59,8 +60,9 @@ class GenerateJob final : public BatchedJob {
       StepMemory::Hold hold = services_.lanes.step_memory().Keep(need.step);
       auto sequence = std::make_unique<Sequence>(
           Sequence::Services{services_.memory, services_.pool, services_.cache, &services_.registry},
-          Sequence::Setup{model->name(), model->layout(), model->identity(), CacheRoot(*model)}, prompt,
-          most_tokens);
+          Sequence::Setup{model->name(), model->layout(), model->identity(), CacheRoot(*model),
+                          model->network().short_context},
+          prompt, most_tokens, FindMessageEnds(*model, request_, prompt));
       if (!services_.pool.Sustainable(&services_.registry)) return false;
       hold_ = std::move(hold);
       sequence_ = std::move(sequence);

@@ -17,14 +17,18 @@ constexpr int64_t kLikelyNewTokens = 256;
 }  // namespace
 
 Sequence::Sequence(const Services& services, const Setup& setup, std::span<const TokenId> prompt,
-                   int64_t most_tokens)
+                   int64_t most_tokens, const MessageEnds& messages)
     : services_(services),
       model_(setup.model),
+      owner_(setup.owner),
+      root_(setup.root),
+      short_context_(setup.short_context),
       prompt_tokens_(std::ssize(prompt)),
+      messages_(messages),
       most_tokens_(most_tokens),
       member_(services.pool, setup.layout, setup.layout.PeakBytes(most_tokens, kStepTokens),
               setup.layout.PeakBytes(std::min(most_tokens, prompt_tokens_ + kLikelyNewTokens), kStepTokens)),
-      prefixes_(services.cache, member_, setup.owner, setup.root, prompt_tokens_) {
+      prefixes_(NewPrefixReuse(prompt_tokens_)) {
   tokens_.reserve(most_tokens);
   tokens_.assign(prompt.begin(), prompt.end());
 }
@@ -40,14 +44,28 @@ bool Sequence::Extend(int64_t most_tokens, const std::function<void()>& commit,
 
 void Sequence::Resume(SequenceState state) {
   if (state.size() >= prompt_tokens_) return;  // The last token must be run, for its logits.
+  if (IsLong(state.size()) != IsLong(prompt_tokens_)) return;
   cached_tokens_ = state.size();
   member_.state = std::move(state);
+}
+
+void Sequence::Append(TokenId token) {
+  tokens_.push_back(token);
+  const int64_t length = std::ssize(tokens_);
+  if (IsLong(length) == IsLong(length - 1)) return;
+  StartOver();
+  prefixes_ = NewPrefixReuse(length);
+}
+
+std::unique_ptr<PrefixReuse> Sequence::NewPrefixReuse(int64_t tokens) {
+  const Digest root = IsLong(tokens) ? root_.With("long") : root_;
+  return std::make_unique<PrefixReuse>(services_.cache, member_, owner_, root, prompt_tokens_, messages_);
 }
 
 void Sequence::Reuse() {
   if (services_.cache.capacity(member_.state.layout().home()) == 0 || (counted_ && pending() == 1)) return;
   const int64_t before = member_.state.size();
-  prefixes_.Skip(tokens_);
+  prefixes_->Skip(tokens_);
   const int64_t gained = member_.state.size() - before;
   if (!counted_ && before == 0) services_.cache.CountPrefix(gained > 0);
   counted_ = true;
@@ -62,7 +80,8 @@ bool Sequence::Join(int64_t count, Batch& batch) {
   batch.segments.push_back({.first_row = std::ssize(batch.ids),
                             .count = count,
                             .state = &state,
-                            .snapshots = prefixes_.PrepareSnapshots(tokens_, count, services_.memory)});
+                            .snapshots = prefixes_->PrepareSnapshots(tokens_, count, services_.memory),
+                            .known_tokens = std::ssize(tokens_)});
   for (int64_t at = step_start_; at < step_start_ + count; ++at) {
     batch.ids.push_back(tokens_[at]);
     batch.positions.push_back(static_cast<int32_t>(at));
@@ -75,11 +94,11 @@ bool Sequence::Join(int64_t count, Batch& batch) {
 void Sequence::EndStep() {
   member_.stepping = false;
   if (!member_.state.damaged()) {
-    prefixes_.Publish(tokens_, most_tokens_);
+    prefixes_->Publish(most_tokens_);
     member_.state.Slide();
     return;
   }
-  prefixes_.DropSnapshots();
+  prefixes_->DropSnapshots();
   if (++damages_ > kMostDamages)
     FailFile("state that is spilled to the state folder keeps coming back damaged; check its disk");
   Log(LogLevel::kWarning, "spilled state of {} is damaged, and is being recomputed", Quoted(model_));
@@ -88,7 +107,7 @@ void Sequence::EndStep() {
 
 int64_t Sequence::Rewind() {
   member_.stepping = false;
-  prefixes_.DropSnapshots();
+  prefixes_->DropSnapshots();
   if (!member_.state.Retract(step_start_)) StartOver();
   return step_start_;
 }

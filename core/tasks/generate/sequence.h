@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -30,12 +32,13 @@ class Sequence {
     std::string model;
     StateLayout layout;
     CacheOwner owner;
-    Digest root;  // Its cache keys start from this.
+    Digest root;                           // Its cache keys start from this.
+    std::optional<int64_t> short_context;  // As its network has it.
   };
 
   // It grows to at most `most_tokens`.
-  Sequence(const Services& services, const Setup& setup, std::span<const TokenId> prompt,
-           int64_t most_tokens);
+  Sequence(const Services& services, const Setup& setup, std::span<const TokenId> prompt, int64_t most_tokens,
+           const MessageEnds& messages = {});
 
   // Raises that limit, as StatePool::Member::Extend() does.
   bool Extend(int64_t most_tokens, const std::function<void()>& commit, const std::function<void()>& undo);
@@ -43,7 +46,8 @@ class Sequence {
   void Resume(SequenceState state);
 
   std::span<const TokenId> tokens() const { return tokens_; }
-  void Append(TokenId token) { tokens_.push_back(token); }
+  // The token that takes it past the model's short context makes every token pending again.
+  void Append(TokenId token);
   const SequenceState& state() const { return member_.state; }
   // The tokens that its state does not cover.
   int64_t pending() const { return std::ssize(tokens_) - member_.state.size(); }
@@ -66,14 +70,21 @@ class Sequence {
 
  private:
   void StartOver();
+  bool IsLong(int64_t tokens) const { return short_context_ && tokens > *short_context_; }
+  // Long sequences have keys of their own, since their state differs from short ones' from the first token.
+  std::unique_ptr<PrefixReuse> NewPrefixReuse(int64_t tokens);
 
   Services services_;
   const std::string model_;
+  const CacheOwner owner_;
+  const Digest root_;
+  const std::optional<int64_t> short_context_;
   const int64_t prompt_tokens_;
+  const MessageEnds messages_;
   int64_t most_tokens_;
   std::vector<TokenId> tokens_;
   StatePool::Member member_;
-  PrefixReuse prefixes_;
+  std::unique_ptr<PrefixReuse> prefixes_;
 
   int64_t cached_tokens_ = 0;
   bool counted_ = false;  // As a hit or a miss.

@@ -56,8 +56,8 @@ class TuneJob final : public Job {
       FailArgument("model {} is an adapter; tune its base, {}", Quoted(model->name()),
                    Quoted(model->base()->name()));
     if (!CanTune(model->network()))
-      FailArgument("model {} is {}, and only Llama's family and GPT-2 can be tuned", Quoted(model->name()),
-                   model->network().model_type);
+      FailArgument("model {} is {}, and only models whose layers all have a backward pass can be tuned",
+                   Quoted(model->name()), model->network().model_type);
     TokenizerOf(*model);
     const int64_t length = request_.settings.length.value_or(std::min(model->context(), kUsualLength));
     if (length > model->context())

@@ -1,5 +1,6 @@
 #include "core/torch/gpu/aten_attention.h"
 
+#include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/empty.h>
@@ -9,6 +10,8 @@
 
 #include <algorithm>
 #include <limits>
+
+#include "core/estimate/gpu_step_bytes.h"
 
 namespace ballast {
 namespace {
@@ -44,7 +47,19 @@ at::Tensor SegmentMask(const Batch& batch, bool causal, int64_t window, const at
     if (window > 0) visible.triu_(1 - window);
     visible.diagonal().fill_(true);  // A masked token that saw nothing would give NaN, which spreads.
   }
-  return at::full(visible.sizes(), kHidden, options).masked_fill_(visible, 0).narrow(1, 0, tokens);
+  return at::full(visible.sizes(), kHidden, options).masked_fill_(visible, 0);
+}
+
+// As [head of the keys, head of its group, query, key], with rows as long as SegmentMask()'s. A sequence's
+// tokens are consecutive, so their distances in the batch are their distances in it.
+at::Tensor BiasOfScores(const AttentionSpec& spec, const at::Tensor& table, int64_t tokens) {
+  const int64_t reach = spec.bias->reach();
+  const at::Tensor buckets = ViewOf(std::span(spec.bias->buckets)).to(table.device());
+  const at::Tensor by_distance = table.view({-1, spec.heads}).index_select(0, buckets).t().contiguous();
+  const at::Tensor places = at::arange(RoundUp(tokens, kMaskAlignment), buckets.options());
+  const at::Tensor distances = places.sub(places.narrow(0, 0, tokens).unsqueeze(1)).clamp_(-reach, reach);
+  return by_distance.index_select(1, distances.add_(reach).view(-1))
+      .view({spec.kv_heads, -1, tokens, places.size(0)});
 }
 
 at::Tensor BytesOf(const at::Tensor& dense) { return dense.view(-1).view(at::kByte); }
@@ -55,6 +70,7 @@ int64_t PaddedHeadSize(const AttentionSpec& spec) {
 
 // Each head of the state serves a group of the queries' heads, without being copied: for one token the group
 // stands in for the queries' length, and for more it is a dimension along which the state has a stride of 0.
+// With sinks, the first token of the state is one that every query sees.
 at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state, const AttentionSpec& spec) {
   const int64_t tokens = queries.size(0);
   const int64_t length = state.size(0);
@@ -71,9 +87,22 @@ at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state, co
   const bool plain = tokens == length && (spec.window == 0 || length <= spec.window);
   std::optional<at::Tensor> mask;
   if (!plain) mask = CausalMask(tokens, length, spec.window, queries.options());
+  if (mask && spec.sinks != kNoWeight) mask->select(1, 0).zero_();
   return at::scaled_dot_product_attention(grouped.permute({1, 2, 0, 3}), shared(keys), shared(values), mask,
                                           0, plain, spec.scale)
       .permute({2, 0, 1, 3});
+}
+
+// The fused kernels have no sinks. So each head gets another column, which is the sink in the queries and 0
+// in the keys, and the state gets a token before its first, which has only a 1 in that column of its key.
+at::Tensor AttendWithSinks(const at::Tensor& queries, const at::Tensor& state, const at::Tensor& sinks,
+                           const AttentionSpec& spec) {
+  const int64_t column = queries.size(2);
+  const at::Tensor asking = at::constant_pad_nd(queries, {0, kSinkColumns});
+  asking.select(2, column).copy_(sinks.to(asking.scalar_type()).div(spec.scale));
+  const at::Tensor seen = at::constant_pad_nd(state, {0, kSinkColumns, 0, 0, 0, 0, 1, 0});
+  seen[0][0].select(1, column).fill_(1);
+  return AttendCausally(asking, seen, spec);
 }
 
 }  // namespace
@@ -134,31 +163,33 @@ void AtenAttention::StoreState(SequenceState& state, const AttentionSpec& spec, 
 }
 
 // All of a batch's sequences attend at once, each seeing only its own tokens that are attended to.
-at::Tensor AtenAttention::AttendWithinSegments(const at::Tensor& queries, const at::Tensor& keys,
-                                               const at::Tensor& values, const AttentionSpec& spec) {
+at::Tensor AtenAttention::AttendWithinSegments(const Operands& operands, const AttentionSpec& spec) {
+  const at::Tensor queries = Heads(operands.queries, spec);
   const bool whole = batch_.segments.size() == 1 && std::ranges::count(batch_.segments[0].attended, 0) == 0 &&
-                     spec.window == 0;
+                     spec.window == 0 && !spec.bias;
   at::Tensor& mask = encoder_masks_[spec.window];
-  if (!whole && !mask.defined()) mask = SegmentMask(batch_, spec.causal, spec.window, queries.options());
+  if (!whole && !mask.defined()) {
+    mask = SegmentMask(batch_, spec.causal, spec.window, queries.options());
+    if (spec.bias) mask = BiasOfScores(spec, operands.bias.to(type_), queries.size(0)).add_(mask);
+    mask = mask.narrow(-1, 0, queries.size(0));
+  }
   // Each head of the keys serves a group of the queries' heads.
   const at::Tensor grouped = queries.unflatten(1, {spec.kv_heads, -1}).permute({1, 2, 0, 3});
   const auto shared = [&](const at::Tensor& x) {
-    return x.transpose(0, 1).unsqueeze(1).expand({-1, grouped.size(1), -1, -1});
+    return Heads(x, spec).transpose(0, 1).unsqueeze(1).expand({-1, grouped.size(1), -1, -1});
   };
-  return at::scaled_dot_product_attention(grouped, shared(keys), shared(values),
+  return at::scaled_dot_product_attention(grouped, shared(operands.keys), shared(operands.values),
                                           whole ? std::nullopt : std::optional(mask), 0, whole && spec.causal,
                                           spec.scale)
       .permute({2, 0, 1, 3});
 }
 
-at::Tensor AtenAttention::Run(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                              const AttentionSpec& spec) {
-  const at::Tensor asking = Heads(queries, spec);
+at::Tensor AtenAttention::Run(const Operands& operands, const AttentionSpec& spec) {
   const auto unpadded = [&](const at::Tensor& mixed) {
     return mixed.narrow(3, 0, spec.head_size).reshape({mixed.size(0), -1});
   };
-  if (batch_.segments.front().state == nullptr)
-    return unpadded(AttendWithinSegments(asking, Heads(keys, spec), Heads(values, spec), spec));
+  if (batch_.segments.front().state == nullptr) return unpadded(AttendWithinSegments(operands, spec));
+  const at::Tensor asking = Heads(operands.queries, spec);
 
   std::vector<at::Tensor> results;
   for (const Segment& segment : batch_.segments) {
@@ -169,14 +200,18 @@ at::Tensor AtenAttention::Run(const at::Tensor& queries, const at::Tensor& keys,
     const int64_t first = visible / kBlockTokens;
 
     const at::Tensor gathered = GatherState(state, spec, first);
-    const at::Tensor added =
-        gathered.narrow(0, start - first * kBlockTokens, segment.count).narrow(3, 0, spec.head_size);
-    added.select(1, 0).copy_(own(keys).unflatten(1, {spec.kv_heads, -1}));
-    added.select(1, 1).copy_(own(values).unflatten(1, {spec.kv_heads, -1}));
-    StoreState(state, spec, first, start / kBlockTokens, gathered);
+    if (!spec.borrows_cache) {
+      const at::Tensor added =
+          gathered.narrow(0, start - first * kBlockTokens, segment.count).narrow(3, 0, spec.head_size);
+      added.select(1, 0).copy_(own(operands.keys).unflatten(1, {spec.kv_heads, -1}));
+      added.select(1, 1).copy_(own(operands.values).unflatten(1, {spec.kv_heads, -1}));
+      StoreState(state, spec, first, start / kBlockTokens, gathered);
+    }
     const at::Tensor seen =
         gathered.narrow(0, visible - first * kBlockTokens, state.size() - visible).to(type_);
-    results.push_back(unpadded(AttendCausally(own(asking), seen, spec)));
+    results.push_back(unpadded(spec.sinks == kNoWeight
+                                   ? AttendCausally(own(asking), seen, spec)
+                                   : AttendWithSinks(own(asking), seen, operands.sinks, spec)));
   }
   return results.size() == 1 ? results[0] : at::cat(results);
 }

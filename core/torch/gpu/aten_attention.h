@@ -14,12 +14,18 @@ namespace ballast {
 // One step's attention, through ATen's fused kernels. Queries, keys and values are [token, head * size].
 class AtenAttention {
  public:
+  // Those that the layer's spec does not call for are undefined.
+  struct Operands {
+    at::Tensor queries, keys, values;
+    at::Tensor sinks;
+    at::Tensor bias;  // Its table.
+  };
+
   // The result is of type `dtype`.
   AtenAttention(const Batch& batch, c10::Device device, DType dtype)
       : batch_(batch), device_(device), type_(ScalarTypeOf(dtype)) {}
 
-  at::Tensor Run(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                 const AttentionSpec& spec);
+  at::Tensor Run(const Operands& operands, const AttentionSpec& spec);
 
  private:
   // [token, head, padded size], in the type of attention.
@@ -30,8 +36,7 @@ class AtenAttention {
   void StoreState(SequenceState& state, const AttentionSpec& spec, int64_t first, int64_t changed,
                   const at::Tensor& gathered);
   at::Tensor SlabOf(const SequenceState& state, const AttentionSpec& spec, int64_t block) const;
-  at::Tensor AttendWithinSegments(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
-                                  const AttentionSpec& spec);
+  at::Tensor AttendWithinSegments(const Operands& operands, const AttentionSpec& spec);
 
   const Batch& batch_;
   const c10::Device device_;

@@ -4,17 +4,19 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/rms_norm.h>
-#include <ATen/ops/softplus.h>
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <optional>
 
 #include "core/base/error.h"
-#include "core/estimate/gpu_step_bytes.h"
 #include "core/torch/aten_layers.h"
 #include "core/torch/aten_matrix.h"
 #include "core/torch/gpu/aten_attention.h"
+#include "core/torch/gpu/aten_experts.h"
+#include "core/torch/gpu/aten_recurrence.h"
 #include "core/torch/tensor_activation.h"
 
 namespace ballast {
@@ -49,7 +51,9 @@ std::vector<float> AtenOps::Download(const Activation& x) const {
   return values;
 }
 
-at::Tensor AtenOps::VectorOf(WeightId id) const { return VectorOnGpu(weights_, id, tensors_->device); }
+at::Tensor AtenOps::VectorOf(WeightId id) const {
+  return id == kNoWeight ? at::Tensor() : VectorOnGpu(weights_, id, tensors_->device);
+}
 
 Activation AtenOps::Gather(WeightId table, int64_t width, std::span<const int32_t> rows) {
   std::vector<float> values(rows.size() * width);
@@ -62,6 +66,17 @@ Activation AtenOps::Select(const Activation& x, std::span<const int32_t> rows) {
   std::vector<at::Tensor> chosen;
   for (const int32_t row : rows) chosen.push_back(TensorOf(x).narrow(0, row, 1));
   return AsActivation(at::cat(chosen));
+}
+
+Activation AtenOps::Deinterleave(const Activation& x, std::span<const int64_t> parts) {
+  at::Tensor y = at::empty(TensorOf(x).sizes(), TensorOf(x).options());
+  const at::Tensor runs = TensorOf(x).unflatten(1, {-1, std::reduce(parts.begin(), parts.end())});
+  const int64_t count = runs.size(1);
+  for (int64_t first = 0; const int64_t part : parts) {
+    y.narrow(1, count * first, count * part).unflatten(1, {count, part}).copy_(runs.narrow(2, first, part));
+    first += part;
+  }
+  return AsActivation(std::move(y));
 }
 
 Activation AtenOps::Average(const Activation& x) {
@@ -92,10 +107,11 @@ Activation AtenOps::Normalize(const Activation& x, const NormSpec& norm) {
   if (norm.groups > 1)
     return AsActivation(
         at::rms_norm(runs, {norm.width}, {}, norm.epsilon).flatten(1).mul_(VectorOf(norm.weight)));
+  std::optional<at::Tensor> weight;
+  if (norm.weight != kNoWeight) weight = VectorOf(norm.weight);
   const at::Tensor normal =
-      norm.centred ? at::layer_norm(runs, {norm.width}, VectorOf(norm.weight),
-                                    norm.bias == kNoWeight ? at::Tensor() : VectorOf(norm.bias), norm.epsilon)
-                   : at::rms_norm(runs, {norm.width}, VectorOf(norm.weight), norm.epsilon);
+      norm.centred ? at::layer_norm(runs, {norm.width}, weight, VectorOf(norm.bias), norm.epsilon)
+                   : at::rms_norm(runs, {norm.width}, weight, norm.epsilon);
   return AsActivation(normal.flatten(1));
 }
 
@@ -107,12 +123,21 @@ void AtenOps::Add(const Activation& sum, const Activation& x) { TensorOf(sum).ad
 
 void AtenOps::Rotate(const Activation& x, const RotarySpec& rotary) {
   at::Tensor& angles = tensors_->angles[&rotary];
-  if (!angles.defined())
-    angles = tensors_->Upload(RotationTable(rotary, batch_.positions), {x.rows().count, 1, 3, -1});
-  RotateInPlace(TensorOf(x), angles);
+  if (!angles.defined()) angles = tensors_->Upload(RotationTable(rotary, batch_), {x.rows().count, 1, 3, -1});
+  RotateInPlace(TensorOf(x), rotary.head_size, angles);
 }
 
 void AtenOps::Scale(const Activation& x, float factor) { TensorOf(x).mul_(factor); }
+
+void AtenOps::ScaleByWeight(const Activation& x, WeightId factor) { TensorOf(x).mul_(VectorOf(factor)); }
+
+void AtenOps::GateRows(const Activation& x, const Activation& gate) {
+  TensorOf(x).mul_(TensorOf(gate).sigmoid());
+}
+
+Activation AtenOps::Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) {
+  return AsActivation(MixOnGpu(weights_, spec, TensorOf(x), TensorOf(scores), batch_.abandoned));
+}
 
 void AtenOps::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
   ActivateInPlace(TensorOf(x), function);
@@ -121,82 +146,29 @@ void AtenOps::Activate(const Activation& x, ActivationFunction function, const A
 
 Activation AtenOps::Attend(const Activation& queries, const Activation& keys, const Activation& values,
                            const AttentionSpec& spec) {
-  return AsActivation(
-      tensors_->attention.Run(TensorOf(queries), TensorOf(keys), TensorOf(values), spec).to(tensors_->type));
-}
-
-void AtenOps::Recur(int64_t layer, int64_t offset, int64_t floats,
-                    const std::function<void(int64_t, int64_t, const at::Tensor&)>& advance) {
-  for (const Segment& segment : batch_.segments) {
-    const StateBlock& block = segment.state->BlockOf(layer, 0);
-    const int64_t slab_floats = block.shape().slab_bytes / 4;
-    const auto slab_of = [&](const StateBlock& resident, int64_t slab) {
-      return ViewOf(resident.on_gpu(), tensors_->device, 4 * slab * slab_floats, {slab_floats}, at::kFloat);
-    };
-    std::vector<float> staged(block.resident() ? 0 : slab_floats);
-    if (!block.resident()) segment.state->ReadSlab(0, layer, std::as_writable_bytes(std::span(staged)));
-    const at::Tensor slab = block.resident() ? slab_of(block, segment.state->layout().SlotOf(layer).slab)
-                                             : tensors_->Upload(staged, {slab_floats});
-    const at::Tensor state = slab.narrow(0, offset, floats);
-
-    segment.Traverse(
-        layer, [&](int64_t row, int64_t count) { advance(row, count, state); },
-        [&](const StateBlock& copy, int64_t place) {
-          slab_of(copy, place).narrow(0, offset, floats).copy_(state);
-        });
-
-    if (block.resident()) continue;
-    ViewOf(std::span(staged)).copy_(slab);
-    segment.state->WriteSlab(0, layer, std::as_bytes(std::span(staged)));
+  AtenAttention::Operands operands{.queries = TensorOf(queries), .sinks = VectorOf(spec.sinks)};
+  if (!spec.borrows_cache) {
+    operands.keys = TensorOf(keys);
+    operands.values = TensorOf(values);
   }
+  if (spec.bias) operands.bias = VectorOf(spec.bias->table);
+  return AsActivation(tensors_->attention.Run(operands, spec).to(tensors_->type));
 }
 
 void AtenOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
-  const int64_t width = spec.width;
-  const at::Tensor taps = VectorOf(spec.weight).view({width, -1});
-  Recur(spec.layer, 0, spec.state_floats(), [&](int64_t row, int64_t count, const at::Tensor& state) {
-    const at::Tensor past = state.view({width - 1, spec.channels});
-    const at::Tensor own = TensorOf(x).narrow(0, row, count);
-    const at::Tensor inputs = at::cat({past, own});
-    past.copy_(inputs.narrow(0, count, width - 1));
-    own.mul_(taps[width - 1]);
-    for (int64_t k = 0; k + 1 < width; ++k) own.addcmul_(inputs.narrow(0, k, count), taps[k]);
-    if (spec.bias != kNoWeight) own.add_(VectorOf(spec.bias));
-  });
+  AtenRecurrence(weights_, batch_, tensors_->device).Convolve(TensorOf(x), spec);
 }
 
-// Everything is viewed as [token, group, head, channel of the head, state]. Mamba has one group, and a head
-// for each channel.
 Activation AtenOps::Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                          const SelectiveScanSpec& spec) {
-  const ScanSpec& sizes = spec.sizes;
-  const bool has_heads = sizes.heads > 0;
-  const int64_t heads = (has_heads ? sizes.heads : sizes.channels) / sizes.groups;
-  const at::Tensor inputs = TensorOf(x).unflatten(1, {sizes.groups, heads, -1, 1});
-  const at::Tensor steps = at::softplus(has_heads ? TensorOf(dt).add(VectorOf(spec.dt_bias)) : TensorOf(dt))
-                               .clamp_(sizes.least_dt, sizes.most_dt)
-                               .unflatten(1, {sizes.groups, heads, 1, 1});
-  const at::Tensor decay =
-      VectorOf(spec.a).view({-1, sizes.groups, heads, 1}).permute({1, 2, 3, 0}).contiguous();
-  const auto shared = [&](const Activation& all) {
-    return TensorOf(all).unflatten(1, {sizes.groups, 1, 1, -1});
-  };
-  const at::Tensor out = inputs.mul(VectorOf(spec.d).view({sizes.groups, heads, 1, 1})).contiguous();
+  const AtenRecurrence recurrence(weights_, batch_, tensors_->device);
+  return AsActivation(recurrence.Scan(TensorOf(x), TensorOf(dt), TensorOf(b), TensorOf(c), spec));
+}
 
-  Recur(spec.layer, spec.state_offset, spec.state_floats(),
-        [&](int64_t row, int64_t count, const at::Tensor& flat) {
-          const at::Tensor state = flat.view({sizes.groups, heads, -1, sizes.state_size});
-          for (int64_t at = row; at < row + count; at += ScanTokens(sizes)) {
-            const int64_t tokens = std::min(ScanTokens(sizes), row + count - at);
-            const auto own = [&](const at::Tensor& all) { return all.narrow(0, at, tokens); };
-            const at::Tensor kept = own(steps).mul(decay).exp_();
-            const at::Tensor states = own(steps).mul(own(inputs)).mul(own(shared(b)));
-            for (int64_t i = 0; i < tokens; ++i) states[i].addcmul_(kept[i], i == 0 ? state : states[i - 1]);
-            state.copy_(states[tokens - 1]);
-            own(out).add_(states.mul_(own(shared(c))).sum(4, true));
-          }
-        });
-  return AsActivation(out.flatten(1));
+Activation AtenOps::ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                                   const DeltaRuleSpec& spec) {
+  const AtenRecurrence recurrence(weights_, batch_, tensors_->device);
+  return AsActivation(recurrence.ApplyDeltaRule(TensorOf(qkv), TensorOf(strengths), TensorOf(dt), spec));
 }
 
 }  // namespace ballast

@@ -25,6 +25,7 @@ class AtenOps final : public Ops {
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
+  Activation Deinterleave(const Activation& x, std::span<const int64_t> parts) override;
   Activation Average(const Activation& x) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
@@ -32,6 +33,9 @@ class AtenOps final : public Ops {
                     const AttentionSpec& spec) override;
   Activation Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                   const SelectiveScanSpec& spec) override;
+  Activation ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                            const DeltaRuleSpec& spec) override;
+  Activation Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) override;
 
   void Convolve(const Activation& x, const ConvolutionSpec& spec) override;
   void Add(const Activation& sum, const Activation& x) override;
@@ -39,17 +43,16 @@ class AtenOps final : public Ops {
   void NormalizeInPlace(const Activation& x, const NormSpec& norm) override;
   void Rotate(const Activation& x, const RotarySpec& rotary) override;
   void Scale(const Activation& x, float factor) override;
+  void ScaleByWeight(const Activation& x, WeightId factor) override;
+  void GateRows(const Activation& x, const Activation& gate) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
  private:
   struct Tensors;
 
+  // Undefined for kNoWeight.
   at::Tensor VectorOf(WeightId id) const;
   LinearOptions OptionsFor(bool overwrite) const { return {overwrite, batch_.adapted, batch_.abandoned}; }
-  // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state
-  // from `offset`. It stops for snapshots.
-  void Recur(int64_t layer, int64_t offset, int64_t floats,
-             const std::function<void(int64_t, int64_t, const at::Tensor&)>& advance);
 
   WeightStore& weights_;
   const Batch& batch_;

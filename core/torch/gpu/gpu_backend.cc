@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/estimate/gpu_step_room.h"
 #include "core/nn/step_bracket.h"
 #include "core/torch/device_errors.h"
 #include "core/torch/gpu/aten_ops.h"
@@ -39,10 +40,7 @@ GpuStepBytes GpuBackend::BytesOf(const PlacedNetwork& placed, const StepShape& s
 }
 
 StepRoom GpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) const {
-  const Network& network = placed.network;
-  const GpuStepBytes bytes = BytesOf(placed, network.WorstStep(size, placed.state));
-  return {{kHost, bytes.on_host + (network.generates() ? SamplerBytes(network.vocabulary) : 0)},
-          {gpu_.device->id(), bytes.on_gpu}};
+  return GpuStepRoom(placed, size, gpu_.device->id(), gpu_.device->traits().AttentionType(placed.gpu_dtype));
 }
 
 StepResult GpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) {
@@ -62,9 +60,10 @@ StepResult GpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, co
       step->scores = ops.Download(result.scores);
     });
   });
+  const int64_t scored = ScoresTokens(network.task) ? std::ssize(batch.ids) : std::ssize(batch.segments);
   const int64_t width = network.generates() ? network.vocabulary : network.hidden;
   return {{step->rows.data(), std::ssize(step->rows) / width, width, width},
-          {step->scores.data(), std::ssize(batch.segments), network.labels(), network.labels()},
+          {step->scores.data(), scored, network.labels(), network.labels()},
           step};
 }
 

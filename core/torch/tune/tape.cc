@@ -4,6 +4,8 @@
 #include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/mm.h>
 #include <ATen/ops/mul.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/sigmoid_backward.h>
 #include <ATen/ops/silu_backward.h>
 #include <ATen/ops/threshold_backward.h>
 #include <ATen/ops/zeros.h>
@@ -24,6 +26,11 @@ void ApplySlope(at::Tensor gradient, const at::Tensor& x, ActivationFunction fun
   switch (function) {
     case ActivationFunction::kTanh:
       gradient.div_(x.cosh().square_());
+      break;
+    case ActivationFunction::kSigmoid:
+      at::sigmoid_backward_out(gradient, gradient, x.sigmoid());
+      break;
+    case ActivationFunction::kIdentity:
       break;
     case ActivationFunction::kSilu:
       at::silu_backward_out(gradient, gradient, x);
@@ -131,7 +138,7 @@ void Tape::NormalizeInto(const at::Tensor& x, const NormSpec& norm, const at::Te
   const at::Tensor centred = norm.centred ? runs(x).sub(runs(x).mean(2, true)) : runs(x);
   const at::Tensor inverse = centred.mul(centred).mean(2, true).add_(norm.epsilon).rsqrt_();
   const at::Tensor normal = centred.mul(inverse);
-  const at::Tensor weight = vector(norm.weight);
+  const at::Tensor weight = norm.weight == kNoWeight ? at::ones({1}, x.options()) : vector(norm.weight);
   at::Tensor out = runs(y);
   at::mul_out(out, normal, weight);
   if (norm.bias != kNoWeight) out.add_(vector(norm.bias));
@@ -161,10 +168,10 @@ void Tape::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
 void Tape::Rotate(const Activation& x, const RotarySpec& rotary) {
   at::Tensor& angles = angles_[&rotary];
   if (!angles.defined())
-    angles =
-        frozen_.OnDevice(RotationTable(rotary, batch_.positions)).clone().view({x.rows().count, 1, 3, -1});
-  RotateInPlace(TensorOf(x), angles);
-  Record([this, x, angles] { RotateInPlace(GradientOf(TensorOf(x)), angles, -1); });
+    angles = frozen_.OnDevice(RotationTable(rotary, batch_)).clone().view({x.rows().count, 1, 3, -1});
+  RotateInPlace(TensorOf(x), rotary.head_size, angles);
+  Record(
+      [this, x, &rotary, angles] { RotateInPlace(GradientOf(TensorOf(x)), rotary.head_size, angles, -1); });
 }
 
 void Tape::Scale(const Activation& x, float factor) {

@@ -47,7 +47,20 @@ class Tape final : public Ops {
                   const Activation& /*c*/, const SelectiveScanSpec& /*spec*/) override {
     Unsupported();
   }
+  Activation ApplyDeltaRule(const Activation& /*qkv*/, const Activation& /*strengths*/,
+                            const Activation& /*dt*/, const DeltaRuleSpec& /*spec*/) override {
+    Unsupported();
+  }
+  Activation Mix(const Activation& /*x*/, const Activation& /*scores*/,
+                 const ExpertsSpec& /*spec*/) override {
+    Unsupported();
+  }
+  void GateRows(const Activation& /*x*/, const Activation& /*gate*/) override { Unsupported(); }
+  Activation Deinterleave(const Activation& /*x*/, std::span<const int64_t> /*parts*/) override {
+    Unsupported();
+  }
   void Convolve(const Activation& /*x*/, const ConvolutionSpec& /*spec*/) override { Unsupported(); }
+  void ScaleByWeight(const Activation& /*x*/, WeightId /*factor*/) override { Unsupported(); }
 
  private:
   [[noreturn]] static void Unsupported() { Fail(ErrorCode::kInternal, "this layer has no backward pass"); }

@@ -17,7 +17,7 @@ void ExpectPlainAttention(const Attention& a, const Rows& keys, const Rows& valu
   const int64_t shared = head / (a.queries.width / size / layout.heads) * size;
   const int64_t end = a.causal ? a.length - a.queries.count + token + 1 : a.length;
   std::vector<double> mixed(size);
-  double total = 0;
+  double total = a.sinks == nullptr ? 0 : std::exp(a.sinks[head]);
   for (int64_t seen = a.window > 0 ? std::max<int64_t>(end - a.window, 0) : 0; seen < end; ++seen) {
     double score = 0;
     for (int64_t i = 0; i < size; ++i)
@@ -44,10 +44,16 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
     for (int64_t at = 0; at < storage.size(); at += layout.block_bytes())
       blocks.push_back(storage.data() + at);
 
+    const RandomRows sinks(dice, 1, heads);
     const bool causal = round % 5 != 0;
-    const Attention attention{queries.rows, out.rows, {layout, blocks},
-                              length,       causal,   causal ? dice.Roll(0, 1) * dice.Roll(1, 50) : 0,
-                              1.5F};
+    const Attention attention{queries.rows,
+                              out.rows,
+                              {layout, blocks},
+                              length,
+                              causal,
+                              causal ? dice.Roll(0, 1) * dice.Roll(1, 50) : 0,
+                              1.5F,
+                              round % 4 < 2 ? sinks.rows[0] : nullptr};
     const int64_t past = length - count;
     StoreKv(attention.state, 0, keys.rows.Slice(0, past), values.rows.Slice(0, past));
     StoreKv(attention.state, past, keys.rows.Slice(past, count), values.rows.Slice(past, count));
@@ -60,9 +66,10 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
     const RandomRows carry(dice, count, 2 * heads);
     const RandomRows in_runs(dice, count, heads * layout.head_size);
     for (int64_t block = 0; block < std::ssize(blocks); ++block) {
-      const Attention run{queries.rows, in_runs.rows, {layout, {&blocks[block], 1}, block},
-                          length,       causal,       attention.window,
-                          1.5F,         carry.rows,   block > 0};
+      const Attention run{queries.rows, in_runs.rows,    {layout, {&blocks[block], 1}, block},
+                          length,       causal,          attention.window,
+                          1.5F,         attention.sinks, carry.rows,
+                          block > 0};
       Attend({&run, 1});
     }
     for (int64_t token = 0; token < count; ++token) {

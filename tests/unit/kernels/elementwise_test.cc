@@ -83,7 +83,7 @@ TEST_P(Elementwise, AddAndRotateMatchAPlainLoop) {
   const std::array<RandomRows, 2> out = {x, x};
   Add(out[0].rows, other.rows);
   ExpectEach(out[0].rows, [&](int64_t row, int64_t i) { return x.rows[row][i] + other.rows[row][i]; });
-  Rotate(out[1].rows, other.rows.Columns(0, 2 * kHalf));
+  Rotate(out[1].rows, 2 * kHalf, other.rows.Columns(0, 2 * kHalf));
   ExpectEach(out[1].rows, [&](int64_t row, int64_t i) {
     const float partner = i / kHalf % 2 == 0 ? -x.rows[row][i + kHalf] : x.rows[row][i - kHalf];
     return x.rows[row][i] * other.rows[row][i % kHalf] + partner * other.rows[row][kHalf + i % kHalf];
