@@ -23,21 +23,30 @@ namespace {
 constexpr int64_t kTaskChannels = 256;
 constexpr int64_t kChains = 4;  // Sums of the output, so that no multiply-add waits for the last.
 
-void ConvolveAll(const Rows& x, int64_t width, const float* weights, const float* bias, float* past) {
+template <int64_t kWidth>
+HWY_FLATTEN void ConvolveChannels(const Rows& x, const Convolution convolution, int64_t first, float* past) {
+  const int64_t channels = x.width;
+  for (int64_t token = 0; token < x.count; ++token) {
+    float* const row = x[token];
+    ForEachVector(std::min(kTaskChannels, channels - first), [&](int64_t offset, int64_t count) HWY_ATTR {
+      const int64_t at = first + offset;
+      Vector sum = convolution.bias == nullptr ? hn::Zero(kTag) : LoadWide(convolution.bias + at, count);
+      for (int64_t k = 0; k < kWidth; ++k) {
+        const Vector input = LoadWide((k + 1 < kWidth ? past + k * channels : row) + at, count);
+        sum = hn::MulAdd(input, LoadWide(convolution.weights + k * channels + at, count), sum);
+        if (k > 0) Store(input, past + (k - 1) * channels + at, count);
+      }
+      if (convolution.silu) sum = hn::Div(sum, hn::Add(hn::Set(kTag, 1.0F), ClampedExp(hn::Neg(sum))));
+      Store(sum, row + at, count);
+    });
+  }
+}
+
+void ConvolveAll(const Rows& x, const Convolution& convolution, float* past) {
   ParallelFor(CeilDiv(x.width, kTaskChannels), [&](int64_t task) HWY_ATTR {
-    const int64_t first = task * kTaskChannels;
-    for (int64_t token = 0; token < x.count; ++token) {
-      ForEachVector(std::min(kTaskChannels, x.width - first), [&](int64_t offset, int64_t count) HWY_ATTR {
-        const int64_t at = first + offset;
-        Vector sum = bias == nullptr ? hn::Zero(kTag) : LoadWide(bias + at, count);
-        for (int64_t k = 0; k < width; ++k) {
-          const Vector input = LoadWide((k + 1 < width ? past + k * x.width : x[token]) + at, count);
-          sum = hn::MulAdd(input, LoadWide(weights + k * x.width + at, count), sum);
-          if (k > 0) Store(input, past + (k - 1) * x.width + at, count);
-        }
-        Store(sum, x[token] + at, count);
-      });
-    }
+    WithCount<kWidestConvolution>(convolution.width, [&](auto width) HWY_ATTR {
+      ConvolveChannels<width>(x, convolution, task * kTaskChannels, past);
+    });
   });
 }
 
@@ -109,8 +118,8 @@ namespace ballast {
 HWY_EXPORT(ConvolveAll);
 HWY_EXPORT(ScanAll);
 
-void Convolve(const Rows& x, int64_t width, const float* weights, const float* bias, float* past) {
-  HWY_DYNAMIC_DISPATCH(ConvolveAll)(x, width, weights, bias, past);
+void Convolve(const Rows& x, const Convolution& convolution, float* past) {
+  HWY_DYNAMIC_DISPATCH(ConvolveAll)(x, convolution, past);
 }
 
 void Scan(const SelectiveScan& scan) { HWY_DYNAMIC_DISPATCH(ScanAll)(scan); }

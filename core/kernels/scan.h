@@ -7,9 +7,16 @@ namespace ballast {
 
 // Both go token by token, so a sequence gives the same bits however it is cut into calls.
 
-// Replaces `x` by its causal convolution, channel by channel. `weights` is [width][channels], `bias` may be
-// null, and `past` is the last width - 1 inputs, oldest first.
-void Convolve(const Rows& x, int64_t width, const float* weights, const float* bias, float* past);
+// A causal convolution, channel by channel.
+struct Convolution {
+  int64_t width = 0;
+  const float* weights = nullptr;  // [width][channels]
+  const float* bias = nullptr;     // It may be null.
+  bool silu = false;               // Whether the result passes through SiLU.
+};
+
+// Replaces `x` by the result. `past` is the last width - 1 inputs, oldest first.
+void Convolve(const Rows& x, const Convolution& convolution, float* past);
 
 // For each token and channel, with t = softplus(dt):
 //   state = exp(t * A) * state + t * x * B

@@ -20,4 +20,19 @@ struct ScanSpec {
   float most_dt = std::numeric_limits<float>::infinity();
 };
 
+// The sizes of the gated delta rule. Each head has a state of key_size by value_size. Neighbouring heads
+// share their queries and keys, if there are fewer key heads.
+struct DeltaHeads {
+  int64_t key_width() const { return key_heads * key_size; }
+  int64_t value_width() const { return heads * value_size; }
+
+  int64_t heads = 0;
+  int64_t key_heads = 0;
+  int64_t key_size = 0;
+  int64_t value_size = 0;
+};
+
+// Added to the squared length of the delta rule's queries and keys, before they are divided by that length.
+inline constexpr float kDeltaEpsilon = 1e-6F;
+
 }  // namespace ballast

@@ -10,7 +10,6 @@ Activation Mamba1Mixer::Run(Ops& ops, Activation x) const {
   x = both.Columns(0, channels);
   Activation gate = both.Columns(channels, channels);
   ops.Convolve(x, convolution);
-  ops.Activate(x, ActivationFunction::kSilu, nullptr);
 
   const Activation selected = ops.Linear(x, x_projection);
   const int64_t rank = dt_projection.inputs;
@@ -29,7 +28,6 @@ Activation Mamba2Mixer::Run(Ops& ops, Activation x) const {
   x = all.Columns(channels, convolution.channels);
   const Activation dt = all.Columns(channels + convolution.channels, scan.sizes.heads);
   ops.Convolve(x, convolution);
-  ops.Activate(x, ActivationFunction::kSilu, nullptr);
 
   const int64_t size = scan.sizes.groups * scan.sizes.state_size;
   const Activation y =

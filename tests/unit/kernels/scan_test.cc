@@ -15,7 +15,8 @@ constexpr std::array<std::pair<int64_t, int64_t>, 3> kCalls = {{{0, 1}, {1, 2}, 
 
 TEST_P(Scanning, TheConvolutionMatchesAPlainLoopAcrossCalls) {
   constexpr int64_t kChannels = 301;
-  for (const int64_t width : {1, 2, 4, 8}) {
+  for (const int64_t width : {1, 2, 3, 4, 8}) {
+    const bool silu = width == 2 || width == 4;
     const RandomRows x(dice, kTokens, kChannels);
     const RandomRows learned(dice, 2, width * kChannels);
     const float* bias = width == 2 ? nullptr : learned.rows[1];
@@ -23,13 +24,13 @@ TEST_P(Scanning, TheConvolutionMatchesAPlainLoopAcrossCalls) {
     std::copy_n(x.rows.data, x.values.size(), out.rows.data);
     std::vector<float> past((width - 1) * kChannels);
     for (const auto& [first, count] : kCalls)
-      Convolve(out.rows.Slice(first, count), width, learned.rows[0], bias, past.data());
+      Convolve(out.rows.Slice(first, count), {width, learned.rows[0], bias, silu}, past.data());
     for (int64_t i = 0; i < kTokens * kChannels; ++i) {
       const auto [token, channel] = std::div(i, kChannels);
       double sum = bias == nullptr ? 0 : bias[channel];
       for (int64_t back = 0; back < width && back <= token; ++back)
         sum += x.rows[token - back][channel] * learned.rows[0][(width - 1 - back) * kChannels + channel];
-      ASSERT_NEAR(out.rows[token][channel], sum, 2e-6);
+      ASSERT_NEAR(out.rows[token][channel], silu ? sum / (1 + std::exp(-sum)) : sum, 2e-6);
     }
   }
 }

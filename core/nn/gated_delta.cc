@@ -1,0 +1,39 @@
+#include "core/nn/gated_delta.h"
+
+#include <array>
+
+#include "core/nn/ops.h"
+
+namespace ballast {
+
+Activation GatedDeltaMixer::Run(Ops& ops, Activation x) const {
+  const Inputs inputs = Project(ops, x);
+  x = {};
+  ops.Convolve(inputs.qkv, convolution);
+  const Activation y = ops.ApplyDeltaRule(inputs.qkv, inputs.strengths, inputs.dt, rule);
+  ops.NormalizeInPlace(y, norm);
+  ops.Activate(inputs.gate, ActivationFunction::kSilu, &y);
+  return inputs.gate;
+}
+
+GatedDeltaMixer::Inputs SeparateDeltaMixer::Project(Ops& ops, const Activation& x) const {
+  return {.qkv = ops.Linear(x, qkv_projection),
+          .gate = ops.Linear(x, gate_projection),
+          .strengths = ops.Linear(x, strength_projection),
+          .dt = ops.Linear(x, dt_projection)};
+}
+
+GatedDeltaMixer::Inputs GroupedDeltaMixer::Project(Ops& ops, const Activation& x) const {
+  const DeltaHeads& sizes = rule.sizes;
+  const int64_t heads = sizes.heads / sizes.key_heads;
+  const int64_t values = heads * sizes.value_size;
+  const Activation wide = ops.Deinterleave(ops.Linear(x, wide_projection),
+                                           std::array{sizes.key_size, sizes.key_size, values, values});
+  const Activation narrow = ops.Deinterleave(ops.Linear(x, narrow_projection), std::array{heads, heads});
+  return {.qkv = wide.Columns(0, convolution.channels),
+          .gate = wide.Columns(convolution.channels, sizes.value_width()),
+          .strengths = narrow.Columns(0, sizes.heads),
+          .dt = narrow.Columns(sizes.heads, sizes.heads)};
+}
+
+}  // namespace ballast

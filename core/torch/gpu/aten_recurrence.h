@@ -1,0 +1,40 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+
+#include "core/nn/batch.h"
+#include "core/nn/specs.h"
+
+namespace ballast {
+
+class WeightStore;
+
+// The operations of one step that have a recurrent state, as Ops describes them. Tensors are [token, column].
+// The state and the arithmetic are f32, and each result has the type of its input.
+class AtenRecurrence {
+ public:
+  AtenRecurrence(const WeightStore& weights, const Batch& batch, c10::Device device)
+      : weights_(weights), batch_(batch), device_(device) {}
+
+  void Convolve(const at::Tensor& x, const ConvolutionSpec& spec) const;
+  at::Tensor Scan(const at::Tensor& x, const at::Tensor& dt, const at::Tensor& b, const at::Tensor& c,
+                  const SelectiveScanSpec& spec) const;
+  at::Tensor ApplyDeltaRule(const at::Tensor& qkv, const at::Tensor& strengths, const at::Tensor& dt,
+                            const DeltaRuleSpec& spec) const;
+
+ private:
+  using Advance = std::function<void(const Segment&, int64_t row, int64_t count, const at::Tensor& state)>;
+
+  at::Tensor VectorOf(WeightId id) const;
+  // Advances over each segment's rows, with `floats` of the layer's recurrent state from `offset`. It stops
+  // for snapshots.
+  void Recur(int64_t layer, int64_t offset, int64_t floats, const Advance& advance) const;
+
+  const WeightStore& weights_;
+  const Batch& batch_;
+  const c10::Device device_;
+};
+
+}  // namespace ballast
