@@ -1,22 +1,11 @@
 #include "core/nn/mamba.h"
 
-#include <algorithm>
-#include <limits>
-
 #include "core/base/arithmetic.h"
 #include "core/families/builder.h"
+#include "core/families/recurrent.h"
 
 namespace ballast {
 namespace {
-
-constexpr int64_t kLargestState = 1024;
-
-// transformers 5 writes what JSON has no number for as {"__float__": "Infinity"}.
-float ReadLimit(const JsonValue& limit) {
-  if (!limit.is_object()) return static_cast<float>(std::clamp(limit.Number(), -1e38, 1e38));
-  limit["__float__"].RefuseUnless(R"("Infinity")");
-  return std::numeric_limits<float>::infinity();
-}
 
 void ReadMamba2Heads(const JsonValue& config, ScanSpec& scan) {
   const JsonValue heads = config["num_heads"];
@@ -28,13 +17,7 @@ void ReadMamba2Heads(const JsonValue& config, ScanSpec& scan) {
   if (scan.heads % scan.groups != 0)
     config["n_groups"].Refuse(Format("but it must divide the {} heads", scan.heads));
   config["rms_norm"].RefuseUnless("true");
-  if (const JsonValue limits = config["time_step_limit"]; limits.present()) {
-    const std::vector<JsonValue> both = limits.Items();
-    if (both.size() != 2 || ReadLimit(both[0]) > ReadLimit(both[1]))
-      limits.Refuse("but a least and a most are expected");
-    scan.least_dt = ReadLimit(both[0]);
-    scan.most_dt = ReadLimit(both[1]);
-  }
+  ReadStepLimits(config["time_step_limit"], scan);
 }
 
 struct MambaDefaults {
@@ -52,8 +35,10 @@ class MambaBuilder {
     network.context = 1 << 20;  // Its state does not grow, but its tokens are kept.
     config["hidden_act"].RefuseUnless(R"("silu")");
     sizes.channels = conv_channels = config["expand"].IntOr(2, 1, 16) * network.hidden;
-    sizes.state_size = config["state_size"].IntOr(defaults.state_size, 1, kLargestState);
-    conv_width_ = config["conv_kernel"].IntOr(4, 1, kWidestConvolution);
+    sizes.state_size = config["state_size"].IntOr(defaults.state_size, 1, kLargestScanState);
+    convolution_ = {.width = config["conv_kernel"].IntOr(4, 1, kWidestConvolution),
+                    .bias = config["use_conv_bias"].BoolOr(true),
+                    .silu = true};
     epsilon = config["layer_norm_epsilon"].PositiveOr(1e-5);
     network.tokenizer = {.usual_class = "GPTNeoXTokenizer"};
     network.optional_prefix = "backbone.";
@@ -72,7 +57,8 @@ class MambaBuilder {
       const auto mixer = std::make_shared<Mixer>();
       mixer->input_projection = AddLinear(network_, at + "in_proj", network_.hidden,
                                           sizes.channels + conv_channels + sizes.heads, form);
-      mixer->convolution = AddConvolution(at + "conv1d", layer);
+      mixer->convolution = AddConvolution(network_, at + "conv1d", conv_channels, convolution_);
+      mixer->whole_network_in_f32 = true;
       mixer->scan = {.layer = layer, .state_offset = mixer->convolution.state_floats(), .sizes = sizes};
       add_scan(*mixer, at);
       mixer->output_projection = AddLinear(network_, at + "out_proj", sizes.channels, network_.hidden, form);
@@ -87,19 +73,10 @@ class MambaBuilder {
   double epsilon = 0;
 
  private:
-  ConvolutionSpec AddConvolution(const std::string& module, int64_t layer) {
-    ConvolutionSpec spec{.layer = layer, .channels = conv_channels, .width = conv_width_};
-    spec.weight =
-        AddWeight(network_, module + ".weight", {spec.channels, 1, spec.width}, WeightUse::kByChannel);
-    if (config_["use_conv_bias"].BoolOr(true))
-      spec.bias = AddWeight(network_, module + ".bias", {spec.channels}, WeightUse::kVector);
-    return spec;
-  }
-
   const JsonValue& config_;
   Network& network_;
   const MambaDefaults defaults_;
-  int64_t conv_width_ = 0;
+  ConvolutionForm convolution_;
 };
 
 }  // namespace
