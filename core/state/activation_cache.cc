@@ -1,5 +1,6 @@
 #include "core/state/activation_cache.h"
 
+#include <algorithm>
 #include <ranges>
 #include <utility>
 
@@ -23,8 +24,8 @@ std::optional<Reservation> ActivationCache::MakeRoom(Shelf& shelf, int64_t bytes
     if (shelf.bytes + bytes <= shelf.capacity) {
       if (std::optional<Reservation> charge = memory_.TryReserve(Purpose::kCache, own, false)) return charge;
     }
-    if (entry == Entry::kOnlyIfRoom || shelf.items.empty() || shelf.items.back().key == spared)
-      return std::nullopt;
+    if (shelf.items.empty() || shelf.items.back().key == spared) return std::nullopt;
+    if (entry == Entry::kOnlyIfRoom && shelf.items.back().use != SnapshotUse::kGuess) return std::nullopt;
     Evict(std::prev(shelf.items.end()));
   }
 }
@@ -51,6 +52,61 @@ void ActivationCache::Touch(const Digest& key) {
   found->second->used = Clock::now();
   Items& items = shelves_[found->second->device()].items;
   items.splice(items.begin(), items, found->second);
+}
+
+bool ActivationCache::AddSnapshot(const Digest& key, const CacheOwner& owner, BlockPtr block, SnapshotUse use,
+                                  Entry entry) {
+  const bool guess = use == SnapshotUse::kGuess;
+  if (index_.contains(key)) {
+    if (!guess) KeepSnapshot(key, use);
+    return true;
+  }
+  if (!AddBlock(key, std::nullopt, owner, std::move(block), guess ? Entry::kOnlyIfRoom : entry)) return false;
+  if (guess) {
+    MakeGuess(index_.at(key));
+  } else {
+    index_.at(key)->use = use;
+  }
+  return true;
+}
+
+bool ActivationCache::HasRoomForGuess(const BlockShape& shape) const {
+  const auto found = shelves_.find(shape.home());
+  if (found == shelves_.end()) return false;
+  const Shelf& shelf = found->second;
+  int64_t room = shelf.capacity - shelf.bytes;
+  for (auto item = shelf.items.rbegin(); item != shelf.items.rend() && item->use == SnapshotUse::kGuess;
+       ++item)
+    room += item->bytes;
+  return room >= BlockBytes(shape);
+}
+
+void ActivationCache::KeepSnapshot(const Digest& key, SnapshotUse use) {
+  const auto found = index_.find(key);
+  if (found == index_.end()) return;
+  found->second->use = std::max(found->second->use, use);
+  Touch(key);
+}
+
+void ActivationCache::DemoteSnapshot(const Digest& key) {
+  const auto found = index_.find(key);
+  if (found == index_.end()) return;
+  const SnapshotUse use = found->second->use;
+  if (use != SnapshotUse::kShared && use != SnapshotUse::kGuess) MakeGuess(found->second);
+}
+
+void ActivationCache::DropProgress(const Digest& key) {
+  const auto found = index_.find(key);
+  if (found != index_.end() && found->second->use == SnapshotUse::kProgress) Evict(found->second);
+}
+
+// It becomes the newest of the guesses.
+void ActivationCache::MakeGuess(Items::iterator item) {
+  Items& items = shelves_[item->device()].items;
+  const auto last_other = std::find_if(items.rbegin(), items.rend(),
+                                       [](const Item& each) { return each.use != SnapshotUse::kGuess; });
+  items.splice(last_other.base(), items, item);
+  item->use = SnapshotUse::kGuess;
 }
 
 void ActivationCache::CountPrefix(bool hit) { ++(hit ? stats_[0].hits : stats_[0].misses); }

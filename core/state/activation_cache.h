@@ -13,6 +13,7 @@
 #include "core/base/digest.h"
 #include "core/base/units.h"
 #include "core/state/cache_stats.h"
+#include "core/state/snapshot_use.h"
 #include "core/state/state_block.h"
 
 namespace ballast {
@@ -34,7 +35,8 @@ struct CachedResult {
 // bytes and inside its budget; results are on the host. Only the scheduler's thread uses it.
 class ActivationCache final : public Reclaimer {
  public:
-  // Whether an entry may push others out. One that is part of something too large for the cache may not.
+  // Whether an entry may push out more than guesses. One that is part of something too large for the cache
+  // may not.
   enum class Entry : uint8_t { kMayEvict, kOnlyIfRoom };
 
   explicit ActivationCache(MemoryManager& memory) : memory_(memory) {}
@@ -54,6 +56,19 @@ class ActivationCache final : public Reclaimer {
   // Makes it the newest, if it is there.
   void Touch(const Digest& key);
   void CountPrefix(bool hit);
+
+  // Snapshots of a recurrent state are blocks too, but their place in the order follows their use.
+  bool AddSnapshot(const Digest& key, const CacheOwner& owner, BlockPtr block, SnapshotUse use, Entry entry);
+  // Whether a snapshot of that shape would push out nothing but guesses.
+  bool HasRoomForGuess(const BlockShape& shape) const;
+  // Each of these does nothing if the snapshot is not there. The first makes it the newest, with at least
+  // that use, which is more than a guess.
+  void KeepSnapshot(const Digest& key, SnapshotUse use);
+  // Makes it a guess, unless it is shared.
+  void DemoteSnapshot(const Digest& key);
+  // Drops it, if its only use is to mark progress.
+  void DropProgress(const Digest& key);
+
   static int64_t BlockBytes(const BlockShape& shape) {
     return kEntryBytes + shape.bookkeeping_bytes() + shape.block_charge();
   }
@@ -89,6 +104,7 @@ class ActivationCache final : public Reclaimer {
     CachedResult result;
     int64_t bytes = 0;
     Clock::time_point used;
+    SnapshotUse use = SnapshotUse::kExpected;  // Only a snapshot has another.
 
     DeviceId device() const { return block ? block->shape().home() : kHost; }
   };
@@ -96,13 +112,14 @@ class ActivationCache final : public Reclaimer {
   struct Shelf {
     int64_t capacity = 0;
     int64_t bytes = 0;
-    Items items;  // The newest first.
+    Items items;  // The newest first, and guesses after all the others.
   };
 
   // Makes room for `bytes` in all, of which `own` are not yet charged. It never evicts `spared`.
   std::optional<Reservation> MakeRoom(Shelf& shelf, int64_t bytes, int64_t own, Entry entry,
                                       const std::optional<Digest>& spared);
   void Insert(Items::iterator before, Item item);
+  void MakeGuess(Items::iterator item);
   void Evict(Items::iterator item);
   void DropIf(const std::function<bool(const Item&)>& doomed);
   CacheStats& StatsOf(const Item& item) { return stats_[item.block ? 0 : 1]; }

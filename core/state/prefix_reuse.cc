@@ -1,8 +1,6 @@
 #include "core/state/prefix_reuse.h"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
 #include <tuple>
 #include <utility>
 
@@ -12,50 +10,33 @@
 namespace ballast {
 namespace {
 
-// How many times one prompt copies its recurrent state into a cache of that capacity.
-int64_t SnapshotCount(const StateLayout& layout, int64_t prompt_tokens, int64_t capacity) {
-  // Mamba-2's are tens of MiB each, and copying more of them would slow the prompt down.
-  constexpr int64_t kSnapshotBytes = 128 * kMiB;
-  int64_t bytes = 0;
-  for (const StateGroup& group : layout.groups()) {
-    if (group.recurrent()) bytes += group.shape.block_charge();
-  }
-  if (bytes == 0) return 0;
-  return std::min({(prompt_tokens - 1) / kBlockTokens, capacity / 2 / bytes,
-                   std::clamp<int64_t>(kSnapshotBytes / bytes, 4, 64)});
-}
-
-// A recurrent state cannot be cut back, so a later prompt goes on from the last snapshot before it parts from
-// this one. The end serves a prompt that repeats or extends it. The first block and the powers of two leave
-// any other prompt half of what it shares, and the rest halve the gaps.
-std::vector<int64_t> ChooseSnapshotEnds(int64_t prompt_tokens, int64_t count) {
-  if (count == 0) return {};
-  const int64_t last = (prompt_tokens - 1) / kBlockTokens;
-  const auto worth = [last](uint64_t blocks) {
-    return std::tuple(std::cmp_equal(blocks, last), blocks == 1, std::has_single_bit(blocks),
-                      std::countr_zero(blocks), blocks);
-  };
-  std::vector<int64_t> all(last);
-  std::iota(all.begin(), all.end(), 1);
-  std::vector<int64_t> chosen(count);
-  std::ranges::partial_sort_copy(all, chosen, std::greater(), worth, worth);
-  std::ranges::sort(chosen);
-  return chosen;
-}
+// Recomputing this many blocks is cheap beside keeping a snapshot to spare them.
+constexpr int64_t kCheapBlocks = 4;
 
 }  // namespace
 
 PrefixReuse::PrefixReuse(ActivationCache& cache, StatePool::Member& member, const CacheOwner& owner,
-                         const Digest& root, int64_t prompt_tokens)
+                         const Digest& root, int64_t prompt_tokens, const MessageEnds& messages)
     : cache_(cache),
       member_(member),
       owner_(owner),
       root_(root),
       prompt_tokens_(prompt_tokens),
-      snapshot_ends_(ChooseSnapshotEnds(prompt_tokens,
-                                        SnapshotCount(member.state.layout(), prompt_tokens, capacity()))) {}
+      messages_(messages),
+      room_(member.state.layout(), prompt_tokens, capacity()) {}
 
-PrefixReuse::~PrefixReuse() { Touch(std::ssize(keys_)); }
+PrefixReuse::~PrefixReuse() {
+  // The next turn may leave this answer out, or leave out its reasoning.
+  ForEachSnapshot(progress_, [&](const Digest& key) { cache_.DemoteSnapshot(key); });
+  Touch(std::ssize(keys_));
+}
+
+void PrefixReuse::ForEachSnapshot(int64_t blocks, const std::function<void(const Digest&)>& visit) const {
+  if (blocks == 0) return;
+  for (size_t group = 0; group < groups().size(); ++group) {
+    if (groups()[group].recurrent()) visit(KeyOf(group, blocks - 1));
+  }
+}
 
 void PrefixReuse::ExtendKeys(std::span<const int32_t> tokens) {
   while ((std::ssize(keys_) + 1) * kBlockTokens <= std::ssize(tokens)) {
@@ -106,7 +87,9 @@ void PrefixReuse::SkipTo(int64_t blocks) {
                               : std::max(kind.FirstBlock(blocks * kBlockTokens), state.size() / kBlockTokens);
     for (int64_t index = first; index < blocks; ++index)
       found.emplace_back(group, index, cache_.FindBlock(KeyOf(group, index)));
-    if (kind.recurrent()) cache_.Touch(KeyOf(group, first));
+    // One that goes on from another's progress leaves it for that one to replace.
+    if (kind.recurrent())
+      cache_.KeepSnapshot(KeyOf(group, first), plan_ ? SnapshotUse::kProgress : SnapshotUse::kExpected);
   }
   if (state.GroupLackingBlock(0) && !member_.Grow(0)) return;
 
@@ -120,29 +103,90 @@ void PrefixReuse::SkipTo(int64_t blocks) {
   state.SkipTo(blocks * kBlockTokens);
 }
 
+int64_t PrefixReuse::SharedBlocks(int64_t most) const {
+  for (size_t group = 0; group < groups().size(); ++group) {
+    const auto* kv = std::get_if<KvSpec>(&groups()[group].spec);
+    if (kv == nullptr || kv->window > 0) continue;
+    int64_t blocks = 0;
+    while (blocks < most && cache_.FindBlock(KeyOf(group, blocks))) ++blocks;
+    return blocks;
+  }
+  return 0;
+}
+
+void PrefixReuse::Plan() {
+  plan_.emplace();
+  if (room_.count == 0) return;
+  const int64_t skipped = member_.state.size() / kBlockTokens;
+  const int64_t shared = SharedBlocks(room_.reach);
+  plan_ = PlanSnapshots(room_, prompt_tokens_, messages_, shared - skipped > kCheapBlocks ? shared : 0);
+
+  // Without this, each turn of a long chat would push one more snapshot's worth of others' entries out.
+  for (int64_t blocks = 1; blocks < skipped; ++blocks) {
+    const auto planned = std::ranges::find(*plan_, blocks, &PlannedSnapshot::blocks);
+    ForEachSnapshot(blocks, [&](const Digest& key) {
+      if (planned == plan_->end() || planned->use == SnapshotUse::kGuess) {
+        cache_.DemoteSnapshot(key);
+      } else {
+        cache_.KeepSnapshot(key, planned->use);
+      }
+    });
+  }
+}
+
 void PrefixReuse::Skip(std::span<const int32_t> tokens) {
   ExtendKeys(tokens);
   if (const int64_t blocks = LongestHit((std::ssize(tokens) - 1) / kBlockTokens); blocks > 0) SkipTo(blocks);
+  if (!plan_) Plan();
   Touch(member_.state.size() / kBlockTokens);
+}
+
+int64_t PrefixReuse::ProgressDue(int64_t count) const {
+  const int64_t start = member_.state.size();
+  const int64_t blocks = (start + count) / kBlockTokens / kCheapBlocks * kCheapBlocks;
+  const int64_t tokens = blocks * kBlockTokens;
+  const bool overtaken = !snapshots_.empty() && snapshots_.back().planned.blocks >= blocks;
+  if (!room_.has_spare || tokens <= start || overtaken) return 0;
+  // Within a prompt, it lets sequences that run the same one share the work.
+  if (start + count < prompt_tokens_) return member_.alone() ? 0 : blocks;
+  // Within an answer, it serves the next turn.
+  return tokens > prompt_tokens_ + kBlockTokens ? blocks : 0;
+}
+
+void PrefixReuse::Prepare(const PlannedSnapshot& planned, MemoryManager& memory) {
+  const bool guess = planned.use == SnapshotUse::kGuess;
+  for (size_t group = 0; group < groups().size(); ++group) {
+    if (!groups()[group].recurrent()) continue;
+    const Digest key = KeyOf(group, planned.blocks - 1);
+    const BlockShape& shape = groups()[group].shape;
+    if (!guess) cache_.KeepSnapshot(key, planned.use);
+    if (cache_.FindBlock(key) || (guess && !cache_.HasRoomForGuess(shape))) continue;
+    std::optional<Reservation> charge =
+        memory.TryReserve(Purpose::kState, shape.block_charge(), /*displace=*/false, shape.home());
+    BlockPtr block = charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr;
+    if (!block) continue;
+    snapshots_.push_back(
+        {planned.blocks * kBlockTokens - member_.state.size(), group, std::move(block), planned});
+  }
 }
 
 std::span<const Snapshot> PrefixReuse::PrepareSnapshots(std::span<const int32_t> tokens, int64_t count,
                                                         MemoryManager& memory) {
   ExtendKeys(tokens);
-  step_start_ = member_.state.size();
   snapshots_.clear();
-  for (const int64_t end : snapshot_ends_) {
-    const int64_t after = end * kBlockTokens - step_start_;
-    if (after <= 0 || after > count) continue;
-    for (size_t group = 0; group < groups().size(); ++group) {
-      if (!groups()[group].recurrent() || cache_.FindBlock(KeyOf(group, end - 1))) continue;
-      const BlockShape& shape = groups()[group].shape;
-      std::optional<Reservation> charge =
-          memory.TryReserve(Purpose::kState, shape.block_charge(), /*displace=*/false, shape.home());
-      BlockPtr block = charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr;
-      if (block) snapshots_.push_back({after, group, std::move(block)});
-    }
+  if (!plan_) return {};
+
+  std::vector<PlannedSnapshot> due;
+  for (const PlannedSnapshot& planned : *plan_) {
+    const int64_t after = planned.blocks * kBlockTokens - member_.state.size();
+    if (after > 0 && after <= count) due.push_back(planned);
   }
+  // If memory is short, it goes to those with the strongest use.
+  std::ranges::stable_sort(due, std::greater(), &PlannedSnapshot::use);
+  for (const PlannedSnapshot& planned : due) Prepare(planned, memory);
+  std::ranges::stable_sort(snapshots_, {}, &Snapshot::after);
+  if (const int64_t blocks = ProgressDue(count); blocks > 0)
+    Prepare({blocks, SnapshotUse::kProgress}, memory);
   return snapshots_;
 }
 
@@ -161,25 +205,33 @@ bool PrefixReuse::PublishBlocks(int64_t index, ActivationCache::Entry entry) {
   return true;
 }
 
-void PrefixReuse::Publish(std::span<const int32_t> tokens, int64_t most_tokens) {
-  using Entry = ActivationCache::Entry;
-  ExtendKeys(tokens);
+// A prompt, or an answer, that the cache could not hold whole takes no other's place.
+ActivationCache::Entry PrefixReuse::EntryOf(int64_t index, int64_t most_tokens) const {
+  const int64_t whole = (index + 1) * kBlockTokens <= prompt_tokens_ ? prompt_tokens_ : most_tokens;
+  const bool fits = whole / kBlockTokens * room_.kv_bytes + room_.snapshot_bytes <= capacity();
+  return fits ? ActivationCache::Entry::kMayEvict : ActivationCache::Entry::kOnlyIfRoom;
+}
+
+bool PrefixReuse::PublishUpTo(int64_t blocks, int64_t most_tokens) {
+  for (; published_ < blocks; ++published_) {
+    if (!PublishBlocks(published_, EntryOf(published_, most_tokens))) return false;
+  }
+  return true;
+}
+
+void PrefixReuse::Publish(int64_t most_tokens) {
   for (Snapshot& snapshot : snapshots_) {
-    cache_.AddBlock(KeyOf(snapshot.group, (step_start_ + snapshot.after) / kBlockTokens - 1), std::nullopt,
-                    owner_, std::move(snapshot.block), Entry::kMayEvict);
+    const auto [blocks, use] = snapshot.planned;
+    if (!PublishUpTo(blocks, most_tokens)) break;
+    if (blocks > progress_ && use != SnapshotUse::kGuess) {
+      ForEachSnapshot(progress_, [&](const Digest& key) { cache_.DropProgress(key); });
+      progress_ = use == SnapshotUse::kProgress ? blocks : 0;
+    }
+    cache_.AddSnapshot(KeyOf(snapshot.group, blocks - 1), owner_, std::move(snapshot.block), use,
+                       EntryOf(blocks - 1, most_tokens));
   }
   snapshots_.clear();
-
-  int64_t bytes_per_index = 0;
-  for (const StateGroup& group : groups()) {
-    if (!group.recurrent()) bytes_per_index += ActivationCache::BlockBytes(group.shape);
-  }
-  for (; published_ < member_.state.size() / kBlockTokens; ++published_) {
-    // A prompt, or an answer, that the cache could not hold whole takes no other's place.
-    const int64_t whole = (published_ + 1) * kBlockTokens <= prompt_tokens_ ? prompt_tokens_ : most_tokens;
-    const bool fits = whole / kBlockTokens * bytes_per_index <= capacity();
-    if (!PublishBlocks(published_, fits ? Entry::kMayEvict : Entry::kOnlyIfRoom)) return;
-  }
+  PublishUpTo(member_.state.size() / kBlockTokens, most_tokens);
 }
 
 int64_t PrefixReuse::BytesOnlyCached(const StateLayout& layout, int64_t sequences, int64_t tokens,
@@ -189,7 +241,7 @@ int64_t PrefixReuse::BytesOnlyCached(const StateLayout& layout, int64_t sequence
     // A running sequence shares its blocks with the cache, until its window has passed them.
     const int64_t blocks =
         group.recurrent()
-            ? SnapshotCount(layout, tokens, capacity)
+            ? SnapshotRoom(layout, tokens, capacity).count
             : std::max<int64_t>(tokens / kBlockTokens - group.PeakBlocks(tokens, step_tokens), 0);
     bytes = std::min(bytes + SaturatingMul(sequences * blocks, group.shape.block_charge()), capacity);
   }

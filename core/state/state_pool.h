@@ -49,6 +49,7 @@ class StatePool final : public Reclaimer {
     // Brings spilled blocks back, as far as there is room to spare.
     void Restore();
     bool oldest() const { return pool_.members_.front() == this; }
+    bool alone() const { return pool_.members_.size() == 1; }
 
     SequenceState state;
     bool stepping = false;  // It is part of the step being built or run, so it is not dropped.

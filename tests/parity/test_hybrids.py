@@ -117,14 +117,14 @@ def test_heads_of_the_published_size_give_the_same_bits_with_any_number_of_threa
 @pytest.mark.parametrize("variant", ["qwen3.5", "qwen3-next", "lfm2", "granite4"])
 def test_int8_changes_nothing_in_weights_that_it_can_hold(shared, serve, tmp_path, variant):
     model = HYBRIDS[variant]()
+    # These are left as they are, which shows that they are not converted.
+    exact = ("conv1d.weight", "conv.conv.weight", "in_proj_a.weight", "in_proj_b.weight", "in_proj_ba.weight")
     with torch.no_grad():
         for name, weight in model.named_parameters():
-            # The rates of decay and the strengths are left as they are, which shows that they are not converted.
-            if weight.dim() >= 2 and "conv1d" not in name and "conv.conv" not in name:
-                if not name.endswith(("in_proj_a.weight", "in_proj_b.weight", "in_proj_ba.weight")):
-                    levels = (weight * 256).round().clamp(-127, 127)
-                    levels[..., ::32] = 127 * (1 - 2 * (levels[..., ::32] < 0))
-                    weight.copy_(levels / 512)
+            if weight.dim() >= 2 and not name.endswith(exact):
+                levels = (weight * 256).round().clamp(-127, 127)
+                levels[..., ::32] = 127 * (1 - 2 * (levels[..., ::32] < 0))
+                weight.copy_(levels / 512)
     name = serve(models.save(tmp_path, model), quantize="int8")
     assert shared.api.ShowModel(model=name).details.dtype == "int8"
     assert_logits(shared, name, model, torch.float32)

@@ -147,6 +147,30 @@ TEST_F(Sequences, OneThatIsBehindCatchesUpFromAnotherThatIsRunning) {
   EXPECT_EQ(behind->cached_tokens(), 3 * kStepTokens);
 }
 
+TEST_F(Sequences, HybridsThatRunTheSamePromptShareTheWork) {
+  specs = {RecurrentSpec{.floats = 16384}, kFullLayer};
+  const StateLayout mixed(specs, DType::kF32);
+  // It has room for the prompt's blocks, and for one snapshot beside the two that are planned.
+  cache.SetCapacity(16 * ActivationCache::BlockBytes(mixed.GroupOf(1).shape) +
+                    4 * ActivationCache::BlockBytes(mixed.GroupOf(0).shape));
+  const auto first = Begin(Counting(0, 520));
+  const auto second = Begin(Counting(0, 520));
+  Step(*first);
+  Step(*second);
+  EXPECT_EQ(second->cached_tokens(), kStepTokens);
+  Step(*first);
+  EXPECT_EQ(first->cached_tokens(), kStepTokens);
+}
+
+TEST_F(Sequences, AHybridWhosePromptOutgrowsTheCacheKeepsASnapshotWithinTheBlocksThatFit) {
+  specs = {kRecurrentLayer, kFullLayer};
+  const StateLayout mixed(specs, DType::kF32);
+  cache.SetCapacity(ActivationCache::BlockBytes(mixed.GroupOf(0).shape) +
+                    11 * ActivationCache::BlockBytes(mixed.GroupOf(1).shape));
+  Prefill(Counting(0, 2000));
+  EXPECT_EQ(Prefill(Counting(0, 2000)), 11 * kBlockTokens);
+}
+
 TEST_F(Sequences, AConversationGoesOnFromItsWindowAlone) {
   cache.SetCapacity(0);
   const auto first = Begin(Counting(0, 700));
