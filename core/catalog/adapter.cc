@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/log.h"
 #include "core/base/units.h"
+#include "core/catalog/spellings.h"
 #include "core/text/pattern.h"
 
 namespace ballast {
@@ -195,17 +196,25 @@ Adapter Adapter::Read(const JsonValue& config, const Checkpoint& checkpoint) {
 std::vector<int32_t> Adapter::Bind(const Network& network, std::string_view base) const {
   if (network.layers.empty())
     FailFile("the adapter's base, {}, is a program or another adapter", Quoted(base));
-  std::map<std::string_view, LinearSpec> linears;
+  std::map<std::string, LinearSpec> linears;
   for (const LinearSpec& linear : network.LayerLinears()) {
     const std::string_view name = ModuleName(network, linear);
     if (name.ends_with("dt_proj")) continue;  // transformers reads its weight directly, past any adapter.
-    linears[name] = linear;
-    if (name.starts_with(network.optional_prefix))
-      linears[name.substr(network.optional_prefix.size())] = linear;
+    for (const std::string& weight : SpellingsOf(network, network.weights[linear.weight].name))
+      linears.emplace(weight.substr(0, weight.rfind('.')), linear);
   }
   std::vector<int32_t> bound(network.weights.size(), -1);
   for (int32_t index = 0; const AdapterModule& module : modules) {
     const auto found = linears.find(module.name);
+    // One that was tuned on a multimodal checkpoint may adapt its vision tower too, which no text passes
+    // through.
+    if (found == linears.end() && module.name != "lm_head" && network.Ignores(module.name + ".weight")) {
+      ++index;
+      continue;
+    }
+    if (found == linears.end() && module.name.find(".experts") != std::string::npos)
+      FailFile("the adapter's module {} is an expert's, which is not supported; adapt the attention",
+               Quoted(module.name));
     if (found == linears.end())
       FailFile("the adapter's module {} is no linear module of a layer of its base, {}", Quoted(module.name),
                Quoted(base));

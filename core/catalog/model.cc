@@ -95,7 +95,7 @@ int64_t Model::held_bytes(DeviceId on) const {
   if (base_) return base_->held_bytes(on) + (adapter_ == base_->embedded_ ? 0 : adapter_->held_bytes(on));
   if (on == kDisk) return derived_ ? description_->files.back()->size() : 0;
   if (on != kHost) return on == device() ? weights_->gpu_held_bytes() : 0;
-  return description_->bytes() + weights_->copied_bytes() + unpaged_bytes() +
+  return description_->bytes() + weights_->held_bytes() + unpaged_bytes() +
          (tokenizer_ ? tokenizer_->bytes() : 0) + (embedded_ ? embedded_->held_bytes(on) : 0);
 }
 

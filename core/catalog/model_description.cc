@@ -8,10 +8,13 @@
 #include "core/base/units.h"
 #include "core/catalog/binding.h"
 #include "core/catalog/exported/program_inputs.h"
+#include "core/catalog/fused_tensors.h"
 #include "core/families/families.h"
 #include "core/formats/hub_snapshot.h"
 #include "core/formats/model_folder.h"
+#include "core/nn/experts.h"
 #include "core/os/mapped_file.h"
+#include "core/weights/host_experts.h"
 
 namespace ballast {
 namespace {
@@ -20,6 +23,7 @@ namespace {
 constexpr int64_t kBytesPerModel = 16 * kKiB;
 constexpr int64_t kBytesPerWeight = 384;
 constexpr int64_t kBytesPerEntry = 160;  // Of a weight in its store alone.
+constexpr int64_t kBytesPerExpert = 256;
 constexpr int64_t kBytesPerPage = 256;
 
 constexpr int64_t kLargestCopy = 64 * kKiB;
@@ -186,19 +190,41 @@ void ModelDescription::ReadNetwork(ModelSource& source, MemoryManager& memory) {
                "state_dtype", "the state of a recurrent model is always f32");
   model.conventions = Conventions::Read({source, nullptr, config, network, context()}, charge_, memory);
 
-  const Checkpoint& checkpoint = model.checkpoint.emplace(source.ReadCheckpoint());
+  Checkpoint& checkpoint = model.checkpoint.emplace(source.ReadCheckpoint());
+  SplitFusedTensors(network.fusions, checkpoint);
   files = checkpoint.files;
   reading_bytes = checkpoint.charge.bytes() + checkpoint.parsing_bytes;
   model.stored = BindWeights(network, checkpoint);
   PlanConversion(model);
+  MeasureExperts(model);
+}
+
+void ModelDescription::MeasureExperts(NetworkModel& model) {
+  for (const Layer& layer : model.network.layers) {
+    const ExpertsSpec* spec = layer.experts();
+    if (spec == nullptr) continue;
+    model.experts = spec->count;
+    model.expert_sizes.Cover(
+        {model.served[spec->up.weight]->AsStack(), model.served[spec->down.weight]->AsStack(), spec->count});
+    charge_.Grow(spec->count * kBytesPerExpert);
+  }
+}
+
+int64_t ModelDescription::expert_held_bytes() const {
+  const NetworkModel& model = as_network();
+  return model.experts == 0 ? 0 : HostExperts::HeldBytes(model.expert_sizes, model.experts);
 }
 
 void ModelDescription::PlanConversion(NetworkModel& model) {
   const Network& network = model.network;
   model.served = model.stored;
+  std::vector<LinearSpec> linears = network.LayerLinears();
+  for (const Layer& layer : network.layers) {
+    if (const ExpertsSpec* spec = layer.experts()) linears.insert(linears.end(), {spec->up, spec->down});
+  }
   const Conversion::Request request{.dtype = options.dtype,
                                     .quantize = options.quantize,
-                                    .linears = network.LayerLinears(),
+                                    .linears = std::move(linears),
                                     .head = network.head,
                                     .quantize_head = HeadQuantizationOf(network)};
   model.conversion.emplace(network.weights, request, model.served);
@@ -212,8 +238,7 @@ void ModelDescription::PlanConversion(NetworkModel& model) {
   std::map<const StoredTensor*, int64_t> bytes;
   for (size_t i = 0; i < model.stored.size(); ++i) {
     bytes[model.stored[i]] = model.served[i]->bytes;
-    if (network.weights[i].use == WeightUse::kMatrix &&
-        model.served[i]->encoding != &Encoding::Of(model.dtype))
+    if (network.weights[i].multiplied() && model.served[i]->encoding != &Encoding::Of(model.dtype))
       model.expanded_weights =
           std::clamp(ElementCount(model.stored[i]->shape), model.expanded_weights, kExpandedWeights);
   }
@@ -315,6 +340,7 @@ Quantization HeadQuantizationOf(const Network& network) {
 
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {
   if (spec.widened()) return RoundUp(ElementCount(spec.shape) * 4, 64);
+  if (spec.use == WeightUse::kExperts) return 0;
   return tensor.bytes < kLargestCopy ? RoundUp(tensor.bytes, 64) : 0;
 }
 

@@ -16,6 +16,7 @@
 #include "core/nn/network.h"
 #include "core/state/state_layout.h"
 #include "core/weights/conversion.h"
+#include "core/weights/expert_slices.h"
 
 namespace ballast {
 
@@ -27,6 +28,8 @@ struct NetworkModel {
   Conventions conventions;
   DType dtype = DType::kF32;     // Of its matrices, or what they were quantized from.
   int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
+  int64_t experts = 0;           // In each layer that has any.
+  ExpertSizes expert_sizes;      // The most over those layers.
   // The adapter that is saved in its own folder, if there is one.
   std::shared_ptr<ModelDescription> embedded;
 
@@ -71,6 +74,8 @@ class ModelDescription {
   std::string_view architecture() const;
   // What it holds while the model is open.
   int64_t bytes() const;
+  // What a mixture holds on the host beside that, to read its experts.
+  int64_t expert_held_bytes() const;
   const WatchedFiles& watched() const { return watched_; }
 
   // Each is null for any other kind of model.
@@ -113,6 +118,7 @@ class ModelDescription {
 
   void ReadNetwork(ModelSource& source, MemoryManager& memory);
   void PlanConversion(NetworkModel& model);
+  void MeasureExperts(NetworkModel& model);
   void ReadAdapter(FolderSource& source, MemoryManager& memory);
   void ReadProgram(const Path& file, MemoryManager& memory);
   void ReadExported(const Path& file, MemoryManager& memory);

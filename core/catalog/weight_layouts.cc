@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/nn/experts.h"
 #include "core/weights/adapter_slices.h"
 
 namespace ballast {
@@ -29,6 +30,7 @@ std::vector<bool> FindStaying(const std::vector<Named>& named, const ModelOption
 
 ReadMode ReadingOf(const WeightSpec& spec, const StoredTensor& tensor, bool on_gpu) {
   if (spec.widened()) return ReadMode::kVector;
+  if (spec.use == WeightUse::kExperts) return ReadMode::kByExpert;
   const bool small = CopiedBytes(spec, tensor) > 0;
   if (spec.use == WeightUse::kTable) return small ? ReadMode::kCopied : ReadMode::kByRow;
   return small && !on_gpu ? ReadMode::kCopied : ReadMode::kStreamed;
@@ -41,18 +43,26 @@ void LayOutNetwork(const ModelDescription& description, bool on_gpu, WeightLayou
   for (WeightId id = 0; id < std::ssize(network.weights); ++id) {
     const WeightSpec& spec = network.weights[id];
     const StoredTensor& tensor = *description.as_network().served[id];
-    layout.weights.push_back({.matrix = tensor.AsMatrix(),
-                              .reading = ReadingOf(spec, tensor, on_gpu),
-                              .use = spec.use,
-                              .stays = stays[id],
-                              .row_scale = id == network.token_table ? network.embedding_scale : 1});
+    layout.weights.push_back(
+        {.matrix = spec.use == WeightUse::kExperts ? tensor.AsStack() : tensor.AsMatrix(),
+         .reading = ReadingOf(spec, tensor, on_gpu),
+         .use = spec.use,
+         .stays = stays[id],
+         .row_scale = id == network.token_table ? network.embedding_scale : 1});
   }
 
   for (const Layer& layer : network.layers) {
     std::vector<WeightId>& ids = layout.layers.emplace_back();
     for (const LinearSpec& linear : layer.Linears()) ids.push_back(linear.weight);
+    const ExpertsSpec* spec = layer.experts();
+    if (spec == nullptr) continue;
+    layout.mixtures.push_back({std::ssize(layout.layers) - 1, spec->up.weight, spec->down.weight});
+    // An expert's two matrices share a slot, so they stay together.
+    layout.weights[spec->up.weight].stays = stays[spec->up.weight] || stays[spec->down.weight];
+    layout.weights[spec->down.weight].stays = layout.weights[spec->up.weight].stays;
   }
   if (network.generates()) layout.layers.push_back({network.head.weight});
+  layout.experts = description.as_network().experts;
   layout.head = network.head.weight;
   layout.matrix_dtype = description.matrix_dtype();
   layout.gpu_dtype = description.gpu_dtype();

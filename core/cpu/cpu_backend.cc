@@ -6,6 +6,7 @@
 #include "core/base/log.h"
 #include "core/cpu/cpu_ops.h"
 #include "core/cpu/cpu_step_bytes.h"
+#include "core/cpu/cpu_step_room.h"
 #include "core/cpu/warm_up.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/parallel.h"
@@ -31,9 +32,7 @@ void CpuBackend::WarmUp() {
 }
 
 StepRoom CpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) const {
-  const Network& network = placed.network;
-  return {{kHost, CpuArenaBytes(network, network.WorstStep(size, placed.state)) +
-                      (network.generates() ? SamplerBytes(network.vocabulary) : 0)}};
+  return CpuStepRoom(placed, size);
 }
 
 StepResult CpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "core/kernels/instruction_sets.h"
+#include "core/base/bf16_products.h"
 #include "core/kernels/rows.h"
 #include "core/nn/activation.h"
 #include "core/nn/experts.h"

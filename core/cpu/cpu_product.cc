@@ -44,11 +44,16 @@ void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights
   }
 }
 
+float* CpuProduct::Scratch(int64_t floats) {
+  if (options_.scratch != nullptr) return options_.scratch;
+  storage_ = Activation(1, floats);
+  return storage_.rows().data;
+}
+
 void CpuProduct::AddTiles(Quantization quantization, int64_t first, int64_t count, const std::byte* tiles) {
-  if (!quantized_) {
-    storage_ = Activation(1, QuantizedInput::Bytes(x_) / 4);
-    quantized_.emplace(x_, quantization, reinterpret_cast<std::byte*>(storage_.rows().data));
-  }
+  if (!quantized_)
+    quantized_.emplace(x_, quantization,
+                       reinterpret_cast<std::byte*>(Scratch(QuantizedInput::Bytes(x_) / 4)));
   const int64_t output = first * kOutputsInTile;
   MultiplyQuantized(*quantized_, tiles,
                     y_.Columns(output, std::min(count * kOutputsInTile, y_.width - output)),
@@ -63,15 +68,14 @@ void CpuProduct::AddPlain(DType dtype, int64_t first, int64_t count, const std::
                         .dtype = dtype,
                         .input_major = input_major,
                         .overwrite = options_.overwrite && (!input_major || first == 0)};
-  if (x_.count < kLeastTokensToPack) {
+  if (options_.streams || x_.count < kLeastTokensToPack) {
     MultiplyStreaming(product);
     return;
   }
   if (!packed_) {
     const bool for_amx = dtype == DType::kBF16 && !input_major && options_.bf16 == Bf16Products::kNative &&
                          UsesAmx() && x_.width % 2 == 0;
-    storage_ = Activation(1, PackedInput::Floats(x_));
-    packed_.emplace(x_, storage_.rows().data, for_amx);
+    packed_.emplace(x_, Scratch(PackedInput::Floats(x_)), for_amx);
   }
   MultiplyPacked(product, *packed_, input_major ? first : 0);
 }

@@ -26,6 +26,9 @@ class CpuProduct {
     bool input_major = false;
     bool overwrite = false;  // y = rather than y +=.
     Bf16Products bf16 = Bf16Products::kWidened;
+    // Where the input is packed or quantized, on a 64-byte boundary. Null to take that from the arena.
+    float* scratch = nullptr;
+    bool streams = false;  // It does not pack its tokens, however many they are.
   };
 
   // The encoding has a kernel.
@@ -37,6 +40,7 @@ class CpuProduct {
   void AddSlice(int64_t first, int64_t count, const std::byte* weights);
 
  private:
+  float* Scratch(int64_t floats);
   void AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights);
   void AddTiles(Quantization quantization, int64_t first, int64_t count, const std::byte* tiles);
 

@@ -57,6 +57,20 @@ void AddTransposedExperts(Network& network, const std::string& module, int64_t w
   AddStacks(network, module, width, spec, {.bias = true, .input_major = true});
 }
 
+bool IsSparseQwenLayer(const JsonValue& config, int64_t layer) {
+  const auto is_this = [&](const JsonValue& dense) { return dense.Int(0, kMostLayers) == layer; };
+  return std::ranges::none_of(config["mlp_only_layers"].AsList(), is_this) &&
+         (layer + 1) % config["decoder_sparse_step"].IntOr(1, 1, kMostLayers) == 0;
+}
+
+std::shared_ptr<Mixture> AddQwenMixture(Decoder& decoder, const ExpertsSpec& spec, int64_t width) {
+  const auto mixture = std::make_shared<Mixture>();
+  mixture->router = AddRouter(decoder.network(), decoder.InLayer("mlp.gate"), spec.count);
+  mixture->routed = spec;
+  AddExperts(decoder.network(), decoder.InLayer("mlp.experts"), width, mixture->routed);
+  return mixture;
+}
+
 std::shared_ptr<Mixture> AddGraniteMixture(const JsonValue& config, Network& network,
                                            const std::string& module) {
   // IBM publishes the first of each pair, and transformers can save the second.

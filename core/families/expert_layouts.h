@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/families/decoder.h"
 #include "core/formats/json_value.h"
 #include "core/nn/experts.h"
 #include "core/nn/network.h"
@@ -33,6 +34,11 @@ void AddExperts(Network& network, const std::string& module, int64_t width, Expe
 
 // The same for gpt-oss, whose stacks are input-major and have biases. The caller sets `spec.clamp`.
 void AddTransposedExperts(Network& network, const std::string& module, int64_t width, ExpertsSpec& spec);
+
+// Whether a layer of a Qwen mixture has experts, and not an MLP.
+bool IsSparseQwenLayer(const JsonValue& config, int64_t layer);
+// The router and the routed experts of a Qwen model's next layer.
+std::shared_ptr<Mixture> AddQwenMixture(Decoder& decoder, const ExpertsSpec& spec, int64_t width);
 
 // The router and the routed experts of a Granite model's layer, whose block_sparse_moe is `module`.
 std::shared_ptr<Mixture> AddGraniteMixture(const JsonValue& config, Network& network,

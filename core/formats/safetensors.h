@@ -31,6 +31,11 @@ struct StoredTensor {
   Matrix AsMatrix() const {
     return Matrix::At(file, offset, *encoding, shape[0], ElementCount(std::span(shape).subspan(1)));
   }
+  // For one of three dimensions, as its matrices one after another.
+  Matrix AsStack() const {
+    if (!pieces.empty()) return {encoding, shape[0] * shape[1], shape[2], pieces};
+    return Matrix::At(file, offset, *encoding, shape[0] * shape[1], shape[2]);
+  }
 
   std::shared_ptr<const File> file;
   int64_t offset = 0;  // From the start of the file, and not aligned.
@@ -40,6 +45,9 @@ struct StoredTensor {
   // Neither is set for types that cannot be weights here.
   std::optional<DType> dtype;  // Of its values, or of those that it was quantized from.
   const Encoding* encoding = nullptr;
+  // For a stack that was gathered from tensors of one size, where each lies. `file` and `offset` are the
+  // first's.
+  std::vector<Matrix::Range> pieces;
 };
 
 // Reads `count` elements as f32.

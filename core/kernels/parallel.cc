@@ -10,7 +10,7 @@ namespace ballast {
 
 void SetComputeThreads(int threads) { omp_set_num_threads(threads); }
 
-int ComputeThreads() { return omp_get_max_threads(); }
+int ComputeThreads() { return omp_in_parallel() != 0 ? 1 : omp_get_max_threads(); }
 
 int64_t ShareCount(int64_t bytes, int64_t tokens, int64_t task_bytes) {
   constexpr int64_t kLeastParallelBytes = 32 << 10;

@@ -7,6 +7,7 @@ namespace ballast {
 // Kernels run on the calling thread's OpenMP team, which is also LibTorch's: a second pool would spin beside
 // it. No result depends on the number of threads.
 void SetComputeThreads(int threads);
+// Within a task it is 1, so a kernel that is called there runs on that thread alone.
 int ComputeThreads();
 
 // Into how many tasks to cut `bytes` of weights that `tokens` pass through: the same number for each thread,

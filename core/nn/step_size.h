@@ -6,6 +6,9 @@ namespace ballast {
 
 // The most tokens of a prompt in one step. It is fixed, so that answers never depend on the budget.
 inline constexpr int64_t kStepTokens = 256;
+// A mixture on the CPU may run several such pieces of one prompt in a step, and read each expert once for
+// them all. Each piece is computed as it would be alone.
+inline constexpr int64_t kLongestStepTokens = 8 * kStepTokens;
 
 // The working memory of picking a token, which follows a step: for each word a weight, an id, a mark and a
 // log-probability.

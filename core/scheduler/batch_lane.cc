@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/catalog/placed_network.h"
+#include "core/kernels/matmul.h"
 
 namespace ballast {
 namespace {
@@ -78,7 +79,7 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
   bool failed = false;
   for (BatchedJob* job : order) {
     try {
-      Add(*job, model);
+      Add(*job, model, order.size() == 1 ? LongestStep(*job, model) : kStepTokens);
     } catch (...) {
       job->failure_ = CurrentError();
       failed = true;
@@ -102,19 +103,40 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
   return {.step = step_.get(), .failed_jobs = failed};
 }
 
+// A step of a mixture's prefill reads nearly all its absent experts, however many tokens it has. A longer one
+// takes only memory that nobody has been promised, and leaves half of that for snapshots and newcomers. It is
+// for the CPU alone, since a GPU's libraries round differently for each size of product.
+int64_t BatchLane::LongestStep(BatchedJob& job, const Model& model) const {
+  if (job.decoding() || model.device() != kHost || !model.network().generates() ||
+      !model.weights().lacks_experts())
+    return kStepTokens;
+  const int64_t offered = job.Offer(kLongestStepTokens, /*leads=*/true);
+  // A last piece of a few tokens has other kernels, and so a step of its own.
+  int64_t tokens = offered % kStepTokens < kLeastTokensToPack ? offered - offered % kStepTokens : offered;
+  const auto bytes_for = [&](int64_t count) {
+    return lanes_.RoomFor(model, {count, 1, job.length()}).at(kHost) + model.layout().PeakBytes(count, count);
+  };
+  const int64_t spare = lanes_.memory().Snapshot().uncommitted() / 2;
+  for (; tokens > kStepTokens; tokens = RoundUp(tokens, kStepTokens) - kStepTokens) {
+    if (bytes_for(tokens) - lanes_.RoomFor(model, {kStepTokens, 1, job.length()}).at(kHost) <= spare)
+      return tokens;
+  }
+  return kStepTokens;
+}
+
 // Takes all that the job offers if there is room for so large a step, and otherwise half as much, and so on.
-void BatchLane::Add(BatchedJob& job, const Model& model) {
+void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens) {
   const bool leads = jobs_.empty();
   if (!leads && (job.retries_ || jobs_[0]->retries_)) return;
   Batch& batch = step_->batch();
   const int64_t first_row = std::ssize(batch.ids);
   const int64_t longest = std::max(longest_, job.length());
-  for (int64_t most = kStepTokens - first_row; most > 0;) {
+  for (int64_t most = step_tokens - first_row; most > 0;) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
     const StepRoom room = lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest});
     if (!lanes_.step_memory().Cover(room, extension_)) {
-      most = std::min(most, tokens) / 2;
+      most = tokens > kStepTokens ? kStepTokens : std::min(most, tokens) / 2;
       continue;
     }
     if (!job.Join(tokens, batch)) return;

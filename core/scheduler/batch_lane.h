@@ -74,8 +74,10 @@ class BatchLane final : public LaneOf<BatchedJob> {
  private:
   class Step;
 
-  // The step is sized as one of that `model`.
-  void Add(BatchedJob& job, const Model& model);
+  // How many tokens a step may have if it is that job's alone.
+  int64_t LongestStep(BatchedJob& job, const Model& model) const;
+  // The step is sized as one of that `model`, and has up to `step_tokens`.
+  void Add(BatchedJob& job, const Model& model, int64_t step_tokens);
   void Settle();
   void Deliver();
   void FailStep(const Error& error);

@@ -34,33 +34,6 @@ at::Tensor Dequantize(const at::Tensor& tiles, Quantization quantization) {
   return out.mul_(scales).view({count * kOutputsInTile, -1});
 }
 
-void MultiplyByGpuSlices(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x,
-                         const at::Tensor& y, const LinearOptions& options) {
-  const Matrix& matrix = weights.MatrixOf(linear.weight);
-  const bool input_major = weights.InputMajor(linear);
-  // A matrix in the model's usual type is multiplied in that, in place. Any other is decoded to the result's.
-  const bool usual = matrix.encoding == &Encoding::Of(weights.matrix_dtype());
-  const at::ScalarType type = usual ? ScalarTypeOf(weights.matrix_dtype()) : y.scalar_type();
-  const bool converts = type != y.scalar_type();
-  const at::Tensor input = x.to(type);
-  const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
-
-  const auto add = [&](int64_t first, const at::Tensor& lines) {
-    const int kept = (options.overwrite || converts) && (first == 0 || !input_major) ? 0 : 1;
-    if (input_major) {
-      output.addmm_(input.narrow(1, first, lines.size(0)), lines, kept);
-    } else {
-      output.narrow(1, first, lines.size(0)).addmm_(input, lines.t(), kept);
-    }
-  };
-  weights.ForEachSlice(
-      linear.weight, [&](const WeightSlice& slice) { ForEachGpuPiece(matrix, slice, y.device(), type, add); },
-      options.abandoned);
-
-  if (converts && options.overwrite) y.copy_(output);
-  if (converts && !options.overwrite) y.add_(output.to(y.scalar_type()));
-}
-
 // out = kept * out + scale * in * factor. An adapter is paged on the host, so each slice is copied up.
 void MultiplyByFactor(WeightStore& adapter, WeightId factor, const at::Tensor& in, const at::Tensor& out,
                       int kept, float scale) {
@@ -76,9 +49,37 @@ void MultiplyByFactor(WeightStore& adapter, WeightId factor, const at::Tensor& i
 
 }  // namespace
 
+void MultiplyByGpuSlices(const WeightStore& weights, const LinearSpec& linear, const at::Tensor& x,
+                         const at::Tensor& y, bool overwrite,
+                         const std::function<void(const SliceVisitor&)>& for_each_slice) {
+  const bool input_major = weights.InputMajor(linear);
+  const Matrix matrix{.encoding = weights.MatrixOf(linear.weight).encoding,
+                      .lines = input_major ? linear.inputs : linear.outputs,
+                      .width = input_major ? linear.outputs : linear.inputs};
+  // A matrix in the model's usual type is multiplied in that, in place. Any other is decoded to the result's.
+  const bool usual = matrix.encoding == &Encoding::Of(weights.matrix_dtype());
+  const at::ScalarType type = usual ? ScalarTypeOf(weights.matrix_dtype()) : y.scalar_type();
+  const bool converts = type != y.scalar_type();
+  const at::Tensor input = x.to(type);
+  const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
+  const auto add = [&](int64_t first, const at::Tensor& lines) {
+    const int kept = (overwrite || converts) && (first == 0 || !input_major) ? 0 : 1;
+    if (input_major) {
+      output.addmm_(input.narrow(1, first, lines.size(0)), lines, kept);
+    } else {
+      output.narrow(1, first, lines.size(0)).addmm_(input, lines.t(), kept);
+    }
+  };
+  for_each_slice([&](const WeightSlice& slice) { ForEachGpuPiece(matrix, slice, y.device(), type, add); });
+  if (converts && overwrite) y.copy_(output);
+  if (converts && !overwrite) y.add_(output.to(y.scalar_type()));
+}
+
 void MultiplyOnGpu(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x, const at::Tensor& y,
                    const LinearOptions& options) {
-  MultiplyByGpuSlices(weights, linear, x, y, options);
+  MultiplyByGpuSlices(weights, linear, x, y, options.overwrite, [&](const SliceVisitor& visit) {
+    weights.ForEachSlice(linear.weight, visit, options.abandoned);
+  });
   const auto adapt = [&](int64_t row, int64_t count, WeightStore& adapter, const AdapterFactors& factors) {
     const at::Tensor narrow = at::empty({count, factors.rank()}, x.options());
     MultiplyByFactor(adapter, factors.down.weight, x.narrow(0, row, count), narrow, 0, 1);

@@ -15,6 +15,12 @@ namespace ballast {
 void MultiplyOnGpu(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x, const at::Tensor& y,
                    const LinearOptions& options);
 
+// The product alone, as y = if `overwrite` and else as y +=, over the slices that for_each_slice(visit)
+// gives. For a stack of experts, those are one expert's.
+void MultiplyByGpuSlices(const WeightStore& weights, const LinearSpec& linear, const at::Tensor& x,
+                         const at::Tensor& y, bool overwrite,
+                         const std::function<void(const SliceVisitor&)>& for_each_slice);
+
 // A norm or a bias: a flat view, in the store's gpu_dtype().
 at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device device);
 

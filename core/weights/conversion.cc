@@ -16,34 +16,59 @@ constexpr int64_t kValuesAtOnce = 256 * kKiB;
 
 using Sink = std::function<void(std::string_view)>;
 
-void ReadValues(const StoredTensor& tensor, int64_t first, std::span<float> out) {
+// One of the tensors that is converted, or for a stack one expert of it.
+struct Source {
+  void Read(int64_t first, std::span<float> out) const;
+  [[noreturn]] void FailValue(std::string_view type) const;
+
+  const WeightSpec& spec;
+  const StoredTensor& tensor;
+  std::optional<int64_t> expert;
+  std::span<const int64_t> shape = std::span(tensor.shape).subspan(expert ? 1 : 0);
+};
+
+void Source::Read(int64_t first, std::span<float> out) const {
   const DType dtype = tensor.dtype.value_or(DType::kF32);
-  ReadWidened(*tensor.file, tensor.offset + first * SizeOf(dtype), dtype, std::ssize(out), out.data());
+  first += expert.value_or(0) * ElementCount(shape);
+  if (tensor.pieces.empty()) {
+    ReadWidened(*tensor.file, tensor.offset + first * SizeOf(dtype), dtype, std::ssize(out), out.data());
+    return;
+  }
+  const int64_t in_piece = tensor.pieces[0].rows * shape.back();
+  while (!out.empty()) {
+    const Matrix::Range& piece = tensor.pieces[first / in_piece];
+    const int64_t count = std::min(std::ssize(out), in_piece - first % in_piece);
+    ReadWidened(*piece.file, piece.offset + first % in_piece * SizeOf(dtype), dtype, count, out.data());
+    first += count;
+    out = out.subspan(count);
+  }
 }
 
-[[noreturn]] void FailValue(const WeightSpec& spec, const StoredTensor& source, std::string_view type) {
-  FailFile("{}: tensor '{}' has a value that {} cannot hold", source.file->path().native(), spec.name, type);
+void Source::FailValue(std::string_view type) const {
+  const File& file =
+      tensor.pieces.empty() ? *tensor.file : *tensor.pieces[expert.value_or(0) * spec.parts.size()].file;
+  FailFile("{}: {}tensor '{}' has a value that {} cannot hold", file.path().native(),
+           expert ? Format("expert {} of ", *expert) : "", spec.name, type);
 }
 
-void WriteNarrowed(const WeightSpec& spec, const StoredTensor& source, DType dtype, const Sink& sink) {
+void WriteNarrowed(const Source& source, DType dtype, const Sink& sink) {
   constexpr float kPastF16 = 65520;
   const int64_t count = ElementCount(source.shape);
   std::vector<float> values;
   std::string bytes;
   for (int64_t first = 0; first < count; first += kValuesAtOnce) {
     values.resize(std::min(kValuesAtOnce, count - first));
-    ReadValues(source, first, values);
+    source.Read(first, values);
     if (dtype == DType::kF16 &&
         std::ranges::any_of(values, [](float value) { return std::abs(value) >= kPastF16; }))
-      FailValue(spec, source, "f16");
+      source.FailValue("f16");
     bytes.resize(values.size() * SizeOf(dtype));
     Narrow(values.data(), std::ssize(values), dtype, bytes.data());
     sink(bytes);
   }
 }
 
-void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool input_major,
-                    Quantization quantization, const Sink& sink) {
+void WriteQuantized(const Source& source, bool input_major, Quantization quantization, const Sink& sink) {
   const int64_t outputs = source.shape[input_major ? 1 : 0];
   const int64_t inputs = source.shape[input_major ? 0 : 1];
   const int64_t tile_values = RoundUp(inputs, kInputsInBlock) * kOutputsInTile;
@@ -56,8 +81,8 @@ void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool inp
     const int64_t count = std::min(at_once, outputs - first);
     read.resize(count * inputs);
     for (int64_t k = 0; input_major && k < inputs; ++k)
-      ReadValues(source, k * outputs + first, std::span(read).subspan(k * count, count));
-    if (!input_major) ReadValues(source, first * inputs, read);
+      source.Read(k * outputs + first, std::span(read).subspan(k * count, count));
+    if (!input_major) source.Read(first * inputs, read);
     const auto [input_step, output_step] =
         input_major ? std::pair(count, int64_t{1}) : std::pair(int64_t{1}, inputs);
     bytes.resize(CeilDiv(count, kOutputsInTile) * tile_bytes);
@@ -68,7 +93,7 @@ void WriteQuantized(const WeightSpec& spec, const StoredTensor& source, bool inp
       }
       auto* to = reinterpret_cast<std::byte*>(&bytes[at / kOutputsInTile * tile_bytes]);
       if (!QuantizeTile(quantization, tile.data(), inputs, to))
-        FailValue(spec, source, Encoding::Of(quantization).name);
+        source.FailValue(Encoding::Of(quantization).name);
     }
     sink(bytes);
   }
@@ -81,7 +106,9 @@ Conversion::Conversion(std::span<const WeightSpec> weights, const Request& reque
   const bool quantizes = request.quantize != Quantization::kNone;
   std::map<WeightId, LinearSpec> quantized;
   if (quantizes) {
-    for (const LinearSpec& linear : request.linears) quantized[linear.weight] = linear;
+    for (const LinearSpec& linear : request.linears) {
+      if (weights[linear.weight].quantizable) quantized[linear.weight] = linear;
+    }
     if (request.quantize_head != Quantization::kNone) quantized[request.head.weight] = request.head;
   }
 
@@ -98,6 +125,9 @@ Conversion::Conversion(std::span<const WeightSpec> weights, const Request& reque
       const LinearSpec& linear = found->second;
       target.encoding = &Encoding::Of(is_head ? request.quantize_head : request.quantize);
       target.shape = {linear.outputs, linear.inputs};
+      // Each expert starts a tile.
+      if (weights[id].use == WeightUse::kExperts)
+        target.shape = {source->shape[0], RoundUp(linear.outputs, kOutputsInTile), linear.inputs};
       item.input_major = linear.input_major;
       most_inputs_ = std::max(most_inputs_, linear.inputs);
       served[id] = Add(std::move(item));
@@ -115,7 +145,8 @@ Conversion::Conversion(std::span<const WeightSpec> weights, const Request& reque
 
 const StoredTensor* Conversion::Add(Item item) {
   item.target.offset = file_bytes_;
-  item.target.bytes = item.target.AsMatrix().bytes();
+  const bool stacked = item.spec->use == WeightUse::kExperts;
+  item.target.bytes = (stacked ? item.target.AsStack() : item.target.AsMatrix()).bytes();
   file_bytes_ += RoundUp(item.target.bytes, kAlignment);
   return &items_.emplace_back(std::move(item)).target;
 }
@@ -138,11 +169,20 @@ Digest Conversion::layout() const {
 }
 
 void Conversion::Write(const Sink& sink) const {
-  for (const auto& [spec, source, input_major, target] : items_) {
-    if (const Quantization* tiles = target.encoding->tiles()) {
-      WriteQuantized(*spec, *source, input_major, *tiles, sink);
+  for (const Item& item : items_) {
+    const StoredTensor& target = item.target;
+    const auto write = [&](std::optional<int64_t> expert) {
+      const Source source{*item.spec, *item.source, expert};
+      if (const Quantization* tiles = target.encoding->tiles()) {
+        WriteQuantized(source, item.input_major, *tiles, sink);
+      } else {
+        WriteNarrowed(source, *target.encoding->plain(), sink);
+      }
+    };
+    if (item.spec->use == WeightUse::kExperts) {
+      for (int64_t expert = 0; expert < target.shape[0]; ++expert) write(expert);
     } else {
-      WriteNarrowed(*spec, *source, *target.encoding->plain(), sink);
+      write(std::nullopt);
     }
     sink(std::string(RoundUp(target.bytes, kAlignment) - target.bytes, '\0'));
   }

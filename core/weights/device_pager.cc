@@ -5,6 +5,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/os/anonymous_buffer.h"
+#include "core/weights/expert_cache.h"
 
 namespace ballast {
 namespace {
@@ -18,8 +19,8 @@ int64_t CopyBytes(const Chunk& chunk) { return AnonymousBuffer::Footprint(chunk.
 }  // namespace
 
 DevicePager::Share::Share(DevicePager& pager, const std::string& model, std::span<Chunk* const> chunks,
-                          double offload, int64_t fixed)
-    : pager_(pager), chunks_(chunks), fixed_(fixed), resident_(fixed) {
+                          double offload, int64_t fixed, ExpertCache* experts)
+    : pager_(pager), chunks_(chunks), fixed_(fixed), experts_(experts), resident_(fixed) {
   std::vector<Chunk*> evictable;
   std::ranges::copy_if(chunks, std::back_inserter(evictable),
                        [](const Chunk* chunk) { return !chunk->stays; });
@@ -28,11 +29,12 @@ DevicePager::Share::Share(DevicePager& pager, const std::string& model, std::spa
     ranked_.push_back(evictable[index]);
     sizes.push_back(FootprintOf(*evictable[index]));
   }
-  const Keepable keepable = FindKeepable(sizes, offload);
-  keepable_ = keepable.count;
+  keepable_ = FindKeepable(sizes, offload);
 
   const std::scoped_lock lock(pager_.mutex_);
-  counters_ = pager_.device_shares_.Add(on_device_, model, keepable.bytes);
+  counters_ = pager_.device_shares_.Add(
+      on_device_, model, keepable_.bytes + (experts_ == nullptr ? 0 : experts_->keepable_bytes()));
+  if (experts_ != nullptr) experts_->CountIn(counters_);
   host_counters_ = pager_.host_shares_.Add(on_host_, model, 0);
   counters_->paged_in += fixed_;
 }
@@ -74,7 +76,16 @@ void DevicePager::Share::KeepStaying() {
   }
 }
 
+int64_t DevicePager::Share::OnDevice::kept_bytes() const {
+  return owner.kept_bytes_ + (owner.experts_ == nullptr ? 0 : owner.experts_->kept_bytes());
+}
+
 void DevicePager::Share::OnDevice::ShrinkTo(int64_t share) {
+  if (ExpertCache* experts = owner.experts_) {
+    const int64_t before = experts->kept_bytes();
+    experts->Limit(share - owner.keepable_.bytes);
+    if (experts->kept_bytes() < before) owner.pager_.freed_ = true;
+  }
   while (owner.kept_bytes_ > share) {
     Chunk& chunk = *owner.ranked_[--owner.kept_];
     owner.kept_bytes_ -= owner.FootprintOf(chunk);
@@ -83,7 +94,7 @@ void DevicePager::Share::OnDevice::ShrinkTo(int64_t share) {
 }
 
 void DevicePager::Share::GrowTo(int64_t share) {
-  for (; kept_ < keepable_ && kept_bytes_ + FootprintOf(*ranked_[kept_]) <= share; ++kept_) {
+  for (; kept_ < keepable_.count && kept_bytes_ + FootprintOf(*ranked_[kept_]) <= share; ++kept_) {
     Chunk& chunk = *ranked_[kept_];
     std::optional<Reservation> charge =
         pager_.memory_.TryCharge(Purpose::kWeights, FootprintOf(chunk), pager_.device_.id());
@@ -174,7 +185,8 @@ void DevicePager::Share::Release() {
 }
 
 int64_t DevicePager::Share::ResidentBytes(DeviceId device) const {
-  return device == kHost ? copied_bytes_ : resident_;
+  if (device == kHost) return copied_bytes_;
+  return resident_ + (experts_ == nullptr ? 0 : experts_->resident_bytes());
 }
 
 DevicePager::DevicePager(Accelerator& device, MemoryManager& memory, int threads, PageCache page_cache)

@@ -18,9 +18,10 @@ class DevicePager final : public Reclaimer {
   class Share {
    public:
     // `chunks` are in the order of use, and outlive it. Of those that do not stay, the fraction `offload` is
-    // never kept. `fixed` is what else the model has on the device, for the report.
+    // never kept. `fixed` is what else the model has on the device, for the report. A mixture's `experts`
+    // outlive it, and have what is left of its share of the device.
     Share(DevicePager& pager, const std::string& model, std::span<Chunk* const> chunks, double offload,
-          int64_t fixed);
+          int64_t fixed, ExpertCache* experts);
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
     ~Share();
@@ -43,8 +44,9 @@ class DevicePager final : public Reclaimer {
     // The first of `ranked_` are kept on the device.
     struct OnDevice final : ShareTable::Holder {
       explicit OnDevice(Share& of) : owner(of) {}
-      int64_t kept_bytes() const override { return owner.kept_bytes_; }
-      int64_t resident_bytes() const override { return owner.resident_; }
+      int64_t kept_bytes() const override;
+      int64_t resident_bytes() const override { return owner.ResidentBytes(owner.pager_.device_.id()); }
+      const ExpertCache* experts() const override { return owner.experts_; }
       void ShrinkTo(int64_t share) override;
       Share& owner;
     };
@@ -69,8 +71,9 @@ class DevicePager final : public Reclaimer {
     DevicePager& pager_;
     const std::span<Chunk* const> chunks_;
     const int64_t fixed_;
+    ExpertCache* const experts_;
     std::vector<Chunk*> ranked_;  // The chunks that can be evicted, the first to keep first.
-    size_t keepable_ = 0;
+    Keepable keepable_;
     size_t kept_ = 0;
     int64_t kept_bytes_ = 0;
     std::atomic<int64_t> resident_ = 0;

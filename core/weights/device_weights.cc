@@ -40,13 +40,14 @@ DeviceWeights::Pass::~Pass() {
 }
 
 DeviceWeights::DeviceWeights(DevicePager& pager, const std::string& model,
-                             std::span<const DeviceMatrix> matrices, double offload, int64_t vector_bytes)
+                             std::span<const DeviceMatrix> matrices, double offload, int64_t vector_bytes,
+                             ExpertCache* experts)
     : pager_(pager),
       vectors_charge_(pager.memory().Reserve(Purpose::kWeights, Lifetime::kModel,
                                              device().Footprint(vector_bytes), device().id())),
       vectors_(pager.Allocate(vector_bytes)) {
   for (const DeviceMatrix& matrix : matrices) Cut(matrix);
-  share_.emplace(pager, model, order_, offload, vector_bytes);
+  share_.emplace(pager, model, order_, offload, vector_bytes, experts);
 }
 
 void DeviceWeights::Cut(const DeviceMatrix& matrix) {
@@ -80,8 +81,7 @@ int64_t DeviceWeights::staying_bytes() const {
   return bytes;
 }
 
-void DeviceWeights::LoadStaying(Commitment commitment) {
-  staying_commitment_ = std::move(commitment);
+void DeviceWeights::LoadStaying() {
   share_->KeepStaying();
   share_->Fill();
 }

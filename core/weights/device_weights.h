@@ -50,9 +50,9 @@ class DeviceWeights {
   };
 
   // `matrices` are in the order of use. It takes a buffer of `vector_bytes`, which stays, for the caller to
-  // fill.
+  // fill. A mixture's `experts` take part in its share.
   DeviceWeights(DevicePager& pager, const std::string& model, std::span<const DeviceMatrix> matrices,
-                double offload, int64_t vector_bytes);
+                double offload, int64_t vector_bytes, ExpertCache* experts = nullptr);
 
   Accelerator& device() const { return pager_.device(); }
   // Null between passes.
@@ -69,8 +69,8 @@ class DeviceWeights {
   int64_t held_bytes() const { return vectors_charge_.bytes(); }
 
   int64_t staying_bytes() const;
-  // Loads them for good, under a commitment of staying_bytes().
-  void LoadStaying(Commitment commitment);
+  // Loads them for good, under the caller's commitment of staying_bytes().
+  void LoadStaying();
   // Uploads as much as would stay after a pass, ahead of the first.
   void LoadShare();
 
@@ -87,7 +87,6 @@ class DeviceWeights {
 
   DevicePager& pager_;
   const Pass* pass_ = nullptr;
-  Commitment staying_commitment_;
   std::deque<Chunk> chunks_;
   std::vector<Chunk*> order_;
   std::vector<std::vector<Slice>> slices_;

@@ -49,14 +49,15 @@ std::vector<int32_t> ExpertPolicy::Coldest(int64_t count, std::span<const Placem
   return coldest;
 }
 
-std::vector<ExpertPolicy::Placement> ExpertPolicy::Place(int64_t layer, std::span<const int32_t> experts) {
+std::vector<ExpertPolicy::Placement> ExpertPolicy::Place(int64_t layer, std::span<const int32_t> experts,
+                                                         std::span<const int32_t> passing) {
   std::vector<Placement> placements;
   std::vector<Placement*> absent;
   placements.reserve(experts.size());
   for (const int32_t expert : experts) {
     const int32_t slot = SlotOf(layer, expert);
     placements.push_back({expert, slot, slot != kNone});
-    if (slot == kNone) absent.push_back(&placements.back());
+    if (slot == kNone && std::ranges::count(passing, expert) == 0) absent.push_back(&placements.back());
   }
   if (absent.empty()) return placements;
 

@@ -27,8 +27,10 @@ class ExpertPolicy {
 
   // Records one layer's routing. `chosen` has `per_token` experts for each token, the oldest token first.
   void Note(int64_t layer, std::span<const int32_t> chosen, int64_t per_token);
-  // Finds places for distinct experts of a layer that are needed together, so none displaces another.
-  std::vector<Placement> Place(int64_t layer, std::span<const int32_t> experts);
+  // Finds places for distinct experts of a layer that are needed together, so none displaces another. Those
+  // that are `passing` get no slot that they do not have.
+  std::vector<Placement> Place(int64_t layer, std::span<const int32_t> experts,
+                               std::span<const int32_t> passing = {});
   // Makes a layer's experts hotter than any other, for good.
   void Favour(int64_t layer);
 

@@ -60,6 +60,8 @@ class PagePool {
 
   PagePool(MemoryManager& memory, PageCache page_cache);
 
+  PageCache page_cache() const { return page_cache_; }
+
   // Two names for one file share a mapping, and so its pages.
   std::shared_ptr<PagedFile> Map(const std::shared_ptr<const File>& file);
 

@@ -39,7 +39,7 @@ PagedWeights::Pass::~Pass() {
 }
 
 PagedWeights::PagedWeights(Pager& pager, const std::string& model, const std::vector<Extent>& extents,
-                           double offload, int64_t copied)
+                           double offload, int64_t copied, ExpertCache* experts)
     : pool_(pager.pool()) {
   std::map<const File*, PagedFile*> mapped;
   std::unordered_set<const Page*> seen;
@@ -66,12 +66,13 @@ PagedWeights::PagedWeights(Pager& pager, const std::string& model, const std::ve
   for (Page* page : sequence_) {
     if (seen.insert(page).second) pages.push_back(page);
   }
-  share_ = std::make_unique<Pager::Share>(pager, model, std::move(pages), staying_.size(), offload, copied);
+  share_ = std::make_unique<Pager::Share>(pager, model, std::move(pages), staying_.size(), offload, copied,
+                                          experts);
   offloaded_.insert(share_->offloaded().begin(), share_->offloaded().end());
 }
 
 PagedWeights::~PagedWeights() {
-  if (staying_commitment_) pool_.Unpin(staying_);
+  if (holds_staying_) pool_.Unpin(staying_);
 }
 
 int64_t PagedWeights::staying_bytes() const {
@@ -80,9 +81,9 @@ int64_t PagedWeights::staying_bytes() const {
   return bytes;
 }
 
-void PagedWeights::LoadStaying(Commitment commitment) {
+void PagedWeights::LoadStaying() {
   pool_.Pin(staying_, share_->counters());
-  staying_commitment_ = std::move(commitment);
+  holds_staying_ = true;
 }
 
 void PagedWeights::LoadShare() {

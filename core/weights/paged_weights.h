@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -52,9 +51,10 @@ class PagedWeights {
     PagedWeights& weights_;
   };
 
-  // `extents` are in the order of use. `copied` is what the model holds outside pages, for the report.
+  // `extents` are in the order of use. `copied` is what the model holds outside pages, for the report. Its
+  // `experts`, if it has any, take part in its share.
   PagedWeights(Pager& pager, const std::string& model, const std::vector<Extent>& extents, double offload,
-               int64_t copied);
+               int64_t copied, ExpertCache* experts = nullptr);
   PagedWeights(const PagedWeights&) = delete;
   PagedWeights& operator=(const PagedWeights&) = delete;
   ~PagedWeights();
@@ -62,8 +62,8 @@ class PagedWeights {
   // What the extents that stay will hold.
   int64_t staying_bytes() const;
 
-  // Loads them for good, under a commitment of staying_bytes().
-  void LoadStaying(Commitment commitment);
+  // Loads them for good, under the caller's commitment of staying_bytes().
+  void LoadStaying();
 
   // Reads as much as would stay after a pass, ahead of the first.
   void LoadShare();
@@ -107,7 +107,7 @@ class PagedWeights {
   std::vector<size_t> wanted_;
   std::vector<Page*> staying_;
   std::unordered_set<const Page*> offloaded_;
-  std::optional<Commitment> staying_commitment_;
+  bool holds_staying_ = false;
   std::unique_ptr<Pager::Share> share_;
 };
 

@@ -3,22 +3,25 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/weights/expert_cache.h"
+
 namespace ballast {
 
 Pager::Share::Share(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay,
-                    double offload, int64_t copied)
-    : pager_(pager), pages_(std::move(pages)), copied_(copied) {
+                    double offload, int64_t copied, ExpertCache* experts)
+    : pager_(pager), pages_(std::move(pages)), copied_(copied), experts_(experts) {
   std::vector<int64_t> sizes;
   for (const size_t index : SpreadOrder(pages_.size() - stay)) {
     ranked_.push_back(pages_[stay + index]);
     sizes.push_back(ranked_.back()->bytes());
   }
-  const Keepable keepable = FindKeepable(sizes, offload);
-  keepable_ = keepable.count;
+  keepable_ = FindKeepable(sizes, offload);
 
   pager_.pool_.Use(pages_);
   const std::scoped_lock lock(pager_.mutex_);
-  counters_ = pager_.shares_.Add(*this, model, keepable.bytes);
+  counters_ = pager_.shares_.Add(*this, model,
+                                 keepable_.bytes + (experts_ == nullptr ? 0 : experts_->keepable_bytes()));
+  if (experts_ != nullptr) experts_->CountIn(counters_);
   counters_->paged_in += copied_;
 }
 
@@ -59,9 +62,17 @@ PagePool::Pages Pager::Share::Kept() const {
   return PagePool::Pages(ranked_).first(kept_);
 }
 
-int64_t Pager::Share::resident_bytes() const { return copied_ + pager_.pool_.ResidentBytes(pages_); }
+int64_t Pager::Share::resident_bytes() const {
+  return copied_ + pager_.pool_.ResidentBytes(pages_) +
+         (experts_ == nullptr ? 0 : experts_->resident_bytes());
+}
+
+int64_t Pager::Share::kept_bytes() const {
+  return kept_bytes_ + (experts_ == nullptr ? 0 : experts_->kept_bytes());
+}
 
 void Pager::Share::ShrinkTo(int64_t share) {
+  if (experts_ != nullptr) experts_->Limit(share - keepable_.bytes);
   const size_t before = kept_;
   while (kept_bytes_ > share) kept_bytes_ -= ranked_[--kept_]->bytes();
   if (kept_ < before) pager_.pool_.StopKeeping(PagePool::Pages(ranked_).subspan(kept_, before - kept_));
@@ -69,7 +80,7 @@ void Pager::Share::ShrinkTo(int64_t share) {
 
 void Pager::Share::GrowTo(int64_t share) {
   const size_t before = kept_;
-  for (; kept_ < keepable_ && kept_bytes_ + ranked_[kept_]->bytes() <= share; ++kept_)
+  for (; kept_ < keepable_.count && kept_bytes_ + ranked_[kept_]->bytes() <= share; ++kept_)
     kept_bytes_ += ranked_[kept_]->bytes();
   if (kept_ > before) pager_.pool_.Keep(PagePool::Pages(ranked_).subspan(before, kept_ - before));
 }
@@ -89,15 +100,22 @@ std::vector<ModelPaging> Pager::Report() const {
 }
 
 int64_t Pager::Reclaimable(DeviceId /*device*/) const {
-  return std::max<int64_t>(pool_.resident_bytes() - pool_.pinned_bytes(), 0);
+  return std::max<int64_t>(pool_.resident_bytes() - pool_.pinned_bytes(), 0) + ExpertBytes();
 }
 
 bool Pager::Reclaim(int64_t bytes, DeviceId /*device*/) {
   while (!pool_.EvictSpare(bytes)) {
+    const int64_t experts = ExpertBytes();
     // Another thread may have just made pages spare, as it took the last of the shares.
     if (!ShrinkShares(bytes)) return pool_.EvictSpare(bytes);
+    if (ExpertBytes() < experts) break;  // They leave at once, and are never spare.
   }
   return true;
+}
+
+int64_t Pager::ExpertBytes() const {
+  const std::scoped_lock lock(mutex_);
+  return shares_.ExpertBytes();
 }
 
 bool Pager::ShrinkShares(int64_t bytes) {

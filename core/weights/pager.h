@@ -26,9 +26,10 @@ class Pager final : public Reclaimer {
   class Share final : private ShareTable::Holder {
    public:
     // `pages` are the model's, each once, in the order of use. The first `stay` of them and the `copied`
-    // bytes are the model's own affair; of the rest, the fraction `offload` never stays.
+    // bytes are the model's own affair; of the rest, the fraction `offload` never stays. A mixture's
+    // `experts` outlive it, and have what is left of the share once it has all those pages.
     Share(Pager& pager, const std::string& model, std::vector<Page*> pages, size_t stay, double offload,
-          int64_t copied);
+          int64_t copied, ExpertCache* experts);
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
     ~Share() override;
@@ -45,12 +46,13 @@ class Pager final : public Reclaimer {
     PagePool::Pages Kept() const;
 
     // Its pages that may never stay.
-    PagePool::Pages offloaded() const { return PagePool::Pages(ranked_).subspan(keepable_); }
+    PagePool::Pages offloaded() const { return PagePool::Pages(ranked_).subspan(keepable_.count); }
     const PagePool::CountersPtr& counters() const { return counters_; }
     int64_t resident_bytes() const override;
 
    private:
-    int64_t kept_bytes() const override { return kept_bytes_; }
+    int64_t kept_bytes() const override;
+    const ExpertCache* experts() const override { return experts_; }
     // These two keep a prefix of `ranked_`, the longest that fits `share`.
     void ShrinkTo(int64_t share) override;
     void GrowTo(int64_t share);
@@ -58,8 +60,9 @@ class Pager final : public Reclaimer {
     Pager& pager_;
     const std::vector<Page*> pages_;
     const int64_t copied_;
+    ExpertCache* const experts_;
     std::vector<Page*> ranked_;  // The pages that can be evicted, the first to keep first.
-    size_t keepable_ = 0;
+    Keepable keepable_;
     size_t kept_ = 0;
     int64_t kept_bytes_ = 0;
     PagePool::CountersPtr counters_;
@@ -78,6 +81,8 @@ class Pager final : public Reclaimer {
  private:
   // Takes about `bytes` from the shares. False if they are all gone.
   bool ShrinkShares(int64_t bytes);
+  // What the open mixtures' experts take, apart from those that stay.
+  int64_t ExpertBytes() const;
 
   MemoryManager& memory_;
   Commitment window_;

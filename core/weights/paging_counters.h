@@ -18,6 +18,7 @@ struct PagingCounters {
   // Each routed expert counts once in each step, and only on the device that computes with it.
   std::atomic<int64_t> expert_hits = 0;
   std::atomic<int64_t> expert_misses = 0;
+  std::atomic<int64_t> expert_paged_in = 0;  // The bytes of those misses.
 };
 
 struct ModelPaging {
@@ -28,6 +29,9 @@ struct ModelPaging {
   int64_t evicted = 0;
   int64_t expert_hits = 0;
   int64_t expert_misses = 0;
+  int64_t expert_paged_in = 0;
+  int64_t experts = 0;  // Of all its layers, while it is open on this device.
+  int64_t resident_experts = 0;
 };
 
 // Counters by model. Not thread-safe.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/weights/expert_cache.h"
+
 namespace ballast {
 
 size_t ShareTable::IndexOf(const Holder& holder) const {
@@ -57,13 +59,23 @@ int64_t ShareTable::KeptBytes() const {
   return bytes;
 }
 
+int64_t ShareTable::ExpertBytes() const {
+  int64_t bytes = 0;
+  for (const Member& member : members_) {
+    if (const ExpertCache* experts = member.holder->experts()) bytes += experts->kept_bytes();
+  }
+  return bytes;
+}
+
 std::vector<ModelPaging> ShareTable::Report() const {
   std::vector<ModelPaging> report;
   for (const auto& [model, counters] : counters_.all()) {
     report.push_back({model, device_, 0, counters->paged_in, counters->evicted, counters->expert_hits,
-                      counters->expert_misses});
+                      counters->expert_misses, counters->expert_paged_in});
     for (const Member& member : members_) {
-      if (member.counters == counters) report.back().resident += member.holder->resident_bytes();
+      if (member.counters != counters) continue;
+      report.back().resident += member.holder->resident_bytes();
+      if (const ExpertCache* experts = member.holder->experts()) experts->AddTo(report.back());
     }
   }
   return report;

@@ -11,6 +11,8 @@
 
 namespace ballast {
 
+class ExpertCache;
+
 // How the open models share one tier of memory: RAM for pages, a GPU's memory, or RAM for page-locked copies.
 // It applies the residency policy, and counts each model's paging. Not thread-safe: each pager says what
 // guards its tables.
@@ -26,6 +28,8 @@ class ShareTable {
     virtual int64_t resident_bytes() const = 0;
     // Gives up what it keeps beyond `share`.
     virtual void ShrinkTo(int64_t share) = 0;
+    // A mixture's, or null.
+    virtual const ExpertCache* experts() const { return nullptr; }
   };
 
   explicit ShareTable(DeviceId device) : device_(device) {}
@@ -46,6 +50,8 @@ class ShareTable {
   bool Shrink(int64_t bytes);
 
   int64_t KeptBytes() const;
+  // The part of that which is experts.
+  int64_t ExpertBytes() const;
   std::vector<ModelPaging> Report() const;
 
  private:

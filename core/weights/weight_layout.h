@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "core/formats/matrix.h"
-#include "core/memory/ledger.h"
+#include "core/memory/reservation.h"
 #include "core/weights/weight_spec.h"
 
 namespace ballast {

@@ -25,6 +25,7 @@ enum class WeightUse : uint8_t {
 
 struct WeightSpec {
   bool widened() const { return use < WeightUse::kTable; }
+  bool multiplied() const { return use > WeightUse::kTable; }
 
   std::string name;  // As transformers writes it.
   Shape shape;

@@ -17,16 +17,33 @@ int64_t RowsInSlice(const WeightEntry& weight) {
   return rows > kTileRows ? rows - rows % kTileRows : rows;
 }
 
-void StopIfAbandoned(const std::function<bool()>& abandoned) {
-  if (abandoned && abandoned()) throw CancelledError();
-}
+// The fractions that stream even when there is room. Experts are the first to, since a token reads few of
+// them.
+struct Offloaded {
+  explicit Offloaded(const WeightLayout& layout) : dense(layout.offload) {
+    double dense_bytes = 0;
+    double expert_bytes = 0;
+    for (const WeightEntry& weight : layout.weights) {
+      const auto bytes = static_cast<double>(weight.stays ? 0 : weight.matrix.bytes());
+      if (weight.reading == ReadMode::kStreamed) dense_bytes += bytes;
+      if (weight.reading == ReadMode::kByExpert) expert_bytes += bytes;
+    }
+    if (expert_bytes == 0) return;
+    const double bytes = layout.offload * (dense_bytes + expert_bytes);
+    experts = std::min(bytes / expert_bytes, 1.0);
+    dense = bytes > expert_bytes ? (bytes - expert_bytes) / dense_bytes : 0;
+  }
+
+  double dense = 0;
+  double experts = 0;
+};
 
 }  // namespace
 
 WeightStore::Pass::Pass(WeightStore& store, const PassOptions& options) {
   const std::vector<WeightEntry>& weights = store.layout_.weights;
   const auto on_demand = [](const WeightEntry& weight) { return weight.reading == ReadMode::kOnDemand; };
-  if (!store.on_gpu_ || std::ranges::any_of(weights, on_demand))
+  if (!store.on_gpu_ || store.host_experts_ || std::ranges::any_of(weights, on_demand))
     on_host_.emplace(*store.paged_, options.looping);
   if (!store.on_gpu_) return;
 
@@ -58,12 +75,26 @@ WeightStore::WeightStore(WeightLayout layout, MemoryManager& memory, Pager& page
                          .on_demand = weight.reading != ReadMode::kStreamed});
     }
   }
-  paged_ = std::make_unique<PagedWeights>(pager, layout_.model, extents, layout_.offload,
-                                          copied_bytes() + layout_.held_elsewhere);
+  for (size_t mixture = 0; mixture < layout_.mixtures.size(); ++mixture)
+    places_[layout_.mixtures[mixture].up].first = mixture;
+  const Offloaded offloaded(layout_);
+  if (!layout_.mixtures.empty()) {
+    host_experts_ = std::make_unique<HostExperts>(
+        ExpertCache::Terms{layout_, memory, kHost, /*computes=*/!gpu_, gpu_ ? 0 : offloaded.experts},
+        pager.pool());
+  }
+  paged_ = std::make_unique<PagedWeights>(pager, layout_.model, extents, offloaded.dense,
+                                          copied_bytes() + layout_.held_elsewhere, host_experts_.get());
+}
+
+ExpertCache* WeightStore::own_experts() const {
+  if (gpu_) return gpu_experts_.get();
+  return host_experts_.get();
 }
 
 WeightStore::Tier WeightStore::TierOf(const WeightEntry& weight) const {
   if (IsCopied(weight.reading)) return Tier::kCopy;
+  if (weight.reading == ReadMode::kByExpert) return Tier::kExperts;
   if (weight.reading == ReadMode::kByRow) return weight.stays && !gpu_ ? Tier::kPages : Tier::kFile;
   return weight.reading == ReadMode::kStreamed && gpu_ ? Tier::kGpu : Tier::kPages;
 }
@@ -82,8 +113,18 @@ void WeightStore::AttachToGpu() {
                           .apart = id == layout_.head});
     }
   }
-  on_gpu_ = std::make_unique<DeviceWeights>(gpu_->pager, layout_.model, matrices, layout_.offload,
-                                            small_.gpu_bytes());
+  const Offloaded offloaded(layout_);
+  // The experts' window follows the small weights, in their buffer.
+  const int64_t window_offset = RoundUp(small_.gpu_bytes(), kGpuSliceAlignment);
+  if (host_experts_) {
+    gpu_experts_ = std::make_unique<DeviceExperts>(
+        ExpertCache::Terms{layout_, gpu_->pager.memory(), gpu()->id(), /*computes=*/true, offloaded.experts},
+        *gpu(), *host_experts_);
+  }
+  on_gpu_ = std::make_unique<DeviceWeights>(
+      gpu_->pager, layout_.model, matrices, offloaded.dense,
+      gpu_experts_ ? window_offset + gpu_experts_->window_bytes() : small_.gpu_bytes(), gpu_experts_.get());
+  if (gpu_experts_) gpu_experts_->SetWindow(on_gpu_->vectors(), window_offset);
   small_.Upload(*gpu(), on_gpu_->vectors(), gpu_->pager.memory());
 }
 
@@ -202,12 +243,19 @@ void WeightStore::Verify() const {
   }
 }
 
+int64_t WeightStore::staying_bytes() const {
+  return (on_gpu_ ? on_gpu_->staying_bytes() : paged_->staying_bytes()) +
+         (own_experts() == nullptr ? 0 : own_experts()->staying_bytes());
+}
+
 void WeightStore::LoadStaying(Commitment commitment) {
+  staying_commitment_ = std::move(commitment);
   if (on_gpu_) {
-    on_gpu_->LoadStaying(std::move(commitment));
+    on_gpu_->LoadStaying();
   } else {
-    paged_->LoadStaying(std::move(commitment));
+    paged_->LoadStaying();
   }
+  if (own_experts() != nullptr) own_experts()->LoadStaying();
 }
 
 void WeightStore::LoadShare() {
@@ -216,6 +264,7 @@ void WeightStore::LoadShare() {
   } else {
     paged_->LoadShare();
   }
+  if (own_experts() != nullptr) own_experts()->LoadShare();
 }
 
 void WeightStore::Rest() {
@@ -249,6 +298,16 @@ std::vector<LayerResidency> WeightStore::LocateLayers() const {
   for (const std::vector<WeightId>& ids : layout_.layers) {
     LayerResidency& sum = layers.emplace_back();
     for (const WeightId id : ids) Locate(id, sum);
+  }
+  for (size_t mixture = 0; mixture < layout_.mixtures.size(); ++mixture) {
+    LayerResidency& sum = layers[layout_.mixtures[mixture].layer];
+    host_experts_->Locate(mixture, sum);
+    if (gpu_experts_) gpu_experts_->Locate(mixture, sum);
+    for (const DeviceId place : sum.experts) {
+      sum.bytes += sum.expert_bytes;
+      if (place == kHost) sum.in_ram += sum.expert_bytes;
+      if (place >= kFirstGpu) sum.on_gpu += sum.expert_bytes;
+    }
   }
   return layers;
 }

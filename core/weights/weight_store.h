@@ -8,23 +8,17 @@
 #include <span>
 #include <vector>
 
+#include "core/base/error.h"
+#include "core/weights/device_experts.h"
 #include "core/weights/device_weights.h"
 #include "core/weights/gpus.h"
+#include "core/weights/host_experts.h"
 #include "core/weights/paged_weights.h"
 #include "core/weights/small_weights.h"
 #include "core/weights/weight_layout.h"
+#include "core/weights/weight_slice.h"
 
 namespace ballast {
-
-// Some whole rows of a matrix. Where slices begin and end depends on the matrix and the kind of device, and
-// never on the budget, so neither do the bits of a product.
-struct WeightSlice {
-  int64_t first_row = 0;
-  int64_t rows = 0;
-  const std::byte* data = nullptr;  // On a GPU it is a handle, which is `offset` into `buffer`.
-  const Buffer* buffer = nullptr;   // Null on the host.
-  int64_t offset = 0;
-};
 
 struct PassOptions {
   // Another pass follows right after, which earns the model a larger share.
@@ -36,6 +30,11 @@ struct PassOptions {
   bool any_order = false;
 };
 
+// Throws kCancelled if there is an `abandoned`, and it says true.
+inline void StopIfAbandoned(const std::function<bool()>& abandoned) {
+  if (abandoned && abandoned()) throw CancelledError();
+}
+
 // One open model's weights, whether it is a network, a program or an adapter, and wherever it runs. Large
 // ones are seen only a slice at a time, within a pass:
 //
@@ -46,8 +45,6 @@ struct PassOptions {
 // One thread uses it at a time, and on a GPU that is the one that drives the GPU.
 class WeightStore {
  public:
-  using SliceVisitor = std::function<void(const WeightSlice&)>;
-
   // Spans one reading of the weights. When it ends, nothing is being read ahead and the GPU is idle.
   class Pass {
    public:
@@ -98,6 +95,16 @@ class WeightStore {
   // covers only one slice, so the caller commits for a weight that is held.
   std::optional<Held> Hold(WeightId id);
 
+  // Says where a layer's tokens go, and starts to bring the absent experts. `up` is the first of its two
+  // stacks, and the rest is as ExpertCache::Route() takes it.
+  std::unique_ptr<RoutedExperts> Route(WeightId up, std::span<const int32_t> chosen, int64_t per_token,
+                                       std::span<const int32_t> experts) {
+    return own_experts()->Route(places_[up].first, chosen, per_token, experts);
+  }
+  int64_t LayerOfExperts(WeightId up) const { return layout_.mixtures[places_[up].first].layer; }
+  // Whether it is a mixture that does not have all its experts on its device.
+  bool lacks_experts() const { return own_experts() != nullptr && !own_experts()->whole(); }
+
   // A kVector on the host. Null for kNoWeight.
   const float* Vector(WeightId id) const {
     return id == kNoWeight ? nullptr : reinterpret_cast<const float*>(small_.OnHost(id));
@@ -114,7 +121,7 @@ class WeightStore {
   bool Intact() const { return paged_->Intact(); }
 
   // What the weights that stay take on the model's device, and loading them under a commitment of that much.
-  int64_t staying_bytes() const { return on_gpu_ ? on_gpu_->staying_bytes() : paged_->staying_bytes(); }
+  int64_t staying_bytes() const;
   void LoadStaying(Commitment commitment);
   // Loads as much as would stay after a pass, ahead of the first.
   void LoadShare();
@@ -127,20 +134,25 @@ class WeightStore {
 
   // In RAM and on a GPU together.
   int64_t ResidentBytes() const { return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0); }
-  // What the small weights take on the host, and on the GPU.
+  // What the small weights take on the host.
   int64_t copied_bytes() const { return small_.bytes(); }
+  // Those, and the windows for experts, on the host and on the GPU.
+  int64_t held_bytes() const { return copied_bytes() + (host_experts_ ? host_experts_->held_bytes() : 0); }
   int64_t gpu_held_bytes() const { return on_gpu_ ? on_gpu_->held_bytes() : 0; }
   std::vector<LayerResidency> LocateLayers() const;
 
  private:
-  enum class Tier : uint8_t { kFile, kCopy, kPages, kGpu };
+  enum class Tier : uint8_t { kFile, kCopy, kPages, kGpu, kExperts };
 
-  // A weight's ranges are consecutive extents of `paged_`, or matrices of `on_gpu_`, from `first`.
+  // A weight's ranges are consecutive extents of `paged_`, or matrices of `on_gpu_`, from `first`. For a
+  // stack of experts, that is its layer's place among the mixtures.
   struct Place {
     Tier tier = Tier::kFile;
     size_t first = 0;
   };
 
+  // Those on the model's device, or null.
+  ExpertCache* own_experts() const;
   Tier TierOf(const WeightEntry& weight) const;
   void VisitOnHost(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned);
   void VisitOnGpu(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned);
@@ -150,7 +162,10 @@ class WeightStore {
   const std::shared_ptr<Gpu> gpu_;
   const SmallWeights small_;
   std::vector<Place> places_;
+  Commitment staying_commitment_;
+  std::unique_ptr<HostExperts> host_experts_;
   std::unique_ptr<PagedWeights> paged_;
+  std::unique_ptr<DeviceExperts> gpu_experts_;
   std::unique_ptr<DeviceWeights> on_gpu_;
 };
 

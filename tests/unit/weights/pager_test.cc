@@ -76,7 +76,8 @@ TEST_F(Paging, OffloadStreamsItsShareThoughAllWouldFit) {
 
 TEST_F(Paging, PinnedAndStayingPagesSurviveAnyDemand) {
   PagedWeights weights(pager, "m", {Pages(0, kPages), Pages(0, 3, true)}, 0, 0);
-  weights.LoadStaying(memory.Commit(Lifetime::kStanding, weights.staying_bytes()));
+  const Commitment staying = memory.Commit(Lifetime::kStanding, weights.staying_bytes());
+  weights.LoadStaying();
   Pass(weights);
   const auto pin = weights.PinSlice(0, (kPages - 1) * kPageBytes, 1);
   EXPECT_THAT([&] { memory.Charge(Purpose::kState, 200 * kMiB); }, FailsWith(ErrorCode::kNoRoom, "budget"));

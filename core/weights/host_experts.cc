@@ -1,0 +1,139 @@
+#include "core/weights/host_experts.h"
+
+#include <cstring>
+#include <deque>
+
+#include "core/base/error.h"
+
+namespace ballast {
+
+// The reads of one layer's absent experts, a slice each, which are started in the order of use as far as the
+// window has room. The window is a ring.
+class HostExperts::Reads final : public RoutedExperts {
+ public:
+  Reads(HostExperts& owner, size_t mixture, std::span<const int32_t> experts,
+        std::span<const int32_t> passing)
+      : owner_(owner), claim_(owner, mixture, experts, passing) {
+    for (size_t index = 0; index < experts.size(); ++index) {
+      if (resident(index)) continue;
+      for (const ExpertMatrix matrix : {ExpertMatrix::kUp, ExpertMatrix::kDown}) {
+        ForEachRoom(index, matrix, [&](const ExpertSlice& slice, std::byte* room) {
+          reads_.push_back({&owner.files_.at(slice.file), slice.offset, slice.bytes, room});
+        });
+      }
+    }
+  }
+  ~Reads() override {
+    if (!reads_.empty()) owner_.queue_.Withdraw(reads_);
+  }
+
+  void Start() {
+    const size_t first = started_;
+    for (; started_ < reads_.size(); ++started_) {
+      ReadQueue::Read& read = reads_[started_];
+      if (read.room == nullptr) read.room = TakeFromWindow(ScatteredFile::RoomFor(read.bytes));
+      if (read.room == nullptr) break;
+    }
+    owner_.queue_.Submit(std::span(reads_).subspan(first, started_ - first));
+  }
+
+  bool resident(size_t index) const override { return claim_.placements()[index].hit; }
+
+  void ForEachSlice(size_t index, ExpertMatrix matrix, const SliceVisitor& visit) override {
+    ForEachRoom(index, matrix, [&](const ExpertSlice& slice, const std::byte* in_slot) {
+      const std::byte* room = resident(index) ? in_slot : AwaitNext(index);
+      visit({.first_row = slice.first_row,
+             .rows = slice.rows,
+             .data = room + ScatteredFile::LeadOf(slice.offset)});
+      if (in_slot != nullptr) return;
+      in_window_.pop_front();
+      Start();
+    });
+    if (!resident(index) && matrix == ExpertMatrix::kDown) claim_.Arrive(index);
+  }
+
+ private:
+  struct Taken {
+    int64_t begin = 0;
+    int64_t end = 0;
+  };
+
+  // Calls visit(slice, room) with each slice's room in its expert's slot, or null if that has none.
+  template <typename Visit>
+  void ForEachRoom(size_t index, ExpertMatrix matrix, const Visit& visit) const {
+    const int32_t slot = claim_.placements()[index].slot;
+    int64_t at = slot * owner_.sizes().on_host;
+    const auto pass = [&](const ExpertSlice& slice) { at += ScatteredFile::RoomFor(slice.bytes); };
+    if (matrix == ExpertMatrix::kDown) claim_.ForEachSlice(index, ExpertMatrix::kUp, pass);
+    claim_.ForEachSlice(index, matrix, [&](const ExpertSlice& slice) {
+      visit(slice, slot == ExpertPolicy::kNone ? nullptr : owner_.slots_.data() + at);
+      pass(slice);
+    });
+  }
+
+  // Null if there is no room until more has been used.
+  std::byte* TakeFromWindow(int64_t bytes) {
+    int64_t begin = 0;
+    if (!in_window_.empty()) {
+      const int64_t oldest = in_window_.front().begin;
+      begin = in_window_.back().end;
+      if (begin > oldest && begin + bytes > owner_.window_.size()) begin = 0;
+      if (begin <= oldest && begin + bytes > oldest) return nullptr;
+    }
+    in_window_.push_back({begin, begin + bytes});
+    return owner_.window_.data() + begin;
+  }
+
+  const std::byte* AwaitNext(size_t index) {
+    ReadQueue::Read& read = reads_[used_++];
+    try {
+      owner_.queue_.Await(read);
+    } catch (const Error& error) {
+      FailFile("expert {} of layer {} could not be read: {}", claim_.placements()[index].expert,
+               claim_.layer(), error.what());
+    }
+    return read.room;
+  }
+
+  HostExperts& owner_;
+  Claim claim_;
+  std::vector<ReadQueue::Read> reads_;
+  size_t started_ = 0;
+  size_t used_ = 0;
+  std::deque<Taken> in_window_;  // The oldest first.
+};
+
+int64_t HostExperts::HeldBytes(const ExpertSizes& sizes, int64_t count) {
+  return AnonymousBuffer::Footprint(sizes.WindowBytes(count)) + ReadQueue::kBytes;
+}
+
+HostExperts::HostExperts(const Terms& terms, PagePool& pool)
+    : ExpertCache(terms),
+      pool_(pool),
+      charge_(memory_.Reserve(Purpose::kStaging, Lifetime::kModel, HeldBytes(sizes(), terms.layout.experts))),
+      window_(sizes().WindowBytes(terms.layout.experts)),
+      slots_(most_slots() * sizes().on_host) {
+  // What is charged and holds nothing would make the runtime look smaller than it is.
+  std::memset(window_.data(), 0, window_.size());
+  for (const ExpertStacks& stacks : terms.layout.mixtures) {
+    for (const WeightId id : {stacks.up, stacks.down}) {
+      for (const Matrix::Range& range : terms.layout.weights[id].matrix.ranges)
+        files_.try_emplace(range.file.get(), *range.file, pool.page_cache());
+    }
+  }
+}
+
+std::unique_ptr<RoutedExperts> HostExperts::Supply(size_t mixture, std::span<const int32_t> experts,
+                                                   std::span<const int32_t> passing) {
+  auto reads = std::make_unique<Reads>(*this, mixture, experts, passing);
+  reads->Start();
+  return reads;
+}
+
+std::optional<Reservation> HostExperts::TryCharge(int64_t bytes) {
+  std::optional<Reservation> charge = memory_.TryCharge(Purpose::kWeights, bytes);
+  while (!charge && pool_.EvictSpare(bytes)) charge = memory_.TryCharge(Purpose::kWeights, bytes);
+  return charge;
+}
+
+}  // namespace ballast
