@@ -6,6 +6,8 @@ from transformers.pytorch_utils import Conv1D
 
 from tests.support import models
 
+ERROR = {8: 0.01, 4: 0.1}  # The most that quantizing to so many bits may change a matrix by.
+
 
 def matrix(data, bits, outputs, inputs):
     """Returns [output, input], and the bytes that it took."""
@@ -33,14 +35,30 @@ def to_8_bits(_, inputs):
     return ((blocks / scales).round() * scales).flatten(-2)[..., : x.shape[-1]]
 
 
+def replace_experts(experts, data, bits):
+    """Gives a layer's experts the values at the start of `data`, and returns the rest."""
+    turned = hasattr(experts, "gate_up_proj_bias")
+    for stack in (experts.gate_up_proj.data, experts.down_proj.data):
+        end = 0
+        for given in stack.transpose(1, 2) if turned else stack:
+            kept, size = matrix(data[end:], bits, *given.shape)
+            assert (kept - given).norm() < ERROR[bits] * given.norm()
+            given.copy_(kept)
+            end += size
+        data = data[-(-end // 64) * 64 :]
+    return data
+
+
 def reference(folder, state, bits, on_cpu=False):
     """The transformers model, with the weights that the daemon has converted. `on_cpu`, its layers round
-    their activations as serving there does."""
+    their activations as serving there does, apart from experts."""
     (file,) = (state / "derived").iterdir()
     data, model = np.fromfile(file, np.uint8)[64:], models.reference(folder)
-    kinds = (torch.nn.Linear, Conv1D)
-    linears = [(name, module) for name, module in model.named_modules() if isinstance(module, kinds)]
-    for name, module in linears:
+    for name, module in model.named_modules():
+        if name.endswith(".experts"):
+            data = replace_experts(module, data, bits)
+        if not isinstance(module, torch.nn.Linear | Conv1D):
+            continue
         turned = isinstance(module, Conv1D)
         given = module.weight.T if turned else module.weight
         if name == "lm_head" and model.config.model_type == "gpt2":
@@ -48,7 +66,7 @@ def reference(folder, state, bits, on_cpu=False):
             kept = torch.tensor(data[:size].view(np.float16)).float().view(given.shape)
         else:
             kept, size = matrix(data, 8 if name == "lm_head" else bits, *given.shape)
-        assert (kept - given).norm() < {8: 0.01, 4: 0.1}[bits] * given.norm()
+        assert (kept - given).norm() < ERROR[bits] * given.norm()
         module.weight = torch.nn.Parameter(kept.T.contiguous() if turned else kept)
         data = data[-(-size // 64) * 64 :]
         if on_cpu and name != "lm_head":
