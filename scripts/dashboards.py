@@ -128,6 +128,7 @@ def board(
 
 def memory() -> model.Dashboard:
     hits, misses = (rate(f"ballast_cache_{kind}_total", INSTANCE, "cache") for kind in ("hits", "misses"))
+    found, missed = (rate(f"ballast_expert_{kind}_total", MODEL, "model") for kind in ("hits", "misses"))
     held = f"{total('ballast_gpu_context_bytes', DEVICE)} + {total('ballast_gpu_reserved_bytes', DEVICE)}"
     on_host = f"and on () {total('ballast_memory_budget_bytes', f'{DEVICE}, device="cpu"')}"
     resident = total("process_resident_memory_bytes", INSTANCE)
@@ -191,6 +192,21 @@ def memory() -> model.Dashboard:
                         "{{model}} in": rate("ballast_paged_in_bytes_total", BOTH, "model"),
                         "{{model}} out": rate("ballast_evicted_bytes_total", BOTH, "model"),
                     },
+                ),
+            ],
+            "Experts": [
+                panel(
+                    "Expert hit ratio",
+                    "percentunit",
+                    "The share of the experts that a mixture's steps needed which were resident; "
+                    "a larger budget raises it.",
+                    {"{{model}}": f"{found} / ({found} + {missed})"},
+                ),
+                panel(
+                    "Expert misses",
+                    "ops",
+                    "Experts that had to be read; their bytes are part of Paging.",
+                    {"{{model}}": missed},
                 ),
             ],
             "Caches": [

@@ -74,6 +74,37 @@ void PrintSummary(const v1::GetMemoryResponse& report) {
   PrintTable(rows);
 }
 
+void PrintExperts(const v1::GetMemoryResponse& report) {
+  Table rows = {{"MIXTURE", "DEVICE", "RESIDENT EXPERTS", "HITS", "MISSES", "HIT RATE", "PAGED IN"}};
+  for (const v1::ModelMemory& model : report.models()) {
+    if (model.experts() == 0 && model.expert_hits() + model.expert_misses() == 0) continue;
+    rows.push_back(
+        {model.model(), model.device(),
+         model.experts() == 0 ? "-" : Format("{} of {}", model.resident_experts(), model.experts()),
+         std::to_string(model.expert_hits()), std::to_string(model.expert_misses()),
+         HitRate(model.expert_hits(), model.expert_misses()), FormatBytes(model.expert_paged_in_bytes())});
+  }
+  if (rows.size() > 1) PrintSection(rows, 2);
+}
+
+// A row for each layer of each open mixture, with a cell for each expert.
+void PrintExpertMaps(const v1::ListModelsResponse& list) {
+  for (const v1::Model& model : list.models()) {
+    Table rows = {{model.name(), "EXPERTS: G on the GPU, # in RAM, . on disk"}};
+    for (int index = 0; index < model.layers_size(); ++index) {
+      const v1::LayerResidency& layer = model.layers(index);
+      if (layer.experts() == 0) continue;
+      std::string cells(layer.experts(), '.');
+      for (const int32_t expert : layer.ram_experts()) cells.at(expert) = '#';
+      for (const int32_t expert : layer.gpu_experts()) cells.at(expert) = 'G';
+      rows.push_back({Format("  layer {}", index), cells});
+    }
+    if (rows.size() == 1) continue;
+    std::cout << '\n';
+    PrintTable(rows);
+  }
+}
+
 void PrintReport(const v1::GetMemoryResponse& report) {
   if (report.history_size() > 0) {
     Table rows = {{"SECONDS AGO", "USED", "IN FORCE", "RESIDENT"}};
@@ -92,6 +123,7 @@ void PrintReport(const v1::GetMemoryResponse& report) {
     }
     PrintSection(rows, 2);
   }
+  PrintExperts(report);
   Table rows = {{"CACHE", "USED", "CAPACITY", "ENTRIES", "HITS", "MISSES", "EVICTIONS"}};
   for (const v1::CacheMemory& cache : report.caches()) {
     rows.push_back({cache.cache(), FormatBytes(cache.bytes()), FormatBytes(cache.capacity_bytes())});
@@ -111,13 +143,21 @@ void AddMemory(CLI::App& app, const GlobalOptions& global) {
                                     ->needs(watch);
   const CLI::Option* history = command->add_flag("--history", "Add the last ten minutes")->excludes(watch);
   const CLI::Option* reset = command->add_flag("--reset", "First restart the report's counters and peaks");
-  command->callback([&global, watch, interval, history, reset] {
+  const CLI::Option* experts = command->add_flag("--experts", "Add a map of which experts are resident");
+  command->callback([&global, watch, interval, history, reset, experts] {
     const Client client = global.Connect();
+    if (global.json && experts->count() > 0)
+      FailArgument("--experts draws a map; `ballast top --json` has each layer's resident experts");
     if (reset->count() > 0) client.ResetCounters();
     const auto print = [&](const v1::GetMemoryResponse& report) {
       if (watch->count() > 0 && !global.json)
         std::cout << (isatty(STDOUT_FILENO) != 0 ? "\033[H\033[J" : "\n");
-      global.json ? PrintJson(report) : PrintReport(report);
+      if (global.json) {
+        PrintJson(report);
+      } else {
+        PrintReport(report);
+        if (experts->count() > 0) PrintExpertMaps(client.List(/*with_layers=*/true));
+      }
       return !std::cout.flush().fail();
     };
     if (watch->count() > 0) {

@@ -42,6 +42,10 @@ std::string ToJson(const google::protobuf::Message& message) {
 
 void PrintJson(const google::protobuf::Message& message) { std::cout << ToJson(message) << '\n'; }
 
+std::string HitRate(int64_t hits, int64_t misses) {
+  return hits + misses == 0 ? "-" : Format("{}%", 100 * hits / (hits + misses));
+}
+
 std::string Bar(int64_t done, int64_t whole, int64_t width) {
   return Format("[{:<{}}]", std::string(done * width / whole, '='), width);
 }

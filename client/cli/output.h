@@ -20,6 +20,9 @@ void PrintJson(const google::protobuf::Message& message);
 // As in [====    ].
 std::string Bar(int64_t done, int64_t whole, int64_t width);
 
+// As in "78%", or "-" if there were neither.
+std::string HitRate(int64_t hits, int64_t misses);
+
 // Shows downloads on standard error: a bar on a terminal, and else a line for each file.
 class ProgressBar {
  public:

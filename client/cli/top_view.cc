@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <numeric>
 
 #include "client/cli/output.h"
@@ -117,9 +118,7 @@ class Screen {
                          memory.serving().queued(), memory.conversations()));
     Line& line = NewLine().Add("cache hits:");
     for (const v1::CacheMemory& cache : memory.caches()) {
-      const int64_t lookups = cache.hits() + cache.misses();
-      line.Add(Format(" {} {} in {}  ", cache.cache(),
-                      lookups == 0 ? "-" : Format("{}%", 100 * cache.hits() / lookups),
+      line.Add(Format(" {} {} in {}  ", cache.cache(), HitRate(cache.hits(), cache.misses()),
                       FormatBytes(cache.bytes())));
     }
   }
@@ -162,6 +161,7 @@ class Screen {
 
   // A cell for each layer, or for each few. The cells of a model that is partly here and partly there are
   // dealt out by carrying each one's remainder over, so that the row as a whole has the true shares.
+  // Experts are left to a row of their own.
   static void DrawLayers(const v1::Model& model, Line& line) {
     const int count = model.layers_size();
     const int cells = std::min(count, line.left());
@@ -170,15 +170,93 @@ class Screen {
       int64_t bytes = 0;
       for (int index = cell * count / cells; index < (cell + 1) * count / cells; ++index) {
         const v1::LayerResidency& layer = model.layers(index);
-        bytes += layer.bytes();
-        owed[0] += layer.gpu_bytes();
-        owed[1] += layer.ram_bytes();
-        owed[2] += layer.bytes() - layer.gpu_bytes() - layer.ram_bytes();
+        const int64_t dense = layer.bytes() - layer.experts() * layer.bytes_per_expert();
+        const int64_t on_gpu = layer.gpu_bytes() - layer.gpu_experts_size() * layer.bytes_per_expert();
+        const int64_t in_ram = layer.ram_bytes() - layer.ram_experts_size() * layer.bytes_per_expert();
+        bytes += dense;
+        owed[0] += on_gpu;
+        owed[1] += in_ram;
+        owed[2] += dense - on_gpu - in_ram;
       }
       auto* most = std::ranges::max_element(owed);
       *most -= bytes;
       line.Fill(std::array{kOnGpu, kInRam, kOnDisk}[most - owed.begin()], 1);
     }
+  }
+
+  // The same map of each layer's experts, in which a cell's height is the share of them that is resident.
+  static void DrawExperts(const v1::Model& model, Line& line) {
+    constexpr std::array<std::string_view, 8> kHeights = {"▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+    const int count = model.layers_size();
+    const int cells = std::min(count, line.left());
+    for (int cell = 0; cell < cells; ++cell) {
+      int64_t experts = 0;
+      int64_t resident = 0;
+      for (int index = cell * count / cells; index < (cell + 1) * count / cells; ++index) {
+        experts += model.layers(index).experts();
+        resident += ResidentExperts(model, model.layers(index));
+      }
+      if (experts == 0) {
+        line.Add(" ");
+      } else if (resident == 0) {
+        line.Fill(kOnDisk, 1);
+      } else {
+        // Only a whole layer is drawn at the full height.
+        const int64_t height = resident == experts ? 8 : std::max<int64_t>(8 * resident / experts, 1);
+        line.Add(kHeights[height - 1], (model.device() == "cpu" ? kInRam : kOnGpu).colour);
+      }
+    }
+  }
+
+  // Those on the device that the model computes on.
+  static int64_t ResidentExperts(const v1::Model& model, const v1::LayerResidency& layer) {
+    return model.device() == "cpu" ? layer.ram_experts_size() : layer.gpu_experts_size();
+  }
+
+  static int64_t ExpertsOf(const v1::Model& model) {
+    return Sum(model.layers(), std::mem_fn(&v1::LayerResidency::experts));
+  }
+
+  using PagingFigure = int64_t (v1::ModelMemory::*)() const;
+
+  static int64_t FigureOf(const v1::GetMemoryResponse& report, const v1::Model& model, PagingFigure figure) {
+    return Sum(report.models(), [&](const v1::ModelMemory& row) {
+      return row.model() == model.name() && row.device() == model.device() ? (row.*figure)() : 0;
+    });
+  }
+
+  // Since the last frame, or since the start if the model has been idle.
+  std::string ExpertHits(const v1::Model& model) const {
+    int64_t hits = FigureOf(now_.memory, model, &v1::ModelMemory::expert_hits);
+    int64_t misses = FigureOf(now_.memory, model, &v1::ModelMemory::expert_misses);
+    const int64_t new_hits = hits - FigureOf(before_.memory, model, &v1::ModelMemory::expert_hits);
+    const int64_t new_misses = misses - FigureOf(before_.memory, model, &v1::ModelMemory::expert_misses);
+    if (new_hits >= 0 && new_misses >= 0 && new_hits + new_misses > 0) {
+      hits = new_hits;
+      misses = new_misses;
+    }
+    return HitRate(hits, misses);
+  }
+
+  void DrawModel(const v1::Model& model, int64_t name_cells) {
+    const std::string paging = ByteRate([&](const v1::GetMemoryResponse& report) {
+      return FigureOf(report, model, &v1::ModelMemory::paged_in_bytes);
+    });
+    // The end of a long name says more than its organization.
+    const std::string name = CutToCells(
+        Printable(CellsOf(model.name()) > name_cells ? model.name().substr(model.name().find('/') + 1)
+                                                     : model.name()),
+        name_cells);
+    Line& line = NewLine().Add(name + std::string(name_cells - CellsOf(name), ' '));
+    line.Add(Format(" {:<6} {:>10} {:>12}  ", model.device(), FormatBytes(model.resident_bytes()), paging));
+    const int before_map = columns_ - line.left();
+    DrawLayers(model, line);
+    if (ExpertsOf(model) == 0) return;
+    const int64_t resident =
+        Sum(model.layers(), [&](const auto& layer) { return ResidentExperts(model, layer); });
+    const std::string label =
+        Format("  experts {} of {}, hits {}", resident, ExpertsOf(model), ExpertHits(model));
+    DrawExperts(model, NewLine().Add(Format("{:<{}}", label, before_map), kHeading));
   }
 
   void DrawModels(int rows) {
@@ -197,23 +275,14 @@ class Screen {
     for (const Ink& ink : {kOnGpu, kInRam, kOnDisk})
       heading.Fill(ink, 1).Add(Format(" {} ", ink.name), kHeading);
 
-    open.resize(std::clamp<int64_t>(rows - std::ssize(lines_) - 1, 0, std::ssize(open)));
+    int64_t drawn = 0;
     for (const v1::Model* model : open) {
-      const std::string paging = ByteRate([&](const v1::GetMemoryResponse& report) {
-        return Sum(report.models(), [&](const v1::ModelMemory& row) {
-          return row.model() == model->name() && row.device() == model->device() ? row.paged_in_bytes() : 0;
-        });
-      });
-      // The end of a long name says more than its organization.
-      const std::string name = CutToCells(
-          Printable(CellsOf(model->name()) > name_cells ? model->name().substr(model->name().find('/') + 1)
-                                                        : model->name()),
-          name_cells);
-      Line& line = NewLine().Add(name + std::string(name_cells - CellsOf(name), ' '));
-      DrawLayers(*model, line.Add(Format(" {:<6} {:>10} {:>12}  ", model->device(),
-                                         FormatBytes(model->resident_bytes()), paging)));
+      const int64_t needed = ExpertsOf(*model) > 0 ? 2 : 1;
+      if (std::ssize(lines_) + needed >= rows) break;
+      DrawModel(*model, name_cells);
+      ++drawn;
     }
-    if (const int64_t others = now_.models.models_size() - std::ssize(open); others > 0)
+    if (const int64_t others = now_.models.models_size() - drawn; others > 0)
       NewLine().Add(Format("and {} more", others), kHeading);
   }
 

@@ -20,6 +20,11 @@ void MemoryReport::AddPaging(const std::vector<ModelPaging>& rows) {
     sum->resident += row.resident;
     sum->paged_in += row.paged_in;
     sum->evicted += row.evicted;
+    sum->expert_hits += row.expert_hits;
+    sum->expert_misses += row.expert_misses;
+    sum->expert_paged_in += row.expert_paged_in;
+    sum->experts += row.experts;
+    sum->resident_experts += row.resident_experts;
   }
 }
 
@@ -32,6 +37,9 @@ MemoryReport MemoryReport::Since(const MemoryReport& start) const {
     if (before == start.models.end()) continue;
     model.paged_in -= before->paged_in;
     model.evicted -= before->evicted;
+    model.expert_hits -= before->expert_hits;
+    model.expert_misses -= before->expert_misses;
+    model.expert_paged_in -= before->expert_paged_in;
   }
   for (size_t i = 0; i < caches.size(); ++i) {
     since.caches[i].hits -= start.caches[i].hits;

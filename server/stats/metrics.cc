@@ -4,6 +4,7 @@
 #include <prometheus/text_serializer.h>
 
 #include <limits>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -105,6 +106,22 @@ void AddMemory(const MemoryReport& report, Scrape& scrape) {
            &ModelPaging::paged_in);
   by_model(MetricType::Counter, "ballast_evicted_bytes_total", "Weights that have left memory.",
            &ModelPaging::evicted);
+}
+
+// A mixture's experts are counted on the one device that it computes on, which may change from load to load.
+void AddExperts(const MemoryReport& report, Scrape& scrape) {
+  const auto by_mixture = [&](const char* name, const char* help, int64_t ModelPaging::* figure) {
+    std::map<std::string, int64_t> sums;
+    for (const ModelPaging& row : report.models) {
+      if (row.experts > 0 || row.expert_hits + row.expert_misses > 0) sums[row.model] += row.*figure;
+    }
+    scrape.Declare(MetricType::Counter, name, help);
+    for (const auto& [model, sum] : sums) scrape.Add({{"model", model}}, sum);
+  };
+  by_mixture("ballast_expert_hits_total", "Experts that a step needed and that were resident.",
+             &ModelPaging::expert_hits);
+  by_mixture("ballast_expert_misses_total", "Experts that a step needed and had to read.",
+             &ModelPaging::expert_misses);
 }
 
 void AddGpus(const MemoryReport& report, Scrape& scrape) {
@@ -209,6 +226,7 @@ void AddProcess(const MemoryReport& report, Scrape& scrape) {
 std::string RenderMetrics(const MemoryReport& memory, const RequestStats::ByModel& requests) {
   Scrape scrape;
   AddMemory(memory, scrape);
+  AddExperts(memory, scrape);
   AddGpus(memory, scrape);
   AddUpkeep(memory, scrape);
   AddRequests(requests, scrape);

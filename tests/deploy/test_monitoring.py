@@ -35,6 +35,8 @@ def daemon(tmp_path, zoo):
         started.api.LoadModel(
             model="on-cpu", path=str(zoo / "llama"), options=[{"key": "device", "value": "cpu"}]
         )
+        mixture = models.save(tmp_path / "mixture", models.llama("mixtral", intermediate_size=40))
+        started.api.LoadModel(model="mixture", path=str(mixture))
         yield started
 
 
@@ -57,7 +59,7 @@ def local_config(folder, target="127.0.0.1:1"):
 
 def work(daemon, seed):
     turn = {"id": "chat", "start": seed % 2 == 0}
-    for model in ["llama", "on-cpu"]:
+    for model in ["llama", "on-cpu", "mixture"]:
         list(daemon.api.Generate(model=model, tokens={"ids": models.random_ids(40, seed // 2)}, max_tokens=3))
         list(daemon.api.Generate(model=model, tokens={"ids": [5]}, max_tokens=1, conversation=turn))
     with refused("INVALID_ARGUMENT"):

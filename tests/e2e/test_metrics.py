@@ -12,7 +12,7 @@ FAMILIES = """
     ballast_paged_in_bytes_total ballast_evicted_bytes_total ballast_requests_total
     ballast_request_duration_seconds ballast_time_to_first_token_seconds ballast_generated_tokens_total
     ballast_queued_requests process_resident_memory_bytes process_cpu_seconds_total process_open_fds
-    process_start_time_seconds
+    process_start_time_seconds ballast_expert_hits_total ballast_expert_misses_total
 """
 
 

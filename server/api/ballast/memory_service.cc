@@ -1,7 +1,5 @@
 #include "server/api/ballast/memory_service.h"
 
-#include <ballast/v1/ballast.pb.h>
-
 #include <algorithm>
 #include <map>
 
@@ -47,6 +45,11 @@ void AddDevices(const MemoryReport& report, v1::GetMemoryResponse& reply) {
     out.set_resident_bytes(model.resident);
     out.set_paged_in_bytes(model.paged_in);
     out.set_evicted_bytes(model.evicted);
+    out.set_expert_hits(model.expert_hits);
+    out.set_expert_misses(model.expert_misses);
+    out.set_expert_paged_in_bytes(model.expert_paged_in);
+    out.set_experts(model.experts);
+    out.set_resident_experts(model.resident_experts);
   }
 }
 
@@ -143,6 +146,21 @@ void SetGcThreshold(Engine& engine, v1::SetGcThresholdRequest& in, const Exchang
 }
 
 }  // namespace
+
+void FillResidency(const LayerResidency& layer, v1::LayerResidency& out) {
+  out.set_bytes(layer.bytes);
+  out.set_ram_bytes(layer.in_ram);
+  out.set_gpu_bytes(layer.on_gpu);
+  out.set_experts(std::ssize(layer.experts));
+  out.set_bytes_per_expert(layer.expert_bytes);
+  for (int32_t expert = 0; expert < out.experts(); ++expert) {
+    if (layer.experts[expert] == kHost) {
+      out.add_ram_experts(expert);
+    } else if (layer.experts[expert] != kDisk) {
+      out.add_gpu_experts(expert);
+    }
+  }
+}
 
 MemoryService::MemoryService(MethodTable& methods, Engine& engine, const RequestStats& stats)
     : engine_(engine), stats_(stats), thread_([this](const std::stop_token& stop) { SendReports(stop); }) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <ballast/v1/ballast.pb.h>
+
 #include <condition_variable>
 #include <list>
 #include <mutex>
@@ -38,5 +40,7 @@ class MemoryService {
   bool stopped_ = false;
   std::jthread thread_;
 };
+
+void FillResidency(const LayerResidency& layer, v1::LayerResidency& out);
 
 }  // namespace ballast
