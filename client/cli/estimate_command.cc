@@ -22,6 +22,7 @@ struct EstimateOptions {
   v1::EstimateRequest request;
   std::string memory;
   std::string vram;
+  std::string read_rate;
   std::string disk = "10GiB";
   std::string revision = "main";
   std::string matmul = "auto";
@@ -68,7 +69,7 @@ void PrintServing(const v1::EstimateResponse& estimate) {
                  "BYTES"},
                 {"runtime", FormatBytes(estimate.runtime_bytes())},
                 {"activations", FormatBytes(estimate.activation_bytes())},
-                {"state (KV)", FormatBytes(estimate.state_bytes())},
+                {"state", FormatBytes(estimate.state_bytes())},
                 {"smallest --memory that runs it", FormatBytes(estimate.min_budget_bytes())}};
   const v1::PlacementEstimate& place = estimate.placement();
   if (place.vram_bytes() > 0) {
@@ -128,6 +129,32 @@ void PrintPlacement(const v1::PlacementEstimate& place) {
   for (const std::string& warning : place.warnings()) std::cout << "Warning: " << warning << '\n';
 }
 
+std::vector<std::string> PagingRow(const std::string& name, const v1::ExpertPagingEstimate& paging) {
+  return {name,
+          FormatBytes(paging.budget_bytes()),
+          Format("{:.0f}%", 100 * paging.resident_share()),
+          Format("{:.0f}%", 100 * paging.hit_rate()),
+          FormatBytes(paging.read_bytes_per_token()),
+          paging.has_max_tokens_per_second() ? Format("{:.1f}", paging.max_tokens_per_second()) : "-"};
+}
+
+void PrintMixture(const v1::MixtureEstimate& mixture, const char* budget) {
+  PrintAfterGap({{Format("MIXTURE with {} active parameters", Count(mixture.active_parameters())), "BYTES"},
+                 {"dense weights", FormatBytes(mixture.dense_bytes())},
+                 {Format("{} experts", Count(mixture.experts())), FormatBytes(mixture.expert_bytes())},
+                 {Format("the {} that a token uses", Count(mixture.experts_per_token())),
+                  FormatBytes(mixture.expert_bytes_per_token())},
+                 {Format("smallest {} that keeps the dense weights", budget),
+                  FormatBytes(mixture.dense_budget_bytes())}},
+                1);
+  Table rows = {{"EXPERTS", budget, "RESIDENT", "HIT RATE", "READ FOR A TOKEN", "TOKENS/S AT MOST"}};
+  for (const v1::ExpertPagingEstimate& paging : mixture.alternatives()) rows.push_back(PagingRow("", paging));
+  if (mixture.has_paging()) rows.push_back(PagingRow("as asked", mixture.paging()));
+  PrintAfterGap(rows, 1);
+  std::cout << Format("{}\nThe speed is what reading alone allows, at {}/s; --read-rate sets that.\n",
+                      mixture.hit_rate_source(), FormatBytes(mixture.read_bytes_per_second()));
+}
+
 void Print(const v1::EstimateResponse& estimate, bool layers) {
   std::cout << Format("{}: {} parameters ({} trainable, {} frozen) in {}\n", estimate.architecture(),
                       Count(estimate.parameters()), Count(estimate.trainable_parameters()),
@@ -135,6 +162,8 @@ void Print(const v1::EstimateResponse& estimate, bool layers) {
   PrintLayers(estimate, layers);
   PrintAlternatives(estimate);
   PrintServing(estimate);
+  if (estimate.has_mixture())
+    PrintMixture(estimate.mixture(), estimate.placement().vram_bytes() > 0 ? "--vram" : "--memory");
   PrintPlacement(estimate.placement());
 }
 
@@ -206,6 +235,11 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
                  *options->request.mutable_options());
   AddModelOption(*command, "quantize", "As if loaded with it: int8 or int4",
                  *options->request.mutable_options());
+  command->add_option_function<double>(
+      "--hit-rate", [options](double rate) { options->request.set_hit_rate(rate); },
+      "Of a mixture's experts at that budget, from 0 to 1. Default: predicted");
+  command->add_option("--read-rate", options->read_rate, "Of a mixture's experts, in a second. Default: 2GiB")
+      ->option_text("SIZE");
   command->add_flag("--layers", options->layers, "A row for every layer");
   command
       ->add_flag("--daemon", options->daemon,
@@ -222,9 +256,15 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
     if (!options->memory.empty())
       options->request.set_memory_bytes(ParseBytes(options->memory, ReadMemoryCapacity().bytes));
     if (!options->vram.empty()) options->request.set_vram_bytes(ParseBytes(options->vram));
+    if (!options->read_rate.empty())
+      options->request.set_read_bytes_per_second(ParseBytes(options->read_rate));
     const v1::EstimateResponse estimate =
         options->daemon ? global.Connect().Estimate(options->request) : EstimateHere(*options);
-    global.json ? PrintJson(estimate) : Print(estimate, options->layers);
+    if (global.json) {
+      PrintJson(estimate);
+    } else {
+      Print(estimate, options->layers);
+    }
   });
 }
 

@@ -7,9 +7,9 @@
 #include "core/base/error.h"
 #include "core/catalog/exported/program_inputs.h"
 #include "core/cpu/cpu_setup.h"
-#include "core/cpu/cpu_step_bytes.h"
+#include "core/cpu/cpu_step_room.h"
 #include "core/estimate/footprint.h"
-#include "core/estimate/gpu_step_bytes.h"
+#include "core/estimate/gpu_step_room.h"
 #include "core/estimate/program_room.h"
 #include "core/memory/allowances.h"
 #include "core/os/anonymous_buffer.h"
@@ -64,7 +64,7 @@ int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
 }
 
 ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon)
-    : batch(workload.batch.value_or(1)), model_(model), daemon_(daemon) {
+    : batch(workload.batch.value_or(1)), experts(model, daemon.vram > 0), model_(model), daemon_(daemon) {
   if (model.script() != nullptr)
     FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
   if (model.adapter() != nullptr)
@@ -89,7 +89,7 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
       AddEmbedding();
     }
   }
-  activations = (on_gpu() ? gpu_step_ : step_) - pinned_in_step_;
+  activations = (on_gpu() ? gpu_step_ : roomy_step_) - pinned_in_step_;
 }
 
 void ModelNeeds::AddWeights() {
@@ -109,6 +109,7 @@ void ModelNeeds::AddWeights() {
   for (size_t i = 0; i < model_.as_network().stored.size(); ++i) {
     const WeightSpec& spec = model_.network().weights[i];
     const StoredTensor& tensor = *model_.as_network().served[i];
+    if (spec.use == WeightUse::kExperts) continue;
     copied_ += CopiedBytes(spec, tensor);
     if (CopiedBytes(spec, tensor) == 0)
       add(spec.name, tensor.file.get(), tensor.offset, tensor.bytes, spec.use == WeightUse::kTable);
@@ -120,14 +121,14 @@ void ModelNeeds::AddWeights() {
       add(program->weights[use.weight].name, program->file.get(), use.offset, use.bytes(),
           use.by_rows && program->nodes[use.node].kind == Node::Kind::kLookup);
   }
-  paged = all.bytes();
-  staying_ = staying.bytes();
+  paged = all.bytes() + experts.slot_bytes;
+  staying_ = staying.bytes() + experts.staying_bytes;
   const int64_t tokenizer =
       model_.conventions().tokenizer
           ? model_.network().vocabulary *
                 (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
           : 0;
-  held_ = model_.bytes() + copied_ + tokenizer;
+  held_ = model_.bytes() + model_.expert_held_bytes() + copied_ + tokenizer;
   opening_ = std::max(model_.reading_bytes + (conversion ? conversion->working_bytes() : 0), tokenizer / 2);
 }
 
@@ -135,19 +136,18 @@ StateLayout ModelNeeds::Layout() const {
   return model_.layout(on_gpu() ? StateLayout::Form::kGpu : StateLayout::Form::kCpu);
 }
 
+std::pair<int64_t, int64_t> ModelNeeds::StepBytes(const StepSize& size) const {
+  const PlacedNetwork placed{model_.network(), Layout(), model_.gpu_dtype(),
+                             model_.as_network().expanded_weights};
+  StepRoom room =
+      on_gpu() ? GpuStepRoom(placed, size, kFirstGpu, placed.gpu_dtype) : CpuStepRoom(placed, size);
+  return {room[kHost], room[kFirstGpu]};
+}
+
 void ModelNeeds::AddSteps(const StepSize& least, const StepSize& most) {
-  const Network& network = model_.network();
-  const StateLayout layout = Layout();
-  const int64_t sampler = network.generates() ? SamplerBytes(network.vocabulary) : 0;
-  const auto sizes = [&](const StepSize& size) -> std::pair<int64_t, int64_t> {
-    const StepShape step = network.WorstStep(size, layout);
-    if (!on_gpu()) return {CpuArenaBytes(network, step) + sampler, 0};
-    const GpuStepBytes bytes(
-        network, {model_.gpu_dtype(), layout.kv_dtype(), model_.as_network().expanded_weights}, step);
-    return {bytes.on_host + sampler, bytes.on_gpu};
-  };
-  std::tie(least_step_, gpu_least_step_) = sizes(least);
-  std::tie(step_, gpu_step_) = sizes(most);
+  std::tie(least_step_, gpu_least_step_) = StepBytes(least);
+  std::tie(step_, gpu_step_) = StepBytes(most);
+  roomy_step_ = settled_step_ = step_;
 }
 
 void ModelNeeds::AddGeneration() {
@@ -155,6 +155,11 @@ void ModelNeeds::AddGeneration() {
   const int64_t tokens = length + 1;
   AddSteps({std::min(length, kStepTokens), 1, tokens},
            {std::min(batch * length, kStepTokens), std::min(batch, kMostInStep), tokens});
+  if (experts.count > 0 && !on_gpu()) {
+    const int64_t decoding = std::min(batch, kMostInStep);
+    settled_step_ = StepBytes({decoding, decoding, tokens}).first;
+    roomy_step_ = std::max(step_, StepBytes({std::min(length, kLongestStepTokens), 1, tokens}).first);
+  }
   requests_ = batch;
   own_ = SequenceBytes(layout, tokens, false) + kReplyCopies * length * (8 + kTextBytesPerToken);
   request_bytes = 8 * length;
@@ -165,10 +170,11 @@ void ModelNeeds::AddEmbedding() {
   const StepSize size{std::min(batch * length, std::max(length, kStepTokens))};
   AddSteps(size, size);
   // Its input's lists grow by doubling.
-  own_ = kReplyCopies * 4 * batch *
-             (std::ssize(model_.conventions().pooling.modes) * model_.network().hidden +
-              2 * model_.network().labels() + 1) +
-         18 * batch * length;
+  const Network& network = model_.network();
+  const SentencePooling& pooling = model_.conventions().pooling;
+  const int64_t scored = ScoresTokens(network.task) ? length : 1;
+  own_ = kReplyCopies * 4 * batch * (pooling.Width(network.hidden) + 2 * scored * network.labels() + 1) +
+         pooling.WorkingBytes(network.hidden) + 18 * batch * length;
   request_bytes = 8 * batch * length;
 }
 
@@ -186,6 +192,7 @@ void ModelNeeds::AddProgram(const Workload& workload) {
     FailArgument("the model was exported for a batch of {} alone", batch);
   const ProgramRoom room(program, symbols, daemon_.threads);
   step_ = least_step_ = on_gpu() ? room.bytes_beside_gpu() : room.host_bytes();
+  roomy_step_ = settled_step_ = step_;
   gpu_step_ = gpu_least_step_ = room.gpu_bytes();
   pinned_in_step_ = room.whole_weights;
   own_ = kReplyCopies * room.outputs;
@@ -225,7 +232,7 @@ TuningBudgets ModelNeeds::Tuning(const TuningShape& shape) const {
   const int64_t peak = Runtime(smallest) + fixed + pack.host_bytes() + (on_gpu() ? 0 : paged);
   const int64_t whole = std::max(smallest, RoundUp(peak, kMiB));
   if (!on_gpu()) return {smallest, whole};
-  const int64_t gpu = daemon_.gpu_runtime_bytes + copied_;
+  const int64_t gpu = HeldOnGpu();
   return {smallest, whole, gpu + staying_ + pack.tensors + kLeastWorkingBytes,
           gpu + paged + pack.tensors + kLeastWorkingBytes};
 }
@@ -236,42 +243,63 @@ int64_t ModelNeeds::Cached(int64_t budget) const {
   return PrefixReuse::BytesOnlyCached(Layout(), batch, length, kStepTokens, capacity);
 }
 
-int64_t ModelNeeds::ResidentBudget() const {
-  if (on_gpu()) return LeastBudget();
+int64_t ModelNeeds::BudgetToKeep(int64_t weights, int64_t step) const {
   // Weights use the room that is set aside for requests while none does.
   const int64_t in_flight = requests_ * (Allowances::BytesForBody(request_bytes) + Allowances::kCallBytes);
-  const int64_t working = held_ + step_ + requests_ * own_ + state + Cached(kSaturated);
-  const int64_t peak = working - pinned_in_step_ + in_flight + paged;
+  const int64_t beside_step = held_ + requests_ * own_ + state + Cached(kSaturated);
+  const int64_t peak = beside_step + step - pinned_in_step_ + in_flight + weights;
   return SmallestBudget([&](int64_t budget) {
-    return std::max({LeastBudget(), Standing(budget) + working, Runtime(budget) + peak});
+    // Dense weights that all fit simply stay in the room for streaming, but experts are never kept there.
+    const int64_t streaming = experts.count > 0 ? Allowances(budget).streaming() : 0;
+    return std::max(
+        {LeastBudget(), Standing(budget) + beside_step + step_, Runtime(budget) + peak + streaming});
   });
 }
 
-Placement ModelNeeds::Place() const {
-  Placement placement{.runs = daemon_.memory >= LeastBudget() && (!on_gpu() || daemon_.vram >= LeastVram())};
+int64_t ModelNeeds::ResidentBudget() const {
+  return on_gpu() ? LeastBudget() : BudgetToKeep(paged, roomy_step_);
+}
+
+int64_t ModelNeeds::BudgetForExperts(double share) const {
+  const auto absent = static_cast<int64_t>((1 - share) * static_cast<double>(experts.slot_bytes));
+  if (on_gpu()) return RoundUp(std::max(LeastVram(), ResidentVram() - absent), kMiB);
+  return BudgetToKeep(paged - absent, settled_step_);
+}
+
+Placement ModelNeeds::Place(int64_t memory, int64_t vram) const {
+  Placement placement{.runs = memory >= LeastBudget() && (!on_gpu() || vram >= LeastVram())};
   if (!placement.runs) return placement;
   const auto fitting = [](int64_t wanted, int64_t room) { return std::clamp<int64_t>(room, 0, wanted); };
   // State takes memory before weights do, and weights that do not all fit leave a window to stream through.
   const int64_t keepable =
       staying_ + static_cast<int64_t>(static_cast<double>(paged - staying_) * (1 - model_.options.offload));
   if (on_gpu()) {
-    const int64_t room = daemon_.vram - daemon_.gpu_runtime_bytes - copied_ - gpu_step_;
+    const int64_t room = vram - HeldOnGpu() - gpu_step_;
     placement.state_on_gpu = fitting(state, room - staying_);
     placement.weights_on_gpu = fitting(keepable, room - placement.state_on_gpu);
   }
-  const int64_t stateless = held_ + step_ + requests_ * own_;
+  const int64_t always = held_ + requests_ * own_;
   placement.state_in_ram =
-      fitting(state - placement.state_on_gpu, daemon_.memory - Standing(daemon_.memory) - stateless);
+      fitting(state - placement.state_on_gpu, memory - Standing(memory) - always - step_);
   placement.state_on_disk = state - placement.state_on_gpu - placement.state_in_ram;
-  const int64_t room = daemon_.memory - Runtime(daemon_.memory) - stateless - placement.state_in_ram -
-                       Cached(daemon_.memory) - Allowances(daemon_.memory).streaming();
+  const int64_t room = memory - Runtime(memory) - always - settled_step_ - placement.state_in_ram -
+                       Cached(memory) - Allowances(memory).streaming();
   if (on_gpu()) {
     placement.weights_in_ram = fitting(paged - placement.weights_on_gpu, room);
   } else {
     placement.weights_in_ram =
-        daemon_.memory >= ResidentBudget() ? keepable : fitting(keepable, std::max(room, staying_));
+        memory >= ResidentBudget() ? keepable : fitting(keepable, std::max(room, staying_));
   }
   placement.weights_from_disk = paged - placement.weights_on_gpu - placement.weights_in_ram;
+  if (experts.count > 0) {
+    // Dense weights stay before any expert does that no option keeps.
+    const int64_t kept = on_gpu() ? placement.weights_on_gpu : placement.weights_in_ram;
+    const int64_t dense = paged - experts.slot_bytes;
+    const int64_t kept_experts = std::max(kept - dense, experts.staying_bytes);
+    placement.resident_expert_share =
+        static_cast<double>(kept_experts) / static_cast<double>(experts.slot_bytes);
+    placement.streamed_dense_bytes = dense - (kept - kept_experts);
+  }
   return placement;
 }
 

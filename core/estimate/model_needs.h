@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "core/catalog/model_description.h"
+#include "core/estimate/expert_sums.h"
 #include "core/estimate/tuning_room.h"
 #include "core/estimate/workload.h"
 #include "core/memory/allowances.h"
@@ -21,10 +23,13 @@ struct Placement {
   bool runs = false;
   int64_t weights_on_gpu = 0;
   int64_t weights_in_ram = 0;
-  int64_t weights_from_disk = 0;  // In every step.
+  int64_t weights_from_disk = 0;  // In every step, or for experts when they are chosen.
   int64_t state_on_gpu = 0;
   int64_t state_in_ram = 0;
   int64_t state_on_disk = 0;
+  // Of a mixture, on the device that it computes on.
+  double resident_expert_share = 0;
+  int64_t streamed_dense_bytes = 0;
 };
 
 // The smallest budgets at which a model is tuned, and is tuned with its weights resident.
@@ -46,15 +51,14 @@ class ModelNeeds {
   int64_t LeastBudget() const;
   int64_t ResidentBudget() const;
   // The same of --vram.
-  int64_t LeastVram() const {
-    return daemon_.gpu_runtime_bytes + copied_ + staying_ + std::max(gpu_least_step_, kLeastWorkingBytes);
-  }
-  int64_t ResidentVram() const {
-    return std::max(LeastVram(), daemon_.gpu_runtime_bytes + copied_ + paged + gpu_step_ + state);
-  }
+  int64_t LeastVram() const { return HeldOnGpu() + staying_ + std::max(gpu_least_step_, kLeastWorkingBytes); }
+  int64_t ResidentVram() const { return std::max(LeastVram(), HeldOnGpu() + paged + gpu_step_ + state); }
   // What is charged as `runtime` at that budget, while the model runs.
   int64_t Runtime(int64_t budget) const;
-  Placement Place() const;
+  // The smallest budget of a mixture's own device at which its dense weights, and that share of its experts,
+  // stay while it generates.
+  int64_t BudgetForExperts(double share) const;
+  Placement Place(int64_t memory, int64_t vram) const;
   // With the workload as a batch of samples.
   TuningBudgets Tuning(const TuningShape& shape) const;
 
@@ -62,19 +66,28 @@ class ModelNeeds {
   int64_t length = 0;
   int64_t activations = 0;  // Of its largest step.
   int64_t state = 0;
-  int64_t paged = 0;  // The weights that every step reads, as whole pages on the host.
+  int64_t paged = 0;  // The weights that every step reads, as whole pages on the host, and all experts.
+  const ExpertSums experts;
   int64_t request_bytes = 0;
   SymbolValues symbols;  // A program's.
 
  private:
   bool on_gpu() const { return daemon_.vram > 0; }
+  // While the model is open. Experts that are not kept pass through a buffer of one slice.
+  int64_t HeldOnGpu() const {
+    return daemon_.gpu_runtime_bytes + copied_ + model_.as_network().expert_sizes.largest_slice;
+  }
   StateLayout Layout() const;
   void AddWeights();
+  // On the host and on the GPU.
+  std::pair<int64_t, int64_t> StepBytes(const StepSize& size) const;
   void AddSteps(const StepSize& least, const StepSize& most);
   void AddGeneration();
   void AddEmbedding();
   void AddProgram(const Workload& workload);
   int64_t Standing(int64_t budget) const;
+  // The smallest --memory at which that many bytes of weights stay beside such a step.
+  int64_t BudgetToKeep(int64_t weights, int64_t step) const;
   // State that only the activation cache holds, at that budget.
   int64_t Cached(int64_t budget) const;
 
@@ -86,6 +99,8 @@ class ModelNeeds {
   int64_t opening_ = 0;  // Beside that, until it is.
   int64_t step_ = 0;     // On the host.
   int64_t least_step_ = 0;
+  int64_t roomy_step_ = 0;    // A mixture's prompt takes longer steps if it can.
+  int64_t settled_step_ = 0;  // What weights that stay must leave free. A mixture's return after its prompt.
   int64_t gpu_step_ = 0;
   int64_t gpu_least_step_ = 0;
   int64_t pinned_in_step_ = 0;  // The part of a step that is weights.

@@ -30,6 +30,11 @@ SHAPES = {
     "modernbert": WIDE | {"model_type": "modernbert"},
     "mamba": WIDE | {"model_type": "mamba", "num_hidden_layers": 10},
     "mamba2": WIDE | {"model_type": "mamba2", "num_heads": 32, "n_groups": 1, "num_hidden_layers": 10},
+    # With three experts of four for each token, even a short prompt reads them all.
+    "mixtral": WIDE
+    | {"model_type": "mixtral", "intermediate_size": 2300, "num_local_experts": 4, "num_experts_per_tok": 3},
+    "qwen3_5": WIDE
+    | {"model_type": "qwen3_5_text", "head_dim": 64, "linear_num_key_heads": 4, "linear_num_value_heads": 8},
 }
 
 

@@ -1,11 +1,13 @@
 #include "core/estimate/tables/estimate.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/error.h"
 #include "core/base/utf8.h"
 #include "core/estimate/model_needs.h"
 #include "core/estimate/tables/formats.h"
+#include "core/estimate/tables/mixture.h"
 #include "core/estimate/tables/training.h"
 #include "core/memory/allowances.h"
 #include "core/os/system_limits.h"
@@ -26,7 +28,8 @@ void Tally(google::protobuf::RepeatedPtrField<v1::WeightGroup>& groups, std::str
   group.set_bytes(group.bytes() + item.bytes);
 }
 
-std::string Verdict(const ModelNeeds& needs, const Placement& placement, const Deployment& daemon) {
+std::string Verdict(const ModelNeeds& needs, const Placement& placement, const Deployment& daemon,
+                    const v1::MixtureEstimate& mixture) {
   if (daemon.memory < needs.LeastBudget())
     return Format("It does not run: it needs --memory {}MiB.", needs.LeastBudget() / kMiB);
   if (!placement.runs)
@@ -35,15 +38,21 @@ std::string Verdict(const ModelNeeds& needs, const Placement& placement, const D
   const int64_t streamed = needs.paged - (gpu ? placement.weights_on_gpu : placement.weights_in_ram);
   const int64_t spilled = needs.state - (gpu ? placement.state_on_gpu : placement.state_in_ram);
   if (streamed == 0 && spilled == 0) return "It fits, and nothing streams.";
-  return Format("It runs, but each step streams {} of weights{}; {} {}MiB keeps it all resident.",
-                FormatBytes(streamed), spilled > 0 ? Format(" and {} of state", FormatBytes(spilled)) : "",
+  const std::string reading =
+      needs.experts.count == 0
+          ? Format("each step streams {} of weights", FormatBytes(streamed))
+          : Format("{:.0f}% of its experts stay, so each token reads about {} of weights",
+                   std::floor(100 * placement.resident_expert_share),
+                   FormatBytes(mixture.paging().read_bytes_per_token()));
+  return Format("It runs, but {}{}; {} {}MiB keeps it all resident.", reading,
+                spilled > 0 ? Format(" and {} of state", FormatBytes(spilled)) : "",
                 gpu ? "--vram" : "--memory",
                 CeilDiv(gpu ? needs.ResidentVram() : needs.ResidentBudget(), kMiB));
 }
 
 void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const Deployment& daemon,
-                  int64_t free_bytes, v1::PlacementEstimate& out) {
-  const Placement placement = needs.Place();
+                  int64_t free_bytes, const v1::MixtureEstimate& mixture, v1::PlacementEstimate& out) {
+  const Placement placement = needs.Place(daemon.memory, daemon.vram);
   out.set_memory_bytes(daemon.memory);
   out.set_vram_bytes(daemon.vram);
   out.set_runs(placement.runs);
@@ -53,14 +62,20 @@ void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const 
   out.set_gpu_state_bytes(placement.state_on_gpu);
   out.set_ram_state_bytes(placement.state_in_ram);
   out.set_disk_state_bytes(placement.state_on_disk);
-  const int64_t from_ram = daemon.vram > 0 ? placement.weights_in_ram + placement.state_in_ram : 0;
-  out.set_streamed_bytes_per_token((placement.weights_from_disk + placement.state_on_disk + from_ram) /
-                                   (model.kind() == ModelKind::kGenerator ? needs.batch : 1));
+  const bool gpu = daemon.vram > 0;
+  // A batch shares what every step reads, but each of its tokens may miss other experts.
+  const int64_t weights = needs.experts.count > 0
+                              ? placement.streamed_dense_bytes
+                              : placement.weights_from_disk + (gpu ? placement.weights_in_ram : 0);
+  const int64_t missed = mixture.paging().read_bytes_per_token() - placement.streamed_dense_bytes;
+  const int64_t shared = weights + placement.state_on_disk + (gpu ? placement.state_in_ram : 0);
+  out.set_streamed_bytes_per_token(missed +
+                                   shared / (model.kind() == ModelKind::kGenerator ? needs.batch : 1));
   int64_t disk = placement.state_on_disk;
   for (const auto& file : model.files) disk += file->size();
   if (model.as_network().conversion) disk += model.as_network().conversion->file_bytes();
   out.set_disk_bytes(disk);
-  out.set_verdict(Verdict(needs, placement, daemon));
+  out.set_verdict(Verdict(needs, placement, daemon, mixture));
 
   const int64_t taken = std::clamp(daemon.memory, needs.LeastBudget(), needs.ResidentBudget());
   if (taken > free_bytes / 5 * 4)
@@ -121,7 +136,12 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
     out.set_resident_vram_bytes(needs.ResidentVram());
   }
   out.set_lora_rank(rank);
-  AddPlacement(model, needs, given, free_bytes, *out.mutable_placement());
+  if (needs.experts.count > 0) {
+    *out.mutable_mixture() = EstimateMixture(model, needs, request, given);
+  } else if (request.has_hit_rate() || request.has_read_bytes_per_second()) {
+    FailArgument("a hit rate and a rate of reading are for a mixture's experts, and this model has none");
+  }
+  AddPlacement(model, needs, given, free_bytes, out.mixture(), *out.mutable_placement());
   AddTraining(model, needs, items, rank, out);
   AddFormats(items, rank, out);
   if (model.kind() == ModelKind::kGenerator && CanTune(model.network())) {

@@ -49,8 +49,9 @@ int64_t BytesIn(const WeightFormat& format, const InventoryItem& item) {
   const bool quantized = item.inputs > 0 || item.int8_head_bytes > 0;
   if (!quantized && item.dtype.find('f') == std::string_view::npos)
     return item.bytes;  // Indexes and counters.
-  return format.matrix_bytes != nullptr && item.inputs > 0 ? format.matrix_bytes(item.inputs, item.outputs)
-                                                           : item.elements * format.element_bytes;
+  if (format.matrix_bytes != nullptr && item.inputs > 0 && item.quantized)
+    return item.matrices * format.matrix_bytes(item.inputs, item.outputs);
+  return item.elements * format.element_bytes;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "core/base/units.h"
 #include "core/catalog/exported/operator_rules.h"
+#include "core/nn/experts.h"
 
 namespace ballast {
 namespace {
@@ -12,6 +13,12 @@ namespace {
 std::vector<InventoryItem> OfNetwork(const ModelDescription& model) {
   std::map<WeightId, LinearSpec> linears;
   for (const LinearSpec& linear : model.network().LayerLinears()) linears[linear.weight] = linear;
+  for (const Layer& layer : model.network().layers) {
+    if (const ExpertsSpec* experts = layer.experts()) {
+      linears[experts->up.weight] = experts->up;
+      linears[experts->down.weight] = experts->down;
+    }
+  }
   const LinearSpec& head = model.network().head;
   std::vector<InventoryItem> items;
   std::set<const StoredTensor*> seen;
@@ -21,12 +28,17 @@ std::vector<InventoryItem> OfNetwork(const ModelDescription& model) {
     // A table that is tied to the head counts as the head.
     const bool is_head = head.weight != kNoWeight && &tensor == model.as_network().stored[head.weight];
     const StoredTensor& served = *model.as_network().served[is_head ? head.weight : id];
-    items.push_back({.name = model.network().weights[id].name,
+    const WeightSpec& spec = model.network().weights[id];
+    const bool is_stack = spec.use == WeightUse::kExperts;
+    items.push_back({.name = spec.name,
                      .dtype = served.encoding->name,
                      .elements = ElementCount(tensor.shape),
                      .bytes = served.bytes,
                      .inputs = linears[id].inputs,
-                     .outputs = linears[id].outputs});
+                     .outputs = linears[id].outputs,
+                     .matrices = is_stack ? spec.shape[0] : 1,
+                     .quantized = spec.quantizable,
+                     .adapted = !is_stack});
     if (is_head && HeadQuantizationOf(model.network()) != Quantization::kNone)
       items.back().int8_head_bytes = QuantizedBytes(Quantization::kInt8, head.inputs, head.outputs);
   }
@@ -79,7 +91,9 @@ std::string_view LayerOf(std::string_view weight) {
 
 int64_t AdapterParameters(const std::vector<InventoryItem>& items, int64_t rank) {
   int64_t parameters = 0;
-  for (const InventoryItem& item : items) parameters += rank * (item.inputs + item.outputs);
+  for (const InventoryItem& item : items) {
+    if (item.adapted) parameters += rank * (item.inputs + item.outputs);
+  }
   return parameters;
 }
 
