@@ -30,9 +30,13 @@ std::vector<std::string_view> DescriptionFiles() {
   return files;
 }
 
+bool Matches(const char* glob, const std::string& file) {
+  return fnmatch(glob, file.c_str(), FNM_PATHNAME) == 0;
+}
+
 bool IsDescription(const std::string& file) {
   constexpr std::array kInFolders = {"[0-9]_*/config.json", "additional_chat_templates/*.jinja"};
-  const auto matches = [&](const char* glob) { return fnmatch(glob, file.c_str(), FNM_PATHNAME) == 0; };
+  const auto matches = [&](const char* glob) { return Matches(glob, file); };
   return std::ranges::count(DescriptionFiles(), file) > 0 || std::ranges::any_of(kInFolders, matches);
 }
 
@@ -95,6 +99,9 @@ void ForEachServedFile(const std::string& repository, const Revision& revision, 
   }
   if (has_adapter) fetch(std::string(kAdapterWeightsFile));
   if (!has_model) return;
+  for (const std::string& file : revision.files) {
+    if (Matches("[0-9]_*/model.safetensors", file)) fetch(file);  // Such as a Dense module's weights.
+  }
   fetch(std::string(has(kWeightsFile) ? kWeightsFile : kWeightIndexFile));
   if (!has(kWeightsFile)) std::ranges::for_each(ShardsOf(folder / kWeightIndexFile), fetch);
 }

@@ -29,6 +29,37 @@ float NextRandom(uint64_t& state) {
   return static_cast<float>(static_cast<int32_t>(state >> 32)) * 0x1p-31F;
 }
 
+// Of a weight's values, which are uniform.
+struct Spread {
+  float middle = 0;
+  float reach = 0.04F;
+};
+
+// Near where training starts each kind of weight, so that activations stay finite and states remember.
+Spread SpreadOf(const WeightSpec& weight) {
+  const std::string& name = weight.name;
+  if (name.ends_with("A_log")) return {1.4F, 1.4F};  // Rates of decay from 1 to 16.
+  if (name.ends_with("dt_bias") || name.ends_with("dt_proj.bias"))
+    return {-4.6F, 2.3F};  // Steps from 0.001 to 0.1.
+  if (weight.use == WeightUse::kByChannel)
+    return {.reach = 0.5F};  // A convolution adds up only a few values.
+  const bool factor =
+      name.ends_with("weight") || name.ends_with("scale") || name.ends_with("scalar") || name.ends_with(".D");
+  return {.middle = weight.use == WeightUse::kVector && factor ? 1.0F : 0.0F};
+}
+
+// A multimodal configuration may have it only for its text model.
+DType ReadDType(const JsonValue& config) {
+  for (const JsonValue& type : {config["dtype"], config["torch_dtype"], config["text_config"]["dtype"],
+                                config["text_config"]["torch_dtype"]}) {
+    if (!type.present()) continue;
+    const std::optional<DType> dtype = ParseDType(type.String());
+    if (!dtype) type.Refuse("which is not float32, float16 or bfloat16");
+    return *dtype;
+  }
+  return DType::kF32;
+}
+
 void WriteWeights(const Network& network, DType dtype, const Path& path) {
   std::vector<WeightSpec> weights = network.weights;
   std::erase_if(weights, [](const WeightSpec& weight) {
@@ -55,10 +86,10 @@ void WriteWeights(const Network& network, DType dtype, const Path& path) {
   std::vector<float> values;
   std::string bytes;
   for (const WeightSpec& weight : weights) {
-    const float middle = weight.use == WeightUse::kVector && weight.name.ends_with("weight") ? 1 : 0;
+    const Spread spread = SpreadOf(weight);
     for (int64_t left = ElementCount(weight.shape); left > 0; left -= std::ssize(values)) {
       values.resize(std::min(left, kMiB));
-      for (float& value : values) value = middle + 0.04F * NextRandom(state);
+      for (float& value : values) value = spread.middle + spread.reach * NextRandom(state);
       bytes.resize(values.size() * SizeOf(dtype));
       Narrow(values.data(), std::ssize(values), dtype, bytes.data());
       WriteAll(out.get(), bytes, path);
@@ -91,13 +122,11 @@ void Synthesize(const Path& config_path, const Path& folder) {
   const std::string text = file.Read(0, file.size());
   const JsonValue config = JsonValue::Parse(text, config_path);
   const Network network = DescribeNetwork(config);
-  const JsonValue type = config[config["dtype"].present() ? "dtype" : "torch_dtype"];
-  const std::optional<DType> dtype = ParseDType(type.StringOr("f32"));
-  if (!dtype) type.Refuse("which is not float32, float16 or bfloat16");
+  const DType dtype = ReadDType(config);
   if (IdentifyFile(folder / kConfigFile)) FailFile("{} already holds a model", folder.native());
 
   std::filesystem::create_directories(folder);
-  WriteWeights(network, *dtype, folder / kWeightsFile);
+  WriteWeights(network, dtype, folder / kWeightsFile);
   if (network.vocabulary > 256)
     WriteFileAtomically(folder / kTokenizerFile, MakeTokenizer(network.vocabulary).dump(),
                         DraftFile::kShared);

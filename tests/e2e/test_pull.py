@@ -58,6 +58,14 @@ def test_it_fills_the_standard_cache_with_only_what_is_needed_and_only_once(hub,
     assert (files_of(offline), "using the copy in the cache" in offline.stderr) == (needed, True)
 
 
+def test_it_takes_dense_modules_and_either_form_of_chat_template(hub, pull):
+    needed = hub.files | {"chat_template.json": b"{}", "chat_template.jinja": b"a", "modules.json": b"[]"}
+    for module in ("2_Dense", "3_Dense"):
+        needed |= {f"{module}/config.json": b"{}", f"{module}/{WEIGHTS}": module.encode()}
+    hub.files = needed | {"2_Dense/pytorch_model.bin": b"x", f"original/{WEIGHTS}": b"x"}
+    assert files_of(pull()) == needed
+
+
 def test_it_takes_the_shards_that_the_index_names(hub, pull, tmp_path):
     needed = {
         path.name: path.read_bytes()
