@@ -8,7 +8,7 @@ import sys
 import unittest
 from pathlib import Path
 
-from tests.bench import generation, paging, programs, report, text, tuning
+from tests.bench import generation, mixtures, paging, programs, report, text, tuning
 from tests.bench.workshop import GGUF_TYPES, Workshop
 from tests.support.programs import ROOT
 
@@ -22,6 +22,10 @@ BENCHMARKS = {
     "turns": paging.models_in_turn,
     "streaming": paging.from_the_page_cache,
     "disk": paging.from_the_disk,
+    "mixture-answers": mixtures.answers,
+    "mixture": mixtures.resident,
+    "experts": mixtures.paged,
+    "hybrid": generation.hybrid,
     "embedding": text.embedding,
     "tokenizing": text.tokenizing,
     "programs": programs.exported_programs,

@@ -96,3 +96,19 @@ def every_precision(shop, shape, avx2=False):
     if not avx2 or (shop.llama_cpp / "avx2").exists():
         for precision in GGUF_TYPES:
             yield from resident(shop, shape, precision, avx2)
+
+
+def hybrid(shop):
+    folder = shop.model("hybrid")
+    types = {"int8": "Q8_0", "int4": "Q4_K_M"}
+    for precision, gguf in zip(types, shop.converted("hybrid", folder, *types.values()), strict=True):
+        with (
+            shop.ballast(memory="4GiB", state=shop.folder / "state") as ours,
+            LlamaServer(shop.llama_cpp, "--model", gguf, "--parallel", 1, "--ctx-size", CONTEXT) as llama,
+        ):
+            ours.load(gguf.stem, folder, quantize=precision)
+            label = f"0.8B hybrid {precision}"
+            decode = functools.partial(decode_rate, name=gguf.stem, tokens=32)
+            yield compare(f"Decode, {label}", [ours, llama], decode, 1)
+            reading = functools.partial(prefill_rate, name=gguf.stem)
+            yield compare(f"Prefill of 512, {label}", [ours, llama], reading, 1)

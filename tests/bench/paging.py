@@ -82,15 +82,16 @@ def disk_rate(path, readers=4, piece=8 * MIB):
     return total / seconds / 1e9
 
 
+def bytes_from_disk(server):
+    """By the kernel's count, which leaves out what the page cache served."""
+    return int(re.search(r"read_bytes: (\d+)", Path(f"/proc/{server.process.pid}/io").read_text())[1])
+
+
 def read_in_decode(server, tokens):
-    """Bytes from the disk by the kernel's count, and seconds, for each token."""
-
-    def read():
-        return int(re.search(r"read_bytes: (\d+)", Path(f"/proc/{server.process.pid}/io").read_text())[1])
-
-    before = read()
+    """Bytes from the disk, and seconds, for each token."""
+    before = bytes_from_disk(server)
     seconds, _ = timed(server.generate, "1.7B", prompt(4), tokens)
-    return (read() - before) / tokens, seconds / tokens
+    return (bytes_from_disk(server) - before) / tokens, seconds / tokens
 
 
 def from_the_disk(shop):

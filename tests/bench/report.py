@@ -5,7 +5,7 @@ import html
 import math
 import re
 
-SMALLER_IS_BETTER = {"ms", "MiB", "GB", "perplexity"}
+SMALLER_IS_BETTER = {"ms", "MiB", "GB", "perplexity", "ppm"}
 
 
 @dataclasses.dataclass

@@ -7,12 +7,13 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 from pathlib import Path
 
 from tests.bench.servers import Ballast, Ollama
 from tests.support.programs import ROOT, run
 
-SHAPES = {"135M": "SmolLM2-135M-Instruct", "1.7B": "SmolLM2-1.7B"}
+SHAPES = {"135M": "SmolLM2-135M-Instruct", "1.7B": "SmolLM2-1.7B", "hybrid": "Qwen3.5-0.8B"}
 GGUF_TYPES = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 
 
@@ -26,6 +27,11 @@ def drop_from_cache(path):
     with path.open("rb") as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def run_quietly(*command):
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    assert result.returncode == 0, result.stderr[-2000:]
 
 
 @dataclasses.dataclass
@@ -62,12 +68,28 @@ class Workshop:
             with self.ollama() as ollama:
                 source = ollama.create(model.name.lower(), model)
                 command = [self.llama_cpp / "bin/llama-quantize", source, draft, GGUF_TYPES[precision]]
-                subprocess.run(command, capture_output=True, check=True)
+                run_quietly(*command)
                 blob = ollama.create(path.stem, draft)
             draft.unlink()
             drop_from_cache(blob)
             path.hardlink_to(blob)
         return path
+
+    def converted(self, name, model, *types):
+        """A GGUF file of each of llama.cpp's types, made by its own tools, for families that Ollama cannot import."""
+        paths = [self.folder / "gguf" / f"{name}-{kind}.gguf" for kind in types]
+        if all(path.exists() for path in paths):
+            return paths
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            whole, draft = Path(scratch, "whole.gguf"), Path(scratch, "draft.gguf")
+            script = Path(__file__).with_name("to_gguf.py")
+            run_quietly(sys.executable, "-P", script, self.llama_cpp / "llama.cpp", model, whole)
+            for kind, path in zip(types, paths, strict=True):
+                run_quietly(self.llama_cpp / "bin/llama-quantize", whole, draft, kind)
+                drop_from_cache(draft)
+                draft.rename(path)
+        return paths
 
     def text(self):
         """Alice's Adventures in Wonderland, which is in the public domain, from Brotli's source archive."""
