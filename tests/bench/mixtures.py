@@ -93,7 +93,7 @@ def budget_for(folder, share):
 
 
 def write(server, word, seed):
-    """Its answer, and the time for each token. A seed gives the same tokens, and so experts, at every budget."""
+    """Its answer, and the time for each token. A seed gives the same tokens at every budget."""
     settings = {"max_tokens": PAGED_TOKENS, "temperature": 1.0, "top_k": 40, "seed": seed, "ignore_eos": True}
     seconds, result = timed(lambda: Daemon.generate(server, "granite", word, **settings))
     return ids_of(result), seconds / PAGED_TOKENS

@@ -1,7 +1,7 @@
 """Converts a model's folder to GGUF with llama.cpp's converter. Usage: to_gguf.py SOURCE_TREE FOLDER OUT
 
 The converter knows only published tokenizers, and first tries each with a package that the tests lack. So the
-vocabulary is written here. Every model that comes this way has a byte-level BPE, and gets a token for each digit.
+vocabulary is written here. Every model converted here has a byte-level BPE, with a token for each digit.
 """
 
 import importlib

@@ -76,7 +76,7 @@ class Workshop:
         return path
 
     def converted(self, name, model, *types):
-        """A GGUF file of each of llama.cpp's types, made by its own tools, for families that Ollama cannot import."""
+        """A GGUF file of each of llama.cpp's types, made by its own tools and not by Ollama."""
         paths = [self.folder / "gguf" / f"{name}-{kind}.gguf" for kind in types]
         if all(path.exists() for path in paths):
             return paths

@@ -1,4 +1,4 @@
-"""The estimator on mixtures and hybrids, held against the daemon and transformers; and their synthesized models."""
+"""The estimator on mixtures and hybrids, held against the daemon and transformers; and ballast-synth."""
 
 import json
 import re

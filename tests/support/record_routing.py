@@ -1,7 +1,7 @@
 """Records the experts that Granite's mixture chooses for a text, for the test of the experts' policy.
 
-It reads granite_routing.txt and writes granite_routing.bin beside it. That has, for each token and within it for
-each of the 24 layers, a little-endian mask of 32 bits with a bit for each expert that was chosen.
+It reads granite_routing.txt and writes granite_routing.bin beside it. That has, for each token and within it
+for each of the 24 layers, a little-endian mask of 32 bits with a bit for each expert that was chosen.
 """
 
 import struct
