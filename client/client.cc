@@ -157,6 +157,14 @@ v1::ClassifyResponse Client::Classify(const v1::ClassifyRequest& request) const 
   return connection_->Call(&Stub::Classify, request);
 }
 
+v1::ClassifyTokensResponse Client::ClassifyTokens(const v1::ClassifyTokensRequest& request) const {
+  return connection_->Call(&Stub::ClassifyTokens, request);
+}
+
+v1::AnswerResponse Client::Answer(const v1::AnswerRequest& request) const {
+  return connection_->Call(&Stub::Answer, request);
+}
+
 v1::InferResponse Client::Infer(const v1::InferRequest& request) const {
   return connection_->Call(&Stub::Infer, request);
 }

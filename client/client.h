@@ -48,6 +48,8 @@ class Client {
   v1::EmbedResponse Embed(const v1::EmbedRequest& request) const;
   v1::RerankResponse Rerank(const v1::RerankRequest& request) const;
   v1::ClassifyResponse Classify(const v1::ClassifyRequest& request) const;
+  v1::ClassifyTokensResponse ClassifyTokens(const v1::ClassifyTokensRequest& request) const;
+  v1::AnswerResponse Answer(const v1::AnswerRequest& request) const;
 
   v1::InferResponse Infer(const v1::InferRequest& request) const;
 

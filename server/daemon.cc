@@ -121,6 +121,7 @@ void RunDaemon(Config config) {
   MethodTable methods;
   AddBallastService(methods, engine);
   AddInferenceService(methods, engine);
+  AddSpanService(methods, engine);
   AddEstimateService(methods, engine);
   AddTuningService(methods, engine);
   AddTritonService(methods, engine, health, stats);

@@ -25,6 +25,7 @@ void AddModelCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global);
 void AddChatCommand(CLI::App& app, const GlobalOptions& global);
 void AddScoringCommands(CLI::App& app, const GlobalOptions& global);
+void AddSpanCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferCommand(CLI::App& app, const GlobalOptions& global);
 void AddEstimateCommand(CLI::App& app, const GlobalOptions& global);
 void AddTuneCommand(CLI::App& app, const GlobalOptions& global);

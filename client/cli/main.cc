@@ -11,9 +11,11 @@ namespace {
 
 void AddExamples(CLI::App& app) {
   const std::map<std::string, std::string> arguments = {
+      {"answer", "my-reader \"From where?\" \"Ada sailed from Lisbon\""},
       {"budget", "1GiB"},
       {"chat", "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"classify", "my-classifier \"A fine crossing\""},
+      {"classify-tokens", "dslim/bert-base-NER \"Ada sailed from Lisbon\""},
       {"completion", "bash"},
       {"conversations", "my-model --delete voyage"},
       {"embed", "my-encoder \"a ship\" \"a boat\""},
@@ -48,6 +50,7 @@ int Run(int argc, char** argv) {
   ballast::AddInferenceCommands(app, global);
   ballast::AddChatCommand(app, global);
   ballast::AddScoringCommands(app, global);
+  ballast::AddSpanCommands(app, global);
   ballast::AddInferCommand(app, global);
   ballast::AddEstimateCommand(app, global);
   ballast::AddTuneCommand(app, global);

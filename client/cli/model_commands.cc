@@ -12,17 +12,25 @@
 namespace ballast {
 namespace {
 
+// The command that uses it.
+std::string TaskOf(const v1::Model& model) {
+  if (model.task() == v1::MODEL_TASK_UNSPECIFIED) return "-";
+  return model.task() == v1::MODEL_TASK_CLASSIFY_TOKENS ? "classify-tokens"
+                                                        : LastWord(v1::ModelTask_Name(model.task()));
+}
+
 void PrintModels(const v1::ListModelsResponse& list) {
   if (list.models().empty()) {
     std::cout << "no models: start ballastd with --models DIR\n";
     return;
   }
-  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT"}};
+  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT", "TASK"}};
   for (const v1::Model& model : list.models()) {
     rows.push_back({model.name(),
                     model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted())
                                           : LastWord(v1::ModelState_Name(model.state())),
-                    model.device().empty() ? "-" : model.device(), FormatBytes(model.resident_bytes())});
+                    model.device().empty() ? "-" : model.device(), FormatBytes(model.resident_bytes()),
+                    TaskOf(model)});
   }
   PrintTable(rows, 3);
   for (const v1::Model& model : list.models()) {
@@ -55,6 +63,10 @@ void AddTextRows(const v1::ModelDetails& details, Table& rows) {
       if (!list->empty())
         rows.push_back({name, Joined(std::vector<std::string_view>(list->begin(), list->end()))});
     }
+  } else if (details.state_bytes_per_sequence() > 0 && details.state_bytes_per_token() > 0) {
+    rows.push_back({"state", Format("{} a sequence, and {} of {} a token",
+                                    FormatBytes(details.state_bytes_per_sequence()),
+                                    FormatBytes(details.state_bytes_per_token()), details.state_dtype())});
   } else if (details.state_bytes_per_sequence() > 0) {
     rows.push_back({"state", Format("{} a sequence", FormatBytes(details.state_bytes_per_sequence()))});
   } else {
@@ -77,6 +89,7 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
       {"architecture",
        Format("{} {}{}", details.architecture(), LastWord(v1::ModelKind_Name(details.kind())),
               program ? "" : Format(", {} layers of {}", details.layers(), details.hidden_size()))}};
+  rows.push_back({"task", TaskOf(model)});
   if (!details.base().empty()) rows.push_back({"adapter of", details.base()});
   if (!details.dtype().empty()) rows.push_back({"parameters", std::to_string(details.parameters())});
   rows.push_back(

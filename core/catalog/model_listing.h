@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/nn/task.h"
 #include "core/weights/weight_layout.h"
 
 namespace ballast {
@@ -25,6 +26,7 @@ struct ModelListing {
   int64_t resident_bytes = 0;
   std::string device;                  // While it is loaded.
   std::vector<LayerResidency> layers;  // Then too, if they are asked for. A generator's head is the last.
+  std::optional<Task> task;            // While it is loaded, unless it is a program.
   std::optional<double> converted;     // The share that is done, while its weights are being converted.
 };
 

@@ -231,6 +231,8 @@ std::vector<ModelListing> Registry::List(bool with_layers) const {
       listing.state = ModelListing::State::kLoaded;
       listing.resident_bytes = entry->second.open->weights().ResidentBytes();
       listing.device = entry->second.open->device_name();
+      if (entry->second.open->kind() != ModelKind::kProgram)
+        listing.task = entry->second.open->network().task;
       if (with_layers) listing.layers = entry->second.open->weights().LocateLayers();
     } else if (entry != entries_.end() && !entry->second.problem.empty()) {
       listing.state = ModelListing::State::kFailed;

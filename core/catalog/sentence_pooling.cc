@@ -4,11 +4,13 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
 #include "core/formats/model_files.h"
+#include "core/kernels/matmul.h"
 
 namespace ballast {
 namespace {
@@ -33,11 +35,12 @@ std::vector<Mode> ReadModes(const JsonValue& config) {
   return modes.empty() ? std::vector{Mode::kMean} : modes;
 }
 
-void Pool(Mode mode, const float* states, int64_t width, std::span<const uint8_t> attended, float* out) {
+void Pool(Mode mode, const SentencePooling::Sequence& sequence, float* out) {
+  const int64_t width = sequence.states.width;
   float total = 0;
-  for (int64_t token = 0; token < std::ssize(attended); ++token) {
-    if (attended[token] == 0) continue;
-    const float* state = states + token * width;
+  for (int64_t token = sequence.unpooled; token < sequence.states.count; ++token) {
+    if (sequence.attended[token] == 0) continue;
+    const float* state = sequence.states[token];
     const float weight = mode == Mode::kWeightedMean ? static_cast<float>(token + 1) : 1;
     for (int64_t i = 0; i < width; ++i) {
       if (total == 0 || mode == Mode::kLast) {
@@ -55,25 +58,57 @@ void Pool(Mode mode, const float* states, int64_t width, std::span<const uint8_t
   for (int64_t i = 0; i < width; ++i) out[i] /= divisor;
 }
 
-// The modules that can be followed, in the only order in which each has an effect.
-constexpr auto kModules = std::to_array<std::string_view>({"Transformer", "Pooling", "Normalize"});
+// What Apply() works in: two matrices that the modules read and write in turn, and a buffer for weights.
+struct ModuleRoom {
+  ModuleRoom(const SentencePooling& pooling, int64_t hidden) : widest(std::ssize(pooling.modes) * hidden) {
+    for (const SentencePooling::Module& module : pooling.modules) {
+      const auto* dense = std::get_if<DenseModule>(&module);
+      if (dense == nullptr) continue;
+      rows = kLeastTokensToPack - 1;  // The most that the streaming kernel is meant for.
+      widest = std::max(widest, dense->outputs());
+      buffer = std::max(buffer, dense->buffer_floats());
+    }
+  }
 
-// Returns how many there are.
-size_t CheckModules(const JsonValue& list, const Network& network) {
+  int64_t floats() const { return 2 * rows * widest + buffer; }
+
+  int64_t rows = 1;
+  int64_t widest;
+  int64_t buffer = 0;
+};
+
+// The last part of the name of a module's class.
+std::string ModuleKind(const JsonValue& module) {
+  constexpr auto kKinds =
+      std::to_array<std::string_view>({"Transformer", "Pooling", "Dense", "Normalize", "Dropout"});
+  const JsonValue type = module["type"];
+  const std::string& name = type.String();
+  std::string kind = name.starts_with("sentence_transformers.") ? name.substr(name.rfind('.') + 1) : "";
+  if (std::ranges::count(kKinds, kind) == 0)
+    type.Refuse("which is not supported; supported are: " + Joined(kKinds));
+  return kind;
+}
+
+std::string ModuleFolder(const JsonValue& module) {
+  std::string path = module["path"].String();
+  if (path.find('/') != std::string::npos || path == "..")
+    module["path"].Refuse("but a subfolder is expected");
+  return path;
+}
+
+void CheckModules(const JsonValue& list, const Network& network) {
+  constexpr size_t kMostModules = 32;
+  constexpr auto kLeading = std::to_array<std::string_view>({"Transformer", "Pooling"});
   const std::vector<JsonValue> modules = list.AsList();
+  if (modules.size() > kMostModules) list.Refuse(Format("which has more than {} modules", kMostModules));
   for (size_t i = 0; i < modules.size(); ++i) {
-    const JsonValue type = modules[i]["type"];
-    const std::string& name = type.String();
-    const std::string kind =
-        name.starts_with("sentence_transformers.") ? name.substr(name.rfind('.') + 1) : "";
-    if (std::ranges::count(kModules, kind) == 0)
-      type.Refuse("which is not supported; supported are: " + Joined(kModules));
-    if (i >= kModules.size() || kind != kModules[i])
-      type.Refuse("which is out of place; the order is: " + Joined(kModules));
+    const std::string kind = ModuleKind(modules[i]);
+    const bool placed = i < kLeading.size() ? kind == kLeading[i] : std::ranges::count(kLeading, kind) == 0;
+    if (!placed)
+      modules[i]["type"].Refuse("which is out of place; the order is: Transformer, Pooling, then any others");
   }
   if (!modules.empty()) modules[0]["path"].RefuseUnless(R"("")");
   if (modules.size() == 1 && network.task == Task::kEmbed) list.Refuse("which has no Pooling module");
-  return modules.size();
 }
 
 void RefuseArgumentsExcept(const JsonValue& arguments, std::initializer_list<std::string_view> harmless) {
@@ -131,21 +166,25 @@ bool SentencePooling::IsPooled(const JsonValue& modules) { return PoolingFile(mo
 
 std::optional<Path> SentencePooling::PoolingFile(const JsonValue& modules) {
   for (const JsonValue& module : modules.AsList()) {
-    if (!module["type"].String().ends_with(".Pooling")) continue;
-    const std::string path = module["path"].String();
-    if (path.find('/') != std::string::npos || path == "..")
-      module["path"].Refuse("but a subfolder is expected");
-    return Path(path) / kConfigFile;
+    if (module["type"].String().ends_with(".Pooling")) return Path(ModuleFolder(module)) / kConfigFile;
   }
   return std::nullopt;
 }
 
-SentencePooling SentencePooling::Read(const Files& files, const Network& network, int64_t context) {
+SentencePooling SentencePooling::Read(const Files& files, ModelSource& source, const Network& network,
+                                      int64_t context, MemoryManager& memory) {
   SentencePooling pooling{.modes = {network.causal ? Mode::kLast : Mode::kMean}};
-  pooling.normalize = CheckModules(files.modules, network) == kModules.size();
+  CheckModules(files.modules, network);
   if (files.pooling.present()) {
     pooling.modes = ReadModes(files.pooling);
     pooling.pools_prompt = files.pooling["include_prompt"].BoolOr(true);
+  }
+  for (const JsonValue& module : files.modules.AsList()) {
+    const std::string kind = ModuleKind(module);
+    if (kind == "Normalize") pooling.modules.emplace_back(Normalize());
+    if (kind == "Dense")
+      pooling.modules.emplace_back(
+          DenseModule(source, ModuleFolder(module), pooling.Width(network.hidden), memory));
   }
 
   if (const JsonValue prompts = files.model["prompts"]; prompts.present()) {
@@ -168,14 +207,45 @@ void SentencePooling::RequireKnown() const {
   if (!problem.empty()) FailFile("{}", problem);
 }
 
-int64_t SentencePooling::DefaultWidth(int64_t hidden) const {
-  return std::min(std::ssize(modes) * hidden, kept_width.value_or(kSaturated));
+int64_t SentencePooling::Width(int64_t hidden) const {
+  int64_t width = std::ssize(modes) * hidden;
+  for (const Module& module : modules) {
+    if (const auto* dense = std::get_if<DenseModule>(&module)) width = dense->outputs();
+  }
+  return width;
 }
 
-void SentencePooling::Apply(const float* states, int64_t width, std::span<const uint8_t> attended,
-                            float* out) const {
-  for (int64_t i = 0; i < std::ssize(modes); ++i) Pool(modes[i], states, width, attended, out + i * width);
-  if (normalize) ScaleToUnitLength({out, modes.size() * width});
+int64_t SentencePooling::DefaultWidth(int64_t hidden) const {
+  return std::min(Width(hidden), kept_width.value_or(kSaturated));
+}
+
+int64_t SentencePooling::WorkingBytes(int64_t hidden) const { return 4 * ModuleRoom(*this, hidden).floats(); }
+
+void SentencePooling::Apply(std::span<const Sequence> sequences) const {
+  if (sequences.empty()) return;
+  const int64_t hidden = sequences[0].states.width;
+  const ModuleRoom room(*this, hidden);
+  std::vector<float> memory(room.floats());
+  for (int64_t first = 0; first < std::ssize(sequences); first += room.rows) {
+    Rows x{memory.data(), std::min(room.rows, std::ssize(sequences) - first), std::ssize(modes) * hidden,
+           room.widest};
+    float* spare = x[room.rows];
+    for (int64_t row = 0; row < x.count; ++row) {
+      for (int64_t i = 0; i < std::ssize(modes); ++i)
+        Pool(modes[i], sequences[first + row], x[row] + i * hidden);
+    }
+    for (const Module& module : modules) {
+      if (const auto* dense = std::get_if<DenseModule>(&module)) {
+        const Rows y{spare, x.count, dense->outputs(), room.widest};
+        dense->Apply(x, y, std::span(memory).last(room.buffer));
+        spare = std::exchange(x, y).data;
+      } else {
+        for (int64_t row = 0; row < x.count; ++row) ScaleToUnitLength(std::span(x[row], x.width));
+      }
+    }
+    for (int64_t row = 0; row < x.count; ++row)
+      std::copy_n(x[row], x.width, sequences[first + row].embedding);
+  }
 }
 
 std::string_view SentencePooling::Prompt(const std::optional<std::string>& name) const {

@@ -6,8 +6,10 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <variant>
 #include <vector>
 
+#include "core/catalog/dense_module.h"
 #include "core/formats/json_value.h"
 #include "core/memory/memory_manager.h"
 #include "core/nn/network.h"
@@ -18,6 +20,18 @@ namespace ballast {
 // How a sentence-transformers folder turns text into tokens, and token states into one embedding.
 struct SentencePooling {
   enum class Mode : uint8_t { kFirst, kMax, kMean, kMeanSqrtLength, kWeightedMean, kLast };
+
+  // A module that follows the pooling.
+  struct Normalize {};
+  using Module = std::variant<DenseModule, Normalize>;
+
+  // One sequence's last hidden states, and where its embedding goes.
+  struct Sequence {
+    Rows states;
+    std::span<const uint8_t> attended;  // For each token.
+    int64_t unpooled = 0;               // Tokens at its start that are left out. Some other is attended to.
+    float* embedding = nullptr;         // With room for Width() values.
+  };
 
   // A folder's JSON files. Those that it lacks are empty values.
   struct Files {
@@ -33,10 +47,14 @@ struct SentencePooling {
   // Where its configuration is, within the model's folder.
   static std::optional<Path> PoolingFile(const JsonValue& modules);
   // With no modules.json it is the plain mean, or a causal model's last token, as in sentence-transformers.
-  static SentencePooling Read(const Files& files, const Network& network, int64_t context);
+  // The modules' own folders are in `source`.
+  static SentencePooling Read(const Files& files, ModelSource& source, const Network& network,
+                              int64_t context, MemoryManager& memory);
 
   // Throws kFailedPrecondition if there is a `problem`.
   void RequireKnown() const;
+  // The width of what the last module gives.
+  int64_t Width(int64_t hidden) const;
   // The width of an embedding, unless the request asks for another.
   int64_t DefaultWidth(int64_t hidden) const;
 
@@ -44,12 +62,15 @@ struct SentencePooling {
   // encode_query and encode_document. Throws kInvalidArgument.
   std::string_view Prompt(const std::optional<std::string>& name) const;
 
-  // Writes modes.size() * width floats. `states` has `width` floats for each entry of `attended`, of which
-  // at least one is not 0.
-  void Apply(const float* states, int64_t width, std::span<const uint8_t> attended, float* out) const;
+  // Whether embeddings have unit length.
+  bool normalizes() const { return !modules.empty() && std::holds_alternative<Normalize>(modules.back()); }
+
+  // Makes each sequence's embedding. It allocates WorkingBytes(), which the caller has charged.
+  void Apply(std::span<const Sequence> sequences) const;
+  int64_t WorkingBytes(int64_t hidden) const;
 
   std::vector<Mode> modes = {Mode::kMean};  // Their results are joined.
-  bool normalize = false;
+  std::vector<Module> modules;
   bool lowercase = false;
   std::map<std::string, std::string, std::less<>> prompts;
   std::optional<std::string> default_prompt;  // Its name.

@@ -19,6 +19,7 @@
 #include "core/scheduler/work_clock.h"
 #include "core/tasks/control_jobs.h"
 #include "core/tasks/embed/embed_job.h"
+#include "core/tasks/embed/span_job.h"
 #include "core/tasks/generate/generate_job.h"
 #include "core/tasks/model_details.h"
 #include "core/tasks/program/infer_job.h"
@@ -215,6 +216,11 @@ void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
 
 void Engine::Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send) {
   parts_->scheduler.Submit(MakeEmbedJob(parts_->services, std::move(request), *caller, std::move(send)),
+                           caller);
+}
+
+void Engine::FindSpans(SpanRequest request, const CallerPtr& caller, std::function<void(FoundSpans)> send) {
+  parts_->scheduler.Submit(MakeSpanJob(parts_->services, std::move(request), *caller, std::move(send)),
                            caller);
 }
 

@@ -15,6 +15,7 @@
 #include "core/scheduler/caller.h"
 #include "core/state/conversation_listing.h"
 #include "core/tasks/requests.h"
+#include "core/tasks/span_requests.h"
 #include "core/tasks/tune/tune_request.h"
 
 namespace ballast {
@@ -49,6 +50,7 @@ class Engine {
 
   void Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send);
   void Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send);
+  void FindSpans(SpanRequest request, const CallerPtr& caller, std::function<void(FoundSpans)> send);
 
   void Infer(InferRequest request, const CallerPtr& caller, std::function<void(Inference)> send);
 

@@ -1,4 +1,5 @@
 #include "core/families/builder.h"
+#include "core/families/encoder_heads.h"
 
 namespace ballast {
 namespace {
@@ -53,15 +54,7 @@ void AddBertBody(Network& network, const BertForm& form) {
   for (int64_t layer = 0; layer < form.layers; ++layer) AddBertLayer(network, form);
 }
 
-void AddBertClassifier(const JsonValue& config, Network& network, const std::string& dense,
-                       ActivationFunction activation, const std::string& scores) {
-  if (network.task != Task::kClassify) return;
-  network.classifier.dense = AddLinear(network, dense, network.hidden, network.hidden, kWithBias);
-  network.classifier.activation = activation;
-  AddScores(config, network, scores, kWithBias);
-}
-
-// What BERT and RoBERTa read alike.
+// What BERT, RoBERTa and MPNet read alike.
 BertForm ReadBertForm(const JsonValue& config, Network& network, int64_t vocabulary,
                       int64_t least_positions) {
   config["position_embedding_type"].RefuseUnless(R"("absolute")");
@@ -89,7 +82,7 @@ void DescribeRobertaOf(const JsonValue& config, Network& network, int64_t vocabu
   network.context -= *network.padding_id + 1;
   network.optional_prefix = "roberta.";
   AddBertBody(network, form);
-  AddBertClassifier(config, network, "classifier.dense", ActivationFunction::kTanh, "classifier.out_proj");
+  AddEncoderHead(config, network, {.dense = "classifier.dense", .scores = "classifier.out_proj"});
 }
 
 }  // namespace
@@ -98,7 +91,7 @@ void DescribeBert(const JsonValue& config, Network& network) {
   network.tokenizer = {.usual_class = "BertTokenizer"};
   network.optional_prefix = "bert.";
   AddBertBody(network, ReadBertForm(config, network, 30522, 1));
-  AddBertClassifier(config, network, "bert.pooler.dense", ActivationFunction::kTanh, "classifier");
+  AddEncoderHead(config, network, {.dense = "bert.pooler.dense", .scores = "classifier"});
 }
 
 void DescribeRoberta(const JsonValue& config, Network& network) {
@@ -109,6 +102,28 @@ void DescribeRoberta(const JsonValue& config, Network& network) {
 void DescribeXlmRoberta(const JsonValue& config, Network& network) {
   network.tokenizer = {.usual_class = "XLMRobertaTokenizer"};
   DescribeRobertaOf(config, network, 30522);
+}
+
+// RoBERTa's positions, no token types, and a bias of attention's scores that all layers share.
+void DescribeMpnet(const JsonValue& config, Network& network) {
+  constexpr int64_t kPaddingId = 1;  // transformers has this one, whatever pad_token_id says.
+  BertForm form = ReadBertForm(config, network, 30527, kPaddingId + 2);
+  network.token_types = 0;
+  network.padding_id = kPaddingId;
+  network.context -= kPaddingId + 1;
+  network.tokenizer = {.usual_class = "MPNetTokenizer"};
+  network.optional_prefix = "mpnet.";
+  form.names.query = "attention.attn.q";
+  form.names.key = "attention.attn.k";
+  form.names.value = "attention.attn.v";
+  form.names.attention_output = "attention.attn.o";
+  form.names.attention_norm = "attention.LayerNorm";
+  const int64_t buckets =
+      config["relative_attention_num_buckets"].IntOr(kBiasBuckets, kBiasBuckets, kLargestTable);
+  form.heads.bias =
+      AddRelativeBias(network, "mpnet.encoder.relative_attention_bias", buckets, form.heads.heads);
+  AddBertBody(network, form);
+  AddEncoderHead(config, network, {.dense = "classifier.dense", .scores = "classifier.out_proj"});
 }
 
 void DescribeDistilBert(const JsonValue& config, Network& network) {
@@ -126,7 +141,7 @@ void DescribeDistilBert(const JsonValue& config, Network& network) {
                .layers = AliasedField(config, "n_layers", "num_hidden_layers").IntOr(6, 1, kMostLayers),
                .names = {"transformer.layer", "attention.q_lin", "attention.k_lin", "attention.v_lin",
                          "attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"}});
-  AddBertClassifier(config, network, "pre_classifier", ActivationFunction::kRelu, "classifier");
+  AddEncoderHead(config, network, {"pre_classifier", ActivationFunction::kRelu, "classifier"});
 }
 
 }  // namespace ballast

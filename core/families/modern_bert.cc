@@ -1,6 +1,7 @@
 #include <array>
 
 #include "core/families/builder.h"
+#include "core/families/encoder_heads.h"
 
 namespace ballast {
 
@@ -60,7 +61,7 @@ void DescribeModernBert(const JsonValue& config, Network& network) {
     network.layers.push_back({{{attention_norm, attention}, {mlp_norm, mlp}}});
   }
   network.final_norm = add_norm("model.final_norm");
-  if (network.task != Task::kClassify) return;
+  if (network.task == Task::kEmbed) return;
 
   Classifier& classifier = network.classifier;
   constexpr std::array<std::string_view, 2> kPoolings = {"cls", "mean"};
@@ -70,7 +71,11 @@ void DescribeModernBert(const JsonValue& config, Network& network) {
       AddLinear(network, "head.dense", hidden, hidden, {.bias = config["classifier_bias"].BoolOr(false)});
   classifier.activation = ReadActivation(config["classifier_activation"], ActivationFunction::kGelu);
   classifier.norm = add_norm("head.norm");
-  AddScores(config, network, "classifier", {.bias = true});
+  if (ScoresTokens(network.task)) {
+    AddTokenScores(config, network, "classifier");
+  } else {
+    AddScores(config, network, "classifier", {.bias = true});
+  }
 }
 
 }  // namespace ballast

@@ -8,6 +8,7 @@ namespace ballast {
 namespace {
 
 Activation PoolSegments(Ops& ops, const Classifier& classifier, const Activation& states) {
+  if (classifier.pooling == Classifier::Pooling::kNone) return states;
   if (classifier.pooling == Classifier::Pooling::kMean) return ops.Average(states);
   const Batch& batch = ops.batch();
   std::vector<int32_t> rows;

@@ -11,9 +11,9 @@ namespace ballast {
 
 class Ops;
 
-// Turns each segment's hidden states into a logit for each label.
+// Turns hidden states into a logit for each label: for each segment, or with no pooling for each token.
 struct Classifier {
-  enum class Pooling : uint8_t { kFirst, kMean, kLast };
+  enum class Pooling : uint8_t { kFirst, kMean, kLast, kNone };
 
   Activation Run(Ops& ops, const Activation& states) const;
 

@@ -33,6 +33,7 @@ ModelDetails DetailsOf(const Model& model) {
                        .resident = options.resident};
   if (options.idle_timeout)
     details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
+  if (model.kind() != ModelKind::kProgram) details.listing.task = network.task;
   details.chats = !model.chat().source.empty();
   if (model.kind() == ModelKind::kProgram) {
     details.inputs = model.runnable().inputs();

@@ -14,11 +14,26 @@ Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pendin
   return lease;
 }
 
+std::string_view DescribeUse(const Model& model) {
+  switch (model.network().task) {
+    case Task::kClassify:
+      return "a text classifier: it takes Classify (`ballast classify`)";
+    case Task::kClassifyTokens:
+      return "a token classifier: it takes ClassifyTokens (`ballast classify-tokens`)";
+    case Task::kAnswer:
+      return "a question answerer: it takes Answer (`ballast answer`)";
+    case Task::kGenerate:
+    case Task::kEmbed:
+      break;
+  }
+  return Describe(model.kind());
+}
+
 Lease AcquireKind(Registry& registry, const ModelRef& model, ModelKind kind, Registry::Pending& pending) {
   Lease lease = AcquireVersion(registry, model, pending);
   if (lease && lease->kind() != kind) {
     constexpr std::array kVerbs = {"generate", "embed", "run as a program"};
-    FailArgument("model {} is {}, and does not {}", Quoted(model.name), Describe(lease->kind()),
+    FailArgument("model {} is {}, and does not {}", Quoted(model.name), DescribeUse(*lease),
                  kVerbs[static_cast<size_t>(kind)]);
   }
   return lease;

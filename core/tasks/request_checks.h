@@ -18,6 +18,9 @@ Lease AcquireVersion(Registry& registry, const ModelRef& model, Registry::Pendin
 // Also throws kInvalidArgument if it is of another kind.
 Lease AcquireKind(Registry& registry, const ModelRef& model, ModelKind kind, Registry::Pending& pending);
 
+// For messages: what a model does, and the request that has it do so.
+std::string_view DescribeUse(const Model& model);
+
 // Throws kResourceExhausted, saying `what` needs how much, if a step and `own` bytes more on the host can
 // never fit.
 void RequireRoom(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,

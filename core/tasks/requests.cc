@@ -19,11 +19,11 @@ std::vector<int64_t> Ranking(std::span<const float> scores, std::optional<int64_
   return order;
 }
 
-void CheckBatchSize(int64_t sequences) {
+void CheckBatchSize(int64_t sequences, std::string_view unit) {
   constexpr int64_t kMostSequences = 4096;
   if (sequences > kMostSequences) {
-    Fail(ErrorCode::kResourceExhausted,
-         "the request has {} sequences, and the limit is {}; send fewer at once", sequences, kMostSequences);
+    Fail(ErrorCode::kResourceExhausted, "the request has {} {}, and the limit is {}; send fewer at once",
+         sequences, unit, kMostSequences);
   }
 }
 

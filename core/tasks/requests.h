@@ -107,7 +107,7 @@ struct GeneratedPiece {
 // Throws kInvalidArgument, for a model with no tokenizer.json that was given text or asked for it.
 [[noreturn]] void FailNoTokenizer(std::string_view model);
 // Throws kResourceExhausted for more sequences than one request may have.
-void CheckBatchSize(int64_t sequences);
+void CheckBatchSize(int64_t sequences, std::string_view unit = "sequences");
 
 struct EmbedRequest {
   enum class Scores : uint8_t {
@@ -136,6 +136,7 @@ struct EmbedRequest {
   Scores scores = Scores::kNone;
   std::string query;
   bool want_hidden_states = false;
+  bool want_token_logits = false;  // Of a model that scores each token.
   bool want_ids = false;
 };
 
@@ -144,7 +145,7 @@ struct Embeddings {
   int64_t count = 0;
   int64_t width = 0;
   std::vector<float> vectors;       // [count, width]
-  std::vector<std::string> labels;  // A classifier's.
+  std::vector<std::string> labels;  // A classifier's, if it labels whole texts.
   std::vector<float> logits;        // [count, labels]
   std::vector<float> scores;        // The same, if asked for.
   int64_t tokens = 0;
@@ -155,6 +156,8 @@ struct Embeddings {
   int64_t hidden = 0;
   std::vector<float> hidden_states;  // [count, longest, hidden]
   std::vector<int32_t> ids;          // [count, longest]
+  int64_t token_labels = 0;
+  std::vector<float> token_logits;  // [count, longest, token_labels]
 };
 
 // The indexes of the `most` highest scores, the highest first.

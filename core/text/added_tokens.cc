@@ -30,13 +30,10 @@ void AddedTokenMatcher::Add(AddedToken token) {
   list.insert(place, std::move(token));
 }
 
-bool AddedTokenMatcher::Split(TextPiece piece, const PieceSink& on_text,
-                              const std::function<bool(TokenId)>& on_token) const {
+bool AddedTokenMatcher::Split(TextPiece piece, const PieceSink& on_text, const TokenSink& on_token) const {
   const std::string_view text = piece.text;
   size_t done = 0;
-  const auto flush = [&](size_t end) {
-    return end <= done || on_text({text.substr(done, end - done), piece.leads && done == 0});
-  };
+  const auto flush = [&](size_t end) { return end <= done || on_text(piece.Part(done, end - done)); };
   for (size_t at = 0; at < text.size();) {
     const std::vector<AddedToken>& candidates = by_first_byte_[static_cast<uint8_t>(text[at])];
     const auto token = std::ranges::find_if(candidates, [&](const AddedToken& candidate) {
@@ -51,8 +48,10 @@ bool AddedTokenMatcher::Split(TextPiece piece, const PieceSink& on_text,
     if (token->stays_text || (token->single_word && TouchesWord(before, text.substr(at)))) continue;
     const size_t stripped =
         token->strips_left ? TrailingSpace(before.substr(std::min(done, before.size()))) : 0;
-    if (!flush(before.size() - stripped) || !on_token(token->id)) return false;
-    done = at + (token->strips_right ? LeadingSpace(text.substr(at)) : 0);
+    const size_t begin = before.size() - stripped;
+    const size_t end = at + (token->strips_right ? LeadingSpace(text.substr(at)) : 0);
+    if (!flush(begin) || !on_token(token->id, piece.Part(begin, end - begin))) return false;
+    done = end;
   }
   return flush(text.size());
 }

@@ -25,10 +25,13 @@ struct AddedToken {
 // Finds added tokens in text: the leftmost first, and of those the longest.
 class AddedTokenMatcher {
  public:
+  // Takes a token with the text that it stands for, which includes any white space that it strips.
+  using TokenSink = std::function<bool(TokenId, TextPiece)>;
+
   void Add(AddedToken token);
 
   // Hands over the tokens and the text between them, in order, until either sink returns false.
-  bool Split(TextPiece piece, const PieceSink& on_text, const std::function<bool(TokenId)>& on_token) const;
+  bool Split(TextPiece piece, const PieceSink& on_text, const TokenSink& on_token) const;
 
  private:
   std::array<std::vector<AddedToken>, 256> by_first_byte_;  // Longest first.

@@ -43,10 +43,11 @@ class Bpe final : public WordModel {
     }
   }
 
-  void Encode(std::string_view word, TokenIds& ids) const override {
+  void Encode(std::string_view word, TokenIds& ids, TokenEnds* ends) const override {
     if (ignore_merges_) {
       if (const std::optional<TokenId> whole = vocabulary_.Find(word)) {
         ids.push_back(*whole);
+        if (ends != nullptr) ends->push_back(word.size());
         return;
       }
     }
@@ -54,11 +55,18 @@ class Bpe final : public WordModel {
     std::array<std::byte, 2048> stack;
     std::pmr::monotonic_buffer_resource near(stack.data(), stack.size(), ids.get_allocator().resource());
     std::pmr::vector<Symbol> symbols(word.size() <= 32 ? &near : ids.get_allocator().resource());
-    Spell(word, symbols);
+    Spell(word, symbols, ends);
     MergeAll(symbols);
     for (const Symbol& symbol : symbols) {
       if (symbol.id >= 0) ids.push_back(symbol.id);
     }
+    if (ends == nullptr) return;
+    // A token ends where the last of the symbols that were merged into it does.
+    size_t count = 0;
+    for (const Symbol& symbol : symbols) {
+      if (symbol.id >= 0) (*ends)[count++] = (*ends)[symbol.next - 1];
+    }
+    ends->resize(count);
   }
 
  private:
@@ -86,9 +94,11 @@ class Bpe final : public WordModel {
     return slot;
   }
 
-  void Spell(std::string_view word, std::pmr::vector<Symbol>& symbols) const {
-    symbols.reserve(word.size());
-    const auto add = [&](TokenId id) {
+  void Spell(std::string_view word, std::pmr::vector<Symbol>& symbols, TokenEnds* ends) const {
+    const size_t size = word.size();
+    symbols.reserve(size);
+    const auto add = [&](TokenId id, size_t end) {
+      if (ends != nullptr) ends->push_back(end);
       const auto index = static_cast<int32_t>(symbols.size());
       symbols.push_back({id, index - 1, index + 1});
     };
@@ -96,13 +106,16 @@ class Bpe final : public WordModel {
     while (!word.empty()) {
       const std::string_view letter = word.substr(0, FirstChar(word).size);
       word.remove_prefix(letter.size());
+      const size_t end = size - word.size();
       const bool fuse = fuse_unknown_ && std::exchange(after_unknown, false);
       if (const std::optional<TokenId> id = vocabulary_.Find(letter)) {
-        add(*id);
+        add(*id, end);
       } else if (std::ranges::all_of(letter, [&](uint8_t byte) { return byte_tokens_[byte].has_value(); })) {
-        for (const uint8_t byte : letter) add(byte_tokens_[byte].value_or(0));
+        for (size_t at = end - letter.size(); const uint8_t byte : letter)
+          add(byte_tokens_[byte].value_or(0), ++at);
       } else if (unknown_) {
-        if (!fuse) add(*unknown_);
+        if (!fuse) add(*unknown_, end);
+        if (ends != nullptr) ends->back() = end;
         after_unknown = true;
       }
     }

@@ -30,6 +30,16 @@ size_t ClusterSize(std::string_view text) {
   return size;
 }
 
+// Each character of the replacement stands for the next of those that it replaces, while they last.
+void PutInOrder(std::string_view replacement, std::string_view replaced, Rewriter& out) {
+  while (!replacement.empty()) {
+    const size_t size = FirstChar(replacement).size;
+    out.Put(replacement.substr(0, size), replaced);
+    replacement.remove_prefix(size);
+    if (const size_t first = FirstChar(replaced).size; first < replaced.size()) replaced.remove_prefix(first);
+  }
+}
+
 }  // namespace
 
 CharacterMap::CharacterMap(const JsonValue& encoded) {
@@ -49,7 +59,7 @@ uint32_t CharacterMap::Unit(size_t index) const {
   return unit;
 }
 
-bool CharacterMap::Replace(std::string_view text, std::pmr::string& out) const {
+bool CharacterMap::Replace(std::string_view text, Rewriter& out) const {
   size_t node = OffsetOf(Unit(0));
   for (const uint8_t byte : text) {
     const uint32_t unit = Unit(node ^= byte);
@@ -59,20 +69,21 @@ bool CharacterMap::Replace(std::string_view text, std::pmr::string& out) const {
     const std::string_view rest =
         std::string_view(data_).substr(std::min(trie_bytes_ + (Unit(node) & 0x7fffffff), data_.size()));
     const std::string_view replacement = rest.substr(0, rest.find('\0'));
-    out += replacement.substr(0, ValidUtf8Prefix(replacement));
+    PutInOrder(replacement.substr(0, ValidUtf8Prefix(replacement)), text, out);
     return true;
   }
   return false;
 }
 
-void CharacterMap::Apply(std::string_view text, std::pmr::string& out) const {
+void CharacterMap::Apply(Rewriter& out) const {
+  std::string_view text = out.source();
   while (!text.empty()) {
     std::string_view cluster = text.substr(0, ClusterSize(text));
     text.remove_prefix(cluster.size());
     if (cluster.size() <= kLongestCluster && Replace(cluster, out)) continue;
     while (!cluster.empty()) {
       const std::string_view character = cluster.substr(0, FirstChar(cluster).size);
-      if (!Replace(character, out)) out += character;
+      if (!Replace(character, out)) out.Keep(character);
       cluster.remove_prefix(character.size());
     }
   }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <memory_resource>
 #include <string>
 #include <string_view>
 
 #include "core/formats/json_value.h"
+#include "core/text/text_piece.h"
 
 namespace ballast {
 
@@ -15,11 +15,11 @@ class CharacterMap {
   explicit CharacterMap(const JsonValue& encoded);
 
   // As the tokenizers library does it: by short grapheme clusters, and else by characters.
-  void Apply(std::string_view text, std::pmr::string& out) const;
+  void Apply(Rewriter& out) const;
 
  private:
   // Appends the replacement of the shortest start of `text` that has one. False if none has.
-  bool Replace(std::string_view text, std::pmr::string& out) const;
+  bool Replace(std::string_view text, Rewriter& out) const;
   uint32_t Unit(size_t index) const;
 
   std::string data_;

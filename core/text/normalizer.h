@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "core/formats/json_value.h"
+#include "core/text/text_piece.h"
 
 namespace ballast {
 
 // The `normalizer` stage of tokenizer.json. Text must be valid UTF-8.
 class Normalizer {
  public:
-  using Step = std::function<void(std::string_view text, std::pmr::string& out)>;
+  using Step = std::function<void(Rewriter& out)>;
 
   Normalizer() = default;
   explicit Normalizer(std::span<const JsonValue> steps);
@@ -22,8 +23,8 @@ class Normalizer {
   // Makes it lower the case before anything else, unless one of its steps is Lowercase.
   void LowercaseFirst();
 
-  // The result is `text` itself, or lives in `storage`.
-  std::string_view Apply(std::string_view text, std::pmr::string& storage) const;
+  // Hands the result to `sink`, and returns what that does.
+  bool Apply(TextPiece piece, std::pmr::memory_resource* heap, const PieceSink& sink) const;
 
  private:
   std::vector<Step> steps_;

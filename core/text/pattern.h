@@ -51,19 +51,6 @@ class Pattern {
   std::optional<Match> Find(std::string_view text, size_t from,
                             std::pmr::memory_resource* heap = std::pmr::get_default_resource()) const;
 
-  // Appends `text`, with every match replaced, to `out`.
-  template <typename String>
-  void Replace(std::string_view text, std::string_view replacement, String& out,
-               std::pmr::memory_resource* heap = std::pmr::get_default_resource()) const {
-    size_t at = 0;
-    Scan scan(*this, text, heap);
-    while (const std::optional<Match> match = scan.Next()) {
-      out.append(text.substr(at, match->begin - at)).append(replacement);
-      at = match->end;
-    }
-    out.append(text.substr(at));
-  }
-
  private:
   struct Compiled;
 

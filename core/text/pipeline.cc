@@ -20,6 +20,10 @@ constexpr std::string_view kSpaceMark = "▁";
 constexpr std::string_view kQwen2Words =
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|)"
     R"(\s+(?!\S)|\s+)";
+// It keeps combining marks with their letters.
+constexpr std::string_view kQwen35Words =
+    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
+    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 constexpr std::string_view kMistralWords =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
@@ -40,7 +44,11 @@ class StageWriter {
   void WriteClass() {
     const ClassKind kind = settings_.tokenizer_class.kind;
     if (kind == ClassKind::kBert) {
-      WriteBert();
+      WriteWordPiece();
+      WriteFrame("BertProcessing", "cls_token", "sep_token");
+    } else if (kind == ClassKind::kMpnet) {
+      WriteWordPiece();
+      WriteFrame("RobertaProcessing", "cls_token", "sep_token", {{"add_prefix_space", false}});
     } else if (kind == ClassKind::kXlmRoberta) {
       WriteXlmRoberta();
     } else if (kind == ClassKind::kLlama || kind == ClassKind::kGemma) {
@@ -77,15 +85,18 @@ class StageWriter {
     return *std::move(token);
   }
 
-  void WriteFrame(std::string_view type, std::string_view opening, std::string_view closing) {
+  void WriteFrame(std::string_view type, std::string_view opening, std::string_view closing,
+                  Json fields = Json::object()) {
     const auto with_id = [&](std::string_view name) {
       const std::string text = Needed(name);
       return Json::array({text, std::ranges::find(pipeline_.added_tokens, text, &AddedToken::content)->id});
     };
-    pipeline_.post_processor = Step(type, {{"cls", with_id(opening)}, {"sep", with_id(closing)}});
+    fields["cls"] = with_id(opening);
+    fields["sep"] = with_id(closing);
+    pipeline_.post_processor = Step(type, std::move(fields));
   }
 
-  void WriteBert() {
+  void WriteWordPiece() {
     const bool lowercase = config_["do_lower_case"].BoolOr(true);
     pipeline_.normalizers = {
         Step("BertNormalizer", {{"lowercase", lowercase},
@@ -94,7 +105,6 @@ class StageWriter {
     pipeline_.pre_tokenizers = {Step("BertPreTokenizer")};
     pipeline_.model = Step("WordPiece", {{"unk_token", Needed("unk_token")}});
     pipeline_.decoder = Step("WordPiece");
-    WriteFrame("BertProcessing", "cls_token", "sep_token");
   }
 
   void WriteXlmRoberta() {
@@ -106,21 +116,26 @@ class StageWriter {
         Step("Metaspace", {{"replacement", kSpaceMark}, {"prepend_scheme", prefix ? "always" : "never"}});
     pipeline_.pre_tokenizers = {Step("WhitespaceSplit"), pipeline_.decoder};
     pipeline_.model = Step("Unigram", {{"unk_id", 3}});
-    WriteFrame("RobertaProcessing", "bos_token", "eos_token");
+    WriteFrame("RobertaProcessing", "bos_token", "eos_token", {{"trim_offsets", false}});
   }
 
   void WriteByteLevel(ClassKind kind) {
-    const bool qwen = kind == ClassKind::kQwen2;
+    const bool qwen = kind == ClassKind::kQwen2 || kind == ClassKind::kQwen35;
     pipeline_.normalizers.clear();
     if (qwen || kind == ClassKind::kGptNeoX) pipeline_.normalizers.push_back(Step("NFC"));
     pipeline_.pre_tokenizers.clear();
-    if (qwen) pipeline_.pre_tokenizers.push_back(SplitStep(kQwen2Words));
+    if (qwen)
+      pipeline_.pre_tokenizers.push_back(SplitStep(kind == ClassKind::kQwen2 ? kQwen2Words : kQwen35Words));
     pipeline_.pre_tokenizers.push_back(
         Step("ByteLevel",
              {{"add_prefix_space", config_["add_prefix_space"].BoolOr(false)}, {"use_regex", !qwen}}));
     pipeline_.model = Step("BPE");
     pipeline_.decoder = Step("ByteLevel");
-    if (kind == ClassKind::kRoberta) WriteFrame("RobertaProcessing", "cls_token", "sep_token");
+    if (kind == ClassKind::kRoberta) {
+      WriteFrame("RobertaProcessing", "cls_token", "sep_token",
+                 {{"trim_offsets", config_["trim_offsets"].BoolOr(true)},
+                  {"add_prefix_space", config_["add_prefix_space"].BoolOr(false)}});
+    }
     if (kind == ClassKind::kGptNeoX) pipeline_.post_processor = JsonValue();
   }
 

@@ -43,7 +43,11 @@ PostProcessor::PostProcessor(const JsonValue& stage) {
   bool templated = false;
   for (const JsonValue& step : PipelineSteps(stage, "processors")) {
     const std::string_view type = kTypes[step["type"].OneOf(kTypes)];
-    if (type == "ByteLevel") continue;  // It only trims offsets.
+    if ((type == "ByteLevel" || type == "RobertaProcessing") && step["trim_offsets"].BoolOr(true)) {
+      trims_offsets_ = true;
+      keeps_first_space_ = step["add_prefix_space"].BoolOr(true);
+    }
+    if (type == "ByteLevel") continue;
     if (std::exchange(templated, true)) step.Refuse("but only one step may add special tokens");
     if (type == "TemplateProcessing") {
       single_ = ReadTemplate(step["single"], step["special_tokens"]);
@@ -61,6 +65,19 @@ PostProcessor::PostProcessor(const JsonValue& stage) {
 
 int64_t PostProcessor::SpecialCount(bool pair) const {
   return std::ranges::count_if(pair ? pair_ : single_, [](const Slot& slot) { return slot.id >= 0; });
+}
+
+int64_t PostProcessor::StartOfSingle() const {
+  return std::ranges::find(single_, kFirstText, &Slot::id) - single_.begin();
+}
+
+int64_t PostProcessor::StartOfSecond(int64_t first_size) const {
+  int64_t start = 0;
+  for (const Slot& slot : pair_) {
+    if (slot.id == kSecondText) break;
+    start += slot.id == kFirstText ? first_size : 1;
+  }
+  return start;
 }
 
 EncodedText PostProcessor::Apply(const TokenIds& first, const TokenIds* second) const {

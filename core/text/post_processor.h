@@ -22,6 +22,14 @@ class PostProcessor {
   explicit PostProcessor(const JsonValue& stage);
 
   int64_t SpecialCount(bool pair) const;
+  // Where Apply() puts a single text, and the second of a pair whose first has `first_size` tokens.
+  int64_t StartOfSingle() const;
+  int64_t StartOfSecond(int64_t first_size) const;
+
+  // Whether a token's place in the text leaves out the spaces at its ends.
+  bool trims_offsets() const { return trims_offsets_; }
+  // If so, whether the first token still keeps one, which is taken to have been added before the text.
+  bool keeps_first_space() const { return keeps_first_space_; }
 
   // `second` is null for a single text.
   EncodedText Apply(const TokenIds& first, const TokenIds* second) const;
@@ -39,6 +47,8 @@ class PostProcessor {
 
   std::vector<Slot> single_ = {{kFirstText, 0}};
   std::vector<Slot> pair_ = {{kFirstText, 0}, {kSecondText, 1}};
+  bool trims_offsets_ = false;
+  bool keeps_first_space_ = false;
 };
 
 }  // namespace ballast

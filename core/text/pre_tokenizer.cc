@@ -40,7 +40,7 @@ PreTokenizerStep SplitOn(const Pattern& pattern, Delimiter delimiter, bool inver
     bool last_matched = false;
     const auto flush = [&] {
       if (begin == end || (last_matched && delimiter == Delimiter::kRemoved)) return true;
-      return sink({piece.text.substr(begin, end - begin), piece.leads && begin == 0});
+      return sink(piece.Part(begin, end - begin));
     };
     const auto extend = [&](size_t to, bool matched) {
       if (!Joins(delimiter, last_matched, matched)) {
@@ -63,23 +63,27 @@ PreTokenizerStep SplitOn(const Pattern& pattern, Delimiter delimiter, bool inver
 
 bool PrefixSpace(TextPiece piece, Heap* heap, const PieceSink& sink) {
   if (piece.text.starts_with(' ')) return sink(piece);
-  return sink({std::pmr::string(" ", heap).append(piece.text), piece.leads});
+  Rewriter spaced(piece, heap);
+  spaced.Put(" ", piece.text);
+  spaced.Keep(piece.text);
+  return sink(spaced.result());
 }
 
 bool SpellBytes(TextPiece piece, Heap* heap, const PieceSink& sink) {
-  std::pmr::string spelled(heap);
-  for (const char byte : piece.text) spelled += ByteLevelSpelling(byte);
-  return sink({spelled, piece.leads});
+  Rewriter spelled(piece, heap);
+  for (const char& byte : piece.text) spelled.Put(ByteLevelSpelling(byte), {&byte, 1});
+  return sink(spelled.result());
 }
 
 PreTokenizerStep MarkSpaces(const Metaspace& metaspace) {
   return [metaspace, space = Pattern::Literal(" ")](TextPiece piece, Heap* heap, const PieceSink& sink) {
-    std::pmr::string marked(heap);
-    space.Replace(piece.text, metaspace.mark, marked);
     const bool prepend = metaspace.prepend == Metaspace::Prepend::kAlways ||
                          (metaspace.prepend == Metaspace::Prepend::kFirst && piece.leads);
-    if (prepend && !marked.starts_with(metaspace.mark)) marked.insert(0, metaspace.mark);
-    return sink({marked, piece.leads});
+    Rewriter marked(piece, heap);
+    if (prepend && !piece.text.starts_with(' ') && !piece.text.starts_with(metaspace.mark))
+      marked.Put(metaspace.mark, piece.text);
+    marked.Replace(space, metaspace.mark);
+    return sink(marked.result());
   };
 }
 

@@ -7,16 +7,9 @@
 #include <vector>
 
 #include "core/formats/json_value.h"
+#include "core/text/text_piece.h"
 
 namespace ballast {
-
-struct TextPiece {
-  std::string_view text;
-  bool leads = false;  // It starts where the whole input does.
-};
-
-// Takes pieces in order, and returns false once it has had enough.
-using PieceSink = std::function<bool(TextPiece)>;
 
 // The `pre_tokenizer` stage of tokenizer.json: it cuts normalized text into words.
 class PreTokenizer {

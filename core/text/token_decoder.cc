@@ -8,6 +8,7 @@
 #include "core/text/byte_level.h"
 #include "core/text/pattern.h"
 #include "core/text/pipeline_steps.h"
+#include "core/text/text_piece.h"
 
 namespace ballast {
 namespace {
@@ -15,9 +16,9 @@ namespace {
 using DecoderStep = TokenDecoder::Step;
 
 std::string Replaced(const Pattern& pattern, std::string_view text, std::string_view replacement) {
-  std::string out;
-  pattern.Replace(text, replacement, out);
-  return out;
+  Rewriter out({text}, std::pmr::get_default_resource());
+  out.Replace(pattern, replacement);
+  return std::string(out.result().text);
 }
 
 std::string FallbackByte(std::string token, bool /*first*/) {

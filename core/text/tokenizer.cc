@@ -99,6 +99,10 @@ Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
   longest_token_ = vocabulary_.longest();
   covers_every_byte_ = type == "BPE";
   if (source.lowercase) normalizer_.LowercaseFirst();
+  marks_subwords_ =
+      type == "WordPiece" && !pipeline.model["continuing_subword_prefix"].StringOr("##").empty();
+  if (const std::optional<std::string> name = settings.TokenNamed("unk_token"))
+    unknown_ = vocabulary_.Find(*name);
   AddTokens(std::move(pipeline.added_tokens));
 }
 
@@ -108,8 +112,10 @@ void Tokenizer::AddTokens(std::vector<AddedToken> tokens) {
     longest_token_ = std::max(longest_token_, std::ssize(token.content));
     added_[token.id] = token;
     if (token.normalized) {
-      std::pmr::string storage(&heap_);
-      token.content = std::string(normalizer_.Apply(token.content, storage));
+      normalizer_.Apply({token.content}, &heap_, [&](TextPiece normalized) {
+        token.content = std::string(normalized.text);
+        return true;
+      });
       normalized_tokens_.Add(std::move(token));
     } else {
       raw_tokens_.Add(std::move(token));
@@ -117,26 +123,30 @@ void Tokenizer::AddTokens(std::vector<AddedToken> tokens) {
   }
 }
 
-TokenIds Tokenizer::EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const {
-  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size()) {
+void Tokenizer::Split(TextPiece text, std::pmr::memory_resource* heap, const PieceSink& on_word,
+                      const AddedTokenMatcher::TokenSink& on_token) const {
+  if (const size_t valid = ValidUtf8Prefix(text.text); valid != text.text.size()) {
     FailArgument("the text is not valid UTF-8 at byte {}", valid);
   }
+  const PieceSink on_plain = [&](TextPiece piece) { return pre_tokenizer_.Split(piece, heap, on_word); };
+  const PieceSink on_normalized = [&](TextPiece piece) {
+    return normalized_tokens_.Split(piece, on_plain, on_token);
+  };
+  const PieceSink on_raw = [&](TextPiece piece) { return normalizer_.Apply(piece, heap, on_normalized); };
+  raw_tokens_.Split(text, on_raw, on_token);
+}
+
+TokenIds Tokenizer::EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const {
   TokenIds ids(heap);
-  const std::function<bool(TokenId)> on_token = [&](TokenId id) {
+  const auto on_word = [&](TextPiece word) {
+    model_->Encode(word.text, ids, nullptr);
+    return std::ssize(ids) <= limit;
+  };
+  const auto on_token = [&](TokenId id, TextPiece /*spelled*/) {
     ids.push_back(id);
     return std::ssize(ids) <= limit;
   };
-  const PieceSink on_word = [&](TextPiece word) {
-    model_->Encode(word.text, ids);
-    return std::ssize(ids) <= limit;
-  };
-  const PieceSink on_normalized = [&](TextPiece piece) { return pre_tokenizer_.Split(piece, heap, on_word); };
-  const PieceSink on_raw = [&](TextPiece piece) {
-    std::pmr::string storage(heap);
-    return normalized_tokens_.Split({normalizer_.Apply(piece.text, storage), piece.leads}, on_normalized,
-                                    on_token);
-  };
-  raw_tokens_.Split({text, true}, on_raw, on_token);
+  Split({.text = text, .leads = true}, heap, on_word, on_token);
   return ids;
 }
 
@@ -181,7 +191,11 @@ EncodedText Tokenizer::JoinTruncated(const TokenIds& first, const TokenIds& seco
     sizes[1 - shorter] = room - sizes[shorter];
   }
   const TokenIds tail = Cut(second, sizes[1]);
-  EncodedText encoding = post_processor_.Apply(Cut(first, sizes[0]), &tail);
+  return Frame(Cut(first, sizes[0]), &tail);
+}
+
+EncodedText Tokenizer::Frame(const TokenIds& first, const TokenIds* second) const {
+  EncodedText encoding = post_processor_.Apply(first, second);
   if (!gives_types_) std::ranges::fill(encoding.types, 0);
   return encoding;
 }

@@ -22,6 +22,18 @@
 
 namespace ballast {
 
+// Where a token came from.
+struct TokenPlace {
+  TextRange range;
+  int32_t word = 0;  // Counts the pieces that the text was cut into before they were made into tokens.
+};
+
+// A whole text's tokens, with no special tokens added.
+struct LocatedTokens {
+  TokenIds ids;
+  std::pmr::vector<TokenPlace> places;
+};
+
 // The tokenizer that transformers' AutoTokenizer makes of a model's files. Padding and the length to cut at
 // are left to the caller. Immutable, and so thread-safe.
 //
@@ -46,6 +58,16 @@ class Tokenizer {
   // With no special tokens added. It stops soon after `limit` tokens.
   TokenIds EncodeWords(std::string_view text, int64_t limit, std::pmr::memory_resource* heap) const;
 
+  // The same for all of a text, with the offsets that the tokenizers library gives, but in bytes.
+  LocatedTokens Locate(std::string_view text, std::pmr::memory_resource* heap) const;
+  // Puts the special tokens around one text's tokens, or if `second` is not null around a pair's.
+  EncodedText Frame(const TokenIds& first, const TokenIds* second) const;
+  const PostProcessor& post_processor() const { return post_processor_; }
+  bool truncates_start() const { return truncates_start_; }
+
+  // Whether a located token continues the word of the one before it, as transformers' pipeline judges that.
+  bool ContinuesWord(TokenId id, TextRange range, std::string_view text) const;
+
   // The bytes that a token adds to the text; none for a special token. `first` if no text precedes it.
   std::string Decode(TokenId id, bool first) const;
 
@@ -61,6 +83,9 @@ class Tokenizer {
 
  private:
   void AddTokens(std::vector<AddedToken> tokens);
+  // Hands over each added token and each word of `text`, until a sink returns false.
+  void Split(TextPiece text, std::pmr::memory_resource* heap, const PieceSink& on_word,
+             const AddedTokenMatcher::TokenSink& on_token) const;
   TokenIds Cut(const TokenIds& ids, int64_t size) const;
 
   MeteredResource heap_;
@@ -73,6 +98,8 @@ class Tokenizer {
   std::unique_ptr<WordModel> model_;
   PostProcessor post_processor_;
   TokenDecoder decoder_;
+  std::optional<TokenId> unknown_;
+  bool marks_subwords_ = false;  // A token that continues a word is spelled with a prefix.
   bool gives_types_ = true;
   bool truncates_start_ = false;
   bool cleans_spaces_ = false;

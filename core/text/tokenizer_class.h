@@ -18,11 +18,13 @@ struct TokenizerClass {
   enum class Kind : uint8_t {
     kGeneric,
     kBert,
+    kMpnet,
     kRoberta,
     kXlmRoberta,
     kGpt2,
     kGptNeoX,
     kQwen2,
+    kQwen35,
     kLlama,
     kGemma
   };

@@ -11,7 +11,8 @@ TokenizerSource TokenizerSource::In(ModelSource& model, const JsonValue& config,
           .convention = convention,
           .config_class = config["tokenizer_class"].StringOr(""),
           .takes_mistral_pattern =
-              config.present() && (version.empty() || (version.starts_with("4.") && type == "mistral"))};
+              config.present() &&
+              (version.empty() || (version.starts_with("4.") && (type == "mistral" || type == "mistral3")))};
 }
 
 std::optional<TokenizerSource> TokenizerSource::Find(ModelSource& model, const JsonValue& config,

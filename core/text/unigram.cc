@@ -19,7 +19,7 @@ class Unigram final : public WordModel {
         unknown_score_(std::ranges::min(scores) - kUnknownPenalty),
         byte_fallback_(model["byte_fallback"].BoolOr(false)) {}
 
-  void Encode(std::string_view word, TokenIds& ids) const override {
+  void Encode(std::string_view word, TokenIds& ids, TokenEnds* ends) const override {
     const std::pmr::vector<Path> best = Search(word, ids.get_allocator().resource());
     const size_t before = ids.size();
     for (size_t end = word.size(); end > 0;) {
@@ -30,9 +30,12 @@ class Unigram final : public WordModel {
       const std::string_view text = word.substr(start, end - start);
       const std::optional<TokenId> id = best[end].last == unknown_ ? vocabulary_.Find(text) : best[end].last;
       if (id || !AddBytesBackward(text, ids)) ids.push_back(id.value_or(unknown_));
+      // Text that falls back to its bytes has a token for each.
+      for (; ends != nullptr && ends->size() < ids.size() - before; --end) ends->push_back(end);
       end = start;
     }
     std::reverse(ids.begin() + static_cast<ptrdiff_t>(before), ids.end());
+    if (ends != nullptr) std::ranges::reverse(*ends);
   }
 
  private:

@@ -12,14 +12,16 @@
 namespace ballast {
 
 using TokenIds = std::pmr::vector<TokenId>;
+using TokenEnds = std::pmr::vector<size_t>;
 
 // The `model` stage of tokenizer.json: it turns one word into tokens.
 class WordModel {
  public:
   virtual ~WordModel() = default;
 
-  // Appends to `ids`, and takes its working memory from their allocator.
-  virtual void Encode(std::string_view word, TokenIds& ids) const = 0;
+  // Appends to `ids`, and takes its working memory from their allocator. Unless `ends` is null, it is empty,
+  // and is given where in the word each new token ends.
+  virtual void Encode(std::string_view word, TokenIds& ids, TokenEnds* ends) const = 0;
 };
 
 // The memory that a BPE model takes from its heap.

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "core/base/utf8.h"
+#include "core/text/text_piece.h"
 #include "core/text/word_model.h"
 
 namespace ballast {
@@ -18,18 +19,19 @@ class WordPiece final : public WordModel {
     unknown_ = *unknown;
   }
 
-  void Encode(std::string_view word, TokenIds& ids) const override {
+  void Encode(std::string_view word, TokenIds& ids, TokenEnds* ends) const override {
     const size_t before = ids.size();
-    const auto letters = std::ranges::count_if(word, [](uint8_t byte) { return (byte & 0xc0) != 0x80; });
-    if (letters > longest_word_ || !AddPieces(word, ids)) {
+    if (CountChars(word) > longest_word_ || !AddPieces(word, ids, ends)) {
       ids.resize(before);
       ids.push_back(unknown_);
+      if (ends != nullptr) ends->assign(1, word.size());
     }
   }
 
  private:
   // Takes the longest known start, again and again. False if some part has none.
-  bool AddPieces(std::string_view word, TokenIds& ids) const {
+  bool AddPieces(std::string_view word, TokenIds& ids, TokenEnds* ends) const {
+    const size_t size = word.size();
     for (std::string_view prefix; !word.empty(); prefix = prefix_) {
       std::string piece = std::string(prefix).append(word);
       std::optional<TokenId> id = vocabulary_.Find(piece);
@@ -40,6 +42,7 @@ class WordPiece final : public WordModel {
       }
       ids.push_back(*id);
       word.remove_prefix(piece.size() - prefix.size());
+      if (ends != nullptr) ends->push_back(size - word.size());
     }
     return true;
   }

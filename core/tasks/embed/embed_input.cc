@@ -82,15 +82,15 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
     const EncodedText encoding = encode(i);
     if (std::ssize(encoding.ids) > pooling.longest_text)
       FailTooLong(request, model, i, std::ssize(encoding.ids));
-    out.ids.insert(out.ids.end(), encoding.ids.begin(), encoding.ids.end());
-    out.types.insert(out.types.end(), encoding.types.begin(), encoding.types.end());
-    out.starts.push_back(std::ssize(out.ids));
+    out.Append(encoding);
   }
-  out.attended.assign(out.ids.size(), 1);
 }
 
 void CheckTask(const EmbedRequest& request, const Model& model) {
-  if (request.scores != EmbedRequest::Scores::kOfLabels) model.pooling().RequireKnown();
+  if (request.scores != EmbedRequest::Scores::kNone && ScoresTokens(model.network().task))
+    FailArgument("model {} is {}, and does not score whole texts", Quoted(model.name()), DescribeUse(model));
+  if (request.scores != EmbedRequest::Scores::kOfLabels && !request.want_token_logits)
+    model.pooling().RequireKnown();
   const int64_t labels = model.network().labels();
   if (request.scores != EmbedRequest::Scores::kNone && labels == 0)
     FailArgument("model {} has no classification head, so it gives no scores; use a cross-encoder",
@@ -98,7 +98,7 @@ void CheckTask(const EmbedRequest& request, const Model& model) {
   if (request.scores == EmbedRequest::Scores::kOfRelevance && labels != 1)
     FailArgument("model {} has {} labels, and reranking needs one; classify with it instead",
                  Quoted(model.name()), labels);
-  const int64_t width = std::ssize(model.pooling().modes) * model.network().hidden;
+  const int64_t width = model.pooling().Width(model.network().hidden);
   if (const int64_t wanted = request.dimensions.value_or(width); wanted < 1 || wanted > width)
     FailArgument("dimensions is {}, but model {} gives 1 to {}", wanted, Quoted(model.name()), width);
   if (request.prompt && request.prompt_name) FailArgument("give a prompt or a prompt's name, not both");
@@ -153,7 +153,7 @@ void CheckOwnIds(EmbedInput& input, const Model& model) {
 }  // namespace
 
 EmbedInput::EmbedInput(const EmbedRequest& request, const Model& model, MemoryManager& memory)
-    : heap(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0)) {
+    : EncoderInput(memory) {
   CheckTask(request, model);
   if (!request.texts.empty() && !request.lengths.empty()) FailArgument("give texts or token ids, not both");
   if (request.texts.empty() && !request.text_pairs.empty()) FailArgument("text pairs need texts");
@@ -166,9 +166,7 @@ EmbedInput::EmbedInput(const EmbedRequest& request, const Model& model, MemoryMa
   }
   if (count() == 0)
     FailArgument("there is nothing to {}", request.scores == EmbedRequest::Scores::kNone ? "embed" : "score");
-  CheckIds(ids, model.network().vocabulary, "token id", "the vocabulary");
-  if (model.network().type_table != kNoWeight)
-    CheckIds(types, model.network().token_types, "token type", "the model's types");
+  CheckTokens(model.network());
   for (int64_t i = 0; i < count(); ++i) {
     const int64_t length = LengthOf(i);
     if (length > model.context()) {

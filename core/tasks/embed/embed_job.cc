@@ -1,13 +1,12 @@
 #include "core/tasks/embed/embed_job.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <utility>
 
 #include "core/estimate/footprint.h"
-#include "core/scheduler/batch_lane.h"
 #include "core/tasks/embed/embed_input.h"
+#include "core/tasks/embed/encoder_job.h"
 #include "core/tasks/request_checks.h"
 
 namespace ballast {
@@ -19,59 +18,52 @@ struct PreparedEmbedding : EmbedInput {
       : EmbedInput(request, model, services.memory),
         empty_result{.version = model.folder().version,
                      .count = count(),
-                     .width = std::ssize(model.pooling().modes) * model.network().hidden,
-                     .labels = model.scoring().labels,
+                     .width = model.pooling().Width(model.network().hidden),
                      .tokens = std::ssize(ids),
+                     .longest = Longest(),
                      .hidden = model.network().hidden} {
     Embeddings& result = empty_result;
-    for (int64_t i = 0; i < result.count; ++i) result.longest = std::max(result.longest, LengthOf(i));
+    if (model.network().task == Task::kClassify) result.labels = model.scoring().labels;
+    if (request.want_token_logits) result.token_labels = model.network().labels();
     const int64_t padded = result.count * result.longest;
     hidden_state_values = request.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
+    token_logits = SaturatingMul(padded, result.token_labels);
     padded_ids = request.want_ids ? padded : 0;
-    reply_bytes = kReplyCopies * 4 *
-                  (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + hidden_state_values +
-                   2 * padded_ids + 16 * std::ssize(result.labels));
-    step = services.lanes.RoomFor(model, {std::min(result.tokens, std::max(result.longest, kStepTokens))});
+    own_bytes = model.pooling().WorkingBytes(result.hidden) +
+                kReplyCopies * 4 *
+                    (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + hidden_state_values +
+                     token_logits + 2 * padded_ids + 16 * std::ssize(result.labels));
   }
 
   Embeddings empty_result;  // With its sizes, and no values.
   int64_t hidden_state_values = 0;
+  int64_t token_logits = 0;
   int64_t padded_ids = 0;
-  int64_t reply_bytes = 0;
-  StepRoom step;
+  int64_t own_bytes = 0;  // For the reply, and for pooling.
 };
 
-class EmbedJob final : public BatchedJob {
+class EmbedJob final : public EncoderJob {
  public:
   EmbedJob(const JobServices& services, EmbedRequest request, Caller& caller,
            std::function<void(Embeddings)> send)
-      : BatchedJob(caller), services_(services), request_(std::move(request)), send_(std::move(send)) {}
+      : EncoderJob(services, caller), request_(std::move(request)), send_(std::move(send)) {}
 
   Admission Start(bool its_turn) override {
     Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kEncoder, opening_);
     if (!model) return Admission::kAwaitsLoad;
-
     const auto prepare = [&] { return std::make_unique<PreparedEmbedding>(services_, *model, request_); };
     const auto admit = [&](std::unique_ptr<PreparedEmbedding>& input) {
-      RequireRoom(services_, *model, input->step, input->reply_bytes + input->heap.bytes(),
-                  Format("embedding {} sequences of up to {} tokens on model {}", input->count(),
-                         input->empty_result.longest, Quoted(model->name())),
-                  "send fewer at once, or ");
-      if (!its_turn) return false;
-      StepMemory::Hold hold = services_.lanes.step_memory().Keep(input->step);
-      reply_ = std::make_shared<Reservation>(
-          services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, input->reply_bytes));
-      hold_ = std::move(hold);
+      if (!Commit(*model, *input, input->own_bytes, "embedding", its_turn)) return false;
       input_ = std::move(input);
       return true;
     };
     if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
 
-    caller_.HoldReply(reply_);
     model_ = std::move(model);
     result_ = input_->empty_result;
     result_.vectors.resize(result_.count * stride());
     result_.hidden_states.resize(input_->hidden_state_values);
+    result_.token_logits.resize(input_->token_logits);
     result_.ids.resize(input_->padded_ids, -1);
     for (int64_t i = 0; i < result_.count; ++i) LookUp(i);
     Enter(services_.lanes);
@@ -79,7 +71,9 @@ class EmbedJob final : public BatchedJob {
   }
 
  private:
-  bool cacheable() const { return !request_.want_hidden_states && services_.cache.capacity() > 0; }
+  bool cacheable() const {
+    return !request_.want_hidden_states && !request_.want_token_logits && services_.cache.capacity() > 0;
+  }
   // Until the end, each embedding is followed by its logits.
   int64_t stride() const { return result_.width + std::ssize(result_.labels); }
   std::span<float> VectorOf(int64_t index) {
@@ -102,7 +96,7 @@ class EmbedJob final : public BatchedJob {
       }
       result_.logits.insert(result_.logits.end(), logits.begin(), logits.end());
       std::memmove(&result_.vectors[i * width], VectorOf(i).data(), width * sizeof(float));
-      if (request_.dimensions && width < result_.width && model_->pooling().normalize)
+      if (request_.dimensions && width < result_.width && model_->pooling().normalizes())
         ScaleToUnitLength(std::span(result_.vectors).subspan(i * width, width));
     }
     result_.width = width;
@@ -126,15 +120,15 @@ class EmbedJob final : public BatchedJob {
       std::ranges::copy(cached->values, VectorOf(index).begin());
       result_.cached_tokens += input_->LengthOf(index);
     } else {
-      missing_.push_back(static_cast<int32_t>(index));
+      to_run_.push_back(static_cast<int32_t>(index));
     }
   }
 
   Progress Continue() override {
-    if (next_ < missing_.size()) return Progress::kWantsStep;
+    if (has_more()) return Progress::kWantsStep;
     const bool fits =
-        std::ssize(missing_) * ActivationCache::ResultBytes(stride()) <= services_.cache.capacity();
-    for (const int32_t index : missing_) {
+        std::ssize(to_run_) * ActivationCache::ResultBytes(stride()) <= services_.cache.capacity();
+    for (const int32_t index : to_run_) {
       if (!cacheable()) break;
       services_.cache.AddResult(
           KeyOf(index), model_->identity(), {}, VectorOf(index),
@@ -145,73 +139,31 @@ class EmbedJob final : public BatchedJob {
     return Progress::kDone;
   }
 
-  // Whole sequences, side by side with no padding.
-  int64_t Offer(int64_t most, bool leads) override {
-    int64_t tokens = 0;
-    for (size_t i = next_; i < missing_.size(); ++i) {
-      const int64_t length = input_->LengthOf(missing_[i]);
-      if (tokens + length > most && (tokens > 0 || !leads)) break;
-      tokens += length;
-    }
-    return tokens;
-  }
+  const EncoderInput& input() const override { return *input_; }
 
-  bool Join(int64_t tokens, Batch& batch) override {
-    const EmbedInput& input = *input_;
-    first_segment_ = batch.segments.size();
-    for (end_ = next_; tokens > 0; ++end_) {
-      const int64_t index = missing_[end_];
-      const int64_t length = input.LengthOf(index);
-      batch.segments.push_back({.first_row = std::ssize(batch.ids),
-                                .count = length,
-                                .attended = input.PartOf(input.attended, index)});
-      std::ranges::copy(input.PartOf(input.ids, index), std::back_inserter(batch.ids));
-      std::ranges::copy(input.PartOf(input.types, index), std::back_inserter(batch.types));
-      const int64_t padding = model_->network().padding_id.value_or(-1);
-      for (int64_t position = padding; const TokenId id : input.PartOf(input.ids, index))
-        batch.positions.push_back(static_cast<int32_t>(id == padding ? padding : ++position));
-      tokens -= length;
-    }
-    batch.more_to_come = batch.more_to_come || end_ < missing_.size();
-    return true;
-  }
-
-  int64_t Rewind() override { return static_cast<int64_t>(next_); }
-
-  void Take(const Batch& batch, const StepResult& step) override {
-    const Rows& states = step.rows;
-    for (size_t at = first_segment_; next_ < end_; ++next_, ++at) {
-      const Segment& segment = batch.segments[at];
-      const int64_t index = missing_[next_];
-      const float* own = states[segment.first_row];
-      std::vector<uint8_t> pooled(segment.attended.begin(), segment.attended.end());
-      std::fill_n(pooled.begin(), input_->unpooled, 0);
-      model_->pooling().Apply(own, states.width, pooled, VectorOf(index).data());
-      std::copy_n(step.scores[static_cast<int64_t>(at)], step.scores.width,
-                  VectorOf(index).subspan(result_.width).begin());
-      if (!std::ranges::all_of(VectorOf(index), [](float value) { return std::isfinite(value); })) {
-        FailFile("the model's embedding is not made of numbers: its weights are damaged");
-      }
+  void TakeOutputs(std::span<const Output> outputs) override {
+    std::vector<SentencePooling::Sequence> pooled;
+    pooled.reserve(outputs.size());
+    for (const auto& [index, states, scores] : outputs) {
+      pooled.push_back(
+          {states, input_->PartOf(input_->attended, index), input_->unpooled, VectorOf(index).data()});
+      std::copy_n(scores.data, result_.labels.size(), VectorOf(index).subspan(result_.width).begin());
+      const int64_t first = index * result_.longest;
       if (request_.want_hidden_states)
-        std::copy_n(own, segment.count * states.width,
-                    &result_.hidden_states[index * result_.longest * states.width]);
+        std::copy_n(states.data, states.count * states.width, &result_.hidden_states[first * states.width]);
+      if (request_.want_token_logits)
+        std::copy_n(scores.data, scores.count * scores.width, &result_.token_logits[first * scores.width]);
     }
+    model_->pooling().Apply(pooled);
+    for (const Output& output : outputs) RequireNumbers(VectorOf(output.index));
   }
 
-  JobServices services_;
   EmbedRequest request_;
   std::function<void(Embeddings)> send_;
   Registry::Pending opening_;
   KeptInput<PreparedEmbedding> prepared_{services_.waiting};
-
-  StepMemory::Hold hold_;
-  std::shared_ptr<Reservation> reply_;
   std::unique_ptr<PreparedEmbedding> input_;
   Embeddings result_;
-  std::vector<int32_t> missing_;  // The sequences that the cache does not have.
-  size_t next_ = 0;               // Those from here to end_ are in the step.
-  size_t end_ = 0;
-  size_t first_segment_ = 0;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "core/base/utf8.h"
 #include "core/estimate/tables/estimate.h"
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/memory_service.h"
 
 namespace ballast {
 namespace {
@@ -24,6 +25,12 @@ v1::ModelState ToProto(ModelListing::State state) {
   return v1::MODEL_STATE_FAILED;
 }
 
+v1::ModelTask ToProto(Task task) {
+  constexpr std::array kTasks = {v1::MODEL_TASK_GENERATE, v1::MODEL_TASK_EMBED, v1::MODEL_TASK_CLASSIFY,
+                                 v1::MODEL_TASK_CLASSIFY_TOKENS, v1::MODEL_TASK_ANSWER};
+  return kTasks[static_cast<size_t>(task)];
+}
+
 void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_name(listing.name);
   out.set_version(listing.version);
@@ -32,13 +39,10 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_problem(RepairUtf8(listing.problem));
   out.set_resident_bytes(listing.resident_bytes);
   out.set_device(listing.device);
+  if (listing.state == ModelListing::State::kLoaded)
+    out.set_task(listing.task ? ToProto(*listing.task) : v1::MODEL_TASK_INFER);
   if (listing.converted) out.set_converted(*listing.converted);
-  for (const LayerResidency& layer : listing.layers) {
-    v1::LayerResidency& added = *out.add_layers();
-    added.set_bytes(layer.bytes);
-    added.set_ram_bytes(layer.in_ram);
-    added.set_gpu_bytes(layer.on_gpu);
-  }
+  for (const LayerResidency& layer : listing.layers) FillResidency(layer, *out.add_layers());
 }
 
 void Fill(const TensorForm& form, v1::TensorForm& out) {

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <iterator>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "server/api/ballast/services.h"
 
@@ -15,6 +18,10 @@ void AddEngineMethod(MethodTable& methods, Engine& engine, std::string_view name
                        [&engine, handle](const auto& request, const ExchangePtr& exchange) {
                          handle(engine, *request, exchange);
                        });
+}
+
+inline std::vector<std::string> Taken(google::protobuf::RepeatedPtrField<std::string>* strings) {
+  return {std::make_move_iterator(strings->begin()), std::make_move_iterator(strings->end())};
 }
 
 // An optional field of a message.

@@ -8,10 +8,6 @@
 namespace ballast {
 namespace {
 
-std::vector<std::string> Taken(google::protobuf::RepeatedPtrField<std::string>* strings) {
-  return {std::make_move_iterator(strings->begin()), std::make_move_iterator(strings->end())};
-}
-
 v1::FinishReason ToProto(FinishReason reason) {
   switch (reason) {
     case FinishReason::kEos:

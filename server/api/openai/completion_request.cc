@@ -25,7 +25,7 @@ ChatMessage ReadMessage(const Field& in) {
                       .reasoning = Synonym(in, {"reasoning_content", "reasoning"}).StringOr(""),
                       .tool_call_id = in["tool_call_id"].StringOr("")};
   if (role != "assistant" && !in["content"].present()) in["content"].Refuse("but it must be a string");
-  for (const std::string_view name : {"function_call", "audio"}) {
+  for (const std::string_view name : {"function_call", "audio", "images"}) {
     if (in[name].present()) in[name].Refuse("but only text and tool_calls are supported");
   }
   const Field calls = in["tool_calls"];

@@ -109,12 +109,27 @@ void InferGeneration(Engine& engine, const ModelInferRequest& in, const InputTen
                   [replier, echo](GeneratedPiece piece) { SendPiece(replier, std::move(piece), echo); });
 }
 
+// One for each token.
+std::vector<float> LogitsOfLabel(const Embeddings& result, int64_t label) {
+  std::vector<float> logits(result.count * result.longest);
+  for (int64_t i = 0; i < std::ssize(logits); ++i)
+    logits[i] = result.token_logits[i * result.token_labels + label];
+  return logits;
+}
+
 void SendEmbeddings(const Replier& replier, const Embeddings& result) {
   replier.exchange->CountRows(result.count);
   ModelInferResponse reply;
   for (const std::string_view name : replier.outputs) {
     if (name == "embedding") AddOutput(reply, name, {result.count, result.width}, result.vectors);
-    if (name == "logits") AddOutput(reply, name, {result.count, std::ssize(result.labels)}, result.logits);
+    if (name == "logits" && result.token_labels == 0)
+      AddOutput(reply, name, {result.count, std::ssize(result.labels)}, result.logits);
+    if (name == "logits" && result.token_labels > 0)
+      AddOutput(reply, name, {result.count, result.longest, result.token_labels}, result.token_logits);
+    if (name == "start_logits")
+      AddOutput(reply, name, {result.count, result.longest}, LogitsOfLabel(result, 0));
+    if (name == "end_logits")
+      AddOutput(reply, name, {result.count, result.longest}, LogitsOfLabel(result, 1));
     if (name == "last_hidden_state")
       AddOutput(reply, name, {result.count, result.longest, result.hidden}, result.hidden_states);
     if (name == "token_ids") AddOutput(reply, name, {result.count, result.longest}, result.ids);
@@ -122,7 +137,7 @@ void SendEmbeddings(const Replier& replier, const Embeddings& result) {
   replier.Send(std::move(reply), result.version, result.tokens, result.cached_tokens, true);
 }
 
-void InferEmbedding(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs,
+void InferEmbedding(Engine& engine, const ModelInferRequest& in, const InputTensors& inputs, Task task,
                     const Replier& replier) {
   EmbedRequest request{.model = {in.model_name(), in.model_version()},
                        .texts = inputs.Strings("text_input"),
@@ -131,6 +146,7 @@ void InferEmbedding(Engine& engine, const ModelInferRequest& in, const InputTens
                        .attention_mask = inputs.Integers("attention_mask"),
                        .token_types = inputs.Integers("token_type_ids"),
                        .want_hidden_states = replier.Wants("last_hidden_state"),
+                       .want_token_logits = ScoresTokens(task),
                        .want_ids = replier.Wants("token_ids")};
   for (const std::string_view name : {"attention_mask", "token_type_ids"}) {
     if (inputs.Has(name) &&
@@ -163,8 +179,12 @@ void Dispatch(Engine& engine, ModelInferRequest& in, const ModelDetails& model, 
     return;
   }
   replier.outputs = ChooseOutputs(in, model);
-  (model.kind == ModelKind::kGenerator ? InferGeneration : InferEmbedding)(engine, in,
-                                                                           InputTensors(in, model), replier);
+  const InputTensors inputs(in, model);
+  if (model.kind == ModelKind::kGenerator) {
+    InferGeneration(engine, in, inputs, replier);
+  } else {
+    InferEmbedding(engine, in, inputs, model.listing.task.value_or(Task::kEmbed), replier);
+  }
 }
 
 std::unique_ptr<google::protobuf::Message> ErrorReply(const std::string& id, const Error& error) {

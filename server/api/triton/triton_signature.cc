@@ -26,8 +26,15 @@ Signature::Signature(const ModelDetails& model) {
     if (model.has_tokenizer) inputs.push_back({"text_pair", "BYTES", {-1}});
     inputs.push_back({"attention_mask", "INT64", {-1, -1}});
     inputs.push_back({"token_type_ids", "INT64", {-1, -1}});
-    outputs.push_back({"embedding", "FP32", {-1, model.embedding_width}, false});
-    if (!model.labels.empty()) outputs.push_back({"logits", "FP32", {-1, std::ssize(model.labels)}, false});
+    if (model.listing.task == Task::kAnswer) {
+      outputs.push_back({"start_logits", "FP32", {-1, -1}, false});
+      outputs.push_back({"end_logits", "FP32", {-1, -1}, false});
+    } else if (model.listing.task == Task::kClassifyTokens) {
+      outputs.push_back({"logits", "FP32", {-1, -1, std::ssize(model.labels)}, false});
+    } else {
+      outputs.push_back({"embedding", "FP32", {-1, model.embedding_width}, false});
+      if (!model.labels.empty()) outputs.push_back({"logits", "FP32", {-1, std::ssize(model.labels)}, false});
+    }
     outputs.push_back({"last_hidden_state", "FP32", {-1, -1, model.hidden}});
   }
   outputs.push_back({"token_ids", "INT64", {batch, -1}});
