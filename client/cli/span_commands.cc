@@ -1,3 +1,5 @@
+#include <CLI/ExtraValidators.hpp>
+
 #include <map>
 #include <memory>
 #include <string>
