@@ -18,7 +18,7 @@ LAYERS, EXPERTS, CHOSEN = 4, 64, 4
 EXPERT_BYTES = 3 * 512 * 600 * 2  # Less than a page.
 SHAPE = {
     "model_type": "qwen3_moe", "hidden_size": 512, "num_attention_heads": 8, "num_hidden_layers": LAYERS,
-    "num_experts": EXPERTS, "num_experts_per_tok": CHOSEN, "moe_intermediate_size": 600, "norm_topk_prob": True,
+    "num_experts": EXPERTS, "num_experts_per_tok": CHOSEN, "moe_intermediate_size": 600,
 }  # fmt: skip
 UNCACHED = ("--activation-cache", 0)
 
@@ -37,12 +37,12 @@ def answer(daemon, name, prompt, tokens=6):
 
 
 def paging(daemon, name, device="cpu"):
-    (row,) = [row for row in daemon.api.GetMemory().models if (row.name, row.device) == (name, device)]
+    (row,) = [row for row in daemon.api.GetMemory().models if (row.model, row.device) == (name, device)]
     return row
 
 
 def layers_of(daemon, name):
-    (model,) = [model for model in daemon.api.ListModels(with_layers=True).models if model.name == name]
+    (model,) = [model for model in daemon.api.ListModels(layers=True).models if model.name == name]
     return model.layers
 
 
@@ -79,12 +79,15 @@ def test_room_for_one_expert_gives_the_same_bits_as_for_all(tmp_path, device, qu
 
         expected, whole = answers(pinned=True)
         assert (whole.resident_experts, whole.expert_misses) == (whole.experts, 0)
-        layers = layers_of(daemon, "m")
-        each = layers[0].bytes_per_expert
-        total = sum(layer.bytes + layer.experts * each for layer in layers)
-        # Experts are offloaded before anything else, so this leaves room for one or two.
-        found, few = answers(offload=(whole.experts - 1.9) * each / total)
-        assert 1 <= few.resident_experts <= whole.experts / 3
+        kept, low, high = whole.experts, 0, 1
+        while kept != 1:
+            offload = (low + high) / 2
+            assert high - low > 1e-4
+            daemon.load("m", folder, device=device, quantize=quantize, offload=offload)
+            kept = paging(daemon, "m", device).resident_experts
+            low, high = (offload, high) if kept > 1 else (low, offload)
+        found, one = answers(offload=offload)
+        assert one.resident_experts == 1
         assert found == expected
         found, none = answers(offload=1)
         assert none.resident_experts == 0
