@@ -38,13 +38,17 @@ int64_t StepBracket::TryOnGpu(const std::function<void()>& work) {
   Accelerator& gpu = *weights_.gpu();
   const int64_t charged = terms_.tensors + gpu.traits().scratch_bytes;
   int64_t peak = 0;
+  int64_t kept = 0;  // Experts that came to stay, which the peak counts but which have their own charges.
   {
     const Reservation charge = memory_.Charge(Purpose::kActivations, charged, gpu.id());
     const WeightStore::Pass pass = weights_.Begin(terms_.pass);
+    const auto weight_bytes = [&] { return memory_.Snapshot(gpu.id()).ledger.of(Purpose::kWeights).used(); };
+    const int64_t before = weight_bytes();
     const StepScope scope(gpu, peak);
     work();
+    kept = weight_bytes() - before;
   }
-  return peak - charged;
+  return peak - kept - charged;
 }
 
 int64_t StepBracket::RunOnGpu(const std::function<void()>& work) {

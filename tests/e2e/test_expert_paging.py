@@ -25,8 +25,8 @@ UNCACHED = ("--activation-cache", 0)
 
 @pytest.fixture(scope="module")
 def large(tmp_path_factory):
-    with models.synthesized(tmp_path_factory.mktemp("large"), {"mixture": SHAPE}, 448 * MIB) as root:
-        yield root / "mixture"
+    with models.synthesized(tmp_path_factory.mktemp("large"), {"m": SHAPE}, 448 * MIB) as root:
+        yield root / "m"
 
 
 def answer(daemon, name, prompt, tokens=6):
@@ -55,8 +55,7 @@ def bytes_read(daemon):
 @pytest.mark.parametrize("page_cache", ["keep", "drop"])
 def test_a_mixture_four_times_the_budget_gives_the_same_bits(start, large, page_cache):
     prompts = [models.random_ids(length) for length in (3, 300)]
-    ample = start(*UNCACHED, memory="1GiB")
-    ample.load("m", large)
+    ample = start(*UNCACHED, "--models", large.parent, "--preload", "m", memory="1GiB")
     assert paging(ample, "m").resident_experts == LAYERS * EXPERTS
     tight = start(*UNCACHED, "--page-cache", page_cache, "--threads", 1, memory="112MiB")
     tight.load("m", large)
@@ -84,6 +83,7 @@ def test_room_for_one_expert_gives_the_same_bits_as_for_all(tmp_path, device, qu
             offload = (low + high) / 2
             assert high - low > 1e-4
             daemon.load("m", folder, device=device, quantize=quantize, offload=offload)
+            daemon.logits("m", prompts[1])
             kept = paging(daemon, "m", device).resident_experts
             low, high = (offload, high) if kept > 1 else (low, offload)
         found, one = answers(offload=offload)
@@ -110,8 +110,8 @@ def test_a_token_reads_only_the_experts_that_it_misses(start, large):
 
 
 def test_the_experts_in_use_stay_and_give_way_to_a_lower_budget(start, large):
-    daemon = start(*UNCACHED, memory="256MiB")
-    daemon.load("m", large)
+    # Its share is full from the start, so they must take others' places.
+    daemon = start(*UNCACHED, "--models", large.parent, "--preload", "m", memory="256MiB")
 
     def misses():
         before = paging(daemon, "m").expert_misses
@@ -123,7 +123,8 @@ def test_the_experts_in_use_stay_and_give_way_to_a_lower_budget(start, large):
     kept = paging(daemon, "m").resident_experts
     daemon.api.SetBudget(budget_bytes=160 * MIB)
     assert 0 < paging(daemon, "m").resident_experts < kept
-    assert all(layer.ram_bytes == layer.bytes for layer in layers_of(daemon, "m"))
+    for layer in layers_of(daemon, "m"):
+        assert layer.bytes - layer.ram_bytes == (layer.experts - len(layer.ram_experts)) * EXPERT_BYTES
     daemon.triton.unload_model("m")
     assert daemon.used("weights") == daemon.used("staging") == 0
 
@@ -156,7 +157,8 @@ def test_a_gpu_keeps_what_fits_and_the_host_the_next_hottest(tmp_path, large):
         daemon.load("m", large)
         assert answer(daemon, "m", prompt) == expected
         layers = layers_of(daemon, "m")
-        assert all(layer.gpu_bytes == layer.bytes for layer in layers)
+        for layer in layers:
+            assert layer.bytes - layer.gpu_bytes == (layer.experts - len(layer.gpu_experts)) * EXPERT_BYTES
         assert 0 < sum(len(layer.gpu_experts) for layer in layers) < LAYERS * EXPERTS / 3
         assert any(layer.ram_experts for layer in layers)
         daemon.triton.unload_model("m")

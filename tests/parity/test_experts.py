@@ -94,5 +94,5 @@ def test_quantized_experts_under_an_adapter_on_each_device(tmp_path, layout, bit
 
 def test_tuning_a_mixture_is_refused(shared, serve, tmp_path):
     name = serve(models.save(tmp_path, MIXTURES["mixtral"](), tokenizer="byte_level"))
-    with refused("FAILED_PRECONDITION", "mixtral"):
+    with refused("INVALID_ARGUMENT", "mixtral", "backward pass"):
         adapters.tune(shared, name, adapters.lines([{"text": "A keel"}]), steps=1)

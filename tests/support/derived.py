@@ -35,6 +35,26 @@ def to_8_bits(_, inputs):
     return ((blocks / scales).round() * scales).flatten(-2)[..., : x.shape[-1]]
 
 
+class RoundedProducts(torch.overrides.TorchFunctionMode):
+    """Rounds the input of each product that experts make, which have no modules to hook."""
+
+    def __init__(self, rounding):
+        super().__init__()
+        self.rounding = rounding
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function.__name__ in ("linear", "matmul", "__matmul__"):
+            arguments = (self.rounding(None, arguments[:1]), *arguments[1:])
+        return function(*arguments, **options or {})
+
+    def around(self, forward):
+        def rounded(*arguments, **options):
+            with self:
+                return forward(*arguments, **options)
+
+        return rounded
+
+
 def replace_experts(experts, data, bits):
     """Gives a layer's experts the values at the start of `data`, and returns the rest."""
     turned = hasattr(experts, "gate_up_proj_bias")
@@ -51,12 +71,15 @@ def replace_experts(experts, data, bits):
 
 def reference(folder, state, bits, on_cpu=False):
     """The transformers model, with the weights that the daemon has converted. `on_cpu`, its layers round
-    their activations as serving there does, apart from experts."""
+    their activations as serving there does."""
     (file,) = (state / "derived").iterdir()
     data, model = np.fromfile(file, np.uint8)[64:], models.reference(folder)
+    rounding = to_8_bits if bits == 4 else to_16_bits
     for name, module in model.named_modules():
         if name.endswith(".experts"):
             data = replace_experts(module, data, bits)
+            if on_cpu:
+                module.forward = RoundedProducts(rounding).around(module.forward)
         if not isinstance(module, torch.nn.Linear | Conv1D):
             continue
         turned = isinstance(module, Conv1D)
@@ -70,6 +93,6 @@ def reference(folder, state, bits, on_cpu=False):
         module.weight = torch.nn.Parameter(kept.T.contiguous() if turned else kept)
         data = data[-(-size // 64) * 64 :]
         if on_cpu and name != "lm_head":
-            module.register_forward_pre_hook(to_8_bits if bits == 4 else to_16_bits)
+            module.register_forward_pre_hook(rounding)
     assert len(data) == 0
     return model
