@@ -1,5 +1,6 @@
 """The later encoders, classification heads, reranking and prompts, against the reference libraries."""
 
+import copy
 import json
 
 import numpy as np
@@ -27,6 +28,16 @@ ENCODERS = {
         "modernbert",
         SIZES | SPECIAL | dict.fromkeys(["norm_bias", "attention_bias", "mlp_bias"], True),
     ),
+    "mpnet": ("mpnet", SIZES | {"pad_token_id": 1, "layer_norm_eps": 0.1}),
+    "nomic": (
+        "nomic_bert",
+        SIZES
+        | {
+            "head_dim": 22,
+            "layer_norm_eps": 0.1,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 70.0},
+        },
+    ),
     "qwen3": ("qwen3", GROUPED),
     "gemma3": (
         "gemma3_text",
@@ -41,7 +52,7 @@ def encoder(kind, auto=transformers.AutoModel, **changes):
     model_type, config = ENCODERS[kind]
     config = (
         {"vocab_size": models.VOCABULARY, "max_position_embeddings": 300, "pad_token_id": 0}
-        | config
+        | copy.deepcopy(config)
         | changes
     )
     return models.randomized(auto.from_config(transformers.AutoConfig.for_model(model_type, **config)))
@@ -73,7 +84,7 @@ def test_states_and_logits_match_transformers_under_any_mask(shared, serve, tmp_
         assert_states_and_logits(daemon, "model", folder)
 
 
-@pytest.mark.parametrize("kind", ["roberta", "distilbert", "modernbert"])
+@pytest.mark.parametrize("kind", ["roberta", "distilbert", "modernbert", "mpnet", "nomic"])
 def test_a_pretraining_checkpoint_embeds(shared, serve, tmp_path, kind):
     model, ids = encoder(kind, transformers.AutoModelForMaskedLM), [random_ids(70)]
     with torch.no_grad():
@@ -145,7 +156,12 @@ def test_prompts_and_dimensions_match_sentence_transformers(
 
 
 @pytest.mark.parametrize(
-    "repository", ["intfloat/e5-small-v2", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"]
+    "repository",
+    [
+        "intfloat/e5-small-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ],
 )
 def test_published_embedders_match_sentence_transformers(shared, serve, repository):
     folder = models.download(repository)

@@ -57,6 +57,7 @@ SETTINGS = {
     "bert cased": ("word_piece", named("BertTokenizer", do_lower_case=False, strip_accents=True)),
     "bert ideographs": ("word_piece", named("ElectraTokenizer", tokenize_chinese_chars=False)),
     "bert frame": ("word_piece", named("DistilBertTokenizer", cls_token="<new>", strip_accents=None)),
+    "mpnet": ("cased_word_piece", named("MPNetTokenizer")),
     "roberta": ("qwen", named("RobertaTokenizer", add_prefix_space=True)),
     "xlm-roberta": ("unigram", named("XLMRobertaTokenizer")),
     "xlm-roberta bare": ("unigram", named("XLMRobertaTokenizer", add_prefix_space=False)),
