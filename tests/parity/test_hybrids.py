@@ -25,6 +25,12 @@ from tests.support.variants import PROMPTS
 IDS = models.random_ids(90)
 
 
+def plainly(model):
+    """transformers' grouped product of experts refuses awkward sizes."""
+    model.set_experts_implementation("eager")
+    return model
+
+
 def add_tensors(folder, **tensors):
     file = folder / "model.safetensors"
     save_file(load_file(file) | tensors, file, metadata={"format": "pt"})
@@ -47,14 +53,14 @@ def test_the_text_model_of_qwen35_as_it_is_published(shared, serve, tmp_path, fa
     names = load_file(tmp_path / "model.safetensors").keys()
     assert f"model.language_model.layers.0.{stored}" in names
     assert any(name.startswith("model.visual.") for name in names)
-    assert_logits(shared, serve(tmp_path), model, torch.float32)
+    assert_logits(shared, serve(tmp_path), plainly(model), torch.float32)
 
 
 @pytest.mark.parametrize("variant", ["qwen3-next", "lfm2-moe", "granite4-experts-rope"])
 def test_experts_as_transformers_holds_them(shared, serve, tmp_path, variant):
     model = HYBRIDS[variant]()
     name = serve(models.save(tmp_path, model, save_original_format=False))
-    models.assert_close(shared.logits(name, IDS), models.logits_of(model, IDS)[-1])
+    models.assert_close(shared.logits(name, IDS), models.logits_of(plainly(model), IDS)[-1])
 
 
 @pytest.mark.parametrize(
@@ -70,7 +76,7 @@ def test_experts_as_transformers_holds_them(shared, serve, tmp_path, variant):
 def test_a_config_as_its_makers_write_it(shared, serve, tmp_path, variant, dropped, changes):
     model = HYBRIDS[variant]()
     models.edit_json(models.save(tmp_path, model) / "config.json", *dropped, **changes)
-    models.assert_close(shared.logits(serve(tmp_path), IDS), models.logits_of(model, IDS)[-1])
+    models.assert_close(shared.logits(serve(tmp_path), IDS), models.logits_of(plainly(model), IDS)[-1])
 
 
 @pytest.mark.parametrize(
@@ -127,7 +133,7 @@ def test_int8_changes_nothing_in_weights_that_it_can_hold(shared, serve, tmp_pat
                 weight.copy_(levels / 512)
     name = serve(models.save(tmp_path, model), quantize="int8")
     assert shared.api.ShowModel(model=name).details.dtype == "int8"
-    assert_logits(shared, name, model, torch.float32)
+    assert_logits(shared, name, plainly(model), torch.float32)
 
 
 @pytest.mark.parametrize("variant", ["qwen3.5", "lfm2-options", "granite4"])
@@ -166,6 +172,7 @@ def gpu(tmp_path_factory):
 @pytest.mark.parametrize("variant", ["qwen3.5", "lfm2", "granite4"])
 def test_a_gpu_computes_in_the_checkpoints_type(gpu, tmp_path, variant):
     gpu.load("model", models.save(tmp_path, HYBRIDS[variant](), torch.bfloat16), device="cuda:0")
+    assert gpu.api.ShowModel(model="model").details.state_dtype == "bf16"
     assert_matches(gpu, "model", tmp_path, models.gpu_tolerance(tmp_path, torch.bfloat16, PROMPTS))
 
 
