@@ -250,7 +250,7 @@ int64_t ModelNeeds::BudgetToKeep(int64_t weights, int64_t step) const {
   const int64_t peak = beside_step + step - pinned_in_step_ + in_flight + weights;
   return SmallestBudget([&](int64_t budget) {
     // Dense weights that all fit simply stay in the room for streaming, but experts are never kept there.
-    const int64_t streaming = experts.count > 0 ? Allowances(budget).streaming() : 0;
+    const int64_t streaming = weights > DenseBytes() ? Allowances(budget).streaming() : 0;
     return std::max(
         {LeastBudget(), Standing(budget) + beside_step + step_, Runtime(budget) + peak + streaming});
   });
@@ -261,9 +261,10 @@ int64_t ModelNeeds::ResidentBudget() const {
 }
 
 int64_t ModelNeeds::BudgetForExperts(double share) const {
-  const auto absent = static_cast<int64_t>((1 - share) * static_cast<double>(experts.slot_bytes));
-  if (on_gpu()) return RoundUp(std::max(LeastVram(), ResidentVram() - absent), kMiB);
-  return BudgetToKeep(paged - absent, settled_step_);
+  const int64_t kept =
+      std::max(static_cast<int64_t>(share * static_cast<double>(experts.slot_bytes)), experts.staying_bytes);
+  if (on_gpu()) return RoundUp(std::max(LeastVram(), ResidentVram() - experts.slot_bytes + kept), kMiB);
+  return BudgetToKeep(DenseBytes() + kept, settled_step_);
 }
 
 Placement ModelNeeds::Place(int64_t memory, int64_t vram) const {
@@ -287,18 +288,19 @@ Placement ModelNeeds::Place(int64_t memory, int64_t vram) const {
   if (on_gpu()) {
     placement.weights_in_ram = fitting(paged - placement.weights_on_gpu, room);
   } else {
-    placement.weights_in_ram =
-        memory >= ResidentBudget() ? keepable : fitting(keepable, std::max(room, staying_));
+    int64_t least = staying_;
+    if (memory >= BudgetForExperts(0)) least = DenseBytes() + experts.staying_bytes;
+    if (memory >= ResidentBudget()) least = paged;
+    placement.weights_in_ram = fitting(keepable, std::max(room, least));
   }
   placement.weights_from_disk = paged - placement.weights_on_gpu - placement.weights_in_ram;
   if (experts.count > 0) {
     // Dense weights stay before any expert does that no option keeps.
     const int64_t kept = on_gpu() ? placement.weights_on_gpu : placement.weights_in_ram;
-    const int64_t dense = paged - experts.slot_bytes;
-    const int64_t kept_experts = std::max(kept - dense, experts.staying_bytes);
+    const int64_t kept_experts = std::max(kept - DenseBytes(), experts.staying_bytes);
     placement.resident_expert_share =
         static_cast<double>(kept_experts) / static_cast<double>(experts.slot_bytes);
-    placement.streamed_dense_bytes = dense - (kept - kept_experts);
+    placement.streamed_dense_bytes = DenseBytes() - (kept - kept_experts);
   }
   return placement;
 }

@@ -77,6 +77,7 @@ class ModelNeeds {
   int64_t HeldOnGpu() const {
     return daemon_.gpu_runtime_bytes + copied_ + model_.as_network().expert_sizes.largest_slice;
   }
+  int64_t DenseBytes() const { return paged - experts.slot_bytes; }
   StateLayout Layout() const;
   void AddWeights();
   // On the host and on the GPU.

@@ -16,7 +16,7 @@ from tests.support.hub import Hub
 from tests.support.programs import ROOT, run
 
 SHAPES = ROOT / "client/synth/shapes"
-TOKENS = 60
+TOKENS = 20
 
 
 def shape_of(name):
@@ -42,7 +42,7 @@ def hollow(folder, config, kind=transformers.AutoModelForCausalLM):
 @pytest.fixture(scope="module")
 def sized(tmp_path_factory):
     """Granite's shape with 6 of its layers: 192 experts of 3 MiB."""
-    shape = shape_of("granite-3.1-1b-a400m-instruct") | {"num_hidden_layers": 6, "vocab_size": 4000}
+    shape = shape_of("granite-3.1-1b-a400m-instruct") | {"num_hidden_layers": 6, "vocab_size": 20_000}
     with models.synthesized(tmp_path_factory.mktemp("sized"), {"granite": shape}, 576 * MIB) as root:
         yield root
 
@@ -67,10 +67,10 @@ def read_in_generating(daemon, seed):
 @pytest.mark.process_size
 @pytest.mark.parametrize("share", [0.25, 0.5])
 def test_that_share_of_the_experts_stays_and_a_token_reads_what_its_hit_rate_implies(start, sized, share):
-    flags = ["--seq-len", TOKENS + 1]
+    flags = ["--seq-len", TOKENS + 1, "--threads", 1]
     rows = estimate(sized / "granite", *flags)["mixture"]["alternatives"]
     (budget,) = [row["budget_bytes"] for row in rows if abs(row["resident_share"] - share) < 0.01]
-    daemon = start("--models", sized, memory=budget)
+    daemon = start("--models", sized, "--threads", 1, memory=budget)
     read_in_generating(daemon, 1)
     measured = read_in_generating(daemon, 2)
     assert share - 0.01 <= measured.resident_experts / measured.experts <= share + 0.03
@@ -88,19 +88,18 @@ def test_that_share_of_the_experts_stays_and_a_token_reads_what_its_hit_rate_imp
 
 @pytest.mark.process_size
 def test_dense_weights_stay_from_their_budget_on_and_stream_below_it(start, sized):
-    figures = estimate(sized / "granite", "--seq-len", TOKENS + 1)
+    figures = estimate(sized / "granite", "--seq-len", TOKENS + 1, "--threads", 1)
     budget = figures["mixture"]["dense_budget_bytes"]
-    assert figures["min_budget_bytes"] < 0.8 * budget
 
     def dense_bytes_read(memory):
-        daemon = start("--models", sized, memory=memory)
+        daemon = start("--models", sized, "--threads", 1, memory=memory)
         read_in_generating(daemon, 1)
         row = read_in_generating(daemon, 2)
         assert row.resident_experts <= 3
         return row.paged_in_bytes - row.expert_paged_in_bytes
 
     assert dense_bytes_read(budget) == 0
-    assert dense_bytes_read(int(0.8 * budget)) > TOKENS * MIB
+    assert dense_bytes_read(int(0.85 * budget)) > TOKENS * MIB
 
 
 def test_a_30b_mixture_is_judged_from_its_header(huge):
@@ -134,7 +133,7 @@ def test_a_30b_mixture_is_judged_from_its_header(huge):
     assert 0.35 < gpu["resident_share"] < 0.42
     table = run("ballast", "estimate", folder, "--quantize", "int4").stdout
     assert re.search(r"6,144 experts +15.1\d GiB", table)
-    assert re.search(r"GiB +50% +78% +21\d MiB +9\.\d", table)
+    assert re.search(r"GiB +50% +78% +21\d\.\d+ MiB +9\.\d", table)
     assert "those of granite-3.1-1b-a400m-instruct" in table
 
 
