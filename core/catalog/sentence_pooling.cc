@@ -10,6 +10,7 @@
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
 #include "core/formats/model_files.h"
+#include "core/kernels/average.h"
 #include "core/kernels/matmul.h"
 
 namespace ballast {
@@ -35,27 +36,38 @@ std::vector<Mode> ReadModes(const JsonValue& config) {
   return modes.empty() ? std::vector{Mode::kMean} : modes;
 }
 
-void Pool(Mode mode, const SentencePooling::Sequence& sequence, float* out) {
-  const int64_t width = sequence.states.width;
+// Each token weighs as much as its number in the sequence.
+void AverageByPosition(const SentencePooling::Sequence& sequence, std::span<float> out) {
+  std::ranges::fill(out, 0);
   float total = 0;
   for (int64_t token = sequence.unpooled; token < sequence.states.count; ++token) {
     if (sequence.attended[token] == 0) continue;
-    const float* state = sequence.states[token];
-    const float weight = mode == Mode::kWeightedMean ? static_cast<float>(token + 1) : 1;
-    for (int64_t i = 0; i < width; ++i) {
-      if (total == 0 || mode == Mode::kLast) {
-        out[i] = state[i] * weight;
-      } else if (mode == Mode::kMax) {
-        out[i] = std::max(out[i], state[i]);
-      } else if (mode != Mode::kFirst) {
-        out[i] += state[i] * weight;
-      }
-    }
+    const auto weight = static_cast<float>(token + 1);
+    for (size_t i = 0; i < out.size(); ++i) out[i] += sequence.states[token][i] * weight;
     total += weight;
   }
-  if (mode == Mode::kFirst || mode == Mode::kMax || mode == Mode::kLast) return;
-  const float divisor = mode == Mode::kMeanSqrtLength ? std::sqrt(total) : total;
-  for (int64_t i = 0; i < width; ++i) out[i] /= divisor;
+  for (float& value : out) value /= total;
+}
+
+void Pool(Mode mode, const SentencePooling::Sequence& sequence, std::span<float> out) {
+  const Rows states = sequence.states.Slice(sequence.unpooled, sequence.states.count - sequence.unpooled);
+  const std::span attended = sequence.attended.subspan(sequence.unpooled);
+  if (mode == Mode::kWeightedMean) {
+    AverageByPosition(sequence, out);
+  } else if (mode == Mode::kMean || mode == Mode::kMeanSqrtLength) {
+    AverageRows(states, attended, out.data());
+    const float factor =
+        mode == Mode::kMean ? 1 : std::sqrt(static_cast<float>(std::ranges::count(attended, 1)));
+    for (float& value : out) value *= factor;
+  } else {
+    const int64_t first = std::ranges::find(attended, 1) - attended.begin();
+    std::copy_n(states[first], out.size(), out.begin());
+    for (int64_t token = first + 1; mode != Mode::kFirst && token < states.count; ++token) {
+      if (attended[token] == 0) continue;
+      for (size_t i = 0; i < out.size(); ++i)
+        out[i] = mode == Mode::kMax ? std::max(out[i], states[token][i]) : states[token][i];
+    }
+  }
 }
 
 // What Apply() works in: two matrices that the modules read and write in turn, and a buffer for weights.
@@ -232,7 +244,7 @@ void SentencePooling::Apply(std::span<const Sequence> sequences) const {
     float* spare = x[room.rows];
     for (int64_t row = 0; row < x.count; ++row) {
       for (int64_t i = 0; i < std::ssize(modes); ++i)
-        Pool(modes[i], sequences[first + row], x[row] + i * hidden);
+        Pool(modes[i], sequences[first + row], std::span(x[row] + i * hidden, hidden));
     }
     for (const Module& module : modules) {
       if (const auto* dense = std::get_if<DenseModule>(&module)) {

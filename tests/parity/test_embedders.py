@@ -13,7 +13,7 @@ from sentence_transformers.sentence_transformer import modules
 from torch import nn
 
 from tests.parity.test_scoring import encoder
-from tests.support import chat, hub_cache, models, sentences, tokenizer_kinds
+from tests.support import adapters, chat, hub_cache, models, sentences, tokenizer_kinds
 from tests.support.daemon import MIB, floor_of, refused
 from tests.support.models import assert_close, random_ids, reference
 from tests.support.simulated_gpus import GpuDaemon, small_slices
@@ -24,11 +24,11 @@ REMOTE = "nomic-ai/nomic-bert-2048--modeling_hf_nomic_bert.NomicBert"
 # The fields of nomic-embed-text-v1.5's config.json that describe the model, at other sizes.
 NOMIC = {
     "model_type": "nomic_bert", "architectures": ["NomicBertModel"], "activation_function": "swiglu",
-    "auto_map": {"AutoModel": REMOTE + "Model", "AutoModelForTokenClassification": REMOTE + "ForTokenClassification"},
+    "auto_map": {"AutoModel": REMOTE + "Model", "AutoModelForMaskedLM": REMOTE + "ForPreTraining"},
     "causal": False, "dense_seq_output": True, "fused_bias_fc": True, "layer_norm_epsilon": 0.1,
     "max_trained_positions": 2048, "mlp_fc1_bias": False, "mlp_fc2_bias": False, "n_embd": 84, "n_head": 3,
     "n_inner": 211, "n_layer": 4, "n_positions": 8192, "pad_vocab_size_multiple": 1, "parallel_block": False,
-    "parallel_block_tied_norm": False, "prenorm": False, "qkv_proj_bias": False, "reorder_and_upcast_attn": False,
+    "parallel_block_tied_norm": False, "prenorm": False, "qkv_proj_bias": False,
     "rotary_emb_base": 70, "rotary_emb_fraction": 1.0, "rotary_emb_interleaved": False,
     "rotary_emb_scale_base": None, "rotary_scaling_factor": None, "scale_attn_by_inverse_layer_idx": False,
     "scale_attn_weights": True, "type_vocab_size": 2, "use_flash_attn": True, "use_rms_norm": False,
@@ -75,6 +75,14 @@ def test_nomic_bert_opens_under_transformers_names(shared, serve, tmp_path):
     folder = models.save(tmp_path, model, save_original_format=False)
     assert "layers.0.self_attn.k_proj.weight" in load_file(folder / "model.safetensors")
     assert_states(shared, serve(folder), model)
+
+
+def test_an_adapter_of_nomic_bert_finds_the_parts_of_its_fused_projection(shared, serve, tmp_path, nomic):
+    folder, model = nomic
+    base = serve(folder)
+    adapted = adapters.adapt(model, target_modules=["k_proj", "v_proj", "gate_proj"])
+    adapted.save_pretrained(tmp_path / "adapter")
+    assert_states(shared, serve(tmp_path / "adapter", base=base), adapted)
 
 
 def test_other_forms_of_nomic_bert_are_refused_by_name(shared, nomic):

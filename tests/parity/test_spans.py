@@ -82,7 +82,7 @@ def assert_labels(daemon, name, pipeline, texts, strategy, ignored=None, **windo
 
 
 def expected_answers(model, tokenizer, question, context, **options):
-    """The rules of transformers 4's pipeline. transformers 5 keeps only its choice of spans within a window."""
+    """The rules of transformers 4's pipeline, of which version 5 keeps the choice within a window."""
     top_k, impossible = options.get("top_k", 1), options.get("handle_impossible_answer", False)
     by_word, length = (
         options.get("align_to_words", True),
