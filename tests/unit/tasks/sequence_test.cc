@@ -150,11 +150,11 @@ TEST_F(Sequences, OneThatIsBehindCatchesUpFromAnotherThatIsRunning) {
 TEST_F(Sequences, HybridsThatRunTheSamePromptShareTheWork) {
   specs = {RecurrentSpec{.floats = 16384}, kFullLayer};
   const StateLayout mixed(specs, DType::kF32);
-  // It has room for the prompt's blocks, and for one snapshot beside the two that are planned.
-  cache.SetCapacity(16 * ActivationCache::BlockBytes(mixed.GroupOf(1).shape) +
+  // It has room for the prompt's blocks, and for more snapshots than the two that are planned at its end.
+  cache.SetCapacity(28 * ActivationCache::BlockBytes(mixed.GroupOf(1).shape) +
                     4 * ActivationCache::BlockBytes(mixed.GroupOf(0).shape));
-  const auto first = Begin(Counting(0, 520));
-  const auto second = Begin(Counting(0, 520));
+  const auto first = Begin(Counting(0, 900));
+  const auto second = Begin(Counting(0, 900));
   Step(*first);
   Step(*second);
   EXPECT_EQ(second->cached_tokens(), kStepTokens);
