@@ -6,23 +6,12 @@
 
 #include "core/cpu/cpu_experts.h"
 #include "core/cpu/cpu_product.h"
+#include "core/kernels/average.h"
 #include "core/kernels/delta_rule.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/scan.h"
 
 namespace ballast {
-namespace {
-
-void AverageRows(const Rows& x, std::span<const uint8_t> attended, float* out) {
-  std::fill_n(out, x.width, 0);
-  for (int64_t row = 0; row < x.count; ++row) {
-    if (attended[row] != 0) std::transform(out, out + x.width, x[row], out, std::plus());
-  }
-  const auto count = static_cast<float>(x.count - std::ranges::count(attended, 0));
-  for (float& value : std::span(out, x.width)) value /= count;
-}
-
-}  // namespace
 
 Activation CpuOps::Gather(WeightId table, int64_t width, std::span<const int32_t> rows) {
   Activation out(std::ssize(rows), width);

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 
-from tests.parity.test_generators import assert_matches
+from tests.parity.test_generators import assert_matches, assert_matches_from_a_prefix_and_in_a_batch
 from tests.support import models
 from tests.support.simulated_gpus import GpuDaemon, small_slices
 from tests.support.variants import PROMPTS, VARIANTS
@@ -21,11 +21,12 @@ def gpu(tmp_path_factory):
 def test_streamed_generators_match_transformers(gpu, tmp_path, variant):
     gpu.load("model", models.save(tmp_path, VARIANTS[variant]()), device="cuda:0", offload=0.8)
     assert_matches(gpu, "model", tmp_path)
+    assert_matches_from_a_prefix_and_in_a_batch(gpu, "model", tmp_path)
     assert gpu.api.ShowModel(model="model").model.device == "cuda:0"
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("variant", ["llama", "gpt2", "mamba", "mamba2"])
+@pytest.mark.parametrize("variant", ["llama", "gpt2", "mamba", "mamba2", "gemma4-small"])
 def test_half_precision(gpu, tmp_path, variant, dtype):
     gpu.load("model", models.save(tmp_path, VARIANTS[variant](), dtype), device="cuda:0")
     assert_matches(gpu, "model", tmp_path, models.gpu_tolerance(tmp_path, dtype, PROMPTS))

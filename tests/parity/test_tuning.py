@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 from tokenizers import Tokenizer
 
 from tests.support import adapters, chat, derived, models
+from tests.support.attention_variants import LONG_ROPE, MINISTRAL3_ROPE, phi3
 from tests.support.daemon import text_of
 from tests.support.simulated_gpus import GpuDaemon, small_slices
 from tests.support.variants import VARIANTS
@@ -33,6 +34,8 @@ FAMILIES = {
     ]
 } | {
     "gemma3": lambda: models.llama("gemma3_text", sliding_window=9, sliding_window_pattern=2),
+    "phi3": lambda: phi3(**LONG_ROPE | {"original_max_position_embeddings": 500}),
+    "ministral3": lambda: models.llama("ministral3", pad_token_id=0, rope_parameters=MINISTRAL3_ROPE),
     "many words": lambda: models.llama(vocab_size=4001, tie_word_embeddings=True),
 }
 
@@ -53,6 +56,11 @@ def loss_of(model, samples):
 
 def trainable(reference, flat):
     """Starts peft from a checkpoint's parameters, which are in the order of the layers' modules."""
+    for module in list(reference.modules()):
+        if hasattr(module, "qkv_proj"):  # Phi-3 declares its output first, but `flat` is in the order of use.
+            output = module.o_proj
+            del module.o_proj
+            module.o_proj = output
     model = adapters.adapt(reference, r=EXACT["rank"], lora_alpha=EXACT["alpha"])
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     assert sum(map(torch.numel, parameters)) == len(flat)

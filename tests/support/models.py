@@ -1,8 +1,10 @@
 """Small random models with awkward sizes, written by transformers, and its answers for them."""
 
 import contextlib
+import copy
 import json
 import unittest
+from pathlib import Path
 
 import httpx
 import numpy as np
@@ -46,13 +48,17 @@ def randomized(model, seed=0):
     return model.eval()
 
 
-def llama(family="llama", seed=0, **changes):
+def llama_config(**changes):
     config = {
         "vocab_size": VOCABULARY, "hidden_size": 78, "intermediate_size": 301, "num_hidden_layers": 3,
         "num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 26, "max_position_embeddings": 700,
         "bos_token_id": 1, "eos_token_id": 2,
     }  # fmt: skip
-    config = transformers.AutoConfig.for_model(family, **config | changes)
+    return config | copy.deepcopy(changes)  # transformers changes the dictionaries that it is given.
+
+
+def llama(family="llama", seed=0, **changes):
+    config = transformers.AutoConfig.for_model(family, **llama_config(**changes))
     return randomized(transformers.AutoModelForCausalLM.from_config(config), seed)
 
 
@@ -176,6 +182,7 @@ def download(repository, weights=True):
         "vocab.txt",
         "modules.json",
         "special_tokens_map.json",
+        "added_tokens.json",
         "*.jinja",
     ]
     patterns += ["model.safetensors"] if weights else []
@@ -189,7 +196,12 @@ def download(repository, weights=True):
 
 def reference(folder, kind=transformers.AutoModelForCausalLM, dtype=torch.float32):
     """The saved weights, computing in f32."""
-    model = kind.from_pretrained(folder, dtype=dtype, attn_implementation="eager").eval()
+    config = Path(folder) / "config.json"
+    if config.exists() and json.loads(config.read_text()).get("model_type") == "mistral3":
+        kind = transformers.AutoModelForImageTextToText  # It has no class for text alone.
+    model = kind.from_pretrained(
+        folder, dtype=dtype, attn_implementation="eager", experts_implementation="eager"
+    ).eval()
     # Mamba-2 is trained with a norm for each group. Earlier releases of transformers do that only in their
     # CUDA kernels, and in Zamba2, whose module stands in.
     for mixer in model.modules():

@@ -1,5 +1,8 @@
 """Every generator family, with each option that changes its arithmetic."""
 
+from tests.support.attention_variants import ATTENTIONS
+from tests.support.hybrid_variants import HYBRIDS
+from tests.support.mixture_variants import MIXTURES
 from tests.support.models import gpt2, llama, mamba, mamba2, random_ids
 
 LLAMA3 = {
@@ -69,6 +72,9 @@ VARIANTS = {
     "gpt2-unscaled": lambda: gpt2(
         scale_attn_weights=False, activation_function="quick_gelu", layer_norm_epsilon=0.1
     ),
+    **ATTENTIONS,
+    **MIXTURES,
+    **HYBRIDS,
 }
 
 # One token, either side of each kernel's threshold, and more than two steps.
