@@ -37,9 +37,22 @@ def relative_error(found, expected):
     return np.abs(found - expected).max() / np.abs(expected).max()
 
 
+def route_to_every_expert(model):
+    """Rounding to 16 bits can turn a near tie between experts, in transformers too, and no tolerance covers
+    that. So the choice is checked in f32, and the 16-bit arithmetic with nothing to choose."""
+    config = model.config.get_text_config()
+    count = getattr(config, "num_local_experts", None) or getattr(config, "num_experts", None)
+    for key in ["num_experts_per_tok", "top_k_experts"]:
+        if count and hasattr(config, key):
+            setattr(config, key, count)
+
+
 def generators(rig):
-    def check(engine, model, dtype):
-        folder = models.save(rig.work / f"{model}-{dtype}", VARIANTS[model](), dtype)
+    def check(engine, name, dtype):
+        model = VARIANTS[name]()
+        if dtype != torch.float32:
+            route_to_every_expert(model)
+        folder = models.save(rig.work / f"{name}-{dtype}", model, dtype)
         reference = models.reference(folder)
         engine.load(folder, offload=int(dtype == torch.float32))
         tolerance = models.gpu_tolerance(folder, dtype, PROMPTS)
@@ -114,7 +127,9 @@ def programs(rig):
         rig.note(f"the {name} program", error=error)
         assert error <= 2e-5
 
-    rig.check_each(check, {f"the {name} program": (name,) for name in PROGRAMS}, memory_above_floor=64 * MIB)
+    # With a GPU, LibTorch is loaded already, and is part of the floor.
+    room = (64 if rig.on_gpu else 512) * MIB
+    rig.check_each(check, {f"the {name} program": (name,) for name in PROGRAMS}, memory_above_floor=room)
 
 
 def tf32(rig):
