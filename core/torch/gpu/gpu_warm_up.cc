@@ -53,6 +53,7 @@ void RunElementwise(const at::TensorOptions& options) {
 
 void ConfigureGpuKernels(bool tf32) {
   at::globalContext().setAllowTF32CuBLAS(tf32);
+  at::globalContext().setAllowTF32CuDNN(tf32);
   // It compiles, and keeps, a network for each length of sequence.
   at::globalContext().setSDPUseCuDNN(false);
 }
