@@ -26,8 +26,8 @@ struct Segment {
   std::span<const Snapshot> snapshots;  // In order.
   // An encoder's: for each token, whether others attend to it.
   std::span<const uint8_t> attended;
-  int64_t known_tokens =
-      0;  // A generator's: all that its sequence has so far, those of later steps included.
+  // A generator's: all that its sequence has so far, those of later steps included.
+  int64_t known_tokens = 0;
 };
 
 // The tokens of one step, sequence after sequence, with no padding.

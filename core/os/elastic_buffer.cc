@@ -14,9 +14,6 @@
 namespace ballast {
 namespace {
 
-// Below this, the unused end of the last large page would be too much of it.
-constexpr int64_t kLeastForLargePages = 64 * kMiB;
-
 [[noreturn]] void FailToMap(int64_t bytes) {
   Fail(ErrorCode::kResourceExhausted, "the system refused {} of memory: {}", FormatBytes(bytes),
        SystemMessage(errno));
@@ -24,14 +21,14 @@ constexpr int64_t kLeastForLargePages = 64 * kMiB;
 
 }  // namespace
 
-ElasticBuffer::ElasticBuffer(int64_t most)
-    : page_bytes_(most >= kLeastForLargePages ? kPageBytes : AnonymousBuffer::Footprint(1)),
+ElasticBuffer::ElasticBuffer(int64_t most, Pages pages)
+    : page_bytes_(pages == Pages::kLarge ? kPageBytes : AnonymousBuffer::Footprint(1)),
       mapped_bytes_(Footprint(most) + page_bytes_),
       mapping_(mmap(nullptr, mapped_bytes_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)) {
   if (mapping_ == MAP_FAILED) FailToMap(most);
   const auto address = reinterpret_cast<intptr_t>(mapping_);
   data_ = static_cast<std::byte*>(mapping_) + (RoundUp(address, page_bytes_) - address);
-  madvise(mapping_, mapped_bytes_, page_bytes_ == kPageBytes ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  madvise(mapping_, mapped_bytes_, pages == Pages::kLarge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 ElasticBuffer::~ElasticBuffer() { munmap(mapping_, mapped_bytes_); }

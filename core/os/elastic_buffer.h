@@ -5,12 +5,14 @@
 
 namespace ballast {
 
-// Memory that grows and shrinks at its end, and never moves. A large one takes large pages, which are read
-// faster.
+// Memory that grows and shrinks at its end, and never moves. Large pages are read faster, and a disk fills
+// them in fewer pieces.
 class ElasticBuffer {
  public:
+  enum class Pages : uint8_t { kSmall, kLarge };
+
   // It takes addresses for `most` bytes, and no memory.
-  explicit ElasticBuffer(int64_t most);
+  ElasticBuffer(int64_t most, Pages pages);
   ElasticBuffer(const ElasticBuffer&) = delete;
   ElasticBuffer& operator=(const ElasticBuffer&) = delete;
   ~ElasticBuffer();

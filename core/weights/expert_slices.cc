@@ -23,8 +23,8 @@ void ExpertSizes::Cover(const ExpertSizes& other) {
 }
 
 int64_t ExpertSizes::WindowBytes(int64_t count) const {
-  // One slice is multiplied while two are read.
-  return std::min(count * on_host, 3 * ScatteredFile::RoomFor(std::max(largest_slice, kExpertSliceBytes)));
+  constexpr int64_t kUsualBytes = 3 * kExpertSliceBytes;  // One slice is multiplied while the next are read.
+  return std::min(count * on_host, std::max(kUsualBytes, ScatteredFile::RoomFor(largest_slice)));
 }
 
 }  // namespace ballast

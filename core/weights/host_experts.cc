@@ -4,8 +4,25 @@
 #include <deque>
 
 #include "core/base/error.h"
+#include "core/os/anonymous_buffer.h"
 
 namespace ballast {
+namespace {
+
+// With large pages, up to one at a buffer's end is unused, which would be too much of a small one.
+ElasticBuffer::Pages PagesFor(int64_t bytes, int64_t least_for_large) {
+  return bytes >= least_for_large ? ElasticBuffer::Pages::kLarge : ElasticBuffer::Pages::kSmall;
+}
+
+constexpr int64_t kLargeWindow = 8 * kMiB;
+constexpr int64_t kLargeSlots = 64 * kMiB;
+
+int64_t WindowBytes(const ExpertSizes& sizes, int64_t count) {
+  const int64_t bytes = sizes.WindowBytes(count);
+  return bytes >= kLargeWindow ? RoundUp(bytes, kPageBytes) : bytes;
+}
+
+}  // namespace
 
 // The reads of one layer's absent experts, a slice each, which are started in the order of use as far as the
 // window has room. The window is a ring.
@@ -77,7 +94,7 @@ class HostExperts::Reads final : public RoutedExperts {
     if (!in_window_.empty()) {
       const int64_t oldest = in_window_.front().begin;
       begin = in_window_.back().end;
-      if (begin > oldest && begin + bytes > owner_.window_.size()) begin = 0;
+      if (begin > oldest && begin + bytes > owner_.window_bytes_) begin = 0;
       if (begin <= oldest && begin + bytes > oldest) return nullptr;
     }
     in_window_.push_back({begin, begin + bytes});
@@ -104,17 +121,19 @@ class HostExperts::Reads final : public RoutedExperts {
 };
 
 int64_t HostExperts::HeldBytes(const ExpertSizes& sizes, int64_t count) {
-  return AnonymousBuffer::Footprint(sizes.WindowBytes(count)) + ReadQueue::kBytes;
+  return AnonymousBuffer::Footprint(WindowBytes(sizes, count)) + ReadQueue::kBytes;
 }
 
 HostExperts::HostExperts(const Terms& terms, PagePool& pool)
     : ExpertCache(terms),
       pool_(pool),
       charge_(memory_.Reserve(Purpose::kStaging, Lifetime::kModel, HeldBytes(sizes(), terms.layout.experts))),
-      window_(sizes().WindowBytes(terms.layout.experts)),
-      slots_(most_slots() * sizes().on_host) {
+      window_bytes_(WindowBytes(sizes(), terms.layout.experts)),
+      window_(window_bytes_, PagesFor(window_bytes_, kLargeWindow)),
+      slots_(most_slots() * sizes().on_host, PagesFor(most_slots() * sizes().on_host, kLargeSlots)) {
+  window_.Resize(window_bytes_);
   // What is charged and holds nothing would make the runtime look smaller than it is.
-  std::memset(window_.data(), 0, window_.size());
+  std::memset(window_.data(), 0, window_bytes_);
   for (const ExpertStacks& stacks : terms.layout.mixtures) {
     for (const WeightId id : {stacks.up, stacks.down}) {
       for (const Matrix::Range& range : terms.layout.weights[id].matrix.ranges)

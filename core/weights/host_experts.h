@@ -3,7 +3,6 @@
 #include <map>
 #include <memory>
 
-#include "core/os/anonymous_buffer.h"
 #include "core/os/elastic_buffer.h"
 #include "core/os/scattered_file.h"
 #include "core/weights/expert_cache.h"
@@ -40,7 +39,8 @@ class HostExperts final : public ExpertCache {
 
   PagePool& pool_;
   const Reservation charge_;
-  const AnonymousBuffer window_;
+  const int64_t window_bytes_;
+  ElasticBuffer window_;
   ElasticBuffer slots_;
   std::map<const File*, ScatteredFile> files_;
   ReadQueue queue_;

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/weights/device_experts.h"
+#include "core/weights/host_experts.h"
 
 namespace ballast {
 namespace {
@@ -85,6 +87,12 @@ WeightStore::WeightStore(WeightLayout layout, MemoryManager& memory, Pager& page
   }
   paged_ = std::make_unique<PagedWeights>(pager, layout_.model, extents, offloaded.dense,
                                           copied_bytes() + layout_.held_elsewhere, host_experts_.get());
+}
+
+WeightStore::~WeightStore() = default;
+
+int64_t WeightStore::held_bytes() const {
+  return copied_bytes() + (host_experts_ ? host_experts_->held_bytes() : 0);
 }
 
 ExpertCache* WeightStore::own_experts() const {

@@ -9,16 +9,18 @@
 #include <vector>
 
 #include "core/base/error.h"
-#include "core/weights/device_experts.h"
 #include "core/weights/device_weights.h"
+#include "core/weights/expert_cache.h"
 #include "core/weights/gpus.h"
-#include "core/weights/host_experts.h"
 #include "core/weights/paged_weights.h"
 #include "core/weights/small_weights.h"
 #include "core/weights/weight_layout.h"
 #include "core/weights/weight_slice.h"
 
 namespace ballast {
+
+class DeviceExperts;
+class HostExperts;
 
 struct PassOptions {
   // Another pass follows right after, which earns the model a larger share.
@@ -65,6 +67,7 @@ class WeightStore {
   WeightStore(WeightLayout layout, MemoryManager& memory, Pager& pager, std::shared_ptr<Gpu> gpu);
   WeightStore(const WeightStore&) = delete;
   WeightStore& operator=(const WeightStore&) = delete;
+  ~WeightStore();
 
   const std::string& name() const { return layout_.model; }
 
@@ -137,7 +140,7 @@ class WeightStore {
   // What the small weights take on the host.
   int64_t copied_bytes() const { return small_.bytes(); }
   // Those, and the windows for experts, on the host and on the GPU.
-  int64_t held_bytes() const { return copied_bytes() + (host_experts_ ? host_experts_->held_bytes() : 0); }
+  int64_t held_bytes() const;
   int64_t gpu_held_bytes() const { return on_gpu_ ? on_gpu_->held_bytes() : 0; }
   std::vector<LayerResidency> LocateLayers() const;
 
