@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "core/base/error.h"
@@ -16,7 +17,16 @@ ScatteredFile::ScatteredFile(const File& file, PageCache page_cache) : file_(fil
   if (!fd_) FailFile("cannot open {}: {}", file.path().native(), SystemMessage(errno));
   posix_fadvise(fd_.get(), 0, 0, POSIX_FADV_RANDOM);
   // Some file systems have no direct reads.
-  if (page_cache == PageCache::kDrop) drops_ = fcntl(fd_.get(), F_SETFL, O_DIRECT) != 0;
+  if (page_cache == PageCache::kKeep) return;
+  direct_ = fcntl(fd_.get(), F_SETFL, O_DIRECT) == 0;
+  drops_ = !direct_;
+}
+
+void ScatteredFile::Announce(int64_t offset, int64_t bytes) const {
+  // The kernel cuts each call short at the disk's read-ahead, which is usually at least this.
+  constexpr int64_t kMostInCall = 128 << 10;
+  for (int64_t at = offset - LeadOf(offset); at < offset + bytes; at += kMostInCall)
+    posix_fadvise(fd_.get(), at, std::min(kMostInCall, offset + bytes - at), POSIX_FADV_WILLNEED);
 }
 
 void ScatteredFile::Read(int64_t offset, int64_t bytes, std::byte* room) const {

@@ -24,12 +24,18 @@ class ScatteredFile {
   // The file outlives it.
   ScatteredFile(const File& file, PageCache page_cache);
 
+  // Whether reads pass the kernel's cache by, so that DirectReads can carry them out.
+  bool direct() const { return direct_; }
+  int fd() const { return fd_.get(); }
+  // Has the kernel start to bring these bytes into its cache, and does not wait.
+  void Announce(int64_t offset, int64_t bytes) const;
   // `room` is on a block's boundary. Throws kFailedPrecondition.
   void Read(int64_t offset, int64_t bytes, std::byte* room) const;
 
  private:
   const File& file_;
   Descriptor fd_;
+  bool direct_ = false;
   bool drops_ = false;  // What it reads passes through the kernel's cache, and must leave that.
 };
 

@@ -40,18 +40,15 @@ class HostExperts::Reads final : public RoutedExperts {
       }
     }
   }
-  ~Reads() override {
-    if (!reads_.empty()) owner_.queue_.Withdraw(reads_);
-  }
+  ~Reads() override { owner_.queue_.Clear(); }
 
   void Start() {
-    const size_t first = started_;
     for (; started_ < reads_.size(); ++started_) {
       ReadQueue::Read& read = reads_[started_];
       if (read.room == nullptr) read.room = TakeFromWindow(ScatteredFile::RoomFor(read.bytes));
-      if (read.room == nullptr) break;
+      if (read.room == nullptr) return;
+      owner_.queue_.Push(read);
     }
-    owner_.queue_.Submit(std::span(reads_).subspan(first, started_ - first));
   }
 
   bool resident(size_t index) const override { return claim_.placements()[index].hit; }
@@ -102,14 +99,13 @@ class HostExperts::Reads final : public RoutedExperts {
   }
 
   const std::byte* AwaitNext(size_t index) {
-    ReadQueue::Read& read = reads_[used_++];
     try {
-      owner_.queue_.Await(read);
+      owner_.queue_.Pop(owner_.copier_);
     } catch (const Error& error) {
       FailFile("expert {} of layer {} could not be read: {}", claim_.placements()[index].expert,
                claim_.layer(), error.what());
     }
-    return read.room;
+    return reads_[used_++].room;
   }
 
   HostExperts& owner_;
@@ -121,7 +117,7 @@ class HostExperts::Reads final : public RoutedExperts {
 };
 
 int64_t HostExperts::HeldBytes(const ExpertSizes& sizes, int64_t count) {
-  return AnonymousBuffer::Footprint(WindowBytes(sizes, count)) + ReadQueue::kBytes;
+  return AnonymousBuffer::Footprint(WindowBytes(sizes, count));
 }
 
 HostExperts::HostExperts(const Terms& terms, PagePool& pool)
@@ -130,7 +126,8 @@ HostExperts::HostExperts(const Terms& terms, PagePool& pool)
       charge_(memory_.Reserve(Purpose::kStaging, Lifetime::kModel, HeldBytes(sizes(), terms.layout.experts))),
       window_bytes_(WindowBytes(sizes(), terms.layout.experts)),
       window_(window_bytes_, PagesFor(window_bytes_, kLargeWindow)),
-      slots_(most_slots() * sizes().on_host, PagesFor(most_slots() * sizes().on_host, kLargeSlots)) {
+      slots_(most_slots() * sizes().on_host, PagesFor(most_slots() * sizes().on_host, kLargeSlots)),
+      queue_(pool.page_cache()) {
   window_.Resize(window_bytes_);
   // What is charged and holds nothing would make the runtime look smaller than it is.
   std::memset(window_.data(), 0, window_bytes_);
@@ -140,6 +137,11 @@ HostExperts::HostExperts(const Terms& terms, PagePool& pool)
         files_.try_emplace(range.file.get(), *range.file, pool.page_cache());
     }
   }
+}
+
+void HostExperts::Note(size_t mixture, std::span<const int32_t> chosen, int64_t per_token) {
+  ExpertCache::Note(mixture, chosen, per_token);
+  copier_ = ReadQueue::Copier::kTeam;
 }
 
 std::unique_ptr<RoutedExperts> HostExperts::Supply(size_t mixture, std::span<const int32_t> experts,

@@ -23,6 +23,7 @@ class HostExperts final : public ExpertCache {
   HostExperts(const Terms& terms, PagePool& pool);
 
   int64_t held_bytes() const { return charge_.bytes(); }
+  void Note(size_t mixture, std::span<const int32_t> chosen, int64_t per_token) override;
   // For the tier above. Those that are `passing` are kept there, and so not here.
   std::unique_ptr<RoutedExperts> Supply(size_t mixture, std::span<const int32_t> experts,
                                         std::span<const int32_t> passing);
@@ -44,6 +45,9 @@ class HostExperts final : public ExpertCache {
   ElasticBuffer slots_;
   std::map<const File*, ScatteredFile> files_;
   ReadQueue queue_;
+  // The thread that opens a model loads what stays. From the first routing on, the user is the one that
+  // computes.
+  ReadQueue::Copier copier_ = ReadQueue::Copier::kThisThread;
 };
 
 }  // namespace ballast

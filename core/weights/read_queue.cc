@@ -1,66 +1,88 @@
 #include "core/weights/read_queue.h"
 
 #include <algorithm>
+#include <exception>
+#include <vector>
+
+#include "core/base/units.h"
+#include "core/kernels/parallel.h"
 
 namespace ballast {
+namespace {
 
-ReadQueue::ReadQueue() {
-  for (int i = 0; i < kThreads; ++i)
-    threads_.emplace_back([this](const std::stop_token& stop) { Serve(stop); });
-}
-
-void ReadQueue::Run(Lock& lock, Read& read) {
-  read.state = Read::State::kRunning;
-  lock.unlock();
-  try {
-    read.file->Read(read.offset, read.bytes, read.room);
-  } catch (...) {
-    read.failure = std::current_exception();
-  }
-  lock.lock();
-  read.state = Read::State::kIdle;
-  finished_.notify_all();
-}
-
-void ReadQueue::Serve(const std::stop_token& stop) {
-  Lock lock(mutex_);
-  while (wanted_.wait(lock, stop, [this] { return !queue_.empty(); })) {
-    Read& read = *queue_.front();
-    queue_.pop_front();
-    Run(lock, read);
-  }
-}
-
-void ReadQueue::Submit(std::span<Read> reads) {
-  for (Read& read : reads) {
-    {
-      const Lock lock(mutex_);
-      queue_.push_back(&read);
-      read.state = Read::State::kQueued;
+void ReadOnTeam(const ReadQueue::Read& read) {
+  constexpr int64_t kLeastPart = 128 * kKiB;
+  const int64_t lead = ScatteredFile::LeadOf(read.offset);
+  const int64_t bytes = lead + read.bytes;
+  const int64_t part =
+      RoundUp(std::max(CeilDiv(bytes, ComputeThreads()), kLeastPart), ScatteredFile::kBlockBytes);
+  std::vector<std::exception_ptr> failures(CeilDiv(bytes, part));
+  ParallelFor(std::ssize(failures), [&](int64_t task) {
+    try {
+      read.file->Read(read.offset - lead + task * part, std::min(part, bytes - task * part),
+                      read.room + task * part);
+    } catch (...) {
+      failures[task] = std::current_exception();
     }
-    wanted_.notify_one();
+  });
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
   }
 }
 
-void ReadQueue::Await(Read& read) {
-  Lock lock(mutex_);
-  // With every core busy, that is sooner than waiting for another thread's turn.
-  if (read.state == Read::State::kQueued) {
-    std::erase(queue_, &read);
-    Run(lock, read);
-  }
-  finished_.wait(lock, [&] { return read.state == Read::State::kIdle; });
-  if (read.failure) std::rethrow_exception(read.failure);
+}  // namespace
+
+ReadQueue::ReadQueue(PageCache page_cache) {
+  if (page_cache == PageCache::kDrop) direct_.emplace();
 }
 
-void ReadQueue::Withdraw(std::span<Read> reads) {
-  Lock lock(mutex_);
-  for (Read& read : reads) {
-    if (read.state != Read::State::kQueued) continue;
-    std::erase(queue_, &read);
-    read.state = Read::State::kIdle;
+void ReadQueue::Push(const Read& read) {
+  entries_.push_back({read});
+  StartMore();
+}
+
+void ReadQueue::StartMore() {
+  for (; started_ < std::min<size_t>(entries_.size(), DirectReads::kMostInFlight); ++started_) {
+    Entry& entry = entries_[started_];
+    const auto& [file, offset, bytes, room] = entry.read;
+    if (!direct_ || !file->direct()) {
+      file->Announce(offset, bytes);
+      continue;
+    }
+    const int64_t lead = ScatteredFile::LeadOf(offset);
+    const std::span blocks(room, RoundUp(lead + bytes, ScatteredFile::kBlockBytes));
+    entry.in_flight = direct_->Start(file->fd(), offset - lead, blocks, popped_ + started_);
   }
-  finished_.wait(lock, [&] { return std::ranges::count(reads, Read::State::kRunning, &Read::state) == 0; });
+}
+
+void ReadQueue::AwaitSome() {
+  for (const DirectReads::Ended& ended : direct_.value().Await()) {
+    Entry& entry = entries_[ended.tag - popped_];
+    entry.in_flight = false;
+    entry.done = ended.bytes >= ScatteredFile::LeadOf(entry.read.offset) + entry.read.bytes;
+  }
+}
+
+void ReadQueue::Pop(Copier copier) {
+  while (entries_.front().in_flight) AwaitSome();
+  const Entry entry = entries_.front();
+  entries_.pop_front();
+  ++popped_;
+  --started_;
+  StartMore();
+  if (entry.done) return;
+  // A direct read that has failed is tried once more too, which finds the cause.
+  if (copier == Copier::kTeam) {
+    ReadOnTeam(entry.read);
+  } else {
+    entry.read.file->Read(entry.read.offset, entry.read.bytes, entry.read.room);
+  }
+}
+
+void ReadQueue::Clear() {
+  while (direct_ && direct_->in_flight() > 0) AwaitSome();
+  entries_.clear();
+  started_ = 0;
 }
 
 }  // namespace ballast

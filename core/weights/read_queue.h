@@ -1,56 +1,53 @@
 #pragma once
 
-#include <condition_variable>
+#include <cstdint>
 #include <deque>
-#include <exception>
-#include <mutex>
-#include <span>
-#include <thread>
-#include <vector>
+#include <optional>
 
-#include "core/base/units.h"
+#include "core/os/direct_reads.h"
 #include "core/os/scattered_file.h"
 
 namespace ballast {
 
-// Runs reads on threads of its own, in the order of asking and several at once, since a disk is only busy
-// with several in flight. Thread-safe.
+// Keeps a disk busy with several reads while their thread computes. It has no threads of its own: with every
+// core computing, they would wait longer for their turn than the disk takes. So the kernel runs direct reads,
+// and brings the others into its cache, from where they are copied when they are awaited. One thread uses it
+// at a time.
 class ReadQueue {
  public:
-  static constexpr int kThreads = 8;
-  static constexpr int64_t kBytes = kThreads * 32 * kKiB;  // What their stacks come to.
-
-  // As ScatteredFile::Read() takes it. It stays in place from Submit() until Await() or Withdraw().
+  // As ScatteredFile::Read() takes it.
   struct Read {
-    enum class State : uint8_t { kIdle, kQueued, kRunning };
-
     const ScatteredFile* file = nullptr;
     int64_t offset = 0;
     int64_t bytes = 0;
     std::byte* room = nullptr;
-    State state = State::kIdle;
-    std::exception_ptr failure;
   };
 
-  ReadQueue();
+  // Who copies out of the kernel's cache. Only the thread that computes has a team.
+  enum class Copier : uint8_t { kThisThread, kTeam };
 
-  void Submit(std::span<Read> reads);
-  // Returns once it is done, or throws what it did.
-  void Await(Read& read);
-  // Drops those that have not begun, and waits for the others.
-  void Withdraw(std::span<Read> reads);
+  explicit ReadQueue(PageCache page_cache);
+
+  void Push(const Read& read);
+  // Finishes the oldest, or throws kFailedPrecondition.
+  void Pop(Copier copier);
+  // Drops them all. Nothing is written to their rooms after that.
+  void Clear();
 
  private:
-  using Lock = std::unique_lock<std::mutex>;
+  struct Entry {
+    Read read;
+    bool in_flight = false;
+    bool done = false;
+  };
 
-  void Run(Lock& lock, Read& read);
-  void Serve(const std::stop_token& stop);
+  void StartMore();
+  void AwaitSome();
 
-  std::mutex mutex_;  // Guards the queue, and each read's state.
-  std::condition_variable_any wanted_;
-  std::condition_variable finished_;
-  std::deque<Read*> queue_;
-  std::vector<std::jthread> threads_;
+  std::optional<DirectReads> direct_;
+  std::deque<Entry> entries_;
+  uint64_t popped_ = 0;  // An entry's tag is its place, counted from the first ever.
+  size_t started_ = 0;
 };
 
 }  // namespace ballast
