@@ -4,8 +4,25 @@
 #include <deque>
 
 #include "core/base/error.h"
+#include "core/os/anonymous_buffer.h"
 
 namespace ballast {
+namespace {
+
+// With large pages, up to one at a buffer's end is unused, which would be too much of a small one.
+ElasticBuffer::Pages PagesFor(int64_t bytes, int64_t least_for_large) {
+  return bytes >= least_for_large ? ElasticBuffer::Pages::kLarge : ElasticBuffer::Pages::kSmall;
+}
+
+constexpr int64_t kLargeWindow = 8 * kMiB;
+constexpr int64_t kLargeSlots = 64 * kMiB;
+
+int64_t WindowBytes(const ExpertSizes& sizes, int64_t count) {
+  const int64_t bytes = sizes.WindowBytes(count);
+  return bytes >= kLargeWindow ? RoundUp(bytes, kPageBytes) : bytes;
+}
+
+}  // namespace
 
 // The reads of one layer's absent experts, a slice each, which are started in the order of use as far as the
 // window has room. The window is a ring.
@@ -23,18 +40,15 @@ class HostExperts::Reads final : public RoutedExperts {
       }
     }
   }
-  ~Reads() override {
-    if (!reads_.empty()) owner_.queue_.Withdraw(reads_);
-  }
+  ~Reads() override { owner_.queue_.Clear(); }
 
   void Start() {
-    const size_t first = started_;
     for (; started_ < reads_.size(); ++started_) {
       ReadQueue::Read& read = reads_[started_];
       if (read.room == nullptr) read.room = TakeFromWindow(ScatteredFile::RoomFor(read.bytes));
-      if (read.room == nullptr) break;
+      if (read.room == nullptr) return;
+      owner_.queue_.Push(read);
     }
-    owner_.queue_.Submit(std::span(reads_).subspan(first, started_ - first));
   }
 
   bool resident(size_t index) const override { return claim_.placements()[index].hit; }
@@ -77,7 +91,7 @@ class HostExperts::Reads final : public RoutedExperts {
     if (!in_window_.empty()) {
       const int64_t oldest = in_window_.front().begin;
       begin = in_window_.back().end;
-      if (begin > oldest && begin + bytes > owner_.window_.size()) begin = 0;
+      if (begin > oldest && begin + bytes > owner_.window_bytes_) begin = 0;
       if (begin <= oldest && begin + bytes > oldest) return nullptr;
     }
     in_window_.push_back({begin, begin + bytes});
@@ -85,14 +99,13 @@ class HostExperts::Reads final : public RoutedExperts {
   }
 
   const std::byte* AwaitNext(size_t index) {
-    ReadQueue::Read& read = reads_[used_++];
     try {
-      owner_.queue_.Await(read);
+      owner_.queue_.Pop(owner_.copier_);
     } catch (const Error& error) {
       FailFile("expert {} of layer {} could not be read: {}", claim_.placements()[index].expert,
                claim_.layer(), error.what());
     }
-    return read.room;
+    return reads_[used_++].room;
   }
 
   HostExperts& owner_;
@@ -104,23 +117,31 @@ class HostExperts::Reads final : public RoutedExperts {
 };
 
 int64_t HostExperts::HeldBytes(const ExpertSizes& sizes, int64_t count) {
-  return AnonymousBuffer::Footprint(sizes.WindowBytes(count)) + ReadQueue::kBytes;
+  return AnonymousBuffer::Footprint(WindowBytes(sizes, count));
 }
 
 HostExperts::HostExperts(const Terms& terms, PagePool& pool)
     : ExpertCache(terms),
       pool_(pool),
       charge_(memory_.Reserve(Purpose::kStaging, Lifetime::kModel, HeldBytes(sizes(), terms.layout.experts))),
-      window_(sizes().WindowBytes(terms.layout.experts)),
-      slots_(most_slots() * sizes().on_host) {
+      window_bytes_(WindowBytes(sizes(), terms.layout.experts)),
+      window_(window_bytes_, PagesFor(window_bytes_, kLargeWindow)),
+      slots_(most_slots() * sizes().on_host, PagesFor(most_slots() * sizes().on_host, kLargeSlots)),
+      queue_(pool.page_cache()) {
+  window_.Resize(window_bytes_);
   // What is charged and holds nothing would make the runtime look smaller than it is.
-  std::memset(window_.data(), 0, window_.size());
+  std::memset(window_.data(), 0, window_bytes_);
   for (const ExpertStacks& stacks : terms.layout.mixtures) {
     for (const WeightId id : {stacks.up, stacks.down}) {
       for (const Matrix::Range& range : terms.layout.weights[id].matrix.ranges)
         files_.try_emplace(range.file.get(), *range.file, pool.page_cache());
     }
   }
+}
+
+void HostExperts::Note(size_t mixture, std::span<const int32_t> chosen, int64_t per_token) {
+  ExpertCache::Note(mixture, chosen, per_token);
+  copier_ = ReadQueue::Copier::kTeam;
 }
 
 std::unique_ptr<RoutedExperts> HostExperts::Supply(size_t mixture, std::span<const int32_t> experts,
