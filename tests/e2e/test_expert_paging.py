@@ -13,6 +13,7 @@ from tests.support import models
 from tests.support.daemon import MIB, ids_of, prompt_tensors, refused
 from tests.support.mixture_variants import MIXTURES
 from tests.support.simulated_gpus import GpuDaemon
+from tests.support.variants import VARIANTS
 
 LAYERS, EXPERTS, CHOSEN = 4, 64, 4
 EXPERT_BYTES = 3 * 512 * 600 * 2  # Less than a page.
@@ -135,6 +136,19 @@ def test_a_prompt_reads_each_expert_once_where_there_is_room_for_a_long_step(sta
     daemon.logits("m", models.random_ids(690))
     report = paging(daemon, "m")
     assert report.expert_misses == report.experts
+
+
+@pytest.mark.parametrize(
+    "variant", ["gemma4-experts", "gpt-oss", "qwen3.5-moe", "qwen3-next", "lfm2-moe", "granite4-experts-rope"]
+)
+def test_a_long_step_gives_the_same_bits_beside_windows_and_recurrent_layers(start, tmp_path, variant):
+    daemon, folder = start(*UNCACHED), models.save(tmp_path / "m", VARIANTS[variant]())
+    daemon.load("short", folder, pinned=True)
+    daemon.load("long", folder, offload=1)
+    for length in (520, 650):  # The first ends in a few tokens that have a step of their own.
+        prompt = models.random_ids(length)
+        assert answer(daemon, "long", prompt) == answer(daemon, "short", prompt)
+    assert paging(daemon, "long").expert_misses < paging(daemon, "short").expert_hits
 
 
 def test_the_resident_option_keeps_a_layers_experts(start, tmp_path):

@@ -39,7 +39,7 @@ void UseModel(const Path& folder, MemoryManager& memory) {
   const ModelDescription model(folder, {}, memory);
   if (model.adapter() != nullptr || model.script() != nullptr) return;
   const ModelNeeds needs(model, {}, {.memory = kGiB});
-  needs.Place();
+  needs.Place(kGiB, 0);
 }
 
 void Zip(const Path& folder, const Path& archive) {

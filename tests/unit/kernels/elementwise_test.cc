@@ -33,6 +33,10 @@ double PlainActivation(ActivationFunction function, double x) {
       return x / (1 + std::exp(-1.702 * x));
     case ActivationFunction::kTanh:
       return std::tanh(x);
+    case ActivationFunction::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case ActivationFunction::kIdentity:
+      return x;
     case ActivationFunction::kRelu:
       break;
   }
@@ -41,7 +45,8 @@ double PlainActivation(ActivationFunction function, double x) {
 
 TEST_P(Elementwise, ActivationsMatchTheirDefinitionsNearZeroAndFarFromIt) {
   using enum ActivationFunction;
-  for (const ActivationFunction function : {kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu, kTanh}) {
+  for (const ActivationFunction function :
+       {kSilu, kGelu, kGeluTanh, kQuickGelu, kRelu, kTanh, kSigmoid, kIdentity}) {
     for (const float scale : {4.0F, 3000.0F}) {
       const RandomRows x(dice, 70, 301, scale);
       const RandomRows factor(dice, 70, 301);

@@ -158,7 +158,7 @@ TEST(DeviceWeights, OffloadStreamsWhatWouldFitAndStayingWeightsSurviveEverything
   Matrices source(rig.folder, "file", 2, 16);
   source.all[3].stays = source.all[4].stays = true;
   DeviceWeights weights(rig.pager, "model", source.all, 1, kVectors);
-  const Commitment staying = rig.memory.Commit(Lifetime::kStanding, weights.staying_bytes(), kFirstGpu);
+  const Commitment commitment = rig.memory.Commit(Lifetime::kStanding, weights.staying_bytes(), kFirstGpu);
   weights.LoadStaying();
   const int64_t staying = rig.Used(kFirstGpu);
   EXPECT_EQ(staying, kVectors + weights.staying_bytes());

@@ -41,7 +41,7 @@ TEST_F(Paging, AModelThatFitsIsReadOnceAndLeavesNothingBehind) {
   }
   EXPECT_EQ(Weights().used(), 0);
   EXPECT_THAT(pager.Report(), testing::ElementsAre(testing::FieldsAre("m", kHost, 0, kPages * kPageBytes,
-                                                                      kPages * kPageBytes)));
+                                                                      kPages * kPageBytes, 0, 0, 0, 0, 0)));
 }
 
 TEST_F(Paging, AModelThatDoesNotFitKeepsAShareWhereLruWouldKeepNone) {

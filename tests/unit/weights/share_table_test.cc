@@ -60,8 +60,9 @@ TEST(ShareTable, AModelThatLeavesFreesItsShareAndKeepsItsRowInTheReport) {
   staying.Pass(120);
   leaving.reset();
   staying.Pass(120);
-  EXPECT_THAT(table.Report(), testing::ElementsAre(testing::FieldsAre("leaving", kFirstGpu, 0, 0, 0),
-                                                   testing::FieldsAre("staying", kFirstGpu, 100, 0, 0)));
+  EXPECT_THAT(table.Report(),
+              testing::ElementsAre(testing::FieldsAre("leaving", kFirstGpu, 0, 0, 0, 0, 0, 0, 0, 0),
+                                   testing::FieldsAre("staying", kFirstGpu, 100, 0, 0, 0, 0, 0, 0, 0)));
 }
 
 }  // namespace
