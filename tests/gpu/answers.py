@@ -59,8 +59,10 @@ def generators(rig):
         for prompt in PROMPTS:
             expected = models.logits_of(reference, prompt)[-1]
             models.assert_close(engine.generate(prompt)["logits"], expected, tolerance)
-        # These share steps, and go on from cached prefixes.
-        prompts = [PROMPTS[-1][:length] for length in (20, 70, 100)]
+        # These share steps, and go on from cached prefixes. They stay within LongRoPE's trained context,
+        # where only another short prompt's state is of use to them.
+        engine.generate(PROMPTS[-1][:90])
+        prompts = [PROMPTS[-1][:length] for length in (20, 70, 75)]
         replies = engine.generate_all(prompts, 24)
         assert replies[-1]["cached_tokens"] > 0
         for prompt, reply in zip(prompts, replies, strict=True):

@@ -27,10 +27,12 @@ def streaming(rig):
         moved = (engine.report()[rig.device]["paged_in"] - before) / 8 * rate
         rig.note(subject, tokens_per_s=rate, gb_per_s=moved / 1e9, share_of_copy=moved / bus, **others)
 
+    # accelerate refuses a limit that holds none of the model, as the rehearsal's would.
+    peer_bytes = rig.budget - rig.context if rig.on_gpu else 512 * MIB
     with (
         rig.part("streaming from page-locked copies"),
         rig.tight_engine(5 * rig.budget) as engine,
-        peers.opened(folder, rig.device, rig.budget - rig.context) as peer,
+        peers.opened(folder, rig.device, peer_bytes) as peer,
     ):
         engine.load(folder)
         ours, theirs = medians(lambda: engine.decode_rate(PROMPT, 8), lambda: peer.decode_rate(PROMPT, 3))
@@ -44,13 +46,13 @@ def time_beside_transformers(rig, name):
     folder = rig.folder(name)
     tokens = 32 if rig.on_gpu else 3
     long = models.random_ids(2048 if rig.on_gpu else 64)
-    batch = [models.random_ids(16, seed) for seed in range(32)]
+    batch = [models.random_ids(16, seed) for seed in range(32 if rig.on_gpu else 2)]
     with rig.engine() as engine, peers.opened(folder, rig.device) as peer:
         engine.load(folder)
         for work, rate in {
             "decode": lambda side: side.decode_rate(PROMPT, tokens),
             "prefill": lambda side: side.prefill_rate(long),
-            "decode of 32 sequences": lambda side: side.batch_rate(batch, min(tokens, 16)),
+            f"decode of {len(batch)} sequences": lambda side: side.batch_rate(batch, min(tokens, 16)),
         }.items():
             ours, theirs = medians(lambda rate=rate: rate(engine), lambda rate=rate: rate(peer))
             rig.note(f"{name}, {work}", tokens_per_s=ours, transformers_tokens_per_s=theirs)
