@@ -76,7 +76,7 @@ int64_t ReadLfm2Width(const JsonValue& config) {
   const JsonValue multiplier = config["block_ffn_dim_multiplier"];
   if (!multiplier.present() && !multiplier.missing()) return gated;
   const double scaled = multiplier.PositiveOr(1) * static_cast<double>(gated);
-  if (scaled < 1 || scaled > kWidestLayer / 2)
+  if (scaled < 1 || 2 * scaled > kWidestLayer)
     multiplier.Refuse(Format("but the MLP's width must come to between 1 and {}", kWidestLayer / 2));
   return RoundUp(static_cast<int64_t>(scaled), config["block_multiple_of"].IntOr(256, 1, kWidestLayer / 2));
 }

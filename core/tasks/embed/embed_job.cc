@@ -29,17 +29,19 @@ struct PreparedEmbedding : EmbedInput {
     hidden_state_values = request.want_hidden_states ? SaturatingMul(padded, result.hidden) : 0;
     token_logits = SaturatingMul(padded, result.token_labels);
     padded_ids = request.want_ids ? padded : 0;
-    own_bytes = model.pooling().WorkingBytes(result.hidden) +
-                kReplyCopies * 4 *
-                    (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + hidden_state_values +
-                     token_logits + 2 * padded_ids + 16 * std::ssize(result.labels));
+    const int64_t own_bytes =
+        model.pooling().WorkingBytes(result.hidden) +
+        kReplyCopies * 4 *
+            (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + hidden_state_values +
+             token_logits + 2 * padded_ids + 16 * std::ssize(result.labels));
+    needs = {services, model, *this, own_bytes};
   }
 
   Embeddings empty_result;  // With its sizes, and no values.
   int64_t hidden_state_values = 0;
   int64_t token_logits = 0;
   int64_t padded_ids = 0;
-  int64_t own_bytes = 0;  // For the reply, and for pooling.
+  EncoderNeeds needs;
 };
 
 class EmbedJob final : public EncoderJob {
@@ -53,7 +55,7 @@ class EmbedJob final : public EncoderJob {
     if (!model) return Admission::kAwaitsLoad;
     const auto prepare = [&] { return std::make_unique<PreparedEmbedding>(services_, *model, request_); };
     const auto admit = [&](std::unique_ptr<PreparedEmbedding>& input) {
-      if (!Commit(*model, *input, input->own_bytes, "embedding", its_turn)) return false;
+      if (!Commit(*model, *input, input->needs, "embedding", its_turn)) return false;
       input_ = std::move(input);
       return true;
     };

@@ -9,11 +9,15 @@
 
 namespace ballast {
 
-bool EncoderJob::Commit(const Model& model, const EncoderInput& input, int64_t own_bytes,
+EncoderNeeds::EncoderNeeds(const JobServices& services, const Model& model, const EncoderInput& input,
+                           int64_t own)
+    : longest(input.Longest()),
+      step(services.lanes.RoomFor(model, {std::min(std::ssize(input.ids), std::max(longest, kStepTokens))})),
+      own_bytes(own) {}
+
+bool EncoderJob::Commit(const Model& model, const EncoderInput& input, const EncoderNeeds& needs,
                         std::string_view doing, bool its_turn) {
-  const int64_t longest = input.Longest();
-  const StepRoom step =
-      services_.lanes.RoomFor(model, {std::min(std::ssize(input.ids), std::max(longest, kStepTokens))});
+  const auto& [longest, step, own_bytes] = needs;
   RequireRoom(services_, model, step, own_bytes + input.heap.bytes(),
               Format("{} {} sequences of up to {} tokens on model {}", doing, input.count(), longest,
                      Quoted(model.name())),

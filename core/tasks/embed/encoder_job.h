@@ -12,6 +12,17 @@
 
 namespace ballast {
 
+// What running an input takes. It is worked out once, however long the input waits.
+struct EncoderNeeds {
+  EncoderNeeds() = default;
+  // `own` bytes are for the job's reply and its working memory.
+  EncoderNeeds(const JobServices& services, const Model& model, const EncoderInput& input, int64_t own);
+
+  int64_t longest = 0;
+  StepRoom step;
+  int64_t own_bytes = 0;
+};
+
 // A job that has an encoder run whole sequences, side by side with no padding.
 class EncoderJob : public BatchedJob {
  protected:
@@ -24,10 +35,10 @@ class EncoderJob : public BatchedJob {
 
   EncoderJob(const JobServices& services, Caller& caller) : BatchedJob(caller), services_(services) {}
 
-  // Commits the job's steps and `own_bytes` for its reply and its working memory. Returns false if it is not
+  // Commits what the job needs. Returns false if it is not
   // `its_turn`. Throws kResourceExhausted, saying what it is `doing`, if they could never fit.
-  bool Commit(const Model& model, const EncoderInput& input, int64_t own_bytes, std::string_view doing,
-              bool its_turn);
+  bool Commit(const Model& model, const EncoderInput& input, const EncoderNeeds& needs,
+              std::string_view doing, bool its_turn);
 
   // The input that was committed for.
   virtual const EncoderInput& input() const = 0;

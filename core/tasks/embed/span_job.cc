@@ -69,6 +69,12 @@ std::vector<Span> SpansIn(std::string_view text, const std::vector<Candidate>& c
   return spans;
 }
 
+struct PreparedSpans : SpanInput {
+  using SpanInput::SpanInput;
+
+  EncoderNeeds needs;
+};
+
 class SpanJob final : public EncoderJob {
  public:
   SpanJob(const JobServices& services, SpanRequest request, Caller& caller,
@@ -80,12 +86,14 @@ class SpanJob final : public EncoderJob {
     if (!model) return Admission::kAwaitsLoad;
     const auto prepare = [&] {
       Check(*model);
-      return std::make_unique<SpanInput>(request_, *model, services_.memory);
-    };
-    const auto admit = [&](std::unique_ptr<SpanInput>& input) {
+      auto input = std::make_unique<PreparedSpans>(request_, *model, services_.memory);
       const int64_t bytes = answering() != nullptr ? AnsweringBytes(*input, *answering())
                                                    : LabellingBytes(*input, model->scoring().labels);
-      if (!Commit(*model, *input, bytes, "finding spans in", its_turn)) return false;
+      input->needs = {services_, *model, *input, bytes};
+      return input;
+    };
+    const auto admit = [&](std::unique_ptr<PreparedSpans>& input) {
+      if (!Commit(*model, *input, input->needs, "finding spans in", its_turn)) return false;
       input_ = std::move(input);
       return true;
     };
@@ -155,8 +163,8 @@ class SpanJob final : public EncoderJob {
   const SpanRequest request_;
   std::function<void(FoundSpans)> send_;
   Registry::Pending opening_;
-  KeptInput<SpanInput> prepared_{services_.waiting};
-  std::unique_ptr<SpanInput> input_;
+  KeptInput<PreparedSpans> prepared_{services_.waiting};
+  std::unique_ptr<PreparedSpans> input_;
   std::vector<Candidate> candidates_;  // Of the text whose windows are being run.
   FoundSpans result_;
 };

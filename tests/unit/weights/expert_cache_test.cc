@@ -2,7 +2,6 @@
 #include <atomic>
 #include <cstring>
 #include <filesystem>
-#include <random>
 #include <thread>
 
 #include "core/base/units.h"
@@ -26,9 +25,8 @@ class ExpertPaging : public testing::TestWithParam<PageCache> {
 
   static std::string RandomBytes() {
     std::string bytes(2 * kLayers * kStackBytes, '\0');
-    std::ranges::generate(bytes, [dice = std::minstd_rand(1)]() mutable {
-      return static_cast<char>(dice());
-    });  // NOLINT(cert-msc51-cpp)
+    Dice dice(1);
+    for (char& byte : bytes) byte = static_cast<char>(dice.Roll(0, 255));
     return bytes;
   }
 
