@@ -47,7 +47,8 @@ target_link_libraries(ballastd-tsan PRIVATE ${sanitized_folders})
 target_link_options(ballastd-tsan PRIVATE LINKER:--version-script=${CMAKE_CURRENT_LIST_DIR}/export_nothing.map)
 
 set(sanitized_tests ${unit_sources})
-list(FILTER sanitized_tests EXCLUDE REGEX "/unit/(torch/|memory/heap/|main\\.cc$)")
+# The simulation of hit rates has one thread, and would take half a minute here.
+list(FILTER sanitized_tests EXCLUDE REGEX "/unit/(torch/|memory/heap/|weights/expert_hit_rate|main\\.cc$)")
 # It is compiled plainly, so that the linter has its flags.
 add_library(tsan_main OBJECT races/unit_main.cc)
 target_link_libraries(tsan_main PRIVATE ballast_options GTest::gmock)

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <filesystem>
@@ -23,10 +22,14 @@ class ExpertPaging : public testing::TestWithParam<PageCache> {
 
   void SetUp() override { SetComputeThreads(1); }  // ThreadSanitizer cannot see OpenMP's barriers.
 
+  // They repeat, but no two matrices start at the same place in the pattern.
   static std::string RandomBytes() {
-    std::string bytes(2 * kLayers * kStackBytes, '\0');
+    constexpr int64_t kPeriod = 10'007;
+    std::string bytes(kPeriod, '\0');
     Dice dice(1);
     for (char& byte : bytes) byte = static_cast<char>(dice.Roll(0, 255));
+    while (std::ssize(bytes) < 2 * kLayers * kStackBytes) bytes += bytes;
+    bytes.resize(2 * kLayers * kStackBytes);
     return bytes;
   }
 
