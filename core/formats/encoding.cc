@@ -24,6 +24,14 @@ constexpr Encoding TiledEncoding(std::string_view name) {
   return {name, kOutputsInTile, kInputsInBlock, BlockBytes(kTiles), decode, kTiles};
 }
 
+template <BlockType kType>
+constexpr Encoding BlockEncoding() {
+  const auto decode = [](const std::byte* row, int64_t width, float* panel) {
+    DecodeBlocks(kType, row, width, panel);
+  };
+  return {ShapeOf(kType).name, 1, ShapeOf(kType).width, ShapeOf(kType).bytes, decode, kType};
+}
+
 constexpr auto kEncodings = std::to_array<Encoding>({
     {"bytes", 1, 1, 1, nullptr, std::monostate()},
     PlainEncoding<DType::kF32>("f32"),
@@ -31,6 +39,19 @@ constexpr auto kEncodings = std::to_array<Encoding>({
     PlainEncoding<DType::kBF16>("bf16"),
     TiledEncoding<Quantization::kInt8>("int8"),
     TiledEncoding<Quantization::kInt4>("int4"),
+    BlockEncoding<BlockType::kQ80>(),
+    BlockEncoding<BlockType::kQ40>(),
+    BlockEncoding<BlockType::kQ41>(),
+    BlockEncoding<BlockType::kQ50>(),
+    BlockEncoding<BlockType::kQ51>(),
+    BlockEncoding<BlockType::kQ2K>(),
+    BlockEncoding<BlockType::kQ3K>(),
+    BlockEncoding<BlockType::kQ4K>(),
+    BlockEncoding<BlockType::kQ5K>(),
+    BlockEncoding<BlockType::kQ6K>(),
+    BlockEncoding<BlockType::kIq4Nl>(),
+    BlockEncoding<BlockType::kIq4Xs>(),
+    BlockEncoding<BlockType::kMxfp4>(),
 });
 
 const Encoding& EncodingFor(const decltype(Encoding::kernel)& kernel) {
@@ -41,6 +62,7 @@ const Encoding& EncodingFor(const decltype(Encoding::kernel)& kernel) {
 
 const Encoding& Encoding::Of(DType dtype) { return EncodingFor(dtype); }
 const Encoding& Encoding::Of(Quantization quantization) { return EncodingFor(quantization); }
+const Encoding& Encoding::Of(BlockType type) { return EncodingFor(type); }
 const Encoding& Encoding::Opaque() { return kEncodings.front(); }
 
 }  // namespace ballast

@@ -7,6 +7,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/dtype.h"
+#include "core/kernels/block_types.h"
 #include "core/kernels/quantized_tiles.h"
 
 namespace ballast {
@@ -23,6 +24,7 @@ struct Encoding {
   static const Encoding& Of(DType dtype);
   // For any but kNone.
   static const Encoding& Of(Quantization quantization);
+  static const Encoding& Of(BlockType type);
   // Bytes that only their reader understands, such as a program's tensor. They have no `decode`.
   static const Encoding& Opaque();
 
@@ -34,6 +36,8 @@ struct Encoding {
   const DType* plain() const { return std::get_if<DType>(&kernel); }
   // Null unless it is the tiles that `quantize` makes.
   const Quantization* tiles() const { return std::get_if<Quantization>(&kernel); }
+  // Null unless it is one of GGUF's quantized types.
+  const BlockType* blocks() const { return std::get_if<BlockType>(&kernel); }
 
   std::string_view name;
   int64_t lines_in_row;
@@ -42,7 +46,7 @@ struct Encoding {
   // Writes a row as a panel of f32, [line of the row][width].
   void (*decode)(const std::byte* row, int64_t width, float* panel);
   // Selects the CPU's kernel that multiplies by it as it is stored, if there is one.
-  std::variant<std::monostate, DType, Quantization> kernel;
+  std::variant<std::monostate, DType, Quantization, BlockType> kernel;
 };
 
 }  // namespace ballast

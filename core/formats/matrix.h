@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/formats/encoding.h"
+#include "core/formats/reordering.h"
 #include "core/os/file.h"
 
 namespace ballast {
@@ -33,6 +34,8 @@ struct Matrix {
   int64_t lines = 0;
   int64_t width = 0;
   std::vector<Range> ranges;  // Together they have all its rows, in order.
+  Reordering line_order;
+  Reordering column_order;
 };
 
 }  // namespace ballast

@@ -48,6 +48,11 @@ struct StoredTensor {
   // For a stack that was gathered from tensors of one size, where each lies. `file` and `offset` are the
   // first's.
   std::vector<Matrix::Range> pieces;
+  // Of its first dimension, and of the rest.
+  Reordering line_order;
+  Reordering column_order;
+  // A converter has already done to its values what its WeightUse calls for: 1 + x, or -exp(x).
+  bool prepared = false;
 };
 
 // Reads `count` elements as f32.
