@@ -25,14 +25,14 @@ enum class BlockType : uint8_t {
   kMxfp4,
 };
 
-struct BlockShape {
+struct BlockTypeShape {
   BlockType type;
   std::string_view name;
   int64_t width;  // In values.
   int64_t bytes;
 };
 
-inline constexpr auto kBlockShapes = std::to_array<BlockShape>({
+inline constexpr auto kBlockShapes = std::to_array<BlockTypeShape>({
     {BlockType::kQ80, "Q8_0", 32, 34},
     {BlockType::kQ40, "Q4_0", 32, 18},
     {BlockType::kQ41, "Q4_1", 32, 20},
@@ -48,7 +48,7 @@ inline constexpr auto kBlockShapes = std::to_array<BlockShape>({
     {BlockType::kMxfp4, "MXFP4", 32, 17},
 });
 
-constexpr const BlockShape& ShapeOf(BlockType type) { return kBlockShapes[static_cast<size_t>(type)]; }
+constexpr const BlockTypeShape& ShapeOf(BlockType type) { return kBlockShapes[static_cast<size_t>(type)]; }
 
 // What the 4-bit codes of IQ4_NL and IQ4_XS stand for.
 inline constexpr std::array<int8_t, 16> kIq4Levels = {-127, -104, -83, -65, -49, -35, -22, -10,
