@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/formats/encoding.h"
+#include "core/formats/planes.h"
 #include "core/formats/reordering.h"
 #include "core/os/file.h"
 
@@ -18,6 +19,8 @@ struct Matrix {
     std::shared_ptr<const File> file;
     int64_t offset = 0;
     int64_t rows = 0;
+    // They cover just these rows. If the range is a whole stack, each expert has an equal run of each.
+    std::vector<Plane> planes;
   };
 
   // One that lies in a single range.
@@ -28,12 +31,21 @@ struct Matrix {
 
   int64_t rows() const { return encoding->Rows(lines); }
   int64_t row_bytes() const { return encoding->RowBytes(width); }
-  int64_t bytes() const { return rows() * row_bytes(); }
+  // With its planes.
+  int64_t bytes() const {
+    int64_t sum = rows() * row_bytes();
+    for (const Range& range : ranges) {
+      for (const Plane& plane : range.planes) sum += plane.bytes();
+    }
+    return sum;
+  }
+  bool has_planes() const { return !ranges.empty() && !ranges[0].planes.empty(); }
 
   const Encoding* encoding = &Encoding::Opaque();
   int64_t lines = 0;
   int64_t width = 0;
   std::vector<Range> ranges;  // Together they have all its rows, in order.
+  // Of a stack, these count within one expert.
   Reordering line_order;
   Reordering column_order;
 };
