@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/formats/gguf_file.h"
+#include "core/formats/model_source.h"
+#include "core/formats/watched_files.h"
+#include "core/nn/network.h"
+
+namespace ballast {
+
+class Translation;
+
+// A GGUF file, single or split. Its parts are what its architecture's Translation makes of its metadata.
+class GgufSource : public ModelSource {
+ public:
+  // `location` is what the model was found as: the file, its first shard, or a manifest that names it.
+  GgufSource(Path location, GgufFile file, WatchedFiles& watched, MemoryManager& memory);
+  ~GgufSource() override;
+
+  const Path& location() const override { return location_; }
+  Path PathOf(std::string_view) const override { return file_.path(); }
+  bool Has(std::string_view part) override;
+  std::string DoubtAbout(std::string_view, Doubt) override { return ""; }
+  JsonValue ReadJson(std::string_view part) override;
+  std::string ReadText(std::string_view part, int64_t most) override;
+  bool HasCheckpoint() override { return true; }
+  // Under GGUF's own names.
+  Checkpoint ReadCheckpoint() override;
+
+  const GgufFile& file() const { return file_; }
+  // The tensors under the names, and in the shapes, of the network that its config.json describes.
+  Checkpoint PlaceWeights(const Network& network) const;
+
+ private:
+  const Path location_;
+  const GgufFile file_;
+  MemoryManager& memory_;
+  Reservation charge_;
+  std::unique_ptr<const Translation> translation_;
+};
+
+}  // namespace ballast
