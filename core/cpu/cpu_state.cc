@@ -9,7 +9,7 @@ namespace {
 // An encoder's keys and values last for one layer of one segment.
 void AttendWithinSegment(Attention attention, const AttentionSpec& spec, const Rows& keys, const Rows& values,
                          const Segment& segment) {
-  const KvLayout layout{spec.kv_heads, spec.head_size, DType::kF32};
+  const KvLayout layout{spec.kv_heads, spec.head_size, KvType::kF32};
   const Activation storage(CeilDiv(segment.count, kBlockTokens), layout.block_bytes() / 4);
   const Rows& block_rows = storage.rows();
   std::fill_n(block_rows.data, block_rows.count * block_rows.width, 0);

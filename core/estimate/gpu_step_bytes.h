@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "core/base/dtype.h"
+#include "core/base/kv_type.h"
 #include "core/kernels/scan_spec.h"
 #include "core/nn/network.h"
 #include "core/nn/step_size.h"
@@ -13,7 +13,7 @@ namespace ballast {
 
 struct GpuPrecision {
   DType attention = DType::kF32;  // What attention computes in, which is at least as wide as the rest.
-  DType kv = DType::kF32;
+  KvType kv = KvType::kF32;
   int64_t expanded_weights = 0;  // The most that are held at once in another type than they are stored in.
 };
 

@@ -12,15 +12,24 @@
 namespace ballast {
 namespace {
 
-constexpr auto kKeys = std::to_array<std::string_view>({"max_batch", "offload", "resident", "pinned",
-                                                        "idle_timeout", "max_context", "state_dtype", "dtype",
-                                                        "device", "quantize", "base", "truncate"});
+constexpr auto kKeys = std::to_array<std::string_view>(
+    {"max_batch", "offload", "resident", "pinned", "idle_timeout", "max_context", "state_dtype", "dtype",
+     "device", "quantize", "base", "truncate", "chat_template"});
 
 std::optional<DType> ReadDType(const std::string& value) {
   if (Lowercase(value) == "auto") return std::nullopt;
   const std::optional<DType> dtype = ParseDType(Trimmed(value));
   if (!dtype) FailArgument("{} is not f32, f16 or bf16", Quoted(value));
   return dtype;
+}
+
+std::optional<KvType> ReadKvType(const std::string& value) {
+  const std::string name = Lowercase(Trimmed(value));
+  if (name == "auto") return std::nullopt;
+  if (name == "int8") return KvType::kInt8;
+  const std::optional<DType> dtype = ParseDType(name);
+  if (!dtype) FailArgument("{} is not f32, f16, bf16 or int8", Quoted(value));
+  return KvTypeOf(*dtype);
 }
 
 Quantization ReadQuantization(const std::string& value) {
@@ -54,7 +63,9 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
     options.max_batch = ParseInteger(value).value_or(0);
     if (options.max_batch < 1) FailArgument("{} is not a number of rows above 0", Quoted(value));
   } else if (key == "state_dtype") {
-    options.state_dtype = ReadDType(value);
+    options.state_dtype = ReadKvType(value);
+  } else if (key == "chat_template") {
+    options.chat_template = value;
   } else if (key == "dtype") {
     options.dtype = ReadDType(value);
   } else if (key == "device") {

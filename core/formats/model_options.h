@@ -9,6 +9,7 @@
 
 #include "core/base/device_choice.h"
 #include "core/base/dtype.h"
+#include "core/base/kv_type.h"
 #include "core/formats/quantized.h"
 #include "core/formats/settings_file.h"
 
@@ -23,11 +24,12 @@ struct ModelOptions {
   std::optional<std::chrono::milliseconds> idle_timeout;
   std::optional<int64_t> max_context;
   int64_t max_batch = 1;
-  std::optional<DType> state_dtype;
+  std::optional<KvType> state_dtype;
   std::optional<DType> dtype;
   Quantization quantize = Quantization::kNone;
   std::string base;
   bool truncate = false;
+  std::string chat_template;
 
   // The folder's ballast.yaml, if any, under the options of a load call. Faults in the file throw
   // kFailedPrecondition, and those in `overrides` kInvalidArgument.

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <optional>
 #include <tuple>
+#include <type_traits>
 #include <vector>
 
 #include "core/kernels/parallel.h"
@@ -23,6 +26,89 @@ constexpr int64_t kQueriesAtOnce = 6;  // By two vectors, 12 sums in registers.
 constexpr int64_t kLargestHead = 512;
 constexpr float kLowest = -1e30F;
 
+template <typename T>
+constexpr bool kQuantized = std::is_same_v<T, int8_t>;
+
+// Calls visit(T()) with the type of the state's elements.
+template <typename Visit>
+HWY_INLINE void WithStateElement(KvType type, const Visit& visit) {
+  if (const std::optional<DType> dtype = FloatTypeOf(type)) {
+    WithElement(*dtype, visit);
+  } else {
+    visit(int8_t{});
+  }
+}
+
+// A vector of the state's elements, without their scales.
+template <typename T>
+HWY_INLINE Vector LoadState(const T* from) {
+  if constexpr (kQuantized<T>) {
+    const hn::RebindToSigned<Tag> integers;
+    return hn::ConvertTo(kTag, hn::PromoteTo(integers, hn::LoadU(hn::Rebind<T, Tag>(), from)));
+  } else {
+    return LoadWide(from);
+  }
+}
+
+// Multiplies a block's scores or weights by its tokens' scales.
+HWY_INLINE void ApplyScales(const hwy::bfloat16_t* scales, int64_t tokens, float* row) {
+  for (int64_t i = 0; i < tokens; i += kLanes)
+    hn::Store(hn::Mul(hn::Load(kTag, row + i), LoadWide(scales + i)), kTag, row + i);
+}
+
+// Hadamard's rotation of one head, which may be in place. Each round turns the pairs of elements that are
+// `apart` into their sums and differences.
+void RotateHead(const KvLayout& layout, const float* from, float* to) {
+  const hn::RebindToSigned<Tag> integers;
+  const int64_t run = layout.rotated_run();
+  const auto lane = hn::Iota(integers, 0);
+  const Vector norm = hn::Set(kTag, 1 / std::sqrt(static_cast<float>(run)));
+  ForEachVector(layout.head_size, [&](int64_t at, int64_t count) HWY_ATTR {
+    Vector x = hn::Mul(LoadWide(from + at, count), norm);
+    for (int32_t apart = 1; apart < std::min(run, kLanes); apart *= 2) {
+      const auto bit = hn::Set(integers, apart);
+      const Vector partner = hn::TableLookupLanes(x, hn::IndicesFromVec(kTag, hn::Xor(lane, bit)));
+      x = hn::Add(partner, hn::IfThenElse(hn::RebindMask(kTag, hn::TestBit(lane, bit)), hn::Neg(x), x));
+    }
+    Store(x, to + at, count);
+  });
+  for (int64_t apart = kLanes; apart < run; apart *= 2) {
+    for (int64_t at = 0; at < layout.head_size; at += kLanes) {
+      if ((at & apart) != 0) continue;
+      const Vector low = hn::LoadU(kTag, to + at);
+      const Vector high = hn::LoadU(kTag, to + at + apart);
+      hn::StoreU(hn::Add(low, high), kTag, to + at);
+      hn::StoreU(hn::Sub(low, high), kTag, to + at + apart);
+    }
+  }
+}
+
+// Writes one head as padded_head_size() integers, and returns their scale.
+hwy::bfloat16_t QuantizeHead(const KvLayout& layout, const float* from, int8_t* to) {
+  const int64_t padded = layout.padded_head_size();
+  HWY_ALIGN std::array<float, kLargestHead> rotated;
+  RotateHead(layout, from, rotated.data());
+  std::fill(rotated.begin() + layout.head_size, rotated.begin() + padded, 0);
+  Vector largest = hn::Zero(kTag);
+  bool finite = true;
+  for (int64_t at = 0; at < padded; at += kLanes) {
+    const Vector x = hn::Load(kTag, &rotated[at]);
+    largest = hn::Max(largest, hn::Abs(x));
+    finite = finite && hn::AllTrue(kTag, hn::IsFinite(x));
+  }
+  // What damaged weights give must still show in the logits.
+  if (!finite) return hwy::BF16FromF32(std::numeric_limits<float>::quiet_NaN());
+  const hwy::bfloat16_t scale =
+      hwy::BF16FromF32(std::max(hn::ReduceMax(kTag, largest) / kKvLevels, kLeastKvScale));
+  const Vector inverse = hn::Set(kTag, 1 / hwy::F32FromBF16(scale));
+  const hn::Rebind<int8_t, Tag> bytes;
+  for (int64_t at = 0; at < padded; at += kLanes) {
+    const auto levels = hn::NearestInt(hn::Mul(hn::Load(kTag, &rotated[at]), inverse));
+    hn::StoreU(hn::DemoteTo(bytes, levels), bytes, to + at);
+  }
+  return scale;
+}
+
 // out[r] = out[r] * keep[r] + sum over k of a[r][k] * b[k], for kVectors vectors of columns.
 template <int64_t kRows, int64_t kVectors, typename T>
 HWY_INLINE void Accumulate(const float* a, int64_t a_stride, const T* b, int64_t b_stride, int64_t depth,
@@ -36,7 +122,7 @@ HWY_INLINE void Accumulate(const float* a, int64_t a_stride, const T* b, int64_t
   }
   for (int64_t k = 0; k < depth; ++k) {
     std::array<Vector, kVectors> row;
-    for (int64_t v = 0; v < kVectors; ++v) row[v] = LoadWide(b + k * b_stride + v * kLanes);
+    for (int64_t v = 0; v < kVectors; ++v) row[v] = LoadState(b + k * b_stride + v * kLanes);
 #pragma GCC unroll 12
     for (int64_t i = 0; i < kRows * kVectors; ++i) {
       sums[i] = hn::MulAdd(hn::Set(kTag, a[i / kVectors * a_stride + k]), row[i % kVectors], sums[i]);
@@ -110,6 +196,7 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
   for (int64_t r = 0; r < kRows; ++r) {
     const float* query = place(a.queries, r);
     for (int64_t i = 0; i < size; ++i) queries[r * size + i] = query[i] * a.scale;
+    if constexpr (kQuantized<T>) RotateHead(layout, &queries[r * size], &queries[r * size]);
     const int64_t tokens = a.ranks.empty() ? a.length : a.queries.count;
     const int64_t own = tokens - a.queries.count + (first + r) / group;
     const auto rank = [&](int64_t position) { return a.ranks.empty() ? position : a.ranks[position]; };
@@ -137,17 +224,22 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     const T* keys =
         reinterpret_cast<const T*>(a.state.blocks[block - a.state.first]) + head * layout.head_elements();
     const T* values = keys + layout.key_elements();
+    const auto* scales = reinterpret_cast<const hwy::bfloat16_t*>(values + layout.value_elements());
     const int64_t tokens = std::min(kBlockTokens, end - block * kBlockTokens);
     for (int64_t at = 0; at < tokens; at += 2 * kLanes) {
       Accumulate<kRows, 2>(queries.data(), size, keys + at, kBlockTokens, size, nullptr, &scores[at],
                            kBlockTokens);
     }
+    for (int64_t r = 0; kQuantized<T> && r < kRows; ++r)
+      ApplyScales(scales, tokens, &scores[r * kBlockTokens]);
     for (int64_t r = 0; a.bias.table != nullptr && r < kRows; ++r) {
       AddBias(a, (first + r) / group, head * group + (first + r) % group, block * kBlockTokens, tokens,
               &scores[r * kBlockTokens]);
     }
     for (int64_t r = 0; r < kRows; ++r)
       keep[r] = softmax[r].Fold(&scores[r * kBlockTokens], block * kBlockTokens);
+    for (int64_t r = 0; kQuantized<T> && r < kRows; ++r)
+      ApplyScales(scales + kBlockTokens, tokens, &scores[r * kBlockTokens]);
     int64_t at = 0;
     for (; at + 2 * kLanes <= padded; at += 2 * kLanes) {
       Accumulate<kRows, 2>(scores.data(), kBlockTokens, values + at, padded, tokens, keep.data(), &mixed[at],
@@ -164,6 +256,7 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
       std::tie(carried(r)[0], carried(r)[1]) = std::pair(softmax[r].highest, softmax[r].total);
     const float share = given < a.length || softmax[r].total == 0 ? 1 : 1 / softmax[r].total;
     for (int64_t i = 0; i < size; ++i) out[i] = mixed[r * padded + i] * share;
+    if (kQuantized<T> && given >= a.length) RotateHead(layout, out, out);
   }
 }
 
@@ -182,7 +275,7 @@ void AttendAll(std::span<const Attention> attentions) {
     const int64_t tiles = CeilDiv(queries, kQueriesAtOnce);
     const int64_t task = any - (*end - layout.heads * tiles);
     const int64_t first = task % tiles * kQueriesAtOnce;
-    WithElement(layout.dtype, [&](auto element) HWY_ATTR {
+    WithStateElement(layout.type, [&](auto element) HWY_ATTR {
       WithCount<kQueriesAtOnce>(queries - first, [&](auto rows) HWY_ATTR {
         AttendTile<decltype(rows)::value, decltype(element)>(a, task / tiles, first);
       });
@@ -201,8 +294,16 @@ void StoreHead(const KvBlocks& state, int64_t head, int64_t position, const Rows
     T* value_to = to + layout.key_elements() + slot * layout.padded_head_size();
     const float* key = keys[token] + head * size;
     const float* value = values[token] + head * size;
-    for (int64_t i = 0; i < size; ++i) to[i * kBlockTokens + slot] = hwy::ConvertScalarTo<T>(key[i]);
-    for (int64_t i = 0; i < size; ++i) value_to[i] = hwy::ConvertScalarTo<T>(value[i]);
+    if constexpr (kQuantized<T>) {
+      auto* scales = reinterpret_cast<hwy::bfloat16_t*>(to + layout.key_elements() + layout.value_elements());
+      std::array<T, kLargestHead> levels{};
+      scales[slot] = QuantizeHead(layout, key, levels.data());
+      for (int64_t i = 0; i < size; ++i) to[i * kBlockTokens + slot] = levels[i];
+      scales[kBlockTokens + slot] = QuantizeHead(layout, value, value_to);
+    } else {
+      for (int64_t i = 0; i < size; ++i) to[i * kBlockTokens + slot] = hwy::ConvertScalarTo<T>(key[i]);
+      for (int64_t i = 0; i < size; ++i) value_to[i] = hwy::ConvertScalarTo<T>(value[i]);
+    }
   }
 }
 
@@ -210,7 +311,7 @@ void StoreAll(const KvBlocks& state, int64_t position, const Rows& keys, const R
   constexpr int64_t kLeastParallelElements = 2048;
   const int64_t heads = keys.count * keys.width < kLeastParallelElements ? state.layout.heads : 1;
   ParallelFor(state.layout.heads / heads, [&](int64_t task) HWY_ATTR {
-    WithElement(state.layout.dtype, [&](auto element) HWY_ATTR {
+    WithStateElement(state.layout.type, [&](auto element) HWY_ATTR {
       for (int64_t head = task * heads; head < (task + 1) * heads; ++head) {
         StoreHead<decltype(element)>(state, head, position, keys, values);
       }

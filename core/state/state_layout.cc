@@ -9,7 +9,7 @@
 namespace ballast {
 namespace {
 
-int64_t SlabBytes(const StateSpec& spec, DType kv_dtype, StateLayout::Form form) {
+int64_t SlabBytes(const StateSpec& spec, KvType kv_dtype, StateLayout::Form form) {
   if (const auto* recurrent = std::get_if<RecurrentSpec>(&spec)) return 4 * recurrent->floats;
   const auto& kv = std::get<KvSpec>(spec);
   const KvLayout layout{kv.heads, kv.head_size, kv_dtype};
@@ -54,7 +54,7 @@ int64_t StateGroup::staged_slabs() const {
   return recurrent() ? 1 : std::clamp<int64_t>(kMiB / shape.slab_bytes, 1, 64);
 }
 
-StateLayout::StateLayout(std::span<const StateSpec> specs, DType kv_dtype, Form form, Accelerator* gpu) {
+StateLayout::StateLayout(std::span<const StateSpec> specs, KvType kv_dtype, Form form, Accelerator* gpu) {
   Parts parts{.kv_dtype = kv_dtype, .home = gpu == nullptr ? kHost : gpu->id()};
   for (const StateSpec& spec : specs) {
     Slot& slot = parts.slots.emplace_back();

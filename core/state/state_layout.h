@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/base/dtype.h"
+#include "core/base/kv_type.h"
 #include "core/kernels/kv_layout.h"
 #include "core/state/block_shape.h"
 #include "core/state/state_spec.h"
@@ -41,16 +41,16 @@ class StateLayout {
   // A GPU arranges keys and values in its own way.
   enum class Form : uint8_t { kCpu, kGpu };
 
-  StateLayout() : StateLayout({}, DType::kF32) {}
+  StateLayout() : StateLayout({}, KvType::kF32) {}
   // There is a spec for each layer. `gpu` may be null whatever the form, for an estimate.
-  StateLayout(std::span<const StateSpec> specs, DType kv_dtype, Form form = Form::kCpu,
+  StateLayout(std::span<const StateSpec> specs, KvType kv_dtype, Form form = Form::kCpu,
               Accelerator* gpu = nullptr);
 
   std::span<const StateGroup> groups() const { return parts_->groups; }
   // Only for a layer that has state.
   Slot SlotOf(int64_t layer) const { return parts_->slots[layer]; }
   const StateGroup& GroupOf(int64_t layer) const { return groups()[SlotOf(layer).group]; }
-  DType kv_dtype() const { return parts_->kv_dtype; }
+  KvType kv_dtype() const { return parts_->kv_dtype; }
   DeviceId home() const { return parts_->home; }
 
   // What each token adds to the KV caches until their windows are full, and the recurrent state's size.
@@ -74,7 +74,7 @@ class StateLayout {
   struct Parts {
     std::vector<StateGroup> groups;
     std::vector<Slot> slots;
-    DType kv_dtype;
+    KvType kv_dtype;
     DeviceId home;
   };
 

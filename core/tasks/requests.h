@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/base/dtype.h"
+#include "core/base/kv_type.h"
 #include "core/base/units.h"
 #include "core/catalog/model_kind.h"
 #include "core/catalog/model_listing.h"
@@ -184,7 +185,7 @@ struct ModelDetails {
   bool has_tokenizer = false;
   std::string tokenizer_problem;  // Why it has none, if a hub cache may have left it out.
   std::string_view dtype;
-  DType state_dtype = DType::kF32;
+  KvType state_dtype = KvType::kF32;
   int64_t parameters = 0;
   int64_t weight_bytes = 0;
   int64_t layers = 0;

@@ -42,7 +42,7 @@ struct StateFixture {
 
   // Two layers with a KV cache whose blocks have that shape.
   static inline const StateLayout layout{std::vector<StateSpec>(2, KvSpec{.heads = 2, .head_size = 64}),
-                                         DType::kF32};
+                                         KvType::kF32};
   static inline std::vector<std::byte> staging = std::vector<std::byte>(layout.staging_bytes());
 
   Scratch folder;

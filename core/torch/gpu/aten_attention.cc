@@ -6,9 +6,11 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/stack.h>
 #include <ATen/ops/zeros.h>
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/estimate/gpu_step_bytes.h"
@@ -68,6 +70,35 @@ int64_t PaddedHeadSize(const AttentionSpec& spec) {
   return KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
 }
 
+int64_t HeadElements(const SequenceState& state, const AttentionSpec& spec) {
+  return KvLayout{spec.kv_heads, spec.head_size, state.layout().kv_dtype()}.gpu_head_elements();
+}
+
+at::ScalarType ElementTypeOf(const SequenceState& state) {
+  const std::optional<DType> dtype = FloatTypeOf(state.layout().kv_dtype());
+  return dtype ? ScalarTypeOf(*dtype) : at::kChar;
+}
+
+// Of some tokens of an int8 state.
+at::Tensor ScalesOf(const at::Tensor& state, const AttentionSpec& spec) {
+  return state.slice(3, PaddedHeadSize(spec)).view(at::kBFloat16);
+}
+
+// Tokens of the state as floats, which are still rotated if it is int8.
+at::Tensor Widened(const at::Tensor& state, const AttentionSpec& spec, at::ScalarType type) {
+  if (state.scalar_type() != at::kChar) return state.to(type);
+  return state.narrow(3, 0, PaddedHeadSize(spec)).to(type).mul_(ScalesOf(state, spec).to(type));
+}
+
+// Hadamard's matrix is made on the device, by doubling.
+at::Tensor HadamardMatrix(int64_t size, c10::Device device) {
+  at::Tensor matrix =
+      at::full({1, 1}, 1 / std::sqrt(static_cast<double>(size)), at::TensorOptions(device).dtype(at::kFloat));
+  while (matrix.size(0) < size)
+    matrix = at::cat({at::cat({matrix, matrix}, 1), at::cat({matrix, matrix.neg()}, 1)});
+  return matrix;
+}
+
 // Each head of the state serves a group of the queries' heads, without being copied: for one token the group
 // stands in for the queries' length, and for more it is a dimension along which the state has a stride of 0.
 // With sinks, the first token of the state is one that every query sees.
@@ -107,6 +138,28 @@ at::Tensor AttendWithSinks(const at::Tensor& queries, const at::Tensor& state, c
 
 }  // namespace
 
+at::Tensor AtenAttention::Rotated(const at::Tensor& heads, const AttentionSpec& spec) {
+  const int64_t run = KvLayout{spec.kv_heads, spec.head_size}.rotated_run();
+  at::Tensor& rotation = rotations_[run];
+  if (!rotation.defined()) rotation = HadamardMatrix(run, device_);
+  return heads.to(at::kFloat).reshape({-1, run}).mm(rotation).view(heads.sizes());
+}
+
+void AtenAttention::WriteTokens(const at::Tensor& keys, const at::Tensor& values, const AttentionSpec& spec,
+                                const at::Tensor& added) {
+  const auto by_head = [&](const at::Tensor& x) { return x.unflatten(1, {spec.kv_heads, -1}); };
+  const at::Tensor elements = added.narrow(3, 0, spec.head_size);
+  if (added.scalar_type() != at::kChar) {
+    elements.select(1, 0).copy_(by_head(keys));
+    elements.select(1, 1).copy_(by_head(values));
+    return;
+  }
+  const at::Tensor rotated = Rotated(at::stack({by_head(keys), by_head(values)}, 1), spec);
+  const at::Tensor scales = ScalesOf(added, spec);
+  scales.copy_(rotated.abs().amax(3, true).div_(kKvLevels).clamp_min_(kLeastKvScale));
+  elements.copy_(rotated.div_(scales.to(at::kFloat)).round_());
+}
+
 at::Tensor AtenAttention::Heads(const at::Tensor& x, const AttentionSpec& spec) const {
   const at::Tensor heads = x.unflatten(1, {-1, spec.head_size}).to(type_);
   const int64_t padding = PaddedHeadSize(spec) - spec.head_size;
@@ -115,9 +168,9 @@ at::Tensor AtenAttention::Heads(const at::Tensor& x, const AttentionSpec& spec) 
 
 at::Tensor AtenAttention::SlabOf(const SequenceState& state, const AttentionSpec& spec, int64_t block) const {
   const StateBlock& resident = state.BlockOf(spec.layer, block);
-  return ViewOf(
-      resident.on_gpu(), device_, state.layout().SlotOf(spec.layer).slab * resident.shape().slab_bytes,
-      {kBlockTokens, 2, spec.kv_heads, PaddedHeadSize(spec)}, ScalarTypeOf(state.layout().kv_dtype()));
+  return ViewOf(resident.on_gpu(), device_,
+                state.layout().SlotOf(spec.layer).slab * resident.shape().slab_bytes,
+                {kBlockTokens, 2, spec.kv_heads, HeadElements(state, spec)}, ElementTypeOf(state));
 }
 
 at::Tensor AtenAttention::GatherState(SequenceState& state, const AttentionSpec& spec, int64_t first) {
@@ -125,8 +178,8 @@ at::Tensor AtenAttention::GatherState(SequenceState& state, const AttentionSpec&
   const int64_t end = CeilDiv(state.size(), kBlockTokens);
   const int64_t slab_bytes = group.shape.slab_bytes;
   const at::Tensor gathered =
-      at::empty({(end - first) * kBlockTokens, 2, spec.kv_heads, PaddedHeadSize(spec)},
-                at::TensorOptions(device_).dtype(ScalarTypeOf(state.layout().kv_dtype())));
+      at::empty({(end - first) * kBlockTokens, 2, spec.kv_heads, HeadElements(state, spec)},
+                at::TensorOptions(device_).dtype(ElementTypeOf(state)));
   // Each run of resident blocks takes one kernel, and each run of spilled ones one copy.
   for (int64_t begin = first, next = first; begin < end; begin = next) {
     const bool resident = state.BlockOf(spec.layer, begin).resident();
@@ -189,7 +242,8 @@ at::Tensor AtenAttention::Run(const Operands& operands, const AttentionSpec& spe
     return mixed.narrow(3, 0, spec.head_size).reshape({mixed.size(0), -1});
   };
   if (batch_.segments.front().state == nullptr) return unpadded(AttendWithinSegments(operands, spec));
-  const at::Tensor asking = Heads(operands.queries, spec);
+  const bool rotates = batch_.segments.front().state->layout().kv_dtype() == KvType::kInt8;
+  const at::Tensor asking = Heads(rotates ? Rotated(operands.queries, spec) : operands.queries, spec);
 
   std::vector<at::Tensor> results;
   for (const Segment& segment : batch_.segments) {
@@ -201,19 +255,18 @@ at::Tensor AtenAttention::Run(const Operands& operands, const AttentionSpec& spe
 
     const at::Tensor gathered = GatherState(state, spec, first);
     if (!spec.borrows_cache) {
-      const at::Tensor added =
-          gathered.narrow(0, start - first * kBlockTokens, segment.count).narrow(3, 0, spec.head_size);
-      added.select(1, 0).copy_(own(operands.keys).unflatten(1, {spec.kv_heads, -1}));
-      added.select(1, 1).copy_(own(operands.values).unflatten(1, {spec.kv_heads, -1}));
+      WriteTokens(own(operands.keys), own(operands.values), spec,
+                  gathered.narrow(0, start - first * kBlockTokens, segment.count));
       StoreState(state, spec, first, start / kBlockTokens, gathered);
     }
     const at::Tensor seen =
-        gathered.narrow(0, visible - first * kBlockTokens, state.size() - visible).to(type_);
+        Widened(gathered.narrow(0, visible - first * kBlockTokens, state.size() - visible), spec, type_);
     results.push_back(unpadded(spec.sinks == kNoWeight
                                    ? AttendCausally(own(asking), seen, spec)
                                    : AttendWithSinks(own(asking), seen, operands.sinks, spec)));
   }
-  return results.size() == 1 ? results[0] : at::cat(results);
+  const at::Tensor mixed = results.size() == 1 ? results[0] : at::cat(results);
+  return rotates ? Rotated(mixed, spec).to(type_) : mixed;
 }
 
 }  // namespace ballast

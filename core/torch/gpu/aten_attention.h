@@ -28,10 +28,16 @@ class AtenAttention {
   at::Tensor Run(const Operands& operands, const AttentionSpec& spec);
 
  private:
+  // Heads, side by side or not, in f32 and in the rotation that an int8 state is kept in. It is its own
+  // inverse.
+  at::Tensor Rotated(const at::Tensor& heads, const AttentionSpec& spec);
+  // Writes new tokens' keys and values to their part of what GatherState() gave.
+  void WriteTokens(const at::Tensor& keys, const at::Tensor& values, const AttentionSpec& spec,
+                   const at::Tensor& added);
   // [token, head, padded size], in the type of attention.
   at::Tensor Heads(const at::Tensor& x, const AttentionSpec& spec) const;
   // One layer's slabs of a sequence's blocks from `first` on, end to end: [token, keys and values, head,
-  // padded size].
+  // KvLayout::gpu_head_elements()].
   at::Tensor GatherState(SequenceState& state, const AttentionSpec& spec, int64_t first);
   void StoreState(SequenceState& state, const AttentionSpec& spec, int64_t first, int64_t changed,
                   const at::Tensor& gathered);
@@ -43,6 +49,7 @@ class AtenAttention {
   const at::ScalarType type_;
   std::vector<std::byte> staging_;               // Spilled slabs pass through it.
   std::map<int64_t, at::Tensor> encoder_masks_;  // By window.
+  std::map<int64_t, at::Tensor> rotations_;      // By their size.
 };
 
 }  // namespace ballast

@@ -1,6 +1,9 @@
 #include "core/kernels/attention.h"
 
+#include <bit>
 #include <cmath>
+#include <cstring>
+#include <limits>
 
 #include "tests/unit/kernels/kernel_fixture.h"
 
@@ -9,6 +12,68 @@ namespace {
 
 using Attending = KernelTest;
 INSTANTIATE_TEST_SUITE_P(Each, Attending, testing::ValuesIn(AvailableInstructionSets()));
+
+constexpr std::array kKvTypes = {KvType::kF32, KvType::kF16, KvType::kBF16, KvType::kInt8};
+
+struct Cache {
+  Cache(const KvLayout& form, int64_t tokens)
+      : layout(form), storage(CeilDiv(tokens, kBlockTokens) * form.block_bytes()) {
+    for (int64_t i = 0; i < CeilDiv(tokens, kBlockTokens); ++i)
+      blocks.push_back(storage.data() + i * layout.block_bytes());
+  }
+
+  KvBlocks state() const { return {layout, blocks}; }
+
+  KvLayout layout;
+  AnonymousBuffer storage;
+  std::vector<std::byte*> blocks;
+};
+
+// A product with Hadamard's matrix, entry by entry.
+std::vector<double> PlainRotation(const std::vector<double>& head) {
+  const size_t run = size_t{1} << std::countr_zero(head.size());
+  std::vector<double> rotated(head.size());
+  for (size_t i = 0; i < head.size(); ++i) {
+    for (size_t j = 0; j < run; ++j) {
+      const double sign = std::popcount(i % run & j) % 2 == 0 ? 1 : -1;
+      rotated[i] += sign * head[i / run * run + j] / std::sqrt(run);
+    }
+  }
+  return rotated;
+}
+
+// Replaces one head's key or value with what an int8 cache holds for it, which must be the nearest levels.
+void ReadBackInt8(const Cache& cache, int64_t token, int64_t head, bool is_key, float* numbers) {
+  const KvLayout& layout = cache.layout;
+  const int64_t slot = token % kBlockTokens;
+  const auto* keys =
+      reinterpret_cast<int8_t*>(cache.blocks[token / kBlockTokens]) + head * layout.head_elements();
+  const int8_t* values = keys + layout.key_elements();
+  float scale = 0;
+  Widen(values + layout.value_elements() + 2 * (is_key ? slot : kBlockTokens + slot), DType::kBF16, 1,
+        &scale);
+  std::vector<double> rotated = PlainRotation({numbers, numbers + layout.head_size});
+  int largest = 0;
+  for (int64_t i = 0; i < layout.head_size; ++i) {
+    const int8_t level =
+        is_key ? keys[i * kBlockTokens + slot] : values[slot * layout.padded_head_size() + i];
+    ASSERT_NEAR(level, rotated[i] / scale, 0.501);
+    rotated[i] = static_cast<double>(level) * scale;
+    largest = std::max(largest, std::abs(level));
+  }
+  ASSERT_GE(largest, 126);
+  std::ranges::copy(PlainRotation(rotated), numbers);
+}
+
+// Replaces keys or values with what the cache should hold for them.
+void RoundAsStored(const Cache& cache, bool are_keys, const Rows& rows) {
+  const std::optional<DType> dtype = FloatTypeOf(cache.layout.type);
+  for (int64_t token = 0; token < rows.count; ++token) {
+    for (int64_t i = 0; dtype && i < rows.width; ++i) rows[token][i] = Rounded(rows[token][i], *dtype);
+    for (int64_t head = 0; !dtype && head < cache.layout.heads; ++head)
+      ReadBackInt8(cache, token, head, are_keys, rows[token] + head * cache.layout.head_size);
+  }
+}
 
 void ExpectPlainAttention(const Attention& a, const Rows& keys, const Rows& values, int64_t token,
                           int64_t head) {
@@ -20,29 +85,29 @@ void ExpectPlainAttention(const Attention& a, const Rows& keys, const Rows& valu
   double total = a.sinks == nullptr ? 0 : std::exp(a.sinks[head]);
   for (int64_t seen = a.window > 0 ? std::max<int64_t>(end - a.window, 0) : 0; seen < end; ++seen) {
     double score = 0;
-    for (int64_t i = 0; i < size; ++i)
-      score += a.queries[token][head * size + i] * Rounded(keys[seen][shared + i], layout.dtype);
+    for (int64_t i = 0; i < size; ++i) score += a.queries[token][head * size + i] * keys[seen][shared + i];
     const double weight = std::exp(score * a.scale);
     total += weight;
-    for (int64_t i = 0; i < size; ++i) mixed[i] += weight * Rounded(values[seen][shared + i], layout.dtype);
+    for (int64_t i = 0; i < size; ++i) mixed[i] += weight * values[seen][shared + i];
   }
   for (int64_t i = 0; i < size; ++i) ASSERT_NEAR(a.out[token][head * size + i], mixed[i] / total, 2e-5);
 }
 
 TEST_P(Attending, MatchesAPlainSoftmax) {
-  for (int round = 0; round < 45; ++round) {
-    const KvLayout layout{dice.Roll(1, 2), dice.Roll(1, 70), kDTypes[round % 3]};
+  for (int round = 0; round < 96; ++round) {
+    // The later rounds have the sizes that are rotated in long runs.
+    constexpr auto kSizes = std::to_array<int64_t>({4, 24, 64, 80, 96, 128, 256, 512});
+    const KvLayout layout = round < 64 ? KvLayout{dice.Roll(1, 2), dice.Roll(1, 70), kKvTypes[round / 4 % 4]}
+                                       : KvLayout{dice.Roll(1, 2), kSizes[round / 4 % 8], KvType::kInt8};
     const int64_t heads = layout.heads * dice.Roll(1, 4);
     const int64_t length = dice.Roll(1, 100);
     const int64_t count = round % 2 == 0 ? 1 : dice.Roll(1, std::min<int64_t>(length, 20));
     const RandomRows keys(dice, length, layout.heads * layout.head_size);
     const RandomRows values(dice, length, layout.heads * layout.head_size);
-    const RandomRows queries(dice, count, heads * layout.head_size);
+    const RandomRows queries(dice, count, heads * layout.head_size, layout.head_size > 70 ? 0.25F : 1);
     const RandomRows out(dice, count, heads * layout.head_size);
-    const AnonymousBuffer storage(CeilDiv(length, kBlockTokens) * layout.block_bytes());
-    std::vector<std::byte*> blocks;
-    for (int64_t at = 0; at < storage.size(); at += layout.block_bytes())
-      blocks.push_back(storage.data() + at);
+    const Cache cache(layout, length);
+    const std::vector<std::byte*>& blocks = cache.blocks;
 
     const RandomRows sinks(dice, 1, heads);
     const bool causal = round % 5 != 0;
@@ -59,6 +124,8 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
     StoreKv(attention.state, past, keys.rows.Slice(past, count), values.rows.Slice(past, count));
     Attend({&attention, 1});
     SCOPED_TRACE(round);
+    RoundAsStored(cache, true, keys.rows);
+    RoundAsStored(cache, false, values.rows);
     for (int64_t i = 0; i < count * heads; ++i)
       ExpectPlainAttention(attention, keys.rows, values.rows, i / heads, i % heads);
 
@@ -76,6 +143,36 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
       ASSERT_TRUE(std::equal(out.rows[token], out.rows[token] + out.rows.width, in_runs.rows[token]));
     }
   }
+}
+
+TEST_P(Attending, ATokensBitsInInt8DoNotDependOnItsStep) {
+  const KvLayout layout{3, 96, KvType::kInt8};
+  constexpr int64_t kTokens = 70;
+  const RandomRows keys(dice, kTokens, layout.heads * layout.head_size);
+  const RandomRows values(dice, kTokens, layout.heads * layout.head_size);
+  keys.rows[40][7] = 1000;
+  const Cache at_once(layout, kTokens);
+  const Cache in_turn(layout, kTokens);
+  StoreKv(at_once.state(), 0, keys.rows, values.rows);
+  for (int64_t token = 0; token < kTokens; ++token)
+    StoreKv(in_turn.state(), token, keys.rows.Slice(token, 1), values.rows.Slice(token, 1));
+  EXPECT_EQ(std::memcmp(at_once.storage.data(), in_turn.storage.data(), at_once.storage.size()), 0);
+}
+
+TEST_P(Attending, Int8KeepsZerosAndDoesNotHideNaN) {
+  const Cache cache({1, 64, KvType::kInt8}, 1);
+  const RandomRows zeros(dice, 1, 64, 0);
+  const RandomRows values(dice, 1, 64, 0);
+  const RandomRows out(dice, 1, 64);
+  const Attention attention{zeros.rows, out.rows, cache.state(), 1};
+  StoreKv(cache.state(), 0, zeros.rows, values.rows);
+  Attend({&attention, 1});
+  EXPECT_EQ(std::count(out.rows[0], out.rows[0] + 64, 0.0F), 64);
+
+  values.rows[0][9] = std::numeric_limits<float>::quiet_NaN();
+  StoreKv(cache.state(), 0, zeros.rows, values.rows);
+  Attend({&attention, 1});
+  EXPECT_TRUE(std::isnan(out.rows[0][9]));
 }
 
 }  // namespace

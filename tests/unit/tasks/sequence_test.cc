@@ -27,7 +27,7 @@ class Sequences : public testing::Test, public StateFixture {
 
   std::unique_ptr<Sequence> Begin(const std::vector<TokenId>& prompt) {
     return std::make_unique<Sequence>(Sequence::Services{memory, pool, cache},
-                                      Sequence::Setup{"m", {specs, DType::kF32}, {}, {}}, prompt,
+                                      Sequence::Setup{"m", {specs, KvType::kF32}, {}, {}}, prompt,
                                       std::ssize(prompt) + 100);
   }
 
@@ -125,7 +125,7 @@ TEST_F(Sequences, AHitIsTheLongestThatEveryGroupCanServe) {
 }
 
 TEST_F(Sequences, ACacheThatIsTooSmallKeepsAPromptsBeginningInEveryGroup) {
-  const StateLayout mixed(specs, DType::kF32);
+  const StateLayout mixed(specs, KvType::kF32);
   cache.SetCapacity(10 * (ActivationCache::BlockBytes(mixed.GroupOf(0).shape) +
                           ActivationCache::BlockBytes(mixed.GroupOf(2).shape)));
   Prefill(Counting(0, 2000));
@@ -149,7 +149,7 @@ TEST_F(Sequences, OneThatIsBehindCatchesUpFromAnotherThatIsRunning) {
 
 TEST_F(Sequences, HybridsThatRunTheSamePromptShareTheWork) {
   specs = {RecurrentSpec{.floats = 16384}, kFullLayer};
-  const StateLayout mixed(specs, DType::kF32);
+  const StateLayout mixed(specs, KvType::kF32);
   // It has room for the prompt's blocks, and for more snapshots than the two that are planned at its end.
   cache.SetCapacity(28 * ActivationCache::BlockBytes(mixed.GroupOf(1).shape) +
                     4 * ActivationCache::BlockBytes(mixed.GroupOf(0).shape));
@@ -164,7 +164,7 @@ TEST_F(Sequences, HybridsThatRunTheSamePromptShareTheWork) {
 
 TEST_F(Sequences, AHybridWhosePromptOutgrowsTheCacheKeepsASnapshotWithinTheBlocksThatFit) {
   specs = {kRecurrentLayer, kFullLayer};
-  const StateLayout mixed(specs, DType::kF32);
+  const StateLayout mixed(specs, KvType::kF32);
   cache.SetCapacity(ActivationCache::BlockBytes(mixed.GroupOf(0).shape) +
                     11 * ActivationCache::BlockBytes(mixed.GroupOf(1).shape));
   Prefill(Counting(0, 2000));
