@@ -8,7 +8,18 @@ import sys
 import unittest
 from pathlib import Path
 
-from tests.bench import generation, mixtures, paging, programs, report, text, tuning
+from tests.bench import (
+    generation,
+    gguf_files,
+    large_mixture,
+    mixtures,
+    paging,
+    perplexity,
+    programs,
+    report,
+    text,
+    tuning,
+)
 from tests.bench.workshop import GGUF_TYPES, Workshop
 from tests.support.programs import ROOT
 
@@ -26,6 +37,9 @@ BENCHMARKS = {
     "mixture": mixtures.resident,
     "experts": mixtures.paged,
     "hybrid": generation.hybrid,
+    "gguf": gguf_files.beside_llama_cpp,
+    "perplexity": perplexity.of_gguf_files,
+    "large-mixture": large_mixture.in_a_small_budget,
     "embedding": text.embedding,
     "tokenizing": text.tokenizing,
     "programs": programs.exported_programs,
@@ -34,6 +48,8 @@ BENCHMARKS = {
     "training": tuning.training,
     "scaling": paging.scaling,
 }
+# It writes a file of 20 GB.
+ONLY_WHEN_NAMED = {"large-mixture"}
 
 
 def main():
@@ -46,14 +62,14 @@ def main():
     parser.add_argument(
         "--publish", action="store_true", help="write the latest results into docs/performance.md"
     )
-    parser.add_argument("only", nargs="*", choices=BENCHMARKS, help="default: all")
+    parser.add_argument("only", nargs="*", choices=BENCHMARKS, help="default: all but large-mixture")
     arguments = parser.parse_args()
     shop = Workshop(arguments.work.absolute(), arguments.ollama, arguments.llama_cpp.absolute())
     (shop.folder / "models").mkdir(parents=True, exist_ok=True)
     kept = shop.folder / "results.json"
     results = json.loads(kept.read_text()) if kept.exists() else {}
     print(report.table([]))
-    for name in arguments.only or BENCHMARKS:
+    for name in arguments.only or [name for name in BENCHMARKS if name not in ONLY_WHEN_NAMED]:
         results[name] = []
         try:
             for row in BENCHMARKS[name](shop):

@@ -26,6 +26,11 @@ def prefill_rate(server, name, tokens=512):
     return read / seconds
 
 
+def prose_prefill_rate(server, name, passages):
+    seconds, (read, _) = timed(server.generate, name, next(passages), 1)
+    return read / seconds
+
+
 def streams_rate(server, name, tokens, streams=STREAMS):
     with concurrent.futures.ThreadPoolExecutor(streams) as pool:
         seconds, replies = timed(
@@ -101,7 +106,8 @@ def every_precision(shop, shape, avx2=False):
 def hybrid(shop):
     folder = shop.model("hybrid")
     types = {"int8": "Q8_0", "int4": "Q4_K_M"}
-    for precision, gguf in zip(types, shop.converted("hybrid", folder, *types.values()), strict=True):
+    files = shop.converted("hybrid", folder, *types.values(), synthetic=True)
+    for precision, gguf in zip(types, files, strict=True):
         with (
             shop.ballast(memory="4GiB", state=shop.folder / "state") as ours,
             LlamaServer(shop.llama_cpp, "--model", gguf, "--parallel", 1, "--ctx-size", CONTEXT) as llama,

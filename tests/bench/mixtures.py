@@ -8,20 +8,18 @@ import statistics
 import numpy as np
 import tokenizers
 import torch
-from huggingface_hub import snapshot_download
 
 from tests.bench import timing
-from tests.bench.generation import compare, decode_rate
+from tests.bench.generation import compare, decode_rate, prose_prefill_rate
 from tests.bench.paging import bytes_from_disk, disk_rate
 from tests.bench.report import Row
 from tests.bench.servers import CONTEXT, LlamaServer
 from tests.bench.timing import THREADS, timed
-from tests.bench.workshop import drop_from_cache
+from tests.bench.workshop import GRANITE, drop_from_cache, published
 from tests.support import models
 from tests.support.daemon import MIB, Daemon, ids_of
 from tests.support.programs import run
 
-GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 # Three matrices of 1,024 by 512, at 4.5 bits.
 EXPERT_BYTES = 3 * 1024 * 512 * 9 // 16
 PAGED_TOKENS = 96
@@ -29,23 +27,10 @@ PAGED_TOKENS = 96
 FIRST_WORDS = ["The", "def", "Once", "How", "import", "In", "Why", "class"]
 
 
-def granite():
-    models.download(GRANITE, weights=False)  # It skips the benchmark if the hub cannot be reached.
-    return snapshot_download(GRANITE, allow_patterns=["*.json", "*.safetensors"])
-
-
-def passages(shop, folder, tokens):
-    """Prose, no two alike. Random digits would go to few of the experts."""
-    tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
-    ids = tokenizer.encode(shop.text()).ids
-    for start in range(0, len(ids) - tokens, tokens):
-        yield tokenizer.decode(ids[start : start + tokens])
-
-
 def answers(shop):
     """The logits are compared with state in f32. Rounding it to bf16 tips some close choices of
     experts, which moves a logit by more than the tolerance, as it does in transformers itself."""
-    folder = granite()
+    folder = published(GRANITE)
     torch.set_num_threads(THREADS)
     reference = models.reference(folder)
     prompt = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json").encode(shop.text()[:2000]).ids[:300]
@@ -74,14 +59,9 @@ def answers(shop):
 
 
 def resident(shop):
-    folder = granite()
-    (gguf,) = shop.converted("granite", folder, "Q4_K_M")
-    texts = passages(shop, folder, 512)
-
-    def prefill_rate(server):
-        seconds, (read, _) = timed(server.generate, "granite", next(texts), 1)
-        return read / seconds
-
+    folder = published(GRANITE)
+    (gguf,) = shop.published_gguf(GRANITE, "Q4_K_M")
+    prefill_rate = functools.partial(prose_prefill_rate, name="granite", passages=shop.passages(folder, 512))
     with (
         shop.ballast(memory="4GiB", state=shop.folder / "state") as ours,
         LlamaServer(shop.llama_cpp, "--model", gguf, "--parallel", 1, "--ctx-size", CONTEXT) as llama,
@@ -132,11 +112,11 @@ def paged_round(small, large, derived, word, seed):
 
 def paged(shop):
     """Each daemon has converted weights of its own, since the page cache keeps what the resident one maps."""
-    folder, state = granite(), shop.folder / "paged-state"
+    folder, state = published(GRANITE), shop.folder / "paged-state"
     requests = zip(itertools.cycle(FIRST_WORDS), itertools.count(1))
     with shop.ballast(memory="4GiB", state=shop.folder / "state") as large:
         large.load("granite", folder, quantize="int4")
-        large.generate("granite", next(passages(shop, folder, 512)), 1)
+        large.generate("granite", next(shop.passages(folder, 512)), 1)
         for room, share in [("a quarter", 0.25), ("half", 0.5)]:
             with shop.ballast("--page-cache", "drop", memory=budget_for(folder, share), state=state) as small:
                 small.load("granite", folder, quantize="int4")

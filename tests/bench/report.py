@@ -27,8 +27,9 @@ class Row:
         return self.target is not None and self.ratio < self.target
 
     def markdown(self):
-        ratio = f"**{self.ratio:.2f}**" if self.missed else f"{self.ratio:.2f}"
-        target = "" if self.target is None else f"{round(self.target, 2):g}"
+        digits = 3 if self.unit == "perplexity" else 2  # Its goals are within a hundredth of 1.
+        ratio = f"**{self.ratio:.{digits}f}**" if self.missed else f"{self.ratio:.{digits}f}"
+        target = "" if self.target is None else f"{round(self.target, digits):g}"
         figures = f"{figure(self.ours)} {self.unit} | {figure(self.theirs)}, {self.peer}"
         return f"| {self.work} | {figures} | {ratio} | {target} |"
 

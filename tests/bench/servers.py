@@ -104,6 +104,11 @@ class LlamaServer(Peer):
         ]
         self.start(command, env, "health")
 
+    def peak(self):
+        return 1024 * int(
+            re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]
+        )
+
     def generate(self, name, prompt, max_tokens):
         reply = self.call(
             "completion", model=name, prompt=prompt, n_predict=max_tokens, ignore_eos=True,

@@ -1,7 +1,6 @@
 """What quantizing costs in perplexity, and training beside peft."""
 
 import concurrent.futures
-import math
 import multiprocessing
 import re
 import statistics
@@ -11,6 +10,7 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
+from tests.bench.perplexity import perplexity
 from tests.bench.report import Row
 from tests.bench.timing import ROUNDS, THREADS, medians
 from tests.bench.workshop import prompt
@@ -18,27 +18,6 @@ from tests.support import adapters, models
 from tests.support.daemon import MIB
 
 BATCH, LENGTH, RANK = 4, 256, 8
-
-
-def perplexity(server, windows):
-    """Each token's logits come from a request of its own, as they do when a model is served."""
-
-    def loss(ids):
-        total = 0
-        for at in range(1, len(ids)):
-            turn = {"id": str(hash(tuple(ids))), "start": at == 1}
-            (reply,) = server.api.Generate(
-                model="model",
-                tokens={"ids": [ids[at - 1]]},
-                conversation=turn,
-                max_tokens=0,
-                return_logits=True,
-            )
-            total -= torch.tensor(list(reply.logits)).log_softmax(0)[ids[at]].item()
-        return total / (len(ids) - 1)
-
-    with concurrent.futures.ThreadPoolExecutor(len(windows)) as pool:
-        return math.exp(statistics.mean(pool.map(loss, windows)))
 
 
 def quality(shop):

@@ -10,11 +10,22 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import tokenizers
+from huggingface_hub import snapshot_download
+
 from tests.bench.servers import Ballast, Ollama
+from tests.support import models
 from tests.support.programs import ROOT, run
 
 SHAPES = {"135M": "SmolLM2-135M-Instruct", "1.7B": "SmolLM2-1.7B", "hybrid": "Qwen3.5-0.8B"}
 GGUF_TYPES = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
+SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+
+
+def published(repository):
+    models.download(repository, weights=False)  # It skips the benchmark if the hub cannot be reached.
+    return snapshot_download(repository, allow_patterns=["*.json", "*.safetensors"])
 
 
 def prompt(tokens):
@@ -75,7 +86,7 @@ class Workshop:
             path.hardlink_to(blob)
         return path
 
-    def converted(self, name, model, *types):
+    def converted(self, name, model, *types, synthetic=False):
         """A GGUF file of each of llama.cpp's types, made by its own tools and not by Ollama."""
         paths = [self.folder / "gguf" / f"{name}-{kind}.gguf" for kind in types]
         if all(path.exists() for path in paths):
@@ -83,13 +94,28 @@ class Workshop:
         paths[0].parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             whole, draft = Path(scratch, "whole.gguf"), Path(scratch, "draft.gguf")
-            script = Path(__file__).with_name("to_gguf.py")
-            run_quietly(sys.executable, "-P", script, self.llama_cpp / "llama.cpp", model, whole)
+            tree = self.llama_cpp / "llama.cpp"
+            if synthetic:
+                run_quietly(sys.executable, "-P", Path(__file__).with_name("to_gguf.py"), tree, model, whole)
+            else:
+                converter = tree / "convert_hf_to_gguf.py"
+                run_quietly(sys.executable, converter, model, "--outfile", whole, "--outtype", "bf16")
             for kind, path in zip(types, paths, strict=True):
                 run_quietly(self.llama_cpp / "bin/llama-quantize", whole, draft, kind)
                 drop_from_cache(draft)
                 draft.rename(path)
         return paths
+
+    def published_gguf(self, repository, *types):
+        """The same of a model on the hub, with its own tokenizer."""
+        return self.converted(repository.split("/")[1], published(repository), *types)
+
+    def passages(self, folder, tokens):
+        """Prose, no two alike. Random digits would go to few of a mixture's experts."""
+        tokenizer = tokenizers.Tokenizer.from_file(f"{folder}/tokenizer.json")
+        ids = tokenizer.encode(self.text()).ids
+        for start in range(0, len(ids) - tokens, tokens):
+            yield tokenizer.decode(ids[start : start + tokens])
 
     def text(self):
         """Alice's Adventures in Wonderland, which is in the public domain, from Brotli's source archive."""
