@@ -108,6 +108,7 @@ def convert(folder, out, *flags, outtype="f32", pre=None, recode=None, edit=None
     with _converter() as converter, contextlib.ExitStack() as stack:
         config = json.loads((folder / "config.json").read_text())
         family = converter.get_model_class(config["architectures"][0])
+        family = getattr(family, "Ministral3Model", family)  # Mistral 3's class hands its work to this one.
         patches = []
         if not (folder / "tokenizer.json").exists():
             folder = stack.enter_context(_without_vocabulary(family, folder, config))
