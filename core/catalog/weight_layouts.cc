@@ -36,6 +36,14 @@ ReadMode ReadingOf(const WeightSpec& spec, const StoredTensor& tensor, bool on_g
   return small && !on_gpu ? ReadMode::kCopied : ReadMode::kStreamed;
 }
 
+void RequireShortOrders(const WeightSpec& spec, const StoredTensor& tensor) {
+  for (const Reordering& order : {tensor.line_order, tensor.column_order}) {
+    if (order.empty() || order.major * order.minor <= Reordering::kMostRuns) continue;
+    FailFile("tensor '{}' is stored in another order, in groups of {}; at most {} are supported", spec.name,
+             order.major * order.minor, Reordering::kMostRuns);
+  }
+}
+
 void LayOutNetwork(const ModelDescription& description, bool on_gpu, WeightLayout& layout) {
   const Network& network = description.network();
   const std::vector<bool> stays = FindStaying(network.weights, description.options, network.typical_matrix());
@@ -48,7 +56,9 @@ void LayOutNetwork(const ModelDescription& description, bool on_gpu, WeightLayou
          .reading = ReadingOf(spec, tensor, on_gpu),
          .use = spec.use,
          .stays = stays[id],
-         .row_scale = id == network.token_table ? network.embedding_scale : 1});
+         .row_scale = id == network.token_table ? network.embedding_scale : 1,
+         .prepared = tensor.prepared});
+    RequireShortOrders(spec, tensor);
   }
 
   for (const Layer& layer : network.layers) {

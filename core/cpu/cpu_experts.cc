@@ -26,13 +26,19 @@ int64_t WaveRows(const ExpertsSpec& spec, int64_t tokens) {
   return std::min(tokens * chosen, std::max(tokens * CeilDiv(chosen, kPicksPerRow), kStepTokens));
 }
 
+// What a product needs for each token, in any encoding. Packing rounds 16 or more tokens up to at most twice
+// as many.
+int64_t ScratchFloats(int64_t inputs) {
+  return std::max(2 * RoundUp(inputs, kInputsInBlock),
+                  RoundUp(BlockInput::Bytes({nullptr, 1, inputs}) / 4, 16));
+}
+
 // The floats in each row of a wave's three buffers. Each keeps rows on a cache line's boundary.
 struct WaveWidths {
   explicit WaveWidths(const ExpertsSpec& spec)
       : outer(RoundUp(spec.up.inputs, 16)),
         inner(RoundUp(spec.up.outputs, 16)),
-        // Packing rounds 16 or more tokens up to at most twice as many.
-        scratch(2 * RoundUp(std::max(spec.up.inputs, spec.down.inputs), kInputsInBlock)) {}
+        scratch(ScratchFloats(std::max(spec.up.inputs, spec.down.inputs))) {}
   int64_t sum() const { return outer + inner + scratch; }
 
   int64_t outer;  // An expert's input, and then its output.
@@ -74,8 +80,8 @@ class CpuMixer {
   }
 
  private:
-  // The two kernels for plain weights round differently. So the choice between them goes by an expert's
-  // tokens within each kStepTokens of the step, which a longer step does not change.
+  // But for tiles, an encoding has two kernels, which round differently. So the choice between them goes by
+  // an expert's tokens within each kStepTokens of the step, which a longer step does not change.
   void Admit(size_t index) {
     const std::span picks = routing_.PicksOf(index);
     const bool one_kernel = weights_.MatrixOf(spec_.up.weight).encoding->tiles() != nullptr &&
@@ -145,7 +151,7 @@ class CpuMixer {
       const Rows both = inner_.Slice(rows.first, rows.count);
       const Rows factor = both.Columns(width, width);
       if (spec_.clamp) {
-        ActivateClamped(both, *spec_.clamp);
+        ActivateClamped(both, *spec_.clamp, spec_.interleaved);
       } else {
         Activate(both.Columns(0, width), spec_.activation, &factor);
       }
@@ -156,28 +162,39 @@ class CpuMixer {
   void Multiply(std::span<const ExpertRows> parts, ExpertMatrix matrix, const Rows& x, const Rows& y,
                 const std::function<bool()>& abandoned) {
     const LinearSpec& linear = matrix == ExpertMatrix::kUp ? spec_.up : spec_.down;
+    const ProductOrders orders = weights_.OrdersOf(linear);
+    const bool overwrite = matrix == ExpertMatrix::kDown || linear.bias == kNoWeight;
     std::array<std::optional<CpuProduct>, 2> products;
     for (size_t i = 0; const ExpertRows& rows : parts) {
+      RestoreRows(orders.inputs.Inverse(), x.Slice(rows.first, rows.count));
+      if (!overwrite) RestoreRows(orders.outputs.Inverse(), y.Slice(rows.first, rows.count));
       products[i++].emplace(
           x.Slice(rows.first, rows.count), y.Slice(rows.first, rows.count),
           *weights_.MatrixOf(linear.weight).encoding,
           CpuProduct::Options{.input_major = weights_.InputMajor(linear),
-                              .overwrite = matrix == ExpertMatrix::kDown || linear.bias == kNoWeight,
+                              .overwrite = overwrite,
                               .bf16 = bf16_,
                               .scratch = inner_[capacity_] + rows.first * widths_.scratch,
-                              .streams = rows.streams});
+                              .streams = rows.streams,
+                              .parts = weights_.InputMajor(linear)
+                                           ? linear.outputs / weights_.MatrixOf(linear.weight).width
+                                           : 1});
     }
     routed_->ForEachSlice(parts[0].index, matrix, [&](const WeightSlice& slice) {
       StopIfAbandoned(abandoned);
       for (std::optional<CpuProduct>& product : products) {
-        if (product) product->AddSlice(slice.first_row, slice.rows, slice.data);
+        if (product) product->AddSlice(slice.first_row, slice.rows, slice.data, slice.planes);
       }
     });
+    for (const ExpertRows& rows : parts) RestoreRows(orders.outputs, y.Slice(rows.first, rows.count));
   }
 
   // Reading a bias may throw, so it is done outside the threads' tasks.
   void StartFromBias(const ExpertRows& rows) {
-    weights_.ReadRow(spec_.up.bias, routing_.experts[rows.index], inner_[rows.first]);
+    const int32_t expert = routing_.experts[rows.index];
+    const bool apart = spec_.gate_bias != kNoWeight;
+    if (apart) weights_.ReadRow(spec_.gate_bias, expert, inner_[rows.first]);
+    weights_.ReadRow(spec_.up.bias, expert, inner_[rows.first] + (apart ? spec_.down.inputs : 0));
     for (int64_t row = 1; row < rows.count; ++row)
       std::copy_n(inner_[rows.first], inner_.width, inner_[rows.first + row]);
   }

@@ -7,6 +7,7 @@
 #include "core/cpu/cpu_experts.h"
 #include "core/kernels/kv_layout.h"
 #include "core/kernels/matmul.h"
+#include "core/kernels/matmul_blocks.h"
 #include "core/kernels/matmul_quantized.h"
 #include "core/nn/dry_ops.h"
 
@@ -73,6 +74,7 @@ class ArenaPeak final : public DryOps {
   // A product copies its input, as integers or packed in tiles, whichever its weights' encoding calls for.
   void Multiply(const Activation& x, const LinearSpec& /*linear*/) override {
     TakeBriefly(1, QuantizedInput::Bytes(x.rows()) / 4);
+    TakeBriefly(1, BlockInput::Bytes(x.rows()) / 4);
     if (x.rows().count >= kLeastTokensToPack) TakeBriefly(1, PackedInput::Floats(x.rows()));
   }
 

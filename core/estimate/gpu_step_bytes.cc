@@ -50,11 +50,18 @@ class GpuLayerBytes final : public DryOps {
     if (has_state_ && spec.window > 0) seen = std::min(seen, spec.window + tokens_ + kBlockTokens);
     seen = RoundUp(seen, kBlockTokens);
     const int64_t size = SizeOf(precision_.attention);
-    const int64_t elements =
-        seen * 2 * spec.kv_heads * KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
-    bytes_ += elements * (SizeOf(precision_.kv) + (precision_.kv != precision_.attention ? size : 0));
+    const KvLayout layout{spec.kv_heads, spec.head_size, precision_.kv};
+    bytes_ += seen / kBlockTokens * layout.gpu_block_bytes();
+    if (precision_.kv != KvTypeOf(precision_.attention))
+      bytes_ += size * seen * 2 * spec.kv_heads * layout.gpu_head_elements();
+    // Rotating takes three copies of the new keys and values in f32, two each of the queries and the result,
+    // and the matrix with its halves. What is rounded to the type of attention is a further copy.
+    if (precision_.kv == KvType::kInt8) {
+      bytes_ += 4 * tokens_ * spec.head_size * (8 * spec.kv_heads + 5 * spec.heads) +
+                12 * layout.rotated_run() * layout.rotated_run();
+    }
     if (spec.sinks != kNoWeight) {
-      const int64_t wider = KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size() + kSinkColumns;
+      const int64_t wider = layout.gpu_head_size() + kSinkColumns;
       bytes_ += 2 * size * wider * ((seen + 1) * spec.kv_heads + tokens_ * spec.heads);
     }
     // The bias is a mask for each head, which is made from two tables of distances.

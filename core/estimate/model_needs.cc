@@ -6,6 +6,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
 #include "core/catalog/exported/program_inputs.h"
+#include "core/catalog/weight_layouts.h"
 #include "core/cpu/cpu_setup.h"
 #include "core/cpu/cpu_step_room.h"
 #include "core/estimate/footprint.h"
@@ -15,6 +16,7 @@
 #include "core/os/anonymous_buffer.h"
 #include "core/os/mapped_file.h"
 #include "core/state/prefix_reuse.h"
+#include "core/weights/plane_buffer.h"
 
 namespace ballast {
 namespace {
@@ -111,8 +113,14 @@ void ModelNeeds::AddWeights() {
     const StoredTensor& tensor = *model_.as_network().served[i];
     if (spec.use == WeightUse::kExperts) continue;
     copied_ += CopiedBytes(spec, tensor);
-    if (CopiedBytes(spec, tensor) == 0)
-      add(spec.name, tensor.file.get(), tensor.offset, tensor.bytes, spec.use == WeightUse::kTable);
+    if (CopiedBytes(spec, tensor) > 0) continue;
+    const Matrix matrix = tensor.AsMatrix();
+    for (const Matrix::Range& range : matrix.ranges) {
+      add(spec.name, range.file.get(), range.offset, range.rows * matrix.row_bytes(),
+          spec.use == WeightUse::kTable);
+      for (const Plane& plane : range.planes)
+        add(spec.name, plane.file.get(), plane.offset, plane.bytes(), false);
+    }
   }
   if (const Program* program = model_.program()) {
     for (const ProgramStorage& storage : program->storages)
@@ -128,7 +136,8 @@ void ModelNeeds::AddWeights() {
           ? model_.network().vocabulary *
                 (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
           : 0;
-  held_ = model_.bytes() + model_.expert_held_bytes() + copied_ + tokenizer;
+  held_ = model_.bytes() + model_.expert_held_bytes() + copied_ + tokenizer +
+          PlaneBuffer::HeldBytes(LayOutWeights("", model_, on_gpu()), on_gpu());
   opening_ = std::max(model_.reading_bytes + (conversion ? conversion->working_bytes() : 0), tokenizer / 2);
 }
 

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 
 #include "core/base/arithmetic.h"
-#include "core/base/dtype.h"
+#include "core/kernels/packings.h"
 #include "core/os/file.h"
 
 namespace ballast {
@@ -23,12 +24,18 @@ inline constexpr size_t kPlaneRoles = 3;
 struct PlaneForm {
   bool operator==(const PlaneForm&) const = default;
 
+  // What so many consecutive rows of values need at most, wherever they begin, of a plane of `plane_rows`.
+  int64_t MostBytesFor(int64_t rows, int64_t plane_rows) const {
+    return row_bytes *
+           (rows_sharing == 0 ? plane_rows : std::min(CeilDiv(rows - 1, rows_sharing) + 1, plane_rows));
+  }
+
   int64_t row_bytes = 0;
   // So many consecutive rows of values share each of its rows. With 0, any of them may need any of its rows.
   int64_t rows_sharing = 0;
   // Only decoders read these two.
   int64_t columns_sharing = 0;
-  DType dtype = DType::kF32;
+  PlaneElement element = PlaneElement::kF32;
 };
 
 // Where a plane lies.

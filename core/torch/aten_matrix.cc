@@ -3,6 +3,9 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
 
+#include "core/torch/aten_blocks.h"
+#include "core/torch/aten_planar.h"
+#include "core/torch/aten_reordering.h"
 #include "core/torch/views.h"
 
 namespace ballast {
@@ -34,6 +37,22 @@ at::Tensor Dequantize(const at::Tensor& tiles, Quantization quantization) {
   return out.mul_(scales).view({count * kOutputsInTile, -1});
 }
 
+// Some rows of a slice, as lines of `width` or more values, in whatever type they decode to.
+at::Tensor LinesOf(const Encoding& encoding, int64_t width, const WeightSlice& rows, c10::Device device) {
+  const auto view = [&](at::IntArrayRef sizes, at::ScalarType type) {
+    return ViewOf(*rows.buffer, device, rows.offset, sizes, type);
+  };
+  const int64_t blocks = CeilDiv(width, encoding.block_width);
+  if (const DType* dtype = encoding.plain()) return view({rows.rows, width}, ScalarTypeOf(*dtype));
+  if (const Quantization* tiles = encoding.tiles())
+    return Dequantize(view({rows.rows, blocks, encoding.block_bytes}, at::kByte), *tiles);
+  if (const BlockType* type = encoding.blocks()) {
+    return DecodeBlockTensor(*type, view({rows.rows * blocks, encoding.block_bytes}, at::kByte))
+        .view({rows.rows, width});
+  }
+  return DecodePlanarOnGpu(encoding, width, rows, device);
+}
+
 // out = kept * out + scale * in * factor. An adapter is paged on the host, so each slice is copied up.
 void MultiplyByFactor(WeightStore& adapter, WeightId factor, const at::Tensor& in, const at::Tensor& out,
                       int kept, float scale) {
@@ -53,26 +72,29 @@ void MultiplyByGpuSlices(const WeightStore& weights, const LinearSpec& linear, c
                          const at::Tensor& y, bool overwrite,
                          const std::function<void(const SliceVisitor&)>& for_each_slice) {
   const bool input_major = weights.InputMajor(linear);
-  const Matrix matrix{.encoding = weights.MatrixOf(linear.weight).encoding,
-                      .lines = input_major ? linear.inputs : linear.outputs,
-                      .width = input_major ? linear.outputs : linear.inputs};
+  const Matrix& matrix = weights.MatrixOf(linear.weight);
+  const ProductOrders orders = weights.OrdersOf(linear);
   // A matrix in the model's usual type is multiplied in that, in place. Any other is decoded to the result's.
   const bool usual = matrix.encoding == &Encoding::Of(weights.matrix_dtype());
   const at::ScalarType type = usual ? ScalarTypeOf(weights.matrix_dtype()) : y.scalar_type();
-  const bool converts = type != y.scalar_type();
-  const at::Tensor input = x.to(type);
+  const bool converts = type != y.scalar_type() || !orders.outputs.empty();
+  const at::Tensor input = InStoredOrder(x, orders.inputs, type);
   const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
   const auto add = [&](int64_t first, const at::Tensor& lines) {
-    const int kept = (overwrite || converts) && (first == 0 || !input_major) ? 0 : 1;
-    if (input_major) {
-      output.addmm_(input.narrow(1, first, lines.size(0)), lines, kept);
-    } else {
-      output.narrow(1, first, lines.size(0)).addmm_(input, lines.t(), kept);
+    const bool fresh = overwrite || converts;
+    if (!input_major) {
+      output.narrow(1, first, lines.size(0)).addmm_(input, lines.t(), fresh ? 0 : 1);
+      return;
     }
+    // It may be several matrices, one after another, each with an equal run of the outputs.
+    const int64_t first_input = first % linear.inputs;
+    output.narrow(1, first / linear.inputs * matrix.width, matrix.width)
+        .addmm_(input.narrow(1, first_input, lines.size(0)), lines, fresh && first_input == 0 ? 0 : 1);
   };
-  for_each_slice([&](const WeightSlice& slice) { ForEachGpuPiece(matrix, slice, y.device(), type, add); });
-  if (converts && overwrite) y.copy_(output);
-  if (converts && !overwrite) y.add_(output.to(y.scalar_type()));
+  const int64_t line_count = linear.inputs * linear.outputs / matrix.width;
+  for_each_slice(
+      [&](const WeightSlice& slice) { ForEachGpuPiece(matrix, line_count, slice, y.device(), type, add); });
+  if (converts) RestoreColumns(output, orders.outputs, y, overwrite);
 }
 
 void MultiplyOnGpu(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x, const at::Tensor& y,
@@ -96,26 +118,23 @@ at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device devi
                 ScalarTypeOf(weights.gpu_dtype()));
 }
 
-void ForEachGpuPiece(const Matrix& matrix, const WeightSlice& slice, c10::Device device, at::ScalarType type,
-                     const std::function<void(int64_t, const at::Tensor&)>& visit) {
+void ForEachGpuPiece(const Matrix& matrix, int64_t lines, const WeightSlice& slice, c10::Device device,
+                     at::ScalarType type, const std::function<void(int64_t, const at::Tensor&)>& visit) {
   const Encoding& encoding = *matrix.encoding;
-  const Quantization* tiles = encoding.tiles();
-  const int64_t blocks = CeilDiv(matrix.width, encoding.block_width);
-  const at::Tensor rows =
-      tiles != nullptr
-          ? ViewOf(*slice.buffer, device, slice.offset, {slice.rows, blocks, encoding.block_bytes}, at::kByte)
-          : ViewOf(*slice.buffer, device, slice.offset, {slice.rows, matrix.width},
-                   ScalarTypeOf(*encoding.plain()));
+  // Decoding with planes takes four times the temporaries.
+  const int64_t values =
+      matrix.has_planes() ? std::min(kExpandedWeights, matrix.lines * matrix.width) / 4 : kExpandedWeights;
+  const bool in_place = encoding.plain() != nullptr && ScalarTypeOf(*encoding.plain()) == type;
   const int64_t at_once =
-      rows.scalar_type() == type
-          ? slice.rows
-          : std::max<int64_t>(kExpandedWeights / (matrix.width * encoding.lines_in_row), 1);
+      in_place ? slice.rows : std::max<int64_t>(values / (matrix.width * encoding.lines_in_row), 1);
   for (int64_t row = 0; row < slice.rows; row += at_once) {
-    const int64_t first = (slice.first_row + row) * encoding.lines_in_row;
-    at::Tensor piece = rows.slice(0, row, row + at_once);
-    if (tiles != nullptr)
-      piece = Dequantize(piece, *tiles).slice(0, 0, matrix.lines - first).narrow(1, 0, matrix.width);
-    visit(first, piece.to(type));
+    const WeightSlice rows = slice.Narrow(row, std::min(at_once, slice.rows - row), matrix.row_bytes());
+    const int64_t first = rows.first_row * encoding.lines_in_row;
+    // Tiles are padded.
+    visit(first, LinesOf(encoding, matrix.width, rows, device)
+                     .slice(0, 0, lines - first)
+                     .narrow(1, 0, matrix.width)
+                     .to(type));
   }
 }
 

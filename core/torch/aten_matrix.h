@@ -25,8 +25,9 @@ void MultiplyByGpuSlices(const WeightStore& weights, const LinearSpec& linear, c
 at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device device);
 
 // Calls visit(first, lines) for runs of the slice's lines, as `type`. A slice that is stored so is one view
-// of its buffer; any other is decoded a piece at a time.
-void ForEachGpuPiece(const Matrix& matrix, const WeightSlice& slice, c10::Device device, at::ScalarType type,
-                     const std::function<void(int64_t, const at::Tensor&)>& visit);
+// of its buffer; any other is decoded a piece at a time. `lines` are the matrix's, or for a stack one
+// expert's.
+void ForEachGpuPiece(const Matrix& matrix, int64_t lines, const WeightSlice& slice, c10::Device device,
+                     at::ScalarType type, const std::function<void(int64_t, const at::Tensor&)>& visit);
 
 }  // namespace ballast

@@ -99,11 +99,25 @@ void WriteQuantized(const Source& source, bool input_major, Quantization quantiz
   }
 }
 
+// Rounding twice would lose more than either rounding saves, and widening only makes a larger file.
+void RefuseIfQuantized(std::span<const WeightSpec> weights, std::span<const StoredTensor* const> stored,
+                       std::string_view option) {
+  for (size_t i = 0; i < stored.size(); ++i) {
+    if (stored[i]->encoding->plain() != nullptr) continue;
+    FailArgument(
+        "option '{}': tensor '{}' is already quantized, as {}, and is served as it is; leave the option out, "
+        "or "
+        "start from the model's 16-bit weights",
+        option, weights[i].name, stored[i]->encoding->name);
+  }
+}
+
 }  // namespace
 
 Conversion::Conversion(std::span<const WeightSpec> weights, const Request& request,
                        std::vector<const StoredTensor*>& served) {
   const bool quantizes = request.quantize != Quantization::kNone;
+  if (quantizes || request.dtype) RefuseIfQuantized(weights, served, quantizes ? "quantize" : "dtype");
   std::map<WeightId, LinearSpec> quantized;
   if (quantizes) {
     for (const LinearSpec& linear : request.linears) {
@@ -121,6 +135,9 @@ Conversion::Conversion(std::span<const WeightSpec> weights, const Request& reque
               .input_major = false,
               .target = {.shape = source->shape, .dtype = request.dtype ? request.dtype : source->dtype}};
     StoredTensor& target = item.target;
+    target.line_order = source->line_order;
+    target.column_order = source->column_order;
+    target.prepared = source->prepared;
     if (const auto found = quantized.find(id); found != quantized.end()) {
       const LinearSpec& linear = found->second;
       target.encoding = &Encoding::Of(is_head ? request.quantize_head : request.quantize);
@@ -129,6 +146,7 @@ Conversion::Conversion(std::span<const WeightSpec> weights, const Request& reque
       if (weights[id].use == WeightUse::kExperts)
         target.shape = {source->shape[0], RoundUp(linear.outputs, kOutputsInTile), linear.inputs};
       item.input_major = linear.input_major;
+      if (linear.input_major) std::swap(target.line_order, target.column_order);
       most_inputs_ = std::max(most_inputs_, linear.inputs);
       served[id] = Add(std::move(item));
     } else if (quantizes && is_head && target.dtype == DType::kF32) {

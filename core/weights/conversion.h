@@ -28,7 +28,7 @@ class Conversion {
   };
 
   // Points `served`, which has the checkpoint's tensor for each of the `weights`, to those that replace them.
-  // The weights outlive it.
+  // The weights outlive it. Throws kInvalidArgument if anything is asked of a checkpoint that is quantized.
   Conversion(std::span<const WeightSpec> weights, const Request& request,
              std::vector<const StoredTensor*>& served);
 

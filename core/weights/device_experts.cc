@@ -27,8 +27,13 @@ class DeviceExperts::Uploads final : public RoutedExperts {
     }
     auto target = targets.begin();
     from_host_->ForEachSlice(uploaded_, matrix, [&](const WeightSlice& source) {
-      owner_.device_.Write({source.data, static_cast<size_t>(target->bytes)}, *target->slice.buffer,
-                           target->slice.offset);
+      const Buffer& buffer = *target->slice.buffer;
+      owner_.device_.Write({source.data, static_cast<size_t>(target->bytes)}, buffer, target->slice.offset);
+      for (size_t role = 0; role < kPlaneRoles; ++role) {
+        if (const PlaneSlice& plane = source.planes.all[role])
+          owner_.device_.Write({plane.data, static_cast<size_t>(plane.bytes())}, buffer,
+                               target->slice.planes.all[role].offset);
+      }
       visit(target->slice);
       ++target;
     });
@@ -40,7 +45,7 @@ class DeviceExperts::Uploads final : public RoutedExperts {
  private:
   struct Target {
     WeightSlice slice;
-    int64_t bytes = 0;
+    int64_t bytes = 0;  // Of its values.
   };
 
   // Where its slices are, or are to go.
@@ -49,13 +54,13 @@ class DeviceExperts::Uploads final : public RoutedExperts {
     const bool kept = slot != ExpertPolicy::kNone;
     const Buffer* buffer = kept ? owner_.slots_[slot].get() : owner_.window_;
     int64_t in_slot = 0;
-    const auto pass = [&](const ExpertSlice& slice) { in_slot += RoundUp(slice.bytes, kGpuSliceAlignment); };
+    const auto pass = [&](const StoredSlice& slice) {
+      in_slot += RoundUp(slice.GpuBytes(), kGpuSliceAlignment);
+    };
     if (matrix == ExpertMatrix::kDown) claim_.ForEachSlice(index, ExpertMatrix::kUp, pass);
     std::vector<Target> targets;
-    claim_.ForEachSlice(index, matrix, [&](const ExpertSlice& slice) {
-      const int64_t offset = kept ? in_slot : owner_.window_offset_;
-      targets.push_back(
-          {{slice.first_row, slice.rows, buffer->data() + offset, buffer, offset}, slice.bytes});
+    claim_.ForEachSlice(index, matrix, [&](const StoredSlice& slice) {
+      targets.push_back({slice.OnGpu(*buffer, kept ? in_slot : owner_.window_offset_), slice.value_bytes()});
       pass(slice);
     });
     return targets;

@@ -8,9 +8,6 @@
 namespace ballast {
 namespace {
 
-// Libraries choose their kernels by the alignment of addresses and sizes, so a slice has the best wherever it
-// is.
-constexpr int64_t kSliceAlignment = 256;
 constexpr int64_t kGpuTileRows = 64;
 
 }  // namespace
@@ -52,26 +49,28 @@ DeviceWeights::DeviceWeights(DevicePager& pager, const std::string& model,
 
 void DeviceWeights::Cut(const DeviceMatrix& matrix) {
   const int64_t capacity = device().traits().slice_bytes;
-  int64_t most_rows = capacity / matrix.row_bytes;
+  const int64_t all_rows = matrix.stored.rows();
+  int64_t most_rows = matrix.stored.RowsFittingGpu(capacity);
   if (most_rows == 0)
-    FailFile("a row of {} is more than {} takes at once", FormatBytes(matrix.row_bytes),
+    FailFile("a row of {} is more than {} takes at once", FormatBytes(matrix.stored.Narrow(0, 1).GpuBytes()),
              device().traits().name);
-  if (most_rows < matrix.rows && most_rows > kGpuTileRows) most_rows -= most_rows % kGpuTileRows;
+  if (most_rows < all_rows && most_rows > kGpuTileRows) most_rows -= most_rows % kGpuTileRows;
 
   std::vector<Slice>& slices = slices_.emplace_back();
-  for (int64_t first = 0; first < matrix.rows; first += most_rows) {
-    const int64_t rows = std::min(most_rows, matrix.rows - first);
-    const int64_t bytes = rows * matrix.row_bytes;
+  for (int64_t first = 0; first < all_rows; first += most_rows) {
+    const StoredSlice slice = matrix.stored.Narrow(first, std::min(most_rows, all_rows - first));
     const bool joins = !chunks_.empty() && chunks_.back().stays == matrix.stays &&
                        (!matrix.apart || first > 0) &&
-                       RoundUp(chunks_.back().bytes, kSliceAlignment) + bytes <= capacity;
+                       RoundUp(chunks_.back().bytes, kGpuSliceAlignment) + slice.GpuBytes() <= capacity;
     if (!joins) order_.push_back(&chunks_.emplace_back());
     Chunk& chunk = chunks_.back();
-    const int64_t offset = RoundUp(chunk.bytes, kSliceAlignment);
-    chunk.parts.push_back({matrix.file, matrix.offset + first * matrix.row_bytes, bytes, offset});
-    chunk.bytes = offset + bytes;
     chunk.stays = matrix.stays;
-    slices.push_back({first, rows, chunks_.size() - 1, offset});
+    slices.push_back({first, slice.rows(), chunks_.size() - 1, RoundUp(chunk.bytes, kGpuSliceAlignment)});
+    slice.ForEachPart([&](const StoredSlice::Part& part) {
+      const int64_t offset = RoundUp(chunk.bytes, kGpuSliceAlignment);
+      chunk.parts.push_back({part.file, part.offset, part.bytes, offset});
+      chunk.bytes = offset + part.bytes;
+    });
   }
 }
 

@@ -3,15 +3,13 @@
 #include <deque>
 
 #include "core/weights/device_pager.h"
+#include "core/weights/stored_slice.h"
 
 namespace ballast {
 
-// A matrix in its file.
+// A matrix in its files, which outlive the weights.
 struct DeviceMatrix {
-  const File* file = nullptr;  // It outlives the weights.
-  int64_t offset = 0;
-  int64_t rows = 0;
-  int64_t row_bytes = 0;
+  StoredSlice stored;
   bool stays = false;
   bool apart = false;  // Some passes end before it, so it starts a chunk.
 };
@@ -20,7 +18,7 @@ struct DeviceMatrix {
 // it.
 class DeviceWeights {
  public:
-  // Some whole rows of a matrix.
+  // Some whole rows of a matrix. From `offset` in its chunk, it lies as StoredSlice::OnGpu() says.
   struct Slice {
     int64_t first_row = 0;
     int64_t rows = 0;

@@ -24,8 +24,8 @@ int64_t WindowBytes(const ExpertSizes& sizes, int64_t count) {
 
 }  // namespace
 
-// The reads of one layer's absent experts, a slice each, which are started in the order of use as far as the
-// window has room. The window is a ring.
+// The reads of one layer's absent experts, a slice and its planes at a time, which are started in the order
+// of use as far as the window has room. The window is a ring.
 class HostExperts::Reads final : public RoutedExperts {
  public:
   Reads(HostExperts& owner, size_t mixture, std::span<const int32_t> experts,
@@ -34,9 +34,8 @@ class HostExperts::Reads final : public RoutedExperts {
     for (size_t index = 0; index < experts.size(); ++index) {
       if (resident(index)) continue;
       for (const ExpertMatrix matrix : {ExpertMatrix::kUp, ExpertMatrix::kDown}) {
-        ForEachRoom(index, matrix, [&](const ExpertSlice& slice, std::byte* room) {
-          reads_.push_back({&owner.files_.at(slice.file), slice.offset, slice.bytes, room});
-        });
+        ForEachRoom(index, matrix,
+                    [&](const StoredSlice& slice, std::byte* room) { reads_.push_back({slice, room}); });
       }
     }
   }
@@ -44,21 +43,22 @@ class HostExperts::Reads final : public RoutedExperts {
 
   void Start() {
     for (; started_ < reads_.size(); ++started_) {
-      ReadQueue::Read& read = reads_[started_];
-      if (read.room == nullptr) read.room = TakeFromWindow(ScatteredFile::RoomFor(read.bytes));
+      Read& read = reads_[started_];
+      if (read.room == nullptr) read.room = TakeFromWindow(read.slice.HostBytes());
       if (read.room == nullptr) return;
-      owner_.queue_.Push(read);
+      std::byte* room = read.room;
+      read.slice.ForEachPart([&](const StoredSlice::Part& part) {
+        owner_.queue_.Push({&owner_.files_.at(part.file), part.offset, part.bytes, room});
+        room += ScatteredFile::RoomFor(part.bytes);
+      });
     }
   }
 
   bool resident(size_t index) const override { return claim_.placements()[index].hit; }
 
   void ForEachSlice(size_t index, ExpertMatrix matrix, const SliceVisitor& visit) override {
-    ForEachRoom(index, matrix, [&](const ExpertSlice& slice, const std::byte* in_slot) {
-      const std::byte* room = resident(index) ? in_slot : AwaitNext(index);
-      visit({.first_row = slice.first_row,
-             .rows = slice.rows,
-             .data = room + ScatteredFile::LeadOf(slice.offset)});
+    ForEachRoom(index, matrix, [&](const StoredSlice& slice, const std::byte* in_slot) {
+      visit(slice.OnHost(resident(index) ? in_slot : AwaitNext(index)));
       if (in_slot != nullptr) return;
       in_window_.pop_front();
       Start();
@@ -67,6 +67,10 @@ class HostExperts::Reads final : public RoutedExperts {
   }
 
  private:
+  struct Read {
+    StoredSlice slice;
+    std::byte* room = nullptr;
+  };
   struct Taken {
     int64_t begin = 0;
     int64_t end = 0;
@@ -77,9 +81,9 @@ class HostExperts::Reads final : public RoutedExperts {
   void ForEachRoom(size_t index, ExpertMatrix matrix, const Visit& visit) const {
     const int32_t slot = claim_.placements()[index].slot;
     int64_t at = slot * owner_.sizes().on_host;
-    const auto pass = [&](const ExpertSlice& slice) { at += ScatteredFile::RoomFor(slice.bytes); };
+    const auto pass = [&](const StoredSlice& slice) { at += slice.HostBytes(); };
     if (matrix == ExpertMatrix::kDown) claim_.ForEachSlice(index, ExpertMatrix::kUp, pass);
-    claim_.ForEachSlice(index, matrix, [&](const ExpertSlice& slice) {
+    claim_.ForEachSlice(index, matrix, [&](const StoredSlice& slice) {
       visit(slice, slot == ExpertPolicy::kNone ? nullptr : owner_.slots_.data() + at);
       pass(slice);
     });
@@ -100,7 +104,8 @@ class HostExperts::Reads final : public RoutedExperts {
 
   const std::byte* AwaitNext(size_t index) {
     try {
-      owner_.queue_.Pop(owner_.copier_);
+      reads_[used_].slice.ForEachPart(
+          [&](const StoredSlice::Part& /*part*/) { owner_.queue_.Pop(owner_.copier_); });
     } catch (const Error& error) {
       FailFile("expert {} of layer {} could not be read: {}", claim_.placements()[index].expert,
                claim_.layer(), error.what());
@@ -110,7 +115,7 @@ class HostExperts::Reads final : public RoutedExperts {
 
   HostExperts& owner_;
   Claim claim_;
-  std::vector<ReadQueue::Read> reads_;
+  std::vector<Read> reads_;
   size_t started_ = 0;
   size_t used_ = 0;
   std::deque<Taken> in_window_;  // The oldest first.
@@ -133,8 +138,11 @@ HostExperts::HostExperts(const Terms& terms, PagePool& pool)
   std::memset(window_.data(), 0, window_bytes_);
   for (const ExpertStacks& stacks : terms.layout.mixtures) {
     for (const WeightId id : {stacks.up, stacks.down}) {
-      for (const Matrix::Range& range : terms.layout.weights[id].matrix.ranges)
+      for (const Matrix::Range& range : terms.layout.weights[id].matrix.ranges) {
         files_.try_emplace(range.file.get(), *range.file, pool.page_cache());
+        for (const Plane& plane : range.planes)
+          files_.try_emplace(plane.file.get(), *plane.file, pool.page_cache());
+      }
     }
   }
 }

@@ -1,6 +1,7 @@
 #include "core/weights/paged_weights.h"
 
 #include <algorithm>
+#include <cstring>
 #include <iterator>
 #include <map>
 #include <utility>
@@ -110,6 +111,20 @@ std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, i
   ReadAhead(extent, first + count);
   if (offset + bytes == placement.bytes) std::erase(wanted_, extent);
   return pin;
+}
+
+void PagedWeights::Copy(size_t extent, int64_t offset, int64_t bytes, std::byte* to) {
+  const Placement& placement = placements_[extent];
+  const int64_t end = placement.offset + offset + bytes;
+  for (int64_t at = end - bytes; at < end;) {
+    const int64_t count = std::min(end - at, kPageBytes - at % kPageBytes);
+    const Pin pin(*this, PagesOf(extent).subspan(at / kPageBytes - placement.offset / kPageBytes, 1),
+                  placement.file->mapping.data() + at);
+    std::memcpy(to, pin.data(), count);
+    to += count;
+    at += count;
+  }
+  std::erase(wanted_, extent);
 }
 
 void PagedWeights::Want(std::vector<size_t> extents) {

@@ -71,6 +71,8 @@ class PagedWeights {
   // Pins `bytes` at `offset` in an extent, and starts to load what follows. The pager's window covers one pin
   // of kSliceBytes; the caller commits for any more.
   std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes);
+  // Copies instead, through a pin of one page at a time, and reads nothing ahead.
+  void Copy(size_t extent, int64_t offset, int64_t bytes, std::byte* to);
   // Loads these extents ahead, in this order and in place of what follows in the order of use, until each has
   // been pinned to its end or the pass is over.
   void Want(std::vector<size_t> extents);

@@ -3,9 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <span>
 
-#include "core/formats/safetensors.h"
 #include "core/os/mapped_file.h"
 
 namespace ballast {
@@ -25,41 +23,54 @@ int64_t SizeOfCopy(const WeightEntry& weight, DType vectors) {
   return weight.reading == ReadMode::kCopied ? RoundUp(matrix.bytes(), kCopyAlignment) : 0;
 }
 
-// Reads [channels][width] as [width][channels], a few channels at a time. `out` is the range's first column.
-void ReadByChannel(const WeightEntry& weight, const Matrix::Range& range, float* out) {
-  constexpr int64_t kChannelsAtOnce = 64;
+// Decodes a run at a time, and puts each value where the network has it, as its use says.
+void ReadVector(const WeightEntry& weight, float* out) {
+  constexpr int64_t kDecodedAtOnce = 4096;  // Whole blocks of any encoding.
   const Matrix& matrix = weight.matrix;
-  const int64_t width = matrix.width;
-  std::vector<float> run(kChannelsAtOnce * width);
-  for (int64_t first = 0; first < range.rows; first += kChannelsAtOnce) {
-    const int64_t count = std::min(kChannelsAtOnce, range.rows - first) * width;
-    ReadWidened(*range.file, range.offset + first * matrix.row_bytes(), *matrix.encoding->plain(), count,
-                run.data());
-    for (int64_t i = 0; i < count; ++i)
-      out[i % width * matrix.lines + first + i / width] =
-          weight.use == WeightUse::kDecay ? -std::exp(run[i]) : run[i];
+  const Encoding& encoding = *matrix.encoding;
+  const Reordering lines = matrix.line_order.Inverse();
+  const Reordering columns = matrix.column_order.Inverse();
+  const bool turned = weight.use == WeightUse::kByChannel || weight.use == WeightUse::kDecay;
+  const int64_t line_step = turned ? 1 : matrix.width;
+  const int64_t column_step = turned ? matrix.lines : 1;
+  const auto prepare = [&](float value) {
+    if (weight.prepared) return value;
+    if (weight.use == WeightUse::kDecay) return -std::exp(value);
+    return weight.use == WeightUse::kAboveOne ? value + 1 : value;
+  };
+
+  std::vector<std::byte> stored;
+  std::vector<float> values;
+  int64_t line = 0;
+  int64_t column = 0;
+  for (const Matrix::Range& range : matrix.ranges) {
+    const int64_t count = range.rows * matrix.width;
+    const PassingRead passing(*range.file, range.offset, encoding.RowBytes(count));
+    for (int64_t done = 0; done < count; done += kDecodedAtOnce) {
+      values.resize(std::min(kDecodedAtOnce, count - done));
+      stored.resize(encoding.RowBytes(std::ssize(values)));
+      range.file->Read(range.offset + encoding.RowBytes(done), std::ssize(stored), stored.data());
+      encoding.decode(stored.data(), std::ssize(values), values.data());
+      for (const float value : values) {
+        out[lines.Stored(line) * line_step + columns.Stored(column) * column_step] = prepare(value);
+        if (++column < matrix.width) continue;
+        column = 0;
+        ++line;
+      }
+    }
   }
 }
 
 void ReadCopy(const WeightEntry& weight, std::byte* copy) {
-  const Matrix& matrix = weight.matrix;
-  auto* const floats = reinterpret_cast<float*>(copy);
-  int64_t first = 0;
-  for (const Matrix::Range& range : matrix.ranges) {
-    const int64_t bytes = range.rows * matrix.row_bytes();
-    const PassingRead passing(*range.file, range.offset, bytes);
-    if (weight.reading != ReadMode::kVector) {
-      range.file->Read(range.offset, bytes, copy + first * matrix.row_bytes());
-    } else if (weight.use == WeightUse::kByChannel || weight.use == WeightUse::kDecay) {
-      ReadByChannel(weight, range, floats + first);
-    } else {
-      ReadWidened(*range.file, range.offset, *matrix.encoding->plain(), range.rows * matrix.width,
-                  floats + first * matrix.width);
-    }
-    first += range.rows;
+  if (weight.reading == ReadMode::kVector) {
+    ReadVector(weight, reinterpret_cast<float*>(copy));
+    return;
   }
-  if (weight.use == WeightUse::kAboveOne) {
-    for (float& value : std::span(floats, matrix.lines * matrix.width)) value += 1;
+  for (const Matrix::Range& range : weight.matrix.ranges) {
+    const int64_t bytes = range.rows * weight.matrix.row_bytes();
+    const PassingRead passing(*range.file, range.offset, bytes);
+    range.file->Read(range.offset, bytes, copy);
+    copy += bytes;
   }
 }
 

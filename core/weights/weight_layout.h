@@ -32,6 +32,7 @@ struct WeightEntry {
   bool stays = false;       // It is loaded when the model opens, and never evicted.
   float row_scale = 1;      // ReadRow() multiplies by it.
   int64_t slice_bytes = 0;  // The most in a slice on the host; 0 for the usual.
+  bool prepared = false;    // Its file already has the 1 + x, or the -exp(x), that its `use` calls for.
 };
 
 // The two stacks of one layer's experts. Each has an equal run of rows for each expert, in one range for them

@@ -11,12 +11,10 @@
 namespace ballast {
 namespace {
 
-int64_t RowsInSlice(const WeightEntry& weight) {
-  const int64_t row_bytes = weight.matrix.row_bytes();
-  if (weight.slice_bytes > 0) return std::max<int64_t>(weight.slice_bytes / row_bytes, 1);
-  constexpr int64_t kTileRows = 96;  // Whole tiles of the kernels.
-  const int64_t rows = kSliceBytes / row_bytes;
-  return rows > kTileRows ? rows - rows % kTileRows : rows;
+size_t ExtentCount(const Matrix& matrix) {
+  size_t count = 0;
+  for (const Matrix::Range& range : matrix.ranges) count += range.planes.size() + 1;
+  return count;
 }
 
 // The fractions that stream even when there is room. Experts are the first to, since a token reads few of
@@ -60,7 +58,10 @@ WeightStore::Pass::Pass(WeightStore& store, const PassOptions& options) {
 }
 
 WeightStore::WeightStore(WeightLayout layout, MemoryManager& memory, Pager& pager, std::shared_ptr<Gpu> gpu)
-    : layout_(std::move(layout)), gpu_(std::move(gpu)), small_(layout_, memory) {
+    : layout_(std::move(layout)),
+      gpu_(std::move(gpu)),
+      small_(layout_, memory),
+      planes_(layout_, gpu_ != nullptr, memory) {
   std::vector<Extent> extents;
   size_t gpu_matrices = 0;
   places_.reserve(layout_.weights.size());
@@ -69,12 +70,12 @@ WeightStore::WeightStore(WeightLayout layout, MemoryManager& memory, Pager& page
     places_.push_back({tier, tier == Tier::kGpu ? gpu_matrices : extents.size()});
     if (tier == Tier::kGpu) gpu_matrices += weight.matrix.ranges.size();
     if (tier != Tier::kPages) continue;
+    const bool on_demand = weight.reading != ReadMode::kStreamed;
     for (const Matrix::Range& range : weight.matrix.ranges) {
-      extents.push_back({.file = range.file,
-                         .offset = range.offset,
-                         .bytes = range.rows * weight.matrix.row_bytes(),
-                         .stays = weight.stays,
-                         .on_demand = weight.reading != ReadMode::kStreamed});
+      for (const Plane& plane : range.planes)
+        extents.push_back({plane.file, plane.offset, plane.bytes(), weight.stays, on_demand});
+      extents.push_back(
+          {range.file, range.offset, range.rows * weight.matrix.row_bytes(), weight.stays, on_demand});
     }
   }
   for (size_t mixture = 0; mixture < layout_.mixtures.size(); ++mixture)
@@ -92,7 +93,7 @@ WeightStore::WeightStore(WeightLayout layout, MemoryManager& memory, Pager& page
 WeightStore::~WeightStore() = default;
 
 int64_t WeightStore::held_bytes() const {
-  return copied_bytes() + (host_experts_ ? host_experts_->held_bytes() : 0);
+  return copied_bytes() + planes_.bytes() + (host_experts_ ? host_experts_->held_bytes() : 0);
 }
 
 ExpertCache* WeightStore::own_experts() const {
@@ -113,12 +114,8 @@ void WeightStore::AttachToGpu() {
     if (places_[id].tier != Tier::kGpu) continue;
     const WeightEntry& weight = layout_.weights[id];
     for (const Matrix::Range& range : weight.matrix.ranges) {
-      matrices.push_back({.file = range.file.get(),
-                          .offset = range.offset,
-                          .rows = range.rows,
-                          .row_bytes = weight.matrix.row_bytes(),
-                          .stays = weight.stays,
-                          .apart = id == layout_.head});
+      matrices.push_back(
+          {.stored = {range, weight.matrix.row_bytes()}, .stays = weight.stays, .apart = id == layout_.head});
     }
   }
   const Offloaded offloaded(layout_);
@@ -151,18 +148,20 @@ void WeightStore::ForEachSlice(WeightId id, const SliceVisitor& visit,
 void WeightStore::VisitOnHost(WeightId id, const SliceVisitor& visit,
                               const std::function<bool()>& abandoned) {
   const Matrix& matrix = MatrixOf(id);
-  const int64_t at_once = RowsInSlice(layout_.weights[id]);
+  const int64_t at_once = RowsInHostSlice(layout_.weights[id]);
   size_t extent = places_[id].first;
   int64_t start = 0;
   for (const Matrix::Range& range : matrix.ranges) {
     for (int64_t first = 0; first < range.rows; first += at_once) {
       StopIfAbandoned(abandoned);
       const int64_t rows = std::min(at_once, range.rows - first);
-      const auto pin = paged_->PinSlice(extent, first * matrix.row_bytes(), rows * matrix.row_bytes());
-      visit({.first_row = start + first, .rows = rows, .data = pin->data()});
+      const PlaneSlices planes = planes_.Fill(layout_.weights[id], range, first, rows, *paged_, extent);
+      const auto pin = paged_->PinSlice(extent + range.planes.size(), first * matrix.row_bytes(),
+                                        rows * matrix.row_bytes());
+      visit({.first_row = start + first, .rows = rows, .data = pin->data(), .planes = planes});
     }
     start += range.rows;
-    ++extent;
+    extent += range.planes.size() + 1;
   }
 }
 
@@ -170,12 +169,12 @@ void WeightStore::VisitOnGpu(WeightId id, const SliceVisitor& visit, const std::
   size_t matrix = places_[id].first;
   int64_t start = 0;
   for (const Matrix::Range& range : MatrixOf(id).ranges) {
+    const StoredSlice stored(range, MatrixOf(id).row_bytes(), start);
     std::optional<DeviceWeights::Pass> own;
     if (on_gpu_->pass() == nullptr) own.emplace(*on_gpu_, matrix);
     for (const DeviceWeights::Slice& slice : on_gpu_->SlicesOf(matrix)) {
       StopIfAbandoned(abandoned);
-      const Buffer& buffer = on_gpu_->pass()->Use(slice);
-      visit({start + slice.first_row, slice.rows, buffer.data() + slice.offset, &buffer, slice.offset});
+      visit(stored.Narrow(slice.first_row, slice.rows).OnGpu(on_gpu_->pass()->Use(slice), slice.offset));
     }
     start += range.rows;
     ++matrix;
@@ -186,8 +185,7 @@ void WeightStore::Want(std::span<const WeightId> ids) {
   std::vector<size_t> extents;
   for (const WeightId id : ids) {
     if (places_[id].tier != Tier::kPages) continue;
-    for (size_t range = 0; range < MatrixOf(id).ranges.size(); ++range)
-      extents.push_back(places_[id].first + range);
+    for (size_t i = 0; i < ExtentCount(MatrixOf(id)); ++i) extents.push_back(places_[id].first + i);
   }
   if (!extents.empty()) paged_->Want(std::move(extents));
 }
@@ -198,7 +196,7 @@ std::optional<WeightStore::Held> WeightStore::Hold(WeightId id) {
     const bool uploaded = on_gpu_ && layout_.weights[id].reading != ReadMode::kCopied;
     return Held{uploaded ? on_gpu_->vectors().data() + small_.GpuOffset(id) : small_.OnHost(id)};
   }
-  if (tier == Tier::kFile || MatrixOf(id).ranges.size() > 1) return std::nullopt;
+  if (tier == Tier::kFile || ExtentCount(MatrixOf(id)) > 1) return std::nullopt;
   if (tier == Tier::kPages) {
     auto pin = paged_->PinSlice(first, 0, MatrixOf(id).bytes());
     auto* const data = const_cast<std::byte*>(pin->data());
@@ -238,8 +236,9 @@ void WeightStore::ReadRow(WeightId table, int64_t row, float* out) {
   const WeightEntry& weight = layout_.weights[table];
   const Matrix& matrix = weight.matrix;
   std::byte* const stored = reinterpret_cast<std::byte*>(out + matrix.width) - matrix.row_bytes();
-  ReadStoredRow(table, row, stored);
+  ReadStoredRow(table, matrix.line_order.Stored(row), stored);
   if (matrix.encoding != &Encoding::Of(DType::kF32)) matrix.encoding->decode(stored, matrix.width, out);
+  matrix.column_order.Restore(out);
   if (weight.row_scale == 1) return;
   for (float& value : std::span(out, matrix.width)) value *= weight.row_scale;
 }
@@ -290,15 +289,22 @@ void WeightStore::Locate(WeightId id, LayerResidency& sum) const {
   const auto [tier, first] = places_[id];
   sum.bytes += matrix.bytes();
   if (tier == Tier::kCopy) sum.in_ram += matrix.bytes();
+  if (tier == Tier::kPages) {
+    for (size_t i = 0; i < ExtentCount(matrix); ++i) sum.in_ram += paged_->ResidentBytes(first + i);
+  }
+  if (tier != Tier::kGpu) return;
+  // Slices may share rows of a plane, so each counts for its rows' share of the whole.
+  int64_t rows_in_ram = 0;
+  int64_t rows_on_gpu = 0;
   for (size_t range = 0; range < matrix.ranges.size(); ++range) {
-    if (tier == Tier::kPages) sum.in_ram += paged_->ResidentBytes(first + range);
-    if (tier != Tier::kGpu) continue;
     for (const DeviceWeights::Slice& slice : on_gpu_->SlicesOf(first + range)) {
       const DeviceId device = on_gpu_->PlaceOf(slice);
-      if (device == kHost) sum.in_ram += slice.rows * matrix.row_bytes();
-      if (device >= kFirstGpu) sum.on_gpu += slice.rows * matrix.row_bytes();
+      if (device == kHost) rows_in_ram += slice.rows;
+      if (device >= kFirstGpu) rows_on_gpu += slice.rows;
     }
   }
+  sum.in_ram += matrix.bytes() * rows_in_ram / matrix.rows();
+  sum.on_gpu += matrix.bytes() * rows_on_gpu / matrix.rows();
 }
 
 std::vector<LayerResidency> WeightStore::LocateLayers() const {

@@ -13,6 +13,7 @@
 #include "core/weights/expert_cache.h"
 #include "core/weights/gpus.h"
 #include "core/weights/paged_weights.h"
+#include "core/weights/plane_buffer.h"
 #include "core/weights/small_weights.h"
 #include "core/weights/weight_layout.h"
 #include "core/weights/weight_slice.h"
@@ -30,6 +31,12 @@ struct PassOptions {
   // It may not follow the layout's order, as in training's backward pass. A GPU then uploads each weight only
   // once it is asked for.
   bool any_order = false;
+};
+
+// How a matrix's file orders its inputs and its outputs.
+struct ProductOrders {
+  Reordering inputs;
+  Reordering outputs;
 };
 
 // Throws kCancelled if there is an `abandoned`, and it says true.
@@ -82,9 +89,17 @@ class WeightStore {
   [[nodiscard]] Pass Begin(const PassOptions& options) { return {*this, options}; }
 
   const Matrix& MatrixOf(WeightId id) const { return layout_.weights[id].matrix; }
-  // Whether the lines of its matrix are inputs. A tile's lines are outputs, whatever it was made from.
+  // Whether the lines of its matrix are inputs. A quantized one lies as its encoding says, whatever it was
+  // made from.
   bool InputMajor(const LinearSpec& linear) const {
-    return linear.input_major && MatrixOf(linear.weight).encoding->tiles() == nullptr;
+    const Encoding& encoding = *MatrixOf(linear.weight).encoding;
+    return encoding.plain() != nullptr ? linear.input_major : encoding.input_major;
+  }
+  // Slices come as they are stored, so whoever multiplies by them follows these.
+  ProductOrders OrdersOf(const LinearSpec& linear) const {
+    const Matrix& matrix = MatrixOf(linear.weight);
+    if (InputMajor(linear)) return {.inputs = matrix.line_order, .outputs = matrix.column_order};
+    return {.inputs = matrix.column_order, .outputs = matrix.line_order};
   }
 
   // Visits its slices in order, each in memory only during its visit. Throws kCancelled before the first
@@ -114,7 +129,7 @@ class WeightStore {
   }
   // A kVector or a kCopiedToDevice, on the GPU.
   WeightSlice SmallOnGpu(WeightId id) const;
-  // A line of a table in a plain encoding, as f32 and times its `row_scale`. Neither of these needs a pass.
+  // A line of a table, as f32 and times its `row_scale`. Neither of these needs a pass.
   void ReadRow(WeightId table, int64_t row, float* out);
   void ReadStoredRow(WeightId table, int64_t row, std::byte* out);
 
@@ -139,7 +154,7 @@ class WeightStore {
   int64_t ResidentBytes() const { return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0); }
   // What the small weights take on the host.
   int64_t copied_bytes() const { return small_.bytes(); }
-  // Those, and the windows for experts, on the host and on the GPU.
+  // Those, the buffer for planes and the windows for experts, on the host and on the GPU.
   int64_t held_bytes() const;
   int64_t gpu_held_bytes() const { return on_gpu_ ? on_gpu_->held_bytes() : 0; }
   std::vector<LayerResidency> LocateLayers() const;
@@ -147,8 +162,8 @@ class WeightStore {
  private:
   enum class Tier : uint8_t { kFile, kCopy, kPages, kGpu, kExperts };
 
-  // A weight's ranges are consecutive extents of `paged_`, or matrices of `on_gpu_`, from `first`. For a
-  // stack of experts, that is its layer's place among the mixtures.
+  // A weight's ranges are consecutive extents of `paged_`, each after those of its planes, or matrices of
+  // `on_gpu_`, from `first`. For a stack of experts, that is its layer's place among the mixtures.
   struct Place {
     Tier tier = Tier::kFile;
     size_t first = 0;
@@ -164,6 +179,7 @@ class WeightStore {
   const WeightLayout layout_;
   const std::shared_ptr<Gpu> gpu_;
   const SmallWeights small_;
+  PlaneBuffer planes_;
   std::vector<Place> places_;
   Commitment staying_commitment_;
   std::unique_ptr<HostExperts> host_experts_;

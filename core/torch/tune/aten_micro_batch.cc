@@ -71,10 +71,10 @@ void AtenMicroBatch::Run(const std::function<bool()>& go_on, const std::function
   Accelerator* gpu = weights.gpu();
   // On the CPU, rounding other weights to bf16 would cost a copy as well as precision.
   const ModelDescription& base = setup_.model.description();
+  const bool quantized = weights.MatrixOf(base.network().typical_matrix()).encoding->plain() == nullptr;
   const bool suits_bf16 = gpu != nullptr ? gpu->traits().bf16
                                          : setup_.cpu.bf16 != Bf16Products::kWidened &&
-                                               (base.matrix_dtype() == DType::kBF16 ||
-                                                base.options.quantize != Quantization::kNone);
+                                               (base.matrix_dtype() == DType::kBF16 || quantized);
   const auto run = [&] {
     const c10::InferenceMode no_autograd;
     const FrozenWeights frozen(weights, setup_.shape.bf16 && suits_bf16, abandoned);

@@ -4,11 +4,16 @@
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
 
+#include <algorithm>
+#include <array>
+
 #include "core/cpu/cpu_product.h"
 #include "core/estimate/tuning_room.h"
+#include "core/formats/planar_decoding.h"
 #include "core/kernels/parallel.h"
 #include "core/memory/heap/heap_meter.h"
 #include "core/torch/aten_matrix.h"
+#include "core/torch/aten_reordering.h"
 #include "core/torch/views.h"
 
 namespace ballast {
@@ -19,6 +24,30 @@ Rows RowsOf(const at::Tensor& x) { return {x.data_ptr<float>(), x.size(0), x.siz
 DType DTypeOf(const at::Tensor& x) {
   if (x.scalar_type() == at::kFloat) return DType::kF32;
   return x.scalar_type() == at::kHalf ? DType::kF16 : DType::kBF16;
+}
+
+// Writes all the lines of some rows as f32.
+void DecodeRows(const Matrix& matrix, const WeightSlice& rows, float* to) {
+  const Encoding& encoding = *matrix.encoding;
+  const int64_t width = matrix.width;
+  if (!matrix.has_planes()) {
+    ParallelFor(rows.rows, [&](int64_t row) {
+      encoding.decode(rows.data + row * matrix.row_bytes(), width, to + row * encoding.lines_in_row * width);
+    });
+    return;
+  }
+  const int64_t lines = rows.rows * encoding.lines_in_row;
+  const int64_t across = CeilDiv(width, Panel::kColumns);
+  ParallelFor(CeilDiv(lines, Panel::kLines) * across, [&](int64_t task) {
+    alignas(64) std::array<float, Panel::kLines * Panel::kColumns> values;
+    const int64_t line = task / across * Panel::kLines;
+    const int64_t column = task % across * Panel::kColumns;
+    const Panel panel{line, std::min(Panel::kLines, lines - line), column,
+                      std::min(Panel::kColumns, width - column), values.data()};
+    DecodePlanar(encoding, width, rows.data, rows.planes, panel);
+    for (int64_t i = 0; i < panel.lines; ++i)
+      std::copy_n(&values[i * panel.columns], panel.columns, to + (line + i) * width + column);
+  });
 }
 
 }  // namespace
@@ -47,9 +76,7 @@ void FrozenWeights::VisitPinned(const Matrix& matrix, const WeightSlice& slice, 
   for (int64_t done = 0; done < slice.rows; done += at_once) {
     const int64_t rows = std::min(at_once, slice.rows - done);
     const at::Tensor piece = at::empty({rows * lines, width}, at::kFloat);
-    ParallelFor(rows, [&, to = piece.data_ptr<float>()](int64_t row) {
-      encoding.decode(slice.data + (done + row) * matrix.row_bytes(), width, to + row * lines * width);
-    });
+    DecodeRows(matrix, slice.Narrow(done, rows, matrix.row_bytes()), piece.data_ptr<float>());
     const int64_t first = (slice.first_row + done) * lines;
     visit(first, Operand(piece.slice(0, 0, matrix.lines - first)));  // The last tile is padded.
   }
@@ -60,7 +87,7 @@ void FrozenWeights::ForEachPiece(const LinearSpec& linear, const Visitor& visit)
   const Matrix& matrix = weights_.MatrixOf(linear.weight);
   const auto visit_slice = [&](const WeightSlice& slice) {
     if (weights_.gpu() != nullptr) {
-      ForEachGpuPiece(matrix, slice, device_, type_, visit);
+      ForEachGpuPiece(matrix, matrix.lines, slice, device_, type_, visit);
       return;
     }
     const HeapPause computing(HeapPause::kResumed);
@@ -87,15 +114,20 @@ void FrozenWeights::Multiply(const at::Tensor& in, const at::Tensor& piece, bool
 
 void FrozenWeights::Product(const at::Tensor& x, const LinearSpec& linear, bool forward, const at::Tensor& y,
                             bool overwrite) const {
-  const at::Tensor in = Operand(x);
+  const ProductOrders orders = weights_.OrdersOf(linear);
+  const Reordering& out_order = forward ? orders.outputs : orders.inputs;
+  const at::Tensor in = InStoredOrder(x, forward ? orders.inputs : orders.outputs, type_);
+  const at::Tensor out = out_order.empty() ? y : at::empty(y.sizes(), y.options());
+  const bool fresh = overwrite || !out_order.empty();
   const bool splits_output = forward != weights_.InputMajor(linear);
   ForEachPiece(linear, [&](int64_t first, const at::Tensor& rows) {
     if (splits_output) {
-      Multiply(in, rows, true, y.narrow(1, first, rows.size(0)), overwrite);
+      Multiply(in, rows, true, out.narrow(1, first, rows.size(0)), fresh);
     } else {
-      Multiply(in.narrow(1, first, rows.size(0)), rows, false, y, overwrite && first == 0);
+      Multiply(in.narrow(1, first, rows.size(0)), rows, false, out, fresh && first == 0);
     }
   });
+  if (!out_order.empty()) RestoreColumns(out, out_order, y, overwrite);
 }
 
 void FrozenWeights::Forward(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y,

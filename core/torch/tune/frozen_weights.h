@@ -27,7 +27,7 @@ class FrozenWeights {
   // dx += dy * weights, transposed.
   void Backward(const at::Tensor& dy, const LinearSpec& linear, const at::Tensor& dx) const;
 
-  // Visits runs of the matrix's outputs, or of its inputs if it is input-major.
+  // Visits runs of the matrix's outputs, or of its inputs if it is input-major, in their stored order.
   void ForEachPiece(const LinearSpec& linear, const Visitor& visit) const;
   // What Multiply() takes for `x`.
   at::Tensor Operand(const at::Tensor& x) const { return x.to(type_); }

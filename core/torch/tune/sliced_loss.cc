@@ -18,6 +18,10 @@ namespace ballast {
 // bf16, just as the model grows sure.
 Loss SlicedLoss(const FrozenWeights& frozen, const LinearSpec& head, const at::Tensor& states,
                 std::span<const int32_t> labels) {
+  if (frozen.weights().InputMajor(head))
+    FailFile(
+        "the model's head is quantized input by input, which tuning cannot read; tune a checkpoint whose "
+        "lm_head is not quantized");
   const int64_t count = states.size(0);
   const at::Tensor in = frozen.Operand(states);
   at::Tensor top = at::full({count, 1}, std::numeric_limits<float>::lowest(), states.options());

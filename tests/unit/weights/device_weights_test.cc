@@ -20,6 +20,14 @@ constexpr int64_t kHostSpare = 16 * kMiB;
 
 // Matrices of awkward sizes, end to end in a file of random bytes.
 struct Matrices {
+  struct Place {
+    int64_t offset = 0;
+    int64_t rows = 0;
+    int64_t row_bytes = 0;
+    bool stays = false;
+    bool apart = false;
+  };
+
   Matrices(const Scratch& folder, const std::string& name, uint64_t seed, int count) {
     Dice dice(seed);
     for (int i = 0; i < count; ++i) {
@@ -28,13 +36,19 @@ struct Matrices {
       for (int64_t left = all.back().rows * all.back().row_bytes; left > 0; --left)
         content += static_cast<char>(dice.Roll(0, 254));
     }
-    file = std::make_unique<File>(folder.Write(name, content));
-    for (DeviceMatrix& matrix : all) matrix.file = file.get();
+    file = std::make_shared<File>(folder.Write(name, content));
+  }
+
+  std::vector<DeviceMatrix> ForDevice() const {
+    std::vector<DeviceMatrix> matrices;
+    for (const Place& place : all)
+      matrices.push_back({{{file, place.offset, place.rows}, place.row_bytes}, place.stays, place.apart});
+    return matrices;
   }
 
   std::string content;
-  std::unique_ptr<File> file;
-  std::vector<DeviceMatrix> all;
+  std::shared_ptr<const File> file;
+  std::vector<Place> all;
 };
 
 // A GPU with `vram` and a host with `ram` to spare for weights.
@@ -59,7 +73,7 @@ struct Rig {
                size_t matrices = SIZE_MAX) {
     const DeviceWeights::Pass pass(weights, source.all.size(), looping);
     for (size_t i = 0; i < std::min(matrices, source.all.size()); ++i) {
-      const DeviceMatrix& matrix = source.all[i];
+      const Matrices::Place& matrix = source.all[i];
       for (const DeviceWeights::Slice& slice : weights.SlicesOf(i)) {
         const Buffer& buffer = pass.Use(slice);
         device.Launch(buffer, [this, &source, &matrix, slice, data = buffer.data()] {
@@ -125,8 +139,8 @@ TEST(DeviceWeights, NoSliceIsReadBeforeItsCopyOrReplacedBeforeItsCompute) {
     Rig rig(2 * kVectors + dice.Roll(0, 3) * 6 * kSlice, dice.Roll(0, 2) * 8 * kSlice, seed);
     const Matrices first(rig.folder, "first", seed, 12);
     const Matrices second(rig.folder, "second", seed + 100, 7);
-    DeviceWeights a(rig.pager, "a", first.all, 0, kVectors);
-    DeviceWeights b(rig.pager, "b", second.all, 0.5, kVectors);
+    DeviceWeights a(rig.pager, "a", first.ForDevice(), 0, kVectors);
+    DeviceWeights b(rig.pager, "b", second.ForDevice(), 0.5, kVectors);
     for (int round = 0; round < 8; ++round) {
       rig.Pass(b, second, dice.Roll(0, 1) == 1, dice.Roll(0, 9));
       rig.compared = 0;
@@ -140,7 +154,7 @@ TEST(DeviceWeights, NoSliceIsReadBeforeItsCopyOrReplacedBeforeItsCompute) {
 TEST(DeviceWeights, WhatFitsStaysAndTheRestStreamsFromPageLockedCopies) {
   Rig rig(kVectors + 10 * kSlice, 100 * kSlice);
   const Matrices source(rig.folder, "file", 1, 24);
-  DeviceWeights weights(rig.pager, "model", source.all, 0, kVectors);
+  DeviceWeights weights(rig.pager, "model", source.ForDevice(), 0, kVectors);
   const int64_t all = rig.Pass(weights, source, false);
   EXPECT_GE(all, std::ssize(source.content));
   EXPECT_EQ(rig.Used(kHost), 0);
@@ -157,7 +171,7 @@ TEST(DeviceWeights, OffloadStreamsWhatWouldFitAndStayingWeightsSurviveEverything
   Rig rig(100 * kSlice, 0);
   Matrices source(rig.folder, "file", 2, 16);
   source.all[3].stays = source.all[4].stays = true;
-  DeviceWeights weights(rig.pager, "model", source.all, 1, kVectors);
+  DeviceWeights weights(rig.pager, "model", source.ForDevice(), 1, kVectors);
   const Commitment commitment = rig.memory.Commit(Lifetime::kStanding, weights.staying_bytes(), kFirstGpu);
   weights.LoadStaying();
   const int64_t staying = rig.Used(kFirstGpu);
@@ -173,7 +187,7 @@ TEST(DeviceWeights, OffloadStreamsWhatWouldFitAndStayingWeightsSurviveEverything
 TEST(DeviceWeights, AChargeEvictsOnlyWhatItLacksAndReturnsItToTheDriver) {
   Rig rig(kVectors + 20 * kSlice, 0);
   const Matrices source(rig.folder, "file", 3, 30);
-  DeviceWeights weights(rig.pager, "model", source.all, 0, kVectors);
+  DeviceWeights weights(rig.pager, "model", source.ForDevice(), 0, kVectors);
   weights.LoadShare();
   EXPECT_GT(rig.Used(kFirstGpu), 19 * kSlice);
 
@@ -186,7 +200,7 @@ TEST(DeviceWeights, AChargeEvictsOnlyWhatItLacksAndReturnsItToTheDriver) {
 TEST(DeviceWeights, PageLockedCopiesGiveWayToAnotherThreadInTheMiddleOfAPass) {
   Rig rig(kVectors, 40 * kSlice);
   const Matrices source(rig.folder, "file", 4, 20);
-  DeviceWeights weights(rig.pager, "model", source.all, 0, kVectors);
+  DeviceWeights weights(rig.pager, "model", source.ForDevice(), 0, kVectors);
   std::atomic<int64_t> charges = 0;
   const std::jthread other([&](const std::stop_token& stop) {
     for (; !stop.stop_requested(); ++charges)
@@ -199,8 +213,8 @@ TEST(DeviceWeights, ATruncatedFileFailsThePassAndLeavesTheDeviceUsable) {
   Rig rig(2 * kVectors + 4 * kSlice, 4 * kSlice);
   const Matrices cut(rig.folder, "cut", 5, 20);
   const Matrices whole(rig.folder, "whole", 6, 20);
-  DeviceWeights a(rig.pager, "a", cut.all, 0, kVectors);
-  DeviceWeights b(rig.pager, "b", whole.all, 0, kVectors);
+  DeviceWeights a(rig.pager, "a", cut.ForDevice(), 0, kVectors);
+  DeviceWeights b(rig.pager, "b", whole.ForDevice(), 0, kVectors);
   std::filesystem::resize_file(cut.file->path(), cut.content.size() / 2);
   EXPECT_THAT([&] { rig.Pass(a, cut); }, FailsWith(ErrorCode::kFailedPrecondition, "cut"));
   rig.compared = 0;
@@ -211,10 +225,10 @@ TEST(DeviceWeights, ATruncatedFileFailsThePassAndLeavesTheDeviceUsable) {
 TEST(DeviceWeights, AfterSheddingTheNextPassKeepsNothingAndLaterOnesLeaveAMargin) {
   Rig rig(2 * kVectors + 10 * kSlice, 0);
   const Matrices source(rig.folder, "file", 7, 30);
-  DeviceWeights weights(rig.pager, "model", source.all, 0, kVectors);
+  DeviceWeights weights(rig.pager, "model", source.ForDevice(), 0, kVectors);
   rig.Pass(weights, source);
   rig.device.InjectFailures(0, 1);
-  const DeviceWeights other(rig.pager, "other", source.all, 0, kVectors);
+  const DeviceWeights other(rig.pager, "other", source.ForDevice(), 0, kVectors);
   EXPECT_EQ(rig.pager.sheds(), 1);
 
   rig.Pass(weights, source);
