@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <initializer_list>
+#include <memory>
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/text/gguf_tokenizer.h"
 #include "core/text/tokenizer_file.h"
 
 namespace ballast {
@@ -24,6 +26,7 @@ class ConventionReader {
         memory_(memory) {}
 
   Conventions Read() && {
+    if (base_.gguf() != nullptr) gguf_tokens_ = GgufSpecialTokens::Read(*base_.gguf(), memory_);
     ReadTokenizer();
     if (subject_.network.generates()) {
       ReadGenerationDefaults();
@@ -38,6 +41,7 @@ class ConventionReader {
   // The model's own source if it has any of these parts, and else its base's.
   ModelSource& SourceWith(std::initializer_list<std::string_view> parts) const;
   void ReadTokenizer();
+  std::optional<TokenizerSource> FindGgufTokenizer(const GgufFile& file);
   void ReadGenerationDefaults();
   void ReadChatFormat();
   void ReadPoolingAndLabels();
@@ -49,12 +53,22 @@ class ConventionReader {
   ModelSource& base_;
   Reservation& charge_;
   MemoryManager& memory_;
+  GgufSpecialTokens gguf_tokens_;  // If the base is a GGUF file.
   Conventions read_;
 };
 
 ModelSource& ConventionReader::SourceWith(std::initializer_list<std::string_view> parts) const {
   if (SameSource(own_, base_)) return own_;
   return std::ranges::any_of(parts, [&](std::string_view part) { return own_.Has(part); }) ? own_ : base_;
+}
+
+std::optional<TokenizerSource> ConventionReader::FindGgufTokenizer(const GgufFile& file) {
+  std::optional<GgufTokenizer> found = GgufTokenizer::Find(file, gguf_tokens_);
+  if (!found) return std::nullopt;
+  charge_.Grow(found->bytes());
+  TokenizerSource source = TokenizerSource::In(base_, subject_.config, subject_.network.tokenizer);
+  source.gguf = std::make_shared<const GgufTokenizer>(*std::move(found));
+  return source;
 }
 
 // A doubt fails only text, since token ids need no tokenizer.
@@ -65,7 +79,11 @@ void ConventionReader::ReadTokenizer() {
   const Network& network = subject_.network;
   const JsonValue config = SameSource(in, base_) ? subject_.config : in.ReadJsonIfThere(kConfigFile);
   const bool of_family = SameSource(in, base_) || config["model_type"].StringOr("") == network.model_type;
-  tokenizer = TokenizerSource::Find(in, config, of_family ? network.tokenizer : TokenizerConvention());
+  if (const GgufFile* file = in.gguf()) {
+    tokenizer = FindGgufTokenizer(*file);
+  } else {
+    tokenizer = TokenizerSource::Find(in, config, of_family ? network.tokenizer : TokenizerConvention());
+  }
   if (tokenizer && !SameSource(in, own_) && own_.Has(kTokenizerConfigFile))
     tokenizer->settings_folder =
         TokenizerSource::In(own_, subject_.config, network.tokenizer).settings_folder;
@@ -92,7 +110,12 @@ void ConventionReader::ReadGenerationDefaults() {
   }
   ModelSource& in = SourceWith({kGenerationFile});
   in.RequireNoDoubt(kGenerationFile);
-  read_.defaults = GenerationDefaults::Read(subject_.config, in.ReadJsonIfThere(kGenerationFile));
+  if (const GgufFile* file = in.gguf()) {
+    read_.defaults = GenerationDefaults::ReadGguf(file->metadata);
+  } else {
+    read_.defaults = GenerationDefaults::Read(subject_.config, in.ReadJsonIfThere(kGenerationFile));
+  }
+  if (read_.defaults.end_tokens.empty()) read_.defaults.end_tokens = gguf_tokens_.ends;
 }
 
 // What is wrong here fails only chats.
@@ -104,7 +127,11 @@ void ConventionReader::ReadChatFormat() {
           in.DoubtAbout(kToolTemplateFile, Doubt::kIfKnownToExist)}) {
       if (!doubt.empty()) return {.problem = doubt};
     }
-    return ChatFormat::Open(in, subject_.config, subject_.network.tokenizer, memory_);
+    ChatFormat format = ChatFormat::Open(in, subject_.config, subject_.network.tokenizer, memory_);
+    if (in.gguf() != nullptr) {
+      for (const auto& [name, token] : gguf_tokens_.named) format.special_tokens[name] = token.text;
+    }
+    return format;
   };
   ChatFormat& chat = read_.chat;
   chat = read(own_);

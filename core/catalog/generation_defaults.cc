@@ -7,6 +7,11 @@
 #include "core/base/error.h"
 
 namespace ballast {
+namespace {
+
+constexpr int64_t kUsualTopK = 50;  // transformers'.
+
+}  // namespace
 
 void Sampling::Check() const {
   const auto require = [](bool valid, std::string_view name, double value, std::string_view range) {
@@ -63,7 +68,7 @@ GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonV
   GenerationDefaults defaults;
   const bool samples = generation["do_sample"].BoolOr(false);
   defaults.sampling = {.temperature = samples ? generation["temperature"].NumberOr(1) : 0,
-                       .top_k = generation["top_k"].IntOr(samples ? 50 : 0, -1, kLargestTokenId),
+                       .top_k = generation["top_k"].IntOr(samples ? kUsualTopK : 0, -1, kLargestTokenId),
                        .top_p = generation["top_p"].NumberOr(1),
                        .min_p = generation["min_p"].NumberOr(0),
                        .repetition_penalty = generation["repetition_penalty"].NumberOr(1)};
@@ -89,6 +94,35 @@ GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonV
     defaults.end_tokens.push_back(static_cast<TokenId>(id.Int(-1, kLargestTokenId)));
   }
   for (const JsonValue& stop : generation["stop_strings"].AsList()) defaults.stops.push_back(stop.String());
+  return defaults;
+}
+
+GenerationDefaults GenerationDefaults::ReadGguf(const JsonValue& metadata) {
+  const auto key = [&](std::string_view name) { return metadata[Format("general.sampling.{}", name)]; };
+  key("sequence").RefuseUnless("null");
+  key("mirostat").RefuseUnless("0");
+  key("xtc_probability").RefuseUnless("0");
+  metadata["tokenizer.ggml.suppress_tokens"].RefuseUnless("[]");
+
+  // The converter drops do_sample, so a file that says how to sample is taken to ask for it.
+  const bool samples =
+      key("temp").present() || key("top_k").present() || key("top_p").present() || key("min_p").present();
+  GenerationDefaults defaults;
+  const auto read = [&](std::string_view name, double& setting) {
+    setting = key(name).NumberOr(setting);
+    try {
+      defaults.sampling.Check();
+    } catch (const Error& error) {
+      key(name).Refuse(Format("so {}", error.what()));
+    }
+  };
+  defaults.sampling = {.temperature = samples ? 1.0 : 0.0,
+                       .top_k = key("top_k").IntOr(samples ? kUsualTopK : 0, -1, kLargestTokenId)};
+  read("temp", defaults.sampling.temperature);
+  read("top_p", defaults.sampling.top_p);
+  read("min_p", defaults.sampling.min_p);
+  read("penalty_repeat", defaults.sampling.repetition_penalty);
+  defaults.temperature = key("temp").OptionalNumber();
   return defaults;
 }
 

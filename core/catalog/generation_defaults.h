@@ -28,6 +28,8 @@ struct GenerationDefaults {
   // `file` is generation_config.json. If there is none, the settings are those in config.json, as in
   // transformers. Throws kFailedPrecondition for one that would change the answer and is not implemented.
   static GenerationDefaults Read(const JsonValue& config, const JsonValue& file);
+  // The same for a GGUF file's metadata, apart from the end tokens, which are its vocabulary's.
+  static GenerationDefaults ReadGguf(const JsonValue& metadata);
 
   Sampling sampling;
   std::optional<double> temperature;  // The one that the files name, even if they ask for no sampling.

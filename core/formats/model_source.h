@@ -11,6 +11,8 @@
 
 namespace ballast {
 
+struct GgufFile;
+
 // When a part that a source lacks may not be taken to be absent.
 enum class Doubt : uint8_t {
   kUnlessKnownAbsent,
@@ -42,6 +44,9 @@ class ModelSource {
   virtual bool HasCheckpoint() = 0;
   // Reads where each tensor lies, and none of their values.
   virtual Checkpoint ReadCheckpoint() = 0;
+
+  // Null unless it is a GGUF file, whose tokenizer, templates and generation defaults are in no part.
+  virtual const GgufFile* gguf() const { return nullptr; }
 
   // An empty value if it has no such part.
   JsonValue ReadJsonIfThere(std::string_view part) { return Has(part) ? ReadJson(part) : JsonValue(); }

@@ -2,6 +2,9 @@
 #include <array>
 #include <bit>
 #include <functional>
+#include <numeric>
+#include <span>
+#include <string>
 
 #include "core/base/error.h"
 #include "core/base/utf8.h"
@@ -16,9 +19,10 @@ class Bpe final : public WordModel {
   static size_t BytesFor(size_t merges) { return SlotsFor(merges) * sizeof(Merge); }
 
   Bpe(const JsonValue& model, const Vocabulary& vocabulary, const MergeList& merges,
-      std::pmr::memory_resource* heap)
+      std::span<const double> scores, std::pmr::memory_resource* heap)
       : vocabulary_(vocabulary),
         merges_(SlotsFor(merges.size()), heap),
+        ranks_(heap),
         fuse_unknown_(model["fuse_unk"].BoolOr(false)),
         ignore_merges_(model["ignore_merges"].BoolOr(false)) {
     model["dropout"].RefuseUnless("0");
@@ -29,6 +33,7 @@ class Bpe final : public WordModel {
       for (size_t byte = 0; byte < 256; ++byte)
         byte_tokens_[byte] = vocabulary.Find(Format("<0x{:02X}>", byte));
     }
+    if (merges.size() == 0) RankBy(scores);
     for (size_t rank = 0; rank < merges.size(); ++rank) {
       const std::string_view left = merges.Half(2 * rank);
       const std::string_view right = merges.Half(2 * rank + 1);
@@ -94,6 +99,24 @@ class Bpe final : public WordModel {
     return slot;
   }
 
+  // Equal scores go by id, since files that were converted from a tokenizer.json give all the same one.
+  void RankBy(std::span<const double> scores) {
+    std::pmr::vector<TokenId> order(scores.size(), ranks_.get_allocator());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](TokenId id) { return std::pair(-scores[id], id); });
+    ranks_.resize(scores.size());
+    for (int32_t rank = 0; const TokenId id : order) ranks_[id] = rank++;
+  }
+
+  // Its rank is -1 if there is none.
+  Merge MergeOf(TokenId left, TokenId right) const {
+    if (ranks_.empty()) return merges_[SlotOf(left, right)];
+    const std::optional<TokenId> merged =
+        vocabulary_.Find(std::string(vocabulary_.TokenOf(left)).append(vocabulary_.TokenOf(right)));
+    if (!merged || *merged >= std::ssize(ranks_)) return {};
+    return {left, right, *merged, ranks_[*merged]};
+  }
+
   void Spell(std::string_view word, std::pmr::vector<Symbol>& symbols, TokenEnds* ends) const {
     const size_t size = word.size();
     symbols.reserve(size);
@@ -122,10 +145,10 @@ class Bpe final : public WordModel {
   }
 
   void MergeAll(std::pmr::vector<Symbol>& symbols) const {
-    // The merge of the symbol at `at` with the next, whose rank is -1 if there is none.
+    // The merge of the symbol at `at` with the next.
     const auto merge_at = [&](int32_t at) {
       if (at < 0 || symbols[at].id < 0 || symbols[at].next == std::ssize(symbols)) return Merge();
-      return merges_[SlotOf(symbols[at].id, symbols[symbols[at].next].id)];
+      return MergeOf(symbols[at].id, symbols[symbols[at].next].id);
     };
     std::pmr::vector<std::pair<int32_t, int32_t>> queue(symbols.get_allocator());  // Of rank and place.
     queue.reserve(symbols.size());
@@ -153,7 +176,8 @@ class Bpe final : public WordModel {
   }
 
   const Vocabulary& vocabulary_;
-  std::pmr::vector<Merge> merges_;  // Open addressing.
+  std::pmr::vector<Merge> merges_;   // Open addressing.
+  std::pmr::vector<int32_t> ranks_;  // Of each token, if scores take the place of merges.
   std::array<std::optional<TokenId>, 256> byte_tokens_;
   std::optional<TokenId> unknown_;
   bool fuse_unknown_;
@@ -164,9 +188,9 @@ class Bpe final : public WordModel {
 
 int64_t BpeBytes(int64_t merges) { return static_cast<int64_t>(Bpe::BytesFor(merges)); }
 
-std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary,
-                                   const MergeList& merges, std::pmr::memory_resource* heap) {
-  return std::make_unique<Bpe>(model, vocabulary, merges, heap);
+std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const TokenizerTables& tables,
+                                   std::pmr::memory_resource* heap) {
+  return std::make_unique<Bpe>(model, tables.vocabulary, tables.merges, tables.scores, heap);
 }
 
 }  // namespace ballast

@@ -9,25 +9,13 @@
 #include "core/base/utf8.h"
 #include "core/text/added_token_list.h"
 #include "core/text/pipeline_steps.h"
+#include "core/text/standard_steps.h"
 
 namespace ballast {
 namespace {
 
 using Json = nlohmann::json;
 using ClassKind = TokenizerClass::Kind;
-
-constexpr std::string_view kSpaceMark = "▁";
-constexpr std::string_view kQwen2Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|)"
-    R"(\s+(?!\S)|\s+)";
-// It keeps combining marks with their letters.
-constexpr std::string_view kQwen35Words =
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
-    R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
-constexpr std::string_view kMistralWords =
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-    R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
 bool IsOfType(const JsonValue& step, std::string_view type) { return step["type"].StringOr("") == type; }
 
@@ -66,17 +54,15 @@ class StageWriter {
     } else if (IsOfType(steps[0], "Metaspace")) {
       steps[0] = Step("ByteLevel", {{"add_prefix_space", false}, {"use_regex", false}});
     }
-    steps.insert(steps.begin(), SplitStep(kMistralWords));
+    steps.insert(steps.begin(), Written(SplitStep(kMistralWords)));
   }
 
  private:
+  JsonValue Written(Json step) const { return {std::move(step), source_.file, Reservation()}; }
+
   JsonValue Step(std::string_view type, Json fields = Json::object()) const {
     fields["type"] = type;
-    return {std::move(fields), source_.file, Reservation()};
-  }
-
-  JsonValue SplitStep(std::string_view regex) const {
-    return Step("Split", {{"pattern", {{"Regex", regex}}}});
+    return Written(std::move(fields));
   }
 
   std::string Needed(std::string_view name) const {
@@ -112,8 +98,7 @@ class StageWriter {
                   [](const JsonValue& step) { return !IsOfType(step, "Precompiled"); });
     if (pipeline_.normalizers.size() > 1) pipeline_.normalizers.resize(1);
     const bool prefix = config_["add_prefix_space"].BoolOr(true);
-    pipeline_.decoder =
-        Step("Metaspace", {{"replacement", kSpaceMark}, {"prepend_scheme", prefix ? "always" : "never"}});
+    pipeline_.decoder = Written(MetaspaceStep(prefix ? "always" : "never", true));
     pipeline_.pre_tokenizers = {Step("WhitespaceSplit"), pipeline_.decoder};
     pipeline_.model = Step("Unigram", {{"unk_id", 3}});
     WriteFrame("RobertaProcessing", "bos_token", "eos_token", {{"trim_offsets", false}});
@@ -125,7 +110,8 @@ class StageWriter {
     if (qwen || kind == ClassKind::kGptNeoX) pipeline_.normalizers.push_back(Step("NFC"));
     pipeline_.pre_tokenizers.clear();
     if (qwen)
-      pipeline_.pre_tokenizers.push_back(SplitStep(kind == ClassKind::kQwen2 ? kQwen2Words : kQwen35Words));
+      pipeline_.pre_tokenizers.push_back(
+          Written(SplitStep(kind == ClassKind::kQwen2 ? kQwen2Words : kQwen35Words)));
     pipeline_.pre_tokenizers.push_back(
         Step("ByteLevel",
              {{"add_prefix_space", config_["add_prefix_space"].BoolOr(false)}, {"use_regex", !qwen}}));
@@ -140,26 +126,20 @@ class StageWriter {
   }
 
   void WriteByteFallback(ClassKind kind) {
-    Json model = {{"fuse_unk", true}, {"byte_fallback", true}};
-    Json decoders = {{{"type", "Replace"}, {"pattern", {{"String", kSpaceMark}}}, {"content", " "}},
-                     {{"type", "ByteFallback"}},
-                     {{"type", "Fuse"}}};
+    Json model = ByteFallbackModel();
+    const bool prefix = kind != ClassKind::kGemma && config_["add_prefix_space"].BoolOr(true);
     if (kind == ClassKind::kGemma) {
       model["unk_token"] = Needed("unk_token");
-      pipeline_.normalizers = {Step("Replace", {{"pattern", {{"String", " "}}}, {"content", kSpaceMark}})};
+      pipeline_.normalizers = {Written(MarkSpacesStep())};
       pipeline_.pre_tokenizers.clear();
     } else {
       std::string_view scheme = "never";
-      if (config_["add_prefix_space"].BoolOr(true)) {
-        scheme = config_["legacy"].BoolOr(false) ? "always" : "first";
-        decoders.push_back({{"type", "Strip"}, {"content", " "}, {"start", 1}});
-      }
+      if (prefix) scheme = config_["legacy"].BoolOr(false) ? "always" : "first";
       pipeline_.normalizers.clear();
-      pipeline_.pre_tokenizers = {
-          Step("Metaspace", {{"replacement", kSpaceMark}, {"prepend_scheme", scheme}, {"split", false}})};
+      pipeline_.pre_tokenizers = {Written(MetaspaceStep(scheme, false))};
     }
-    pipeline_.model = Step("BPE", std::move(model));
-    pipeline_.decoder = Step("Sequence", {{"decoders", std::move(decoders)}});
+    pipeline_.model = Written(std::move(model));
+    pipeline_.decoder = Written(ByteFallbackDecoder(prefix));
   }
 
   const TokenizerSource& source_;

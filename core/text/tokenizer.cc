@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/text/gguf_tokenizer.h"
 #include "core/text/pipeline.h"
 #include "core/text/tokenizer_file.h"
 #include "core/text/word_list.h"
@@ -43,9 +44,21 @@ int64_t PeakBytes(const TokenizerSource& source, const TokenizerSizes& sizes) {
   return bytes;
 }
 
+// A GGUF file is open already, and is the one that the weights are read from.
+std::shared_ptr<const File> OpenVocabulary(const TokenizerSource& source) {
+  return source.gguf ? source.gguf->file() : std::make_shared<const File>(source.file);
+}
+
+TokenizerSizes MeasureVocabulary(const TokenizerSource& source, const File& file, MemoryManager& memory) {
+  if (source.gguf) return source.gguf->Measure(memory);
+  return source.is_word_list() ? MeasureWordList(file) : MeasureTokenizerFile(file);
+}
+
 // Equal for sources that make the same tokenizer.
-std::string ContentKey(const TokenizerSource& source, const File& file) {
-  std::string key = Format("{} {} {}", file.size(), HashFile(file), source.lowercase);
+std::string ContentKey(const TokenizerSource& source, const File& file, MemoryManager& memory) {
+  std::string key =
+      source.gguf ? source.gguf->ContentKey(memory) : Format("{} {}", file.size(), HashFile(file));
+  key += Format(" {}", source.lowercase);
   for (const std::string_view name : kTokenizerSettingsFiles) {
     if (!IdentifyFile(source.SettingsFile(name))) continue;
     key += Format(" {} {}", name, HashFile(File(source.SettingsFile(name))));
@@ -60,8 +73,8 @@ std::string ContentKey(const TokenizerSource& source, const File& file) {
 
 Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
     : heap_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0)) {
-  const File file(source.file);
-  const TokenizerSizes sizes = source.is_word_list() ? MeasureWordList(file) : MeasureTokenizerFile(file);
+  const std::shared_ptr<const File> file = OpenVocabulary(source);
+  const TokenizerSizes sizes = MeasureVocabulary(source, *file, memory);
   // This makes room for the whole, or fails with its size. The parts then take that room one by one.
   memory.Commit(Lifetime::kModel, PeakBytes(source, sizes));
 
@@ -71,8 +84,9 @@ Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
   tables.merges.text.reserve(sizes.merge_bytes);
   tables.merges.ends.reserve(sizes.merge_halves);
   tables.scores.reserve(sizes.scores);
-  const JsonValue root = source.is_word_list() ? ReadWordList(file, memory, vocabulary_)
-                                               : ReadTokenizerFile(file, memory, tables);
+  const JsonValue root = source.gguf             ? source.gguf->Read(sizes, memory, tables)
+                         : source.is_word_list() ? ReadWordList(*file, memory, vocabulary_)
+                                                 : ReadTokenizerFile(*file, memory, tables);
   const std::string_view type = TypeOf(root["model"], !tables.scores.empty());
   if (vocabulary_.empty()) root["model"].Refuse("which has no vocabulary");
 
@@ -86,7 +100,7 @@ Tokenizer::Tokenizer(const TokenizerSource& source, MemoryManager& memory)
   }
   heap_.Add(kPipelineBytes + sizes.step_bytes);
   Pipeline pipeline(source, root, type, vocabulary_, settings);
-  model_ = type == "BPE"         ? MakeBpe(pipeline.model, vocabulary_, tables.merges, &heap_)
+  model_ = type == "BPE"         ? MakeBpe(pipeline.model, tables, &heap_)
            : type == "WordPiece" ? MakeWordPiece(pipeline.model, vocabulary_)
                                  : MakeUnigram(pipeline.model, vocabulary_, tables.scores, &heap_);
   normalizer_ = Normalizer(pipeline.normalizers);
@@ -219,11 +233,11 @@ std::string Tokenizer::Decode(TokenId id, bool first) const {
 std::shared_ptr<const Tokenizer> TokenizerPool::Open(const TokenizerSource& source) {
   const std::scoped_lock lock(mutex_);
   std::erase_if(by_content_, [](const auto& entry) { return entry.second.expired(); });
-  const File file(source.file);
-  const std::string key = ContentKey(source, file);
+  const std::shared_ptr<const File> file = OpenVocabulary(source);
+  const std::string key = ContentKey(source, *file, memory_);
   std::shared_ptr<const Tokenizer> tokenizer = by_content_[key].lock();
   if (!tokenizer) tokenizer = std::make_shared<const Tokenizer>(source, memory_);
-  if (file.Changed()) file.FailChanged();
+  if (file->Changed()) file->FailChanged();
   by_content_[key] = tokenizer;
   return tokenizer;
 }

@@ -115,10 +115,7 @@ class Splitter final : public nlohmann::json_sax<Json> {
   void AddHalf(std::string_view half) {
     ++sizes_.merge_halves;
     sizes_.merge_bytes += std::ssize(half);
-    if (outputs_.tables == nullptr) return;
-    MergeList& merges = outputs_.tables->merges;
-    merges.text += half;
-    merges.ends.push_back(static_cast<uint32_t>(merges.text.size()));
+    if (outputs_.tables != nullptr) outputs_.tables->merges.AddHalf(half);
   }
 
   void AddPieceOrScore(const Json& value) {

@@ -16,6 +16,10 @@ struct MergeList {
   explicit MergeList(std::pmr::memory_resource* heap) : text(heap), ends(heap) {}
 
   size_t size() const { return ends.size() / 2; }
+  void AddHalf(std::string_view half) {
+    text += half;
+    ends.push_back(static_cast<uint32_t>(text.size()));
+  }
   std::string_view Half(size_t index) const {
     const uint32_t begin = index == 0 ? 0 : ends[index - 1];
     return std::string_view(text).substr(begin, ends[index] - begin);
@@ -49,7 +53,7 @@ TokenizerSizes MeasureTokenizerConfig(const File& file);
 struct TokenizerTables {
   Vocabulary& vocabulary;
   MergeList merges;
-  std::pmr::vector<double> scores;  // Unigram's.
+  std::pmr::vector<double> scores;  // By id: Unigram's, or those of a BPE model that has no merges.
 };
 
 // Parses tokenizer.json as a stream, since as a document it would take ten times its size. Returns what does

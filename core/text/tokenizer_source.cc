@@ -5,6 +5,8 @@ namespace ballast {
 TokenizerSource TokenizerSource::In(ModelSource& model, const JsonValue& config,
                                     const TokenizerConvention& convention) {
   for (const std::string_view name : kTokenizerSettingsFiles) model.Has(name);  // So that they are watched.
+  if (model.gguf() != nullptr)
+    return {.file = model.PathOf(kTokenizerFile), .settings_folder = std::nullopt, .convention = convention};
   const std::string type = config["model_type"].StringOr("");
   const std::string version = config["transformers_version"].StringOr("");
   return {.file = model.PathOf(kTokenizerFile),

@@ -27,9 +27,10 @@ class WordModel {
 // The memory that a BPE model takes from its heap.
 int64_t BpeBytes(int64_t merges);
 
-// The vocabulary and the heap must outlive the result.
-std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const Vocabulary& vocabulary,
-                                   const MergeList& merges, std::pmr::memory_resource* heap);
+// The vocabulary and the heap must outlive the result. With scores in place of merges, BPE works as in
+// SentencePiece: any two tokens that spell a third are merged, the best scored first.
+std::unique_ptr<WordModel> MakeBpe(const JsonValue& model, const TokenizerTables& tables,
+                                   std::pmr::memory_resource* heap);
 std::unique_ptr<WordModel> MakeUnigram(const JsonValue& model, const Vocabulary& vocabulary,
                                        std::span<const double> scores, std::pmr::memory_resource* heap);
 std::unique_ptr<WordModel> MakeWordPiece(const JsonValue& model, const Vocabulary& vocabulary);
