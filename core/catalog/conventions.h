@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/catalog/generation_defaults.h"
 #include "core/catalog/scoring.h"
@@ -38,6 +39,7 @@ struct Conventions {
   // An encoder's.
   SentencePooling pooling;
   Scoring scoring;
+  std::vector<std::string> notes;  // For the user, on what the model brings and is not followed.
 };
 
 }  // namespace ballast

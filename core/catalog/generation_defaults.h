@@ -18,6 +18,9 @@ struct Sampling {
   double repetition_penalty = 1;
   double frequency_penalty = 0;  // These two are of the new tokens only.
   double presence_penalty = 0;
+  // If it is above 0, all three penalties are of the last so many tokens instead, the prompt's included.
+  int64_t penalty_window = 0;
+  bool temperature_last = false;  // After top_p and min_p, as in llama.cpp.
 
   // Throws kInvalidArgument, naming the parameter that is out of range.
   void Check() const;
@@ -37,6 +40,7 @@ struct GenerationDefaults {
   std::optional<int64_t> max_length;  // With the prompt. It is unset if `max_tokens` is set.
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stops;
+  std::optional<uint64_t> seed;
 };
 
 }  // namespace ballast

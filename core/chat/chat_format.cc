@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/base/units.h"
 #include "core/base/utf8.h"
+#include "core/chat/gotemplate/syntax.h"
 #include "core/chat/jinja/lexer.h"
 #include "core/chat/jinja/operators.h"
 #include "core/chat/jinja/printing.h"
 #include "core/chat/jinja/renderer.h"
+#include "core/formats/gguf_file.h"
 #include "core/text/tokenizer_settings.h"
 
 namespace ballast {
@@ -16,8 +17,6 @@ namespace {
 
 using jinja::Sandbox;
 using jinja::Value;
-
-constexpr int64_t kLongestTemplate = 128 * kKiB;
 
 Value TextOf(const std::string& text) {
   if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
@@ -63,16 +62,34 @@ Value MessageOf(const ChatMessage& message, Sandbox& box) {
                 box);
 }
 
-int64_t BytesOf(const Chat& chat) {
+int64_t BytesOf(const ChatMessage& message) {
   constexpr size_t kEach = 256;
+  size_t bytes = kEach + message.content.size() + message.reasoning.size();
+  for (const ToolCall& call : message.tool_calls) bytes += kEach + call.arguments.size();
+  return static_cast<int64_t>(bytes);
+}
+
+int64_t BytesOf(const Chat& chat) {
   size_t bytes = chat.variables.size();
   for (const std::string& tool : chat.tools) bytes += tool.size();
   for (const std::string& document : chat.documents) bytes += document.size();
-  for (const ChatMessage& message : chat.messages) {
-    bytes += kEach + message.content.size() + message.reasoning.size();
-    for (const ToolCall& call : message.tool_calls) bytes += kEach + call.arguments.size();
-  }
+  for (const ChatMessage& message : chat.messages) bytes += BytesOf(message);
   return static_cast<int64_t>(bytes);
+}
+
+// Of the messages that the model adds to a chat.
+int64_t AddedBytes(const ChatFormat& format) {
+  int64_t bytes = format.system ? BytesOf(*format.system) : 0;
+  for (const ChatMessage& message : format.examples) bytes += BytesOf(message);
+  return bytes;
+}
+
+std::pmr::vector<const ChatMessage*> AllMessages(const Chat& chat, const ChatFormat& format, Sandbox& box) {
+  std::pmr::vector<const ChatMessage*> all(&box);
+  if (format.system && Lowercase(chat.messages[0].role) != "system") all.push_back(&*format.system);
+  for (const ChatMessage& message : format.examples) all.push_back(&message);
+  for (const ChatMessage& message : chat.messages) all.push_back(&message);
+  return all;
 }
 
 // None if there are no objects.
@@ -97,7 +114,8 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& bo
   for (size_t i = 0; i < more.items().size(); i += 2)
     box.Set(variables, more.items()[i], more.items()[i + 1]);
   Value::Items messages(&box);
-  for (const ChatMessage& message : chat.messages) messages.push_back(MessageOf(message, box));
+  for (const ChatMessage* message : AllMessages(chat, format, box))
+    messages.push_back(MessageOf(*message, box));
   set("messages", box.List(std::move(messages)));
   return variables;
 }
@@ -108,6 +126,22 @@ const std::string& TemplateFor(const Chat& chat, const ChatFormat& format) {
 
 bool Mentions(const Chat& chat, const ChatFormat& format, std::string_view mark) {
   return TemplateFor(chat, format).find(mark) != std::string::npos;
+}
+
+void RenderJinja(const Chat& chat, const ChatFormat& format, Sandbox& box, std::pmr::string& prompt) {
+  const auto refuse_unread = [&](bool given, std::string_view variable) {
+    if (given && !format.Uses(chat, variable))
+      FailArgument("the model's chat template has no place for {}; leave that out", variable);
+  };
+  refuse_unread(!chat.tools.empty(), "tools");
+  refuse_unread(!chat.documents.empty(), "documents");
+  refuse_unread(!chat.reasoning_effort.empty(), "reasoning_effort");
+  const Value::Items variables = VariablesOf(chat, format, box);
+  try {
+    jinja::Render(jinja::Parse(TemplateFor(chat, format)), variables, box, prompt);
+  } catch (const Error& error) {
+    Fail(error.code(), "the model's chat template, {}", error.what());
+  }
 }
 
 // Nothing if there is no such file.
@@ -124,6 +158,9 @@ void ReadTemplates(ModelSource& model, const JsonValue& given, ChatFormat& forma
   if (usual || for_tools) {
     format.source = usual.value_or("");
     format.tool_source = for_tools.value_or("");
+  } else if (const GgufFile* gguf = model.gguf()) {
+    format.source = gguf->metadata["tokenizer.chat_template"].StringOr("");
+    format.tool_source = gguf->metadata["tokenizer.chat_template.tool_use"].StringOr("");
   } else if (given.is_array()) {
     for (const JsonValue& entry : given.Items()) {
       if (entry["name"].String() == "default") format.source = entry["template"].String();
@@ -178,6 +215,11 @@ std::string ChatFormat::ReplyStart(const Chat& chat) const {
       name.empty() ? "" : Format(R"({}", "{}":)", name, opener.empty() ? "parameters" : "arguments"));
 }
 
+bool ChatFormat::ContinuesReply(const Chat& chat) const {
+  return !chat.add_generation_prompt || chat.forced_tool ||
+         (ollama && Lowercase(chat.messages.back().role) == "assistant");
+}
+
 CallRules ChatFormat::CallRulesOf(const Chat& chat, std::pmr::memory_resource* heap) const {
   if (chat.tools.empty()) return {};
   CallRules rules{.untagged =
@@ -202,7 +244,8 @@ std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource*
   const std::string& chosen = TemplateFor(chat, *this);
   if (chosen.empty())
     FailFile(
-        "the model has no chat template; send it a plain prompt, or put a chat_template.jinja in its folder");
+        "the model has no chat template; send it a plain prompt, set its option chat_template to a "
+        ".jinja file, or put a chat_template.jinja beside its config.json");
   if (chat.messages.empty()) FailArgument("there are no messages");
   if (chat.forced_tool && chat.tools.empty()) FailArgument("a tool is to be called, but there are no tools");
   if (!chat.forced_tool.value_or("").empty() && CallRulesOf(chat, heap).tools.empty())
@@ -211,21 +254,13 @@ std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource*
 
   // This stands for the syntax tree.
   std::pmr::string room(heap);
-  room.reserve(jinja::kSyntaxBytes * chosen.size());
-  const auto refuse_unread = [&](bool given, std::string_view variable) {
-    if (given && !Uses(chat, variable))
-      FailArgument("the model's chat template has no place for {}; leave that out", variable);
-  };
-  refuse_unread(!chat.tools.empty(), "tools");
-  refuse_unread(!chat.documents.empty(), "documents");
-  refuse_unread(!chat.reasoning_effort.empty(), "reasoning_effort");
-  Sandbox box(heap, BytesOf(chat));
-  const Value::Items variables = VariablesOf(chat, *this, box);
+  room.reserve((ollama ? gotemplate::kSyntaxBytes : jinja::kSyntaxBytes) * chosen.size());
+  Sandbox box(heap, BytesOf(chat) + AddedBytes(*this));
   std::pmr::string prompt(&box);
-  try {
-    jinja::Render(jinja::Parse(chosen), variables, box, prompt);
-  } catch (const Error& error) {
-    Fail(error.code(), "the model's chat template, {}", error.what());
+  if (ollama) {
+    ollama->Render(chosen, chat, AllMessages(chat, *this, box), box, prompt);
+  } else {
+    RenderJinja(chat, *this, box, prompt);
   }
   return {prompt.append(ReplyStart(chat)), heap};
 }

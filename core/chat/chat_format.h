@@ -2,14 +2,20 @@
 
 #include <map>
 #include <memory_resource>
+#include <optional>
 #include <string>
+#include <vector>
 
+#include "core/base/units.h"
 #include "core/chat/chat.h"
+#include "core/chat/ollama_template.h"
 #include "core/chat/reply_parser.h"
 #include "core/formats/json_value.h"
 #include "core/text/tokenizer_source.h"
 
 namespace ballast {
+
+inline constexpr int64_t kLongestTemplate = 128 * kKiB;
 
 // How a model writes a chat: its template, and the special tokens that the template may name.
 struct ChatFormat {
@@ -18,12 +24,14 @@ struct ChatFormat {
   static ChatFormat Open(ModelSource& model, const JsonValue& config, const TokenizerConvention& convention,
                          MemoryManager& memory);
 
-  // The prompt, as transformers' apply_chat_template gives it, followed by ReplyStart(). Throws
+  // The prompt, as transformers' apply_chat_template or Ollama gives it, followed by ReplyStart(). Throws
   // kInvalidArgument for a chat that the template refuses, and kFailedPrecondition if there is none or it is
   // not supported.
   std::pmr::string Render(const Chat& chat, std::pmr::memory_resource* heap) const;
   // What is written for the model, to begin a forced call.
   std::string ReplyStart(const Chat& chat) const;
+  // Whether the reply goes on from text that the prompt has.
+  bool ContinuesReply(const Chat& chat) const;
 
   // Which calls the reply to this chat may make.
   CallRules CallRulesOf(const Chat& chat, std::pmr::memory_resource* heap) const;
@@ -37,6 +45,11 @@ struct ChatFormat {
   std::string tool_source;  // For chats with tools, if that is another.
   std::map<std::string, std::string> special_tokens;
   std::string problem;  // Why it could not be read.
+
+  // Set if `source` is in Go's language. Such a template leaves the opening token to the tokenizer.
+  std::optional<OllamaTemplate> ollama;
+  std::optional<ChatMessage> system;  // It opens each chat that does not start with a system message.
+  std::vector<ChatMessage> examples;  // They come before each chat's own messages.
 };
 
 }  // namespace ballast

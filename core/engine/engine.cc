@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base/log.h"
+#include "core/catalog/template_option.h"
 #include "core/cpu/cpu_backend.h"
 #include "core/housekeeping/housekeeping.h"
 #include "core/kernels/instruction_sets.h"
@@ -301,10 +302,11 @@ void Engine::Load(std::string name, Path path, Settings options, const CallerPtr
                   std::function<void(ModelDetails)> send) {
   auto load = [this, name = std::move(name), path = std::move(path),
                options = std::move(options)](Registry::Pending& pending) {
-    if (!pending && !path.empty()) {
+    if (!pending) {
       std::vector<Path> roots = ModelRoots(parts_->options);
       std::ranges::copy(parts_->options.load_folders, std::back_inserter(roots));
-      CheckLoadPath(path, roots);
+      if (!path.empty()) CheckLoadPath(path, roots);
+      if (const std::optional<Path> file = OuterTemplateFile(options)) CheckLoadPath(*file, roots);
     }
     return parts_->registry.Load(name, path, options, pending);
   };
@@ -315,7 +317,8 @@ void Engine::Load(std::string name, Path path, Settings options, const CallerPtr
 void Engine::Unload(const std::string& name, const CallerPtr& caller) {
   parts_->scheduler.Submit(MakeCloseJob([this, name] { return parts_->registry.Unload(name); },
                                         [this, name] {
-                                          parts_->Forget(CacheOwner::NameOf(name), std::nullopt);
+                                          parts_->Forget(CacheOwner::NameOf(parts_->registry.OwnName(name)),
+                                                         std::nullopt);
                                           parts_->gpus.Trim();
                                         }),
                            caller);

@@ -15,12 +15,6 @@ namespace {
 
 constexpr int64_t kLongestFile = 16 * kKiB;
 
-std::string Folded(std::string_view key) {
-  std::string folded = Lowercase(Trimmed(key));
-  std::ranges::replace(folded, '-', '_');
-  return folded;
-}
-
 std::vector<std::string> ValuesOf(const YAML::Node& node, std::string_view key) {
   if (node.IsScalar()) return {node.Scalar()};
   std::vector<std::string> values;
@@ -65,8 +59,14 @@ std::vector<YAML::Node> DocumentsOf(const std::string& text) {
 
 }  // namespace
 
+std::string FoldedKey(std::string_view key) {
+  std::string folded = Lowercase(Trimmed(key));
+  std::ranges::replace(folded, '-', '_');
+  return folded;
+}
+
 std::string KnownKey(std::string_view key, std::span<const std::string_view> known) {
-  const auto found = std::ranges::find(known, Folded(key), Folded);
+  const auto found = std::ranges::find(known, FoldedKey(key), FoldedKey);
   if (found == known.end()) FailArgument("unknown key {}; {}", Quoted(key), Suggestion(key, known));
   return std::string(*found);
 }

@@ -13,8 +13,10 @@ namespace ballast {
 // Settings as people write them, before they are interpreted: each key has one value or a list.
 using Settings = std::map<std::string, std::vector<std::string>, std::less<>>;
 
-// The entry of `known` that `key` means, whatever its letter case and with - and _ alike. Throws
-// kInvalidArgument, naming the nearest, if there is none.
+// A key means the same whatever its letter case, and with - and _ alike. This is it in lowercase, with _.
+std::string FoldedKey(std::string_view key);
+
+// The entry of `known` that `key` means. Throws kInvalidArgument, naming the nearest, if there is none.
 std::string KnownKey(std::string_view key, std::span<const std::string_view> known);
 
 // Reads a YAML mapping of values and lists of values. Throws kFailedPrecondition with the file and line.

@@ -34,6 +34,8 @@ ModelDetails DetailsOf(const Model& model) {
   if (options.idle_timeout)
     details.idle_timeout_seconds = std::chrono::duration<double>(*options.idle_timeout).count();
   if (model.kind() != ModelKind::kProgram) details.listing.task = network.task;
+  details.listing.dtype = details.dtype;
+  details.notes = description.conventions().notes;
   details.chats = !model.chat().source.empty();
   if (model.kind() == ModelKind::kProgram) {
     details.inputs = model.runnable().inputs();

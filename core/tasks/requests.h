@@ -196,6 +196,7 @@ struct ModelDetails {
   std::vector<std::string> labels;
   std::vector<std::string> prompts;  // Their names.
   bool chats = false;
+  std::vector<std::string> notes;
   int64_t state_bytes_per_token = 0;
   int64_t state_bytes_per_sequence = 0;  // Its recurrent layers'.
   std::vector<TensorForm> inputs;        // A program's.

@@ -42,7 +42,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
   if (request.echo && piece_.text) Echo(prompt);
   if (!request.chat) return;
   // A reply is a text of its own, with no space at its start, unless that has been written for it.
-  nothing_decoded_ = request.chat->add_generation_prompt && !request.chat->forced_tool;
+  nothing_decoded_ = !model.chat().ContinuesReply(*request.chat);
   parser_.emplace(terms.in_reasoning, model.chat().CallRulesOf(*request.chat, &parser_heap_), &parser_heap_);
   AddText(model.chat().ReplyStart(*request.chat));
 }

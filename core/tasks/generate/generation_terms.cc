@@ -43,6 +43,11 @@ double TemperatureOf(const GenerateRequest& request, const GenerationDefaults& d
   return samples ? defaults.temperature.value_or(1) : 0;
 }
 
+uint64_t SeedOf(const GenerateRequest& request, const GenerationDefaults& defaults) {
+  if (request.seed) return *request.seed;
+  return defaults.seed ? *defaults.seed : std::random_device()();
+}
+
 void CheckTokenRules(const GenerateRequest& request, int64_t vocabulary) {
   for (const auto& [id, bias] : request.logit_bias) {
     if (id < 0 || id >= vocabulary || !(std::abs(bias) <= 100))
@@ -114,17 +119,17 @@ void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits) {
 }
 
 GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& model, int64_t tokens)
-    : prompt_tokens(tokens),
-      seed(request.seed ? *request.seed : std::random_device()()),
-      stops(ReadStops(request, model)) {
+    : prompt_tokens(tokens), seed(SeedOf(request, model.defaults())), stops(ReadStops(request, model)) {
   const GenerationDefaults& defaults = model.defaults();
   sampling = {.temperature = TemperatureOf(request, defaults),
               .top_k = request.top_k.value_or(defaults.sampling.top_k),
               .top_p = request.top_p.value_or(defaults.sampling.top_p),
               .min_p = request.min_p.value_or(defaults.sampling.min_p),
               .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty),
-              .frequency_penalty = request.frequency_penalty.value_or(0),
-              .presence_penalty = request.presence_penalty.value_or(0)};
+              .frequency_penalty = request.frequency_penalty.value_or(defaults.sampling.frequency_penalty),
+              .presence_penalty = request.presence_penalty.value_or(defaults.sampling.presence_penalty),
+              .penalty_window = defaults.sampling.penalty_window,
+              .temperature_last = defaults.sampling.temperature_last};
   sampling.Check();
   if (!request.sample.value_or(true)) sampling.temperature = 0;
   CheckTokenRules(request, model.network().vocabulary);

@@ -21,8 +21,9 @@ bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& 
     const Tokenizer& tokenizer = TokenizerOf(model);
     const std::pmr::string text = model.chat().Render(*request.chat, heap);
     in_reasoning = !request.chat->forced_tool && ReplyParser::EndsInReasoning(text);
-    // The template writes the special tokens.
-    own = tokenizer.Encode(text, limit, request.add_special_tokens.value_or(false), heap);
+    // A Jinja template writes the special tokens itself.
+    own = tokenizer.Encode(text, limit, request.add_special_tokens.value_or(model.chat().ollama.has_value()),
+                           heap);
   } else if (request.text) {
     // The special tokens that open a text belong at the start of a conversation only.
     own = TokenizerOf(model).Encode(*request.text, limit,

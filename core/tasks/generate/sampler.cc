@@ -96,9 +96,12 @@ std::vector<TokenId> ToLogprobs(std::span<float> logits, int64_t count) {
 
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
                   const Sampling& sampling, uint64_t seed) {
-  if (sampling.repetition_penalty != 1) Penalize(logits, history, sampling.repetition_penalty);
+  const bool windowed = sampling.penalty_window > 0;
+  const std::span recent =
+      windowed ? history.last(std::min(sampling.penalty_window, std::ssize(history))) : history;
+  if (sampling.repetition_penalty != 1) Penalize(logits, recent, sampling.repetition_penalty);
   if (sampling.frequency_penalty != 0 || sampling.presence_penalty != 0)
-    PenalizeNew(logits, history.subspan(prompt_tokens), sampling);
+    PenalizeNew(logits, windowed ? recent : history.subspan(prompt_tokens), sampling);
   TokenId best = 0;
   float highest = logits[0];
   for (TokenId id = 1; id < std::ssize(logits); ++id) {
@@ -114,12 +117,15 @@ TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int
 
   std::vector<Candidate> candidates =
       Highest(logits, sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(logits)) : std::ssize(logits));
-  for (Candidate& candidate : candidates) {
-    candidate.weight =
-        std::exp(static_cast<float>(std::max(-1e3, (candidate.weight - highest) / sampling.temperature)));
-  }
+  const auto weigh = [&](double temperature) {
+    for (Candidate& candidate : candidates)
+      candidate.weight =
+          std::exp(static_cast<float>(std::max(-1e3, (logits[candidate.id] - highest) / temperature)));
+  };
+  weigh(sampling.temperature_last ? 1 : sampling.temperature);
   if (sampling.top_p < 1) KeepNucleus(candidates, sampling.top_p);
   std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < sampling.min_p; });
+  if (sampling.temperature_last) weigh(sampling.temperature);
 
   double left = static_cast<double>(Mix(Mix(seed) + history.size()) >> 11) * 0x1p-53 * Total(candidates);
   for (const Candidate& candidate : candidates) {

@@ -39,6 +39,7 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_problem(RepairUtf8(listing.problem));
   out.set_resident_bytes(listing.resident_bytes);
   out.set_device(listing.device);
+  out.set_dtype(listing.dtype);
   if (listing.state == ModelListing::State::kLoaded)
     out.set_task(listing.task ? ToProto(*listing.task) : v1::MODEL_TASK_INFER);
   if (listing.converted) out.set_converted(*listing.converted);
@@ -62,6 +63,7 @@ void Fill(const ModelDetails& details, v1::ModelDetails& out) {
   out.mutable_labels()->Assign(details.labels.begin(), details.labels.end());
   out.mutable_prompt_names()->Assign(details.prompts.begin(), details.prompts.end());
   out.set_has_chat_template(details.chats);
+  for (const std::string& note : details.notes) out.add_notes(RepairUtf8(note));
   out.set_architecture(details.architecture);
   out.set_dtype(details.dtype);
   out.set_base(details.base);
