@@ -55,6 +55,17 @@ void AddExperts(Network& network, const std::string& module, int64_t width, Expe
 
 void AddTransposedExperts(Network& network, const std::string& module, int64_t width, ExpertsSpec& spec) {
   AddStacks(network, module, width, spec, {.bias = true, .input_major = true});
+  spec.interleaved = true;
+}
+
+void AddBiasedExperts(Network& network, const std::string& module, int64_t width, ExpertsSpec& spec) {
+  AddExperts(network, module, width, spec);
+  const auto add_bias = [&](std::string_view part, int64_t outputs) {
+    return AddWeight(network, Format("{}.{}_bias", module, part), {spec.count, outputs}, WeightUse::kTable);
+  };
+  spec.gate_bias = add_bias(kNamedParts[0], width);
+  spec.up.bias = add_bias(kNamedParts[1], width);
+  spec.down.bias = add_bias(kNamedParts[2], network.hidden);
 }
 
 bool IsSparseQwenLayer(const JsonValue& config, int64_t layer) {

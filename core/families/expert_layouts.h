@@ -32,8 +32,12 @@ inline constexpr ExpertParts kNumberedParts = {"w1", "w3", "w2"};
 void AddExperts(Network& network, const std::string& module, int64_t width, ExpertsSpec& spec,
                 const ExpertParts& parts = kNamedParts);
 
-// The same for gpt-oss, whose stacks are input-major and have biases. The caller sets `spec.clamp`.
+// The same for gpt-oss, whose stacks are input-major and interleaved, and have biases. The caller sets
+// `spec.clamp`.
 void AddTransposedExperts(Network& network, const std::string& module, int64_t width, ExpertsSpec& spec);
+// gpt-oss's as a GGUF file has them: stacked as AddExperts() has them, with the tables
+// `module`.gate_proj_bias, `module`.up_proj_bias and `module`.down_proj_bias.
+void AddBiasedExperts(Network& network, const std::string& module, int64_t width, ExpertsSpec& spec);
 
 // Whether a layer of a Qwen mixture has experts, and not an MLP.
 bool IsSparseQwenLayer(const JsonValue& config, int64_t layer);

@@ -78,7 +78,6 @@ bool IsAdopted(const JsonValue& name, std::string_view model_type) {
 
 // The fields that transformers reads for any family.
 void RefuseUnsupported(const JsonValue& config, std::string_view model_type) {
-  config["quantization_config"].RefuseUnless("null");
   config["add_cross_attention"].RefuseUnless("false");
   config["is_encoder_decoder"].RefuseUnless("false");
   config["pruned_heads"].RefuseUnless("{}");
@@ -116,6 +115,7 @@ Network DescribeNetwork(const JsonValue& config, bool pooled) {
 
   Network network;
   network.task = task;
+  network.quantization = QuantizationConfig::Read(config);
   network.model_type = family.model_type;
   // A text model that was loaded from a multimodal checkpoint may be saved under the names that it had there.
   if (family.model_type.ends_with("_text")) network.renamings.push_back({"model.", "model.language_model."});

@@ -25,11 +25,14 @@ void DescribeGptOss(const JsonValue& config, Network& network) {
   ExpertsSpec experts = ReadExpertCounts(AliasedField(config, "num_local_experts", "num_experts"), 128,
                                          config["num_experts_per_tok"], 4);
   experts.clamp = kLimit;
+  // No published configuration has this field. One that is made from a GGUF file does.
+  const bool apart = config["gate_and_up_apart"].BoolOr(false);
+  const auto add_experts = apart ? AddBiasedExperts : AddTransposedExperts;
   const auto add_mixture = [&] {
     auto mixture = std::make_shared<Mixture>();
     mixture->router = AddRouter(network, decoder.InLayer("mlp.router"), experts.count, /*bias=*/true);
     mixture->routed = experts;
-    AddTransposedExperts(network, decoder.InLayer("mlp.experts"), decoder.inner(), mixture->routed);
+    add_experts(network, decoder.InLayer("mlp.experts"), decoder.inner(), mixture->routed);
     return mixture;
   };
 

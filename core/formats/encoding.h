@@ -8,6 +8,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/dtype.h"
 #include "core/kernels/block_types.h"
+#include "core/kernels/packings.h"
 #include "core/kernels/quantized_tiles.h"
 
 namespace ballast {
@@ -25,6 +26,8 @@ struct Encoding {
   // For any but kNone.
   static const Encoding& Of(Quantization quantization);
   static const Encoding& Of(BlockType type);
+  // These have no `decode`, since a row does not decode without its planes. See planar_decoding.h.
+  static const Encoding& Of(Packing packing);
   // Bytes that only their reader understands, such as a program's tensor. They have no `decode`.
   static const Encoding& Opaque();
 
@@ -38,6 +41,8 @@ struct Encoding {
   const Quantization* tiles() const { return std::get_if<Quantization>(&kernel); }
   // Null unless it is one of GGUF's quantized types.
   const BlockType* blocks() const { return std::get_if<BlockType>(&kernel); }
+  // Null unless it is a quantized checkpoint's, whose scales lie in planes.
+  const Packing* planar() const { return std::get_if<Packing>(&kernel); }
 
   std::string_view name;
   int64_t lines_in_row;
@@ -46,7 +51,9 @@ struct Encoding {
   // Writes a row as a panel of f32, [line of the row][width].
   void (*decode)(const std::byte* row, int64_t width, float* panel);
   // Selects the CPU's kernel that multiplies by it as it is stored, if there is one.
-  std::variant<std::monostate, DType, Quantization, BlockType> kernel;
+  std::variant<std::monostate, DType, Quantization, BlockType, Packing> kernel;
+  // Its lines are inputs. A plain encoding's are whatever its layer says.
+  bool input_major = false;
 };
 
 }  // namespace ballast

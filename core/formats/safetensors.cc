@@ -7,6 +7,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/formats/json_value.h"
 #include "core/formats/model_files.h"
 #include "core/os/file_writers.h"
@@ -75,6 +76,14 @@ void AddFile(const Path& path, MemoryManager& memory, Checkpoint& checkpoint) {
 }
 
 }  // namespace
+
+Matrix StoredTensor::WithLines(int64_t lines, int64_t width) const {
+  Matrix matrix = Matrix::At(file, offset, *encoding, lines, width);
+  if (!pieces.empty()) matrix.ranges = pieces;
+  matrix.line_order = line_order;
+  matrix.column_order = column_order;
+  return matrix;
+}
 
 std::set<std::string> ShardNames(const JsonValue& index) {
   std::set<std::string> names;

@@ -28,24 +28,20 @@ bool LooksWhole(const Path& path);
 
 struct StoredTensor {
   // Its first dimension is the lines. For a tensor that has an `encoding`.
-  Matrix AsMatrix() const {
-    return Matrix::At(file, offset, *encoding, shape[0], ElementCount(std::span(shape).subspan(1)));
-  }
+  Matrix AsMatrix() const { return WithLines(shape[0], ElementCount(std::span(shape).subspan(1))); }
   // For one of three dimensions, as its matrices one after another.
-  Matrix AsStack() const {
-    if (!pieces.empty()) return {encoding, shape[0] * shape[1], shape[2], pieces};
-    return Matrix::At(file, offset, *encoding, shape[0] * shape[1], shape[2]);
-  }
+  Matrix AsStack() const { return WithLines(shape[0] * shape[1], shape[2]); }
+  Matrix WithLines(int64_t lines, int64_t width) const;
 
   std::shared_ptr<const File> file;
   int64_t offset = 0;  // From the start of the file, and not aligned.
-  int64_t bytes = 0;
+  int64_t bytes = 0;   // With its planes.
   Shape shape;
   std::string dtype_name;
   // Neither is set for types that cannot be weights here.
   std::optional<DType> dtype;  // Of its values, or of those that it was quantized from.
   const Encoding* encoding = nullptr;
-  // For a stack that was gathered from tensors of one size, where each lies. `file` and `offset` are the
+  // Where it lies if it has planes, or was gathered from several tensors. `file` and `offset` are the
   // first's.
   std::vector<Matrix::Range> pieces;
   // Of its first dimension, and of the rest.

@@ -18,23 +18,33 @@ HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
 namespace {
 
-void ActivatePairs(const Rows& x, float limit) {
+HWY_INLINE Vector ClampedSwiGlu(Vector gate, Vector factor, float limit) {
   constexpr float kSlope = 1.702F;
+  const Vector one = hn::Set(kTag, 1);
+  const Vector most = hn::Set(kTag, limit);
+  // Unlike Min(), this keeps a value that is not a number.
+  const auto capped = [&](Vector value) HWY_ATTR { return hn::IfThenElse(hn::Gt(value, most), most, value); };
+  gate = capped(gate);
+  factor = hn::Neg(capped(hn::Neg(capped(factor))));
+  const Vector gated = hn::Div(gate, hn::Add(one, ClampedExp(hn::Mul(gate, hn::Set(kTag, -kSlope)))));
+  return hn::Mul(gated, hn::Add(factor, one));
+}
+
+void ActivatePairs(const Rows& x, float limit, bool interleaved) {
+  const int64_t half = x.width / 2;
   ForEachRow(x, [&](int64_t row) HWY_ATTR {
-    const Vector one = hn::Set(kTag, 1);
-    const Vector most = hn::Set(kTag, limit);
     // Each result is written behind what is still to be read.
-    ForEachVector(x.width / 2, [&](int64_t at, int64_t count) HWY_ATTR {
+    ForEachVector(half, [&](int64_t at, int64_t count) HWY_ATTR {
+      float* out = x[row] + at;
+      if (!interleaved) {
+        Store(ClampedSwiGlu(LoadWide(out, count), LoadWide(out + half, count), limit), out, count);
+        return;
+      }
       const float* pairs = x[row] + 2 * at;
       const Vector low = LoadWide(pairs, 2 * count);
       const Vector high = 2 * count > kLanes ? LoadWide(pairs + kLanes, 2 * count - kLanes) : hn::Zero(kTag);
-      // Unlike Min(), this keeps a value that is not a number.
-      const auto capped = [&](Vector value)
-                              HWY_ATTR { return hn::IfThenElse(hn::Gt(value, most), most, value); };
-      const Vector gate = capped(hn::ConcatEven(kTag, high, low));
-      const Vector factor = hn::Neg(capped(hn::Neg(capped(hn::ConcatOdd(kTag, high, low)))));
-      const Vector gated = hn::Div(gate, hn::Add(one, ClampedExp(hn::Mul(gate, hn::Set(kTag, -kSlope)))));
-      Store(hn::Mul(gated, hn::Add(factor, one)), x[row] + at, count);
+      Store(ClampedSwiGlu(hn::ConcatEven(kTag, high, low), hn::ConcatOdd(kTag, high, low), limit), out,
+            count);
     });
   });
 }
@@ -73,7 +83,9 @@ namespace ballast {
 HWY_EXPORT(ActivatePairs);
 HWY_EXPORT(AddRows);
 
-void ActivateClamped(const Rows& x, float limit) { HWY_DYNAMIC_DISPATCH(ActivatePairs)(x, limit); }
+void ActivateClamped(const Rows& x, float limit, bool interleaved) {
+  HWY_DYNAMIC_DISPATCH(ActivatePairs)(x, limit, interleaved);
+}
 
 int64_t AddWeighted(const Rows& x, std::span<const int32_t> targets, std::span<const float> weights,
                     const Rows& sum) {

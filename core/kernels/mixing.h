@@ -7,9 +7,9 @@
 
 namespace ballast {
 
-// gpt-oss's SwiGLU. Each pair of columns of `x` is a gate and its factor, and gives one column of its first
-// half.
-void ActivateClamped(const Rows& x, float limit);
+// gpt-oss's SwiGLU, into the first half of `x`. Its columns are the gates and then their factors, or if they
+// are `interleaved` each gate with its factor.
+void ActivateClamped(const Rows& x, float limit, bool interleaved);
 
 // Adds each row of `x`, in order and times its weight, to the row of `sum` that `targets` says. Returns a row
 // that has a value which is not finite, or -1.

@@ -30,9 +30,12 @@ struct ExpertsSpec {
   LinearSpec up;  // The first half of its outputs is the gate.
   LinearSpec down;
   ActivationFunction activation = ActivationFunction::kSilu;
-  // Set for gpt-oss's SwiGLU, in place of `activation`. The outputs of `up` alternate between the gate and
-  // its factor, both are clamped to this limit, and 1 is added to the factor.
+  // Set for gpt-oss's SwiGLU, in place of `activation`. The gate and its factor are both clamped to this
+  // limit, and 1 is added to the factor.
   std::optional<float> clamp;
+  bool interleaved = false;  // With `clamp`: the outputs of `up` alternate between the gate and its factor.
+  // If it is set, this table has the biases of the gate, and that of `up` has only those of its factor.
+  WeightId gate_bias = kNoWeight;
 };
 
 // A mixture of experts: each token goes through the few that its router chooses, and through the shared one.

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/formats/quantization_config.h"
 #include "core/nn/classifier.h"
 #include "core/nn/layer.h"
 #include "core/nn/step_size.h"
@@ -83,6 +84,7 @@ struct Network {
   // What a decoder's names begin with, but for its head's. A multimodal checkpoint has a longer one.
   std::string decoder_prefix = "model.";
   std::vector<Renaming> renamings;
+  QuantizationConfig quantization;
 };
 
 }  // namespace ballast

@@ -167,7 +167,7 @@ def test_longrope_changes_its_factors_when_transformers_does(shared, serve, tmp_
 
 
 REFUSED = {
-    "quantized": ("gpt-oss", {"quantization_config": {"quant_method": "mxfp4"}}, "quantization_config"),
+    "quantized": ("gpt-oss", {"quantization_config": {"quant_method": "quark"}}, "quantization_config"),
     "no-text-model": ("mistral3", {"text_config": None}, "text_config"),
     "another-text-model": ("mistral3", {"text_config": {"model_type": "llama"}}, "text_config.model_type"),
     "inner-setting": (

@@ -56,9 +56,12 @@ class GpuMixer {
   at::Tensor Activate(const at::Tensor& both) const {
     const int64_t width = spec_.down.inputs;
     if (spec_.clamp) {
-      const at::Tensor gate = both.slice(1, 0, 2 * width, 2).clamp_max(*spec_.clamp);
+      const auto half = [&](int64_t which) {
+        return spec_.interleaved ? both.slice(1, which, 2 * width, 2) : both.narrow(1, which * width, width);
+      };
+      const at::Tensor gate = half(0).clamp_max(*spec_.clamp);
       ActivateInPlace(gate, ActivationFunction::kQuickGelu);
-      return gate.mul_(both.slice(1, 1, 2 * width, 2).clamp_(-*spec_.clamp, *spec_.clamp).add_(1));
+      return gate.mul_(half(1).clamp_(-*spec_.clamp, *spec_.clamp).add_(1));
     }
     const at::Tensor gate = both.narrow(1, 0, width);
     ActivateInPlace(gate, spec_.activation);
@@ -72,7 +75,9 @@ class GpuMixer {
                         [&](const SliceVisitor& visit) { routed_->ForEachSlice(index, matrix, visit); });
     if (linear.bias == kNoWeight) return;
     std::vector<float> bias(linear.outputs);
-    weights_.ReadRow(linear.bias, routing_.experts[index], bias.data());
+    const bool gate_apart = matrix == ExpertMatrix::kUp && spec_.gate_bias != kNoWeight;
+    if (gate_apart) weights_.ReadRow(spec_.gate_bias, routing_.experts[index], bias.data());
+    weights_.ReadRow(linear.bias, routing_.experts[index], &bias[gate_apart ? spec_.down.inputs : 0]);
     y.add_(CopyUp(bias, y.device()).to(y.scalar_type()));
   }
 

@@ -13,15 +13,18 @@ using Mixing = KernelTest;
 INSTANTIATE_TEST_SUITE_P(Each, Mixing, testing::ValuesIn(AvailableInstructionSets()));
 
 TEST_P(Mixing, TheClampedSwigluMatchesAPlainLoop) {
-  for (const int64_t width : {1, 5, 43, 301}) {
-    const RandomRows x(dice, 9, 2 * width, 6);
-    const std::array<RandomRows, 1> out = {x};
-    ActivateClamped(out[0].rows, 3);
-    for (int64_t row = 0; row < 9; ++row) {
-      for (int64_t i = 0; i < width; ++i) {
-        const double gate = std::min(x.rows[row][2 * i], 3.0F);
-        const double factor = std::clamp(x.rows[row][2 * i + 1], -3.0F, 3.0F) + 1.0;
-        ASSERT_NEAR(out[0].rows[row][i], gate / (1 + std::exp(-1.702 * gate)) * factor, 2e-5);
+  for (const bool interleaved : {true, false}) {
+    for (const int64_t width : {1, 5, 43, 301}) {
+      const RandomRows x(dice, 9, 2 * width, 6);
+      const std::array<RandomRows, 1> out = {x};
+      ActivateClamped(out[0].rows, 3, interleaved);
+      for (int64_t row = 0; row < 9; ++row) {
+        for (int64_t i = 0; i < width; ++i) {
+          const double gate = std::min(x.rows[row][interleaved ? 2 * i : i], 3.0F);
+          const double factor =
+              std::clamp(x.rows[row][interleaved ? 2 * i + 1 : width + i], -3.0F, 3.0F) + 1.0;
+          ASSERT_NEAR(out[0].rows[row][i], gate / (1 + std::exp(-1.702 * gate)) * factor, 2e-5);
+        }
       }
     }
   }
