@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/base/error.h"
+#include "core/formats/gguf_names.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/os/system_limits.h"
@@ -35,6 +36,14 @@ Path PathOf(const std::string& value) {
 Path ExistingFolder(const std::string& value) {
   if (!std::filesystem::is_directory(PathOf(value))) FailArgument("there is no folder {}", value);
   return PathOf(value);
+}
+
+Path ModelRoot(const std::string& value) {
+  const Path path = PathOf(value);
+  if (IsGgufName(path) && !IdentifyFile(path)) FailArgument("there is no file {}", value);
+  if (!std::filesystem::is_regular_file(path)) return ExistingFolder(value);
+  if (!IsGgufName(path)) FailArgument("{} is neither a folder nor a .gguf file", value);
+  return path;
 }
 
 void SetUpGuard(Config& config) {
@@ -80,9 +89,9 @@ void UseBudget(Config& config, const std::string& value) {
 
 // They are applied in this order, so a percentage is of what comes before it.
 constexpr auto kKeys = std::to_array<ConfigKey>({
-    {"models", "DIR", "A folder of model folders, or a Hugging Face cache. Repeatable.",
+    {"models", "DIR", "A folder of models, a Hugging Face cache, Ollama's store or a .gguf file. Repeatable.",
      [](Config& config, const std::string& value) {
-       config.engine.model_folders.push_back(ExistingFolder(value));
+       config.engine.model_folders.push_back(ModelRoot(value));
      },
      Form::kPathList},
     {"load-from", "DIR", "Another folder under which load calls may name a path. Repeatable.",

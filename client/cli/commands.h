@@ -28,6 +28,7 @@ void AddScoringCommands(CLI::App& app, const GlobalOptions& global);
 void AddSpanCommands(CLI::App& app, const GlobalOptions& global);
 void AddInferCommand(CLI::App& app, const GlobalOptions& global);
 void AddEstimateCommand(CLI::App& app, const GlobalOptions& global);
+void AddPullCommand(CLI::App& app, const GlobalOptions& global);
 void AddTuneCommand(CLI::App& app, const GlobalOptions& global);
 void AddMemoryCommands(CLI::App& app, const GlobalOptions& global);
 void AddTopCommand(CLI::App& app, const GlobalOptions& global);

@@ -8,13 +8,20 @@ namespace ballast {
 namespace {
 
 // Each script hands `ballast complete` the words before the cursor, and offers file names if that prints
-// nothing.
+// nothing. Bash ends a word at a colon, which a model's name may have, so its script joins those again.
 constexpr std::string_view kBash = R"bash(_ballast() {
-  local word
+  local word words=() last=-1 before=
+  for word in "${COMP_WORDS[@]:1:COMP_CWORD}"; do
+    [[ $last -ge 0 && ( $word == : || $before == : ) ]] || last=$((last + 1))
+    words[last]+=$word
+    before=$word
+  done
+  local typed=${words[last]} kept=
+  [[ $typed == *:* && $COMP_WORDBREAKS == *:* ]] && kept=${typed%:*}:
   COMPREPLY=()
   while IFS= read -r word; do
-    [[ $word == "${COMP_WORDS[COMP_CWORD]}"* ]] && COMPREPLY+=("$(printf %q "$word")")
-  done < <(ballast complete -- "${COMP_WORDS[@]:1:COMP_CWORD-1}" 2>/dev/null)
+    [[ $word == "$typed"* ]] && COMPREPLY+=("$(printf %q "${word#"$kept"}")")
+  done < <(ballast complete -- "${words[@]:0:last}" 2>/dev/null)
 }
 complete -o default -F _ballast ballast
 )bash";

@@ -4,13 +4,16 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/hub/hub_gguf.h"
 #include "client/hub/outline.h"
 #include "core/base/units.h"
 #include "core/estimate/model_needs.h"
 #include "core/estimate/tables/estimate.h"
 #include "core/estimate/torch_bytes.h"
 #include "core/formats/model_folder.h"
+#include "core/formats/ollama_store.h"
 #include "core/kernels/instruction_sets.h"
+#include "core/os/process.h"
 #include "core/os/system_limits.h"
 
 namespace ballast {
@@ -167,24 +170,7 @@ void Print(const v1::EstimateResponse& estimate, bool layers) {
   PrintPlacement(estimate.placement());
 }
 
-v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
-  const std::string& name = options.request.model();
-  Path path = name;
-  std::optional<Outline> outline;
-  if (!IdentifyFile(path)) {
-    if (std::ranges::count(name, '/') > 1 || name.starts_with('.') || name.starts_with('/') ||
-        name.ends_with(".pt2"))
-      Fail(ErrorCode::kNotFound, "there is no file or folder {}", Quoted(name));
-    const Hub hub = Hub::FromEnvironment();
-    try {
-      path = outline.emplace(hub, name, options.revision).folder();
-    } catch (const Error& error) {
-      const std::optional<ModelFolder> cached = FindModel({hub.cache}, name);
-      if (error.code() != ErrorCode::kUnavailable || !cached || options.revision != "main")
-        Fail(error.code(), "{} is no file or folder here, and {}", Quoted(name), error.what());
-      path = cached->path;
-    }
-  }
+v1::EstimateResponse EstimateAt(const Path& path, const EstimateOptions& options) {
   const int threads = options.threads > 0 ? options.threads : ReadCpuCount();
   const Deployment daemon{.threads = threads,
                           .bf16 = options.matmul == "auto" ? BestBf16Products() : Bf16Products::kWidened,
@@ -193,9 +179,53 @@ v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
                           .memory = ParseBytes("85%", ReadMemoryCapacity().bytes),
                           .disk = ParseBytes(options.disk)};
   MemoryManager memory(ReadMemoryCapacity().bytes);
-  return Estimate(
-      ModelDescription(ResolveModelFolder(path).path, SettingsOf(options.request.options()), memory),
-      options.request, daemon, FreeMemory());
+  return Estimate(ModelDescription(ResolveOneModel(path).path, SettingsOf(options.request.options()), memory),
+                  options.request, daemon, FreeMemory());
+}
+
+// Where Ollama keeps its models for a user, and as the system's service.
+std::vector<Path> OllamaStores() {
+  if (const std::optional<std::string> store = Environment("OLLAMA_MODELS")) return {*store};
+  return {Path(Environment("HOME").value_or("/")) / ".ollama/models", "/usr/share/ollama/.ollama/models"};
+}
+
+// A path, a folder's path with a tag after it, or a model of Ollama's.
+std::optional<Path> FindOnThisMachine(const std::string& name) {
+  if (IdentifyFile(name)) return name;
+  if (const Path folder = TaggedName::Parse(name).repository;
+      name.starts_with(folder.native()) && IdentifyFile(folder)) {
+    const std::vector<Path> roots = {std::filesystem::absolute(folder).parent_path()};
+    const std::string tagged = Path(name).filename();
+    if (const std::optional<FoundModel> found = FindModel(roots, tagged)) return found->folder.path;
+    FailNotServed(roots, tagged);
+  }
+  for (const Path& store : OllamaStores()) {
+    if (std::optional<Path> manifest = FindOllamaModel(store, name)) return manifest;
+  }
+  return std::nullopt;
+}
+
+v1::EstimateResponse EstimateHere(const EstimateOptions& options) {
+  const std::string& name = options.request.model();
+  if (const std::optional<Path> path = FindOnThisMachine(name)) return EstimateAt(*path, options);
+  const TaggedName tagged = TaggedName::Parse(name);
+  if (std::ranges::count(tagged.repository, '/') > 1 || name.starts_with('.') || name.starts_with('/') ||
+      name.ends_with(".pt2") || IsGgufName(tagged.repository))
+    Fail(ErrorCode::kNotFound, "there is no file or folder {}", Quoted(name));
+
+  const Hub hub = Hub::FromEnvironment();
+  std::optional<Outline> outline;
+  try {
+    outline.emplace(hub, tagged, hub.Resolve(ParseHubName(name).repository, options.revision));
+  } catch (const Error& error) {
+    const std::optional<FoundModel> cached = FindModel({hub.cache}, name);
+    if (error.code() != ErrorCode::kUnavailable || !cached || options.revision != "main")
+      Fail(error.code(), "{} is no file or folder here, and {}", Quoted(name), error.what());
+    return EstimateAt(cached->folder.path, options);
+  }
+  v1::EstimateResponse estimate;
+  outline->Read([&](const Path& path) { estimate = EstimateAt(path, options); });
+  return estimate;
 }
 
 }  // namespace
@@ -218,7 +248,8 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
   CLI::App* command =
       app.add_subcommand("estimate", "Say what a model needs, and whether it fits; needs no daemon");
   command
-      ->add_option("PATH", *options->request.mutable_model(), "A folder, a .pt2 file, or org/name on the hub")
+      ->add_option("PATH", *options->request.mutable_model(),
+                   "A folder, a .gguf or .pt2 file, a model of Ollama's, or org/name[:TAG] on the hub")
       ->required();
   const auto number = [&](const char* flag, void (v1::EstimateRequest::*set)(int64_t), const char* help) {
     command->add_option_function<int64_t>(
@@ -234,6 +265,8 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
   AddModelOption(*command, "dtype", "As if loaded with it: f32, f16 or bf16",
                  *options->request.mutable_options());
   AddModelOption(*command, "quantize", "As if loaded with it: int8 or int4",
+                 *options->request.mutable_options());
+  AddModelOption(*command, "state-dtype", "As if loaded with it: f32, f16, bf16 or int8",
                  *options->request.mutable_options());
   command->add_option_function<double>(
       "--hit-rate", [options](double rate) { options->request.set_hit_rate(rate); },

@@ -1,13 +1,12 @@
 #include <CLI/CLI.hpp>
-#include <nlohmann/json.hpp>
 #include <unistd.h>
 
+#include <filesystem>
 #include <future>
 #include <iostream>
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
-#include "client/hub/pull.h"
 
 namespace ballast {
 namespace {
@@ -24,15 +23,16 @@ void PrintModels(const v1::ListModelsResponse& list) {
     std::cout << "no models: start ballastd with --models DIR\n";
     return;
   }
-  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "RESIDENT", "TASK"}};
+  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "ENCODING", "RESIDENT", "TASK"}};
   for (const v1::Model& model : list.models()) {
     rows.push_back({model.name(),
                     model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted())
                                           : LastWord(v1::ModelState_Name(model.state())),
-                    model.device().empty() ? "-" : model.device(), FormatBytes(model.resident_bytes()),
+                    model.device().empty() ? "-" : model.device(),
+                    model.dtype().empty() ? "-" : model.dtype(), FormatBytes(model.resident_bytes()),
                     TaskOf(model)});
   }
-  PrintTable(rows, 3);
+  PrintTable(rows, 4);
   for (const v1::Model& model : list.models()) {
     if (!model.problem().empty())
       std::cout << Format("\n{}: {}\n", Printable(model.name()), Printable(model.problem()));
@@ -104,6 +104,7 @@ void PrintDetails(const v1::Model& model, const v1::ModelDetails& details) {
   for (const std::string& pattern : details.resident()) rows.push_back({"resident", pattern});
   if (details.has_idle_timeout_seconds())
     rows.push_back({"idle_timeout", Format("{}s", details.idle_timeout_seconds())});
+  for (const std::string& note : details.notes()) rows.push_back({"note", note});
   PrintTable(rows);
 }
 
@@ -129,7 +130,7 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
   const auto request = std::make_shared<v1::LoadModelRequest>();
   CLI::App* command = app.add_subcommand("load", "Serve a model, or swap a live name to new files");
   command->add_option("NAME", *request->mutable_model())->required();
-  command->add_option("PATH", *request->mutable_path(), "Its folder, on the daemon's machine");
+  command->add_option("PATH", *request->mutable_path(), "Its folder or file, on the daemon's machine");
   const auto add = [request](const std::string& key, const std::string& value) {
     v1::ModelOption& option = *request->add_options();
     option.set_key(key);
@@ -145,7 +146,7 @@ void AddLoad(CLI::App& app, const GlobalOptions& global) {
            {"idle-timeout", "Evict it after this long unused"},
            {"max-context", "The longest sequence, in tokens"},
            {"max-batch", "Join an exported program's requests, up to this many rows"},
-           {"state-dtype", "The precision of its KV: f32, f16 or bf16"}}) {
+           {"state-dtype", "The precision of its KV: f32, f16, bf16 or int8"}}) {
     AddModelOption(*command, key, help, *request->mutable_options());
   }
   command->add_flag("--pinned", "Keep all of it in memory")->each([add](const std::string& value) {
@@ -200,35 +201,6 @@ void AddRelease(CLI::App& app, const GlobalOptions& global, const std::string& v
   });
 }
 
-void AddPull(CLI::App& app, const GlobalOptions& global) {
-  CLI::App* command =
-      app.add_subcommand("pull", "Download a model into the Hugging Face cache; needs no daemon");
-  const CLI::Option* repository = command->add_option("REPO", "As in org/name")->required();
-  const auto revision = std::make_shared<std::string>("main");
-  command->add_option("--revision", *revision, "A branch, a tag or a commit")->capture_default_str();
-  const CLI::Option* as_main =
-      command->add_flag("--as-main", "Make that revision the one that is served under the name REPO");
-  command->callback([&global, repository, revision, as_main] {
-    const Hub hub = Hub::FromEnvironment();
-    const auto name = repository->as<std::string>();
-    ProgressBar bar;
-    const Pulled pulled = Pull(hub, name, *revision, std::bind_front(&ProgressBar::Show, &bar));
-    if (!pulled.unreachable.empty()) std::cerr << pulled.unreachable << "; using the copy in the cache\n";
-    if (*as_main) PointMainAt(hub, name, pulled.commit);
-    if (global.json) {
-      std::cout << nlohmann::json{{"model", name},
-                                  {"commit", pulled.commit},
-                                  {"path", pulled.folder.native()},
-                                  {"bytes", pulled.bytes}}
-                << '\n';
-    } else {
-      std::cout << Format("pulled {} ({}); serve it with {}\n", name, FormatBytes(pulled.bytes),
-                          *revision == "main" || *as_main ? "ballastd --models " + hub.cache.native()
-                                                          : "ballast load NAME " + pulled.folder.native());
-    }
-  });
-}
-
 }  // namespace
 
 void AddModelCommands(CLI::App& app, const GlobalOptions& global) {
@@ -245,7 +217,7 @@ void AddModelCommands(CLI::App& app, const GlobalOptions& global) {
   AddLoad(app, global);
   AddRelease(app, global, "unload", "Free a model, and stop serving it until the next load", &Client::Unload);
   AddRelease(app, global, "evict", "Free a model; the next request opens it again", &Client::Evict);
-  AddPull(app, global);
+  AddPullCommand(app, global);
 }
 
 }  // namespace ballast

@@ -238,6 +238,12 @@ class Screen {
     return HitRate(hits, misses);
   }
 
+  // A narrow window keeps its room for the layers.
+  std::string EncodingCell(std::string_view text) const {
+    constexpr int kLeastColumns = 90;
+    return columns_ < kLeastColumns ? "" : Format(" {:<9}", text);
+  }
+
   void DrawModel(const v1::Model& model, int64_t name_cells) {
     const std::string paging = ByteRate([&](const v1::GetMemoryResponse& report) {
       return FigureOf(report, model, &v1::ModelMemory::paged_in_bytes);
@@ -248,7 +254,8 @@ class Screen {
                                                      : model.name()),
         name_cells);
     Line& line = NewLine().Add(name + std::string(name_cells - CellsOf(name), ' '));
-    line.Add(Format(" {:<6} {:>10} {:>12}  ", model.device(), FormatBytes(model.resident_bytes()), paging));
+    line.Add(Format(" {:<6}{} {:>10} {:>12}  ", model.device(), EncodingCell(model.dtype()),
+                    FormatBytes(model.resident_bytes()), paging));
     const int before_map = columns_ - line.left();
     DrawLayers(model, line);
     if (ExpertsOf(model) == 0) return;
@@ -269,9 +276,9 @@ class Screen {
     }
     std::ranges::stable_sort(open, std::greater(), &v1::Model::resident_bytes);
     NewLine();
-    Line& heading = NewLine().Add(
-        Format("{:<{}} {:<6} {:>10} {:>12}  ", "MODEL", name_cells, "DEVICE", "RESIDENT", "PAGING IN"),
-        kHeading);
+    Line& heading = NewLine().Add(Format("{:<{}} {:<6}{} {:>10} {:>12}  ", "MODEL", name_cells, "DEVICE",
+                                         EncodingCell("ENCODING"), "RESIDENT", "PAGING IN"),
+                                  kHeading);
     for (const Ink& ink : {kOnGpu, kInRam, kOnDisk})
       heading.Fill(ink, 1).Add(Format(" {} ", ink.name), kHeading);
 

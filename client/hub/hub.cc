@@ -8,6 +8,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
+#include "core/formats/model_files.h"
 #include "core/os/process.h"
 
 namespace ballast {
@@ -42,6 +43,14 @@ std::string_view AdviceOnAccess(const HttpRequest& request) {
 }
 
 }  // namespace
+
+bool Revision::Has(std::string_view file) const { return std::ranges::count(files, file) > 0; }
+
+bool Revision::HasCheckpoint() const {
+  return Has(kConfigFile) && (Has(kWeightsFile) || Has(kWeightIndexFile));
+}
+
+bool Revision::HasAdapter() const { return Has(kAdapterConfigFile) && Has(kAdapterWeightsFile); }
 
 Hub Hub::FromEnvironment() {
   const Path caches = Environment("XDG_CACHE_HOME").value_or("~/.cache");

@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "client/hub/http_client.h"
@@ -12,6 +13,11 @@
 namespace ballast {
 
 struct Revision {
+  bool Has(std::string_view file) const;
+  // Each in safetensors, with its configuration.
+  bool HasCheckpoint() const;
+  bool HasAdapter() const;
+
   std::string commit;
   std::vector<std::string> files;
 };

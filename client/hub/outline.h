@@ -1,8 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "client/hub/hub.h"
+#include "core/formats/gguf_names.h"
 
 namespace ballast {
 
@@ -10,9 +12,10 @@ namespace ballast {
 // their headers.
 class Outline {
  public:
-  Outline(const Hub& hub, const std::string& repository, const std::string& revision);
+  Outline(const Hub& hub, const TaggedName& name, const Revision& revision);
 
-  const Path& folder() const { return folder_.path; }
+  // Calls `read` with the model's path. What that throws is made to name the repository, not this folder.
+  void Read(const std::function<void(const Path&)>& read) const;
 
  private:
   struct TemporaryFolder {
@@ -24,7 +27,11 @@ class Outline {
     Path path;
   };
 
+  void Add(const Hub& hub, const std::string& commit, const std::string& name) const;
+
+  std::string repository_;
   TemporaryFolder folder_;
+  Path model_;
 };
 
 }  // namespace ballast

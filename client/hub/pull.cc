@@ -10,7 +10,10 @@
 #include <vector>
 
 #include "client/hub/download.h"
+#include "client/hub/hub_gguf.h"
+#include "client/hub/outline.h"
 #include "core/base/error.h"
+#include "core/formats/gguf_folder.h"
 #include "core/formats/json_value.h"
 #include "core/formats/model_files.h"
 #include "core/formats/model_folder.h"
@@ -55,7 +58,7 @@ void MarkAbsentFiles(const Path& home, const Revision& revision) {
   std::filesystem::create_directories(folder);
   for (const std::string_view name : sought) {
     const Path marker = folder / name;
-    if (std::ranges::count(revision.files, name) > 0 || IdentifyFile(marker)) continue;
+    if (revision.Has(name) || IdentifyFile(marker)) continue;
     if (!std::ofstream(marker)) FailFile("cannot write {}: {}", marker.native(), SystemMessage(errno));
   }
 }
@@ -65,50 +68,93 @@ std::set<std::string> ShardsOf(const Path& index) {
   return ShardNames(JsonValue::Parse(file.Read(0, file.size()), index));
 }
 
-// What the revision pointed to when it was last pulled, if its weights are there.
-std::optional<Pulled> FindCached(const Path& home, const std::string& revision) {
-  Pulled cached{.commit = std::string(Trimmed(ReadSystemFile(home / "refs" / revision).value_or(revision)))};
-  cached.folder = home / "snapshots" / cached.commit;
-  std::set<std::string> files = {std::string(kWeightsFile)};
-  if (IdentifyFile(cached.folder / kWeightIndexFile)) files = ShardsOf(cached.folder / kWeightIndexFile);
-  files.emplace(kConfigFile);
-  if (IdentifyFile(cached.folder / kAdapterConfigFile)) files = {std::string(kAdapterWeightsFile)};
-  for (const std::string& name : files) {
-    const std::optional<FileIdentity> file = IdentifyFile(cached.folder / name);
+// Nothing if one is missing.
+std::optional<int64_t> BytesOfAll(const Path& folder, const std::vector<Path>& files) {
+  int64_t bytes = 0;
+  for (const Path& name : files) {
+    const std::optional<FileIdentity> file = IdentifyFile(folder / name);
     if (!file) return std::nullopt;
-    cached.bytes += file->size;
+    bytes += file->size;
   }
-  return cached;
+  return bytes;
+}
+
+std::vector<Path> WeightFilesIn(const Path& snapshot) {
+  if (IdentifyFile(snapshot / kAdapterConfigFile)) return {kAdapterWeightsFile};
+  if (!IdentifyFile(snapshot / kWeightIndexFile)) return {kConfigFile, kWeightsFile};
+  std::vector<Path> files = {kConfigFile};
+  std::ranges::copy(ShardsOf(snapshot / kWeightIndexFile), std::back_inserter(files));
+  return files;
+}
+
+// What the revision pointed to when it was last pulled, if its weights are there.
+std::optional<Pulled> FindCached(const Path& home, const TaggedName& name, const std::string& revision) {
+  const std::string commit(Trimmed(ReadSystemFile(home / "refs" / revision).value_or(revision)));
+  const Path snapshot = home / "snapshots" / commit;
+  if (name.tag.empty()) {
+    if (const std::optional<int64_t> bytes = BytesOfAll(snapshot, WeightFilesIn(snapshot)))
+      return Pulled{.name = name, .path = snapshot, .commit = commit, .bytes = *bytes};
+  }
+  // Main may have moved on with the pull of another quantization.
+  const std::vector<Path> snapshots =
+      revision == "main" ? HubSnapshot::Candidates(home) : std::vector{snapshot};
+  const std::optional<GgufModel> gguf = ChooseGguf(FindGgufs(snapshots), name.tag);
+  const std::optional<int64_t> bytes = gguf ? BytesOfAll({}, GgufShards(gguf->file)) : std::nullopt;
+  if (!bytes) return std::nullopt;
+  return Pulled{.name = {name.repository, gguf->tag},
+                .path = gguf->file,
+                .commit = *gguf->file.lexically_relative(home / "snapshots").begin(),
+                .bytes = *bytes};
+}
+
+// Returns its size.
+int64_t FetchIntoCache(const Hub& hub, const std::string& repository, const std::string& commit,
+                       const std::string& name, const PullHooks& hooks) {
+  const Path home = std::filesystem::absolute(hub.cache) / HubFolderName(repository);
+  const Path locks = hub.cache / ".locks" / home.filename();
+  const RemoteFile file = hub.Describe(repository, commit, name);
+  const Path blob = home / "blobs" / file.hash;
+  const Path link = home / "snapshots" / commit / name;
+  for (const Path& folder : {locks, blob.parent_path(), link.parent_path()})
+    std::filesystem::create_directories(folder);
+  const Descriptor lock = LockFile(locks / (file.hash + ".lock"), true);
+  const auto is_whole = [&](const Path& path) {
+    return IdentifyFile(path).value_or(FileIdentity{.size = -1}).size == file.size;
+  };
+  if (is_whole(link)) return file.size;
+  if (!is_whole(blob)) Download(file, blob, [&](int64_t have) { hooks.on_progress(name, have, file.size); });
+  std::filesystem::remove(link);
+  std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  return file.size;
 }
 
 }  // namespace
 
 void ForEachServedFile(const std::string& repository, const Revision& revision, const Path& folder,
                        const std::function<void(const std::string&)>& fetch) {
-  const auto has = [&](std::string_view file) { return std::ranges::count(revision.files, file) > 0; };
-  const bool has_adapter = has(kAdapterConfigFile) && has(kAdapterWeightsFile);
-  const bool has_model = has(kConfigFile) && (has(kWeightsFile) || has(kWeightIndexFile));
+  const bool has_adapter = revision.HasAdapter();
+  const bool has_model = revision.HasCheckpoint();
   if (!has_adapter && !has_model) {
     std::string_view missing = kConfigFile;
-    if (has(kConfigFile)) missing = kWeightsFile;
-    if (has(kAdapterConfigFile)) missing = kAdapterWeightsFile;
+    if (revision.Has(kConfigFile)) missing = kWeightsFile;
+    if (revision.Has(kAdapterConfigFile)) missing = kAdapterWeightsFile;
     FailFile("{} has no {}, so Ballast cannot serve it", repository, missing);
   }
   for (const std::string& file : revision.files) {
-    if (IsDescription(file) || (file == kWordListFile && !has(kTokenizerFile))) fetch(file);
+    if (IsDescription(file) || (file == kWordListFile && !revision.Has(kTokenizerFile))) fetch(file);
   }
   if (has_adapter) fetch(std::string(kAdapterWeightsFile));
   if (!has_model) return;
   for (const std::string& file : revision.files) {
     if (Matches("[0-9]_*/model.safetensors", file)) fetch(file);  // Such as a Dense module's weights.
   }
-  fetch(std::string(has(kWeightsFile) ? kWeightsFile : kWeightIndexFile));
-  if (!has(kWeightsFile)) std::ranges::for_each(ShardsOf(folder / kWeightIndexFile), fetch);
+  fetch(std::string(revision.Has(kWeightsFile) ? kWeightsFile : kWeightIndexFile));
+  if (!revision.Has(kWeightsFile)) std::ranges::for_each(ShardsOf(folder / kWeightIndexFile), fetch);
 }
 
-Pulled Pull(const Hub& hub, const std::string& repository, const std::string& revision,
-            const PullProgress& on_progress) {
-  CheckModelName(repository);
+Pulled Pull(const Hub& hub, const std::string& name, const std::string& revision, const PullHooks& hooks) {
+  const TaggedName tagged = ParseHubName(name);
+  const std::string& repository = tagged.repository;
   if (revision.empty() || revision.starts_with('/') || revision.find("..") != std::string::npos) {
     FailArgument("{} is not a branch, a tag or a commit", Quoted(revision));
   }
@@ -117,33 +163,27 @@ Pulled Pull(const Hub& hub, const std::string& repository, const std::string& re
   try {
     found = hub.Resolve(repository, revision);
   } catch (const Error& error) {
-    std::optional<Pulled> cached = FindCached(home, revision);
+    std::optional<Pulled> cached = FindCached(home, tagged, revision);
     if (error.code() != ErrorCode::kUnavailable || !cached) throw;
     cached->unreachable = error.what();
     return *cached;
   }
 
-  const Path locks = hub.cache / ".locks" / home.filename();
-  Pulled pulled{.folder = home / "snapshots" / found.commit, .commit = found.commit};
-  const auto fetch = [&](const std::string& name) {
-    const RemoteFile file = hub.Describe(repository, found.commit, name);
-    const Path blob = home / "blobs" / file.hash;
-    const Path link = pulled.folder / name;
-    for (const Path& folder : {locks, blob.parent_path(), link.parent_path()})
-      std::filesystem::create_directories(folder);
-    const Descriptor lock = LockFile(locks / (file.hash + ".lock"), true);
-    const auto is_whole = [&](const Path& path) {
-      return IdentifyFile(path).value_or(FileIdentity{.size = -1}).size == file.size;
-    };
-    pulled.bytes += file.size;
-    if (is_whole(link)) return;
-    if (!is_whole(blob)) Download(file, blob, [&](int64_t have) { on_progress(name, have, file.size); });
-    std::filesystem::remove(link);
-    std::filesystem::create_symlink(blob.lexically_relative(link.parent_path()), link);
+  const Path snapshot = home / "snapshots" / found.commit;
+  Pulled pulled{.name = tagged, .path = snapshot, .commit = found.commit};
+  const auto fetch = [&](const std::string& file) {
+    pulled.bytes += FetchIntoCache(hub, repository, found.commit, file, hooks);
   };
-
-  ForEachServedFile(repository, found, pulled.folder, fetch);
-  MarkAbsentFiles(home, found);
+  if (const std::optional<GgufModel> gguf = ChooseHubGguf(tagged, found)) {
+    pulled.name.tag = gguf->tag;
+    pulled.path = snapshot / gguf->file;
+    if (!BytesOfAll(snapshot, GgufShards(gguf->file)))
+      Outline(hub, pulled.name, found).Read(hooks.check_gguf);
+    std::ranges::for_each(ServedFilesOf(*gguf, found), fetch);
+  } else {
+    ForEachServedFile(repository, found, snapshot, fetch);
+    MarkAbsentFiles(home, found);
+  }
   if (revision != found.commit) WriteCacheFile(home / "refs" / revision, found.commit);
   return pulled;
 }

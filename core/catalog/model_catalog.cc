@@ -13,26 +13,35 @@ Registration ModelCatalog::RegistrationOf(const std::string& name) const {
 
 std::optional<ModelFolder> ModelCatalog::Find(const std::string& name) const {
   const Path path = RegistrationOf(name).path;
-  return path.empty() ? FindModel(roots_, name) : ResolveModelFolder(path);
+  if (!path.empty()) return ResolveModelFolder(path);
+  const std::optional<FoundModel> found = FindModel(roots_, name);
+  return found ? std::optional(found->folder) : std::nullopt;
+}
+
+// A name that has been loaded or unloaded stays its own, even when its folder gains a second GGUF.
+std::string ModelCatalog::OwnName(const std::string& name) const {
+  if (registrations_->contains(name)) return name;
+  const std::optional<FoundModel> found = FindModel(roots_, name);
+  return found ? found->name : name;
 }
 
 ModelFolder ModelCatalog::Locate(const std::string& name, const Registration& registration) const {
-  if (!registration.path.empty()) return ResolveModelFolder(registration.path);
-  if (std::optional<ModelFolder> folder = FindModel(roots_, name)) return *folder;
-  FailNoSuchModel("there is no model {}; `ballast list` shows those there are", Quoted(name));
+  if (!registration.path.empty()) return ResolveOneModel(registration.path);
+  if (const std::optional<FoundModel> found = FindModel(roots_, name)) return found->folder;
+  FailNotServed(roots_, name);
 }
 
 std::map<std::string, ModelFolder> ModelCatalog::Folders() const {
   std::map<std::string, ModelFolder> folders = ListModels(roots_);
   for (const auto& [name, registration] : *registrations_) {
-    if (!registration.path.empty()) folders[name] = ResolveModelFolder(registration.path);
+    if (const std::optional<ModelFolder> folder = Find(name)) folders[name] = *folder;
   }
   return folders;
 }
 
 // PEFT records whatever the base was loaded by: a name on the hub, or a path, perhaps of another machine.
 std::optional<std::string> ModelCatalog::FindRecorded(const std::string& recorded) const {
-  if (Find(recorded)) return recorded;
+  if (Find(recorded)) return OwnName(recorded);
   std::error_code unlike;
   for (const auto& [name, folder] : Folders()) {
     const std::optional<HubSnapshot> snapshot = HubSnapshot::At(folder.path);
@@ -40,19 +49,19 @@ std::optional<std::string> ModelCatalog::FindRecorded(const std::string& recorde
     if (snapshot && snapshot->repository() == recorded) return name;
   }
   if (const std::optional<HubSnapshot> snapshot = HubSnapshot::At(recorded))
-    return Find(snapshot->repository()) ? std::optional(snapshot->repository()) : std::nullopt;
+    return Find(snapshot->repository()) ? std::optional(OwnName(snapshot->repository())) : std::nullopt;
 
   // A folder keeps its name when it is moved, or mounted in a container. But another owner's repository is
   // another model, and so is a folder that is still there and is not served.
   const bool is_path =
       recorded.starts_with('/') || recorded.starts_with('.') || std::ranges::count(recorded, '/') > 1;
   const std::string last = (Path(recorded) / "").parent_path().filename();
-  return is_path && !IdentifyFile(recorded) && Find(last) ? std::optional(last) : std::nullopt;
+  return is_path && !IdentifyFile(recorded) && Find(last) ? std::optional(OwnName(last)) : std::nullopt;
 }
 
 std::string ModelCatalog::BaseOf(const ModelDescription& adapter) const {
   const std::string& chosen = adapter.options.base;
-  if (!chosen.empty() && Find(chosen)) return chosen;
+  if (!chosen.empty() && Find(chosen)) return OwnName(chosen);
   const std::string& recorded = adapter.adapter()->trained_on;
   const std::optional<std::string> base = chosen.empty() ? FindRecorded(recorded) : std::nullopt;
   if (!base) {

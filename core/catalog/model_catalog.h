@@ -28,6 +28,8 @@ class ModelCatalog {
 
   // Nothing if the name is no model's.
   std::optional<ModelFolder> Find(const std::string& name) const;
+  // The name under which the model that answers to `name` is listed, registered and opened.
+  std::string OwnName(const std::string& name) const;
   // Where the name would be under `registration`. Throws kNotFound.
   ModelFolder Locate(const std::string& name, const Registration& registration) const;
   std::map<std::string, ModelFolder> Folders() const;

@@ -28,6 +28,7 @@ struct ModelListing {
   std::vector<LayerResidency> layers;  // Then too, if they are asked for. A generator's head is the last.
   std::optional<Task> task;            // While it is loaded, unless it is a program.
   std::optional<double> converted;     // The share that is done, while its weights are being converted.
+  std::string dtype;                   // Of most of its weights, while it is loaded.
 };
 
 }  // namespace ballast

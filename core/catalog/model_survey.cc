@@ -5,6 +5,8 @@
 #include <system_error>
 
 #include "core/base/error.h"
+#include "core/formats/gguf_names.h"
+#include "core/formats/ollama_store.h"
 #include "core/os/process.h"
 
 namespace ballast {
@@ -18,7 +20,8 @@ Digest WithEntry(const Digest& digest, const Path& path) {
       .WithNumbers(status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
 }
 
-// Of a model's options, and of the files in its folder and in the subfolders of that.
+// Of a model's options and its files: a GGUF's shards, or what is in its folder and in the subfolders of
+// that.
 Digest WithModel(Digest digest, const ModelCatalog& catalog, const std::string& name) {
   const std::optional<ModelFolder> folder = catalog.Find(name);
   if (!folder) return digest;
@@ -26,7 +29,11 @@ Digest WithModel(Digest digest, const ModelCatalog& catalog, const std::string& 
     digest = digest.With(key);
     for (const std::string& value : values) digest = digest.With(value);
   }
-  digest = WithEntry(digest, folder->path).WithNumbers(catalog.RegistrationOf(name).unloaded);
+  digest = digest.WithNumbers(catalog.RegistrationOf(name).unloaded);
+  for (const Path& part : GgufShards(folder->path)) digest = WithEntry(digest, part);
+  if (IsGgufName(folder->path)) digest = WithEntry(digest, folder->path.parent_path() / kOptionsFile);
+  if (const std::optional<Path> store = OllamaStoreOf(folder->path))
+    digest = WithEntry(digest, *store / "blobs");
   std::error_code error;
   for (std::filesystem::recursive_directory_iterator
            entry(folder->path, std::filesystem::directory_options::skip_permission_denied, error),

@@ -14,6 +14,7 @@ namespace {
 constexpr int64_t kMostIdleModels = 64;
 constexpr int64_t kBudgetPerIdleByte = 8;
 constexpr int64_t kBudgetPerUnpagedByte = 2;  // For TorchScript's weights, which are slow to come back.
+constexpr size_t kMostOtherNames = 64;        // A tag may be written in any case, so there is no end to them.
 constexpr int kLoaders = 4;  // So that reading a large pinned model does not keep a small one from opening.
 
 }  // namespace
@@ -47,7 +48,16 @@ Registry::Entry& Registry::EntryOf(const std::string& name) {
 
 bool Registry::HasSeen(std::string_view name) const {
   const std::scoped_lock lock(names_mutex_);
-  return entries_.contains(name);
+  return entries_.contains(name) || other_names_.contains(name);
+}
+
+std::string Registry::Resolve(const std::string& asked) {
+  std::string name = OwnName(asked);
+  if (name == asked) return name;
+  if (entries_.contains(asked)) Close(EntryOf(asked), "it has another name now");
+  const std::scoped_lock lock(names_mutex_);
+  if (other_names_.size() < kMostOtherNames) other_names_.insert(asked);
+  return name;
 }
 
 Registry::OpeningPtr Registry::BeginOpening(const std::string& name, const ModelFolder& folder,
@@ -79,6 +89,8 @@ void Registry::Install(const std::string& name, Opening& opening) {
         model->folder().path.native(), model->description().architecture(),
         FormatBytes(model->description().weight_bytes), model->description().dtype_name,
         model->description().script() != nullptr ? "" : " ", model->device_name());
+    for (const std::string& note : model->description().conventions().notes)
+      Log(LogLevel::kInfo, "model {}: {}", Quoted(name), note);
     if (model->description().adapter() == nullptr) hooks_.opened(*model);
   } catch (...) {
     const Error& error = opening.error.emplace(CurrentError());
@@ -151,8 +163,9 @@ Lease Registry::Load(const std::string& name, const Path& path, const std::optio
       pending.adapter ? std::move(pending.adapter) : LoadOwn(name, path, options, pending.opening), pending);
 }
 
-Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
+Lease Registry::AcquireOwn(const std::string& asked, OpeningPtr& pending) {
   if (pending) return Claim(pending);
+  const std::string name = Resolve(asked);
   const Registration registration = store_.Get(name);
   ModelFolder folder;
   try {
@@ -176,16 +189,18 @@ Lease Registry::AcquireOwn(const std::string& name, OpeningPtr& pending) {
   return nullptr;
 }
 
-Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options,
+Lease Registry::LoadOwn(const std::string& asked, const Path& path, const std::optional<Settings>& options,
                         OpeningPtr& pending) {
   if (pending) return Claim(pending);
+  const std::string name = path.empty() ? Resolve(asked) : asked;
   CheckModelName(name);
   if (openings_.contains(name)) return nullptr;
   const Registration before = store_.Get(name);
   const Registration next{path.empty() ? before.path : std::filesystem::absolute(path),
                           options.value_or(before.options)};
   if (!next.path.empty() && !IdentifyFile(next.path)) {
-    Fail(ErrorCode::kNotFound, "there is no folder {} on the daemon's machine", Quoted(next.path.native()));
+    Fail(ErrorCode::kNotFound, "there is no folder or file {} on the daemon's machine",
+         Quoted(next.path.native()));
   }
   const ModelFolder folder = Catalog().Locate(name, next);
   const Lease model = HasSeen(name) ? EntryOf(name).open : nullptr;
@@ -195,7 +210,8 @@ Lease Registry::LoadOwn(const std::string& name, const Path& path, const std::op
   return nullptr;
 }
 
-std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
+std::optional<Registry::Closing> Registry::Unload(const std::string& asked) {
+  const std::string name = Resolve(asked);
   if (openings_.contains(name)) return std::nullopt;
   Registration registration = store_.Get(name);
   if (!HasSeen(name)) Catalog().Locate(name, registration);
@@ -206,7 +222,8 @@ std::optional<Registry::Closing> Registry::Unload(const std::string& name) {
   return entry.closing;
 }
 
-std::optional<Registry::Closing> Registry::Evict(const std::string& name) {
+std::optional<Registry::Closing> Registry::Evict(const std::string& asked) {
+  const std::string name = Resolve(asked);
   if (openings_.contains(name)) return std::nullopt;
   if (!HasSeen(name)) Catalog().Locate(name, store_.Get(name));
   Entry& entry = EntryOf(name);
@@ -231,6 +248,7 @@ std::vector<ModelListing> Registry::List(bool with_layers) const {
       listing.state = ModelListing::State::kLoaded;
       listing.resident_bytes = entry->second.open->weights().ResidentBytes();
       listing.device = entry->second.open->device_name();
+      listing.dtype = entry->second.open->description().dtype_name;
       if (entry->second.open->kind() != ModelKind::kProgram)
         listing.task = entry->second.open->network().task;
       if (with_layers) listing.layers = entry->second.open->weights().LocateLayers();
@@ -278,7 +296,7 @@ ModelDescription Registry::Inspect(const std::string& name, const Settings& opti
     for (const auto& [key, values] : more) registration.options[key] = values;
     return ModelDescription(Catalog().Locate(model, registration).path, registration.options, memory_);
   };
-  ModelDescription own = read(name, options);
+  ModelDescription own = read(OwnName(name), options);
   return own.adapter() != nullptr ? read(Catalog().BaseOf(own), {}) : std::move(own);
 }
 

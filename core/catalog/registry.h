@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -58,9 +59,9 @@ class Registry final : public Reclaimer {
   Lease Load(const std::string& name, const Path& path, const std::optional<Settings>& options,
              Pending& pending);
   // Closes it and stops serving it.
-  std::optional<Closing> Unload(const std::string& name);
+  std::optional<Closing> Unload(const std::string& asked);
   // Closes it until its next use.
-  std::optional<Closing> Evict(const std::string& name);
+  std::optional<Closing> Evict(const std::string& asked);
 
   std::vector<ModelListing> List(bool with_layers) const;
   // List(), once the files of the models that are not open have been validated. Pass the same `survey`, at
@@ -72,6 +73,8 @@ class Registry final : public Reclaimer {
   ModelDescription Inspect(const std::string& name, const Settings& options = {}) const;
   // Nothing if the name is no model's.
   std::optional<ModelFolder> Find(const std::string& name) const { return Catalog().Find(name); }
+  // What the model that answers to `name` is listed as. Every other call takes either.
+  std::string OwnName(const std::string& name) const { return Catalog().OwnName(name); }
   // The most that a request on `model` could ever commit.
   int64_t RoomFor(const Model& model, DeviceId device) const;
   // What the models that are never closed for room hold, apart from their weights and from `except`.
@@ -128,8 +131,10 @@ class Registry final : public Reclaimer {
   // Whether an open model is still what `folder` would be opened as.
   bool IsCurrent(const Model& model, const ModelFolder& folder) const;
   Entry& EntryOf(const std::string& name);
-  Lease AcquireOwn(const std::string& name, OpeningPtr& pending);
-  Lease LoadOwn(const std::string& name, const Path& path, const std::optional<Settings>& options,
+  // OwnName(), which also notes that `asked` has been seen.
+  std::string Resolve(const std::string& asked);
+  Lease AcquireOwn(const std::string& asked, OpeningPtr& pending);
+  Lease LoadOwn(const std::string& asked, const Path& path, const std::optional<Settings>& options,
                 OpeningPtr& pending);
   // Puts an adapter over its base, and passes any other model on.
   Lease Complete(Lease model, Pending& pending);
@@ -150,8 +155,10 @@ class Registry final : public Reclaimer {
   DerivedFiles derived_;
   std::map<std::string, Entry, std::less<>> entries_;
   std::map<std::string, OpeningPtr, std::less<>> openings_;
+  std::set<std::string, std::less<>> other_names_;  // That requests have used for those.
   int64_t uses_ = 0;
-  mutable std::mutex names_mutex_;  // Held to add to entries_, and to search it from another thread.
+  mutable std::mutex
+      names_mutex_;  // Held to add to either set of names, and to search them from another thread.
   ModelSurvey survey_;
   Worker loader_;
 };

@@ -6,7 +6,9 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/gguf_folder.h"
 #include "core/formats/model_files.h"
+#include "core/formats/ollama_store.h"
 #include "core/formats/safetensors.h"
 #include "core/os/file_writers.h"
 
@@ -85,6 +87,22 @@ bool HasWeights(const Path& folder) {
          (IdentifyFile(folder / kWeightIndexFile) && HasAllShards(folder));
 }
 
+// Whether it has weights other than GGUF's, or the start of them. A GGUF repository may have a config.json
+// too.
+bool HasOwnWeights(const Path& folder) {
+  const auto is_weights = [](const Path& file) {
+    const std::string name = file.filename();
+    return (name.starts_with("model") && name.ends_with(".safetensors")) || name == kWeightIndexFile ||
+           name == kAdapterConfigFile || name == kScriptFile;
+  };
+  return !Entries(folder, is_weights).empty() || !FindArchives(folder).empty();
+}
+
+bool HasWeightsOrGguf(const Path& folder) {
+  if (HasOwnWeights(folder)) return HasWeights(folder);
+  return std::ranges::any_of(FindGgufs(folder), GgufLooksWhole, &GgufModel::file);
+}
+
 // Whether `newer` lacks a file that `older` is served with, and that its repository is not known to have
 // dropped.
 bool FallsShortOf(const Path& newer, const Path& older) {
@@ -99,9 +117,9 @@ bool FallsShortOf(const Path& newer, const Path& older) {
 }
 
 // If none is whole it is the first, so that the refusal says what that one lacks.
-ModelFolder FirstWhole(const std::vector<ModelFolder>& candidates) {
+ModelFolder FirstWhole(const std::vector<ModelFolder>& candidates, bool (*is_whole)(const Path&)) {
   if (candidates.size() == 1) return candidates[0];
-  const auto has_weights = [](const ModelFolder& folder) { return HasWeights(folder.path); };
+  const auto has_weights = [&](const ModelFolder& folder) { return is_whole(folder.path); };
   auto chosen = std::ranges::find_if(candidates, has_weights);
   if (chosen == candidates.end()) return candidates[0];
   for (auto older = std::next(chosen); older != candidates.end(); ++older) {
@@ -110,30 +128,124 @@ ModelFolder FirstWhole(const std::vector<ModelFolder>& candidates) {
   return *chosen;
 }
 
+// What a model's folder holds: perhaps a model of its own, and perhaps GGUF files, each under a tag.
+class Holdings {
+ public:
+  explicit Holdings(const Path& path) : own_{path} {
+    if (DescribesModel(path)) return;
+    std::vector<ModelFolder> candidates;
+    snapshots_ = HubSnapshot::Candidates(path);
+    for (const Path& snapshot : snapshots_) candidates.push_back({snapshot});
+    if (!candidates.empty()) {
+      own_ = FirstWhole(candidates, HasWeights);
+      return;
+    }
+    std::map<int64_t, Path, std::greater<>> versions;
+    for (const Path& folder : Subfolders(path)) {
+      const int64_t number = ParseInteger(folder.filename().native()).value_or(-1);
+      if (number >= 0) versions.emplace(number, folder);
+    }
+    for (const auto& [number, folder] : versions) candidates.push_back({folder, std::to_string(number)});
+    if (!candidates.empty()) own_ = FirstWhole(candidates, HasWeightsOrGguf);
+  }
+
+  const ModelFolder& own() const { return own_; }
+  std::vector<GgufModel> Ggufs() const {
+    return snapshots_.empty() ? FindGgufs(own_.path) : FindGgufs(snapshots_);
+  }
+
+  // Nothing if it has no such tag, or if it takes one to choose among its files.
+  std::optional<FoundModel> Find(const std::string& name, std::string_view tag) const {
+    if (tag.empty() && HasOwnWeights(own_.path)) return FoundModel{own_, name};
+    const std::vector<GgufModel> ggufs = Ggufs();
+    if (tag.empty() && ggufs.empty()) return FoundModel{own_, name};
+    const std::optional<GgufModel> chosen = ChooseGguf(ggufs, tag);
+    return chosen ? std::optional(Named(name, *chosen, ggufs.size())) : std::nullopt;
+  }
+
+  std::vector<FoundModel> List(const std::string& name) const {
+    const std::vector<GgufModel> ggufs = Ggufs();
+    std::vector<FoundModel> models;
+    if (ggufs.empty() || HasOwnWeights(own_.path)) models.push_back({own_, name});
+    for (const GgufModel& gguf : ggufs) models.push_back(Named(name, gguf, ggufs.size()));
+    return models;
+  }
+
+ private:
+  // A repository's file always has its tag, so that pulling a second does not rename the first.
+  FoundModel Named(const std::string& name, const GgufModel& gguf, size_t count) const {
+    const bool alone = count == 1 && name.find('/') == std::string::npos && !HasOwnWeights(own_.path);
+    return {{gguf.file, own_.version}, alone ? name : Format("{}:{}", name, gguf.tag)};
+  }
+
+  ModelFolder own_;
+  std::vector<Path> snapshots_;
+};
+
 // A Hugging Face cache keeps the content that its repositories share in blobs/.
 bool IsPartOfCache(const Path& folder) {
   const std::string name = folder.filename();
-  if (name == "blobs") return !DescribesModel(ResolveModelFolder(folder).path);
+  if (name == "blobs") return !DescribesModel(Holdings(folder).own().path);
   return name.starts_with("datasets--") || name.starts_with("spaces--") || name.starts_with("kernels--");
 }
 
-}  // namespace
-
-void CheckModelName(std::string_view name) {
-  if (IsModelName(name)) return;
-  FailArgument(
-      "{} is not a model name: use `name` or `org/name`, in up to 200 bytes, not starting with a dot",
-      Quoted(name));
+bool IsModelFolder(const Path& path) {
+  return IsFolder(path) && !IsPartOfCache(path) && !IsPartOfOllamaStore(path);
 }
 
-void CheckLoadPath(const Path& path, const std::vector<Path>& roots) {
+bool IsGgufFile(const Path& path) { return IsGgufName(path) && !IsFolder(path); }
+
+// The files that are served under their own names.
+std::vector<Path> GgufsOfRoot(const Path& root) {
+  return IsGgufFile(root) ? std::vector{FirstGgufShard(root)} : FindLooseGgufs(root);
+}
+
+std::optional<Path> FolderCalled(const Path& root, std::string_view name) {
+  if (!IsModelName(name)) return std::nullopt;
+  const bool plain = name.find('/') == std::string_view::npos && !HubRepositoryName(name);
+  if (plain && IsModelFolder(root / name)) return root / name;
+  if (IsFolder(root / HubFolderName(name))) return root / HubFolderName(name);
+  return std::nullopt;
+}
+
+// A name is first taken as it is written, since a folder's or a file's may have a colon.
+std::optional<FoundModel> FindInRoot(const Path& root, const std::string& name) {
+  const std::optional<Path> folder = FolderCalled(root, name);
+  std::optional<FoundModel> of_folder = folder ? Holdings(*folder).Find(name, "") : std::nullopt;
+  if (of_folder && of_folder->name == name) return of_folder;
+  if (IsModelName(name) && name.find('/') == std::string::npos) {
+    for (const Path& file : GgufsOfRoot(root)) {
+      if (GgufStem(file) == name) return FoundModel{{file}, name};
+    }
+  }
+  if (of_folder) return of_folder;
+  const std::optional<Path> manifest = FindOllamaModel(root, name);
+  return manifest ? std::optional(FoundModel{{*manifest}, OllamaNameOf(*manifest)}) : std::nullopt;
+}
+
+bool LiesIn(const Path& path, const std::vector<Path>& roots) {
   std::error_code error;
   const Path real = std::filesystem::weakly_canonical(std::filesystem::absolute(path), error);
   const auto holds = [&](const Path& root) {
     const Path base = std::filesystem::canonical(root, error);
     return !error && std::ranges::mismatch(base, real).in1 == base.end();
   };
-  if (!error && path.native().find('\0') == std::string::npos && std::ranges::any_of(roots, holds)) return;
+  return !error && path.native().find('\0') == std::string::npos && std::ranges::any_of(roots, holds);
+}
+
+}  // namespace
+
+void CheckModelName(std::string_view name) {
+  if (IsModelName(name) || IsOllamaName(name)) return;
+  FailArgument(
+      "{} is not a model name: use `name` or `org/name`, in up to 200 bytes, not starting with a dot",
+      Quoted(name));
+}
+
+void CheckLoadPath(const Path& path, const std::vector<Path>& roots) {
+  // The other shards of a GGUF are read from beside the path, wherever that itself leads.
+  const bool alone = GgufShards(path).size() == 1 || std::ranges::count(roots, path) > 0;
+  if (LiesIn(path, roots) && (alone || LiesIn(std::filesystem::absolute(path).parent_path(), roots))) return;
   Fail(ErrorCode::kPermissionDenied,
        "{} is outside the daemon's model folders; move it into one, or start ballastd with --load-from DIR",
        Quoted(path.native()));
@@ -146,38 +258,62 @@ std::vector<Path> FindArchives(const Path& folder) {
 }
 
 ModelFolder ResolveModelFolder(const Path& path) {
-  if (DescribesModel(path)) return {path};
-  std::vector<ModelFolder> candidates;
-  for (const Path& snapshot : HubSnapshot::Candidates(path)) candidates.push_back({snapshot});
-  if (!candidates.empty()) return FirstWhole(candidates);
-
-  std::map<int64_t, Path, std::greater<>> versions;
-  for (const Path& folder : Subfolders(path)) {
-    const int64_t number = ParseInteger(folder.filename().native()).value_or(-1);
-    if (number >= 0) versions.emplace(number, folder);
-  }
-  for (const auto& [number, folder] : versions) candidates.push_back({folder, std::to_string(number)});
-  return candidates.empty() ? ModelFolder{path} : FirstWhole(candidates);
+  if (IsGgufFile(path)) return {FirstGgufShard(path)};
+  const Holdings holdings(path);
+  const std::optional<FoundModel> found = holdings.Find("", "");
+  return found ? found->folder : holdings.own();
 }
 
-std::optional<ModelFolder> FindModel(const std::vector<Path>& roots, std::string_view name) {
-  if (!IsModelName(name)) return std::nullopt;
-  const bool plain = name.find('/') == std::string_view::npos && !HubRepositoryName(name);
+ModelFolder ResolveOneModel(const Path& path) {
+  if (!IsFolder(path)) return ResolveModelFolder(path);
+  const Holdings holdings(path);
+  if (const std::optional<FoundModel> found = holdings.Find("", "")) return found->folder;
+  FailFile("{} holds several GGUF models ({}); give the path of the file that you mean", path.native(),
+           TagsOf(holdings.Ggufs()));
+}
+
+std::optional<FoundModel> FindModel(const std::vector<Path>& roots, std::string_view name) {
+  const TaggedName tagged = TaggedName::Parse(name);
+  const auto find_tagged = [&](const Path& root) -> std::optional<FoundModel> {
+    const std::optional<Path> folder = FolderCalled(root, tagged.repository);
+    return folder ? Holdings(*folder).Find(tagged.repository, tagged.tag) : std::nullopt;
+  };
+  // What is listed under a name comes before what merely answers to it, in whichever root.
+  std::optional<FoundModel> answering;
   for (const Path& root : roots) {
-    if (plain && IsFolder(root / name) && !IsPartOfCache(root / name)) return ResolveModelFolder(root / name);
-    if (IsFolder(root / HubFolderName(name))) return ResolveModelFolder(root / HubFolderName(name));
+    std::optional<FoundModel> found = FindInRoot(root, std::string(name));
+    if (!found && tagged.repository != name) found = find_tagged(root);
+    if (found && found->name == name) return found;
+    if (!answering) answering = std::move(found);
   }
-  return std::nullopt;
+  return answering;
+}
+
+void FailNotServed(const std::vector<Path>& roots, std::string_view name) {
+  const std::string repository = TaggedName::Parse(name).repository;
+  for (const Path& root : roots) {
+    const std::optional<Path> folder = FolderCalled(root, repository);
+    const std::vector<GgufModel> ggufs = folder ? Holdings(*folder).Ggufs() : std::vector<GgufModel>();
+    if (ggufs.empty()) continue;
+    FailNoSuchModel("there is no model {}; write {} and one of the tags that are here: {}", Quoted(name),
+                    Quoted(repository + ":"), TagsOf(ggufs));
+  }
+  FailNoSuchModel("there is no model {}; `ballast list` shows those there are", Quoted(name));
 }
 
 std::map<std::string, ModelFolder> ListModels(const std::vector<Path>& roots) {
   std::map<std::string, ModelFolder> models;
   for (const Path& root : roots) {
-    for (const Path& folder : Subfolders(root)) {
-      if (IsPartOfCache(folder)) continue;
+    for (const Path& folder : Entries(root, IsModelFolder)) {
       const std::string name = HubRepositoryName(folder.filename().native()).value_or(folder.filename());
-      if (IsModelName(name)) models.try_emplace(name, ResolveModelFolder(folder));
+      for (const FoundModel& model : Holdings(folder).List(name)) {
+        if (IsModelName(model.name)) models.try_emplace(model.name, model.folder);
+      }
     }
+    for (const Path& file : GgufsOfRoot(root)) {
+      if (IsModelName(GgufStem(file))) models.try_emplace(GgufStem(file), file);
+    }
+    for (const auto& [name, manifest] : ListOllamaModels(root)) models.try_emplace(name, manifest);
   }
   return models;
 }

@@ -13,11 +13,12 @@
 namespace ballast {
 
 struct ModelFolder {
-  Path path;                  // Where config.json or the program is.
+  // The folder with config.json or the program; a GGUF file, the first if it is split; or Ollama's manifest.
+  Path path;
   std::string version = "1";  // The number of its version folder, if it has one.
 };
 
-// Throws kInvalidArgument unless `name` is `model` or `org/model`, in printable text.
+// Throws kInvalidArgument unless `name` is `model` or `org/model`, in printable text, or one of Ollama's.
 void CheckModelName(std::string_view name);
 
 // Throws kPermissionDenied unless `path`, with its links followed, is in one of `roots`. It says nothing of
@@ -27,15 +28,24 @@ void CheckLoadPath(const Path& path, const std::vector<Path>& roots);
 // The .pt2 files in a folder.
 std::vector<Path> FindArchives(const Path& folder);
 
-// The folder to read for a model at `path`: itself, its highest numbered version, or, in a Hugging Face
-// cache, the snapshot of its main branch. A version or a snapshot that is not whole gives way to an earlier
-// one that is.
+// What to read for a model at `path`: itself, its highest numbered version, or, in a Hugging Face cache, the
+// snapshot of its main branch. A version or a snapshot that is not whole gives way to an earlier one that is.
+// A folder whose only weights are GGUF files means the best of those.
 ModelFolder ResolveModelFolder(const Path& path);
+// The same, but it throws kFailedPrecondition, with the choices, if none of those files is the obvious one.
+ModelFolder ResolveOneModel(const Path& path);
 
-// The model called `name` under the first of `roots` that has it.
-std::optional<ModelFolder> FindModel(const std::vector<Path>& roots, std::string_view name);
+struct FoundModel {
+  ModelFolder folder;
+  std::string name;  // As it is listed. A model may answer to others too, such as its name without a tag.
+};
 
-// Every model that FindModel() would find.
+// The model called `name` under the first of `roots` that has it. A root may also be one GGUF file.
+std::optional<FoundModel> FindModel(const std::vector<Path>& roots, std::string_view name);
+// Throws kNotFound for a name that FindModel() does not find, with the tags that there are for it.
+[[noreturn]] void FailNotServed(const std::vector<Path>& roots, std::string_view name);
+
+// Every model that FindModel() would find, each under one name.
 std::map<std::string, ModelFolder> ListModels(const std::vector<Path>& roots);
 
 }  // namespace ballast

@@ -1,5 +1,6 @@
 """A model hub on loopback, which can be told to misbehave."""
 
+import collections
 import hashlib
 import http.server
 import json
@@ -7,6 +8,7 @@ import threading
 import time
 
 COMMIT = "c0ffee" + "0" * 34
+WEIGHTS = (".safetensors", ".gguf")
 INHERITED = [
     "HF_HUB_CACHE",
     "HUGGINGFACE_HUB_CACHE",
@@ -28,12 +30,14 @@ class Hub(http.server.ThreadingHTTPServer):
             str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()
         }
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.commit = COMMIT
         self.token = None
         self.ends_at = None  # No byte of the weights from here on is sent.
         self.corrupts = self.ignores_ranges = False
         self.refusals = {}  # For a method and the end of a path: a status and headers for each next request.
         self.requests = []  # Of each: the time, the method, the path, and the Authorization header.
         self.downloads = []  # Of each: the file, the first byte, and the Authorization header.
+        self.served = collections.Counter()  # The bytes of each file that have been asked for.
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def variables(self, home):
@@ -60,7 +64,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.wfile.write(body[:sent])
 
     def do_GET(self):
-        hub, name = self.server, self.path.split(f"/{COMMIT}/")[-1]
+        hub, commit = self.server, self.server.commit
+        name = self.path.split(f"/{commit}/")[-1]
         hub.requests.append((time.time(), self.command, self.path, self.headers["Authorization"]))
         if refusal := hub.next_refusal(self.command, self.path):
             self.reply(refusal[0], b"Come back later", **refusal[1])
@@ -68,15 +73,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_file(name, "storage-has-etags-of-its-own")
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.reply(401)
-        elif self.path in [f"/api/models/org/name/revision/{revision}" for revision in ["main", COMMIT]]:
+        elif self.path in [f"/api/models/org/name/revision/{revision}" for revision in ["main", commit]]:
             self.reply(
                 200,
-                json.dumps({"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}).encode(),
+                json.dumps({"sha": commit, "siblings": [{"rfilename": name} for name in hub.files]}).encode(),
             )
         elif name not in hub.files:
             self.reply(404)
-        elif name.endswith(".safetensors"):
-            content, location = hub.files[name], f"http://localhost:{hub.server_port}/storage/{COMMIT}/{name}"
+        elif name.endswith(WEIGHTS):
+            content, location = hub.files[name], f"http://localhost:{hub.server_port}/storage/{commit}/{name}"
             self.reply(
                 302,
                 Location=location,
@@ -91,7 +96,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     do_HEAD = do_GET
 
     def send_file(self, name, etag):
-        hub, weights = self.server, name.endswith(".safetensors")
+        hub, weights = self.server, name.endswith(WEIGHTS)
         first, last = ("bytes=0-" if hub.ignores_ranges else self.headers.get("Range", "bytes=0-"))[6:].split(
             "-"
         )
@@ -99,6 +104,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         content = hub.files[name][::-1] if weights and hub.corrupts else hub.files[name]
         if self.command == "GET":
             hub.downloads.append((name, first, self.headers["Authorization"]))
+            hub.served[name] += len(content[first:end])
         self.reply(
             206 if first or end else 200,
             content[first:end],

@@ -1,5 +1,6 @@
 #include "core/estimate/tables/formats.h"
 
+#include <algorithm>
 #include <array>
 #include <functional>
 
@@ -46,12 +47,20 @@ constexpr auto kFormats = std::to_array<WeightFormat>({
 int64_t BytesIn(const WeightFormat& format, const InventoryItem& item) {
   if (item.int8_head_bytes > 0 && std::string_view(format.name).starts_with("int"))
     return item.int8_head_bytes;
-  const bool quantized = item.inputs > 0 || item.int8_head_bytes > 0;
+  const bool quantized = item.packed || item.inputs > 0 || item.int8_head_bytes > 0;
   if (!quantized && item.dtype.find('f') == std::string_view::npos)
     return item.bytes;  // Indexes and counters.
   if (format.matrix_bytes != nullptr && item.inputs > 0 && item.quantized)
     return item.matrices * format.matrix_bytes(item.inputs, item.outputs);
   return item.elements * format.element_bytes;
+}
+
+void AddFormatRow(std::string_view name, int64_t bytes, v1::EstimateResponse& out) {
+  v1::FormatEstimate& row = *out.add_formats();
+  row.set_format(name);
+  row.set_weight_bytes(bytes);
+  if (const int64_t f32 = out.formats(0).weight_bytes(); f32 > 0)
+    row.set_saving(1 - static_cast<double>(bytes) / static_cast<double>(f32));
 }
 
 }  // namespace
@@ -60,12 +69,9 @@ void AddFormats(const std::vector<InventoryItem>& items, int64_t lora_rank, v1::
   for (const WeightFormat& format : kFormats) {
     int64_t bytes = format.adapter ? 4 * AdapterParameters(items, lora_rank) : 0;
     for (const InventoryItem& item : items) bytes += BytesIn(format, item);
-    v1::FormatEstimate& row = *out.add_formats();
-    row.set_format(format.name);
-    row.set_weight_bytes(bytes);
-    if (const int64_t f32 = out.formats(0).weight_bytes(); f32 > 0)
-      row.set_saving(1 - static_cast<double>(bytes) / static_cast<double>(f32));
+    AddFormatRow(format.name, bytes, out);
   }
+  if (std::ranges::any_of(items, &InventoryItem::packed)) AddFormatRow("stored", out.weight_bytes(), out);
 }
 
 }  // namespace ballast

@@ -38,7 +38,8 @@ std::vector<InventoryItem> OfNetwork(const ModelDescription& model) {
                      .outputs = linears[id].outputs,
                      .matrices = is_stack ? spec.shape[0] : 1,
                      .quantized = spec.quantizable,
-                     .adapted = !is_stack});
+                     .adapted = !is_stack,
+                     .packed = served.encoding->blocks() != nullptr || served.encoding->planar() != nullptr});
     if (is_head && HeadQuantizationOf(model.network()) != Quantization::kNone)
       items.back().int8_head_bytes = QuantizedBytes(Quantization::kInt8, head.inputs, head.outputs);
   }

@@ -23,6 +23,7 @@ struct InventoryItem {
   bool quantized = true;        // Whether `quantize` takes such a matrix. It leaves a router as it is.
   bool adapted = true;          // Whether an adapter does. It leaves routed experts as they are.
   int64_t int8_head_bytes = 0;  // Set for a head that `quantize` turns to int8.
+  bool packed = false;          // Whether its file has it quantized, as a GGUF or a GPTQ checkpoint does.
 };
 
 // In the order of use, with tied weights once.

@@ -48,14 +48,18 @@ void AddTraining(const ModelDescription& model, const ModelNeeds& needs,
   for (const bool lora : {false, true}) {
     const int64_t adapter = lora ? AdapterParameters(items, lora_rank) : 0;
     int64_t trainable = adapter;
+    int64_t weights = model.weight_bytes + 4 * adapter;
     int64_t gradients = 4 * adapter;
     int64_t optimizer = 8 * adapter;
     for (const InventoryItem& item : items) {
       if (lora || !item.trainable) continue;
       trainable += item.elements;
-      gradients += item.bytes;
+      // A quantized weight cannot be trained as it is stored, so it is first made 16 bits.
+      const int64_t bytes = item.packed ? 2 * item.elements : item.bytes;
+      weights += bytes - item.bytes;
+      gradients += bytes;
       // Two moments in f32, and an f32 copy of a narrower weight to add the small updates to.
-      optimizer += item.elements * (item.bytes < 4 * item.elements ? 12 : 8);
+      optimizer += item.elements * (bytes < 4 * item.elements ? 12 : 8);
     }
     for (const bool checkpointing : {false, true}) {
       v1::TrainingEstimate& row = *out.add_training();
@@ -63,7 +67,7 @@ void AddTraining(const ModelDescription& model, const ModelNeeds& needs,
       row.set_checkpointing(checkpointing);
       row.set_trainable_parameters(trainable);
       row.set_frozen_parameters(model.parameters + adapter - trainable);
-      row.set_weight_bytes(model.weight_bytes + 4 * adapter);
+      row.set_weight_bytes(weights);
       row.set_gradient_bytes(gradients);
       row.set_optimizer_bytes(optimizer);
       row.set_activation_bytes(checkpointing ? saved.checkpointed : saved.all);
