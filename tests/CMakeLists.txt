@@ -7,6 +7,8 @@ add_library(simulated_device OBJECT support/simulated_device.cc)
 target_link_libraries(simulated_device PUBLIC ballast_device)
 add_executable(ballastd-simulated support/simulated_daemon.cc)
 target_link_libraries(ballastd-simulated PRIVATE simulated_device ballast_server ballast_aten)
+add_executable(decode_blocks support/decode_blocks.cc)
+target_link_libraries(decode_blocks PRIVATE ballast_kernels)
 
 add_executable(unit_tests ${unit_sources})
 target_link_libraries(unit_tests PRIVATE simulated_device ballast_server ballast_torch_shared ballast_aten GTest::gmock)

@@ -20,13 +20,12 @@ struct BlockInput {
 
   BlockType type;
   std::byte* data;
-  int64_t tokens;
   int64_t width;
 };
 
 // y += x * weights, or y = if `overwrite`. `weights` has a line of blocks for each of y's columns, and is
-// read where it lies. There is a kernel that `streams`, for under kLeastTokensToPack, and one for more
-// tokens. With either, an output's bits do not depend on the threads or the other tokens.
+// read where it lies. The kernel that `streams` takes any number of tokens, and the other kLeastTokensToPack
+// or more. With either, an output's bits do not depend on the threads or the other tokens.
 void MultiplyBlocks(const BlockInput& x, const std::byte* weights, const Rows& y, bool overwrite,
                     bool streams);
 

@@ -6,26 +6,19 @@
 
 #include "core/base/units.h"
 #include "core/kernels/parallel.h"
+#include "core/kernels/unaligned.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/kernels/matmul_quantized.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
-#include "core/kernels/vectors-inl.h"
+#include "core/kernels/integer_dots-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
 namespace {
-
-constexpr hn::Repartition<int32_t, Tag> kInts;
-constexpr hn::Repartition<int16_t, Tag> kShorts;
-constexpr hn::Repartition<int8_t, Tag> kSignedBytes;
-constexpr hn::Repartition<uint8_t, Tag> kBytes;
-using Ints = hn::Vec<decltype(kInts)>;
-using Shorts = hn::Vec<decltype(kShorts)>;
-using Bytes = hn::Vec<decltype(kBytes)>;
 
 // A strip is the outputs of one vector.
 constexpr int64_t kStripsInTile = kOutputsInTile / kLanes;
@@ -44,39 +37,8 @@ struct ByteBlock {
   float sum;  // Of the values, scaled.
 };
 
-template <typename T>
-HWY_INLINE T Read(const void* from) {
-  T value;
-  std::memcpy(&value, from, sizeof(T));
-  return value;
-}
-
 HWY_INLINE Vector LoadScales(const std::byte* block, int64_t strip) {
   return LoadWide(reinterpret_cast<const hwy::float16_t*>(block) + strip * kLanes);
-}
-
-// The largest magnitude. It is not a number if any value is not finite, so that the product is not either.
-HWY_INLINE float Magnitude(const float* x, int64_t size) {
-  Vector top = hn::Zero(kTag);
-  Vector poison = hn::Zero(kTag);
-  ForEachVector(size, [&](int64_t at, int64_t count) HWY_ATTR {
-    const Vector value = LoadWide(x + at, count);
-    top = hn::Max(top, hn::Abs(value));
-    poison = hn::MulAdd(value, hn::Zero(kTag), poison);
-  });
-  return std::max(hn::ReduceMax(kTag, top), 1e-30F) + hn::ReduceSum(kTag, poison);
-}
-
-// Returns the sum of what it wrote.
-template <typename T>
-HWY_INLINE Ints Round(const float* x, int64_t size, float factor, T* to) {
-  Ints sum = hn::Zero(kInts);
-  ForEachVector(size, [&](int64_t at, int64_t count) HWY_ATTR {
-    const Ints value = hn::NearestInt(hn::Mul(LoadWide(x + at, count), hn::Set(kTag, factor)));
-    hn::StoreU(hn::DemoteTo(hn::Rebind<T, Tag>(), value), hn::Rebind<T, Tag>(), to + at);
-    sum = hn::Add(sum, value);
-  });
-  return sum;
 }
 
 struct Int8 {
@@ -91,7 +53,7 @@ struct Int8 {
     std::memcpy(token, &scale, sizeof(scale));
   }
 
-  static float TokenScale(const std::byte* token) { return Read<float>(token); }
+  static float TokenScale(const std::byte* token) { return ReadUnaligned<float>(token); }
 
   static HWY_INLINE Ints AddPairs(Shorts a, Shorts b, Ints sum) {
 #if HWY_ARCH_X86
@@ -122,7 +84,8 @@ struct Int8 {
       }
 #pragma GCC unroll 6
       for (int64_t t = 0; t < kCount; ++t) {
-        const Shorts pair = hn::BitCast(kShorts, hn::Set(kInts, Read<int32_t>(x + t * stride + 4 * step)));
+        const Shorts pair =
+            hn::BitCast(kShorts, hn::Set(kInts, ReadUnaligned<int32_t>(x + t * stride + 4 * step)));
 #pragma GCC unroll 4
         for (int64_t s = 0; s < kStrips; ++s)
           sums[t * kStrips + s] = Settled(AddPairs(weights[s], pair, sums[t * kStrips + s]));
@@ -142,6 +105,7 @@ struct Int4 {
   static constexpr Quantization kFormat = Quantization::kInt4;
   static constexpr int64_t kTokens =
       kLanes == 16 ? 6 : 4;  // AVX2's other registers hold both halves of the bytes.
+  static_assert(QuadsInSum(15) >= kInputsInBlock / 4);
 
   static void Quantize(const float* x, int64_t width, std::byte* token) {
     auto* block = reinterpret_cast<ByteBlock*>(token + kTokenHeader);
@@ -155,23 +119,6 @@ struct Int4 {
   }
 
   static float TokenScale(const std::byte* /*token*/) { return 1; }
-
-  // Without VNNI a block's sums are kept in 16 bits, which hold its 16 products of up to 15 * 127.
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-  static HWY_INLINE Ints AddQuads(Bytes weights, Ints x, Ints sum) {
-    return hn::SumOfMulQuadAccumulate(kInts, weights, hn::BitCast(kSignedBytes, x), sum);
-  }
-  static HWY_INLINE Ints Total(Ints sum) { return sum; }
-#else
-  static HWY_INLINE Ints AddQuads(Bytes weights, Ints x, Ints sum) {
-    return hn::BitCast(kInts,
-                       hn::Add(hn::BitCast(kShorts, sum),
-                               hn::SatWidenMulPairwiseAdd(kShorts, weights, hn::BitCast(kSignedBytes, x))));
-  }
-  static HWY_INLINE Ints Total(Ints sum) {
-    return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sum), hn::Set(kShorts, 1));
-  }
-#endif
 
   template <int64_t kTiles, int64_t kCount>
   static HWY_INLINE void AddBlock(const std::array<const std::byte*, kTiles>& blocks, const std::byte* x,
@@ -193,7 +140,7 @@ struct Int4 {
       }
 #pragma GCC unroll 6
       for (int64_t t = 0; t < kCount; ++t) {
-        const Ints four = hn::Set(kInts, Read<int32_t>(&input(t)->values[4 * quad]));
+        const Ints four = hn::Set(kInts, ReadUnaligned<int32_t>(&input(t)->values[4 * quad]));
 #pragma GCC unroll 4
         for (int64_t s = 0; s < kStrips; ++s)
           sums[t * kStrips + s] = Settled(AddQuads(weights[s], four, sums[t * kStrips + s]));

@@ -1,6 +1,7 @@
 // Times Ballast's matrix kernels beside ATen's, on weights too large for the CPU's caches.
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/rand.h>
 
@@ -16,6 +17,7 @@
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul.h"
 #include "core/os/system_limits.h"
+#include "tests/support/random_blocks.h"
 
 namespace ballast {
 namespace {
@@ -70,6 +72,28 @@ void Compare(DType dtype, at::ScalarType type) {
   }
 }
 
+// GGUF's types, for decoding one token, for a batch and for a prompt.
+void TimeBlocks(const BlockTypeShape& shape) {
+  const Encoding& encoding = Encoding::Of(shape.type);
+  const int64_t bytes = encoding.Bytes(kOutputs, kInputs);
+  const at::Tensor line = at::empty({encoding.RowBytes(kInputs)}, at::kByte);
+  FillWithBlocks(shape.type, {static_cast<std::byte*>(line.data_ptr()), static_cast<size_t>(line.numel())});
+  const at::Tensor weights = line.repeat({512 * kMiB / bytes, kOutputs});
+  const auto time = [&](int64_t tokens) {
+    const at::Tensor x = at::rand({tokens, kInputs});
+    const at::Tensor y = at::rand({tokens, kOutputs});
+    return Time(weights, [&](const at::Tensor& matrix) {
+      CpuProduct({x.data_ptr<float>(), tokens, kInputs, kInputs},
+                 {y.data_ptr<float>(), tokens, kOutputs, kOutputs}, encoding, {.overwrite = true})
+          .AddSlice(0, kOutputs, static_cast<const std::byte*>(matrix.data_ptr()));
+    });
+  };
+  constexpr double kGiga = 2e-9 * kInputs * kOutputs;
+  std::cout << Format("{:>6} {:>14.1f} {:>11.1f} {:>13.1f}\n", shape.name,
+                      1e-9 * static_cast<double>(bytes) / time(1), 8 * kGiga / time(8),
+                      256 * kGiga / time(256));
+}
+
 }  // namespace
 
 }  // namespace ballast
@@ -84,4 +108,6 @@ int main() {
   ballast::Compare(DType::kBF16, at::kBFloat16);
   ballast::Compare(DType::kF16, at::kHalf);
   ballast::Compare(DType::kF32, at::kFloat);
+  std::cout << "\n  type  1 token, GB/s  8, GFLOP/s  256, GFLOP/s\n";
+  std::ranges::for_each(ballast::kBlockShapes, ballast::TimeBlocks);
 }

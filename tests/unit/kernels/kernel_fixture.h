@@ -25,6 +25,21 @@ struct RandomRows {
   Rows rows;
 };
 
+// Bytes that end at a page which may not be read, or if `odd` one byte before it.
+class GuardedBytes {
+ public:
+  GuardedBytes(int64_t size, bool odd) : buffer_(AnonymousBuffer::Footprint(size + 1) + 64 * kKiB) {
+    std::byte* guard = buffer_.data() + buffer_.size() - 64 * kKiB;
+    mprotect(guard, 64 * kKiB, PROT_NONE);
+    data = guard - size - (odd ? 1 : 0);
+  }
+
+  std::byte* data;
+
+ private:
+  AnonymousBuffer buffer_;
+};
+
 // Runs a test with each instruction set that this CPU has.
 class KernelTest : public testing::TestWithParam<std::string> {
  protected:

@@ -14,23 +14,14 @@ namespace {
 using Matmul = KernelTest;
 INSTANTIATE_TEST_SUITE_P(Each, Matmul, testing::ValuesIn(AvailableInstructionSets()));
 
-// Weights that end at a page which may not be read, or one byte before it, on an odd address.
-class GuardedWeights {
- public:
+struct GuardedWeights : GuardedBytes {
   GuardedWeights(Dice& dice, int64_t count, DType dtype, bool odd)
-      : values(count), buffer_(AnonymousBuffer::Footprint(count * 4 + 1) + 64 * kKiB) {
-    std::byte* guard = buffer_.data() + buffer_.size() - 64 * kKiB;
-    mprotect(guard, 64 * kKiB, PROT_NONE);
-    data = guard - count * SizeOf(dtype) - (odd ? 1 : 0);
+      : GuardedBytes(count * SizeOf(dtype), odd), values(count) {
     for (float& value : values) value = Rounded(dice.Real(), dtype);
     Narrow(values.data(), count, dtype, data);
   }
 
   std::vector<float> values;
-  std::byte* data;
-
- private:
-  AnonymousBuffer buffer_;
 };
 
 void Packed(const Product& product) {
