@@ -35,8 +35,13 @@ class Session {
         opening_(messages_.size()) {}
 
   void Run() {
-    if (!client_.Show(request_.model()).details().has_chat_template())
-      FailFile("model {} has no chat template; use `ballast generate`", Quoted(request_.model()));
+    if (const v1::ModelDetails details = client_.Show(request_.model()).details();
+        !details.has_chat_template()) {
+      std::string notes;
+      for (const std::string& note : details.notes()) notes += "; " + note;
+      FailFile("model {} has no chat template{}", Quoted(request_.model()),
+               notes.empty() ? "; use `ballast generate`" : " that is supported" + notes);
+    }
     if (editor_.interactive()) std::cout << kHelp;
     for (std::optional<std::string> text; (text = ReadMessage()) && Trimmed(*text) != "/bye";) {
       if (Trimmed(*text).empty() || RunCommand(Trimmed(*text))) continue;

@@ -122,6 +122,8 @@ GenerationDefaults GenerationDefaults::ReadGguf(const JsonValue& metadata) {
   read("top_p", defaults.sampling.top_p);
   read("min_p", defaults.sampling.min_p);
   read("penalty_repeat", defaults.sampling.repetition_penalty);
+  defaults.sampling.penalty_window = key("penalty_last_n").IntOr(-1, -1, kLargestTokenId);
+  if (defaults.sampling.penalty_window == 0) defaults.sampling.repetition_penalty = 1;
   defaults.temperature = key("temp").OptionalNumber();
   return defaults;
 }

@@ -162,33 +162,37 @@ struct Thinking {
 };
 
 Thinking ThinkingOf(const Chat& chat, bool reasons, jinja::Sandbox& box) {
-  Thinking thinking;
+  constexpr auto kEfforts = std::to_array<std::string_view>({"none", "low", "medium", "high", "max"});
+  std::optional<bool> on;
+  std::string_view effort = chat.reasoning_effort;
   const jinja::Value given =
       jinja::FromJson(chat.variables.empty() ? "{}" : std::string_view(chat.variables), box);
   if (!given.is_mapping()) FailArgument("chat_template_kwargs must be a JSON object");
   for (size_t i = 0; i < given.items().size(); i += 2) {
     const std::string_view name = given.items()[i].text;
     const jinja::Value& value = given.items()[i + 1];
-    if (name != "enable_thinking" || value.kind != jinja::Value::Kind::kBool)
+    if (name == "enable_thinking" && value.kind == jinja::Value::Kind::kBool) {
+      on = value.truthy();
+    } else if (name == "reasoning_effort" && value.is_text()) {
+      effort = value.text;
+    } else {
       FailArgument(
-          "chat_template_kwargs has {}, but a template of Ollama's takes only enable_thinking, as true or "
-          "false",
+          "chat_template_kwargs has {}, but a template of Ollama's takes only enable_thinking, which is "
+          "true or false, and reasoning_effort",
           Quoted(name));
-    thinking.on = value.truthy();
+    }
   }
-  if (const std::string& effort = chat.reasoning_effort; !effort.empty()) {
-    constexpr auto kEfforts = std::to_array<std::string_view>({"none", "low", "medium", "high", "max"});
-    if (std::ranges::count(kEfforts, effort) == 0)
-      FailArgument("reasoning_effort is {}, but it must be one of {}", Quoted(effort), Joined(kEfforts));
-    if (thinking.on == (effort == "none")) FailArgument("reasoning_effort and enable_thinking disagree");
-    thinking.on = effort != "none";
+  const auto* level = std::ranges::find(kEfforts, effort.empty() ? "medium" : effort);
+  if (level == kEfforts.end())
+    FailArgument("reasoning_effort is {}, but it must be one of {}", Quoted(effort), Joined(kEfforts));
+  if (!effort.empty()) {
+    if (on == (effort == "none")) FailArgument("reasoning_effort and enable_thinking disagree");
+    on = effort != "none";
   }
-  if (!reasons && thinking.on.value_or(false))
+  if (!reasons && on.value_or(false))
     FailArgument("the model's chat template has no place for reasoning; leave that out");
-  if (reasons && !thinking.on) thinking.on = true;
-  if (thinking.on.value_or(false))
-    thinking.level = chat.reasoning_effort.empty() ? "medium" : std::string_view(chat.reasoning_effort);
-  return thinking;
+  if (reasons && !on) on = true;
+  return {on, on.value_or(false) ? *level : ""};
 }
 
 class OllamaRun {

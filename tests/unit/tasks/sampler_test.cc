@@ -83,6 +83,18 @@ TEST(Sampler, EachFilterWorksOnWhatTheOneBeforeItLeft) {
   ExpectDrawnBy({15, 50, 0, 25, 0}, {.temperature = 1, .top_p = 0.8, .min_p = 0.2});
 }
 
+TEST(Sampler, ATemperatureThatComesLastChangesNoFilter) {
+  ExpectDrawnBy({0, 2500, 0, 625, 0}, {.temperature = 0.5, .top_p = 0.7, .temperature_last = true});
+}
+
+TEST(Sampler, PenaltiesWithAWindowCountThePromptAndNothingEarlier) {
+  std::vector<float> logits = {8, 8, 8, 8};
+  const Sampling sampling{
+      .repetition_penalty = 2, .frequency_penalty = 0.5, .presence_penalty = 1, .penalty_window = 3};
+  PickToken(logits, std::vector<TokenId>{0, 1, 2, 2}, 3, sampling, 0);
+  EXPECT_THAT(logits, testing::ElementsAre(8, 2.5, 2, 8));
+}
+
 TEST(Sampler, ATokenThatIsRuledOutIsNeverDrawn) {
   constexpr float kNever = -std::numeric_limits<float>::infinity();
   for (uint64_t seed = 0; seed < 200; ++seed) {
