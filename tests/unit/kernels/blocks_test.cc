@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/base/arithmetic.h"
 #include "core/kernels/matmul_blocks.h"
 #include "core/kernels/matmul_decoded.h"
 #include "tests/support/random_blocks.h"
