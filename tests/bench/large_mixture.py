@@ -1,4 +1,4 @@
-"""A mixture that is nine times its budget. Its weights are random, so its routing is too: the worst case for a cache."""
+"""A mixture of nine times its budget. Random weights route at random, which is a cache's worst case."""
 
 import statistics
 

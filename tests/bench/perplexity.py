@@ -18,8 +18,8 @@ WINDOWS, LENGTH = 8, 256
 
 
 def perplexity(server, windows, context=1):
-    """Of each window's tokens after its first `context`. Each one's logits come from a request of its own, as they
-    do when a model is served."""
+    """Of each window's tokens after its first `context`. Each one's logits come from a request of its own,
+    as they do when a model is served."""
 
     def loss(ids):
         losses = []

@@ -1,4 +1,4 @@
-"""Writes a Q4_K file of Qwen3.5-35B-A3B's shape with random weights, laid out as llama.cpp's converter does it.
+"""Writes a Q4_K file of Qwen3.5-35B-A3B's shape with random weights, in the layout of llama.cpp's converter.
 
 The blocks are made directly, since the model would be 70 GB before it was quantized.
 """

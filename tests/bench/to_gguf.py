@@ -1,7 +1,7 @@
 """Converts a model's folder to GGUF with llama.cpp's converter. Usage: to_gguf.py SOURCE_TREE FOLDER OUT
 
-This is for ballast-synth's models. The converter knows only published tokenizers, so the vocabulary is written
-here: a byte-level BPE, with a token for each digit.
+This is for ballast-synth's models. The converter knows only published tokenizers, so the vocabulary is
+written here: a byte-level BPE, with a token for each digit.
 """
 
 import importlib

@@ -1,9 +1,7 @@
 """What quantizing costs in perplexity, and training beside peft."""
 
-import concurrent.futures
 import multiprocessing
 import re
-import statistics
 import time
 from pathlib import Path
 
