@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/kernels/matmul_planar.h"
 #include "core/kernels/planar_lines.h"
 
 namespace ballast {
@@ -33,18 +34,25 @@ class PlaneWalk {
   int64_t place_;
 };
 
-}  // namespace
+CodedForm CodedFormOf(const Encoding& encoding, int64_t width, const PlaneSlices& planes) {
+  const PlaneForm& scales = planes[PlaneRole::kScales].form;
+  const PlaneSlice& groups = planes[PlaneRole::kGroups];
+  return {.packing = *encoding.planar(),
+          .scales = scales.element,
+          .zeros = planes[PlaneRole::kZeros].form.element,
+          .groups = CeilDiv(width, scales.columns_sharing),
+          .group_width = scales.columns_sharing,
+          .column_groups = groups && !encoding.input_major ? groups.data : nullptr};
+}
 
-void DecodePlanar(const Encoding& encoding, int64_t width, const std::byte* rows, const PlaneSlices& planes,
-                  const Panel& panel) {
+// Fills in `lines` for a slice's from `first_line`, which starts a row.
+void FindLines(const Encoding& encoding, int64_t width, const std::byte* rows, const PlaneSlices& planes,
+               int64_t first_line, std::span<CodedLine> lines) {
   const PlaneSlice& scales = planes[PlaneRole::kScales];
   const PlaneSlice& zeros = planes[PlaneRole::kZeros];
   const PlaneSlice& groups = planes[PlaneRole::kGroups];
   const int64_t row_bytes = encoding.RowBytes(width);
-  const int64_t first_row = panel.first_line / encoding.lines_in_row;
-
-  std::array<CodedLine, Panel::kLines> storage;
-  const std::span lines(storage.data(), panel.lines);
+  const int64_t first_row = first_line / encoding.lines_in_row;
   PlaneWalk of_scales(scales, first_row);
   PlaneWalk of_zeros(zeros, first_row);
   rows += first_row * row_bytes;
@@ -56,23 +64,42 @@ void DecodePlanar(const Encoding& encoding, int64_t width, const std::byte* rows
     of_scales.Advance();
     of_zeros.Advance();
   }
+  if (!encoding.input_major || !groups) return;
 
-  CodedForm form{.packing = *encoding.planar(), .scales = scales.form.element, .zeros = zeros.form.element};
-  if (!encoding.input_major) {
-    form.group_width = scales.form.columns_sharing;
-    form.groups = CeilDiv(width, form.group_width);
-    form.column_groups = groups ? groups.data : nullptr;
-  } else if (groups) {
-    // The file was checked when it was opened, but it can change under its mapping.
-    for (int64_t index = panel.first_line; CodedLine& line : lines) {
-      int32_t given = 0;
-      std::memcpy(&given, groups.data + sizeof(given) * index++, sizeof(given));
-      const int64_t group = std::clamp<int64_t>(given, 0, scales.rows - 1);
-      line.scales += group * scales.form.row_bytes;
-      line.zeros += group * zeros.form.row_bytes;
-    }
+  // The file was checked when it was opened, but it can change under its mapping.
+  for (int64_t index = first_line; CodedLine& line : lines) {
+    int32_t given = 0;
+    std::memcpy(&given, groups.data + sizeof(given) * index++, sizeof(given));
+    const int64_t group = std::clamp<int64_t>(given, 0, scales.rows - 1);
+    line.scales += group * scales.form.row_bytes;
+    line.zeros += group * zeros.form.row_bytes;
   }
-  DecodeLines(form, lines, panel);
+}
+
+}  // namespace
+
+void DecodePlanar(const Encoding& encoding, int64_t width, const std::byte* rows, const PlaneSlices& planes,
+                  const Panel& panel) {
+  std::array<CodedLine, Panel::kLines> storage;
+  const std::span lines(storage.data(), panel.lines);
+  FindLines(encoding, width, rows, planes, panel.first_line, lines);
+  DecodeLines(CodedFormOf(encoding, width, planes), lines, panel);
+}
+
+void MultiplyPlanar(const Product& product, const Encoding& encoding, const std::byte* rows,
+                    const PlaneSlices& planes, const PackedInput* packed, int64_t first_input) {
+  const int64_t width = product.input_major ? product.y.width : product.x.width;
+  const CodedForm form = CodedFormOf(encoding, width, planes);
+  // References spare the functions an allocation.
+  if (packed == nullptr && CanStream(form, width)) {
+    const auto find = [&](int64_t first_line, std::span<CodedLine> lines) {
+      FindLines(encoding, width, rows, planes, first_line, lines);
+    };
+    StreamCodedLines(product, form, std::cref(find));
+  } else {
+    const auto decode = [&](const Panel& panel) { DecodePlanar(encoding, width, rows, planes, panel); };
+    MultiplyDecoded(product, std::cref(decode), packed, first_input);
+  }
 }
 
 }  // namespace ballast

@@ -14,4 +14,8 @@ namespace ballast {
 void DecodePlanar(const Encoding& encoding, int64_t width, const std::byte* rows, const PlaneSlices& planes,
                   const Panel& panel);
 
+// The product with such a slice, by the kernel that suits it. The rest is as MultiplyDecoded() takes it.
+void MultiplyPlanar(const Product& product, const Encoding& encoding, const std::byte* rows,
+                    const PlaneSlices& planes, const PackedInput* packed, int64_t first_input);
+
 }  // namespace ballast

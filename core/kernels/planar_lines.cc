@@ -2,150 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-
-#include "core/base/arithmetic.h"
-#include "core/kernels/block_types.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/kernels/planar_lines.cc"
 #include <hwy/foreach_target.h>
-#include "core/kernels/vectors-inl.h"
+#include "core/kernels/planar_codes-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace ballast::HWY_NAMESPACE {
 namespace {
-
-constexpr hn::Rebind<uint32_t, Tag> kWords;
-constexpr hn::Rebind<int32_t, Tag> kIntegers;
-using Words = hn::Vec<decltype(kWords)>;
-
-// Where each of 16 columns lies in its word.
-using Shifts = std::array<uint32_t, 16>;
-constexpr Shifts kInOrder = {0, 4, 8, 12, 16, 20, 24, 28, 0, 4, 8, 12, 16, 20, 24, 28};
-constexpr Shifts kAwqOrder = {0, 16, 4, 20, 8, 24, 12, 28, 0, 16, 4, 20, 8, 24, 12, 28};
-
-template <typename T>
-HWY_INLINE T ReadAt(const std::byte* from, int64_t index) {
-  T value;
-  std::memcpy(&value, from + index * sizeof(T), sizeof(T));
-  return value;
-}
-
-// `count` elements from `at`, one in each lane. It reads no further, since what follows may not be pinned.
-template <typename T>
-HWY_INLINE auto LoadAt(const std::byte* from, int64_t at, int64_t count) {
-  const hn::Rebind<T, Tag> tag;
-  if (count >= kLanes) return hn::LoadU(tag, reinterpret_cast<const T*>(from) + at);
-  std::array<T, kLanes> padded{};
-  std::memcpy(padded.data(), from + at * sizeof(T), count * sizeof(T));
-  return hn::LoadU(tag, padded.data());
-}
-
-HWY_INLINE Vector AsNumbers(Words codes) { return hn::ConvertTo(kTag, hn::BitCast(kIntegers, codes)); }
-
-// `at` starts a word, or half of one if a vector has only four lanes.
-HWY_INLINE Words Nibbles(const std::byte* row, int64_t at, int64_t count, const Shifts& shifts) {
-  Words words = hn::Set(kWords, ReadAt<uint32_t>(row, at >> 3));
-  if constexpr (kLanes > 8) {
-    if (count > 8)
-      words =
-          hn::IfThenElse(hn::FirstN(kWords, 8), words, hn::Set(kWords, ReadAt<uint32_t>(row, (at >> 3) + 1)));
-  }
-  const Words by = hn::LoadU(kWords, shifts.data() + (kLanes < 8 ? at & 7 : 0));
-  return hn::And(hn::Shr(words, by), hn::Set(kWords, 15));
-}
-
-// What the result of Codes() must be multiplied by. That is done to the scale, which saves a product.
-constexpr float UnitOf(Packing packing) {
-  if (packing == Packing::kFp8) return 0x1p8F;
-  return packing == Packing::kFp4 ? 0x1p-25F : 1;
-}
-
-// An E4M3 has the layout of an f16's leading bits, but for one more in the exponent. That is set only if the
-// rest are all ones, which is not a number in either.
-HWY_INLINE Vector FromFp8(const std::byte* row, int64_t at, int64_t count) {
-  const hn::Rebind<uint16_t, Tag> tag;
-  const auto extended = hn::PromoteTo(hn::Rebind<int16_t, Tag>(), LoadAt<int8_t>(row, at, count));
-  const auto bits = hn::And(hn::ShiftLeft<7>(hn::BitCast(tag, extended)), hn::Set(tag, 0xBF80));
-  const auto carried = hn::And(hn::Add(bits, hn::Set(tag, 0x80)), hn::Set(tag, 0x4000));
-  return hn::PromoteTo(kTag, hn::BitCast(hn::Rebind<hwy::float16_t, Tag>(), hn::Or(bits, carried)));
-}
-
-// `count` columns of a row, from `at`, before their zero point and scale.
-template <Packing kPacking>
-HWY_INLINE Vector Codes(const std::byte* row, int64_t at, int64_t count, int64_t place) {
-  using enum Packing;
-  if constexpr (kPacking == kGptq4 || kPacking == kGptq8) {
-    constexpr int kBits = BitsOf(kPacking);
-    const Words moved = hn::ShiftRightSame(LoadAt<uint32_t>(row, at, count), static_cast<int>(place) * kBits);
-    return AsNumbers(hn::And(moved, hn::Set(kWords, (1 << kBits) - 1)));
-  } else if constexpr (kPacking == kAwq4 || kPacking == kPacked4) {
-    return AsNumbers(Nibbles(row, at, count, kPacking == kAwq4 ? kAwqOrder : kInOrder));
-  } else if constexpr (kPacking == kPacked8) {
-    return AsNumbers(hn::PromoteTo(kWords, LoadAt<uint8_t>(row, at, count)));
-  } else if constexpr (kPacking == kInt8) {
-    return hn::ConvertTo(kTag, hn::PromoteTo(kIntegers, LoadAt<int8_t>(row, at, count)));
-  } else if constexpr (kPacking == kFp8) {
-    return FromFp8(row, at, count);
-  } else {
-    const auto levels = hn::LoadDup128(hn::Repartition<int8_t, Tag>(), kMxfp4Levels.data());
-    const auto found = hn::TableLookupBytes(levels, Nibbles(row, at, count, kInOrder));
-    return AsNumbers(hn::ShiftLeft<24>(found));
-  }
-}
-
-// A row's scales from `first`, as f32.
-void WidenScales(PlaneElement element, const std::byte* row, int64_t first, int64_t size, float* out) {
-  const auto widen = [&](auto type) HWY_ATTR {
-    const auto* from = reinterpret_cast<const decltype(type)*>(row) + first;
-    ForEachVector(size, [&](int64_t at, int64_t count)
-                            HWY_ATTR { hn::StoreU(LoadWide(from + at, count), kTag, out + at); });
-  };
-  if (element == PlaneElement::kF32) widen(float{});
-  if (element == PlaneElement::kF16) widen(hwy::float16_t{});
-  if (element == PlaneElement::kBF16) widen(hwy::bfloat16_t{});
-}
-
-// One of them in every lane.
-HWY_INLINE Vector ScaleAt(PlaneElement element, const std::byte* row, int64_t group) {
-  const auto from_bits = [](uint32_t bits) HWY_ATTR { return hn::BitCast(kTag, hn::Set(kWords, bits)); };
-  if (element == PlaneElement::kF32) return from_bits(ReadAt<uint32_t>(row, group));
-  if (element == PlaneElement::kExponent) return from_bits(uint32_t{ReadAt<uint8_t>(row, group)} << 23);
-  if (element == PlaneElement::kBF16) return from_bits(uint32_t{ReadAt<uint16_t>(row, group)} << 16);
-  const auto bits = hn::Set(hn::Rebind<uint16_t, Tag>(), ReadAt<uint16_t>(row, group));
-  return hn::PromoteTo(kTag, hn::BitCast(hn::Rebind<hwy::float16_t, Tag>(), bits));
-}
-
-// The zero point of a group of an output-major line.
-template <Packing kPacking>
-HWY_INLINE float ZeroAt(PlaneElement element, const CodedLine& line, int64_t group) {
-  constexpr int kBits = BitsOf(kPacking);
-  constexpr int kUsual =
-      kPacking == Packing::kPacked4 || kPacking == Packing::kPacked8 ? 1 << (kBits - 1) : 0;
-  if (line.zeros == nullptr) return kUsual;
-  if (element == PlaneElement::kSigned) return static_cast<float>(kUsual + ReadAt<int8_t>(line.zeros, group));
-  return static_cast<float>(ReadAt<uint32_t>(line.zeros, group) >> (line.place * kBits) &
-                            ((1U << kBits) - 1));
-}
-
-// The zero points of an input-major line, in the panel's columns.
-template <Packing kPacking>
-void WidenZeros(PlaneElement element, const std::byte* row, const Panel& panel, float* out) {
-  constexpr int64_t kInWord = 32 / BitsOf(kPacking);
-  constexpr uint32_t kOnes = kInWord == 8 ? 0x11111111 : 0x01010101;
-  constexpr Packing kOfGptq = kInWord == 8 ? Packing::kPacked4 : Packing::kPacked8;
-  constexpr Packing kOfZeros = kPacking == Packing::kAwq4 ? kPacking : kOfGptq;
-  const uint32_t added = element == PlaneElement::kCodesLessOne ? kOnes : 0;
-  std::array<uint32_t, Panel::kColumns / kInWord> words{};
-  for (int64_t i = 0; i < CeilDiv(panel.columns, kInWord); ++i)
-    words[i] = ReadAt<uint32_t>(row, panel.first_column / kInWord + i) + added;
-  for (int64_t at = 0; at < panel.columns; at += kLanes)
-    hn::StoreU(Codes<kOfZeros>(reinterpret_cast<const std::byte*>(words.data()), at, kLanes, 0), kTag,
-               out + at);
-}
 
 template <Packing kPacking>
 HWY_FLATTEN void DecodeInputMajor(const CodedForm& form, std::span<const CodedLine> lines,
@@ -160,7 +27,7 @@ HWY_FLATTEN void DecodeInputMajor(const CodedForm& form, std::span<const CodedLi
     if (line.scales != widened) {
       widened = line.scales;
       WidenScales(form.scales, line.scales, first, columns, scales.data());
-      WidenZeros<kPacking>(form.zeros, line.zeros, panel, zeros.data());
+      WidenZeros<kPacking>(form.zeros, line.zeros, first, columns, zeros.data());
     }
     ForEachVector(columns, [&](int64_t at, int64_t count) HWY_ATTR {
       const Vector steps =
@@ -241,11 +108,8 @@ void DecodeAs(const CodedForm& form, std::span<const CodedLine> lines, const Pan
 }
 
 void DecodeAny(const CodedForm& form, std::span<const CodedLine> lines, const Panel& panel) {
-  using enum Packing;
-  // In the order of the packings.
-  constexpr std::array kDecoders = {DecodeAs<kGptq4>,   DecodeAs<kGptq8>, DecodeAs<kAwq4>, DecodeAs<kPacked4>,
-                                    DecodeAs<kPacked8>, DecodeAs<kInt8>,  DecodeAs<kFp8>,  DecodeAs<kFp4>};
-  kDecoders[static_cast<size_t>(form.packing)](form, lines, panel);
+  WithPacking(form.packing,
+              [&](auto packing) HWY_ATTR { DecodeAs<decltype(packing)::value>(form, lines, panel); });
 }
 
 }  // namespace

@@ -111,8 +111,8 @@ class Gptq:
         layer = theirs.QuantLinear(self.bits, self.group_size, inputs, outputs, bias=False)
         for part, value in parts.items():
             setattr(layer, part, value.float() if part == "scales" else value)
-        # That layer adds 1 to each zero point. Taking it back here gives those of the second format, which may
-        # be 0. GPTQModel makes the first from them by subtracting from whole words, so a 0 borrows.
+        # That layer adds 1 to each zero point. Taking it back here gives those of the second format, which
+        # may be 0. GPTQModel makes the first from them by subtracting from whole words, so a 0 borrows.
         unpacked = layer(torch.eye(inputs)) + layer.scales[layer.g_idx.long()]
         if self.checkpoint_format == "gptq":
             parts["qzeros"] = parts["qzeros"] - (0x11111111 if self.bits == 4 else 0x01010101)
@@ -218,7 +218,7 @@ class Fp8:
 
 
 class Mxfp4:
-    """Random codes, as transformers unpacks them. It is for gpt-oss's stacks, which have their inputs first."""
+    """Random codes, as transformers unpacks them. It is for gpt-oss's stacks, whose inputs come first."""
 
     def config(self):
         return {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn", "lm_head"]}
@@ -234,8 +234,8 @@ class Mxfp4:
 def save(root, model, forms, config=None, transposed=False, **options):
     """Returns a quantized checkpoint of the model, and a plain one that has its unpacked weights.
 
-    `forms` is one form for all the linear layers, or a form for each pattern of names, of which the first that
-    matches counts. `transposed` is for GPT-2. The options are those of models.save().
+    `forms` is one form for all the linear layers, or a form for each pattern of names, of which the first
+    that matches counts. `transposed` is for GPT-2. The options are those of models.save().
     """
     torch.manual_seed(0)
     forms = forms if isinstance(forms, dict) else {LINEARS: forms}

@@ -26,7 +26,7 @@ struct PlanarCase {
 // Random tensors of exactly the sizes that a checkpoint has, and their values by a plain reading.
 class RandomPlanar {
  public:
-  static constexpr int64_t kLines = 72;
+  static constexpr int64_t kLines = 136;
 
   RandomPlanar(Dice& dice, const PlanarCase& form, int64_t width)
       : form_(form),
@@ -37,6 +37,11 @@ class RandomPlanar {
         down_(CeilDiv(kLines, form.group_lines)),
         across_(CeilDiv(width, form.group_columns)),
         codes_(RandomBytes(dice, encoding_.Bytes(kLines, width))) {
+    // Only the first lines keep the codes that are not numbers, so that the other lines' products are.
+    if (form.packing == Packing::kFp8)
+      std::ranges::replace_if(
+          std::span(codes_).subspan(20 * width),
+          [](std::byte code) { return (static_cast<int>(code) & 127) == 127; }, std::byte{0});
     const int64_t sharing =
         form.indexed && encoding_.input_major ? 0 : form.group_lines / encoding_.lines_in_row;
     AddScales(dice, sharing);
@@ -59,6 +64,14 @@ class RandomPlanar {
     PlaneSlices planes = planes_;
     for (PlaneSlice& plane : planes.all) plane = plane.Narrow(row, encoding_.Rows(kLines) - row);
     DecodePlanar(encoding_, width_, &codes_[row * encoding_.RowBytes(width_)], planes, panel);
+  }
+
+  bool input_major() const { return encoding_.input_major; }
+
+  // For a few tokens.
+  void Multiply(const Rows& x, const Rows& y, bool overwrite) const {
+    MultiplyPlanar({.x = x, .y = y, .input_major = input_major(), .overwrite = overwrite}, encoding_,
+                   codes_.data(), planes_, nullptr, 0);
   }
 
   float Expected(int64_t line, int64_t column) const {
@@ -158,7 +171,7 @@ class RandomPlanar {
   const int64_t in_word_;
   const int64_t down_;    // The rows of scales,
   const int64_t across_;  // and their columns.
-  const std::vector<std::byte> codes_;
+  std::vector<std::byte> codes_;
   std::vector<std::byte> scales_;
   std::vector<float> scale_values_;
   std::vector<std::byte> zeros_;
@@ -182,10 +195,10 @@ void ExpectPanel(const RandomPlanar& matrix, int64_t slice_line, Panel panel) {
   EXPECT_EQ(values[panel.lines * panel.columns], kUntouched);
 }
 
-TEST_P(PlanarDecoding, EveryFormMatchesAPlainReading) {
+std::vector<PlanarCase> PlanarCases() {
   using enum Packing;
   using enum PlaneElement;
-  constexpr auto kCases = std::to_array<PlanarCase>({
+  return {
       {kGptq4, kF16, kCodesLessOne, 32, 1},
       {kGptq4, kBF16, kCodes, 16, 1, true},
       {kGptq8, kF32, kCodesLessOne, 20, 1},
@@ -198,14 +211,17 @@ TEST_P(PlanarDecoding, EveryFormMatchesAPlainReading) {
       {kPacked4, kBF16, std::nullopt, 1, 1, true},
       {kPacked8, kF16, kCodes, 1, 128},
       {kPacked8, kF32, std::nullopt, 1, 1000},
-      {kInt8, kBF16, kSigned, 1, 1000},
-      {kInt8, kF32, std::nullopt, 72, 3},
+      {kInt8, kBF16, kSigned, 1, 304},
+      {kInt8, kF32, std::nullopt, 136, 3},
       {kFp8, kF32, std::nullopt, 20, 96},
       {kFp8, kBF16, std::nullopt, 7, 7},
       {kFp4, kExponent, std::nullopt, 1, 32},
-  });
+  };
+}
+
+TEST_P(PlanarDecoding, EveryFormMatchesAPlainReading) {
   constexpr int64_t kSliceLine = 8;
-  for (int index = 0; const PlanarCase& form : kCases) {
+  for (int index = 0; const PlanarCase& form : PlanarCases()) {
     for (const int64_t width : {3, 40, 301}) {
       SCOPED_TRACE(testing::Message() << "case " << index << ", width " << width);
       const RandomPlanar matrix(dice, form, width);
@@ -217,6 +233,48 @@ TEST_P(PlanarDecoding, EveryFormMatchesAPlainReading) {
                        std::min(Panel::kColumns, width - column)});
         }
       }
+    }
+    ++index;
+  }
+}
+
+void ExpectProduct(Dice& dice, const RandomPlanar& matrix, int64_t width) {
+  constexpr int64_t kTokens = 7;
+  const bool input_major = matrix.input_major();
+  const RandomRows x(dice, kTokens, input_major ? RandomPlanar::kLines : width);
+  const RandomRows start(dice, kTokens, input_major ? width : RandomPlanar::kLines);
+  const std::array<RandomRows, 3> copies = {start, start, start};
+  const auto& [added, together, alone] = copies;
+  matrix.Multiply(x.rows, added.rows, /*overwrite=*/false);
+  matrix.Multiply(x.rows, together.rows, /*overwrite=*/true);
+  for (int64_t token = 0; token < kTokens; ++token)
+    matrix.Multiply(x.rows.Slice(token, 1), alone.rows.Slice(token, 1), /*overwrite=*/true);
+
+  for (int64_t output = 0; output < start.rows.width; ++output) {
+    std::array<double, kTokens> sums{};
+    double size = 1;
+    for (int64_t input = 0; input < x.rows.width; ++input) {
+      const double weight = input_major ? matrix.Expected(input, output) : matrix.Expected(output, input);
+      for (int64_t token = 0; token < kTokens; ++token) sums[token] += weight * x.rows[token][input];
+      size += std::abs(weight);
+    }
+    for (int64_t token = 0; token < kTokens; ++token) {
+      const float found = together.rows[token][output];
+      ASSERT_EQ(std::isnan(found), std::isnan(size));
+      if (std::isnan(size)) continue;
+      ASSERT_NEAR(found, sums[token], 1e-5 * size);
+      ASSERT_NEAR(added.rows[token][output], start.rows[token][output] + sums[token], 1e-5 * size);
+      ASSERT_EQ(found, alone.rows[token][output]);
+    }
+  }
+}
+
+TEST_P(PlanarDecoding, ProductsMatchAPlainLoopWhateverTheOtherTokens) {
+  for (int index = 0; const PlanarCase& form : PlanarCases()) {
+    // Each of two threads has more than one strip of the widest.
+    for (const int64_t width : {3, index == 0 || form.packing == Packing::kAwq4 ? 4301 : 304}) {
+      SCOPED_TRACE(testing::Message() << "case " << index << ", width " << width);
+      ExpectProduct(dice, RandomPlanar(dice, form, width), width);
     }
     ++index;
   }
