@@ -101,21 +101,20 @@ void CpuProduct::AddDecoded(int64_t first, int64_t count, const std::byte* weigh
                             const PlaneSlices& planes) {
   const int64_t first_line = first * encoding_.lines_in_row;
   const Product product = ProductOf(first_line, count * encoding_.lines_in_row);
-  const int64_t width = product.input_major ? product.y.width : product.x.width;
+  if (!streams() && !packed_) packed_.emplace(x_, Scratch(PackedInput::Floats(x_)));
+  const PackedInput* packed = packed_ ? &*packed_ : nullptr;
+  if (encoding_.planar() != nullptr) {
+    MultiplyPlanar(product, encoding_, weights, planes, packed,
+                   product.input_major ? first_line % x_.width : 0);
+    return;
+  }
+  const int64_t row_bytes = encoding_.RowBytes(x_.width);
   const auto decode = [&](const Panel& panel) {
-    if (encoding_.blocks() == nullptr) {
-      DecodePlanar(encoding_, width, weights, planes, panel);
-      return;
-    }
-    const int64_t row_bytes = encoding_.RowBytes(width);
     const std::byte* corner = weights + panel.first_line * row_bytes + encoding_.RowBytes(panel.first_column);
     for (int64_t line = 0; line < panel.lines; ++line)
       encoding_.decode(corner + line * row_bytes, panel.columns, panel.values + line * panel.columns);
   };
-  if (!streams() && !packed_) packed_.emplace(x_, Scratch(PackedInput::Floats(x_)));
-  // A reference spares the function an allocation.
-  MultiplyDecoded(product, std::cref(decode), packed_ ? &*packed_ : nullptr,
-                  product.input_major ? first_line % x_.width : 0);
+  MultiplyDecoded(product, std::cref(decode), packed, 0);  // A reference spares the function an allocation.
 }
 
 void CpuProduct::AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights) {
