@@ -32,19 +32,23 @@ HWY_INLINE Sums<kTokens> ZeroSums() {
   return sums;
 }
 
-// The dot products of up to kRows lines, which are the outputs from `output`, with kTokens tokens.
+// The dot products of up to kRows lines, which are the outputs from `output`, with kTokens tokens. Inlined,
+// it would be short of registers.
 template <Packing kPacking, int64_t kRows, int64_t kTokens>
-HWY_INLINE void DotLines(const Product& p, const CodedForm& form, std::span<const CodedLine> given,
-                         int64_t output, int64_t token) {
+HWY_NOINLINE HWY_FLATTEN void DotLines(const Product& p, const CodedForm& form,
+                                       std::span<const CodedLine> given, int64_t output, int64_t token) {
   constexpr bool kFloating = kPacking == Packing::kFp8 || kPacking == Packing::kFp4;
+  constexpr int64_t kStepBytes = kStreamedColumns * BitsOf(kPacking) / 8;
   const int64_t count = std::ssize(given);
   std::array<CodedLine, kRows> lines;
   for (int64_t i = 0; i < kRows; ++i) lines[i] = given[std::min(i, count - 1)];
   const int64_t width = p.x.width;
-  const int64_t ahead = kSums * (lines[1].codes - lines[0].codes);
+  const int64_t stride = p.x.stride;
+  // The next lines lie side by side, so they are asked for as one stream.
+  const std::byte* later = lines[0].codes + kSums * (lines[1].codes - lines[0].codes);
   const float* x = p.x[token];
   Sums<kTokens> sums = ZeroSums<kTokens>();
-  for (int64_t group = 0, start = 0; start < width; ++group, start += form.group_width) {
+  for (int64_t group = 0, start = 0, byte = 0; start < width; ++group, start += form.group_width) {
     std::array<Vector, kRows> scales;
     std::array<Vector, kRows> offsets;
 #pragma GCC unroll 4
@@ -53,17 +57,19 @@ HWY_INLINE void DotLines(const Product& p, const CodedForm& form, std::span<cons
       offsets[i] = hn::Mul(scales[i], hn::Set(kTag, ZeroAt<kPacking>(form.zeros, lines[i], group)));
     }
     const int64_t end = std::min(start + form.group_width, width);
-    for (int64_t at = start; at < end; at += kLanes) {
-      const int64_t byte = at * BitsOf(kPacking) >> 3;
+    for (int64_t at = start; at < end; at += kStreamedColumns, byte += kStepBytes) {
+      __builtin_prefetch(later + kRows * byte, 0, 2);
 #pragma GCC unroll 4
-      for (int64_t i = 0; i < kRows; ++i) {
-        if ((byte & 63) == 0) __builtin_prefetch(lines[i].codes + ahead + byte, 0, 2);
-        const Vector codes = Codes<kPacking>(lines[i].codes, at, kLanes, 0);
-        const Vector weight =
-            kFloating ? hn::Mul(codes, scales[i]) : hn::MulSub(codes, scales[i], offsets[i]);
+      for (int64_t lane = 0; lane < kStreamedColumns; lane += kLanes) {
 #pragma GCC unroll 4
-        for (int64_t t = 0; t < kTokens; ++t)
-          sums[i][t] = hn::MulAdd(weight, LoadWide(x + t * p.x.stride + at), sums[i][t]);
+        for (int64_t i = 0; i < kRows; ++i) {
+          const Vector codes = Codes<kPacking>(lines[i].codes + byte, lane, kLanes, 0);
+          const Vector weight =
+              kFloating ? hn::Mul(codes, scales[i]) : hn::MulSub(codes, scales[i], offsets[i]);
+#pragma GCC unroll 4
+          for (int64_t t = 0; t < kTokens; ++t)
+            sums[i][t] = hn::MulAdd(weight, LoadWide(x + t * stride + at + lane), sums[i][t]);
+        }
       }
     }
   }
@@ -79,8 +85,7 @@ HWY_INLINE void DotLines(const Product& p, const CodedForm& form, std::span<cons
 }
 
 template <Packing kPacking>
-HWY_FLATTEN void OutputMajor(const Product& p, const CodedForm form, std::span<const CodedLine> lines,
-                             int64_t output) {
+void OutputMajor(const Product& p, const CodedForm& form, std::span<const CodedLine> lines, int64_t output) {
   constexpr int64_t kMostTokens = 4;
   for (int64_t i = 0; i < std::ssize(lines); i += kSums) {
     const std::span some = lines.subspan(i, std::min(kSums, std::ssize(lines) - i));
@@ -107,8 +112,8 @@ struct Strip {
 // Adds lines, which are the inputs from `input`, to the strip's outputs. The codes are summed as they are,
 // and the zero point and the scale are applied once to the sum.
 template <Packing kPacking, int64_t kTokens>
-HWY_INLINE void AddLines(const Product& p, std::span<const CodedLine> lines, int64_t input, int64_t token,
-                         const Strip& strip) {
+HWY_NOINLINE HWY_FLATTEN void AddLines(const Product& p, std::span<const CodedLine> lines, int64_t input,
+                                       int64_t token, const Strip& strip) {
   const float* x = p.x[token] + input;
   const int64_t stride = p.x.stride;
   std::array<float, kTokens> totals{};
@@ -147,8 +152,8 @@ HWY_INLINE void AddLines(const Product& p, std::span<const CodedLine> lines, int
 }
 
 template <Packing kPacking>
-HWY_FLATTEN void InputMajor(const Product& p, const CodedForm& form, std::span<const CodedLine> lines,
-                            int64_t input, Strip& strip) {
+void InputMajor(const Product& p, const CodedForm& form, std::span<const CodedLine> lines, int64_t input,
+                Strip& strip) {
   // Each stored row is a stream to the prefetcher, which follows only so many.
   constexpr int64_t kMostLines = kPacking == Packing::kAwq4 ? 16 : 32;
   constexpr int64_t kTokensAtOnce = kLanes == 16 ? 4 : 2;
@@ -220,9 +225,8 @@ namespace ballast {
 HWY_EXPORT(StreamAny);
 
 bool CanStream(const CodedForm& form, int64_t width) {
-  constexpr int64_t kWidestVector = 16;
-  return IsInputMajor(form.packing) || (form.column_groups == nullptr && width % kWidestVector == 0 &&
-                                        form.group_width % kWidestVector == 0);
+  return IsInputMajor(form.packing) || (form.column_groups == nullptr && width % kStreamedColumns == 0 &&
+                                        form.group_width % kStreamedColumns == 0);
 }
 
 void StreamCodedLines(const Product& product, const CodedForm& form, const LineFinder& find) {

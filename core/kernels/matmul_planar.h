@@ -13,8 +13,10 @@ namespace ballast {
 // team, and must not throw.
 using LineFinder = std::function<void(int64_t first_line, std::span<CodedLine> lines)>;
 
-// Whether StreamCodedLines() takes a matrix of that width. An output-major one's groups must be whole vectors
-// of consecutive columns.
+inline constexpr int64_t kStreamedColumns = 16;
+
+// Whether StreamCodedLines() takes a matrix of that width. An output-major one's groups must be consecutive
+// columns, and a multiple of kStreamedColumns.
 bool CanStream(const CodedForm& form, int64_t width);
 
 // The product with a quantized checkpoint's matrix for a few tokens, in f32. Codes are decoded in registers,
