@@ -3,15 +3,21 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/catalog/binding.h"
 #include "core/catalog/exported/program_inputs.h"
 #include "core/catalog/fused_tensors.h"
+#include "core/catalog/ollama_conventions.h"
+#include "core/catalog/template_option.h"
 #include "core/families/families.h"
+#include "core/formats/gguf_names.h"
 #include "core/formats/hub_snapshot.h"
 #include "core/formats/model_folder.h"
+#include "core/formats/ollama_store.h"
+#include "core/gguf/gguf_source.h"
 #include "core/nn/experts.h"
 #include "core/os/mapped_file.h"
 #include "core/weights/host_experts.h"
@@ -21,9 +27,11 @@ namespace {
 
 // Bounds on the heap that an open model takes.
 constexpr int64_t kBytesPerModel = 16 * kKiB;
-constexpr int64_t kBytesPerWeight = 384;
-constexpr int64_t kBytesPerEntry = 160;  // Of a weight in its store alone.
+constexpr int64_t kBytesPerWeight = 512;
+constexpr int64_t kBytesPerEntry = 288;  // Of a weight in its store alone.
 constexpr int64_t kBytesPerExpert = 256;
+constexpr int64_t kBytesPerRange = 64;
+constexpr int64_t kBytesPerPlane = 96;
 constexpr int64_t kBytesPerPage = 256;
 
 constexpr int64_t kLargestCopy = 64 * kKiB;
@@ -38,6 +46,15 @@ bool NamesAnotherRepository(const Path& folder, MemoryManager& memory) {
   const std::optional<HubSnapshot> snapshot = HubSnapshot::At(folder);
   return snapshot && JsonValue::Read(folder / kAdapterConfigFile, memory)["base_model_name_or_path"].StringOr(
                          "") != snapshot->repository();
+}
+
+// The quantized encoding that takes the most bytes, or `plain` if there is none.
+const Encoding& MainEncoding(std::span<const StoredTensor* const> tensors, const Encoding& plain) {
+  std::map<const Encoding*, int64_t> bytes = {{&plain, 0}};
+  for (const StoredTensor* tensor : tensors) {
+    if (tensor->encoding->plain() == nullptr) bytes[tensor->encoding] += tensor->bytes;
+  }
+  return *std::ranges::max_element(bytes, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 // Nothing if the folder is to be read as a network.
@@ -63,10 +80,13 @@ std::optional<Path> FindProgram(FolderSource& folder) {
 
 }  // namespace
 
-ModelDescription::ModelDescription(const Path& path, const Settings& overrides, MemoryManager& memory)
-    : charge_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, kBytesPerModel)), watched_(memory) {
+ModelDescription::ModelDescription(Path model_path, const Settings& overrides, MemoryManager& memory)
+    : path(std::move(model_path)),
+      charge_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, kBytesPerModel)),
+      watched_(memory) {
   std::error_code ignored;
-  const bool lone = std::filesystem::is_regular_file(path, ignored);
+  const bool named_gguf = IsGgufName(path) && !std::filesystem::is_directory(path, ignored);
+  const bool lone = named_gguf || std::filesystem::is_regular_file(path, ignored);
   folder = lone ? path.parent_path() : path;
   watched_.Watch(folder / kOptionsFile);
   {
@@ -75,6 +95,24 @@ ModelDescription::ModelDescription(const Path& path, const Settings& overrides, 
     options = ModelOptions::Read(folder, overrides);
   }
 
+  if (lone && OllamaStoreOf(path)) {
+    const OllamaModel layers = OllamaModel::Read(path, watched_, memory);
+    ReadGguf(layers.weights, &layers, memory);
+  } else if (named_gguf || (lone && HasGgufMagic(path))) {
+    ReadGguf(path, nullptr, memory);
+  } else {
+    ReadFolder(lone, memory);
+  }
+  WatchWeightFiles();
+  RefuseOption(adapter() == nullptr && !options.base.empty(), "base",
+               "it is for adapters, and this folder has no adapter_config.json");
+  RefuseOption(kind() == ModelKind::kProgram && options.dtype && NameOf(*options.dtype) != dtype_name,
+               "dtype", "a program runs as it was exported");
+  RefuseOption(!options.chat_template.empty() && (network().layers.empty() || !network().generates()),
+               "chat_template", "it is for models that generate, and an adapter has its own or its base's");
+}
+
+void ModelDescription::ReadFolder(bool lone, MemoryManager& memory) {
   FolderSource source(folder, watched_, memory);
   const bool adapted = !lone && source.Has(kAdapterConfigFile);
   if (adapted &&
@@ -83,21 +121,26 @@ ModelDescription::ModelDescription(const Path& path, const Settings& overrides, 
   } else if (const std::optional<Path> file = lone ? path : FindProgram(source)) {
     ReadProgram(*file, memory);
   } else {
-    RefuseOption(options.max_batch > 1, "max_batch",
-                 "it is for exported programs; this model's requests are always batched");
     source.RequireNoDoubt(kAdapterConfigFile, Doubt::kIfKnownToExist);
-    ReadNetwork(source, memory);
-    if (adapted) std::get<NetworkModel>(content_).embedded.reset(new ModelDescription(*this, memory));
+    NetworkModel& model = ReadNetwork(source, nullptr, memory);
+    ReadWeights(model, source.ReadCheckpoint());
+    if (adapted) model.embedded.reset(new ModelDescription(*this, memory));
   }
-  WatchWeightFiles();
-  RefuseOption(adapter() == nullptr && !options.base.empty(), "base",
-               "it is for adapters, and this folder has no adapter_config.json");
-  RefuseOption(kind() == ModelKind::kProgram && options.dtype && NameOf(*options.dtype) != dtype_name,
-               "dtype", "a program runs as it was exported");
+}
+
+void ModelDescription::ReadGguf(const Path& file, const OllamaModel* layers, MemoryManager& memory) {
+  GgufSource source(file, watched_, memory);
+  NetworkModel& model = ReadNetwork(source, layers, memory);
+  model.gguf = file;
+  ReadWeights(model, source.PlaceWeights(model.network));
+  // The converter keeps only the text model, and does not say whether there was more.
+  AcceptMultimodalNames(model.network);
+  if (model.in_blocks && !source.gguf()->FileTypeName().empty()) dtype_name = source.gguf()->FileTypeName();
 }
 
 ModelDescription::ModelDescription(const ModelDescription& whole, MemoryManager& memory)
-    : folder(whole.folder),
+    : path(whole.path),
+      folder(whole.folder),
       options{.pinned = whole.options.pinned},
       charge_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, kBytesPerModel)),
       watched_(memory) {
@@ -164,18 +207,49 @@ void ModelDescription::Adapt(const ModelDescription& base, const std::string& ba
   auto& model = std::get<AdapterModel>(content_);
   model.adapter.Bind(base.network(), base_name);
   model.base_name = base_name;
-  model.base_folder = base.folder;
+  model.base_folder = base.path;
 
   FolderSource own(folder, watched_, memory);
   if (!Conventions::BroughtBy(own, base.network())) return;
   watched_.Watch(base.folder / kOptionsFile);
-  FolderSource of_base(base.folder, watched_, memory);
-  const JsonValue config = of_base.ReadJson(kConfigFile);
-  model.conventions =
-      Conventions::Read({own, &of_base, config, base.network(), base.context()}, charge_, memory);
+  const auto read_over = [&](ModelSource&& of_base) {
+    const JsonValue config = of_base.ReadJson(kConfigFile);
+    return Conventions::Read({own, &of_base, config, base.network(), base.context()}, charge_, memory);
+  };
+  const Path& gguf = base.as_network().gguf;
+  Conventions& conventions =
+      model.conventions.emplace(gguf.empty() ? read_over(FolderSource(base.folder, watched_, memory))
+                                             : read_over(GgufSource(gguf, watched_, memory)));
+
+  // Ollama's layers and the option chat_template are in no source.
+  const bool layered = !gguf.empty() && gguf != base.path;
+  if (!layered && base.options.chat_template.empty()) return;
+  watched_.Add(base.watched_);
+  charge_.Grow(base.watched_.bytes());
+  if (layered && !own.Has(kGenerationFile)) conventions.defaults = base.conventions().defaults;
+  if (const ChatFormat chat = ChatFormat::Open(own, {}, {}, memory);
+      chat.source.empty() && chat.problem.empty()) {
+    charge_.Grow(base.conventions().chat.bytes());
+    conventions.chat = base.conventions().chat;
+  }
 }
 
-void ModelDescription::ReadNetwork(ModelSource& source, MemoryManager& memory) {
+KvType ModelDescription::kv_dtype() const {
+  // It is what llama.cpp keeps them in.
+  return options.state_dtype.value_or(
+      as_network().in_blocks && network().has_kv_cache() ? KvType::kF16 : KvTypeOf(gpu_dtype()));
+}
+
+DType ModelDescription::gpu_dtype() const {
+  if (network().needs_f32()) return DType::kF32;  // A recurrent model's errors would add up.
+  // Blocks do not say what they were quantized from, and some models' activations overflow f16.
+  return as_network().in_blocks ? DType::kBF16 : matrix_dtype();
+}
+
+NetworkModel& ModelDescription::ReadNetwork(ModelSource& source, const OllamaModel* layers,
+                                            MemoryManager& memory) {
+  RefuseOption(options.max_batch > 1, "max_batch",
+               "it is for exported programs; this model's requests are always batched");
   auto& model = content_.emplace<NetworkModel>();
   const JsonValue config = source.ReadJson(kConfigFile);
   // A language model generates unless its folder says otherwise, so what a cache does not know changes
@@ -186,15 +260,21 @@ void ModelDescription::ReadNetwork(ModelSource& source, MemoryManager& memory) {
   if (context() > network.context)
     FailArgument("option 'max_context': {} is past the model's own context of {} tokens", context(),
                  network.context);
-  RefuseOption(!network.has_kv_cache() && options.state_dtype.value_or(DType::kF32) != DType::kF32,
+  RefuseOption(!network.has_kv_cache() && options.state_dtype.value_or(KvType::kF32) != KvType::kF32,
                "state_dtype", "the state of a recurrent model is always f32");
   model.conventions = Conventions::Read({source, nullptr, config, network, context()}, charge_, memory);
+  if (layers != nullptr) FollowOllamaLayers(*layers, network, options, model.conventions, charge_);
+  if (network.generates())
+    FollowTemplateOption(options.chat_template, source, folder, model.conventions.chat, watched_, charge_);
+  return model;
+}
 
-  Checkpoint& checkpoint = model.checkpoint.emplace(source.ReadCheckpoint());
-  SplitFusedTensors(network.fusions, checkpoint);
+void ModelDescription::ReadWeights(NetworkModel& model, Checkpoint read) {
+  Checkpoint& checkpoint = model.checkpoint.emplace(std::move(read));
+  SplitFusedTensors(model.network.fusions, checkpoint);
   files = checkpoint.files;
   reading_bytes = checkpoint.charge.bytes() + checkpoint.parsing_bytes;
-  model.stored = BindWeights(network, checkpoint);
+  model.stored = BindWeights(model.network, checkpoint);
   PlanConversion(model);
   MeasureExperts(model);
 }
@@ -232,8 +312,11 @@ void ModelDescription::PlanConversion(NetworkModel& model) {
   if (model.conversion) charge_.Grow(CeilDiv(model.conversion->file_bytes(), kPageBytes) * kBytesPerPage);
   const StoredTensor& typical = *model.served[network.typical_matrix()];
   model.dtype = typical.dtype.value_or(DType::kF32);
-  dtype_name =
-      options.quantize == Quantization::kNone ? NameOf(model.dtype) : Encoding::Of(options.quantize).name;
+  const Encoding& main = options.quantize == Quantization::kNone
+                             ? MainEncoding(model.served, *typical.encoding)
+                             : Encoding::Of(options.quantize);
+  model.in_blocks = main.blocks() != nullptr;
+  dtype_name = main.name;
   // A table that is tied to the head counts as the head, which comes later.
   std::map<const StoredTensor*, int64_t> bytes;
   for (size_t i = 0; i < model.stored.size(); ++i) {
@@ -245,6 +328,8 @@ void ModelDescription::PlanConversion(NetworkModel& model) {
   for (const auto& [tensor, size] : bytes) {
     parameters += ElementCount(tensor->shape);
     weight_bytes += size;
+    for (const Matrix::Range& range : tensor->pieces)
+      charge_.Grow(kBytesPerRange + std::ssize(range.planes) * kBytesPerPlane);
   }
 }
 
@@ -340,7 +425,7 @@ Quantization HeadQuantizationOf(const Network& network) {
 
 int64_t CopiedBytes(const WeightSpec& spec, const StoredTensor& tensor) {
   if (spec.widened()) return RoundUp(ElementCount(spec.shape) * 4, 64);
-  if (spec.use == WeightUse::kExperts) return 0;
+  if (spec.use == WeightUse::kExperts || tensor.encoding->planar()) return 0;
   return tensor.bytes < kLargestCopy ? RoundUp(tensor.bytes, 64) : 0;
 }
 

@@ -21,6 +21,7 @@
 namespace ballast {
 
 class ModelDescription;
+struct OllamaModel;
 
 // A generator or an encoder of a built-in family.
 struct NetworkModel {
@@ -30,6 +31,8 @@ struct NetworkModel {
   int64_t expanded_weights = 0;  // The most that a GPU holds at once in another type than they are stored in.
   int64_t experts = 0;           // In each layer that has any.
   ExpertSizes expert_sizes;      // The most over those layers.
+  bool in_blocks = false;        // Whether its matrices are of GGUF's quantized types.
+  Path gguf;                     // The GGUF file that it was read from, if any.
   // The adapter that is saved in its own folder, if there is one.
   std::shared_ptr<ModelDescription> embedded;
 
@@ -44,7 +47,7 @@ struct NetworkModel {
 struct AdapterModel {
   Adapter adapter;
   std::string base_name;
-  Path base_folder;
+  Path base_folder;                        // Its base's `path`.
   std::optional<Conventions> conventions;  // Nothing if all are its base's.
 };
 
@@ -58,9 +61,9 @@ struct ExportedModel {
 // it, and the estimator sums it.
 class ModelDescription {
  public:
-  // `path` is a folder, or a program's own file. Throws kFailedPrecondition, or kInvalidArgument for options
-  // that do not suit the model.
-  ModelDescription(const Path& path, const Settings& overrides, MemoryManager& memory);
+  // `model_path` is a folder, a GGUF file, a manifest of Ollama's, or a program's own file. Throws
+  // kFailedPrecondition, or kInvalidArgument for options that do not suit the model.
+  ModelDescription(Path model_path, const Settings& overrides, MemoryManager& memory);
 
   // Checks that an adapter suits the base of that name. If it brings a tokenizer, a template or settings of
   // its own, reads those, with the base's for the rest. Throws kFailedPrecondition.
@@ -97,14 +100,15 @@ class ModelDescription {
   // The longest sequence, in tokens.
   int64_t context() const { return options.max_context.value_or(network().context); }
   // What keys and values are kept in.
-  DType kv_dtype() const { return options.state_dtype.value_or(gpu_dtype()); }
+  KvType kv_dtype() const;
   StateLayout layout(StateLayout::Form form, Accelerator* gpu = nullptr) const {
     return {network().StateSpecs(), kv_dtype(), form, gpu};
   }
-  // What a GPU computes in: the matrices' type, but f32 for a recurrent model, whose errors would add up.
-  DType gpu_dtype() const { return network().needs_f32() ? DType::kF32 : matrix_dtype(); }
+  // What a GPU computes in.
+  DType gpu_dtype() const;
 
-  Path folder;
+  Path path;
+  Path folder;  // `path`, or the folder that it is in if it is a file.
   ModelOptions options;
   std::vector<std::shared_ptr<const File>> files;  // Of its weights.
   int64_t parameters = 0;  // Tied weights count once. Unknown, and 0, for TorchScript.
@@ -116,7 +120,11 @@ class ModelDescription {
   // The adapter that `whole` embeds.
   ModelDescription(const ModelDescription& whole, MemoryManager& memory);
 
-  void ReadNetwork(ModelSource& source, MemoryManager& memory);
+  void ReadFolder(bool lone, MemoryManager& memory);
+  void ReadGguf(const Path& file, const OllamaModel* layers, MemoryManager& memory);
+  // All but the weights, and then those.
+  NetworkModel& ReadNetwork(ModelSource& source, const OllamaModel* layers, MemoryManager& memory);
+  void ReadWeights(NetworkModel& model, Checkpoint read);
   void PlanConversion(NetworkModel& model);
   void MeasureExperts(NetworkModel& model);
   void ReadAdapter(FolderSource& source, MemoryManager& memory);

@@ -48,6 +48,8 @@ std::shared_ptr<const RotarySpec> ReadRotary(const JsonValue& config, const Json
 // The same, before the scaling that the parameters' type calls for.
 RotarySpec ReadUnscaledRotary(const JsonValue& config, const JsonValue& rope, double base, int64_t head_size,
                               std::optional<double> rotated_share);
+// Each frequency divided by its own item of the list `factors`.
+std::vector<float> SlowedBy(const JsonValue& factors, std::vector<float> frequencies);
 // The field of those parameters that names their type.
 JsonValue RopeType(const JsonValue& rope);
 

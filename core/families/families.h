@@ -9,4 +9,7 @@ namespace ballast {
 // kFailedPrecondition, naming the field, for an architecture or a setting that is not supported.
 Network DescribeNetwork(const JsonValue& config, bool pooled = false);
 
+// Lets an adapter that was tuned on a multimodal checkpoint suit the network of its text model alone.
+void AcceptMultimodalNames(Network& network);
+
 }  // namespace ballast

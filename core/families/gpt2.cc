@@ -22,20 +22,21 @@ void DescribeGpt2(const JsonValue& config, Network& network) {
   network.ignored = {"*.attn.bias", "*.attn.masked_bias"};
   network.token_table = AddTable(network, "transformer.wte", network.vocabulary);
   network.position_table = AddTable(network, "transformer.wpe", network.context);
-  constexpr LinearForm kConv1d{.bias = true, .input_major = true};
+  // No published configuration has this field. One that is made from a GGUF file does.
+  const LinearForm conv1d{.bias = true, .input_major = !config["output_major"].BoolOr(false)};
   for (int64_t layer = 0; layer < layers; ++layer) {
     const std::string at = Format("transformer.h.{}.", layer);
     const NormSpec attention_norm = AddLayerNorm(network, at + "ln_1", epsilon);
     const auto attention = NextAttention(network, heads);
     if (scales_by_depth) attention->spec.scale /= static_cast<float>(layer + 1);
-    attention->projections = {AddLinear(network, at + "attn.c_attn", hidden, 3 * hidden, kConv1d)};
-    attention->output_projection = AddLinear(network, at + "attn.c_proj", hidden, hidden, kConv1d);
+    attention->projections = {AddLinear(network, at + "attn.c_attn", hidden, 3 * hidden, conv1d)};
+    attention->output_projection = AddLinear(network, at + "attn.c_proj", hidden, hidden, conv1d);
 
     const NormSpec mlp_norm = AddLayerNorm(network, at + "ln_2", epsilon);
     const auto mlp = std::make_shared<Mlp>();
     mlp->activation = activation;
-    mlp->up = AddLinear(network, at + "mlp.c_fc", hidden, inner, kConv1d);
-    mlp->down = AddLinear(network, at + "mlp.c_proj", inner, hidden, kConv1d);
+    mlp->up = AddLinear(network, at + "mlp.c_fc", hidden, inner, conv1d);
+    mlp->down = AddLinear(network, at + "mlp.c_proj", inner, hidden, conv1d);
     network.layers.push_back({{{attention_norm, attention}, {mlp_norm, mlp}}});
   }
   network.final_norm = AddLayerNorm(network, "transformer.ln_f", epsilon);

@@ -6,14 +6,6 @@
 namespace ballast {
 namespace {
 
-std::vector<float> SlowedBy(const JsonValue& factors, std::vector<float> frequencies) {
-  const std::vector<JsonValue> items = factors.Items();
-  if (items.size() != frequencies.size())
-    factors.Refuse(Format("but a head has {} pairs of columns that turn", frequencies.size()));
-  for (size_t i = 0; i < items.size(); ++i) frequencies[i] /= static_cast<float>(items[i].PositiveOr(0));
-  return frequencies;
-}
-
 // LongRoPE has one factor for each frequency while a sequence is within the trained context, and another once
 // it is past that. Early checkpoints call it "su" or "yarn".
 std::shared_ptr<const RotarySpec> ReadLongRope(Decoder& decoder) {

@@ -55,6 +55,14 @@ void ScaleLikeYarn(const JsonValue& rope, double base, double trained_context, d
 
 }  // namespace
 
+std::vector<float> SlowedBy(const JsonValue& factors, std::vector<float> frequencies) {
+  const std::vector<JsonValue> items = factors.Items();
+  if (items.size() != frequencies.size())
+    factors.Refuse(Format("but a head has {} pairs of columns that turn", frequencies.size()));
+  for (size_t i = 0; i < items.size(); ++i) frequencies[i] /= static_cast<float>(items[i].PositiveOr(0));
+  return frequencies;
+}
+
 JsonValue RopeType(const JsonValue& rope) { return rope[rope["rope_type"].present() ? "rope_type" : "type"]; }
 
 RotarySpec ReadUnscaledRotary(const JsonValue& config, const JsonValue& rope, double base, int64_t head_size,
@@ -106,6 +114,9 @@ std::shared_ptr<const RotarySpec> ReadRotary(const JsonValue& config, const Json
     ScaleLikeYarn(rope, base, trained, factor, rotary);
     context = std::max(context, static_cast<int64_t>(std::min<double>(trained * factor, kLargestTable)));
   }
+  // No published configuration has this field. A GGUF file has Llama 3's scaling in this form.
+  if (const JsonValue divisors = rope["frequency_divisors"]; divisors.present())
+    rotary.frequencies = SlowedBy(divisors, rotary.frequencies);
   return std::make_shared<const RotarySpec>(std::move(rotary));
 }
 

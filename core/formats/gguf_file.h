@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,21 +13,8 @@
 
 namespace ballast {
 
-inline constexpr std::string_view kGgufExtension = ".gguf";
-
 // Whether `path` is a regular file that starts with GGUF's magic, whatever it is called.
 bool HasGgufMagic(const Path& path);
-
-// One of the files of a split model: STEM-00002-of-00005.gguf.
-struct GgufShard {
-  static std::optional<GgufShard> Parse(std::string_view file_name);
-  // Of the shard with that number.
-  std::string FileName(int64_t other) const;
-
-  std::string stem;
-  int64_t number = 1;  // From 1.
-  int64_t count = 1;
-};
 
 // A list in the metadata, as it lies in the file. Its extent has been checked.
 struct GgufList {
@@ -50,11 +36,9 @@ struct GgufFile {
   static constexpr int64_t kLongestList = 1024;
   static constexpr int64_t kLongestText = 256 * kKiB;
 
-  // `path` is the only file, or the first shard, whose name leads to the others: so do not resolve its links.
+  // `path` is the only file, or a shard, whose name leads to the others: so do not resolve its links.
   // Throws kFailedPrecondition, naming the file and the cause.
   static GgufFile Open(const Path& path, MemoryManager& memory);
-  // For shards whose names say nothing. They are in order.
-  static GgufFile Open(const std::vector<Path>& shards, MemoryManager& memory);
 
   // For one sparse file that has its final size. Has `fetch` fill in all that describing its model reads: the
   // header, in ascending ranges of up to 64 KiB that may overlap or leave gaps, and RoPE's small tensors.
@@ -69,7 +53,8 @@ struct GgufFile {
   std::string_view FileTypeName() const;
 
   // One object with every key, as in metadata["llama.block_count"]. What is too long to be held, and a number
-  // that is not finite, is a string that says so. Strings are as the file has them, so perhaps not UTF-8.
+  // that is not finite, is described by a value of another type, which its reader refuses. Strings are as the
+  // file has them, so perhaps not UTF-8.
   JsonValue metadata;
   // Every list, however short.
   std::map<std::string, GgufList, std::less<>> lists;

@@ -14,9 +14,8 @@ constexpr int64_t kTranslationBytes = 256 * kKiB;
 
 }  // namespace
 
-GgufSource::GgufSource(Path location, GgufFile file, WatchedFiles& watched, MemoryManager& memory)
-    : location_(std::move(location)),
-      file_(std::move(file)),
+GgufSource::GgufSource(const Path& path, WatchedFiles& watched, MemoryManager& memory)
+    : file_(GgufFile::Open(path, memory)),
       memory_(memory),
       charge_(memory.Reserve(Purpose::kMetadata, Lifetime::kModel, kTranslationBytes)),
       translation_(std::make_unique<const Translation>(file_)) {
@@ -47,7 +46,7 @@ Checkpoint GgufSource::ReadCheckpoint() {
 }
 
 Checkpoint GgufSource::PlaceWeights(const Network& network) const {
-  Checkpoint placed = Placement::Of(*translation_, network, memory_);
+  Checkpoint placed = TensorPlacement::Of(*translation_, network, memory_);
   placed.parsing_bytes = charge_.bytes() + file_.metadata.charged_bytes() + file_.checkpoint.charge.bytes() +
                          GgufCursor::kBufferBytes;
   return placed;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "core/formats/gguf_file.h"
 #include "core/formats/model_source.h"
@@ -14,13 +14,13 @@ namespace ballast {
 class Translation;
 
 // A GGUF file, single or split. Its parts are what its architecture's Translation makes of its metadata.
-class GgufSource : public ModelSource {
+class GgufSource final : public ModelSource {
  public:
-  // `location` is what the model was found as: the file, its first shard, or a manifest that names it.
-  GgufSource(Path location, GgufFile file, WatchedFiles& watched, MemoryManager& memory);
+  // `path` is the only file, or a shard. Throws kFailedPrecondition.
+  GgufSource(const Path& path, WatchedFiles& watched, MemoryManager& memory);
   ~GgufSource() override;
 
-  const Path& location() const override { return location_; }
+  const Path& location() const override { return file_.path(); }
   Path PathOf(std::string_view) const override { return file_.path(); }
   bool Has(std::string_view part) override;
   std::string DoubtAbout(std::string_view, Doubt) override { return ""; }
@@ -29,13 +29,12 @@ class GgufSource : public ModelSource {
   bool HasCheckpoint() override { return true; }
   // Under GGUF's own names.
   Checkpoint ReadCheckpoint() override;
+  const GgufFile* gguf() const override { return &file_; }
 
-  const GgufFile& file() const { return file_; }
   // The tensors under the names, and in the shapes, of the network that its config.json describes.
   Checkpoint PlaceWeights(const Network& network) const;
 
  private:
-  const Path location_;
   const GgufFile file_;
   MemoryManager& memory_;
   Reservation charge_;

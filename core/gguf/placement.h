@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -12,7 +13,7 @@ namespace ballast {
 
 // Finds each of a network's weights among a GGUF file's tensors, by a translation's rules. Throws
 // kFailedPrecondition, with GGUF's names.
-class Placement {
+class TensorPlacement {
  public:
   // The weights under the network's names and in its shapes, where they lie in the file.
   static Checkpoint Of(const Translation& gguf, const Network& network, MemoryManager& memory);
@@ -30,13 +31,13 @@ class Placement {
   int64_t layer() const { return layer_; }
 
  private:
-  Placement(const Translation& gguf, Reservation& charge) : gguf_(gguf), charge_(charge) {}
+  TensorPlacement(const Translation& gguf, Reservation& charge) : gguf_(gguf), charge_(charge) {}
 
   std::string InLayer(std::string_view name) const;
   const TensorRule& RuleFor(const std::string& weight) const;
   // Nothing if the file leaves it to the weight that it is tied to.
   std::optional<StoredTensor> Place(const WeightSpec& spec);
-  void RefuseUnused() const;
+  void RefuseUnused(const Network& network) const;
 
   const Translation& gguf_;
   Reservation& charge_;

@@ -17,7 +17,7 @@
 
 namespace ballast {
 
-class Placement;
+class TensorPlacement;
 
 // Where a GGUF file has one of the network's weights, or one module's weight and bias.
 struct TensorRule {
@@ -29,8 +29,9 @@ struct TensorRule {
   Reordering lines;       // Of the first dimension, and so of a bias too.
   Reordering columns;     // Of a matrix's second.
   bool prepared = false;  // As in StoredTensor.
-  // For a weight that is not just one tensor. It gives the weight, with its shape, from what Placement has.
-  std::function<StoredTensor(Placement&, const WeightSpec&)> assemble;
+  // For a weight that is not just one tensor. It gives the weight, with its shape, from what TensorPlacement
+  // has.
+  std::function<StoredTensor(TensorPlacement&, const WeightSpec&)> assemble;
 };
 
 // Says in transformers' terms what a GGUF file holds. Each architecture's function reads the keys, writes

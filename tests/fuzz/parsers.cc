@@ -10,6 +10,7 @@
 #include "core/base/units.h"
 #include "core/catalog/model_description.h"
 #include "core/catalog/registry_store.h"
+#include "core/catalog/weight_layouts.h"
 #include "core/estimate/model_needs.h"
 #include "core/memory/metered_resource.h"
 #include "core/os/process.h"
@@ -19,8 +20,8 @@
 namespace ballast {
 namespace {
 
-void UseTokenizer(const Path& path, MemoryManager& memory, MeteredResource& heap) {
-  const Tokenizer tokenizer({.file = path}, memory);
+void UseTokenizer(const TokenizerSource& source, MemoryManager& memory, MeteredResource& heap) {
+  const Tokenizer tokenizer(source, memory);
   const char* text = "  Ships carry <s>ballast</s>, 12345 t.\r\n\tÉtéﬁ 船 🚢 [MASK]";
   for (const TokenId id : tokenizer.EncodeTruncated(text, 100, &heap).ids) tokenizer.Decode(id, id % 2 == 0);
   const TokenIds words = tokenizer.EncodeWords(text, 100, &heap);
@@ -35,11 +36,13 @@ void UseTemplate(std::string_view source, MeteredResource& heap) {
       &heap);
 }
 
-void UseModel(const Path& folder, MemoryManager& memory) {
-  const ModelDescription model(folder, {}, memory);
+void UseModel(const Path& path, MemoryManager& memory, MeteredResource& heap) {
+  const ModelDescription model(path, {}, memory);
   if (model.adapter() != nullptr || model.script() != nullptr) return;
   const ModelNeeds needs(model, {}, {.memory = kGiB});
   needs.Place(kGiB, 0);
+  LayOutWeights("m", model, /*on_gpu=*/false);
+  if (const auto& tokenizer = model.conventions().tokenizer) UseTokenizer(*tokenizer, memory, heap);
 }
 
 void Zip(const Path& folder, const Path& archive) {
@@ -82,11 +85,13 @@ void Use(const Path& path, std::string_view input) {
   } else if (name == "chat_template.jinja") {
     UseTemplate(input, heap);
   } else if (name == "tokenizer.json" || name == "tokenizer_config.json") {
-    UseTokenizer(path.parent_path() / "tokenizer.json", memory, heap);
+    UseTokenizer({.file = path.parent_path() / "tokenizer.json"}, memory, heap);
   } else if (name == "model.json") {
     const Path unpacked = path.parent_path().parent_path().parent_path();
     Zip(unpacked, unpacked.parent_path() / "model.pt2");
-    UseModel(unpacked.parent_path(), memory);
+    UseModel(unpacked.parent_path(), memory, heap);
+  } else if (name.extension() == ".gguf") {
+    UseModel(path, memory, heap);
   } else if (name == "registry.json") {
     const RegistryStore store(path.parent_path());
   } else if (name.extension() == ConversationFile::kExtension) {
@@ -94,7 +99,7 @@ void Use(const Path& path, std::string_view input) {
     std::vector<int32_t> tokens(file.size);
     file.ReadTokens(tokens);
   } else {
-    UseModel(path.parent_path(), memory);
+    UseModel(path.parent_path(), memory, heap);
   }
 }
 

@@ -8,9 +8,10 @@ import torch
 
 from tests.parity.test_chat_templates import TEMPLATES
 from tests.parity.test_tokenizer_settings import SETTINGS
-from tests.support import adapters, exported, models, tokenizer_kinds
+from tests.support import adapters, exported, gguf_files, gguf_vocabularies, models, tokenizer_kinds
+from tests.support.attention_variants import LONG_ROPE
 from tests.support.programs import ROOT
-from tests.support.variants import VARIANTS
+from tests.support.variants import LLAMA3, VARIANTS, YARN
 
 
 def tiny(folder):
@@ -83,8 +84,37 @@ def adapter(folder):
     )
 
 
+def ggufs(folder):
+    """Most of each file is its header, so that most changes fall there."""
+    sizes = {"vocab_size": 4, "hidden_size": 2, "intermediate_size": 2, "head_dim": 2, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 1, "pad_token_id": 0}
+    experts = {"num_local_experts": 2, "num_experts_per_tok": 1}
+    cases = [
+        ("llama", {"hidden_size": 32, "rope_parameters": LLAMA3 | {"rope_theta": 9.0}}, ["--fuse-qkv"]),
+        ("mixtral", experts, []),
+        ("qwen3_moe", experts | {"moe_intermediate_size": 2}, ["--fuse-gate-up-exps"]),
+        ("qwen3", {"rope_parameters": YARN | {"rope_theta": 9.0}}, []),
+        ("granitemoe", experts, []),
+        ("gemma3_text", {}, []),
+        ("gpt_oss", experts, []),
+        ("phi3", LONG_ROPE | {"hidden_size": 32}, []),
+    ]
+    files = [
+        gguf_files.convert(
+            models.save(folder / family, models.llama(family, **sizes | changes)),
+            folder / f"{family}.gguf",
+            *flags,
+            outtype="q8_0",
+        )
+        for family, changes, flags in cases
+    ]
+    files += gguf_vocabularies.small_files(folder / "vocabularies")
+    return folder / "m.gguf", [file.read_bytes() for file in files]
+
+
 PARSERS = {
     "safetensors": lambda folder: itself(tiny(folder) / "model.safetensors"),
+    "gguf": ggufs,
     "config": configs,
     "options": options,
     "adapter": adapter,
