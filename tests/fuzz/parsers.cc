@@ -9,9 +9,11 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/catalog/model_description.h"
+#include "core/catalog/ollama_conventions.h"
 #include "core/catalog/registry_store.h"
 #include "core/catalog/weight_layouts.h"
 #include "core/estimate/model_needs.h"
+#include "core/formats/ollama_store.h"
 #include "core/memory/metered_resource.h"
 #include "core/os/process.h"
 #include "core/state/conversation_file.h"
@@ -34,6 +36,32 @@ void UseTemplate(std::string_view source, MeteredResource& heap) {
   format.Render(
       {.messages = {{"system", "Be brief."}, {"user", " Héllo\n"}, {"assistant", "Ahoy"}, {"user", "Why?"}}},
       &heap);
+}
+
+void UseOllamaTemplate(std::string_view source, MeteredResource& heap) {
+  ChatFormat format{.source = std::string(source), .ollama = OllamaTemplate::Inspect(source)};
+  format.ollama->calls_are_read = true;
+  Chat chat{.messages = {{"system", "Be brief."},
+                         {"user", " Héllo\n"},
+                         {"assistant", "", "", "Hm.", "", {{"1", "sail", R"({"to": ["Å", 1.5, null]})"}}},
+                         {"tool", "Ahoy", "", "", "1"}}};
+  if (format.ollama->takes_tools)
+    chat.tools = {
+        R"({"name": "sail", "parameters": {"properties": {"to": {"type": "object", "properties": {}}}}})"};
+  format.Render(chat, &heap);
+}
+
+// A blob must have the size that its manifest gives, so one document stands for all the layers that are JSON.
+void UseOllamaLayers(const Path& path, MemoryManager& memory) {
+  const JsonValue layers = JsonValue::Read(path, memory);
+  Reservation charge = memory.Reserve(Purpose::kMetadata, Lifetime::kModel, 0);
+  ModelOptions options;
+  Conventions conventions;
+  FollowOllamaLayers({.config = layers["config"],
+                      .parameters = layers["parameters"],
+                      .messages = layers["messages"],
+                      .chat_template = "{{ .Prompt }}"},
+                     Network(), options, conventions, charge);
 }
 
 void UseModel(const Path& path, MemoryManager& memory, MeteredResource& heap) {
@@ -84,13 +112,17 @@ void Use(const Path& path, std::string_view input) {
     ParseDuration(input);
   } else if (name == "chat_template.jinja") {
     UseTemplate(input, heap);
+  } else if (name.extension() == ".gotmpl") {
+    UseOllamaTemplate(input, heap);
+  } else if (name == "layers.json") {
+    UseOllamaLayers(path, memory);
   } else if (name == "tokenizer.json" || name == "tokenizer_config.json") {
     UseTokenizer({.file = path.parent_path() / "tokenizer.json"}, memory, heap);
   } else if (name == "model.json") {
     const Path unpacked = path.parent_path().parent_path().parent_path();
     Zip(unpacked, unpacked.parent_path() / "model.pt2");
     UseModel(unpacked.parent_path(), memory, heap);
-  } else if (name.extension() == ".gguf") {
+  } else if (name.extension() == ".gguf" || OllamaStoreOf(path)) {
     UseModel(path, memory, heap);
   } else if (name == "registry.json") {
     const RegistryStore store(path.parent_path());

@@ -8,7 +8,16 @@ import torch
 
 from tests.parity.test_chat_templates import TEMPLATES
 from tests.parity.test_tokenizer_settings import SETTINGS
-from tests.support import adapters, exported, gguf_files, gguf_vocabularies, models, tokenizer_kinds
+from tests.support import (
+    adapters,
+    exported,
+    gguf_files,
+    gguf_vocabularies,
+    models,
+    ollama_store,
+    record_ollama,
+    tokenizer_kinds,
+)
 from tests.support.attention_variants import LONG_ROPE
 from tests.support.programs import ROOT
 from tests.support.variants import LLAMA3, VARIANTS, YARN
@@ -112,6 +121,23 @@ def ggufs(folder):
     return folder / "m.gguf", [file.read_bytes() for file in files]
 
 
+def ollama_manifest(folder):
+    weights = gguf_files.convert(tiny(folder / "tiny"), folder / "tiny.gguf")
+    layers = record_ollama.MODELS["sailor"] | {"parameters": {"num_ctx": 9}, "license": "None"}
+    return itself(ollama_store.Store(folder / "store").add("m", weights, **layers))
+
+
+def ollama_layers(folder):
+    parameters = {"temperature": 0.5, "top_k": 9, "seed": 1, "stop": ["a"], "num_ctx": 9, "repeat_last_n": 2}
+    config = {"model_family": "llama", "capabilities": ["thinking"], "parser": "ministral"}
+    layers = {"config": config, "parameters": parameters, "messages": record_ollama.EXAMPLES}
+    return folder / "layers.json", [json.dumps(layers).encode()]
+
+
+def ollama_templates(folder):
+    return folder / "t.gotmpl", [path.read_bytes() for path in sorted(record_ollama.FOLDER.glob("*.gotmpl"))]
+
+
 PARSERS = {
     "safetensors": lambda folder: itself(tiny(folder) / "model.safetensors"),
     "gguf": ggufs,
@@ -121,6 +147,9 @@ PARSERS = {
     "tokenizer": tokenizers,
     "tokenizer_settings": tokenizer_settings,
     "template": lambda folder: (folder / "chat_template.jinja", [text.encode() for text in TEMPLATES]),
+    "ollama_manifest": ollama_manifest,
+    "ollama_layers": ollama_layers,
+    "ollama_template": ollama_templates,
     "archive": archive,
     "graph": graph,
     "registry": stored("registry.json"),

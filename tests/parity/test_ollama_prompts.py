@@ -1,4 +1,4 @@
-"""A model from Ollama's store is given the prompt that Ollama gives it. See tests/support/record_ollama.py."""
+"""A model in Ollama's store gets the prompts that Ollama gave it in tests/support/record_ollama.py."""
 
 import json
 

@@ -62,8 +62,8 @@ CHATS = {
     "a reply to go on with": {"messages": ANSWERED},
     "neighbours": {
         "messages": [
-            *ASKED, say("user", ""), say("system", "One."), say("System", "Two."), say("assistant", "<think>Hm"),
-            say("assistant", "Aye."), say("system", "Three."), *ASKED,
+            *ASKED, say("user", ""), say("system", "One."), say("System", "Two."),
+            say("assistant", "<think>Hm"), say("assistant", "Aye."), say("system", "Three."), *ASKED,
         ]
     },
     "no reasoning": {"messages": ASKED, "reasoning_effort": "none"},
@@ -99,7 +99,8 @@ def record(ollama, folder):
         model = models.llama(family, max_position_embeddings=8000)
         content = ollama_store.tiny_gguf(folder / name, model).read_bytes()
         digest = f"sha256:{hashlib.sha256(content).hexdigest()}"
-        ollama.post(f"/api/blobs/{digest}", content=content).raise_for_status()
+        if ollama.head(f"/api/blobs/{digest}").is_error:
+            ollama.post(f"/api/blobs/{digest}", content=content).raise_for_status()
         request = {"model": name, "files": {"tiny.gguf": digest}, "stream": False}
         ollama.post("/api/create", json=request | layers).raise_for_status()
         prompts[name] = {}
