@@ -6,7 +6,9 @@
 #include "core/base/error.h"
 #include "core/base/format.h"
 #include "core/base/units.h"
+#include "core/formats/gguf_file.h"
 #include "core/formats/model_files.h"
+#include "core/kernels/block_types.h"
 #include "core/kernels/elementwise.h"
 #include "core/kernels/matmul.h"
 
@@ -54,6 +56,21 @@ StoredTensor TakeDenseTensor(Checkpoint& checkpoint, const std::string& name, co
   return tensor;
 }
 
+// A GGUF file has the matrix among the network's, under the module's name. Its configuration is made from
+// that.
+StoredTensor FindDenseTensor(const GgufFile& gguf, const std::string& module) {
+  const std::string name = module + ".weight";
+  const StoredTensor& tensor = gguf.checkpoint.tensors.at(name);
+  if (tensor.encoding == nullptr || tensor.shape.size() != 2) {
+    FailFile(
+        "{}: tensor '{}' is {} of shape {}, which is not supported; use another of the model's files, such "
+        "as "
+        "its Q8_0",
+        tensor.file->path().native(), name, tensor.dtype_name, FormatShape(tensor.shape));
+  }
+  return tensor;
+}
+
 }  // namespace
 
 DenseModule::DenseModule(ModelSource& source, const std::string& name, int64_t inputs,
@@ -69,6 +86,10 @@ DenseModule::DenseModule(ModelSource& source, const std::string& name, int64_t i
   config["use_residual"].RefuseUnless("false");
   activation_ = ReadDenseActivation(config["activation_function"]);
 
+  if (const GgufFile* gguf = source.gguf()) {
+    weight_ = FindDenseTensor(*gguf, name);
+    return;
+  }
   Checkpoint checkpoint = OpenDenseWeights(source, name, memory);
   weight_ = TakeDenseTensor(checkpoint, "linear.weight", {outputs, inputs});
   if (config["bias"].BoolOr(true)) bias_ = TakeDenseTensor(checkpoint, "linear.bias", {outputs});
@@ -85,12 +106,16 @@ int64_t DenseModule::buffer_floats() const {
 
 void DenseModule::Apply(const Rows& x, const Rows& y, std::span<float> buffer) const {
   const File& file = *weight_.file;
-  const DType dtype = weight_.dtype.value_or(DType::kF32);
-  const int64_t row_bytes = x.width * SizeOf(dtype);
+  const BlockType* blocks = weight_.encoding->blocks();
+  const DType dtype = blocks != nullptr ? DType::kF32 : weight_.dtype.value_or(DType::kF32);
+  const int64_t row_bytes = weight_.encoding->RowBytes(x.width);
   const int64_t most = buffer_floats() / x.width;
   for (int64_t first = 0; first < y.width; first += most) {
     const int64_t rows = std::min(most, y.width - first);
-    file.Read(weight_.offset + first * row_bytes, rows * row_bytes, buffer.data());
+    // Blocks are decoded in place, from the end of the room that their values take.
+    std::byte* stored = std::as_writable_bytes(buffer).data() + rows * (x.width * SizeOf(dtype) - row_bytes);
+    file.Read(weight_.offset + first * row_bytes, rows * row_bytes, stored);
+    if (blocks != nullptr) DecodeBlocks(*blocks, stored, rows * x.width, buffer.data());
     MultiplyStreaming({.x = x,
                        .y = y.Columns(first, rows),
                        .weights = std::as_bytes(buffer).data(),

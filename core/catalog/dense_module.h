@@ -17,8 +17,8 @@ namespace ballast {
 // never resident: each use reads them through a small buffer, and multiplies on the CPU.
 class DenseModule {
  public:
-  // Reads the configuration and the header in the subfolder `name`, for vectors of `inputs` values. Throws
-  // kFailedPrecondition.
+  // Reads the configuration and the header in the subfolder `name`, or a GGUF file's module of that name, for
+  // vectors of `inputs` values. Throws kFailedPrecondition.
   DenseModule(ModelSource& source, const std::string& name, int64_t inputs, MemoryManager& memory);
 
   int64_t outputs() const { return weight_.shape[0]; }

@@ -66,7 +66,13 @@ class QwenHybrid {
 
   std::shared_ptr<const Branch> AddGroupedMixer() {
     auto mixer = std::make_shared<GroupedDeltaMixer>();
-    mixer->wide_projection = AddInput("in_proj_qkvz", convolved() + sizes_.value_width());
+    // The field is Ballast's own, and says that the weights are parted as GGUF has them.
+    if (config_["separate_linear_gate"].BoolOr(false)) {
+      mixer->wide_projection = AddInput("in_proj_qkv", convolved());
+      mixer->gate_projection = AddInput("in_proj_z", sizes_.value_width());
+    } else {
+      mixer->wide_projection = AddInput("in_proj_qkvz", convolved() + sizes_.value_width());
+    }
     mixer->narrow_projection = AddExactInput("in_proj_ba", 2 * sizes_.heads);
     AddRule(*mixer);
     return mixer;

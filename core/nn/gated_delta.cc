@@ -27,13 +27,20 @@ GatedDeltaMixer::Inputs GroupedDeltaMixer::Project(Ops& ops, const Activation& x
   const DeltaHeads& sizes = rule.sizes;
   const int64_t heads = sizes.heads / sizes.key_heads;
   const int64_t values = heads * sizes.value_size;
-  const Activation wide = ops.Deinterleave(ops.Linear(x, wide_projection),
-                                           std::array{sizes.key_size, sizes.key_size, values, values});
+  Inputs inputs;
+  if (gate_projection) {
+    inputs.qkv = ops.Linear(x, wide_projection);
+    inputs.gate = ops.Linear(x, *gate_projection);
+  } else {
+    const Activation wide = ops.Deinterleave(ops.Linear(x, wide_projection),
+                                             std::array{sizes.key_size, sizes.key_size, values, values});
+    inputs.qkv = wide.Columns(0, convolution.channels);
+    inputs.gate = wide.Columns(convolution.channels, sizes.value_width());
+  }
   const Activation narrow = ops.Deinterleave(ops.Linear(x, narrow_projection), std::array{heads, heads});
-  return {.qkv = wide.Columns(0, convolution.channels),
-          .gate = wide.Columns(convolution.channels, sizes.value_width()),
-          .strengths = narrow.Columns(0, sizes.heads),
-          .dt = narrow.Columns(sizes.heads, sizes.heads)};
+  inputs.strengths = narrow.Columns(0, sizes.heads);
+  inputs.dt = narrow.Columns(sizes.heads, sizes.heads);
+  return inputs;
 }
 
 }  // namespace ballast

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "core/nn/layer.h"
 #include "core/nn/specs.h"
 
@@ -42,6 +44,8 @@ struct SeparateDeltaMixer final : GatedDeltaMixer {
 struct GroupedDeltaMixer final : GatedDeltaMixer {
   LinearSpec wide_projection;    // The query, the key, the values and their gates.
   LinearSpec narrow_projection;  // The strengths and dt.
+  // GGUF has the gates apart. The wide product's outputs are then not grouped.
+  std::optional<LinearSpec> gate_projection;
 
  private:
   Inputs Project(Ops& ops, const Activation& x) const override;
