@@ -1,7 +1,5 @@
-#include <algorithm>
 #include <array>
 #include <bit>
-#include <cstring>
 
 #include "core/kernels/block_types.h"
 #include "core/kernels/six_bit_fields.h"
@@ -133,32 +131,26 @@ HWY_INLINE void DecodeRun(const std::byte* block, int run, float* to) {
   }
 }
 
+// No block's values overlap that block, so its scales need be read only once.
 template <BlockType kType>
-HWY_INLINE void DecodeBlock(const std::byte* HWY_RESTRICT block, float* HWY_RESTRICT values) {
+HWY_NOINLINE HWY_FLATTEN void DecodeApart(const std::byte* HWY_RESTRICT block, float* HWY_RESTRICT values) {
+  for (int at = 0; at < ShapeOf(kType).bytes; at += 64) __builtin_prefetch(block + at + 256);
 #pragma GCC unroll 16
   for (int run = 0; run < ShapeOf(kType).width / kRun; ++run)
     DecodeRun<kType>(block, run, values + run * kRun);
 }
 
-template <BlockType kType>
-HWY_FLATTEN void DecodeAll(const std::byte* blocks, int64_t count, float* values) {
-  constexpr BlockTypeShape kShape = ShapeOf(kType);
-  std::array<std::byte, kShape.bytes> copy;
-  for (const float* end = values + count; values < end; values += kShape.width, blocks += kShape.bytes) {
-    const std::byte* block = blocks;
-    for (int at = 0; at < kShape.bytes; at += 64) __builtin_prefetch(block + at + 256);
-    // Only the last block can lie where its own values go.
-    if (static_cast<const void*>(block + kShape.bytes) == end) {
-      std::memcpy(copy.data(), block, kShape.bytes);
-      block = copy.data();
-    }
-    DecodeBlock<kType>(block, values);
-  }
-}
-
 void Decode(BlockType type, const std::byte* blocks, int64_t count, float* values) {
   WithCount<kBlockShapes.size()>(static_cast<int64_t>(type) + 1, [&](auto number) HWY_ATTR {
-    DecodeAll<kBlockShapes[number - 1].type>(blocks, count, values);
+    constexpr BlockTypeShape kShape = kBlockShapes[number - 1];
+    for (const float* end = values + count; values < end; values += kShape.width, blocks += kShape.bytes) {
+      // Only the last block can lie where its own values go.
+      if (static_cast<const void*>(blocks + kShape.bytes) == end) {
+        DecodeApart<kShape.type>(ReadUnaligned<std::array<std::byte, kShape.bytes>>(blocks).data(), values);
+      } else {
+        DecodeApart<kShape.type>(blocks, values);
+      }
+    }
   });
 }
 
