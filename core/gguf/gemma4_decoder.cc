@@ -44,7 +44,7 @@ void NameGemma4Projections(Translation& gguf, const std::vector<std::array<int64
   constexpr std::string_view kParts = "qkv";
   for (int64_t part = 0; part < std::ssize(kParts); ++part) {
     const std::string own = Format("blk.#.attn_{}", kParts[part]);
-    gguf.Name(Format("self_attn.{}_proj", kParts[part]), own).assemble = [=](Placement& tensors,
+    gguf.Name(Format("self_attn.{}_proj", kParts[part]), own).assemble = [=](TensorPlacement& tensors,
                                                                              const WeightSpec& spec) {
       const auto [queries, keys] = lines[tensors.layer()];
       return TakeProjection(tensors, spec, own, part == 0 ? 0 : queries + (part - 1) * keys,

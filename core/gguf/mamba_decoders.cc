@@ -25,7 +25,7 @@ void NameMambaMixer(Translation& gguf, const std::string& mixer, int64_t groups)
   gguf.Name(mixer + ".D", "blk.#.ssm_d");
   gguf.Name(mixer + ".out_proj", "blk.#.ssm_out");
   // The file has a line for each group.
-  gguf.Name(mixer + ".norm", "").assemble = [groups](Placement& tensors, const WeightSpec& spec) {
+  gguf.Name(mixer + ".norm", "").assemble = [groups](TensorPlacement& tensors, const WeightSpec& spec) {
     StoredTensor norm = tensors.Take("blk.#.ssm_norm.weight", {groups, spec.shape[0] / groups});
     norm.shape = spec.shape;
     return norm;
@@ -50,7 +50,7 @@ void TranslateEitherMamba(Translation& gguf, std::string_view model_type, int64_
 }
 
 // Granite has one matrix for the two that the file calls ffn_gate and ffn_up, each followed by `ending`.
-StoredTensor JoinGateAndUp(Placement& tensors, const Shape& shape, std::string_view ending) {
+StoredTensor JoinGateAndUp(TensorPlacement& tensors, const Shape& shape, std::string_view ending) {
   StoredTensor both = tensors.Interleave(Format("blk.#.ffn_gate{}.weight", ending),
                                          Format("blk.#.ffn_up{}.weight", ending), {1, shape[0], shape[1]});
   both.shape = shape;
@@ -69,7 +69,8 @@ void TranslateGraniteFeedForward(Translation& gguf) {
   const std::string ending = mixture ? "_shexp" : "";
   gguf.config["shared_intermediate_size"] = gguf.SizeOfTensor(Format("blk.0.ffn_up{}.weight", ending), 0);
   gguf.IgnoreKeys({"feed_forward_length", "expert_shared_feed_forward_length"});
-  gguf.Name("shared_mlp.input_linear", "").assemble = [ending](Placement& tensors, const WeightSpec& spec) {
+  gguf.Name("shared_mlp.input_linear", "").assemble = [ending](TensorPlacement& tensors,
+                                                               const WeightSpec& spec) {
     return JoinGateAndUp(tensors, spec.shape, ending);
   };
   gguf.Name("shared_mlp.output_linear", "blk.#.ffn_down" + ending);

@@ -33,9 +33,9 @@ DeltaHeads TranslateDeltaHeads(Translation& gguf) {
 TensorRule& NameMergeable(Translation& gguf, std::string ours, const std::string& own,
                           const std::string& merged, int64_t first, int64_t all) {
   TensorRule& rule = gguf.Name(std::move(ours), own);
-  rule.assemble = [=](Placement& tensors, const WeightSpec& spec) {
+  rule.assemble = [=](TensorPlacement& tensors, const WeightSpec& spec) {
     if (!tensors.Has(merged)) return tensors.Take(own, spec.shape);
-    return Placement::Lines(tensors.Take(merged, {all, spec.shape[1]}), first, spec.shape[0]);
+    return TensorPlacement::Lines(tensors.Take(merged, {all, spec.shape[1]}), first, spec.shape[0]);
   };
   return rule;
 }
