@@ -54,7 +54,9 @@ DecoderSizes TranslateAttention(Translation& gguf, DecoderSizes sizes) {
   if (sizes.heads == 0) gguf.Key("attention.head_count").Refuse(JsonValue::Expecting("a number above 0"));
   if (sizes.kv_heads == 0) sizes.kv_heads = gguf.Uniform("attention.head_count_kv", sizes.heads);
   sizes.head_size = gguf.Key("attention.key_length").IntOr(sizes.hidden / sizes.heads, 1, kLargestHead);
-  gguf.Key("attention.value_length").RefuseUnless(std::to_string(sizes.head_size));
+  for (const std::string_view key :
+       {"attention.value_length", "attention.head_dim"})  // The second is Ollama's.
+    gguf.Key(key).RefuseUnless(std::to_string(sizes.head_size));
   // The converter copies this from a field of config.json that no decoder with RMS norms reads.
   gguf.IgnoreKeys({"attention.layer_norm_epsilon"});
 

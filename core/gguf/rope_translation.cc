@@ -45,13 +45,19 @@ void TranslateYarn(Translation& gguf, double factor, nlohmann::json& rope) {
   if (gain > 0 && !is_inverse) rope["attention_factor"] = gain;
 }
 
+// Ollama writes them empty for a Phi-3 that has none.
+bool HasLongRopeFactors(const Translation& gguf) {
+  const auto has_values = [&](const std::string& name) {
+    return gguf.HasTensor(name) && !gguf.file().ReadFloats(name).empty();
+  };
+  return has_values("rope_factors_long.weight") || has_values("rope_factors_short.weight");
+}
+
 void TranslateLongRope(Translation& gguf, nlohmann::json& rope) {
   rope["long_factor"] = gguf.file().ReadFloats("rope_factors_long.weight");
   rope["short_factor"] = gguf.file().ReadFloats("rope_factors_short.weight");
   rope["attention_factor"] = gguf.Key("rope.scaling.attn_factor").PositiveOr(1);
   gguf.config["original_max_position_embeddings"] = gguf.Size("rope.scaling.original_context_length");
-  gguf.IgnoreTensors("rope_factors_long.weight");
-  gguf.IgnoreTensors("rope_factors_short.weight");
 }
 
 }  // namespace
@@ -66,13 +72,15 @@ nlohmann::json TranslateRope(Translation& gguf, int64_t head_size, double usual_
   if (const int64_t trained = gguf.Key("rope.scaling.original_context_length").IntOr(0, 0, kLargestTable);
       trained > 0)
     rope["original_max_position_embeddings"] = trained;
+  gguf.IgnoreTensors("rope_factors_long.weight");
+  gguf.IgnoreTensors("rope_factors_short.weight");
   gguf.IgnoreKeys({"rope.scaling.finetuned", "rope.scaling.beta_fast", "rope.scaling.beta_slow"});
 
   constexpr auto kTypes = std::to_array<std::string_view>({"none", "default", "linear", "yarn", "longrope"});
   const JsonValue stated = gguf.Key("rope.scaling.type");
   std::string_view type = stated.StringOr("").empty() ? usual_scaling : kTypes[stated.OneOf(kTypes)];
   const double factor = FirstPositive(gguf, {"rope.scaling.factor", "rope.scale_linear"});
-  if (type == "longrope" || gguf.HasTensor("rope_factors_long.weight")) {
+  if (type == "longrope" || HasLongRopeFactors(gguf)) {
     if (factor > 0) gguf.Key("rope.scaling.factor").RefuseUnless("1");
     type = "longrope";
     TranslateLongRope(gguf, rope);

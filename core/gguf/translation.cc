@@ -57,7 +57,8 @@ bool IsHarmlessKey(const std::string& key) {
 
 }  // namespace
 
-Translation::Translation(const GgufFile& file) : ignored_tensors{"v.*", "a.*", "mm.*", "mtp.*"}, file_(file) {
+Translation::Translation(const GgufFile& file)
+    : ignored_tensors{"v.*", "a.*", "mm.*", "mtp.*", "*vision_tower.*"}, file_(file) {
   RequireWholeModel(file);
   std::vector<std::string_view> names;
   for (const Architecture& known : kArchitectures) names.push_back(known.name);

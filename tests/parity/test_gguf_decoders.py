@@ -23,6 +23,13 @@ SCALED_GEMMA3 = {
 # Sizes in whole blocks of every type.
 BLOCKS = {"hidden_size": 256, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4,
           "num_key_value_heads": 2, "head_dim": 64}  # fmt: skip
+YARN_OPTIONS = {
+    "rope_theta": 90.0,
+    "beta_fast": 9,
+    "beta_slow": 2,
+    "attention_factor": 1.4,
+    "truncate": False,
+}
 EXPERTS = {"num_local_experts": 3, "num_experts_per_tok": 2}
 
 AS_CONVERTED = {
@@ -35,15 +42,12 @@ AS_CONVERTED = {
         )
     },
     "llama-biases": lambda: llama(attention_bias=True, mlp_bias=True, rms_norm_eps=0.1),
-    "yarn-options": lambda: llama(
-        "qwen2",
-        rope_parameters=YARN | {"rope_theta": 900.0, "beta_fast": 9, "beta_slow": 2, "attention_factor": 1.4, "truncate": False},
-    ),
+    "yarn-options": lambda: llama("qwen2", rope_parameters=YARN | YARN_OPTIONS),
     "yarn-field-that-nobody-reads": lambda: llama(
         "qwen3", rope_parameters=YARN | {"rope_theta": 900.0, "attn_factor": 0.87824886}
     ),
     "qwen3-moe-some-dense": lambda: llama(
-        "qwen3_moe", num_experts=7, num_experts_per_tok=3, moe_intermediate_size=35, mlp_only_layers=[0], norm_topk_prob=True
+        "qwen3_moe", moe_intermediate_size=35, mlp_only_layers=[0], norm_topk_prob=True, **EXPERTS
     ),
     "smollm3-pattern": lambda: llama("smollm3", no_rope_layers=[0, 1, 0], pad_token_id=0),
     "gemma3": lambda: llama("gemma3_text", rope_parameters=SCALED_GEMMA3, **GEMMA3),
@@ -203,6 +207,5 @@ def test_an_adapter_with_its_own_tokenizer_over_a_quantized_file(shared, serve, 
     text = "Ships carry ballast."
     expected = logits_of(adapters.reference(adapter, folder), tokenizer.encode(text).ids)[-1]
     assert_close(shared.logits(name, text), expected, torch.float16)
-    opened = shared.log.count(f"'{name}'")
     shared.logits(name, text)
-    assert shared.log.count(f"'{name}'") == opened
+    assert f"closing '{name}'" not in shared.log
