@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/base/utf8.h"
 #include "core/families/builder.h"
 #include "core/formats/model_files.h"
 #include "core/gguf/decoder_translation.h"
@@ -45,10 +46,10 @@ void TranslateClassifier(Translation& gguf, std::string_view stem) {
   gguf.config["architectures"] = nlohmann::json::array({Format("{}ForSequenceClassification", stem)});
   gguf.IgnoreKeys({"pooling_type", "normalize_embeddings"});  // The head has a pooling of its own.
   const JsonValue labels = gguf.Key("classifier.output_labels");
-  if (!labels.present()) gguf.config["num_labels"] = gguf.SizeOfTensor("cls.output.bias", 0);
+  gguf.config["num_labels"] = gguf.SizeOfTensor("cls.output.bias", 0);
   int64_t index = 0;
   for (const JsonValue& label : labels.AsList())
-    gguf.config["id2label"][std::to_string(index++)] = label.String();
+    gguf.config["id2label"][std::to_string(index++)] = RepairUtf8(label.String());
   gguf.Name("classifier", "cls.output");
 }
 

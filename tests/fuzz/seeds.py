@@ -5,8 +5,10 @@ import shutil
 import zipfile
 
 import torch
+import transformers
 
 from tests.parity.test_chat_templates import TEMPLATES
+from tests.parity.test_scoring import encoder
 from tests.parity.test_tokenizer_settings import SETTINGS
 from tests.support import (
     adapters,
@@ -18,7 +20,7 @@ from tests.support import (
     record_ollama,
     tokenizer_kinds,
 )
-from tests.support.attention_variants import LONG_ROPE
+from tests.support.attention_variants import GEMMA4_EXPERTS, LONG_ROPE
 from tests.support.programs import ROOT
 from tests.support.variants import LLAMA3, VARIANTS, YARN
 
@@ -98,15 +100,30 @@ def ggufs(folder):
     sizes = {"vocab_size": 4, "hidden_size": 2, "intermediate_size": 2, "head_dim": 2, "num_hidden_layers": 1}
     sizes |= {"num_attention_heads": 1, "pad_token_id": 0}
     experts = {"num_local_experts": 2, "num_experts_per_tok": 1}
+    two_layers = {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+    delta = two_layers | {"head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+    delta |= {"linear_key_head_dim": 2, "linear_value_head_dim": 2}
+    qwen_experts = {"num_experts": 2, "num_experts_per_tok": 1, "num_dense_layers": 1}
+    qwen_experts |= {"moe_intermediate_size": 2, "shared_expert_intermediate_size": 2}
+    gemma4 = two_layers | {"layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 8}
+    gemma4 |= {"hidden_size_per_layer_input": 2, "vocab_size_per_layer_input": 4}
+    granite4 = experts | {"mamba_n_heads": 2, "mamba_d_state": 2}
     cases = [
         ("llama", {"hidden_size": 32, "rope_parameters": LLAMA3 | {"rope_theta": 9.0}}, ["--fuse-qkv"]),
         ("mixtral", experts, []),
-        ("qwen3_moe", experts | {"moe_intermediate_size": 2}, ["--fuse-gate-up-exps"]),
+        ("qwen3_moe", experts | {"moe_intermediate_size": 2}, []),
         ("qwen3", {"rope_parameters": YARN | {"rope_theta": 9.0}}, []),
         ("granitemoe", experts, []),
         ("gemma3_text", {}, []),
         ("gpt_oss", experts, []),
         ("phi3", LONG_ROPE | {"hidden_size": 32}, []),
+        ("qwen3_5_text", delta, ["--no-mtp"]),
+        ("qwen3_next", delta | qwen_experts, ["--no-mtp", "--fuse-gate-up-exps"]),
+        ("gemma4_text", gemma4 | GEMMA4_EXPERTS | {"moe_intermediate_size": 2}, []),
+        ("lfm2_moe", two_layers | qwen_experts | {"layer_types": ["conv", "full_attention"]}, []),
+        ("mamba", {"intermediate_size": 4, "state_size": 2}, []),
+        ("mamba2", {"intermediate_size": 4, "state_size": 2, "num_heads": 2, "n_groups": 2}, []),
+        ("granitemoehybrid", {"layer_types": ["mamba"], "shared_intermediate_size": 2} | granite4, []),
     ]
     files = [
         gguf_files.convert(
@@ -117,6 +134,16 @@ def ggufs(folder):
         )
         for family, changes, flags in cases
     ]
+    classifier = transformers.AutoModelForSequenceClassification
+    for kind, auto in [
+        ("roberta", classifier),
+        ("modernbert", classifier),
+        ("gemma3", transformers.AutoModel),
+    ]:
+        model = encoder(
+            kind, auto, **sizes | {"num_labels": 3, "max_position_embeddings": 9, "layer_types": None}
+        )
+        files.append(gguf_files.convert(models.save(folder / kind, model), folder / f"{kind}.gguf"))
     files += gguf_vocabularies.small_files(folder / "vocabularies")
     return folder / "m.gguf", [file.read_bytes() for file in files]
 
