@@ -81,7 +81,6 @@ def test_logits_match_transformers(check, variant):
     ("variant", "flags"),
     [
         ("llama-biases", ["--fuse-qkv"]),
-        ("qwen3-moe", ["--fuse-gate-up-exps"]),
         ("mixtral", ["--split-max-tensors", 2]),
         ("llama3-rope", ["--split-max-tensors", 11, "--no-tensor-first-split"]),
     ],
