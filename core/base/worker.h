@@ -39,8 +39,8 @@ class Worker {
   std::vector<std::jthread> threads_;
 };
 
-template <typename T>
-bool IsReady(const std::future<T>& future) {
+template <typename Future>
+bool IsReady(const Future& future) {
   return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
 }
 

@@ -76,9 +76,20 @@ Registry::OpeningPtr Registry::BeginOpening(const std::string& name, const Model
   return openings_[name] = opening;
 }
 
+// A GPU's model is attached, and a program is bound, between that device's steps.
+bool Registry::CanInstall(const Opening& opening) const {
+  if (!IsReady(opening.future)) return false;
+  try {
+    const Model& model = *opening.future.get();
+    return (model.device() == kHost && model.kind() != ModelKind::kProgram) || hooks_.idle(model.device());
+  } catch (...) {
+    return true;  // Install() reports it.
+  }
+}
+
 void Registry::Install(const std::string& name, Opening& opening) {
   try {
-    const Lease model = opening.future.get();
+    const Lease model = std::exchange(opening.future, {}).get();
     model->Attach(memory_, hooks_.bind);
     if (opening.registration) Register(name, *opening.registration);
     Entry& entry = EntryOf(name);
@@ -109,7 +120,7 @@ void Registry::Install(const std::string& name, Opening& opening) {
 
 void Registry::CollectOpened() {
   std::erase_if(openings_, [this](const auto& pair) {
-    const bool ready = IsReady(pair.second->future);
+    const bool ready = CanInstall(*pair.second);
     if (ready) Install(pair.first, *pair.second);
     return ready;
   });
@@ -374,10 +385,12 @@ bool Registry::Reclaim(int64_t /*bytes*/, DeviceId device) {
   return oldest != nullptr;
 }
 
-// No step is running, so the weight window's commitment covers the charge, and an unload never fails for want
-// of room.
+// Between steps the weight window's commitment covers the charge, so an unload at worst waits for one to end.
 void Registry::Register(const std::string& name, const Registration& registration) {
-  const Reservation rewriting = memory_.Charge(Purpose::kMetadata, store_.rewrite_bytes());
+  const int64_t bytes = store_.rewrite_bytes();
+  const Reservation rewriting = hooks_.idle(kHost)
+                                    ? memory_.Charge(Purpose::kMetadata, bytes)
+                                    : memory_.Reserve(Purpose::kMetadata, Lifetime::kRequest, bytes);
   store_.Set(name, registration);
 }
 

@@ -47,6 +47,8 @@ class Registry final : public Reclaimer {
     std::function<void()> wake;                // Called on another thread.
     std::function<void(const Model&)> opened;  // It now serves its name.
     Model::Binder bind;
+    // Whether that device has no step under way.
+    std::function<bool(DeviceId)> idle = [](DeviceId /*device*/) { return true; };
   };
 
   Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager, Gpus& gpus,
@@ -107,7 +109,7 @@ class Registry final : public Reclaimer {
   struct Opening {
     std::optional<Registration> registration;                                         // Of a load call.
     std::shared_ptr<std::atomic<bool>> read = std::make_shared<std::atomic<bool>>();  // Its files are good.
-    std::future<Lease> future;  // Until it is collected, and then one of these:
+    std::shared_future<Lease> future;  // Until it is collected, and then one of these:
     Lease model;
     std::optional<Error> error;
   };
@@ -139,6 +141,7 @@ class Registry final : public Reclaimer {
   // Puts an adapter over its base, and passes any other model on.
   Lease Complete(Lease model, Pending& pending);
   OpeningPtr BeginOpening(const std::string& name, const ModelFolder& folder, const Settings& options);
+  bool CanInstall(const Opening& opening) const;
   void Install(const std::string& name, Opening& opening);
   Lease Claim(OpeningPtr& pending);
   Lease Use(Entry& entry);

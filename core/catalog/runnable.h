@@ -20,7 +20,7 @@ struct ProgramCall {
   std::function<void(int64_t)> before_outputs;
 };
 
-// A program as LibTorch runs it. Only the scheduler's thread uses it.
+// A program as LibTorch runs it. Its device's worker runs it, one call at a time.
 class Runnable {
  public:
   virtual ~Runnable() = default;

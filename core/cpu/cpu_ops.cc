@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/base/passing.h"
 #include "core/cpu/cpu_experts.h"
 #include "core/cpu/cpu_product.h"
 #include "core/kernels/average.h"
@@ -48,12 +49,14 @@ Activation CpuOps::Average(const Activation& x) {
 }
 
 Activation CpuOps::Linear(const Activation& x, const LinearSpec& linear) {
+  LetOthersPass();
   Activation y(x.rows().count, linear.outputs);
   MultiplyOnCpu(weights_, linear, x.rows(), y.rows(), OptionsFor(/*overwrite=*/true), bf16_);
   return y;
 }
 
 void CpuOps::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
+  LetOthersPass();
   MultiplyOnCpu(weights_, linear, x.rows(), sum.rows(), OptionsFor(/*overwrite=*/false), bf16_);
 }
 

@@ -17,7 +17,6 @@
 #include "core/memory/heap/team.h"
 #include "core/os/process.h"
 #include "core/scheduler/scheduler.h"
-#include "core/scheduler/work_clock.h"
 #include "core/tasks/control_jobs.h"
 #include "core/tasks/embed/embed_job.h"
 #include "core/tasks/embed/span_job.h"
@@ -42,7 +41,7 @@ CpuSetup CpuSetupFor(const EngineOptions& options) {
   return {options.threads, options.bf16.value_or(BestBf16Products())};
 }
 
-HousekeepingOptions HousekeepingOptionsFor(const EngineOptions& options) {
+HousekeepingOptions HousekeepingOptionsFor(const EngineOptions& options, std::function<bool(DeviceId)> idle) {
   return {.disk = options.disk,
           .activation_cache = options.activation_cache,
           .state_cache = options.state_cache,
@@ -50,7 +49,8 @@ HousekeepingOptions HousekeepingOptionsFor(const EngineOptions& options) {
           .pressure_threshold = options.pressure_threshold,
           .system_root = options.system_root,
           .resident_bytes = options.resident_bytes,
-          .trim_libraries = TrimTorch};
+          .trim_libraries = TrimTorch,
+          .idle = std::move(idle)};
 }
 
 std::vector<Path> ModelRoots(const EngineOptions& options) {
@@ -106,10 +106,15 @@ struct Engine::Parts {
     if (!HeapIsMetered())
       Log(LogLevel::kWarning,
           "this build is sanitized, so what operators allocate beside tensors is not metered");
-    if (!gpus.all().empty()) torch.LoadBeforeMeasuring();
-    // The compute threads start here, and LibTorch's operators will allocate on them.
-    const Recruitment recruitment;
-    for (const auto& [device, backend] : backends) backend->WarmUp();
+    if (!gpus.all().empty()) scheduler.RunOnWorker(kHost, [this] { torch.LoadBeforeMeasuring(); });
+    for (const auto& [device, backend] : backends) {
+      scheduler.RunOnWorker(device, [&backend] {
+        // The compute threads start here, and LibTorch's operators will allocate on them.
+        const Recruitment recruitment;
+        backend->WarmUp();
+      });
+    }
+    scheduler.StartWorkClock();
   }
 
   void StartGpu(const DeviceTraits& gpu) {
@@ -131,13 +136,15 @@ struct Engine::Parts {
   }
 
   const EngineOptions options;
+  const std::function<bool(DeviceId)> idle = [this](DeviceId device) { return scheduler.Idle(device); };
   std::vector<std::unique_ptr<Accelerator>> opened =
       (options.open_gpus ? options.open_gpus : OpenGpus)(options.device);
   MemoryManager memory{BudgetsFor(opened, options.state_folder)};
   // Before the pager, so that page-locked copies leave RAM before the weights of models on the CPU.
   Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
   Pager pager{memory, options.page_cache};
-  TorchLoader torch{memory, options.threads, [this] { return registry.StayingBytes(kHost); }};
+  TorchLoader torch{memory, options.threads, [this] { return registry.StayingBytes(kHost); },
+                    [this](const std::function<void()>& action) { scheduler.RunOnWorker(kHost, action); }};
   // It locks the state folder, so it comes before all else that uses that.
   Registry registry{
       ModelRoots(options),
@@ -148,7 +155,8 @@ struct Engine::Parts {
       {.wake = [this] { scheduler.Wake(); },
        .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); },
        .bind = [this](const ModelDescription& description, WeightStore& weights,
-                      MemoryManager& /*memory*/) { return torch.Bind(description, weights); }},
+                      MemoryManager& /*memory*/) { return torch.Bind(description, weights); },
+       .idle = idle},
       ModelTrust{.torchscript = options.trust_torchscript}};
   SpillFolder spills{options.state_folder / "spill", memory};
   ActivationCache cache{memory};
@@ -158,12 +166,14 @@ struct Engine::Parts {
                               states, [this] { scheduler.Wake(); }};
   Backends backends = MakeBackends(memory, gpus, options);
   ProgramRunner programs{memory, options.threads};
-  Lanes lanes{memory, backends, programs, spills};
+  Lanes lanes{memory, backends, programs};
   WaitingInputs waiting{memory};
   JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
-  TuningServices tuning{{options.state_folder, memory}, CpuSetupFor(options), [this] { scheduler.Wake(); }};
-  Housekeeping housekeeping{services, gpus, HousekeepingOptionsFor(options)};
-  WorkClock work_clock;
+  TuningServices tuning{{options.state_folder, memory},
+                        CpuSetupFor(options),
+                        [this] { scheduler.Wake(); },
+                        [this] { return idle(kHost); }};
+  Housekeeping housekeeping{services, gpus, HousekeepingOptionsFor(options, idle)};
 
   mutable std::mutex baseline_mutex;
   MemoryReport baseline;  // When the counters were last reset.
@@ -193,7 +203,6 @@ int64_t Engine::Calibrate(AdmissionRoom admission, int64_t sized_for) {
     for (const auto& gpu : parts_->gpus.all()) parts_->StartGpu(gpu->device->traits());
     Log(LogLevel::kInfo, "the runtime is charged {}",
         FormatBytes(parts_->housekeeping.MeasureRuntime(kHost)));
-    parts_->work_clock = WorkClock::OfThisTeam();
     least = parts_->housekeeping.LeastBudget(kHost);
   });
   return std::max(least, PeakResidentBytes() - (ResidentBytes() - parts_->options.resident_bytes()));
@@ -207,7 +216,7 @@ void Engine::Start(const BudgetRule& rule) {
       parts_->options.state_folder.native());
 }
 
-std::chrono::nanoseconds Engine::WorkTime() const { return parts_->work_clock.Read(); }
+std::chrono::nanoseconds Engine::WorkTime() const { return parts_->scheduler.WorkTime(); }
 
 void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
                       std::function<void(GeneratedPiece)> send) {
@@ -331,11 +340,13 @@ void Engine::Evict(const std::string& name, const CallerPtr& caller) {
 
 void Engine::Preload(const std::string& name) {
   const auto caller = std::make_shared<BlockingCaller>();
-  parts_->scheduler.Submit(
-      MakeOpenJob(
-          [&](Registry::Pending& pending) { return parts_->registry.Load(name, {}, std::nullopt, pending); },
-          [](Model& model) { model.weights().LoadShare(); }),
-      caller);
+  // It reads the weights on the scheduler's thread, so not while a step does.
+  auto load = [&, model = Lease()](Registry::Pending& pending) mutable {
+    if (!model) model = parts_->registry.Load(name, {}, std::nullopt, pending);
+    return model && parts_->idle(model->device()) ? model : nullptr;
+  };
+  parts_->scheduler.Submit(MakeOpenJob(std::move(load), [](Model& model) { model.weights().LoadShare(); }),
+                           caller);
   caller->Await();
 }
 

@@ -44,7 +44,7 @@ class Engine {
   // commitment for the budget `sized_for`.
   int64_t Calibrate(AdmissionRoom admission, int64_t sized_for);
   void Start(const BudgetRule& rule);
-  // The processor time that the scheduler and its compute threads have had. It stands still only if they are
+  // The processor time that the scheduler and the workers have had. It stands still only if one of them is
   // stuck: an idle scheduler still watches memory.
   std::chrono::nanoseconds WorkTime() const;
 

@@ -195,7 +195,10 @@ Clock::time_point Housekeeping::Run() {
   }
   for (auto& [device, watched] : watches_) {
     try {
-      watched.watch->Tend();
+      if (options_.idle(device)) {
+        watched.watch->Tend();
+        services_.memory.Shed(device);  // Of what the last step had pinned.
+      }
       if (due || watched.watch->surprised()) AnswerPressure(watched);
       if (due && device == kHost) FollowCapacity(watched.watch->pressure().capacity());
     } catch (...) {

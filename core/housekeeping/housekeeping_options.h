@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "core/memory/reservation.h"
 #include "core/os/file.h"
 #include "core/os/process.h"
 
@@ -20,6 +21,8 @@ struct HousekeepingOptions {
   std::function<int64_t()> resident_bytes = ResidentBytes;
   // Has libraries with allocators of their own give their free memory to the heap, which is trimmed next.
   std::function<void()> trim_libraries = [] {};
+  // Whether that device has no step under way.
+  std::function<bool(DeviceId)> idle = [](DeviceId /*device*/) { return true; };
 };
 
 // The standing commitment that a server holds for requests that the engine does not have yet.

@@ -100,8 +100,9 @@ void TrimTorch() {
 }
 
 void TorchLoader::LoadBeforeMeasuring() {
-  library_ = &LoadTorch();
-  library_->JoinTeam(threads_);
+  TorchLibrary& library = LoadTorch();
+  library.JoinTeam(threads_);
+  library_ = &library;
 }
 
 // It is loaded already if it found that no GPU was usable, and then the runtime was measured with it.
@@ -115,9 +116,7 @@ void TorchLoader::Load() {
   const int64_t reserved = expected == 0 ? 0 : expected + kLeastWorkingBytes;
   Reservation reservation = memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, reserved);
   const int64_t before = ResidentBytes();
-  TorchLibrary& library = LoadTorch();
-  library.JoinTeam(threads_);
-  library_ = &library;
+  on_cpu_([this] { LoadBeforeMeasuring(); });
   // Other threads may free memory meanwhile, so a much smaller growth is not believed. The runtime is
   // measured again between steps, and its own charge takes up whatever this one misses.
   const int64_t kept = std::clamp(ResidentBytes() - before, expected / 4 * 3, reserved);
@@ -155,7 +154,14 @@ void TorchLoader::RequireRoom(const ModelDescription& description, const WeightS
 std::unique_ptr<Runnable> TorchLoader::Bind(const ModelDescription& description, WeightStore& weights) {
   if (bytes_to_load() > 0 || description.script() != nullptr) RequireRoom(description, weights);
   Load();
-  return library_->Bind(description, weights, memory_);
+  std::unique_ptr<Runnable> runnable;
+  const auto bind = [&] { runnable = library_->Bind(description, weights, memory_); };
+  if (description.script() != nullptr) {
+    on_cpu_(bind);  // Loading it runs operators.
+  } else {
+    bind();
+  }
+  return runnable;
 }
 
 std::unique_ptr<MicroBatch> TorchLoader::MakeMicroBatch(const MicroBatch::Setup& setup,

@@ -189,7 +189,7 @@ void MemoryManager::AddCommitment(DeviceId device, Lifetime lifetime, int64_t by
       throw Error(ErrorCode::kNoRoom,
                   Shortage("the work", bytes, bytes - lacking, "", lifetime < Lifetime::kRequest, device));
   };
-  if (owner_.run && lifetime != Lifetime::kRequest) {
+  if (owner_.run) {
     owner_.run(displace);
   } else {
     displace();

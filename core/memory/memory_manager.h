@@ -70,8 +70,7 @@ class MemoryManager {
 
   // The thread whose structures the reclaimers of commitments are.
   struct Owner {
-    // Runs an action there, and waits. Commitments for requests do not go through it: only that thread, and
-    // the kernels that it is waiting for, make them.
+    // Runs an action there, and waits. It may run it again if it throws kNoRoom.
     std::function<void(const std::function<void()>&)> run;
     // Called, with no lock held, whenever a request's commitment shrinks.
     std::function<void()> on_release;

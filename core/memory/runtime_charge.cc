@@ -51,8 +51,11 @@ void RuntimeCharge::Reconcile() {
   // The charge moves only when the measurement has drifted this far, so what fits seldom changes.
   const int64_t slack = std::min(gauge_.headroom / 4, 4 * kMiB);
   const int64_t drift = wanted() - bytes();
-  // Requests in flight are charged for more than they use, which makes the runtime look smaller than it is.
-  if (drift < -slack && memory_.Snapshot(gauge_.device).ledger.of(Purpose::kRequests).used() < slack) {
+  // Requests and steps in flight are charged for more than they use, which makes the runtime look smaller
+  // than it is.
+  const Ledger ledger = memory_.Snapshot(gauge_.device).ledger;
+  if (drift < -slack &&
+      ledger.of(Purpose::kRequests).used() + ledger.of(Purpose::kActivations).used() < slack) {
     reservation_.Shrink(-drift - slack);
   }
   if (drift <= slack) return;

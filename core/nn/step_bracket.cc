@@ -52,6 +52,7 @@ int64_t StepBracket::TryOnGpu(const std::function<void()>& work) {
 }
 
 int64_t StepBracket::RunOnGpu(const std::function<void()>& work) {
+  const DevicePager::Step driving = weights_.DriveGpu();
   for (int tries_left = terms_.repeatable ? 1 : 0;; --tries_left) {
     try {
       return TryOnGpu(work);

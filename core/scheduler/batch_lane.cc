@@ -59,11 +59,23 @@ Job::Progress BatchedJob::Advance() {
   return Continue();
 }
 
-BatchLane::BatchLane(Lanes& lanes) : lanes_(lanes) {}
+BatchLane::BatchLane(Lanes& lanes) : lanes_(lanes), room_(lanes.step_memory()) {}
 
 BatchLane::~BatchLane() = default;
 
-Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) {
+// A step of a few tokens takes as long as reading the weights does.
+int64_t BatchLane::CostOf(int64_t tokens) const {
+  constexpr int64_t kTokensAsLongAsReading = 8;
+  return any_model().description().parameters * std::max(tokens, kTokensAsLongAsReading);
+}
+
+int64_t BatchLane::CostOfNext(std::span<Job* const> ready) const {
+  int64_t tokens = 0;
+  for (const BatchedJob* job : MembersAmong(ready)) tokens += job->Pending();
+  return CostOf(std::min(tokens, kStepTokens));
+}
+
+Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const Turn& turn) {
   std::vector<BatchedJob*> order = MembersAmong(ready);
   BatchedJob& youngest = *order.back();
   std::ranges::stable_sort(order, {}, [](const BatchedJob* job) {
@@ -73,13 +85,13 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
   // An adapter's steps take a little more room than its base's.
   const auto adapted =
       std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
-  Model& model = *(adapted == order.end() ? youngest : **adapted).model_;
-  step_ = std::make_unique<Step>(lanes_.BackendOf(model), model, stopping);
+  Model& sized = *(adapted == order.end() ? youngest : **adapted).model_;
+  step_ = std::make_unique<Step>(lanes_.BackendOf(sized), sized, turn.stopping);
 
   bool failed = false;
   for (BatchedJob* job : order) {
     try {
-      Add(*job, model, order.size() == 1 ? LongestStep(*job, model) : kStepTokens);
+      Add(*job, sized, order.size() == 1 ? LongestStep(*job, sized) : kStepTokens, turn.alone);
     } catch (...) {
       job->failure_ = CurrentError();
       failed = true;
@@ -87,7 +99,7 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
   }
   if (jobs_.empty()) {
     EndStep();
-    return {.failed_jobs = failed || BreakStalemate(youngest)};
+    return {.failed_jobs = failed || (turn.alone && BreakStalemate(youngest))};
   }
 
   lanes_.EndStall();
@@ -100,7 +112,8 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const std::atomic<boo
     EndStep();
     return {.failed_jobs = true};
   }
-  return {.step = step_.get(), .failed_jobs = failed};
+  PinState(1);
+  return {.step = step_.get(), .failed_jobs = failed, .cost = CostOf(std::ssize(step_->batch().ids))};
 }
 
 // A step of a mixture's prefill reads nearly all its absent experts, however many tokens it has. A longer one
@@ -125,7 +138,7 @@ int64_t BatchLane::LongestStep(BatchedJob& job, const Model& model) const {
 }
 
 // Takes all that the job offers if there is room for so large a step, and otherwise half as much, and so on.
-void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens) {
+void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens, bool alone) {
   const bool leads = jobs_.empty();
   if (!leads && (job.retries_ || jobs_[0]->retries_)) return;
   Batch& batch = step_->batch();
@@ -135,7 +148,9 @@ void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
     const StepRoom room = lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest});
-    if (!lanes_.step_memory().Cover(room, extension_)) {
+    if (!room_.Cover(room)) {
+      // A smaller piece would round differently.
+      if (leads && !alone && tokens <= kStepTokens) return;
       most = tokens > kStepTokens ? kStepTokens : std::min(most, tokens) / 2;
       continue;
     }
@@ -155,10 +170,17 @@ void BatchLane::Settle() {
   batch.spilled = std::ranges::any_of(batch.segments, [](const Segment& segment) {
     return segment.state != nullptr && segment.state->spilled();
   });
-  freeze_.emplace(lanes_.spills());
+}
+
+void BatchLane::PinState(int pins) {
+  for (const Segment& segment : step_->batch().segments) {
+    if (segment.state == nullptr) continue;
+    for (const BlockPtr& block : segment.state->blocks()) block->AddPins(pins);
+  }
 }
 
 void BatchLane::Commit() {
+  PinState(-1);
   if (const std::optional<Error>& failure = step_->failure()) {
     FailStep(*failure);
   } else {
@@ -205,8 +227,7 @@ bool BatchLane::BreakStalemate(BatchedJob& youngest) {
 
 void BatchLane::EndStep() {
   step_ = nullptr;
-  freeze_.reset();
-  extension_ = {};
+  room_.Clear();
   longest_ = 0;
   jobs_.clear();
 }

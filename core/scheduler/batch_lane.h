@@ -37,6 +37,8 @@ class BatchedJob : public Job {
   virtual bool decoding() const { return false; }
   // How many tokens its sequence has, run or not.
   virtual int64_t length() const { return 0; }
+  // How many tokens it has yet to run, though it need not count past kStepTokens.
+  virtual int64_t Pending() const = 0;
   // How many of `most` tokens it would run; 0 if it needs more. If it `leads` the batch, it gets what it
   // needs.
   virtual int64_t Offer(int64_t most, bool leads) = 0;
@@ -68,17 +70,23 @@ class BatchLane final : public LaneOf<BatchedJob> {
   explicit BatchLane(Lanes& lanes);
   ~BatchLane() override;
 
-  Planned Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) override;
+  DeviceId device() const override { return any_model().device(); }
+  int64_t CostOfNext(std::span<Job* const> ready) const override;
+  Planned Plan(std::span<Job* const> ready, const Turn& turn) override;
   void Commit() override;
 
  private:
   class Step;
 
+  // Any of its jobs', since they have one network.
+  const Model& any_model() const { return *oldest().model_; }
+  int64_t CostOf(int64_t tokens) const;
   // How many tokens a step may have if it is that job's alone.
   int64_t LongestStep(BatchedJob& job, const Model& model) const;
   // The step is sized as one of that `model`, and has up to `step_tokens`.
-  void Add(BatchedJob& job, const Model& model, int64_t step_tokens);
+  void Add(BatchedJob& job, const Model& model, int64_t step_tokens, bool alone);
   void Settle();
+  void PinState(int pins);
   void Deliver();
   void FailStep(const Error& error);
   // True if it has failed the job.
@@ -90,8 +98,7 @@ class BatchLane final : public LaneOf<BatchedJob> {
   // These are of the step, from Plan() to Commit().
   std::vector<BatchedJob*> jobs_;
   int64_t longest_ = 0;  // Of their sequences.
-  StepMemory::Extension extension_;
-  std::optional<SpillFolder::Freeze> freeze_;
+  StepMemory::Claim room_;
   std::unique_ptr<Step> step_;
 };
 

@@ -8,6 +8,7 @@ void PlannedStep::Run() {
   } catch (...) {
     failure_ = stopping_ ? StoppingError() : CurrentError();
   }
+  ended_ = true;
 }
 
 bool PlannedStep::Abandoned() const { return stopping_ || std::ranges::all_of(callers_, &Caller::Cancelled); }

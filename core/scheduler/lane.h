@@ -13,7 +13,7 @@
 namespace ballast {
 
 // One step of work for a device, with all that it reads and writes. It refers to no job, lane or scheduler,
-// so running it needs nothing of the scheduler's thread.
+// so it runs on that device's worker while the scheduler's thread goes on.
 class PlannedStep {
  public:
   // `stopping` outlives it.
@@ -26,6 +26,7 @@ class PlannedStep {
   void AddCaller(const Caller& caller) { callers_.push_back(&caller); }
   // Call it once. What goes wrong is kept as its failure, and not thrown.
   void Run();
+  bool ended() const { return ended_; }
   const std::optional<Error>& failure() const { return failure_; }
 
  protected:
@@ -37,23 +38,36 @@ class PlannedStep {
 
   const std::atomic<bool>& stopping_;
   std::vector<const Caller*> callers_;
+  bool ended_ = false;
   std::optional<Error> failure_;
 };
 
 // Jobs that can share steps, such as those of one model. The scheduler divides its time between lanes. It has
-// a lane plan a step, runs that step, and has the lane commit the result to its jobs. Only the scheduler's
-// thread uses a lane.
+// a lane plan a step, has a worker run that step, and has the lane commit the result to its jobs. None of its
+// jobs is advanced or ended meanwhile, though more may enter. Only the scheduler's thread uses a lane.
 class Lane {
  public:
+  struct Turn {
+    const std::atomic<bool>& stopping;
+    // No other step is under way, so waiting would bring no memory back. Beside another, a lane that cannot
+    // have the step that it would have alone waits for that.
+    bool alone = true;
+  };
+
   struct Planned {
     PlannedStep* step = nullptr;  // The lane keeps it until Commit(). Null if no job can run now.
     bool failed_jobs = false;     // Some have failed instead, and will say so when they are advanced.
+    int64_t cost = 0;             // As CostOfNext() counts it.
   };
 
   virtual ~Lane() = default;
 
+  virtual DeviceId device() const = 0;
+  // Roughly how many multiply-adds the step would take that Plan() would make now.
+  virtual int64_t CostOfNext(std::span<Job* const> ready) const = 0;
+
   // Takes as many of the `ready` jobs as fit. They are its own, the oldest first, and there is at least one.
-  virtual Planned Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) = 0;
+  virtual Planned Plan(std::span<Job* const> ready, const Turn& turn) = 0;
   // Hands each job in the step its result or its failure, and frees the step. It does not throw.
   virtual void Commit() = 0;
 
@@ -69,6 +83,7 @@ class LaneOf : public Lane {
   void Leave(Member& job) { std::erase(members_, &job); }
 
  protected:
+  const Member& oldest() const { return *members_.front(); }
   // The `ready` jobs under their own type, the oldest first.
   std::vector<Member*> MembersAmong(std::span<Job* const> ready) const {
     std::vector<Member*> found;

@@ -25,12 +25,11 @@ std::shared_ptr<Kind> FindOrOpen(std::weak_ptr<Kind>& entry, Lanes& lanes) {
 
 }  // namespace
 
-Lanes::Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs, SpillFolder& spills,
+Lanes::Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs,
              std::function<Clock::time_point()> now)
     : memory_(memory),
       backends_(backends),
       programs_(programs),
-      spills_(spills),
       now_(std::move(now)),
       step_memory_(memory, backends) {}
 

@@ -12,7 +12,6 @@
 #include "core/nn/backend.h"
 #include "core/scheduler/program_runner.h"
 #include "core/scheduler/step_memory.h"
-#include "core/state/spill_folder.h"
 
 namespace ballast {
 
@@ -23,7 +22,7 @@ class ProgramLane;
 // scheduler's thread uses it, apart from the counts.
 class Lanes {
  public:
-  Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs, SpillFolder& spills,
+  Lanes(MemoryManager& memory, const Backends& backends, ProgramRunner& programs,
         std::function<Clock::time_point()> now = Clock::now);
 
   // A lane lasts while any job keeps it. Adapters are in their base's.
@@ -36,7 +35,6 @@ class Lanes {
   MemoryManager& memory() { return memory_; }
   StepMemory& step_memory() { return step_memory_; }
   Backend& BackendOf(const Model& model) const { return *backends_.at(model.device()); }
-  SpillFolder& spills() { return spills_; }
   ProgramRunner& programs() { return programs_; }
 
   // A step of that many jobs is about to run.
@@ -54,7 +52,6 @@ class Lanes {
   MemoryManager& memory_;
   const Backends& backends_;
   ProgramRunner& programs_;
-  SpillFolder& spills_;
   const std::function<Clock::time_point()> now_;
   StepMemory step_memory_;
   std::map<const Model*, std::weak_ptr<BatchLane>> batch_lanes_;

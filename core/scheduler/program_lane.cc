@@ -48,6 +48,7 @@ class ProgramLane::Step final : public PlannedStep {
         size_(first.size) {}
 
   const SymbolValues& symbols() const { return symbols_; }
+  const ProgramRoom& size() const { return size_; }
   // The `symbols` and the `size` are those of the whole run, with that part in it.
   void Add(const ProgramWork& part, SymbolValues symbols, const ProgramRoom& size) {
     parts_.push_back(&part);
@@ -130,17 +131,27 @@ Job::Progress ProgramJob::Advance() {
   return Progress::kDone;
 }
 
-ProgramLane::ProgramLane(Lanes& lanes) : lanes_(lanes) {}
+ProgramLane::ProgramLane(Lanes& lanes) : lanes_(lanes), room_(lanes.step_memory()) {}
 
 ProgramLane::~ProgramLane() = default;
 
-Lane::Planned ProgramLane::Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) {
+int64_t ProgramLane::CostOfNext(std::span<Job* const> ready) const {
+  const ProgramWork& work = MembersAmong(ready)[0]->work();
+  return ProgramRunner::CostOf(*work.model, work.size);
+}
+
+Lane::Planned ProgramLane::Plan(std::span<Job* const> ready, const Turn& turn) {
   const std::vector<ProgramJob*> order = MembersAmong(ready);
-  ProgramJob& oldest = *order[0];
-  step_ = std::make_unique<Step>(lanes_.programs(), lanes_.memory(), oldest.work(), stopping);
-  step_->AddCaller(oldest.caller_);
-  jobs_ = {&oldest};
-  if (!oldest.runs_alone_ && oldest.work().rows() > 0) {
+  ProgramJob& first = *order[0];
+  const Model& model = *first.work().model;
+  if (!room_.Cover(ProgramRunner::RoomFor(model, first.work().size))) {
+    room_.Clear();
+    return {};
+  }
+  step_ = std::make_unique<Step>(lanes_.programs(), lanes_.memory(), first.work(), turn.stopping);
+  step_->AddCaller(first.caller_);
+  jobs_ = {&first};
+  if (!first.runs_alone_ && first.work().rows() > 0) {
     for (ProgramJob* job : std::span(order).subspan(1)) {
       try {
         Invite(*job);
@@ -151,7 +162,7 @@ Lane::Planned ProgramLane::Plan(std::span<Job* const> ready, const std::atomic<b
   }
   if (jobs_.size() < order.size()) step_->ExpectAnother();
   lanes_.CountStep(std::ssize(jobs_));
-  return {.step = step_.get()};
+  return {.step = step_.get(), .cost = ProgramRunner::CostOf(model, step_->size())};
 }
 
 void ProgramLane::Invite(ProgramJob& job) {
@@ -176,7 +187,7 @@ void ProgramLane::Invite(ProgramJob& job) {
   const ProgramRoom size = lanes_.programs().Size(model, joined, {});
   StepRoom room = ProgramRunner::RoomFor(model, size);
   room[kHost] += size.inputs + size.outputs;
-  if (!lanes_.step_memory().Cover(room, extension_)) return;
+  if (!room_.Cover(room)) return;
   step_->Add(work, std::move(joined), size);
   step_->AddCaller(job.caller_);
   jobs_.push_back(&job);
@@ -194,7 +205,7 @@ void ProgramLane::Commit() {
     }
   }
   step_ = nullptr;
-  extension_ = {};
+  room_.Clear();
   jobs_.clear();
 }
 

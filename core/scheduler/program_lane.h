@@ -60,7 +60,9 @@ class ProgramLane final : public LaneOf<ProgramJob> {
   explicit ProgramLane(Lanes& lanes);
   ~ProgramLane() override;
 
-  Planned Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) override;
+  DeviceId device() const override { return oldest().work().model->device(); }
+  int64_t CostOfNext(std::span<Job* const> ready) const override;
+  Planned Plan(std::span<Job* const> ready, const Turn& turn) override;
   void Commit() override;
 
  private:
@@ -72,7 +74,7 @@ class ProgramLane final : public LaneOf<ProgramJob> {
 
   // These are of the step, from Plan() to Commit().
   std::vector<ProgramJob*> jobs_;
-  StepMemory::Extension extension_;
+  StepMemory::Claim room_;
   std::unique_ptr<Step> step_;
 };
 

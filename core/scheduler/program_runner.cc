@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/base/arithmetic.h"
 #include "core/memory/runtime_charge.h"
 #include "core/nn/step_bracket.h"
 
@@ -18,6 +19,14 @@ ProgramRoom ProgramRunner::Size(const Model& model, const SymbolValues& symbols,
 StepRoom ProgramRunner::RoomFor(const Model& model, const ProgramRoom& size) {
   if (model.device() == kHost) return {{kHost, size.host_bytes()}};
   return {{kHost, size.bytes_beside_gpu()}, {model.device(), size.gpu_bytes()}};
+}
+
+// A graph does not say what its operators cost. This takes it for a transformer of about 1,000 channels,
+// whose tensors take 16 KiB for each token. A wrong guess changes only which steps may pass which.
+int64_t ProgramRunner::CostOf(const Model& model, const ProgramRoom& size) {
+  constexpr int64_t kBytesPerToken = 16 * kKiB;
+  const int64_t parameters = std::max(model.description().weight_bytes / 4, kMiB);
+  return SaturatingMul(parameters, std::max<int64_t>(size.tensors / kBytesPerToken, 8));
 }
 
 std::vector<TensorData> ProgramRunner::Run(Model& model, const ProgramRoom& size, const ProgramCall& call,

@@ -12,7 +12,7 @@
 
 namespace ballast {
 
-// Runs programs, on the CPU or a GPU, inside their reservations. Only the scheduler's thread uses it.
+// Runs programs, on the CPU or a GPU, inside their reservations. Thread-safe.
 class ProgramRunner {
  public:
   ProgramRunner(MemoryManager& memory, int threads) : memory_(memory), threads_(threads) {}
@@ -20,6 +20,8 @@ class ProgramRunner {
   // `symbols` are an exported program's.
   ProgramRoom Size(const Model& model, const SymbolValues& symbols, std::span<const TensorData> inputs) const;
   static StepRoom RoomFor(const Model& model, const ProgramRoom& size);
+  // As a lane counts it.
+  static int64_t CostOf(const Model& model, const ProgramRoom& size);
 
   // The caller has committed RoomFor(). `looping` says that another run will follow.
   std::vector<TensorData> Run(Model& model, const ProgramRoom& size, const ProgramCall& call, bool looping);

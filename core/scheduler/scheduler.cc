@@ -3,11 +3,14 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 #include <vector>
 
 #include "core/base/acting_thread.h"
 #include "core/base/log.h"
+#include "core/kernels/parallel.h"
+#include "core/memory/allowances.h"
 
 namespace ballast {
 namespace {
@@ -25,7 +28,11 @@ Error ForGood(const Error& error) {
 }  // namespace
 
 Scheduler::Scheduler(MemoryManager& memory, Hooks hooks) : memory_(memory), hooks_(std::move(hooks)) {
-  memory_.SetOwner({.run = [this](const std::function<void()>& action) { Execute(action); },
+  for (DeviceId device = 0; device < std::ssize(memory_.SnapshotAll()); ++device) {
+    if (device == kDisk) continue;
+    turns_.push_back(&devices_.try_emplace(device, device, hooks_.now, [this] { Wake(); }).first->second);
+  }
+  memory_.SetOwner({.run = [this](const std::function<void()>& action) { Displace(action); },
                     .on_release = [this] { Wake(); }});
   thread_ = std::thread([this] { Run(); });
 }
@@ -50,13 +57,62 @@ void Scheduler::Submit(std::unique_ptr<Job> job, std::shared_ptr<Caller> caller)
 void Scheduler::Execute(const std::function<void()>& action) {
   if (ActingThread() == thread_id_.load()) {
     action();
-    return;
+  } else {
+    Await(actions_, action);
   }
+}
+
+// State that a step has pinned can be spilled once it ends, so a thread that can wait for that tries again
+// then.
+void Scheduler::Displace(const std::function<void()>& action) {
+  const auto acts_here = [](auto& entry) { return entry.second.worker().id() == ActingThread(); };
+  const bool can_wait = ActingThread() != thread_id_.load() && std::ranges::none_of(devices_, acts_here);
+  bool during_step = false;
+  try {
+    Execute([&] {
+      during_step = !AllIdle();
+      action();
+    });
+    return;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNoRoom || !during_step || !can_wait) throw;
+  }
+  Await(after_step_, action);
+}
+
+void Scheduler::RunOnWorker(DeviceId device, const std::function<void()>& action) {
+  DeviceWorker& worker = devices_.at(device).worker();
+  std::exception_ptr failure;
+  worker.Give([&] {
+    const std::thread::id own = std::exchange(ActingThread(), thread_id_.load());
+    try {
+      action();
+    } catch (...) {
+      failure = std::current_exception();
+    }
+    ActingThread() = own;
+  });
+  worker.AwaitWaiting();
+  if (failure) std::rethrow_exception(failure);
+}
+
+// The scheduler's thread need not move while it waits for a deputy. If it is stuck, all others soon stand
+// still too.
+void Scheduler::StartWorkClock() {
+  static const std::atomic<bool> never = false;
+  Execute([this] {
+    work_clock_.AddThisTeam(never);
+    for (DeviceSteps* steps : turns_)
+      RunOnWorker(steps->device(), [&] { work_clock_.AddThisTeam(steps->worker().busy()); });
+  });
+}
+
+void Scheduler::Await(Actions& queue, const std::function<void()>& action) {
   std::unique_lock lock(mutex_);
   if (stopping_) throw StoppingError();
   // Not through the future, which would leave the exception to whichever thread lets go last.
   std::exception_ptr failure;
-  std::future<void> done = actions_
+  std::future<void> done = queue
                                .emplace_back([&] {
                                  try {
                                    action();
@@ -94,6 +150,7 @@ void Scheduler::Finish(Task& task, std::optional<Error> error) {
     Log(LogLevel::kError, "a request failed: {}", error->what());
   task.job = nullptr;
   room_changed_ = true;
+  for (DeviceSteps* steps : turns_) steps->NoteRoom();
   std::exchange(task.caller, nullptr)->Finish(std::move(error));
 }
 
@@ -121,6 +178,7 @@ void Scheduler::TryStart(Task& task, bool its_turn) {
     room_changed_ = room_changed_ || alone;
     task.admission = Job::Admission::kNeedsRoom;
   }
+  if (task.admission == Job::Admission::kNeedsRoom && its_turn && !AllIdle()) refused_during_step_ = true;
   task.in_line = task.in_line || task.admission == Job::Admission::kNeedsRoom;
   if (task.admission != Job::Admission::kStarted) return;
   task.caller->Started();
@@ -165,6 +223,8 @@ bool Scheduler::AdvanceRunning(std::vector<ReadyLane>& ready) {
   bool progressed = false;
   for (Task& task : running_) {
     Job& job = *task.job;
+    if (const Lane* lane = job.lane(); lane != nullptr && devices_.at(lane->device()).IsStepping(lane))
+      continue;
     std::optional<Error> error;
     Job::Progress progress = Job::Progress::kDone;
     try {
@@ -190,60 +250,77 @@ bool Scheduler::AdvanceRunning(std::vector<ReadyLane>& ready) {
   return progressed;
 }
 
-// False if the lane could do nothing for its jobs.
-bool Scheduler::Step(const ReadyLane& ready) {
-  const Lane::Planned planned = ready.lane->Plan(ready.jobs, stopping_);
-  if (planned.step == nullptr) return planned.failed_jobs;
-  planned.step->Run();
-  ready.lane->Commit();
-  return true;
+bool Scheduler::AllIdle() const { return std::ranges::all_of(turns_, &DeviceSteps::idle); }
+
+// True if a device has become idle.
+bool Scheduler::CollectSteps() {
+  bool freed = false;
+  for (DeviceSteps* steps : turns_) freed = (steps->Collect() && steps->idle()) || freed;
+  if (freed && std::exchange(refused_during_step_, false)) room_changed_ = true;
+  return freed;
 }
 
-bool Scheduler::StepFairest(const std::vector<ReadyLane>& ready) {
-  const auto find = [&](const Lane* lane) { return std::ranges::find(ready, lane, &ReadyLane::lane); };
-  // A lane that rests neither saves up time nor owes any: it comes back level with the one that is furthest
-  // behind.
-  lane_times_.remove_if([&](const LaneTime& entry) { return find(entry.lane) == ready.end(); });
-  const Clock::duration least =
-      lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, {}, &LaneTime::time).time;
-  for (const ReadyLane& entry : ready) {
-    if (std::ranges::count(lane_times_, entry.lane, &LaneTime::lane) == 0)
-      lane_times_.push_back({entry.lane, least});
+// True if some jobs have failed instead.
+bool Scheduler::DispatchSteps(const std::vector<ReadyLane>& ready) {
+  bool failed_jobs = false;
+  for (DeviceSteps* steps : std::vector(turns_.begin(), turns_.end())) {
+    const auto is_its = [steps](const ReadyLane& entry) { return entry.lane->device() == steps->device(); };
+    if (steps->idle()) {
+      // Beside another device's step, it needs a weight window of its own. Without, the devices take turns.
+      const bool alone = AllIdle();
+      const int64_t bytes = alone || std::ranges::none_of(ready, is_its) ? 0 : Allowances::kWindowBytes;
+      std::optional<Commitment> window = memory_.TryCommit(Lifetime::kReclaimable, bytes, /*displace=*/true);
+      if (!window) continue;
+      failed_jobs = steps->Begin(ready, {stopping_, alone}, std::move(*window)).failed_jobs || failed_jobs;
+      if (steps->idle()) continue;
+      turns_.splice(turns_.end(), turns_, std::ranges::find(turns_, steps));
+    }
+    failed_jobs = steps->LetPass(ready, {stopping_, /*alone=*/false}) || failed_jobs;
   }
-  lane_times_.sort([](const LaneTime& a, const LaneTime& b) { return a.time < b.time; });
+  return failed_jobs;
+}
 
-  for (auto& [lane, time] : lane_times_) {
-    const Clock::time_point start = hooks_.now();
-    if (!Step(*find(lane))) continue;
-    time += (hooks_.now() - start) * lane->time_weight();
-    return true;
+// Steps see that it is stopping, and end early.
+void Scheduler::EndSteps() {
+  for (DeviceSteps* steps : turns_) {
+    while (!steps->idle()) {
+      steps->worker().AwaitWaiting();
+      if (!steps->Collect()) steps->worker().Resume();
+    }
   }
-  return false;
 }
 
 void Scheduler::Run() {
   thread_id_ = std::this_thread::get_id();
   pthread_setname_np(pthread_self(), "scheduler");
+  SetComputeThreads(1);  // A second team would spin beside the CPU worker's.
   bool progressed = false;
   Clock::time_point upkeep_due = Clock::time_point::max();
-  for (bool stopped = false; !stopped;) {
+  while (true) {
     std::unique_lock lock(mutex_);
     woken_.wait_until(lock, std::min(upkeep_due, Clock::now() + std::chrono::hours(1)),
                       [&] { return wake_ || progressed; });
     wake_ = false;
-    stopped = stopping_;
-    waiting_.splice(waiting_.end(), arrivals_);
-    std::deque<std::packaged_task<void()>> actions = std::exchange(actions_, {});
     lock.unlock();
+    const bool between_steps = CollectSteps() || AllIdle();
 
+    lock.lock();
+    const bool stopped = stopping_;
+    waiting_.splice(waiting_.end(), arrivals_);
+    Actions actions = std::exchange(actions_, {});
+    if (between_steps || stopped)
+      std::ranges::move(std::exchange(after_step_, {}), std::back_inserter(actions));
+    lock.unlock();
     for (std::packaged_task<void()>& action : actions) action();
     if (stopped) break;
+
     upkeep_due = hooks_.upkeep();
     std::vector<ReadyLane> ready;
     progressed = StartWaiting();
     progressed = AdvanceRunning(ready) || progressed;
-    progressed = StepFairest(ready) || progressed;
+    progressed = DispatchSteps(ready) || progressed;
   }
+  EndSteps();
   for (Task& task : running_) Finish(task, StoppingError());
   for (Task& task : waiting_) Finish(task, StoppingError());
 }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <future>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -15,20 +16,23 @@
 #include "core/base/units.h"
 #include "core/memory/memory_manager.h"
 #include "core/scheduler/caller.h"
+#include "core/scheduler/device_steps.h"
 #include "core/scheduler/job.h"
 #include "core/scheduler/lane.h"
+#include "core/scheduler/work_clock.h"
 
 namespace ballast {
 
-// Runs jobs on one thread. They start in order of arrival, and join and leave between steps. Each step serves
-// one lane, the one that has had the least time. Thread-safe.
+// Keeps jobs on one thread, which computes nothing and never waits for a step. Each device has a worker for
+// those. Jobs start in order of arrival, and join and leave their lanes between steps. Thread-safe, apart
+// from the two methods that say otherwise.
 class Scheduler {
  public:
   // Of the jobs that have a lane.
   static constexpr int64_t kMostRunning = 64;
 
   struct Hooks {
-    // Runs between steps, and returns when it next wants to, if the scheduler is idle by then.
+    // Runs at least between any two steps of a device, and returns when it next wants to.
     std::function<Clock::time_point()> upkeep;
     // Whether a model is being opened, which holds memory that will be free again.
     std::function<bool()> loading = [] { return false; };
@@ -39,12 +43,22 @@ class Scheduler {
   ~Scheduler();
 
   void Submit(std::unique_ptr<Job> job, std::shared_ptr<Caller> caller);
-  // Runs `action` on the scheduler's thread between steps, and waits. Throws what it throws, or kUnavailable.
+  // Runs `action` on the scheduler's thread, and waits. Throws what it throws, or kUnavailable.
   void Execute(const std::function<void()>& action);
   void Wake();
-  // Fails, as unavailable, the jobs that are left and any that come later. Returns after the current step.
+  // Fails, as unavailable, the jobs that are left and any that come later. Returns after the current steps.
   void Stop();
   bool stopping() const { return stopping_; }
+
+  // These two are for the scheduler's thread. A device is idle between its steps, when each job gets a call.
+  bool Idle(DeviceId device) const { return devices_.at(device).idle(); }
+  // Has an idle device's worker run `action` as this thread's deputy, and waits. Throws what it throws.
+  void RunOnWorker(DeviceId device, const std::function<void()>& action);
+
+  // Call it once the workers have their compute teams.
+  void StartWorkClock();
+  // Processor time that stands still only if the scheduler or a step is stuck.
+  std::chrono::nanoseconds WorkTime() { return work_clock_.Read(); }
 
  private:
   struct Task {
@@ -55,25 +69,21 @@ class Scheduler {
     bool refused_alone = false;  // And last time nothing else held any.
   };
 
-  // A lane, and its jobs that want a step, the oldest first.
-  struct ReadyLane {
-    Lane* lane;
-    std::vector<Job*> jobs;
-  };
+  using Actions = std::deque<std::packaged_task<void()>>;
 
-  struct LaneTime {
-    Lane* lane;
-    Clock::duration time;
-  };
-
+  // Adds `action` to one of the two queues, and waits.
+  void Await(Actions& queue, const std::function<void()>& action);
+  void Displace(const std::function<void()>& action);
   void Run();
   bool StartWaiting();
   void TryStart(Task& task, bool its_turn);
   bool Alone(const Task& task) const;
   Error Judge(const Job& job, const Error& error) const;
   bool AdvanceRunning(std::vector<ReadyLane>& ready);
-  bool StepFairest(const std::vector<ReadyLane>& ready);
-  bool Step(const ReadyLane& ready);
+  bool AllIdle() const;
+  bool CollectSteps();
+  bool DispatchSteps(const std::vector<ReadyLane>& ready);
+  void EndSteps();
   void Finish(Task& task, std::optional<Error> error);
   int64_t RequestBytes() const;
 
@@ -83,7 +93,8 @@ class Scheduler {
   // The scheduler's thread alone uses these.
   std::list<Task> waiting_;
   std::list<Task> running_;
-  std::list<LaneTime> lane_times_;  // Those that have waited longest first.
+  std::list<DeviceSteps*> turns_;     // The device that has gone longest without a new step first.
+  bool refused_during_step_ = false;  // That step may have pinned what a job lacked.
   bool room_changed_ = false;
   int64_t request_bytes_at_retry_ = 0;
   Clock::time_point next_retry_;
@@ -91,10 +102,13 @@ class Scheduler {
   std::mutex mutex_;  // Guards what follows. Nothing is called under it.
   std::condition_variable woken_;
   std::list<Task> arrivals_;
-  std::deque<std::packaged_task<void()>> actions_;
+  Actions actions_;
+  Actions after_step_;
   bool wake_ = false;
   std::atomic<bool> stopping_ = false;
 
+  std::map<DeviceId, DeviceSteps> devices_;  // Their workers call Wake() until they end.
+  WorkClock work_clock_;
   std::atomic<std::thread::id> thread_id_;
   std::thread thread_;
 };

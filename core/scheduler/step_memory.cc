@@ -5,11 +5,16 @@
 
 namespace ballast {
 
+void StepMemory::Shared::ShrinkToFit() {
+  const int64_t spare = commitment.bytes() - std::max(needs.empty() ? 0 : *needs.rbegin(), claimed);
+  if (spare > 0) commitment.Shrink(spare);
+}
+
 StepMemory::Hold::~Hold() {
   for (const auto& [device, bytes] : held_) {
-    auto& [needs, commitment] = owner_->devices_[device];
-    needs.erase(needs.find(bytes));
-    commitment.Shrink(commitment.bytes() - (needs.empty() ? 0 : *needs.rbegin()));
+    Shared& shared = owner_->devices_[device];
+    shared.needs.erase(shared.needs.find(bytes));
+    shared.ShrinkToFit();
   }
 }
 
@@ -30,18 +35,32 @@ StepMemory::Hold StepMemory::Keep(const StepRoom& room) {
   return hold;
 }
 
-bool StepMemory::Cover(const StepRoom& room, Extension& extension) {
+bool StepMemory::Claim::Cover(const StepRoom& room) {
   for (const auto& [device, bytes] : room) {
-    const int64_t lacking = bytes - devices_.at(device).commitment.bytes() - extension.bytes[device];
+    const int64_t lacking = bytes - covered_[device];
     if (lacking <= 0) continue;
+    Shared& shared = owner_.devices_.at(device);
+    const int64_t taken = std::min(lacking, shared.commitment.bytes() - shared.claimed);
     // Spilling a little state costs less than another pass over the weights.
     std::optional<Commitment> more =
-        memory_.TryCommit(Lifetime::kReclaimable, lacking, /*displace=*/true, device);
+        owner_.memory_.TryCommit(Lifetime::kReclaimable, lacking - taken, /*displace=*/true, device);
     if (!more) return false;
-    extension.commitments.push_back(std::move(*more));
-    extension.bytes[device] += lacking;
+    beyond_.push_back(std::move(*more));
+    shared.claimed += taken;
+    shared_[device] += taken;
+    covered_[device] = bytes;
   }
   return true;
+}
+
+void StepMemory::Claim::Clear() {
+  beyond_.clear();
+  covered_.clear();
+  for (const auto& [device, bytes] : std::exchange(shared_, {})) {
+    Shared& shared = owner_.devices_.at(device);
+    shared.claimed -= bytes;
+    shared.ShrinkToFit();
+  }
 }
 
 }  // namespace ballast

@@ -11,9 +11,9 @@
 
 namespace ballast {
 
-// The commitments that steps run in. Steps run one at a time, so each device's is made once, for the most
-// that any running job needs alone. A batch grows past that only as far as there is room. Only the
-// scheduler's thread uses it.
+// The commitments that steps run in. Each device's is made once, for the most that any running job needs
+// alone, so every job can have a step once the others' have ended. A batch grows past that, and a step runs
+// beside another, only as far as there is room. Only the scheduler's thread uses it.
 class StepMemory {
  public:
   // Keeps the room for one job's steps. Move-only.
@@ -34,23 +34,37 @@ class StepMemory {
     StepRoom held_;
   };
 
-  // What one step has beyond the holds.
-  struct Extension {
-    std::vector<Commitment> commitments;
-    StepRoom bytes;
+  // The room of one step, from its planning until this ends or is cleared.
+  class Claim {
+   public:
+    explicit Claim(StepMemory& owner) : owner_(owner) {}
+    Claim(const Claim&) = delete;
+    Claim& operator=(const Claim&) = delete;
+    ~Claim() { Clear(); }
+
+    // Whether it has that room, or can be given it: from the holds' commitment, and then beyond that.
+    bool Cover(const StepRoom& room);
+    void Clear();
+
+   private:
+    StepMemory& owner_;
+    StepRoom covered_;
+    StepRoom shared_;  // The part of that which is in the holds' commitment.
+    std::vector<Commitment> beyond_;
   };
 
   StepMemory(MemoryManager& memory, const Backends& backends);
 
   // Throws kNoRoom, and holds nothing, if the budget cannot cover it.
   Hold Keep(const StepRoom& room);
-  // Whether a step can grow to take that room, with what it has in `extension` and what can be added there.
-  bool Cover(const StepRoom& room, Extension& extension);
 
  private:
   struct Shared {
+    void ShrinkToFit();
+
     std::multiset<int64_t> needs;
-    Commitment commitment;  // For the largest.
+    int64_t claimed = 0;
+    Commitment commitment;  // For the largest need, or for all that is claimed.
   };
 
   MemoryManager& memory_;

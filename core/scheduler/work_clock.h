@@ -1,23 +1,35 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <ctime>
+#include <list>
+#include <mutex>
 #include <vector>
 
 namespace ballast {
 
-// Adds up the processor time of a thread and of its compute team. A long step moves it, and a deadlock does
-// not.
+// Tells a long step from a deadlock, by the processor time of the threads that should be working.
+// Thread-safe.
 class WorkClock {
  public:
-  // Of the calling thread and its team.
-  static WorkClock OfThisTeam();
+  // Adds the calling thread and its compute team, which live for as long as it is read. While they are
+  // `busy`, the clock needs them to move.
+  void AddThisTeam(const std::atomic<bool>& busy);
 
-  // Any thread may read it, for as long as those live.
-  std::chrono::nanoseconds Read() const;
+  // All their processor time, as it was when every busy team had last moved.
+  std::chrono::nanoseconds Read();
 
  private:
-  std::vector<clockid_t> clocks_;
+  struct Team {
+    const std::atomic<bool>& busy;
+    std::vector<clockid_t> clocks;
+    std::chrono::nanoseconds counted{};
+  };
+
+  std::mutex mutex_;  // Guards what follows.
+  std::list<Team> teams_;
+  std::chrono::nanoseconds sum_{};
 };
 
 }  // namespace ballast

@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <ranges>
 #include <utility>
+#include <vector>
 
 #include "core/base/error.h"
 #include "core/base/log.h"
@@ -39,16 +40,22 @@ SpillFolder::SpillFolder(Path folder, MemoryManager& memory)
 }
 
 void SpillFolder::CountWrite(const SpillFile& file, int64_t bytes) {
+  std::unique_lock lock(mutex_);
   // A sequence writes its last block again at every token, which adds no page.
   int64_t& unflushed = unflushed_[&file];
   const int64_t added = std::min(RoundUp(bytes, 4 * kKiB), file.charge_.bytes() - unflushed);
   unflushed += added;
   unflushed_bytes_ += added;
   if (unflushed_bytes_ < 2 * kMostUnflushedBytes) return;
+  std::vector<Path> paths;
+  for (const SpillFile* written : std::exchange(unflushed_, {}) | std::views::keys)
+    paths.push_back(written->path_);
+  unflushed_bytes_ = 0;
+  lock.unlock();
   // All are started before any is waited for. A write that fails shows as a wrong checksum.
   for (const bool waits : {false, true}) {
-    for (const SpillFile* written : unflushed_ | std::views::keys) {
-      const Descriptor fd(open(written->path_.c_str(), O_WRONLY | O_CLOEXEC));
+    for (const Path& path : paths) {
+      const Descriptor fd(open(path.c_str(), O_WRONLY | O_CLOEXEC));
       if (waits) {
         fdatasync(fd.get());
       } else {
@@ -56,31 +63,28 @@ void SpillFolder::CountWrite(const SpillFile& file, int64_t bytes) {
       }
     }
   }
-  unflushed_.clear();
-  unflushed_bytes_ = 0;
 }
 
 void SpillFolder::Forget(const SpillFile& file) {
+  const std::scoped_lock lock(mutex_);
   if (const auto entry = unflushed_.extract(&file)) unflushed_bytes_ -= entry.mapped();
 }
 
 int64_t SpillFolder::Obtainable(DeviceId from) const {
-  if (frozen_) return 0;
   return (on_disk_ ? memory_.Obtainable(kDisk) : 0) + (from == kHost ? 0 : memory_.Snapshot().uncommitted());
 }
 
 bool SpillFolder::CanTake(int64_t bytes, DeviceId from) const {
   // The first test spares a walk over all that is spilled.
-  return (on_disk_ && !frozen_ && bytes <= memory_.Snapshot(kDisk).uncommitted()) ||
-         bytes <= Obtainable(from);
+  return (on_disk_ && bytes <= memory_.Snapshot(kDisk).uncommitted()) || bytes <= Obtainable(from);
 }
 
 std::optional<Reservation> SpillFolder::ReserveRam(int64_t bytes) {
-  return frozen_ ? std::nullopt : memory_.TryReserve(Purpose::kState, bytes, false);
+  return memory_.TryReserve(Purpose::kState, bytes, false);
 }
 
 std::unique_ptr<SpillFile> SpillFolder::Create(int64_t bytes) {
-  if (frozen_ || !on_disk_) return nullptr;
+  if (!on_disk_) return nullptr;
   std::optional<Reservation> charge = memory_.TryReserve(Purpose::kState, bytes, true, kDisk);
   if (!charge) return nullptr;
   const Path path = folder_ / Format("{}.spill", ++created_);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "core/memory/memory_manager.h"
@@ -34,22 +35,10 @@ class SpillFile {
   Path path_;
 };
 
-// Where state goes when memory is short. Nothing in it outlasts the process, and it outlives its files. Not
-// thread-safe.
+// Where state goes when memory is short. Nothing in it outlasts the process, and it outlives its files. Only
+// the scheduler's thread uses it, but any may read and write a file that it has to itself.
 class SpillFolder {
  public:
-  // Nothing is spilled while this lives, since kernels hold blocks' addresses.
-  class Freeze {
-   public:
-    explicit Freeze(SpillFolder& folder) : folder_(folder) { folder_.frozen_ = true; }
-    Freeze(const Freeze&) = delete;
-    Freeze& operator=(const Freeze&) = delete;
-    ~Freeze() { folder_.frozen_ = false; }
-
-   private:
-    SpillFolder& folder_;
-  };
-
   // Empties the folder.
   SpillFolder(Path folder, MemoryManager& memory);
 
@@ -73,11 +62,11 @@ class SpillFolder {
   MemoryManager& memory_;
   int64_t created_ = 0;
   const bool on_disk_;
+  std::mutex mutex_;  // Guards the next two.
   // The files that have been written since the last flush, and at most how much of each is not on disk.
   std::map<const SpillFile*, int64_t> unflushed_;
   int64_t unflushed_bytes_ = 0;
   bool failing_ = false;
-  bool frozen_ = false;
 };
 
 }  // namespace ballast

@@ -95,6 +95,7 @@ bool StateBlock::MoveTo(StateBlock lower) {
 }
 
 bool StateBlock::Spill(SpillFolder& folder) {
+  if (pinned()) return false;
   if (on_gpu_) {
     if (std::optional<Reservation> charge = folder.ReserveRam(shape_.block_charge(kHost)))
       return MoveTo({shape_, std::move(*charge)});

@@ -12,7 +12,7 @@ namespace ballast {
 
 // One block of state. It is resident where its model runs, or else spilled: from a GPU to RAM, and from
 // either to disk. It starts as zeros. Sequences and caches share it, so it must not change once it is full.
-// Not thread-safe.
+// Only the scheduler's thread uses it, apart from the content of one that is pinned.
 class StateBlock {
  public:
   // On the device of `charge`, which is of block_charge() there. Null if a GPU's driver refuses the memory.
@@ -33,11 +33,15 @@ class StateBlock {
   bool WriteSlab(int64_t index, std::span<const std::byte> in);
   bool CopyFrom(const StateBlock& other);
 
-  // Moves it down, to the first tier that has room. False, with nothing changed, if none has.
+  // Moves it down, to the first tier that has room. False, with nothing changed, if none has or it is pinned.
   bool Spill(SpillFolder& folder);
   // A resident copy of a spilled block, or null if it is damaged. The block itself stays spilled, since a
   // cache that shares it has stopped counting it.
   std::shared_ptr<StateBlock> ReadBack(Reservation charge) const;
+
+  // A step pins the blocks that it reads or writes, since its kernels hold their addresses.
+  void AddPins(int count) { pins_ += count; }
+  bool pinned() const { return pins_ > 0; }
 
   // While any cache holds it, it is charged as `cache`, and else as `state`.
   void AddCacheHolds(int count);
@@ -52,6 +56,7 @@ class StateBlock {
   std::unique_ptr<SpillFile> file_;
   std::vector<uint64_t> checksums_;  // Of each slab in the file; 0 if it has not been written.
   int cache_holds_ = 0;
+  int pins_ = 0;
 };
 
 using BlockPtr = std::shared_ptr<StateBlock>;

@@ -15,6 +15,8 @@ constexpr int64_t kSpareBytes = 4 * kMiB;
 // Until then, other kinds of request may be what holds the room.
 constexpr auto kLongestWaitOfAll = std::chrono::minutes(1);
 
+bool CanLeave(const StateBlock& block, DeviceId device) { return block.place() == device && !block.pinned(); }
+
 // What state cannot displace.
 int64_t StayingBytes(const DeviceMemory& memory, DeviceId device, const Reclaimer* idle) {
   return memory.committed_firmly() - (idle == nullptr ? 0 : idle->Reclaimable(device));
@@ -180,7 +182,8 @@ int64_t StatePool::Reclaimable(DeviceId device) const {
   int64_t bytes = 0;
   for (const Member* member : members_ | std::views::reverse) {
     if (member == asker_) break;
-    bytes += member->state.bytes_on(device);
+    for (const BlockPtr& block : member->state.blocks())
+      bytes += CanLeave(*block, device) ? block->shape().block_charge(device) : 0;
   }
   return bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable(device));
 }
@@ -189,7 +192,8 @@ bool StatePool::Reclaim(int64_t /*bytes*/, DeviceId device) {
   for (Member* member : members_ | std::views::reverse) {
     if (member == asker_) break;
     auto blocks = member->state.blocks();
-    const auto found = std::ranges::find(blocks, device, &StateBlock::place);
+    const auto found =
+        std::ranges::find_if(blocks, [&](const BlockPtr& block) { return CanLeave(*block, device); });
     if (found == blocks.end()) continue;
     const bool whole = !member->state.spilled();
     if (!(*found)->Spill(spills_)) return false;

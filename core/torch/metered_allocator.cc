@@ -15,6 +15,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/memory/heap/heap_meter.h"
+#include "core/memory/heap/team.h"
 #include "core/os/anonymous_buffer.h"
 #include "core/os/page_ranges.h"
 #include "core/torch/library_buffers.h"
@@ -24,6 +25,8 @@ namespace ballast {
 
 struct Meter {
   std::optional<HeapMeter> heap;  // Which holds the reservation while the scope lasts.
+  const Team* team = nullptr;     // Whose tensors it counts.
+  std::shared_ptr<Meter> outer;   // That of a step that this one's is passing.
   Reservation outliving;          // Afterwards, for the tensors that are left.
   int64_t live = 0;
   int64_t kept = 0;
@@ -108,7 +111,7 @@ void* Draw(Meter& meter, int64_t bytes) {
 
 std::shared_ptr<Meter> CurrentMeter() {
   const std::scoped_lock lock(meter_mutex);
-  return current_meter;
+  return current_meter && current_meter->team == membership.team ? current_meter : nullptr;
 }
 
 // An exception that leaves an OpenMP region ends the process, unless it is one of at::parallel_for's.
@@ -183,13 +186,14 @@ MeteredScope::MeteredScope(Reservation reservation, int64_t prepaid_heap)
   meter_->heap.emplace(std::move(reservation),
                        HeapMeter::Options{.prepaid = prepaid_heap, .trim = trim, .may_throw = MayThrowHere});
   const std::scoped_lock lock(meter_mutex);
-  current_meter = meter_;
+  meter_->team = membership.team;
+  meter_->outer = std::exchange(current_meter, meter_);
 }
 
 MeteredScope::~MeteredScope() {
   Reservation reservation = meter_->heap->Close();
   const std::scoped_lock lock(meter_mutex);
-  current_meter = nullptr;
+  current_meter = std::move(meter_->outer);
   meter_->open = false;
   meter_->FreeKeptDownTo(0);
   reservation.Shrink(reservation.bytes() - meter_->live);

@@ -13,10 +13,10 @@ void InstallMeteredAllocator();
 
 struct Meter;
 
-// While it lives, host tensors made on any thread draw on `reservation`. When that runs out it is extended,
-// and if it cannot be, the allocation throws kNoRoom. Tensors that outlive the scope stay charged. One scope
-// exists at a time. What libraries allocate within WatchHeap() draws on it too, once `prepaid_heap` is used
-// up.
+// While it lives, host tensors made on this thread's team draw on `reservation`. When that runs out it is
+// extended, and if it cannot be, the allocation throws kNoRoom. Tensors that outlive the scope stay charged.
+// Only one thread opens scopes, and the latest counts. What libraries allocate within WatchHeap() draws on it
+// too, once `prepaid_heap` is used up.
 //
 // Freed memory is kept within the reservation, since faulting it in again would take a third of a
 // convolutional network's time.

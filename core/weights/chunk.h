@@ -48,8 +48,8 @@ struct Chunk {
   bool stays = false;
 
   Reservation charge;
-  BufferPtr kept;       // Null if it streams through the window.
-  bool filled = false;  // `kept` has its content.
+  BufferPtr kept;                    // Null if it streams through the window.
+  std::atomic<bool> filled = false;  // `kept` has its content.
   bool streamed = false;
   HostCopy copy;
 };

@@ -57,7 +57,7 @@ void DevicePager::Share::Evict(Chunk& chunk) {
   chunk.kept = nullptr;
   chunk.charge = {};
   pager_.freed_ = true;
-  if (!std::exchange(chunk.filled, false)) return;
+  if (!chunk.filled.exchange(false)) return;
   counters_->evicted += chunk.bytes;
   resident_ -= chunk.bytes;
 }
@@ -132,6 +132,7 @@ void DevicePager::Share::Settle(bool looping) {
 }
 
 void DevicePager::Share::SettleDevice(bool looping) {
+  const std::scoped_lock lock(pager_.mutex_);
   const int64_t share = pager_.device_shares_.BeginPass(on_device_, looping, pager_.TakeDeviceCapacity());
   pager_.ReturnFreed();
   GrowTo(share);
@@ -172,21 +173,31 @@ void DevicePager::Share::EndPass() {
 }
 
 void DevicePager::Share::Rest() {
-  pager_.device_shares_.Rest(on_device_);
   const std::scoped_lock lock(pager_.mutex_);
+  pager_.device_shares_.Rest(on_device_);
   pager_.host_shares_.Rest(on_host_);
 }
 
 void DevicePager::Share::Release() {
+  const std::scoped_lock lock(pager_.mutex_);
   pager_.device_shares_.Release(on_device_);
   pager_.ReturnFreed();
-  const std::scoped_lock lock(pager_.mutex_);
   pager_.host_shares_.Release(on_host_);
 }
 
 int64_t DevicePager::Share::ResidentBytes(DeviceId device) const {
   if (device == kHost) return copied_bytes_;
   return resident_ + (experts_ == nullptr ? 0 : experts_->resident_bytes());
+}
+
+DevicePager::Step::Step(DevicePager& pager) : pager_(pager) {
+  const std::scoped_lock lock(pager_.mutex_);
+  pager_.stepping_ = std::this_thread::get_id();
+}
+
+DevicePager::Step::~Step() {
+  const std::scoped_lock lock(pager_.mutex_);
+  pager_.stepping_.reset();
 }
 
 DevicePager::DevicePager(Accelerator& device, MemoryManager& memory, int threads, PageCache page_cache)
@@ -198,7 +209,7 @@ DevicePager::DevicePager(Accelerator& device, MemoryManager& memory, int threads
 DevicePager::~DevicePager() { memory_.RemoveReclaimer(*this); }
 
 void DevicePager::ReturnFreed() {
-  if (std::exchange(freed_, false)) device_.Trim();
+  if (freed_.exchange(false)) device_.Trim();
 }
 
 int64_t DevicePager::TakeDeviceCapacity() {
@@ -241,10 +252,9 @@ int64_t DevicePager::Reclaimable(DeviceId device) const {
 }
 
 bool DevicePager::Reclaim(int64_t bytes, DeviceId device) {
-  if (device == kHost) {
-    const std::scoped_lock lock(mutex_);
-    return host_shares_.Shrink(bytes);
-  }
+  const std::scoped_lock lock(mutex_);
+  if (device == kHost) return host_shares_.Shrink(bytes);
+  if (stepping_ && stepping_ != std::this_thread::get_id()) return false;
   const bool shrunk = device_shares_.Shrink(bytes);
   ReturnFreed();
   return shrunk;

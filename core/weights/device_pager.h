@@ -1,5 +1,9 @@
 #pragma once
 
+#include <atomic>
+#include <optional>
+#include <thread>
+
 #include "core/base/units.h"
 #include "core/weights/paging_counters.h"
 #include "core/weights/share_table.h"
@@ -10,8 +14,9 @@ namespace ballast {
 // Shares a GPU's spare memory among the models on it, and the host's spare memory among the chunks that are
 // left to stream, both as the residency policy says. Weights only ever travel upward: eviction frees them.
 //
-// The scheduler's thread drives it, and alone charges the GPU. Report(), and reclaiming on the host, are
-// thread-safe. Its lock comes before a host copy's.
+// One thread drives it at a time: the device's worker during a Step, and otherwise the scheduler's. Closing
+// an idle model, Rest(), Release(), Report() and reclaiming are thread-safe. Its lock comes before a host
+// copy's.
 class DevicePager final : public Reclaimer {
  public:
   // The parts of one open model that stay on the GPU, and in page-locked copies on the host.
@@ -84,6 +89,19 @@ class DevicePager final : public Reclaimer {
     OnHost on_host_{*this};
   };
 
+  // While it lives, the device's weights are evicted only for the thread that made it, since its work is
+  // queued.
+  class Step {
+   public:
+    explicit Step(DevicePager& pager);
+    Step(const Step&) = delete;
+    Step& operator=(const Step&) = delete;
+    ~Step();
+
+   private:
+    DevicePager& pager_;
+  };
+
   DevicePager(Accelerator& device, MemoryManager& memory, int threads, PageCache page_cache);
   ~DevicePager() override;
 
@@ -111,15 +129,14 @@ class DevicePager final : public Reclaimer {
   Accelerator& device_;
   MemoryManager& memory_;
   Uploader uploader_;
-  bool freed_ = false;  // The allocator has buffers to give back.
+  std::atomic<bool> freed_ = false;  // The allocator has buffers to give back.
   bool keeps_nothing_ = false;
   int64_t margin_ = 0;
   Clock::time_point margin_ends_;
   std::atomic<int64_t> sheds_ = 0;
 
-  // Guards `host_shares_`. Only the driving thread changes `device_shares_`, so it holds this just to add and
-  // remove a model there, which lets other threads report on it.
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  // Guards what follows.
+  std::optional<std::thread::id> stepping_;
   ShareTable device_shares_{device_.id()};
   ShareTable host_shares_{kHost};
 };

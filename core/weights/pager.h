@@ -15,7 +15,7 @@ namespace ballast {
 
 // The most of a weight that is pinned at once. It is fixed, so that answers never depend on the budget.
 inline constexpr int64_t kSliceBytes = 8 * kMiB;
-// The pager commits the window once, since one step runs at a time.
+// The pager commits the window once. A step that runs beside another device's brings its own.
 static_assert(Allowances::kWindowBytes >= kSliceBytes + 2 * kPageBytes);
 
 // Shares the memory that nothing else needs among the open models, as the residency policy says, and gives

@@ -147,6 +147,8 @@ class WeightStore {
   void Rest();
   // Evicts all that can be.
   void Release();
+  // What a step on its GPU holds throughout.
+  [[nodiscard]] DevicePager::Step DriveGpu() { return DevicePager::Step(gpu_->pager); }
   // Answers a step that has failed with kDeviceFull.
   void ShedGpu() { gpu_->Shed(); }
 

@@ -63,7 +63,7 @@ class JobFixture : public RegistryFixture {
   FakeBackend& backend = static_cast<FakeBackend&>(*backends[kHost]);
   ProgramRunner programs{memory, 1};
   Clock::time_point now;
-  Lanes lanes{memory, backends, programs, spills, [this] { return now; }};
+  Lanes lanes{memory, backends, programs, [this] { return now; }};
   JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
 };
 

@@ -7,12 +7,14 @@
 //   others      what other processes use, in bytes; read with each reading of the driver
 //   failures    how many allocations pass and how many then fail; taken, and deleted, at the next step
 //   most-tensor a larger tensor than this many bytes always fails
+//   hold        while this is there, a step that has begun waits, and the file `held` says so
 
 #include <c10/core/CPUAllocator.h>
 
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "core/base/arithmetic.h"
 #include "core/base/error.h"
@@ -25,7 +27,30 @@
 namespace ballast {
 namespace {
 
-class SteeredDevice final : public SimulatedDevice, private c10::Allocator {
+// LibTorch has one allocator for the CPU. This one hands a thread's tensors to the device whose step it is
+// running.
+class RoutingAllocator final : public c10::Allocator {
+ public:
+  static void RouteThisThread(c10::Allocator* device) {
+    static RoutingAllocator installed;
+    device_ = device;
+  }
+
+ private:
+  RoutingAllocator() : host_(c10::GetCPUAllocator()) { c10::SetCPUAllocator(this, /*priority=*/100); }
+
+  c10::Allocator& chosen() const { return device_ != nullptr ? *device_ : *host_; }
+  c10::DataPtr allocate(size_t size) override { return chosen().allocate(size); }
+  c10::DeleterFnPtr raw_deleter() const override { return chosen().raw_deleter(); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
+
+  static inline thread_local c10::Allocator* device_ = nullptr;
+  c10::Allocator* const host_;
+};
+
+class SteeredDevice final : public SimulatedDevice, public c10::Allocator {
  public:
   SteeredDevice(const DeviceTraits& traits, Path folder)
       : SimulatedDevice(traits, traits.id, false), folder_(std::move(folder)) {}
@@ -48,12 +73,15 @@ class SteeredDevice final : public SimulatedDevice, private c10::Allocator {
       std::filesystem::remove(folder_ / "failures");
     }
     most_tensor_ = Setting(folder_ / "most-tensor", traits().capacity);
-    host_allocator_ = c10::GetCPUAllocator();
-    c10::SetCPUAllocator(this, kPriority);
+    RoutingAllocator::RouteThisThread(this);
+    if (!IdentifyFile(folder_ / "hold")) return;
+    std::ofstream(folder_ / "held").close();
+    while (IdentifyFile(folder_ / "hold")) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    std::filesystem::remove(folder_ / "held");
   }
 
   int64_t EndStep() override {
-    c10::SetCPUAllocator(host_allocator_, kPriority);
+    RoutingAllocator::RouteThisThread(nullptr);
     return SimulatedDevice::EndStep();
   }
 
@@ -63,7 +91,6 @@ class SteeredDevice final : public SimulatedDevice, private c10::Allocator {
   }
 
  private:
-  static constexpr uint8_t kPriority = 100;
   struct alignas(64) Header {
     SteeredDevice* device;
     int64_t bytes;
@@ -91,7 +118,6 @@ class SteeredDevice final : public SimulatedDevice, private c10::Allocator {
   }
 
   const Path folder_;
-  c10::Allocator* host_allocator_ = nullptr;
   int64_t most_tensor_ = 0;
 };
 

@@ -1,5 +1,7 @@
 """Steers the GPUs of ballastd-simulated; tests/support/simulated_daemon.cc describes the files."""
 
+import contextlib
+
 from tests.support.daemon import MIB, Daemon
 
 
@@ -13,6 +15,18 @@ class SimulatedGpu:
         for name, value in settings.items():
             (self.folder / "next").write_text(str(value))
             (self.folder / "next").rename(self.folder / name.replace("_", "-"))
+
+    @contextlib.contextmanager
+    def holding(self):
+        """Steps that begin meanwhile wait until it ends."""
+        self.set(hold=1)
+        try:
+            yield
+        finally:
+            (self.folder / "hold").unlink()
+
+    def is_held(self):
+        return (self.folder / "held").exists()
 
 
 class GpuDaemon(Daemon):

@@ -10,6 +10,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/log.h"
+#include "core/base/passing.h"
 #include "core/base/units.h"
 #include "core/memory/heap/team.h"
 #include "core/os/process.h"
@@ -35,7 +36,7 @@ HeapMeter::HeapMeter(Reservation reservation, Options options)
       capacity_(reservation_.bytes() + options_.prepaid),
       heap_room_(options_.prepaid) {
   const std::scoped_lock lock(team_->mutex);
-  team_->meter = this;
+  outer_ = std::exchange(team_->meter, this);
 }
 
 HeapMeter::~HeapMeter() {
@@ -48,7 +49,7 @@ Reservation HeapMeter::Close() {
     Lock lock(team_->mutex);
     team_->settled.wait(lock, [this] { return waiting_ == 0; });
     open_ = false;
-    team_->meter = nullptr;
+    team_->meter = outer_;
   }
   if (overdrawn_ > 2 * kOverdraft) {
     Log(LogLevel::kWarning,
@@ -240,6 +241,16 @@ void WatchHeap(const std::function<void()>& call) {
     throw;
   }
   meter->EndWatch();
+}
+
+void LetOthersPassUnwatched() {
+  Team* team = membership.team;
+  const bool watched = team != nullptr && team->watched.exchange(false);
+  {
+    const HeapPause for_their_own_calls(HeapPause::kResumed);
+    LetOthersPass();
+  }
+  if (watched) team->watched = true;
 }
 
 bool HeapWasRefused() {

@@ -25,7 +25,8 @@ bool HeapIsMetered();
 // refused, the call is lost: the allocation fails where a failure is survived, and is overdrawn elsewhere,
 // and WatchHeap() throws the refusal whatever the library made of it.
 //
-// The thread that makes a meter closes it, and has one open at a time. The rest is thread-safe.
+// The thread that makes a meter closes it. One that it opens meanwhile takes its place until that is
+// closed. The rest is thread-safe.
 class HeapMeter {
  public:
   struct Options {
@@ -98,6 +99,7 @@ class HeapMeter {
 
   const std::shared_ptr<Team> team_;
   const Options options_;
+  HeapMeter* outer_ = nullptr;
   Reservation reservation_;  // While it is open, only the grower touches it.
 
   // The team's lock guards the rest. `drawn_ + heap_room_` stays within `capacity_`.
@@ -119,6 +121,9 @@ class HeapMeter {
 
 // Runs a library's call under this thread's meter, if it has one. Calls do not nest.
 void WatchHeap(const std::function<void()>& call);
+
+// LetOthersPass(), from within a watched call that is back in Ballast. What they allocate is not that call's.
+void LetOthersPassUnwatched();
 
 // Within a watched call, charges `bytes` beforehand for C code and OpenMP regions that must not meet a
 // refusal. While it lives, allocations that can throw leave that room alone. Throws the refusal if there is

@@ -32,7 +32,7 @@ struct Team : std::enable_shared_from_this<Team> {
   HeapMeter* meter = nullptr;
 
  private:
-  const std::thread::id leader_ = ActingThread();
+  const std::thread::id& leader_ = ActingThread();  // The leader's own, since it may become a deputy.
   Worker grower_{1, [] {}};
 };
 

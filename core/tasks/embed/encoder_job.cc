@@ -31,6 +31,13 @@ bool EncoderJob::Commit(const Model& model, const EncoderInput& input, const Enc
   return true;
 }
 
+int64_t EncoderJob::Pending() const {
+  int64_t tokens = 0;
+  for (size_t i = next_; i < to_run_.size() && tokens < kStepTokens; ++i)
+    tokens += input().LengthOf(to_run_[i]);
+  return tokens;
+}
+
 int64_t EncoderJob::Offer(int64_t most, bool leads) {
   int64_t tokens = 0;
   for (size_t i = next_; i < to_run_.size(); ++i) {

@@ -53,6 +53,7 @@ class EncoderJob : public BatchedJob {
   std::vector<int32_t> to_run_;  // Indexes in the input, which are set before the job enters its lane.
 
  private:
+  int64_t Pending() const final;
   int64_t Offer(int64_t most, bool leads) final;
   bool Join(int64_t tokens, Batch& batch) final;
   int64_t Rewind() final { return static_cast<int64_t>(next_); }

@@ -187,6 +187,7 @@ class GenerateJob final : public BatchedJob {
 
   bool decoding() const override { return sequence_->pending() == 1; }
 
+  int64_t Pending() const override { return sequence_->pending(); }
   int64_t length() const override { return std::ssize(sequence_->tokens()); }
   int64_t Rewind() override { return sequence_->Rewind(); }
 

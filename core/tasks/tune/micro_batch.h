@@ -49,7 +49,8 @@ class TuningLibrary {
 
   // What Load() would commit for good on the host, which is 0 once it has.
   virtual int64_t bytes_to_load() const = 0;
-  // Throws kNoRoom if that does not fit now.
+  virtual bool loaded() const = 0;
+  // Unless it is loaded, the CPU must be idle. Throws kNoRoom if it does not fit now.
   virtual void Load() = 0;
   virtual std::unique_ptr<MicroBatch> MakeMicroBatch(const MicroBatch::Setup& setup,
                                                      const MicroBatch::Samples& samples) = 0;

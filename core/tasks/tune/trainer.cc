@@ -10,8 +10,8 @@
 namespace ballast {
 namespace {
 
-// Inference waits for this long, and for the stage that is running then. Shorter turns would spend much of
-// their time faulting in the same tensors' memory.
+// A step that cannot pass waits for this long, and for the stage that is running then. Shorter turns would
+// spend much of their time faulting in the same tensors' memory.
 constexpr auto kTurn = std::chrono::milliseconds(150);
 
 std::map<DeviceId, int64_t> RoomByDevice(const TuningRoom& room, DeviceId device) {

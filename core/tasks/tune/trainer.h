@@ -30,6 +30,7 @@ class Trainer {
 
   const TrainedAdapter& adapter() const { return adapter_; }
   int64_t steps() const { return steps_; }
+  DeviceId device() const { return setup_.model.device(); }
   int64_t done() const { return done_; }
   void ResumeAt(int64_t done) { done_ = done; }
 

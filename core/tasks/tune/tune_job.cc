@@ -137,6 +137,8 @@ class TuneJob final : public Job {
   }
 
   Progress Prepare() {
+    if (!library_.loaded() && !tuning_.cpu_idle())
+      return Progress::kAwaitsOthers;  // It loads on that worker.
     const TuneSettings& settings = request_.settings;
     const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,",
                                     layout_->parameters, Quoted(model_->name()), data_->longest());

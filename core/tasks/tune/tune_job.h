@@ -17,6 +17,7 @@ struct TuningServices {
   TuningFolder folder;
   CpuSetup cpu;
   std::function<void()> wake;       // It is called on any thread.
+  std::function<bool()> cpu_idle;   // Whether the CPU has no step under way.
   std::atomic<bool> ended = false;  // Jobs then write a checkpoint, and fail as unavailable.
 };
 

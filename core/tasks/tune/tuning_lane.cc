@@ -27,10 +27,10 @@ TuningLane::TuningLane(Trainer& trainer, const Caller& caller, const std::atomic
 TuningLane::~TuningLane() = default;
 
 // Tuning is ended before the scheduler stops, so that its jobs can write their checkpoints.
-Lane::Planned TuningLane::Plan(std::span<Job* const> /*ready*/, const std::atomic<bool>& /*stopping*/) {
+Lane::Planned TuningLane::Plan(std::span<Job* const> /*ready*/, const Turn& /*turn*/) {
   step_ = std::make_unique<Step>(trainer_, ended_);
   step_->AddCaller(caller_);
-  return {.step = step_.get()};
+  return {.step = step_.get(), .cost = kSaturated};
 }
 
 void TuningLane::Commit() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/base/arithmetic.h"
 #include "core/scheduler/lane.h"
 #include "core/tasks/tune/trainer.h"
 
@@ -21,7 +22,10 @@ class TuningLane final : public Lane {
   TuningLane(Trainer& trainer, const Caller& caller, const std::atomic<bool>& ended, Listener listener);
   ~TuningLane() override;
 
-  Planned Plan(std::span<Job* const> ready, const std::atomic<bool>& stopping) override;
+  DeviceId device() const override { return trainer_.device(); }
+  // Nobody waits for a step of tuning, so it passes none, and any other may pass it.
+  int64_t CostOfNext(std::span<Job* const> /*ready*/) const override { return kSaturated; }
+  Planned Plan(std::span<Job* const> ready, const Turn& turn) override;
   void Commit() override;
   // So that requests which somebody waits for come first.
   int time_weight() const override { return 4; }

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/base/error.h"
+#include "core/base/passing.h"
 #include "core/catalog/exported/operator_rules.h"
 #include "core/torch/program/bound_operator.h"
 #include "core/torch/program/tensor_transfer.h"
@@ -173,6 +174,7 @@ class Interpreter final : public MeteredRunnable {
       Frame frame(program_, weights_, call);
       while (at < program_.nodes.size()) {
         if (call.abandoned()) throw CancelledError();
+        if (weights_.gpu() == nullptr) LetOthersPass();
         const size_t next = frame.Run(program_.nodes[at], operators_[at]) ? program_.nodes[at].next : at + 1;
         for (; at < next; ++at) {
           for (const ValueId value : freed_[at]) frame.Free(value);

@@ -83,6 +83,7 @@ void FrozenWeights::VisitPinned(const Matrix& matrix, const WeightSlice& slice, 
 }
 
 void FrozenWeights::ForEachPiece(const LinearSpec& linear, const Visitor& visit) const {
+  if (weights_.gpu() == nullptr) LetOthersPassUnwatched();
   const HeapPause paging;
   const Matrix& matrix = weights_.MatrixOf(linear.weight);
   const auto visit_slice = [&](const WeightSlice& slice) {

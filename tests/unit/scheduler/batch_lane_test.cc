@@ -30,6 +30,7 @@ class LetterJob final : public BatchedJob {
  private:
   Progress Continue() override { return Progress::kWantsStep; }
   bool decoding() const override { return tokens_ - done_ == 1; }
+  int64_t Pending() const override { return tokens_ - done_; }
   int64_t Offer(int64_t most, bool /*leads*/) override { return std::min(most, tokens_ - done_); }
 
   bool Join(int64_t tokens, Batch& batch) override {
@@ -80,7 +81,7 @@ class ContinuousBatching : public JobFixture {
     for (LetterJob& job : jobs) {
       if (!FailureOf(job)) ready.push_back(&job);
     }
-    return jobs.front().lane()->Plan(ready, stopping);
+    return jobs.front().lane()->Plan(ready, {stopping});
   }
 
   // Runs a step, in which the backend does `meanwhile`. Returns its batch, as in "a1 b255", or "none".

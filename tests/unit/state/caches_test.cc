@@ -106,7 +106,7 @@ TEST_F(Caching, NoBlockMovesDuringAStepThoughAConversationSharesIt) {
   ASSERT_TRUE(running.Grow(kBlockTokens));
   states.SetCapacity(5 * kBlock);
   states.Put({"m", "a"}, owner, running.state);
-  const SpillFolder::Freeze freeze(spills);
+  running.state.table(0)[0]->AddPins(1);
   EXPECT_FALSE(memory.TryCommit(Lifetime::kRequest, 20 * kBlock, true));
   EXPECT_FALSE(running.state.spilled());
 }

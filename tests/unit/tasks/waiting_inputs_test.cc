@@ -37,7 +37,7 @@ class WaitingForRoom : public JobFixture, public testing::WithParamInterface<std
       throw CancelledError();
     };
     const std::atomic<bool> stopping = false;
-    job.lane()->Plan(std::array{&job}, stopping).step->Run();
+    job.lane()->Plan(std::array{&job}, {stopping}).step->Run();
     job.lane()->Commit();
     return ids;
   }
