@@ -15,8 +15,8 @@ INSTANTIATE_TEST_SUITE_P(Each, Attending, testing::ValuesIn(AvailableInstruction
 
 constexpr std::array kKvTypes = {KvType::kF32, KvType::kF16, KvType::kBF16, KvType::kInt8};
 
-struct Cache {
-  Cache(const KvLayout& form, int64_t tokens)
+struct StoredKv {
+  StoredKv(const KvLayout& form, int64_t tokens)
       : layout(form), storage(CeilDiv(tokens, kBlockTokens) * form.block_bytes()) {
     for (int64_t i = 0; i < CeilDiv(tokens, kBlockTokens); ++i)
       blocks.push_back(storage.data() + i * layout.block_bytes());
@@ -43,7 +43,7 @@ std::vector<double> PlainRotation(const std::vector<double>& head) {
 }
 
 // Replaces one head's key or value with what an int8 cache holds for it, which must be the nearest levels.
-void ReadBackInt8(const Cache& cache, int64_t token, int64_t head, bool is_key, float* numbers) {
+void ReadBackInt8(const StoredKv& cache, int64_t token, int64_t head, bool is_key, float* numbers) {
   const KvLayout& layout = cache.layout;
   const int64_t slot = token % kBlockTokens;
   const auto* keys =
@@ -66,7 +66,7 @@ void ReadBackInt8(const Cache& cache, int64_t token, int64_t head, bool is_key, 
 }
 
 // Replaces keys or values with what the cache should hold for them.
-void RoundAsStored(const Cache& cache, bool are_keys, const Rows& rows) {
+void RoundAsStored(const StoredKv& cache, bool are_keys, const Rows& rows) {
   const std::optional<DType> dtype = FloatTypeOf(cache.layout.type);
   for (int64_t token = 0; token < rows.count; ++token) {
     for (int64_t i = 0; dtype && i < rows.width; ++i) rows[token][i] = Rounded(rows[token][i], *dtype);
@@ -106,7 +106,7 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
     const RandomRows values(dice, length, layout.heads * layout.head_size);
     const RandomRows queries(dice, count, heads * layout.head_size, layout.head_size > 70 ? 0.25F : 1);
     const RandomRows out(dice, count, heads * layout.head_size);
-    const Cache cache(layout, length);
+    const StoredKv cache(layout, length);
     const std::vector<std::byte*>& blocks = cache.blocks;
 
     const RandomRows sinks(dice, 1, heads);
@@ -151,8 +151,8 @@ TEST_P(Attending, ATokensBitsInInt8DoNotDependOnItsStep) {
   const RandomRows keys(dice, kTokens, layout.heads * layout.head_size);
   const RandomRows values(dice, kTokens, layout.heads * layout.head_size);
   keys.rows[40][7] = 1000;
-  const Cache at_once(layout, kTokens);
-  const Cache in_turn(layout, kTokens);
+  const StoredKv at_once(layout, kTokens);
+  const StoredKv in_turn(layout, kTokens);
   StoreKv(at_once.state(), 0, keys.rows, values.rows);
   for (int64_t token = 0; token < kTokens; ++token)
     StoreKv(in_turn.state(), token, keys.rows.Slice(token, 1), values.rows.Slice(token, 1));
@@ -160,7 +160,7 @@ TEST_P(Attending, ATokensBitsInInt8DoNotDependOnItsStep) {
 }
 
 TEST_P(Attending, Int8KeepsZerosAndDoesNotHideNaN) {
-  const Cache cache({1, 64, KvType::kInt8}, 1);
+  const StoredKv cache({1, 64, KvType::kInt8}, 1);
   const RandomRows zeros(dice, 1, 64, 0);
   const RandomRows values(dice, 1, 64, 0);
   const RandomRows out(dice, 1, 64);

@@ -13,7 +13,7 @@ TEST(StateLayout, LayersWithEqualSpecsShareAGroup) {
   const KvSpec full{.heads = 2, .head_size = 16};
   const KvSpec sliding{.heads = 2, .head_size = 16, .window = 40};
   const StateLayout layout(std::vector<StateSpec>{sliding, {}, RecurrentSpec{100}, sliding, full, sliding},
-                           DType::kBF16);
+                           KvType::kBF16);
 
   ASSERT_EQ(layout.groups().size(), 3);
   EXPECT_EQ(layout.GroupOf(0).shape.layers, 3);
@@ -41,7 +41,7 @@ TEST(StateLayout, WhatIsWithinARoomsCapacityFitsInAnyOrder) {
   for (int trial = 0; trial < 500; ++trial) {
     std::vector<StateSpec> specs(1 + random() % 3);
     for (StateSpec& spec : specs) spec = RecurrentSpec{static_cast<int64_t>(1 + random() % 9) * 16 * kKiB};
-    const StateLayout layout(specs, DType::kF32);
+    const StateLayout layout(specs, KvType::kF32);
     const auto room = static_cast<int64_t>(random() % (4 * kMiB));
 
     int64_t filled = 0;
