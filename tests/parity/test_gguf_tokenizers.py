@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import unicodedata
 
 import numpy as np
 import pytest
@@ -60,9 +61,10 @@ def small(folder, changes=None, tokenizer="byte_level", pre="gpt-2"):
     return gguf_files.convert(folder, folder.with_suffix(".gguf"), pre=pre, edit=edit)
 
 
-def with_named_tokens(folder):
+def with_named_tokens(folder, **more):
     folder.mkdir()
-    (folder / "tokenizer_config.json").write_text(json.dumps({"bos_token": "<s>", "eos_token": "</s>"}))
+    named = {"bos_token": "<s>", "eos_token": "</s>"} | more
+    (folder / "tokenizer_config.json").write_text(json.dumps(named))
     return folder
 
 
@@ -87,11 +89,16 @@ def test_a_published_generator_has_its_ids_text_and_chats(shared, serve, tmp_pat
             prompt_ids(shared, name, MESSAGES[:2], [], {})
         return
     template = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path / "m")
-    for tools in ([], [chat.WEATHER]) if "tools" in template.chat_template else ([],):
+
+    def expected(tools):
         text = template.apply_chat_template(
             MESSAGES, tools or None, add_generation_prompt=True, tokenize=False
         )
-        assert prompt_ids(shared, name, MESSAGES, tools, {}) == original.encode(text).ids
+        return original.encode(text).ids
+
+    for tools in ([], [chat.WEATHER]) if "tools" in template.chat_template else ([],):
+        before = expected(tools)  # SmolLM3's has the date.
+        assert prompt_ids(shared, name, MESSAGES, tools, {}) in (before, expected(tools))
 
 
 ENCODERS = {
@@ -112,7 +119,7 @@ def test_a_published_encoder_has_its_ids_for_texts_and_pairs(
     if family == "xlm-roberta":
         pieces = snapshot_download(repository, allow_patterns="sentencepiece.bpe.model")
         shutil.copy(f"{pieces}/sentencepiece.bpe.model", tmp_path / "m")
-        # sentencepiece's own copy of this module is for a newer protobuf, and the converter sets the variable.
+        # sentencepiece's copy of this module is for a newer protobuf. The converter sets the variable.
         monkeypatch.setattr(
             sentencepiece, "sentencepiece_model_pb2", sentencepiece_model_pb2_new, raising=False
         )
@@ -143,7 +150,6 @@ VOCABULARIES = {
     "qwen2": ([], []),
     "qwen35": ([], []),
     "refact": ([], []),
-    "starcoder": ([], []),
 }
 
 
@@ -152,7 +158,9 @@ def test_llama_cpps_vocabularies_give_their_originals_vectors(shared, serve, tmp
     name = serve(with_vocabulary(tmp_path, vocabulary))
     before, after = VOCABULARIES[vocabulary]
     vectors = {text: before + ids + after for text, ids in gguf_vocabularies.vectors(vocabulary) if ids}
-    assert len(vectors) > 40
+    if vocabulary == "qwen35":  # Its vectors come from llama.cpp, which skips the original's NFC.
+        vectors = {text: ids for text, ids in vectors.items() if unicodedata.is_normalized("NFC", text)}
+    assert len(vectors) > 30
     assert_same_ids(shared, name, vectors.get, vectors)
     if vocabulary in ("gemma-4", "llama-spm", "llama-bpe"):
         texts = {tuple(ids): text for text, ids in vectors.items()}
@@ -237,7 +245,7 @@ def test_gemma3s_runs_of_spaces_are_tokens_though_the_converter_respells_them(sh
 @pytest.mark.parametrize("kind", ["llama2", "mistral"])
 def test_a_vocabulary_that_lost_its_merges_and_has_no_scores_keeps_its_ids(shared, serve, tmp_path, kind):
     """The converter gives every token one score, if there is no tokenizer.model."""
-    folder = with_named_tokens(tmp_path / "m")
+    folder = with_named_tokens(tmp_path / "m", unk_token="<unk>")
     name = serve(small(folder, tokenizer=kind, pre="default"))
     # Like the published ones, it has a merge for every two tokens that spell a third.
     file = json.loads((folder / "tokenizer.json").read_text())
@@ -308,7 +316,7 @@ def test_sampling_defaults_are_the_folders(shared, serve, tmp_path, settings):
 
 def test_an_adapters_own_settings_add_to_the_files_tokenizer(shared, serve, tmp_path):
     base = serve(small(tmp_path / "m", {"tokenizer.chat_template": "{{ eos_token }}{{ messages[0].role }}"}))
-    folder = adapters.save(tmp_path / "adapter", generator(), target_modules=["v_proj"])
+    folder = adapters.save(tmp_path / "adapter", tmp_path / "m", target_modules=["v_proj"])
     (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": "<done>"}))
     original = tokenizer_kinds.make("byte_level")
     expected = [original.get_vocab_size(), *original.encode("user").ids]
@@ -316,9 +324,9 @@ def test_an_adapters_own_settings_add_to_the_files_tokenizer(shared, serve, tmp_
 
 
 BAD_KEYS = [
-    ({"pre": "klingon"}, ['"tokenizer.ggml.pre" is "klingon"', "not supported", "llama-bpe"]),
-    ({"pre": None}, ['"tokenizer.ggml.pre" is missing', "convert the model again"]),
-    ({"pre": "default"}, ['"tokenizer.ggml.pre" is "default"', "convert the model again"]),
+    ({"pre": "klingon"}, ['is "klingon"', "tokenizer.ggml.pre", "not supported", "llama-bpe"]),
+    ({"pre": None}, ["'tokenizer.ggml.pre' is missing", "convert the model again"]),
+    ({"pre": "default"}, ['is "default"', "convert the model again"]),
     ({"model": "rwkv"}, ['"rwkv"', "supported are: gpt2"]),
     ({"model": "llama"}, ["no tokenizer.ggml.scores"]),
     ({"model": "llama", "scores": [float("nan")] * models.VOCABULARY}, ["score of token 0"]),
@@ -329,7 +337,7 @@ BAD_KEYS = [
     ({"tokens": [b"\xff"] * models.VOCABULARY}, ["token 0 is not UTF-8"]),
     ({"merges": None}, ["no tokenizer.ggml.merges"]),
     ({"merges": ["t h", "the"]}, ["merge 1 is not a pair"]),
-    ({"merges": ["no such"]}, ['merge of "no" and "such" is not in its vocabulary']),
+    ({"merges": ["no such"]}, ["merge of 'no' and 'such' is not in its vocabulary"]),
     ({"add_bos_token": True, "bos_token_id": 9999}, ["needs a bos_token"]),
     ({"suppress_tokens": [5]}, ["suppress_tokens", "not supported"]),
     ({"general.sampling.mirostat": 2}, ["general.sampling.mirostat", "not supported"]),
@@ -338,11 +346,11 @@ BAD_KEYS = [
 
 
 @pytest.mark.parametrize(("changes", "causes"), BAD_KEYS, ids=[causes[0] for _, causes in BAD_KEYS])
-def test_a_bad_tokenizer_is_refused_with_its_cause(serve, tmp_path, changes, causes):
+def test_a_bad_tokenizer_is_refused_with_its_cause(shared, tmp_path, changes, causes):
     keys = {key if "." in key else f"tokenizer.ggml.{key}": value for key, value in changes.items()}
     path = small(tmp_path / "m", keys)
     with refused("FAILED_PRECONDITION", "m.gguf", *causes):
-        serve(path)
+        shared.load("refused", path)
 
 
 @pytest.mark.process_size

@@ -11,6 +11,7 @@ import transformers
 
 from tests.support import gguf_files, models, tokenizer_kinds
 
+SEPARATOR = "\n__ggml_vocab_test__\n"
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
 
 
@@ -76,7 +77,8 @@ def with_vocabulary(folder, name, family="llama"):
 def vectors(name):
     """Texts, with the ids that the original of llama.cpp's vocabulary gave them."""
     path = vocabulary_file(name)
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    texts = path.with_suffix(".gguf.inp").read_bytes().decode()
+    texts = texts.removesuffix(SEPARATOR).split(SEPARATOR)
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
     return [(text, list(map(int, line.split()))) for text, line in zip(texts, lines, strict=True)]
 
