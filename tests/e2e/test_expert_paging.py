@@ -47,6 +47,20 @@ def layers_of(daemon, name):
     return model.layers
 
 
+def offload_keeping_one(daemon, path, prompt, **options):
+    """The `offload` that leaves room for one expert, found by bisection."""
+    low, high = 0, 1
+    while high - low > 1e-4:
+        offload = (low + high) / 2
+        daemon.load("m", path, offload=offload, **options)
+        daemon.logits("m", prompt)
+        kept = paging(daemon, "m", options["device"]).resident_experts
+        if kept == 1:
+            return offload
+        low, high = (offload, high) if kept > 1 else (low, offload)
+    pytest.fail("no offload keeps just one expert")
+
+
 def bytes_read(daemon):
     """By read calls, as the kernel counts them."""
     return int(re.search(r"rchar: (\d+)", Path(f"/proc/{daemon.process.pid}/io").read_text())[1])
@@ -79,14 +93,7 @@ def test_room_for_one_expert_gives_the_same_bits_as_for_all(tmp_path, device, qu
 
         expected, whole = answers(pinned=True)
         assert (whole.resident_experts, whole.expert_misses) == (whole.experts, 0)
-        kept, low, high = whole.experts, 0, 1
-        while kept != 1:
-            offload = (low + high) / 2
-            assert high - low > 1e-4
-            daemon.load("m", folder, device=device, quantize=quantize, offload=offload)
-            daemon.logits("m", prompts[1])
-            kept = paging(daemon, "m", device).resident_experts
-            low, high = (offload, high) if kept > 1 else (low, offload)
+        offload = offload_keeping_one(daemon, folder, prompts[1], device=device, quantize=quantize)
         found, one = answers(offload=offload)
         assert one.resident_experts == 1
         assert found == expected

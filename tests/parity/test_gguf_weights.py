@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from tests.e2e.test_expert_paging import UNCACHED, answer, layers_of, paging
+from tests.e2e.test_expert_paging import UNCACHED, answer, layers_of, offload_keeping_one, paging
 from tests.parity.test_tuning import assert_gradients
 from tests.support import gguf_files, models
 from tests.support.daemon import refused
@@ -75,14 +75,16 @@ def test_gradients_over_every_encoding_match_peft(daemon, every_encoding, device
 
 
 def test_reordered_heads_and_a_tied_quantized_table_on_a_gpu(daemon, tmp_path):
-    """A recurrent model computes in f32 there, so the tolerance is f32's."""
     heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 8, "linear_value_head_dim": 32}
     layers = {"layer_types": ["linear_attention", "full_attention"], "full_attention_interval": 2}
     model = hybrid("qwen3_5_text", **DELTA | SIZES | heads | layers, tie_word_embeddings=True)
     choose = in_turn([*gguf_files.SCALES, "MXFP4"])
-    file = gguf_files.quantized(tmp_path / "m", model, tmp_path / "m.gguf", choose, "--no-mtp")
-    daemon.load("m", file, device="cuda:0", state_dtype="f32")
-    assert_logits(daemon, tmp_path / "m", torch.float32)
+    folder = tmp_path / "m"
+    file = gguf_files.quantized(folder, model, tmp_path / "m.gguf", choose, "--no-mtp")
+    daemon.load("m", file, device="cuda:0")
+    assert_logits(daemon, folder, models.gpu_tolerance(folder, torch.bfloat16, PROMPTS))
+    daemon.load("m", gguf_files.convert(folder, tmp_path / "f32.gguf", "--no-mtp"), device="cuda:0")
+    assert_logits(daemon, folder, torch.float32)
 
 
 @pytest.fixture(scope="module")
@@ -113,10 +115,7 @@ def test_room_for_one_expert_gives_the_same_bits_as_for_all(daemon, mixture, dev
     assert (whole.resident_experts, whole.expert_misses) == (32, 0)
     layers = layers_of(daemon, "m")
     assert layers[0].bytes_per_expert < layers[1].bytes_per_expert
-    share = sum(layer.experts * layer.bytes_per_expert for layer in layers) / sum(
-        layer.bytes for layer in layers
-    )
-    found, one = answers(offload=share * (1 - 1.5 / 32))
+    found, one = answers(offload=offload_keeping_one(daemon, mixture, PROMPTS[0], device=device))
     assert one.resident_experts == 1
     assert found == expected
 
