@@ -89,7 +89,7 @@ def test_two_gpus_are_inside_steps_together_while_the_cpu_serves_and_calls_are_a
 
             on_cpu = daemon.logits("third", SHORT[0])
             assert "first" in [model["id"] for model in json.loads(daemon.get("/v1/models")[1])["data"]]
-            assert daemon.cli("memory", "--layers").returncode == 0
+            assert daemon.cli("memory", "--experts").returncode == 0
             assert daemon.get("/healthz")[0] == 200
             lower = daemon.api.GetMemory().devices[0].budget_bytes - 8 * MIB
             daemon.api.SetBudget(budget_bytes=lower)
