@@ -26,11 +26,10 @@ DecoderSizes TranslatePairedDecoder(Translation& gguf, std::string_view model_ty
   return sizes;
 }
 
-DecoderSizes TranslateQwen(Translation& gguf, std::string_view model_type) {
+void TranslateQwen(Translation& gguf, std::string_view model_type) {
   const DecoderSizes sizes = TranslateDecoder(gguf, model_type);
   gguf.config["rope_parameters"] = TranslateRope(gguf, sizes.head_size);
   TranslatePooling(gguf);
-  return sizes;
 }
 
 // The files of Gemma 3 in Ollama's library have two mistakes, which Ollama mends as it loads them. It tells
@@ -96,18 +95,12 @@ void TranslateQwen2(Translation& gguf) { TranslateQwen(gguf, "qwen2"); }
 void TranslateQwen3(Translation& gguf) { TranslateQwen(gguf, "qwen3"); }
 
 void TranslateQwen3Moe(Translation& gguf) {
-  const DecoderSizes sizes = TranslateQwen(gguf, "qwen3_moe");
+  TranslateQwen(gguf, "qwen3_moe");
   TranslateExperts(gguf, "num_experts");
   gguf.Name("mlp.gate", "blk.#.ffn_gate_inp");
   nlohmann::json& config = gguf.config;
   config["norm_topk_prob"] = gguf.Key("norm_top_k_prob").BoolOr(true);  // Only Ollama writes it.
-  for (int64_t layer = 0; layer < sizes.layers; ++layer) {
-    if (gguf.HasTensor(Format("blk.{}.ffn_down.weight", layer))) {
-      config["mlp_only_layers"].push_back(layer);
-    } else if (!config.contains("moe_intermediate_size")) {
-      config["moe_intermediate_size"] = gguf.SizeOfTensor(Format("blk.{}.ffn_down_exps.weight", layer), 2);
-    }
-  }
+  config["moe_intermediate_size"] = gguf.SizeOfTensor("blk.0.ffn_down_exps.weight", 2);
   gguf.IgnoreKeys({"expert_feed_forward_length"});  // Older files lack it.
 }
 

@@ -30,7 +30,6 @@ YARN_OPTIONS = {
     "attention_factor": 1.4,
     "truncate": False,
 }
-EXPERTS = {"num_local_experts": 3, "num_experts_per_tok": 2}
 
 AS_CONVERTED = {
     **{
@@ -45,9 +44,6 @@ AS_CONVERTED = {
     "yarn-options": lambda: llama("qwen2", rope_parameters=YARN | YARN_OPTIONS),
     "yarn-field-that-nobody-reads": lambda: llama(
         "qwen3", rope_parameters=YARN | {"rope_theta": 900.0, "attn_factor": 0.87824886}
-    ),
-    "qwen3-moe-some-dense": lambda: llama(
-        "qwen3_moe", moe_intermediate_size=35, mlp_only_layers=[0], norm_topk_prob=True, **EXPERTS
     ),
     "smollm3-pattern": lambda: llama("smollm3", no_rope_layers=[0, 1, 0], pad_token_id=0),
     "gemma3": lambda: llama("gemma3_text", rope_parameters=SCALED_GEMMA3, **GEMMA3),
@@ -106,9 +102,21 @@ def test_keys_as_other_releases_of_the_converter_write_them(check, variant, keys
     check(VARIANTS[variant](), edit=with_keys({"{arch}." + key: value for key, value in keys.items()}))
 
 
+def deep_gemma3(layers, **changes):
+    """Each branch adds little. Otherwise so many random layers would magnify f32's rounding past any use."""
+    sizes = {"num_hidden_layers": layers, "hidden_size": 12, "intermediate_size": 5}
+    model = llama("gemma3_text", **GEMMA3 | sizes | changes)
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            if ".post_" in name:
+                weight.fill_(-0.9)
+            elif name.endswith(("q_norm.weight", "k_norm.weight")):
+                weight.sub_(1)
+    return model
+
+
 def test_gemma3_of_27b_has_a_scale_of_its_own(check):
-    sizes = {"num_hidden_layers": 62, "hidden_size": 12, "intermediate_size": 5, "query_pre_attn_scalar": 4}
-    check(llama("gemma3_text", **GEMMA3 | sizes))
+    check(deep_gemma3(62, query_pre_attn_scalar=4))
 
 
 def test_gemma3_as_ollamas_library_has_it(check):
@@ -124,8 +132,7 @@ def test_gemma3_as_ollamas_library_has_it(check):
         with_keys({"gemma3." + key: value for key, value in keys.items()})(writer)
         writer.add_tensor("v.blk.0.attn_q.weight", np.ones((3, 3), np.float32))
 
-    sizes = {"num_hidden_layers": 34, "hidden_size": 12, "intermediate_size": 5, "sliding_window_pattern": 2}
-    check(llama("gemma3_text", rope_parameters=SCALED_GEMMA3, **GEMMA3 | sizes), edit=edit)
+    check(deep_gemma3(34, rope_parameters=SCALED_GEMMA3, sliding_window_pattern=2), edit=edit)
 
 
 def test_gpt_oss_as_ollamas_library_has_it(check):
@@ -144,23 +151,42 @@ def q4_k_m(name):
     return "Q6_K" if "down" in name or name.startswith(("token_embd", "output")) else "Q4_K"
 
 
-QUANTIZED = {
-    "llama": (lambda: llama(tie_word_embeddings=True, **BLOCKS), q4_k_m, []),
-    "fused": (lambda: llama(attention_bias=True, **BLOCKS), "Q5_K", ["--fuse-qkv"]),
-    "granite-moe": (lambda: llama("granitemoe", **BLOCKS | GRANITE | EXPERTS), q4_k_m, []),
-    "gpt-oss": (
-        lambda: gpt_oss(hidden_size=64, intermediate_size=96, head_dim=16),
-        lambda name: "MXFP4" if "_exps" in name else "Q8_0",
-        [],
-    ),
-    "gpt2": (lambda: gpt2(n_embd=96, n_head=3, n_ctx=700), "Q8_0", []),
+def mixture(family, chosen, **changes):
+    """Its experts' weights are as small as its other matrices'."""
+    model = llama(family, num_local_experts=3, num_experts_per_tok=chosen, **BLOCKS | changes)
+    with torch.no_grad():
+        for weight in model.parameters():
+            if weight.dim() == 3:
+                weight.normal_(0, 1 / 16, generator=torch.Generator().manual_seed(0))
+    return model
+
+
+# These types are multiplied in f32, and so are as exact as any.
+DECODED = {
+    "fused": (lambda: llama(attention_bias=True, **BLOCKS), "Q3_K", "--fuse-qkv"),
+    "granite-moe": (lambda: mixture("granitemoe", 2, **GRANITE), "IQ4_XS"),
+    "gpt-oss": (lambda: gpt_oss(hidden_size=64, intermediate_size=96, head_dim=16), "Q5_1"),
+}
+# The kernels of these round activations, which could change a router's choice. So every expert is chosen.
+ROUNDED = {
+    "llama": (lambda: llama(tie_word_embeddings=True, **BLOCKS), q4_k_m),
+    "granite-moe": (lambda: mixture("granitemoe", 3, **GRANITE), q4_k_m),
+    "gpt-oss": (lambda: mixture("gpt_oss", 3), lambda name: "MXFP4" if "_exps" in name else "BF16"),
+    "gpt2": (lambda: gpt2(n_embd=96, n_head=3, n_ctx=700), "Q8_0"),
 }
 
 
-@pytest.mark.parametrize("case", QUANTIZED)
+@pytest.mark.parametrize("case", DECODED)
 def test_quantized_files_match_transformers_on_the_decoded_weights(shared, serve, tmp_path, case):
-    build, encoding, flags = QUANTIZED[case]
-    name = serve(gguf_files.quantized(tmp_path / "source", build(), tmp_path / "m.gguf", encoding, *flags))
+    build, *form = DECODED[case]
+    file = gguf_files.quantized(tmp_path / "source", build(), tmp_path / "m.gguf", *form)
+    assert_matches(shared, serve(file, state_dtype="f32"), reference(tmp_path / "source"))
+
+
+@pytest.mark.parametrize("case", ROUNDED)
+def test_the_usual_quantizations_match_within_their_rounding(shared, serve, tmp_path, case):
+    build, encoding = ROUNDED[case]
+    name = serve(gguf_files.quantized(tmp_path / "source", build(), tmp_path / "m.gguf", encoding))
     model = reference(tmp_path / "source")
     assert_matches(shared, name, model, torch.float16)
     new = ids_of(shared.generate(name, PROMPTS[0], max_tokens=8, ignore_eos=True))
