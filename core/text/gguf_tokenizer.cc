@@ -8,6 +8,7 @@
 #include "core/base/base64.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/base/utf8.h"
 #include "core/text/standard_steps.h"
 
 namespace ballast {
@@ -48,6 +49,8 @@ void GgufTokenizer::ForEachToken(const std::function<void(const Token&)>& visit)
   std::optional<TokenId> lost_mask = lost_mask_;
   Token token;
   vocabulary_.ForEach([&](TokenId id, std::string_view text, Type type) {
+    if (ValidUtf8Prefix(text) != text.size())
+      FailFile("{}: token {} is not UTF-8", file()->path().native(), id);
     if (id == lost_mask || text == "<mask>") lost_mask.reset();
     const bool user_defined = type == Type::kUserDefined;
     const bool mark = marks_are_special_ && (text.starts_with("<|") || text.ends_with("|>"));

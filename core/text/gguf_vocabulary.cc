@@ -100,8 +100,6 @@ void GgufVocabulary::ForEach(const Visitor& visit) const {
   if (types) numbers.emplace(*types->file, types->offset);
   for (TokenId id = 0; id < tokens.count; ++id) {
     const std::string_view text = texts.String();
-    if (ValidUtf8Prefix(text) != text.size())
-      FailFile("{}: token {} is not UTF-8", tokens.file->path().native(), id);
     const double number = types && numbers ? numbers->Number(types->type) : 0;
     Type type = Type::kOrdinary;
     for (const Type known : {Type::kUnknown, Type::kControl, Type::kUserDefined}) {
@@ -139,13 +137,15 @@ GgufSpecialTokens GgufSpecialTokens::Read(const GgufFile& file, MemoryManager& m
   const Reservation buffers =
       memory.Reserve(Purpose::kMetadata, Lifetime::kModel, GgufVocabulary::kReadingBytes);
   std::map<std::string, TokenId> spelled_ends;
+  // The other tokens are not checked here: a header that is fetched for an estimate has gaps in them.
   vocabulary->ForEach([&](TokenId id, std::string_view text, GgufVocabulary::Type type) {
     for (size_t i = 0; i < ids.size(); ++i) {
       if (ids[i] ? ids[i] != id : spellings[i] != text) continue;
       constexpr size_t kLongest = 1024;
-      if (text.size() > kLongest)
-        FailFile("{}: its {} is longer than {} bytes", file.path().native(), kSpecialTokenKeys[i].name,
+      if (text.size() > kLongest || ValidUtf8Prefix(text) != text.size()) {
+        FailFile("{}: its {} is not UTF-8 of up to {} bytes", file.path().native(), kSpecialTokenKeys[i].name,
                  kLongest);
+      }
       special.named[std::string(kSpecialTokenKeys[i].name)] = {id, std::string(text)};
     }
     if (!text.starts_with('<')) return;
