@@ -7,7 +7,7 @@ import gguf
 import huggingface_hub
 import pytest
 
-from tests.support import gguf_files, models
+from tests.support import gguf_files, models, ollama_store
 from tests.support.daemon import ids_of
 from tests.support.hub import COMMIT, Hub
 from tests.support.programs import run
@@ -31,7 +31,12 @@ def repository(source, tmp_path_factory):
     folder = tmp_path_factory.mktemp("repository")
     rope = {"rope_type": "llama3", "rope_theta": 10000.0} | LLAMA3
     model = models.llama(
-        hidden_size=256, intermediate_size=1024, num_attention_heads=4, head_dim=64, rope_parameters=rope
+        hidden_size=256,
+        intermediate_size=1024,
+        num_attention_heads=4,
+        num_key_value_heads=4,
+        head_dim=64,
+        rope_parameters=rope,
     )
     # The header takes several requests, as one with a real vocabulary does.
     padding = gguf_files.with_keys({"general.description": "long " * 40_000})
@@ -156,6 +161,13 @@ def test_an_estimate_from_the_hub_reads_headers_and_equals_that_of_the_files(hub
     assert hub.served.total() < 0.7 * sum(len(hub.files[name]) for name in hub.served)
     hub.ignores_ranges = True
     assert figures(ballast("estimate", f"hf.co/org/name:{tag}")) == local
+
+
+def test_an_estimate_finds_a_model_in_ollamas_store(hub, ballast, repository, tmp_path):
+    file = repository / "m-Q4_K_M.gguf"
+    ollama_store.Store(tmp_path / "ollama").add("mine", file)
+    assert answer(ballast("estimate", "mine"))["dtypes"] == answer(ballast("estimate", file))["dtypes"]
+    assert not hub.requests
 
 
 def test_the_tables_are_right_for_weights_that_are_quantized_already(ballast, repository, source):

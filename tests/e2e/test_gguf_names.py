@@ -15,7 +15,7 @@ from tests.support.programs import BIN, environment, run
 def made(tmp_path_factory):
     """One model as safetensors, as one GGUF, and as shards."""
     folder = tmp_path_factory.mktemp("made")
-    source = models.save(folder / "source", models.llama())
+    source = models.save(folder / "source", models.llama(hidden_size=96, intermediate_size=96, head_dim=32))
     gguf_files.convert(source, folder / "one.gguf", outtype="q8_0")
     gguf_files.convert(source, folder / "shards/split.gguf", "--split-max-tensors", 9, outtype="f16")
     return folder
@@ -173,8 +173,12 @@ def test_a_name_with_a_colon_goes_wherever_names_go(daemon, put):
     put("colon/m-Q8_0.gguf")
     put("colon/m-F16.gguf", split=True)
     name = "colon:Q8_0"
-    list(daemon.api.Generate(model=name, tokens={"ids": [5]}, max_tokens=2, conversation={"id": "c"}))
-    assert "c" in daemon.cli("conversations", name).stdout.split()
+    list(
+        daemon.api.Generate(
+            model=name, tokens={"ids": [5]}, max_tokens=2, conversation={"id": "c", "start": True}
+        )
+    )
+    assert "'c'" in daemon.cli("conversations", name).stdout.split()
     assert daemon.triton.get_model_metadata(name).name == name
     assert json.loads(daemon.get("/v1/models/colon%3AQ8_0")[1])["id"] == name
     daemon.generate("colon", [5], max_tokens=1)
