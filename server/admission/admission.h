@@ -6,6 +6,7 @@
 #include "core/base/units.h"
 #include "core/memory/allowances.h"
 #include "server/admission/allowance.h"
+#include "server/admission/request_queue.h"
 
 namespace ballast {
 
@@ -28,7 +29,7 @@ struct Admission {
   Counter max_request_bytes;
   Allowance peers;  // Connections and calls.
   Allowance bodies;
-  Allowance queue;  // Inference requests that have not started.
+  RequestQueue queue;
 };
 
 }  // namespace ballast

@@ -4,17 +4,15 @@
 
 namespace ballast {
 
-AdmittedRequest::AdmittedRequest(Admission& admission, RequestStats* inference_stats)
+AdmittedRequest::AdmittedRequest(Admission& admission, RequestStats* inference_stats, std::string_view owner)
     : admission_(admission) {
   if (inference_stats == nullptr) return;
-  place_ = admission.queue.TryTake(1);
+  place_.emplace(admission.queue, owner);
   record_.emplace(*inference_stats);
 }
 
 void AdmittedRequest::RequirePlace() const {
-  if (record_ && !place_)
-    Fail(ErrorCode::kUnavailable, "the queue is full, with {} requests; try again, or raise --max-queue",
-         admission_.queue.capacity());
+  if (place_) place_->Require();
 }
 
 void AdmittedRequest::Cover(int64_t bytes, std::string_view because) {
@@ -35,6 +33,7 @@ void AdmittedRequest::Cover(int64_t bytes, std::string_view because) {
 
 void AdmittedRequest::Enqueue(std::string_view model) {
   if (record_) record_->SetModel(model);
+  if (place_) place_->SetModel(model);
   RequirePlace();
 }
 

@@ -14,8 +14,8 @@ namespace ballast {
 // the metrics. One thread uses it at a time: the transport's, and then the scheduler's.
 class AdmittedRequest : public Caller {
  public:
-  // An inference request takes its place in the queue here, if there is one.
-  AdmittedRequest(Admission& admission, RequestStats* inference_stats);
+  // An inference request takes its place in the queue here, if there is one for that `owner`.
+  AdmittedRequest(Admission& admission, RequestStats* inference_stats, std::string_view owner);
 
   // Throws kUnavailable if the queue was full.
   void RequirePlace() const;
@@ -23,7 +23,7 @@ class AdmittedRequest : public Caller {
   // Raises the body's allowance to `bytes`, or throws. `because` says why it takes so much.
   void Cover(int64_t bytes, std::string_view because);
 
-  // An inference handler calls this first. Throws kUnavailable if the queue was full.
+  // An inference handler calls this first. Throws kUnavailable if the queue has no place for it.
   void Enqueue(std::string_view model);
   void CountTokens(const GeneratedPiece& piece);
   // A request is one row unless this says otherwise.
@@ -39,7 +39,7 @@ class AdmittedRequest : public Caller {
   Allowance::Grant body_;
 
  private:
-  std::optional<Allowance::Grant> place_;
+  std::optional<RequestQueue::Place> place_;
   std::optional<RequestStats::Record> record_;
   Allowance::Grant parsing_;  // Beyond what its size suggested.
 };

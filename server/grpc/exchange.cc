@@ -51,7 +51,7 @@ class Preliminary final : public Caller {
 }  // namespace
 
 Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats)
-    : AdmittedRequest(admission, inference_stats), call_(std::move(call)) {}
+    : AdmittedRequest(admission, inference_stats, call->owner()), call_(std::move(call)) {}
 
 std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wire, bool compressed,
                                                            const google::protobuf::Message& prototype) {

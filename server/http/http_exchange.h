@@ -28,7 +28,7 @@ class HttpExchange final : public AdmittedRequest {
 
   HttpExchange(Admission& admission, RequestStats* inference_stats, std::string owner,
                std::function<void()> wake_engine)
-      : AdmittedRequest(admission, inference_stats),
+      : AdmittedRequest(admission, inference_stats, owner),
         owner_(std::move(owner)),
         wake_engine_(std::move(wake_engine)) {}
 
