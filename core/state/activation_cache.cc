@@ -9,12 +9,24 @@ namespace ballast {
 void ActivationCache::SetCapacity(int64_t bytes, DeviceId device) {
   Shelf& shelf = shelves_[device];
   capacity_ += bytes - std::exchange(shelf.capacity, bytes);
-  while (shelf.bytes > bytes) Evict(std::prev(shelf.items.end()));
+  while (shelf.bytes > bytes) Evict(shelf.NextToLeave());
 }
 
 BlockPtr ActivationCache::FindBlock(const Digest& key) const {
   const auto found = index_.find(key);
-  return found == index_.end() ? nullptr : found->second->block;
+  if (found == index_.end() || !found->second->block) return nullptr;
+  MarkLent(*found->second);
+  return found->second->block;
+}
+
+void ActivationCache::MarkLent(Item& item) const {
+  MarkUnshared(item, false);
+  lent_.insert(&item);
+}
+
+void ActivationCache::MarkUnshared(Item& item, bool unshared) const {
+  if (std::exchange(item.unshared, unshared) == unshared) return;
+  shelves_.at(item.device()).unshared_bytes += (unshared ? 1 : -1) * item.block->shape().block_charge();
 }
 
 std::optional<Reservation> ActivationCache::MakeRoom(Shelf& shelf, int64_t bytes, int64_t own, Entry entry,
@@ -24,9 +36,9 @@ std::optional<Reservation> ActivationCache::MakeRoom(Shelf& shelf, int64_t bytes
     if (shelf.bytes + bytes <= shelf.capacity) {
       if (std::optional<Reservation> charge = memory_.TryReserve(Purpose::kCache, own, false)) return charge;
     }
-    if (shelf.items.empty() || shelf.items.back().key == spared) return std::nullopt;
-    if (entry == Entry::kOnlyIfRoom && shelf.items.back().use != SnapshotUse::kGuess) return std::nullopt;
-    Evict(std::prev(shelf.items.end()));
+    if (shelf.empty() || shelf.NextToLeave()->key == spared) return std::nullopt;
+    if (entry == Entry::kOnlyIfRoom && shelf.guesses.empty()) return std::nullopt;
+    Evict(shelf.NextToLeave());
   }
 }
 
@@ -39,10 +51,13 @@ bool ActivationCache::AddBlock(const Digest& key, const std::optional<Digest>& p
   std::optional<Reservation> charge =
       MakeRoom(shelf, bytes, bytes - block->shape().block_charge(), entry, parent);
   if (!charge) return false;
-  block->AddCacheHolds(1);
-  Insert(
-      parent ? std::next(index_.at(*parent)) : shelf.items.begin(),
-      {.charge = std::move(*charge), .key = key, .owner = owner, .block = std::move(block), .bytes = bytes});
+  const auto item = shelf.items.emplace(parent ? std::next(index_.at(*parent)) : shelf.items.begin(), *this);
+  item->charge = std::move(*charge);
+  item->key = key;
+  item->owner = owner;
+  item->block = std::move(block);
+  item->bytes = bytes;
+  Admit(item);
   return true;
 }
 
@@ -50,8 +65,17 @@ void ActivationCache::Touch(const Digest& key) {
   const auto found = index_.find(key);
   if (found == index_.end()) return;
   found->second->used = Clock::now();
-  Items& items = shelves_[found->second->device()].items;
-  items.splice(items.begin(), items, found->second);
+  Renew(found->second, found->second->use);
+}
+
+void ActivationCache::Renew(Items::iterator item, SnapshotUse use) {
+  Shelf& shelf = shelves_[item->device()];
+  Items& from = shelf.ListOf(*item);
+  if (item->use == SnapshotUse::kGuess) shelf.guess_bytes -= item->bytes;
+  item->use = use;
+  if (use == SnapshotUse::kGuess) shelf.guess_bytes += item->bytes;
+  Items& to = shelf.ListOf(*item);
+  to.splice(to.begin(), from, item);
 }
 
 bool ActivationCache::AddSnapshot(const Digest& key, const CacheOwner& owner, BlockPtr block, SnapshotUse use,
@@ -62,11 +86,7 @@ bool ActivationCache::AddSnapshot(const Digest& key, const CacheOwner& owner, Bl
     return true;
   }
   if (!AddBlock(key, std::nullopt, owner, std::move(block), guess ? Entry::kOnlyIfRoom : entry)) return false;
-  if (guess) {
-    MakeGuess(index_.at(key));
-  } else {
-    index_.at(key)->use = use;
-  }
+  Renew(index_.at(key), use);
   return true;
 }
 
@@ -74,39 +94,26 @@ bool ActivationCache::HasRoomForGuess(const BlockShape& shape) const {
   const auto found = shelves_.find(shape.home());
   if (found == shelves_.end()) return false;
   const Shelf& shelf = found->second;
-  int64_t room = shelf.capacity - shelf.bytes;
-  for (auto item = shelf.items.rbegin(); item != shelf.items.rend() && item->use == SnapshotUse::kGuess;
-       ++item)
-    room += item->bytes;
-  return room >= BlockBytes(shape);
+  return shelf.capacity - shelf.bytes + shelf.guess_bytes >= BlockBytes(shape);
 }
 
 void ActivationCache::KeepSnapshot(const Digest& key, SnapshotUse use) {
   const auto found = index_.find(key);
   if (found == index_.end()) return;
-  found->second->use = std::max(found->second->use, use);
-  Touch(key);
+  found->second->used = Clock::now();
+  Renew(found->second, std::max(found->second->use, use));
 }
 
 void ActivationCache::DemoteSnapshot(const Digest& key) {
   const auto found = index_.find(key);
   if (found == index_.end()) return;
   const SnapshotUse use = found->second->use;
-  if (use != SnapshotUse::kShared && use != SnapshotUse::kGuess) MakeGuess(found->second);
+  if (use != SnapshotUse::kShared && use != SnapshotUse::kGuess) Renew(found->second, SnapshotUse::kGuess);
 }
 
 void ActivationCache::DropProgress(const Digest& key) {
   const auto found = index_.find(key);
   if (found != index_.end() && found->second->use == SnapshotUse::kProgress) Evict(found->second);
-}
-
-// It becomes the newest of the guesses.
-void ActivationCache::MakeGuess(Items::iterator item) {
-  Items& items = shelves_[item->device()].items;
-  const auto last_other = std::find_if(items.rbegin(), items.rend(),
-                                       [](const Item& each) { return each.use != SnapshotUse::kGuess; });
-  items.splice(last_other.base(), items, item);
-  item->use = SnapshotUse::kGuess;
 }
 
 void ActivationCache::CountPrefix(bool hit) { ++(hit ? stats_[0].hits : stats_[0].misses); }
@@ -124,23 +131,27 @@ void ActivationCache::AddResult(const Digest& key, const CacheOwner& owner, std:
   if (index_.contains(key)) return;
   const int64_t bytes = ResultBytes(std::ssize(ids) + std::ssize(values));
   Shelf& shelf = shelves_[kHost];
-  if (std::optional<Reservation> charge = MakeRoom(shelf, bytes, bytes, entry, std::nullopt)) {
-    Insert(shelf.items.begin(), {.charge = std::move(*charge),
-                                 .key = key,
-                                 .owner = owner,
-                                 .result = {{ids.begin(), ids.end()}, {values.begin(), values.end()}},
-                                 .bytes = bytes});
-  }
+  std::optional<Reservation> charge = MakeRoom(shelf, bytes, bytes, entry, std::nullopt);
+  if (!charge) return;
+  const auto item = shelf.items.emplace(shelf.items.begin(), *this);
+  item->charge = std::move(*charge);
+  item->key = key;
+  item->owner = owner;
+  item->result = {{ids.begin(), ids.end()}, {values.begin(), values.end()}};
+  item->bytes = bytes;
+  Admit(item);
 }
 
-void ActivationCache::Insert(Items::iterator before, Item item) {
-  item.used = Clock::now();
-  StatsOf(item).bytes += item.bytes;
-  ++StatsOf(item).entries;
-  Shelf& shelf = shelves_[item.device()];
-  shelf.bytes += item.bytes;
-  const auto placed = shelf.items.insert(before, std::move(item));
-  index_[placed->key] = placed;
+void ActivationCache::Admit(Items::iterator item) {
+  StatsOf(*item).bytes += item->bytes;
+  ++StatsOf(*item).entries;
+  shelves_[item->device()].bytes += item->bytes;
+  charged_bytes_ += item->charge.bytes();
+  owners_.Add(item->owner, 1);
+  index_[item->key] = item;
+  if (!item->block) return;
+  item->block->AddHolder(*item);
+  MarkLent(*item);
 }
 
 void ActivationCache::Evict(Items::iterator item) {
@@ -148,23 +159,27 @@ void ActivationCache::Evict(Items::iterator item) {
   stats.bytes -= item->bytes;
   --stats.entries;
   ++stats.evictions;
-  if (item->block.use_count() > 1) item->block->AddCacheHolds(-1);
+  if (item->block.use_count() > 1) item->block->RemoveHolder(*item);
+  MarkUnshared(*item, false);
+  lent_.erase(&*item);
+  charged_bytes_ -= item->charge.bytes();
+  owners_.Add(item->owner, -1);
   index_.erase(item->key);
   Shelf& shelf = shelves_[item->device()];
   shelf.bytes -= item->bytes;
-  shelf.items.erase(item);
+  if (item->use == SnapshotUse::kGuess) shelf.guess_bytes -= item->bytes;
+  shelf.ListOf(*item).erase(item);
 }
 
 void ActivationCache::DropIf(const std::function<bool(const Item&)>& doomed) {
-  for (auto& [device, shelf] : shelves_) {
-    for (auto next = shelf.items.begin(); next != shelf.items.end();) {
-      const auto item = next++;
-      if (doomed(*item)) Evict(item);
-    }
+  for (auto next = index_.begin(); next != index_.end();) {
+    const Items::iterator item = (next++)->second;
+    if (doomed(*item)) Evict(item);
   }
 }
 
 void ActivationCache::DropModel(const Digest& name, const std::optional<Digest>& weights) {
+  if (!owners_.HasOthers(name, weights)) return;
   DropIf([&](const Item& item) { return item.owner.name == name && item.owner.weights != weights; });
 }
 
@@ -176,10 +191,6 @@ void ActivationCache::Clear() {
   DropIf([](const Item& /*item*/) { return true; });
 }
 
-void ActivationCache::DropSpilled() {
-  DropIf([](const Item& item) { return item.block && !item.block->resident(); });
-}
-
 CacheStats ActivationCache::stats(CacheKind kind) const {
   CacheStats stats = stats_[static_cast<size_t>(kind)];
   stats.capacity = capacity_;
@@ -188,21 +199,21 @@ CacheStats ActivationCache::stats(CacheKind kind) const {
 
 // A block that others hold too is counted by them. Every item's bookkeeping is on the host.
 int64_t ActivationCache::Reclaimable(DeviceId device) const {
-  int64_t bytes = 0;
-  for (const auto& [home, shelf] : shelves_) {
-    for (const Item& item : shelf.items) {
-      if (device == kHost) bytes += item.charge.bytes();
-      if (device == home && item.block.use_count() == 1) bytes += item.bytes - item.charge.bytes();
-    }
+  for (auto next = lent_.begin(); next != lent_.end();) {
+    Item& item = **next;
+    MarkUnshared(item, item.block.use_count() == 1);
+    // One that shares with another entry of a cache is told when that lets go.
+    next = item.unshared || item.block->holders() > 1 ? lent_.erase(next) : std::next(next);
   }
-  return bytes;
+  return (device == kHost ? charged_bytes_ : 0) +
+         (shelves_.contains(device) ? shelves_.at(device).unshared_bytes : 0);
 }
 
 bool ActivationCache::Reclaim(int64_t bytes, DeviceId device) {
   for (auto& [home, shelf] : shelves_) {
-    if (shelf.items.empty() || (home != device && device != kHost)) continue;
-    for (const int64_t target = shelf.bytes - bytes; !shelf.items.empty() && shelf.bytes > target;)
-      Evict(std::prev(shelf.items.end()));
+    if (shelf.empty() || (home != device && device != kHost)) continue;
+    for (const int64_t target = shelf.bytes - bytes; !shelf.empty() && shelf.bytes > target;)
+      Evict(shelf.NextToLeave());
     return true;
   }
   return false;

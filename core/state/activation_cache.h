@@ -6,24 +6,19 @@
 #include <list>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "core/base/digest.h"
 #include "core/base/units.h"
+#include "core/state/cache_owner.h"
 #include "core/state/cache_stats.h"
 #include "core/state/snapshot_use.h"
 #include "core/state/state_block.h"
 
 namespace ballast {
-
-// Whose an entry is. Its key covers the weights too, so this is only for dropping it.
-struct CacheOwner {
-  static Digest NameOf(std::string_view model) { return Digest().With(model); }
-  Digest name;
-  Digest weights;
-};
 
 // The answer to a deterministic request.
 struct CachedResult {
@@ -32,7 +27,8 @@ struct CachedResult {
 };
 
 // What can be recomputed: blocks of prompts' state, and results. Each device has one LRU order, bounded in
-// bytes and inside its budget; results are on the host. Only the scheduler's thread uses it.
+// bytes and inside its budget; results are on the host. A block leaves when another holder spills it. Only
+// the scheduler's thread uses it.
 class ActivationCache final : public Reclaimer {
  public:
   // Whether an entry may push out more than guesses. One that is part of something too large for the cache
@@ -83,8 +79,6 @@ class ActivationCache final : public Reclaimer {
   // Drops a name's entries, except those of the `weights` given.
   void DropModel(const Digest& name, const std::optional<Digest>& weights = std::nullopt);
   void DropUnusedSince(Clock::time_point time, DeviceId device);
-  // Drops the blocks that another holder has spilled.
-  void DropSpilled();
   void Clear();
 
   // Thread-safe.
@@ -94,32 +88,48 @@ class ActivationCache final : public Reclaimer {
   bool Reclaim(int64_t bytes, DeviceId device) override;
 
  private:
-  static constexpr int64_t kEntryBytes = 320;  // An item, and its place in the index.
+  static constexpr int64_t kEntryBytes = 336;  // An item, and its place in the index.
 
-  struct Item {
+  struct Item final : StateBlock::Holder {
+    explicit Item(ActivationCache& in) : cache(in) {}
+    void Moved(const StateBlock& /*block*/, DeviceId /*from*/) override { cache.Evict(cache.index_.at(key)); }
+    void LeftAlone() override { cache.MarkLent(*this); }
+    DeviceId device() const { return block ? block->shape().home() : kHost; }
+
+    ActivationCache& cache;
     Reservation charge;  // Of all but the block.
     Digest key;
     CacheOwner owner;
     BlockPtr block;
     CachedResult result;
     int64_t bytes = 0;
-    Clock::time_point used;
+    Clock::time_point used = Clock::now();
     SnapshotUse use = SnapshotUse::kExpected;  // Only a snapshot has another.
-
-    DeviceId device() const { return block ? block->shape().home() : kHost; }
+    bool unshared = false;                     // Nobody else has its block, and its shelf counts that.
   };
   using Items = std::list<Item>;
   struct Shelf {
+    bool empty() const { return items.empty() && guesses.empty(); }
+    Items& ListOf(const Item& item) { return item.use == SnapshotUse::kGuess ? guesses : items; }
+    Items::iterator NextToLeave() { return std::prev(guesses.empty() ? items.end() : guesses.end()); }
+
     int64_t capacity = 0;
     int64_t bytes = 0;
-    Items items;  // The newest first, and guesses after all the others.
+    int64_t guess_bytes = 0;
+    mutable int64_t unshared_bytes = 0;
+    Items items;  // Each list has the newest first.
+    Items guesses;
   };
 
   // Makes room for `bytes` in all, of which `own` are not yet charged. It never evicts `spared`.
   std::optional<Reservation> MakeRoom(Shelf& shelf, int64_t bytes, int64_t own, Entry entry,
                                       const std::optional<Digest>& spared);
-  void Insert(Items::iterator before, Item item);
-  void MakeGuess(Items::iterator item);
+  // Counts an item that has been placed and filled in.
+  void Admit(Items::iterator item);
+  // Makes it the newest of those with that use: of the guesses, or of all the others.
+  void Renew(Items::iterator item, SnapshotUse use);
+  void MarkLent(Item& item) const;
+  void MarkUnshared(Item& item, bool unshared) const;
   void Evict(Items::iterator item);
   void DropIf(const std::function<bool(const Item&)>& doomed);
   CacheStats& StatsOf(const Item& item) { return stats_[item.block ? 0 : 1]; }
@@ -128,6 +138,11 @@ class ActivationCache final : public Reclaimer {
   Counter capacity_;  // Of them all.
   std::map<DeviceId, Shelf> shelves_;
   std::map<Digest, Items::iterator> index_;
+  OwnerCounts owners_;
+  int64_t charged_bytes_ = 0;  // The sum of the items' own charges.
+  // The items whose blocks a sequence may have. A sequence does not say when it lets go, so Reclaimable()
+  // looks at these, and at no others.
+  mutable std::set<Item*> lent_;
   std::array<CacheStats, 2> stats_;  // By CacheKind.
 };
 

@@ -14,7 +14,7 @@ struct BlockShape {
   int64_t block_charge(DeviceId device) const;
   int64_t block_charge() const { return block_charge(home()); }
   // What it takes on the heap, wherever its slabs are.
-  int64_t bookkeeping_bytes() const { return (gpu == nullptr ? 384 : 1280) + 8 * layers; }
+  int64_t bookkeeping_bytes() const { return (gpu == nullptr ? 512 : 1408) + 8 * layers; }
 
   int64_t layers = 0;
   int64_t slab_bytes = 0;

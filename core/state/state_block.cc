@@ -85,13 +85,19 @@ bool StateBlock::CopyFrom(const StateBlock& other) {
 
 bool StateBlock::MoveTo(StateBlock lower) {
   if (!lower.CopyFrom(*this)) return false;
+  const DeviceId from = place();
   std::swap(charge_, lower.charge_);
   std::swap(in_ram_, lower.in_ram_);
   std::swap(on_gpu_, lower.on_gpu_);
   std::swap(file_, lower.file_);
   std::swap(checksums_, lower.checksums_);
-  AddCacheHolds(0);
+  TellHolders(from);
   return true;
+}
+
+void StateBlock::TellHolders(DeviceId from) {
+  Relabel();
+  for (auto next = holders_.begin(); next != holders_.end();) (*next++)->Moved(*this, from);
 }
 
 bool StateBlock::Spill(SpillFolder& folder) {
@@ -109,9 +115,17 @@ BlockPtr StateBlock::ReadBack(Reservation charge) const {
   return copy && copy->CopyFrom(*this) ? copy : nullptr;
 }
 
-void StateBlock::AddCacheHolds(int count) {
-  cache_holds_ += count;
-  charge_.Relabel(cache_holds_ > 0 ? Purpose::kCache : Purpose::kState);
+void StateBlock::AddHolder(Holder& holder) {
+  holders_.insert(&holder);
+  Relabel();
 }
+
+void StateBlock::RemoveHolder(Holder& holder) {
+  holders_.erase(&holder);
+  Relabel();
+  if (holders_.size() == 1) (*holders_.begin())->LeftAlone();
+}
+
+void StateBlock::Relabel() { charge_.Relabel(holders_.empty() ? Purpose::kState : Purpose::kCache); }
 
 }  // namespace ballast

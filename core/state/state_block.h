@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,16 @@ namespace ballast {
 // Only the scheduler's thread uses it, apart from the content of one that is pinned.
 class StateBlock {
  public:
+  // An entry of a cache. It hears what the block's other holders do, so that its cache can keep running sums.
+  class Holder {
+   public:
+    virtual ~Holder() = default;
+    // The block has been spilled. The holder may let go of it here.
+    virtual void Moved(const StateBlock& block, DeviceId from) = 0;
+    // The block's other holders have let go, though a sequence may still have it.
+    virtual void LeftAlone() {}
+  };
+
   // On the device of `charge`, which is of block_charge() there. Null if a GPU's driver refuses the memory.
   static std::shared_ptr<StateBlock> Make(const BlockShape& shape, Reservation charge);
   StateBlock(const BlockShape& shape, Reservation charge);
@@ -44,10 +55,14 @@ class StateBlock {
   bool pinned() const { return pins_ > 0; }
 
   // While any cache holds it, it is charged as `cache`, and else as `state`.
-  void AddCacheHolds(int count);
+  void AddHolder(Holder& holder);
+  void RemoveHolder(Holder& holder);
+  size_t holders() const { return holders_.size(); }
 
  private:
   bool MoveTo(StateBlock lower);
+  void TellHolders(DeviceId from);
+  void Relabel();
 
   BlockShape shape_;
   Reservation charge_;
@@ -55,7 +70,7 @@ class StateBlock {
   BufferPtr on_gpu_;
   std::unique_ptr<SpillFile> file_;
   std::vector<uint64_t> checksums_;  // Of each slab in the file; 0 if it has not been written.
-  int cache_holds_ = 0;
+  std::set<Holder*> holders_;
   int pins_ = 0;
 };
 

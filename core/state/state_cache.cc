@@ -2,22 +2,23 @@
 
 #include <algorithm>
 #include <ranges>
-
-#include "core/base/units.h"
+#include <utility>
 
 namespace ballast {
 namespace {
 
 constexpr int64_t kItemBytes = 2 * kKiB;  // With two copies of the longest name.
 
-void AddCacheHolds(const SequenceState& state, int count) {
-  for (const BlockPtr& block : state.blocks()) block->AddCacheHolds(count);
-}
-
 }  // namespace
 
-StateCache::StateCache(MemoryManager& memory, SpillFolder& spills, ActivationCache& prefixes)
-    : memory_(memory), spills_(spills), prefixes_(prefixes) {}
+void StateCache::Item::Moved(const StateBlock& block, DeviceId from) {
+  cache.CountBlock(*this, block.shape(), from, -1);
+  cache.CountBlock(*this, block.shape(), block.place(), 1);
+}
+
+StateCache::~StateCache() {
+  while (!items_.empty()) Remove(items_.begin()->second);
+}
 
 void StateCache::SetCapacity(int64_t bytes, DeviceId device) {
   stats_.capacity += bytes - std::exchange(tiers_[device].capacity, bytes);
@@ -25,32 +26,36 @@ void StateCache::SetCapacity(int64_t bytes, DeviceId device) {
 }
 
 void StateCache::Enforce() {
-  bool moved = false;
   // The GPUs first, since they spill to the host.
   for (auto& [device, tier] : tiers_ | std::views::reverse) {
-    for (auto item = items_.begin(); item != items_.end() && tier.bytes > tier.capacity;) {
-      moved = moved || item->on(device) > 0;
-      item = item->on(device) > 0 ? SpillOrDrop(item, device) : std::next(item);
-    }
+    if (device == kDisk) continue;
+    while (tier.bytes > tier.capacity && !tier.serials.empty()) SpillOrDrop(*OldestOn(device), device);
     // The states on disk may keep a MiB of bookkeeping even if the capacity is 0.
-    while (tier.bytes > std::max(tier.capacity, kMiB)) Remove(items_.begin());
+    while (tier.bytes > std::max(tier.capacity, kMiB)) Remove(items_.begin()->second);
   }
-  if (moved) prefixes_.DropSpilled();
 }
 
-void StateCache::Count(const Item& item, int64_t sign) {
-  const int64_t on_host = item.in_ram + item.bookkeeping.bytes();
-  tiers_[kHost].bytes += sign * on_host;
-  tiers_[item.state.layout().home()].bytes += sign * item.on_gpu;
-  stats_.bytes += sign * (on_host + item.on_gpu);
+void StateCache::CountBytes(DeviceId device, int64_t bytes) {
+  tiers_[device].bytes += bytes;
+  if (device != kDisk) stats_.bytes += bytes;
 }
 
-void StateCache::Recount(Item& item) {
-  const DeviceId home = item.state.layout().home();
-  Count(item, -1);
-  item.in_ram = item.state.bytes_on(kHost);
-  item.on_gpu = home == kHost ? 0 : item.state.bytes_on(home);
-  Count(item, 1);
+void StateCache::CountBlock(Item& item, const BlockShape& shape, DeviceId device, int64_t sign) {
+  const int64_t bytes = sign * shape.block_charge(device);
+  CountBytes(device, bytes);
+  if ((item.bytes[device] += bytes) > 0) {
+    tiers_[device].serials.insert(item.serial);
+  } else {
+    item.bytes.erase(device);
+    tiers_[device].serials.erase(item.serial);
+  }
+}
+
+StateCache::Item* StateCache::OldestOn(DeviceId device) {
+  for (const int64_t serial : tiers_[device].serials) {
+    if (device != kDisk || serial != moving_) return &items_.at(serial);
+  }
+  return nullptr;
 }
 
 void StateCache::Put(const ConversationName& name, const CacheOwner& owner, SequenceState state) {
@@ -58,21 +63,26 @@ void StateCache::Put(const ConversationName& name, const CacheOwner& owner, Sequ
   std::optional<Reservation> bookkeeping =
       memory_.TryReserve(Purpose::kCache, kItemBytes + state.bookkeeping_bytes(), /*displace=*/true);
   if (!bookkeeping) return;
-  AddCacheHolds(state, 1);
+  const int64_t serial = ++serials_;
+  Item& item = items_.try_emplace(serial, *this, serial).first->second;
+  item.bookkeeping = std::move(*bookkeeping);
+  item.name = name;
+  item.owner = owner;
+  item.state = std::move(state);
+  index_[name] = &item;
+  owners_.Add(owner, 1);
   ++stats_.entries;
-  const DeviceId home = state.layout().home();
-  const auto item = index_[name] =
-      items_.insert(items_.end(), {std::move(*bookkeeping), name, owner, std::move(state), Clock::now()});
-  Count(*item, 1);
-  Recount(*item);
+  CountBytes(kHost, item.bookkeeping.bytes());
+  for (const BlockPtr& block : item.state.blocks()) {
+    block->AddHolder(item);
+    CountBlock(item, block->shape(), block->place(), 1);
+  }
 
   // One that is too large for a tier leaves it, rather than flush the others first.
-  for (const DeviceId device : {home, kHost}) {
-    if (!index_.contains(name) || item->on(device) == 0 ||
-        item->on(device) + item->bookkeeping.bytes() <= tiers_[device].capacity)
-      continue;
-    SpillOrDrop(item, device);
-    prefixes_.DropSpilled();
+  for (const DeviceId device : {item.state.layout().home(), kHost}) {
+    if (items_.contains(serial) && item.on(device) > 0 &&
+        item.on(device) + item.bookkeeping.bytes() > tiers_[device].capacity)
+      SpillOrDrop(item, device);
   }
   Enforce();
 }
@@ -81,79 +91,76 @@ std::optional<SequenceState> StateCache::Take(const ConversationName& name, cons
   const auto found = index_.find(name);
   const bool hit = found != index_.end() && found->second->owner.weights == owner.weights;
   ++(hit ? stats_.hits : stats_.misses);
-  if (hit) return Remove(found->second);
+  if (hit) return Remove(*found->second);
   Drop(name);
   return std::nullopt;
 }
 
-SequenceState StateCache::Remove(Items::iterator item) {
-  Count(*item, -1);
-  SequenceState state = std::move(item->state);
-  AddCacheHolds(state, -1);
+SequenceState StateCache::Remove(Item& item) {
+  SequenceState state = std::move(item.state);
+  for (const BlockPtr& block : state.blocks()) {
+    CountBlock(item, block->shape(), block->place(), -1);
+    block->RemoveHolder(item);
+  }
+  CountBytes(kHost, -item.bookkeeping.bytes());
   --stats_.entries;
-  index_.erase(item->name);
-  items_.erase(item);
+  owners_.Add(item.owner, -1);
+  index_.erase(item.name);
+  items_.erase(items_.find(item.serial));
   return state;
 }
 
 void StateCache::Drop(const ConversationName& name) {
-  if (const auto found = index_.find(name); found != index_.end()) Remove(found->second);
+  if (const auto found = index_.find(name); found != index_.end()) Remove(*found->second);
 }
 
 void StateCache::DropModel(const Digest& name, const std::optional<Digest>& weights) {
+  if (!owners_.HasOthers(name, weights)) return;
   for (auto next = items_.begin(); next != items_.end();) {
-    const auto item = next++;
-    if (item->owner.name == name && item->owner.weights != weights) Remove(item);
+    Item& item = (next++)->second;
+    if (item.owner.name == name && item.owner.weights != weights) Remove(item);
   }
 }
 
-StateCache::Items::iterator StateCache::SpillOrDrop(Items::iterator item, DeviceId from) {
+void StateCache::SpillOrDrop(Item& item, DeviceId from) {
   ++stats_.evictions;
-  item->moving = true;
+  moving_ = item.serial;
   // One that the tiers below could not hold anyway takes no other's place there.
-  const bool spilled = spills_.CanTake(item->state.bytes_on(from), from) &&
-                       std::ranges::all_of(item->state.blocks(), [&](const BlockPtr& block) {
+  const bool spilled = spills_.CanTake(item.on(from), from) &&
+                       std::ranges::all_of(item.state.blocks(), [&](const BlockPtr& block) {
                          return block->place() != from || block->Spill(spills_);
                        });
-  item->moving = false;
-  Recount(*item);
-  const auto next = std::next(item);
+  moving_ = 0;
   if (!spilled) Remove(item);
-  return next;
 }
 
 void StateCache::SpillUnusedSince(Clock::time_point time, DeviceId device) {
-  for (auto item = items_.begin(); item != items_.end() && item->used < time;)
-    item = item->on(device) > 0 ? SpillOrDrop(item, device) : std::next(item);
-  prefixes_.DropSpilled();
+  for (Item* item = OldestOn(device); item != nullptr && item->used < time; item = OldestOn(device))
+    SpillOrDrop(*item, device);
   Enforce();
 }
 
 StatePlace StateCache::PlaceOf(const ConversationName& name) const {
   const auto found = index_.find(name);
   if (found == index_.end()) return StatePlace::kNowhere;
-  return found->second->state.bytes_on(kDisk) > 0 ? StatePlace::kOnDisk : StatePlace::kInMemory;
+  return found->second->on(kDisk) > 0 ? StatePlace::kOnDisk : StatePlace::kInMemory;
 }
 
 int64_t StateCache::Reclaimable(DeviceId device) const {
-  if (device != kDisk) return tiers_.contains(device) ? tiers_.at(device).bytes : 0;
-  int64_t bytes = 0;
-  for (const Item& item : items_) bytes += item.moving ? 0 : item.state.bytes_on(kDisk);
-  return bytes;
+  if (!tiers_.contains(device)) return 0;
+  const bool spares_one = device == kDisk && items_.contains(moving_);
+  return tiers_.at(device).bytes - (spares_one ? items_.at(moving_).on(kDisk) : 0);
 }
 
 bool StateCache::Reclaim(int64_t /*bytes*/, DeviceId device) {
-  const auto item = std::ranges::find_if(items_, [&](const Item& each) {
-    return !each.moving && (device == kDisk ? each.state.bytes_on(kDisk) : each.on(device)) > 0;
-  });
-  if (item == items_.end()) {
+  Item* item = OldestOn(device);
+  if (item == nullptr) {
     if (device != kHost || items_.empty()) return false;
-    Remove(items_.begin());  // For its bookkeeping.
+    Remove(items_.begin()->second);  // For its bookkeeping.
   } else if (device == kDisk) {
-    Remove(item);
+    Remove(*item);
   } else {
-    SpillOrDrop(item, device);
-    prefixes_.DropSpilled();
+    SpillOrDrop(*item, device);
   }
   return true;
 }

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/base/units.h"
+#include "core/state/activation_cache.h"
 #include "core/state/state_cache.h"
 #include "core/state/state_pool.h"
 #include "tests/support/fixtures.h"
@@ -49,7 +50,7 @@ struct StateFixture {
   MemoryManager memory;
   SpillFolder spills{folder.path(), memory};
   ActivationCache cache{memory};
-  StateCache states{memory, spills, cache};
+  StateCache states{memory, spills};
   StatePool pool{memory, spills};
 };
 
