@@ -95,6 +95,7 @@ void Registry::Install(const std::string& name, Opening& opening) {
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
     entry.open = model;
+    open_.push_back(&entry);
     opening.model = Use(entry);
     Log(LogLevel::kInfo, "opened {} from {}: {}, {} of {}{}weights, on {}", Quoted(name),
         model->folder().path.native(), model->description().architecture(),
@@ -143,6 +144,7 @@ Lease Registry::Use(Entry& entry) {
 void Registry::Close(Entry& entry, std::string_view reason) {
   if (entry.open) {
     Log(LogLevel::kInfo, "closing {}: {}", Quoted(entry.open->name()), reason);
+    std::erase(open_, &entry);
     entry.closing.emplace_back(std::exchange(entry.open, nullptr));
   }
   std::erase_if(entry.closing, [](const auto& model) { return model.expired(); });
@@ -319,42 +321,46 @@ int64_t Registry::RoomFor(const Model& model, DeviceId device) const {
 
 int64_t Registry::StayingBytes(DeviceId device, const Model* except) const {
   int64_t bytes = 0;
-  for (const auto& [name, entry] : entries_) {
-    const Model* open = entry.open.get();
+  for (const Entry* entry : open_) {
+    const Model* open = entry->open.get();
     const bool excepted =
         except != nullptr && (open == except || open == except->base() || open == except->adapter());
-    if (open != nullptr && !excepted && open->stays()) bytes += open->held_bytes(device);
+    if (!excepted && open->stays()) bytes += open->held_bytes(device);
   }
   return bytes;
 }
 
 void Registry::ReleaseIdle(DeviceId device) {
-  for (auto& [name, entry] : entries_) {
-    if (!entry.idle() || entry.open->held_bytes(device) == 0) continue;
-    entry.closable() ? Close(entry, "its memory is wanted") : entry.open->weights().Release();
+  for (Entry* entry : std::vector(open_)) {
+    if (!entry->idle() || entry->open->held_bytes(device) == 0) continue;
+    if (entry->closable()) {
+      Close(*entry, "its memory is wanted");
+    } else {
+      entry->open->weights().Release();
+    }
   }
 }
 
 Clock::time_point Registry::CloseIdle(Clock::time_point now) {
   Clock::time_point next = Clock::time_point::max();
   int64_t closable = 0;
-  for (auto& [name, entry] : entries_) {
-    if (!entry.idle()) continue;
-    const Clock::time_point since = entry.idle_since.value_or(now);
-    entry.idle_since = since;
-    if (const auto timeout = entry.open->options().idle_timeout) {
+  for (Entry* entry : std::vector(open_)) {
+    if (!entry->idle()) continue;
+    const Clock::time_point since = entry->idle_since.value_or(now);
+    entry->idle_since = since;
+    if (const auto timeout = entry->open->options().idle_timeout) {
       if (since + *timeout <= now) {
-        Close(entry, "it has been idle");
+        Close(*entry, "it has been idle");
         continue;
       }
       next = std::min(next, since + *timeout);
     }
-    if (entry.closable()) ++closable;
+    if (entry->closable()) ++closable;
   }
   const int64_t budget = memory_.Snapshot().budget.bytes;
   const auto too_large = [&] {
     int64_t unpaged = 0;
-    for (const auto& [name, entry] : entries_) unpaged += entry.closable() ? entry.open->unpaged_bytes() : 0;
+    for (const Entry* entry : open_) unpaged += entry->closable() ? entry->open->unpaged_bytes() : 0;
     return Reclaimable(kHost) - unpaged > budget / kBudgetPerIdleByte ||
            unpaged > budget / kBudgetPerUnpagedByte;
   };
@@ -365,10 +371,10 @@ Clock::time_point Registry::CloseIdle(Clock::time_point now) {
 int64_t Registry::Reclaimable(DeviceId device) const {
   int64_t bytes = 0;
   std::set<const Tokenizer*> counted;
-  for (const auto& [name, entry] : entries_) {
-    if (!entry.closable()) continue;
-    bytes += entry.open->held_bytes(device);
-    const Tokenizer* tokenizer = device == kHost ? entry.open->tokenizer() : nullptr;
+  for (const Entry* entry : open_) {
+    if (!entry->closable()) continue;
+    bytes += entry->open->held_bytes(device);
+    const Tokenizer* tokenizer = device == kHost ? entry->open->tokenizer() : nullptr;
     if (tokenizer != nullptr && !counted.insert(tokenizer).second) bytes -= tokenizer->bytes();
   }
   return bytes;
@@ -376,10 +382,10 @@ int64_t Registry::Reclaimable(DeviceId device) const {
 
 bool Registry::Reclaim(int64_t /*bytes*/, DeviceId device) {
   Entry* oldest = nullptr;
-  for (auto& [name, entry] : entries_) {
-    if (entry.closable() && entry.open->held_bytes(device) > 0 &&
-        (oldest == nullptr || entry.last_use < oldest->last_use))
-      oldest = &entry;
+  for (Entry* entry : open_) {
+    if (entry->closable() && entry->open->held_bytes(device) > 0 &&
+        (oldest == nullptr || entry->last_use < oldest->last_use))
+      oldest = entry;
   }
   if (oldest != nullptr) Close(*oldest, "its memory is wanted");
   return oldest != nullptr;

@@ -145,7 +145,7 @@ class Registry final : public Reclaimer {
   void Install(const std::string& name, Opening& opening);
   Lease Claim(OpeningPtr& pending);
   Lease Use(Entry& entry);
-  static void Close(Entry& entry, std::string_view reason);
+  void Close(Entry& entry, std::string_view reason);
 
   const std::vector<Path> roots_;
   RegistryStore store_;
@@ -157,6 +157,7 @@ class Registry final : public Reclaimer {
   TokenizerPool tokenizers_;
   DerivedFiles derived_;
   std::map<std::string, Entry, std::less<>> entries_;
+  std::vector<Entry*> open_;  // Those with a model, which stay few however many names have been seen.
   std::map<std::string, OpeningPtr, std::less<>> openings_;
   std::set<std::string, std::less<>> other_names_;  // That requests have used for those.
   int64_t uses_ = 0;

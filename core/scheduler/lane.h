@@ -86,9 +86,11 @@ class LaneOf : public Lane {
   const Member& oldest() const { return *members_.front(); }
   // The `ready` jobs under their own type, the oldest first.
   std::vector<Member*> MembersAmong(std::span<Job* const> ready) const {
+    std::vector<Job*> sorted(ready.begin(), ready.end());
+    std::ranges::sort(sorted);
     std::vector<Member*> found;
     for (Member* member : members_) {
-      if (std::ranges::find(ready, member) != ready.end()) found.push_back(member);
+      if (std::ranges::binary_search(sorted, static_cast<Job*>(member))) found.push_back(member);
     }
     return found;
   }

@@ -8,7 +8,7 @@ InputBasis WaitingInputs::Place::BasisOf(const Model& model) const {
 
 void WaitingInputs::Place::Deposit(int64_t bytes) {
   if (bytes == 0) return;
-  all_.places_.push_back(this);
+  position_ = all_.places_.insert(all_.places_.end(), this);
   bytes_ = bytes;
   all_.bytes_ += bytes;
 }
@@ -17,7 +17,7 @@ void WaitingInputs::Place::Withdraw() {
   // A job that a stopping scheduler turns away is destroyed on its caller's thread, and must touch nothing
   // shared.
   if (bytes_ == 0) return;
-  all_.places_.remove(this);
+  all_.places_.erase(position_);
   all_.bytes_ -= std::exchange(bytes_, 0);
 }
 

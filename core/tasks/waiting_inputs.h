@@ -44,6 +44,7 @@ class WaitingInputs final : public Reclaimer {
     virtual void Drop() = 0;
 
     WaitingInputs& all_;
+    std::list<Place*>::iterator position_;  // While it has bytes.
     int64_t bytes_ = 0;
   };
 

@@ -1,6 +1,7 @@
 #include "core/weights/share_table.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/weights/expert_cache.h"
 
@@ -69,14 +70,16 @@ int64_t ShareTable::ExpertBytes() const {
 
 std::vector<ModelPaging> ShareTable::Report() const {
   std::vector<ModelPaging> report;
+  std::map<const PagingCounters*, size_t> rows;
   for (const auto& [model, counters] : counters_.all()) {
+    rows[counters.get()] = report.size();
     report.push_back({model, device_, 0, counters->paged_in, counters->evicted, counters->expert_hits,
                       counters->expert_misses, counters->expert_paged_in});
-    for (const Member& member : members_) {
-      if (member.counters != counters) continue;
-      report.back().resident += member.holder->resident_bytes();
-      if (const ExpertCache* experts = member.holder->experts()) experts->AddTo(report.back());
-    }
+  }
+  for (const Member& member : members_) {
+    ModelPaging& row = report[rows.at(member.counters.get())];
+    row.resident += member.holder->resident_bytes();
+    if (const ExpertCache* experts = member.holder->experts()) experts->AddTo(row);
   }
   return report;
 }
