@@ -48,6 +48,16 @@ void RequireRoom(const JobServices& services, const Model& model, const StepRoom
   }
 }
 
+Job::Demand DemandOf(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,
+                     int64_t steps) {
+  const DeviceId device = model.device();
+  return {.model = model.name(),
+          .device = device,
+          .bytes = step.at(device) + (device == kHost ? own : 0),
+          .room = services.registry.RoomFor(model, device),
+          .steps = steps};
+}
+
 const Tokenizer& TokenizerOf(const Model& model) {
   if (!model.tokenizer_problem().empty()) FailFile("{}", model.tokenizer_problem());
   if (model.tokenizer() == nullptr) FailNoTokenizer(model.name());

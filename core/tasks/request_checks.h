@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/catalog/registry.h"
+#include "core/scheduler/job.h"
 #include "core/tasks/job_services.h"
 #include "core/tasks/requests.h"
 
@@ -25,6 +26,10 @@ std::string_view DescribeUse(const Model& model);
 // never fit.
 void RequireRoom(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,
                  std::string_view what, std::string_view advice);
+
+// For a request with that many `steps`, which holds `own` bytes on the host beside them.
+Job::Demand DemandOf(const JobServices& services, const Model& model, const StepRoom& step, int64_t own,
+                     int64_t steps);
 
 // Throws kInvalidArgument if the model has none.
 const Tokenizer& TokenizerOf(const Model& model);

@@ -5,6 +5,7 @@
 #include <iterator>
 #include <utility>
 
+#include "core/base/arithmetic.h"
 #include "core/tasks/request_checks.h"
 
 namespace ballast {
@@ -22,6 +23,7 @@ bool EncoderJob::Commit(const Model& model, const EncoderInput& input, const Enc
               Format("{} {} sequences of up to {} tokens on model {}", doing, input.count(), longest,
                      Quoted(model.name())),
               "send fewer at once, or ");
+  demand_ = DemandOf(services_, model, step, own_bytes, CeilDiv(std::ssize(input.ids), kStepTokens));
   if (!its_turn) return false;
   StepMemory::Hold hold = services_.lanes.step_memory().Keep(step);
   reply_ = std::make_shared<Reservation>(

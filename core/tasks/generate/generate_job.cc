@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/arithmetic.h"
 #include "core/nn/step_size.h"
 #include "core/scheduler/batch_lane.h"
 #include "core/tasks/generate/generation.h"
@@ -11,6 +12,7 @@
 #include "core/tasks/generate/sampler.h"
 #include "core/tasks/generate/sequence.h"
 #include "core/tasks/generate/token_meaning.h"
+#include "core/tasks/request_checks.h"
 
 namespace ballast {
 namespace {
@@ -34,6 +36,7 @@ class GenerateJob final : public BatchedJob {
     };
     const auto admit = [&](const std::unique_ptr<PreparedPrompt>& prepared) {
       prepared->Recheck(services_, *model, request_);
+      SetDemand(*model, *prepared);
       return its_turn && Admit(model, *prepared);
     };
     if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
@@ -44,6 +47,14 @@ class GenerateJob final : public BatchedJob {
   bool cancellable() const override { return !turn_ || !turn_->saving(); }
 
  private:
+  void SetDemand(const Model& model, const PreparedPrompt& prepared) {
+    const GenerationTerms& terms = prepared.terms();
+    const GenerationNeed& need = prepared.need();
+    demand_ = DemandOf(services_, model, need.step, need.own,
+                       CeilDiv(terms.prompt_tokens, kStepTokens) + terms.max_tokens);
+    demand_.bytes += std::min(need.state_bytes, demand_.room / 2);  // As the pool counts a long one.
+  }
+
   // Takes all that it holds, or nothing.
   bool Admit(const Lease& model, const PreparedPrompt& prepared) {
     const std::span<const TokenId> prompt = prepared.tokens();

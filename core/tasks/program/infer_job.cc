@@ -29,6 +29,7 @@ class InferJob final : public ProgramJob {
     const StepRoom step = ProgramRunner::RoomFor(*model, size);
     RequireRoom(services_, *model, step, own,
                 Format("running model {} on these inputs", Quoted(model->name())), "send smaller ones, or ");
+    demand_ = DemandOf(services_, *model, step, own, /*steps=*/1);
     if (!its_turn) return Admission::kNeedsRoom;
 
     StepMemory::Hold hold = services_.lanes.step_memory().Keep(step);
