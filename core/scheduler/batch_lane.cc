@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
 #include <utility>
 
 #include "core/catalog/placed_network.h"
@@ -75,12 +74,37 @@ int64_t BatchLane::CostOfNext(std::span<Job* const> ready) const {
   return CostOf(std::min(tokens, kStepTokens));
 }
 
+Party BatchLane::PartyOf(const BatchedJob& job) { return {job.caller_.owner(), job.model_->name()}; }
+
+std::vector<BatchedJob*> BatchLane::InTurn(std::vector<BatchedJob*> jobs) {
+  std::ranges::stable_sort(jobs, {}, &BatchedJob::last_step_);
+  std::vector<BatchedJob*> decodes;
+  std::vector<BatchedJob*> prefills;
+  for (BatchedJob* job : jobs) {
+    job->decodes_ = job->decoding();
+    (job->decodes_ ? decodes : prefills).push_back(job);
+  }
+  decode_turns_.Arrange(decodes, PartyOf);
+  prefill_turns_.Arrange(prefills, PartyOf);
+  jobs = std::move(decodes);
+  jobs.insert(prefill_leads_ ? jobs.begin() : jobs.end(), prefills.begin(), prefills.end());
+  std::ranges::stable_partition(jobs, &BatchedJob::retries_);
+  return jobs;
+}
+
+// Only the first of each kind has had a turn, since the others may have got no more than what it left.
+void BatchLane::NoteTurns(std::span<BatchedJob* const> offered) {
+  const auto decode = std::ranges::find_if(jobs_, &BatchedJob::decodes_);
+  const auto prefill = std::ranges::find_if_not(jobs_, &BatchedJob::decodes_);
+  if (decode != jobs_.end()) decode_turns_.Take(PartyOf(**decode));
+  if (prefill != jobs_.end()) prefill_turns_.Take(PartyOf(**prefill));
+  prefill_leads_ = prefill == jobs_.end() && !std::ranges::all_of(offered, &BatchedJob::decodes_);
+}
+
 Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const Turn& turn) {
-  std::vector<BatchedJob*> order = MembersAmong(ready);
-  BatchedJob& youngest = *order.back();
-  std::ranges::stable_sort(order, {}, [](const BatchedJob* job) {
-    return std::tuple(!job->retries_, !job->decoding(), job->last_step_);
-  });
+  std::vector<BatchedJob*> members = MembersAmong(ready);
+  BatchedJob& youngest = *members.back();
+  const std::vector<BatchedJob*> order = InTurn(std::move(members));
 
   // An adapter's steps take a little more room than its base's.
   const auto adapted =
@@ -102,6 +126,7 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const Turn& turn) {
     return {.failed_jobs = failed || (turn.alone && BreakStalemate(youngest))};
   }
 
+  NoteTurns(order);
   lanes_.EndStall();
   lanes_.CountStep(std::ssize(jobs_));
   for (BatchedJob* job : jobs_) job->last_step_ = lanes_.steps();

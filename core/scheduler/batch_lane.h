@@ -9,6 +9,7 @@
 #include "core/catalog/registry.h"
 #include "core/scheduler/lane.h"
 #include "core/scheduler/lanes.h"
+#include "core/scheduler/turns.h"
 
 namespace ballast {
 
@@ -59,12 +60,13 @@ class BatchedJob : public Job {
   std::optional<Error> failure_;
   int64_t last_step_ = 0;
   int64_t refused_at_ = -1;  // How far it had got when a GPU last ran out of memory under it.
+  bool decodes_ = false;     // As of when its step was planned.
   bool retries_ = false;     // Its next step is its own, so that only the one at fault fails.
 };
 
 // Continuous batching for one network and the adapters over it. Each step takes a token from every job that
 // is decoding, and fills the rest of its kStepTokens with prefill, first from the job that has waited
-// longest.
+// longest. Keys and adapters take turns at both.
 class BatchLane final : public LaneOf<BatchedJob> {
  public:
   explicit BatchLane(Lanes& lanes);
@@ -81,6 +83,10 @@ class BatchLane final : public LaneOf<BatchedJob> {
   // Any of its jobs', since they have one network.
   const Model& any_model() const { return *oldest().model_; }
   int64_t CostOf(int64_t tokens) const;
+  static Party PartyOf(const BatchedJob& job);
+  // The order in which they are offered the step.
+  std::vector<BatchedJob*> InTurn(std::vector<BatchedJob*> jobs);
+  void NoteTurns(std::span<BatchedJob* const> offered);
   // How many tokens a step may have if it is that job's alone.
   int64_t LongestStep(BatchedJob& job, const Model& model) const;
   // The step is sized as one of that `model`, and has up to `step_tokens`.
@@ -94,6 +100,9 @@ class BatchLane final : public LaneOf<BatchedJob> {
   void EndStep();
 
   Lanes& lanes_;
+  Turns decode_turns_;
+  Turns prefill_turns_;
+  bool prefill_leads_ = false;  // Decoding has left it no room in the last step.
 
   // These are of the step, from Plan() to Commit().
   std::vector<BatchedJob*> jobs_;

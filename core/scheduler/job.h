@@ -18,6 +18,9 @@ class Job {
     kNeedsRoom,     // It holds nothing, has set its demand, and joins the line.
     kAwaitsLoad,    // Others pass it while its model opens,
     kAwaitsOthers,  // or while an earlier request that it follows runs.
+    // Another thread works on what it holds. Others pass it, and it is not cancelled until it says something
+    // else.
+    kPreparing,
   };
   enum class Progress : uint8_t { kWantsStep, kMore, kAwaitsOthers, kDone };
 

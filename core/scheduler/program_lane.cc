@@ -136,12 +136,15 @@ ProgramLane::ProgramLane(Lanes& lanes) : lanes_(lanes), room_(lanes.step_memory(
 ProgramLane::~ProgramLane() = default;
 
 int64_t ProgramLane::CostOfNext(std::span<Job* const> ready) const {
-  const ProgramWork& work = MembersAmong(ready)[0]->work();
+  std::vector<ProgramJob*> order = MembersAmong(ready);
+  Turns(turns_).Arrange(order, PartyOf);
+  const ProgramWork& work = order[0]->work();
   return ProgramRunner::CostOf(*work.model, work.size);
 }
 
 Lane::Planned ProgramLane::Plan(std::span<Job* const> ready, const Turn& turn) {
-  const std::vector<ProgramJob*> order = MembersAmong(ready);
+  std::vector<ProgramJob*> order = MembersAmong(ready);
+  turns_.Arrange(order, PartyOf);
   ProgramJob& first = *order[0];
   const Model& model = *first.work().model;
   if (!room_.Cover(ProgramRunner::RoomFor(model, first.work().size))) {
@@ -151,6 +154,7 @@ Lane::Planned ProgramLane::Plan(std::span<Job* const> ready, const Turn& turn) {
   step_ = std::make_unique<Step>(lanes_.programs(), lanes_.memory(), first.work(), turn.stopping);
   step_->AddCaller(first.caller_);
   jobs_ = {&first};
+  turns_.Take(PartyOf(first));
   if (!first.runs_alone_ && first.work().rows() > 0) {
     for (ProgramJob* job : std::span(order).subspan(1)) {
       try {

@@ -10,6 +10,7 @@
 #include "core/estimate/program_room.h"
 #include "core/scheduler/lane.h"
 #include "core/scheduler/lanes.h"
+#include "core/scheduler/turns.h"
 
 namespace ballast {
 
@@ -53,8 +54,8 @@ class ProgramJob : public Job {
   std::optional<Error> failure_;
 };
 
-// The requests of one program. Each step runs the oldest, with as many of the others as can be joined to it
-// along the batch dimension.
+// The requests of one program. Each step runs the oldest of the key whose turn it is, with as many of the
+// others as can be joined to it along the batch dimension.
 class ProgramLane final : public LaneOf<ProgramJob> {
  public:
   explicit ProgramLane(Lanes& lanes);
@@ -68,9 +69,11 @@ class ProgramLane final : public LaneOf<ProgramJob> {
  private:
   class Step;
 
+  static Party PartyOf(const ProgramJob& job) { return {.key = job.caller_.owner()}; }
   void Invite(ProgramJob& job);
 
   Lanes& lanes_;
+  Turns turns_;
 
   // These are of the step, from Plan() to Commit().
   std::vector<ProgramJob*> jobs_;

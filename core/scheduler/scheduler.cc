@@ -145,7 +145,7 @@ void Scheduler::Stop() {
 
 int64_t Scheduler::RequestBytes() const { return memory_.Snapshot().committed_for(Lifetime::kRequest); }
 
-void Scheduler::Finish(Task& task, std::optional<Error> error) {
+void Scheduler::Finish(ScheduledJob& task, std::optional<Error> error) {
   if (error && error->code() == ErrorCode::kInternal)
     Log(LogLevel::kError, "a request failed: {}", error->what());
   task.job = nullptr;
@@ -154,55 +154,51 @@ void Scheduler::Finish(Task& task, std::optional<Error> error) {
   std::exchange(task.caller, nullptr)->Finish(std::move(error));
 }
 
-bool Scheduler::Alone(const Task& task) const {
-  const auto loads = [&](const Task& other) {
-    return &other != &task && other.job && other.admission == Job::Admission::kAwaitsLoad;
+bool Scheduler::Alone(const ScheduledJob& task) const {
+  // It holds memory while its model opens or its input is prepared.
+  const auto gets_ready = [&](const ScheduledJob& other) {
+    return &other != &task && other.job && other.admission && !other.in_line() &&
+           other.admission != Job::Admission::kAwaitsOthers;
   };
   return running_.empty() && RequestBytes() == 0 && !hooks_.loading() &&
-         std::ranges::none_of(waiting_, loads);
+         std::ranges::none_of(waiting_.jobs(), gets_ready);
 }
 
-void Scheduler::TryStart(Task& task, bool its_turn) {
+void Scheduler::TryStart(ScheduledJob& task, bool its_turn) {
   try {
-    const auto stepping =
-        std::ranges::count_if(running_, [](const Task& other) { return other.job->lane() != nullptr; });
-    task.admission = task.job->Start(its_turn && stepping < kMostRunning);
+    task.admission = task.job->Start(its_turn);
+    task.refused = its_turn && task.in_line();
   } catch (...) {
     const Error error = CurrentError();
     // Others may have let go since it tried, so only a second refusal with nobody around is final.
-    const bool alone = Alone(task);
+    const bool alone = error.code() == ErrorCode::kNoRoom && Alone(task);
     if (error.code() != ErrorCode::kNoRoom || (std::exchange(task.refused_alone, alone) && alone)) {
       Finish(task, ForGood(error));
       return;
     }
     room_changed_ = room_changed_ || alone;
     task.admission = Job::Admission::kNeedsRoom;
+    task.refused = true;
   }
-  if (task.admission == Job::Admission::kNeedsRoom && its_turn && !AllIdle()) refused_during_step_ = true;
-  task.in_line = task.in_line || task.admission == Job::Admission::kNeedsRoom;
-  if (task.admission != Job::Admission::kStarted) return;
-  task.caller->Started();
-  running_.push_back(std::move(task));
+  if (task.refused && !AllIdle()) refused_during_step_ = true;
 }
 
 // True if it is worth another round at once.
 bool Scheduler::StartWaiting() {
-  const Clock::time_point now = hooks_.now();
-  bool retry =
-      std::exchange(room_changed_, false) || RequestBytes() < request_bytes_at_retry_ || now >= next_retry_;
-  if (retry) next_retry_ = now + kRetryInterval;
-  bool its_turn = true;
-  for (Task& task : waiting_) {
-    if (task.caller->Cancelled()) {
+  for (ScheduledJob& task : waiting_.jobs()) {
+    if (task.caller->Cancelled() && task.admission != Job::Admission::kPreparing)
       Finish(task, CancelledError());
-    } else if (task.admission != Job::Admission::kNeedsRoom || (its_turn && retry)) {
-      TryStart(task, its_turn);
-    }
-    if (task.in_line && task.job) its_turn = false;
-    if (task.in_line && !task.job) retry = true;  // The next in line has its turn.
   }
+  const Clock::time_point now = hooks_.now();
+  auto retry = WaitingLine::Retry::kNobody;
+  // Preparing an input gives memory back too, so if all tried again then, they could keep each other busy.
+  if (RequestBytes() < request_bytes_at_retry_) retry = WaitingLine::Retry::kHeads;
+  if (std::exchange(room_changed_, false) || now >= next_retry_) {
+    retry = WaitingLine::Retry::kAll;
+    next_retry_ = now + kRetryInterval;
+  }
+  waiting_.Admit(retry);
   request_bytes_at_retry_ = RequestBytes();
-  waiting_.remove_if([](const Task& task) { return !task.job; });
   return room_changed_;
 }
 
@@ -221,7 +217,7 @@ Error Scheduler::Judge(const Job& job, const Error& error) const {
 
 bool Scheduler::AdvanceRunning(std::vector<ReadyLane>& ready) {
   bool progressed = false;
-  for (Task& task : running_) {
+  for (ScheduledJob& task : running_) {
     Job& job = *task.job;
     if (const Lane* lane = job.lane(); lane != nullptr && devices_.at(lane->device()).IsStepping(lane))
       continue;
@@ -246,7 +242,7 @@ bool Scheduler::AdvanceRunning(std::vector<ReadyLane>& ready) {
     if (progress == Job::Progress::kDone) Finish(task, std::move(error));
     progressed = progressed || progress == Job::Progress::kMore || progress == Job::Progress::kDone;
   }
-  running_.remove_if([](const Task& task) { return !task.job; });
+  running_.remove_if([](const ScheduledJob& task) { return !task.job; });
   return progressed;
 }
 
@@ -306,7 +302,7 @@ void Scheduler::Run() {
 
     lock.lock();
     const bool stopped = stopping_;
-    waiting_.splice(waiting_.end(), arrivals_);
+    waiting_.jobs().splice(waiting_.jobs().end(), arrivals_);
     Actions actions = std::exchange(actions_, {});
     if (between_steps || stopped)
       std::ranges::move(std::exchange(after_step_, {}), std::back_inserter(actions));
@@ -321,8 +317,8 @@ void Scheduler::Run() {
     progressed = DispatchSteps(ready) || progressed;
   }
   EndSteps();
-  for (Task& task : running_) Finish(task, StoppingError());
-  for (Task& task : waiting_) Finish(task, StoppingError());
+  for (ScheduledJob& task : running_) Finish(task, StoppingError());
+  for (ScheduledJob& task : waiting_.jobs()) Finish(task, StoppingError());
 }
 
 }  // namespace ballast

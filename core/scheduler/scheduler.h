@@ -19,18 +19,16 @@
 #include "core/scheduler/device_steps.h"
 #include "core/scheduler/job.h"
 #include "core/scheduler/lane.h"
+#include "core/scheduler/waiting_line.h"
 #include "core/scheduler/work_clock.h"
 
 namespace ballast {
 
 // Keeps jobs on one thread, which computes nothing and never waits for a step. Each device has a worker for
-// those. Jobs start in order of arrival, and join and leave their lanes between steps. Thread-safe, apart
-// from the two methods that say otherwise.
+// those. Jobs start as the WaitingLine decides, and join and leave their lanes between steps. Thread-safe,
+// apart from the two methods that say otherwise.
 class Scheduler {
  public:
-  // Of the jobs that have a lane.
-  static constexpr int64_t kMostRunning = 64;
-
   struct Hooks {
     // Runs at least between any two steps of a device, and returns when it next wants to.
     std::function<Clock::time_point()> upkeep;
@@ -61,14 +59,6 @@ class Scheduler {
   std::chrono::nanoseconds WorkTime() { return work_clock_.Read(); }
 
  private:
-  struct Task {
-    std::unique_ptr<Job> job;  // Null once it has finished or moved.
-    std::shared_ptr<Caller> caller;
-    std::optional<Job::Admission> admission;
-    bool in_line = false;        // It has been told to wait for room.
-    bool refused_alone = false;  // And last time nothing else held any.
-  };
-
   using Actions = std::deque<std::packaged_task<void()>>;
 
   // Adds `action` to one of the two queues, and waits.
@@ -76,23 +66,23 @@ class Scheduler {
   void Displace(const std::function<void()>& action);
   void Run();
   bool StartWaiting();
-  void TryStart(Task& task, bool its_turn);
-  bool Alone(const Task& task) const;
+  void TryStart(ScheduledJob& task, bool its_turn);
+  bool Alone(const ScheduledJob& task) const;
   Error Judge(const Job& job, const Error& error) const;
   bool AdvanceRunning(std::vector<ReadyLane>& ready);
   bool AllIdle() const;
   bool CollectSteps();
   bool DispatchSteps(const std::vector<ReadyLane>& ready);
   void EndSteps();
-  void Finish(Task& task, std::optional<Error> error);
+  void Finish(ScheduledJob& task, std::optional<Error> error);
   int64_t RequestBytes() const;
 
   MemoryManager& memory_;
   const Hooks hooks_;
 
   // The scheduler's thread alone uses these.
-  std::list<Task> waiting_;
-  std::list<Task> running_;
+  std::list<ScheduledJob> running_;
+  WaitingLine waiting_{running_, [this](ScheduledJob& task, bool its_turn) { TryStart(task, its_turn); }};
   std::list<DeviceSteps*> turns_;     // The device that has gone longest without a new step first.
   bool refused_during_step_ = false;  // That step may have pinned what a job lacked.
   bool room_changed_ = false;
@@ -101,7 +91,7 @@ class Scheduler {
 
   std::mutex mutex_;  // Guards what follows. Nothing is called under it.
   std::condition_variable woken_;
-  std::list<Task> arrivals_;
+  std::list<ScheduledJob> arrivals_;
   Actions actions_;
   Actions after_step_;
   bool wake_ = false;
