@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/gguf_folder.h"
+#include "core/formats/loose_ggufs.h"
 #include "core/formats/model_files.h"
 #include "core/formats/ollama_store.h"
 #include "core/formats/safetensors.h"
@@ -214,9 +215,8 @@ std::optional<FoundModel> FindInRoot(const Path& root, const std::string& name) 
   std::optional<FoundModel> of_folder = folder ? Holdings(*folder).Find(name, "") : std::nullopt;
   if (of_folder && of_folder->name == name) return of_folder;
   if (IsModelName(name) && name.find('/') == std::string::npos) {
-    for (const Path& file : GgufsOfRoot(root)) {
-      if (GgufStem(file) == name) return FoundModel{{file}, name};
-    }
+    const std::optional<Path> file = IsGgufFile(root) ? FirstGgufShard(root) : FindLooseGguf(root, name);
+    if (file && GgufStem(*file) == name) return FoundModel{{*file}, name};
   }
   if (of_folder) return of_folder;
   const std::optional<Path> manifest = FindOllamaModel(root, name);
