@@ -18,6 +18,14 @@ from tests.support.daemon import Daemon, eventually, ids_of, parameter_of
 
 CONTEXT = 2304
 STREAMS = 8
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def call_http(address, path, **body):
+    data = json.dumps(body).encode() if body else None
+    request = urllib.request.Request(f"http://{address}/{path}", data, {"Content-Type": "application/json"})
+    with DIRECT.open(request) as response:
+        return json.loads(response.read().decode(errors="replace"))
 
 
 class Ballast(Daemon):
@@ -47,6 +55,7 @@ class Peer:
     def __init__(self, log):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
+        self.http = f"127.0.0.1:{self.port}"
         self.log = log
 
     def start(self, command, env, ready):
@@ -68,12 +77,7 @@ class Peer:
         self.process.wait()
 
     def call(self, path, **body):
-        data = json.dumps(body).encode() if body else None
-        request = urllib.request.Request(
-            f"http://127.0.0.1:{self.port}/{path}", data, {"Content-Type": "application/json"}
-        )
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
-            return json.loads(response.read().decode(errors="replace"))
+        return call_http(self.http, path, **body)
 
     def resident(self):
         """Now, with its children, which serve the models."""
@@ -89,9 +93,12 @@ class Peer:
 class LlamaServer(Peer):
     label = "llama.cpp"
 
-    def __init__(self, build, *flags, avx2=False):
+    def __init__(self, build, *flags, avx2=False, spins=True):
+        """Where several share the cores, a thread that `spins` as it waits holds up the others."""
         super().__init__(build / "server.log")
         env = os.environ | ({"LD_PRELOAD": str(build / "avx2/bin/libggml-cpu.so")} if avx2 else {})
+        if not spins:
+            env, flags = env | {"OMP_WAIT_POLICY": "passive"}, (*flags, "--poll", 0)
         command = [
             build / "bin/llama-server",
             "--port",

@@ -1,7 +1,6 @@
 """Embedding and tokenizing, beside the libraries, which run in this process and so pay for no transport."""
 
 import random
-import re
 import tempfile
 
 import numpy as np
@@ -13,10 +12,9 @@ from tokenizers import Tokenizer
 
 from tests.bench.report import Row
 from tests.bench.timing import THREADS, medians, timed
+from tests.bench.workshop import MINILM
 from tests.support import models
 from tests.support.programs import run
-
-ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def onnx_encoder(folder):
@@ -40,8 +38,8 @@ def onnx_encoder(folder):
 
 def embedding(shop):
     torch.set_num_threads(THREADS)
-    folder = models.download(ENCODER)
-    sentences = [text for text in re.split(r"(?<=[.!?]) ", shop.text()) if 60 <= len(text) <= 120]
+    folder = models.download(MINILM)
+    sentences = shop.sentences()
     library = sentence_transformers.SentenceTransformer(folder, device="cpu")
     with shop.ballast("--activation-cache", 0, memory="1GiB") as server:
         server.load("encoder", folder)
@@ -70,7 +68,7 @@ def tokenizing(shop):
         print(text, end="", file=file, flush=True)
         for kind, repository in [
             ("BPE", "openai-community/gpt2"),
-            ("WordPiece", ENCODER),
+            ("WordPiece", MINILM),
             ("Unigram", "FacebookAI/xlm-roberta-base"),
         ]:
             path = f"{models.download(repository, weights=False)}/tokenizer.json"

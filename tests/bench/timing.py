@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import math
 import os
 import statistics
 import time
@@ -19,3 +20,8 @@ def medians(measure, subjects, rounds=ROUNDS, warm=False):
     """Measures the subjects in turn, so that a busy moment hits them alike, after a round to warm up."""
     samples = [[measure(subject) for subject in subjects] for _ in range(rounds + (not warm))]
     return [statistics.median(column) for column in zip(*samples[-rounds:], strict=True)]
+
+
+def percentile(values, percent):
+    """The least of the values that so many of them do not exceed."""
+    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -20,6 +21,8 @@ from tests.support.programs import ROOT, run
 SHAPES = {"135M": "SmolLM2-135M-Instruct", "1.7B": "SmolLM2-1.7B", "hybrid": "Qwen3.5-0.8B"}
 GGUF_TYPES = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+SMALL_SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
@@ -116,6 +119,9 @@ class Workshop:
         ids = tokenizer.encode(self.text()).ids
         for start in range(0, len(ids) - tokens, tokens):
             yield tokenizer.decode(ids[start : start + tokens])
+
+    def sentences(self):
+        return [text for text in re.split(r"(?<=[.!?]) ", self.text()) if 60 <= len(text) <= 120]
 
     def text(self):
         """Alice's Adventures in Wonderland, which is in the public domain, from Brotli's source archive."""
