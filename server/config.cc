@@ -191,7 +191,8 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      }},
     {"max-queue", "N", "The most requests that wait, over all connections. Default: 256.",
      [](Config& config, const std::string& value) { config.requests.max_queue = Count(value, 1'000'000); }},
-    {"threads", "N", "Compute threads. Default: the CPU quota or affinity.",
+    {"threads", "N",
+     "Compute threads. Default: one for each physical core, within the CPU quota and affinity.",
      [](Config& config, const std::string& value) {
        config.engine.threads = static_cast<int>(Count(value, 1024));
      }},

@@ -5,7 +5,9 @@
 #include <sys/vfs.h>
 
 #include <algorithm>
+#include <array>
 #include <ranges>
+#include <set>
 #include <vector>
 
 #include "core/base/error.h"
@@ -123,10 +125,27 @@ std::vector<std::string> ReadGpuNames(const Path& root) {
   return names;
 }
 
-int ReadCpuCount(const Path& root) {
-  cpu_set_t allowed;
-  int64_t count = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                       : sysconf(_SC_NPROCESSORS_ONLN);
+std::vector<int> AllowedCpus() {
+  std::array<cpu_set_t, 8> mask{};  // Linux has up to 8,192 CPUs, and one set holds 1,024.
+  const bool known = sched_getaffinity(0, sizeof(mask), mask.data()) == 0;
+  const int64_t end = known ? 8 * int64_t{sizeof(mask)} : sysconf(_SC_NPROCESSORS_ONLN);
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < end; ++cpu) {
+    if (!known || CPU_ISSET_S(cpu, sizeof(mask), mask.data())) cpus.push_back(cpu);
+  }
+  return cpus;
+}
+
+int ReadCpuCount(const Path& root, const std::vector<int>& cpus) {
+  // The threads of one core list the same siblings. A CPU that lists none counts as a core of its own.
+  std::set<std::string> cores;
+  for (const int cpu : cpus) {
+    const std::string siblings =
+        ReadSystemFile(root / Format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu))
+            .value_or("");
+    cores.insert(Trimmed(siblings).empty() ? std::to_string(cpu) : siblings);
+  }
+  int64_t count = std::ssize(cores);
   for (const Path& folder : CgroupFolders(root, "cpu")) {
     std::optional<int64_t> quota = ReadLimit(folder / "cpu.cfs_quota_us");
     std::optional<int64_t> period = ReadLimit(folder / "cpu.cfs_period_us");

@@ -32,7 +32,11 @@ bool IsInMemory(const Path& folder);
 // Those that NVIDIA's driver lists.
 std::vector<std::string> ReadGpuNames(const Path& root = "/");
 
-// The CPUs this process may use: its affinity, or its cgroup's quota (rounded down) if that is less.
-int ReadCpuCount(const Path& root = "/");
+// The numbers of the logical CPUs in this process's affinity mask.
+std::vector<int> AllowedCpus();
+
+// How many threads can compute at full speed: one for each physical core that `cpus` are on, or the cgroup's
+// quota (rounded down) if that is less. Two threads of one core share its vector units and its caches.
+int ReadCpuCount(const Path& root = "/", const std::vector<int>& cpus = AllowedCpus());
 
 }  // namespace ballast

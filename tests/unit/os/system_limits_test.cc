@@ -71,6 +71,25 @@ TEST_F(SystemLimits, EachLimitedCgroupIsAPoolAndItsPageCacheIsNotUse) {
       testing::ElementsAre(FieldsAre(100 * kKiB, 40 * kKiB), FieldsAre(9000, 5000), FieldsAre(4000, 700)));
 }
 
+TEST_F(SystemLimits, ThreadsAreThePhysicalCoresWithinTheAffinityAndTheQuota) {
+  // Four cores have two threads each, and two have one.
+  for (int cpu = 0; cpu < 10; ++cpu) {
+    root.Write(Format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu),
+               cpu < 8 ? Format("{},{}\n", cpu % 4, cpu % 4 + 4) : Format("{}\n", cpu));
+  }
+  const std::vector all = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9};
+  EXPECT_EQ(ReadCpuCount(root.path(), all), 6);
+  EXPECT_EQ(ReadCpuCount(root.path(), {1, 5}), 1);
+  EXPECT_EQ(ReadCpuCount(root.path(), {1, 6, 7}), 3);
+  EXPECT_EQ(ReadCpuCount(root.path(), {20, 21}), 2);  // Nothing is known of these.
+
+  MountV2("/app");
+  root.Write("sys/fs/cgroup/app/cpu.max", "800000 100000\n");
+  EXPECT_EQ(ReadCpuCount(root.path(), all), 6);
+  root.Write("sys/fs/cgroup/cpu.max", "450000 100000\n");
+  EXPECT_EQ(ReadCpuCount(root.path(), all), 4);
+}
+
 TEST_F(SystemLimits, ACpuQuotaLimitsTheThreadsButNeverToNone) {
   MountV2("/app");
   const int unlimited = ReadCpuCount(root.path());
