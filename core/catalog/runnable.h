@@ -18,6 +18,7 @@ struct ProgramCall {
   std::function<bool()> abandoned;
   // Told the outputs' size before they are copied out. It may throw.
   std::function<void(int64_t)> before_outputs;
+  int threads = 1;  // The most of the calling thread's team that its operators use.
 };
 
 // A program as LibTorch runs it. Its device's worker runs it, one call at a time.

@@ -201,6 +201,7 @@ void ModelNeeds::AddProgram(const Workload& workload) {
     FailArgument("the model was exported for a batch of {} alone", batch);
   const ProgramRoom room(program, symbols, daemon_.threads);
   step_ = least_step_ = on_gpu() ? room.bytes_beside_gpu() : room.host_bytes();
+  if (!on_gpu()) least_step_ = room.least_host_bytes();
   roomy_step_ = settled_step_ = step_;
   gpu_step_ = gpu_least_step_ = room.gpu_bytes();
   pinned_in_step_ = room.whole_weights;

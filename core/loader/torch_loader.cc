@@ -140,7 +140,7 @@ void TorchLoader::RequireRoom(const ModelDescription& description, const WeightS
   int64_t working = kLeastWorkingBytes;
   if (const Program* program = description.program()) {
     const ProgramRoom run(*program, ChooseSymbols(*program, std::nullopt, std::nullopt), threads_);
-    working = std::max(working, run.host_bytes() + kReplyCopies * run.outputs);
+    working = std::max(working, run.least_host_bytes() + kReplyCopies * run.outputs);
   }
   std::string what = description.script() != nullptr
                          ? "running this program, whose TorchScript weights stay in memory,"

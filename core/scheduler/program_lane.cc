@@ -188,7 +188,8 @@ void ProgramLane::Invite(ProgramJob& job) {
                           [&](const std::string& guard) { return BreaksGuard(guard, shapes); }))
     return;
 
-  const ProgramRoom size = lanes_.programs().Size(model, joined, {});
+  ProgramRoom size = lanes_.programs().Size(model, joined, {});
+  size.UseThreads(step_->size().threads);
   StepRoom room = ProgramRunner::RoomFor(model, size);
   room[kHost] += size.inputs + size.outputs;
   if (!room_.Cover(room)) return;

@@ -29,7 +29,7 @@ int64_t ProgramRunner::CostOf(const Model& model, const ProgramRoom& size) {
   return SaturatingMul(parameters, std::max<int64_t>(size.tensors / kBytesPerToken, 8));
 }
 
-std::vector<TensorData> ProgramRunner::Run(Model& model, const ProgramRoom& size, const ProgramCall& call,
+std::vector<TensorData> ProgramRunner::Run(Model& model, const ProgramRoom& size, ProgramCall call,
                                            bool looping) {
   Runnable& runnable = model.runnable();
   const Reservation code =
@@ -45,6 +45,7 @@ std::vector<TensorData> ProgramRunner::Run(Model& model, const ProgramRoom& size
            [&](Reservation tensors) { return runnable.OpenArena(std::move(tensors), size.library); },
        .guessed = true,
        .repeatable = true});
+  call.threads = size.threads;
   std::vector<TensorData> outputs;
   bracket.Run([&] { outputs = runnable.Run(call); });
   return outputs;

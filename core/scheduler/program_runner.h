@@ -24,7 +24,7 @@ class ProgramRunner {
   static int64_t CostOf(const Model& model, const ProgramRoom& size);
 
   // The caller has committed RoomFor(). `looping` says that another run will follow.
-  std::vector<TensorData> Run(Model& model, const ProgramRoom& size, const ProgramCall& call, bool looping);
+  std::vector<TensorData> Run(Model& model, const ProgramRoom& size, ProgramCall call, bool looping);
 
  private:
   MemoryManager& memory_;

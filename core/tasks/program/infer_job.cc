@@ -25,7 +25,7 @@ class InferJob final : public ProgramJob {
     ProgramRoom size = services_.lanes.programs().Size(*model, symbols, request_.inputs);
     const int64_t own = kKiB * (4 + std::ssize(model->runnable().outputs())) + kReplyCopies * size.outputs +
                         (request_.made_up ? size.inputs : 0);
-    TrimGuess(*model, symbols, own, size);
+    if (model->device() == kHost) Fit(*model, symbols, services_.registry.RoomFor(*model, kHost) - own, size);
     const StepRoom step = ProgramRunner::RoomFor(*model, size);
     RequireRoom(services_, *model, step, own,
                 Format("running model {} on these inputs", Quoted(model->name())), "send smaller ones, or ");
@@ -67,13 +67,15 @@ class InferJob final : public ProgramJob {
     return symbols;
   }
 
-  // A guess at scratch memory is no reason to refuse a run, since the meter charges what it really takes.
-  void TrimGuess(const Model& model, const SymbolValues& symbols, int64_t own, ProgramRoom& size) const {
+  // Neither the number of threads nor a guess at scratch memory is a reason to refuse a run. The meter
+  // charges what it really takes.
+  static void Fit(const Model& model, const SymbolValues& symbols, int64_t room, ProgramRoom& size) {
     const Program* program = model.description().program();
-    if (program == nullptr || model.device() != kHost) return;
-    if (size.host_bytes() + own <= services_.registry.RoomFor(model, kHost)) return;
-    const ProgramFootprint footprint(*program, symbols);
-    size.tensors -= footprint.tensors - footprint.certain;
+    if (program != nullptr && size.least_host_bytes() > room) {
+      const ProgramFootprint footprint(*program, symbols);
+      size.tensors -= footprint.tensors - footprint.certain;
+    }
+    size.FitThreads(room);
   }
 
   void Deliver(std::vector<TensorData> outputs) override {

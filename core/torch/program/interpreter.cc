@@ -6,11 +6,11 @@
 #include <algorithm>
 
 #include "core/base/error.h"
-#include "core/base/passing.h"
 #include "core/catalog/exported/operator_rules.h"
 #include "core/torch/program/bound_operator.h"
 #include "core/torch/program/tensor_transfer.h"
 #include "core/torch/program/weight_access.h"
+#include "core/torch/thread_limit.h"
 
 namespace ballast {
 namespace {
@@ -169,12 +169,13 @@ class Interpreter final : public MeteredRunnable {
   }
 
   std::vector<TensorData> Run(const ProgramCall& call) override {
+    const ThreadLimit limit(call.threads);
     size_t at = 0;
     try {
       Frame frame(program_, weights_, call);
       while (at < program_.nodes.size()) {
         if (call.abandoned()) throw CancelledError();
-        if (weights_.gpu() == nullptr) LetOthersPass();
+        if (weights_.gpu() == nullptr) limit.LetOthersPass();
         const size_t next = frame.Run(program_.nodes[at], operators_[at]) ? program_.nodes[at].next : at + 1;
         for (; at < next; ++at) {
           for (const ValueId value : freed_[at]) frame.Free(value);

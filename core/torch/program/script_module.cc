@@ -10,6 +10,7 @@
 #include "core/torch/metered_allocator.h"
 #include "core/torch/program/interpreter.h"
 #include "core/torch/program/tensor_transfer.h"
+#include "core/torch/thread_limit.h"
 
 namespace ballast {
 namespace {
@@ -126,6 +127,7 @@ class Script final : public MeteredRunnable {
   int64_t held_bytes() const override { return code_.bytes() + tensor_bytes_; }
 
   std::vector<TensorData> Run(const ProgramCall& call) override {
+    const ThreadLimit limit(call.threads);
     const c10::InferenceMode inference;
     // Profiling and fusing would keep a graph and compiled code for each shape.
     torch::jit::setGraphExecutorOptimize(false);
