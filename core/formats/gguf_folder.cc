@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <system_error>
-#include <utility>
 
 #include "core/base/error.h"
 #include "core/formats/hub_snapshot.h"
@@ -39,15 +38,6 @@ std::vector<Path> FindLooseGgufs(const Path& folder) {
   for (const GgufModel& model : GgufModelsAmong(GgufFilesIn(folder, [](std::string_view) { return false; })))
     files.push_back(model.file);
   return files;
-}
-
-std::optional<Path> FindLooseGguf(const Path& folder, const std::string& stem) {
-  std::vector<Path> files = {folder / (stem + ".gguf")};
-  if (std::error_code absent; !std::filesystem::is_regular_file(files[0], absent))
-    files = GgufFilesIn(folder, [](std::string_view) { return false; });
-  std::erase_if(files, [&](const Path& file) { return GgufStem(file) != stem; });
-  const std::vector<GgufModel> models = GgufModelsAmong(std::move(files));
-  return models.empty() ? std::nullopt : std::optional(models[0].file);
 }
 
 std::vector<GgufModel> FindGgufs(const Path& folder) {

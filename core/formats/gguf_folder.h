@@ -2,7 +2,6 @@
 
 #include <optional>
 #include <span>
-#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,8 +12,6 @@ namespace ballast {
 
 // The GGUF files that lie in the folder itself, but for those that are no model. Of shards, the first.
 std::vector<Path> FindLooseGgufs(const Path& folder);
-// The one of those with that stem. The usual name is tried first, so that a request need not list the folder.
-std::optional<Path> FindLooseGguf(const Path& folder, const std::string& stem);
 
 // Those of a model's folder, and of its subfolders that are named for a quantization. In a Hugging Face
 // snapshot every subfolder counts.
