@@ -7,7 +7,7 @@ from pathlib import Path
 # The top folders, and the others that each may use.
 TOPS = {"core": [], "server": ["core"], "client": ["core"]}
 LIBTORCH = ("ATen/", "c10/", "torch/", "cuda", "nvml")
-TRANSPORTS = ("grpc", "prometheus/", "httplib")
+TRANSPORTS = ("grpc", "prometheus/", "boost/beast")
 MESSAGES = ("google/", "ballast/")
 
 INCLUDE = re.compile(r'^#\s*include ["<](\S+)[">]', re.MULTILINE)

@@ -4,14 +4,14 @@ find_package(gRPC CONFIG REQUIRED)
 find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(OpenSSL REQUIRED)
-# Its package file would link compression, which nothing here uses.
-find_path(HTTPLIB_INCLUDE_DIR httplib.h REQUIRED)
+# Beast is only headers, and they come without a package file.
+find_path(BEAST_INCLUDE_DIR boost/beast/http/basic_parser.hpp REQUIRED)
 
 ballast_library(admission PUBLIC ballast_formats protobuf::libprotobuf PRIVATE ZLIB::ZLIB OpenSSL::SSL)
 ballast_library(stats PUBLIC ballast_engine PRIVATE prometheus-cpp::core)
 ballast_library(grpc PUBLIC ballast_admission ballast_stats gRPC::grpc++ PRIVATE ballast_messages absl::log_initialize)
 ballast_library(http PUBLIC ballast_grpc)
-target_include_directories(ballast_http SYSTEM PRIVATE ${HTTPLIB_INCLUDE_DIR})
+target_include_directories(ballast_http SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})
 ballast_library(api PUBLIC ballast_http ballast_messages)
 ballast_library(api/ballast PUBLIC ballast_api ballast_estimate_tables)
 ballast_library(api/triton PUBLIC ballast_api)

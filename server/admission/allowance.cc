@@ -43,6 +43,7 @@ int64_t Allowance::capacity() const {
 void Allowance::Resize(int64_t capacity) {
   std::unique_lock lock(mutex_);
   target_ = capacity;
+  if (memory_ == nullptr) capacity_ = capacity;
   if (const int64_t lacking = capacity - capacity_; lacking > 0) {
     lock.unlock();
     Commitment more = memory_->Commit(Lifetime::kStanding, lacking);
@@ -68,6 +69,13 @@ void Allowance::Take(int64_t amount, const void* asker, std::function<void(Grant
   ServeWaiters(lock);
 }
 
+void Allowance::TakeMore(int64_t held, int64_t amount, const void* asker,
+                         std::function<void(Grant)> granted) {
+  std::unique_lock lock(mutex_);
+  waiters_.insert(std::ranges::find(waiters_, 0, &Waiter::held), {amount, asker, std::move(granted), held});
+  ServeWaiters(lock);
+}
+
 void Allowance::Withdraw(const void* asker) {
   std::list<Waiter> withdrawn;  // Its callback may own grants, so it ends after the lock.
   std::unique_lock lock(mutex_);
@@ -79,8 +87,21 @@ void Allowance::Withdraw(const void* asker) {
 
 std::list<Allowance::Waiter>::iterator Allowance::NextToServe() {
   if (waiters_.empty() || waiters_.front().amount <= capacity_ - taken_) return waiters_.begin();
-  const int64_t room = capacity_ - std::max(taken_, waiters_.front().amount + overtaken_);
-  return std::ranges::find_if(waiters_, [room](const Waiter& waiter) { return waiter.amount <= room; });
+  // Those that hold some are served as they fit, since the first may need what the others hold.
+  int64_t held = 0;
+  int64_t least = waiters_.front().amount;
+  auto next = waiters_.begin();
+  for (; next != waiters_.end() && next->held > 0; ++next) {
+    if (next->amount <= capacity_ - taken_) return next;
+    held += next->held;
+    least = std::min(least, next->amount);
+  }
+  if (held > 0 && held + least > capacity_) {
+    (--next)->amount = 0;
+    return next;
+  }
+  const int64_t room = capacity_ - std::max(taken_, waiters_.front().amount + held + overtaken_);
+  return std::find_if(next, waiters_.end(), [room](const Waiter& waiter) { return waiter.amount <= room; });
 }
 
 void Allowance::Return(int64_t amount, bool overtook) {
@@ -110,6 +131,20 @@ void Allowance::ServeWaiters(std::unique_lock<std::mutex>& lock) {
     commitments_.back().Shrink(spare);
     capacity_ -= spare;
     if (commitments_.back().bytes() == 0) commitments_.pop_back();
+  }
+}
+
+int64_t Grants::amount() const {
+  int64_t sum = 0;
+  for (const Allowance::Grant& grant : grants_) sum += grant.amount();
+  return sum;
+}
+
+void Grants::ShrinkTo(int64_t most) {
+  while (amount() > most) {
+    Allowance::Grant& last = grants_.back();
+    last.ShrinkTo(std::max<int64_t>(last.amount() - (amount() - most), 0));
+    if (last.amount() == 0) grants_.pop_back();
   }
 }
 

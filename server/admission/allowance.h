@@ -47,13 +47,16 @@ class Allowance {
   Allowance(int64_t capacity, MemoryManager& memory);
 
   int64_t capacity() const;
-  // For one of bytes. Growing throws kNoRoom. Shrinking takes effect as the grants return.
+  // Growing one of bytes throws kNoRoom. Shrinking takes effect as the grants return.
   void Resize(int64_t capacity);
 
   // Goes ahead of those who wait, if that leaves `spare`.
   std::optional<Grant> TryTake(int64_t amount, int64_t spare = 0);
   // Calls `granted`, now or on the thread that makes room. It gets no more than the capacity.
   void Take(int64_t amount, const void* asker, std::function<void(Grant)> granted);
+  // The same for an asker that keeps `held` while it waits, and so goes before those that keep nothing. If
+  // such askers could only wait for each other, the last of them is granted nothing, and must let go.
+  void TakeMore(int64_t held, int64_t amount, const void* asker, std::function<void(Grant)> granted);
   // Forgets what `asker` still waits for.
   void Withdraw(const void* asker);
 
@@ -62,6 +65,7 @@ class Allowance {
     int64_t amount;
     const void* asker;
     std::function<void(Grant)> granted;
+    int64_t held = 0;
   };
 
   void Return(int64_t amount, bool overtook);
@@ -78,6 +82,17 @@ class Allowance {
   int64_t overtaken_ = 0;  // The part of that.
   std::list<Waiter> waiters_;
   bool serving_ = false;
+};
+
+// An amount that is granted in steps. Move-only.
+class Grants {
+ public:
+  int64_t amount() const;
+  void Add(Allowance::Grant grant) { grants_.push_back(std::move(grant)); }
+  void ShrinkTo(int64_t most);
+
+ private:
+  std::vector<Allowance::Grant> grants_;
 };
 
 }  // namespace ballast

@@ -93,4 +93,13 @@ Descriptor Endpoint::Listen() {
   return listener;
 }
 
+Descriptor AcceptClient(const Descriptor& listener) {
+  while (true) {
+    Descriptor client(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    const int on = 1;
+    if (client) setsockopt(client.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+    if (client || errno != ECONNABORTED) return client;
+  }
+}
+
 }  // namespace ballast

@@ -24,4 +24,7 @@ struct Endpoint {
   int port = 0;
 };
 
+// The next connection, non-blocking. If it is empty, errno says why.
+Descriptor AcceptClient(const Descriptor& listener);
+
 }  // namespace ballast

@@ -21,7 +21,7 @@ namespace ballast {
 class FrontDoor {
  public:
   // `hand_over` takes gRPC's end of each connection.
-  FrontDoor(Admission& admission, MessageSizes& sizes, std::function<void(Descriptor)> hand_over);
+  FrontDoor(Peers& peers, MessageSizes& sizes, std::function<void(Descriptor)> hand_over);
   // Passes on what gRPC has already written, and closes every connection.
   ~FrontDoor();
 
@@ -36,24 +36,19 @@ class FrontDoor {
   struct Connection;
 
   void Run(const std::stop_token& stop);
-  void Watch(int fd, uint64_t key, uint32_t events) const;
-  void AcceptAll();
-  bool CloseIdlest(Clock::duration least_idle);
-  bool IsCrowded() const;
+  void Accept();
   void Adopt(Descriptor client, const TlsContext* tls);
 
-  Admission& admission_;
+  Peers& peers_;
   MessageSizes& sizes_;
   std::function<void(Descriptor)> hand_over_;
-  Descriptor epoll_;
-  Descriptor stop_event_;
+  Poller poller_;
 
   std::mutex mutex_;  // Guards what follows. It is the outermost lock in the process.
   Descriptor listener_;
   std::optional<TlsContext> tls_;
   bool asks_users_ = false;
   std::map<uint64_t, std::unique_ptr<Connection>> connections_;
-  uint64_t next_key_;
   bool refusing_ = false;
 
   std::jthread thread_;

@@ -71,12 +71,6 @@ std::optional<uid_t> MessageSizes::UserOf(uint64_t connection) {
   return found == users_.end() ? std::nullopt : std::optional(found->second);
 }
 
-bool MessageSizes::HasCalls(uint64_t connection) {
-  const std::scoped_lock lock(mutex_);
-  const auto first = streams_.lower_bound({connection, 0});
-  return first != streams_.end() && first->first.connection == connection;
-}
-
 void MessageSizes::Next(Ticket ticket, Listener listener) {
   std::unique_lock lock(mutex_);
   unclaimed_.erase(ticket);

@@ -39,7 +39,6 @@ class MessageSizes {
   // Which user of this machine has a connection, where that is known.
   void SetUser(uint64_t connection, uid_t user);
   std::optional<uid_t> UserOf(uint64_t connection);
-  bool HasCalls(uint64_t connection);
 
   // Calls `listener` once, now or later. One listener waits at a time.
   void Next(Ticket ticket, Listener listener);

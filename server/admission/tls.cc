@@ -57,9 +57,8 @@ void TlsContext::Reload() {
   context_.Set(std::move(context));
 }
 
-Socket::Socket(Descriptor fd, const TlsContext* tls) : fd_(std::move(fd)) {
-  if (tls == nullptr) return;
-  session_ = {SSL_new(tls->context_.Get().get()), SSL_free};
+void Socket::BeginTls(const TlsContext& tls) {
+  session_ = {SSL_new(tls.context_.Get().get()), SSL_free};
   if (!session_ || SSL_set_fd(session_.get(), fd_.get()) != 1)
     Fail(ErrorCode::kUnavailable, "cannot begin a TLS session");
   SSL_set_accept_state(session_.get());

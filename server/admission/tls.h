@@ -47,7 +47,10 @@ class Socket {
   static constexpr int64_t kWouldBlock = 0;
   static constexpr int64_t kClosed = -1;
 
-  Socket(Descriptor fd, const TlsContext* tls);
+  explicit Socket(Descriptor fd) : fd_(std::move(fd)) {}
+
+  // Call it before any bytes are moved. Throws kUnavailable.
+  void BeginTls(const TlsContext& tls);
 
   int fd() const { return fd_.get(); }
   // Each returns how many bytes it has moved, or one of the above. After kWouldBlock, send the same bytes

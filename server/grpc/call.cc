@@ -15,7 +15,8 @@ constexpr int64_t kReplyOverhead = 512;
 }  // namespace
 
 Call::Call(const CallServices& services, const Method& method, grpc::GenericCallbackServerContext& context,
-           Ticket ticket, std::string owner, Allowance::Grant charge, std::function<void(Call*)> done)
+           Ticket ticket, std::string owner, std::unique_ptr<Peers::Use> charge,
+           std::function<void(Call*)> done)
     : services_(services),
       method_(method),
       context_(context),

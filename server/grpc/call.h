@@ -30,7 +30,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
  public:
   // `done` is called when gRPC has finished with it, and until then the creator keeps it alive.
   Call(const CallServices& services, const Method& method, grpc::GenericCallbackServerContext& context,
-       Ticket ticket, std::string owner, Allowance::Grant charge, std::function<void(Call*)> done);
+       Ticket ticket, std::string owner, std::unique_ptr<Peers::Use> charge, std::function<void(Call*)> done);
 
   void Begin() {
     order_.Publish();
@@ -76,7 +76,7 @@ class Call final : public grpc::ServerGenericBidiReactor, public std::enable_sha
   const Ticket ticket_;
   const std::string owner_;
   const std::chrono::system_clock::time_point deadline_;
-  Allowance::Grant charge_;
+  std::unique_ptr<Peers::Use> charge_;
   std::function<void(Call*)> done_;
   grpc::ByteBuffer body_;
   ReactionOrder order_;

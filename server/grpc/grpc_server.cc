@@ -48,6 +48,13 @@ std::string_view HeaderOf(const grpc::GenericCallbackServerContext& context, std
   return {text.data(), text.size()};
 }
 
+// Only an admin's calls, and checks that are answered at once, may take the last of the room.
+Peers::Rank RankOf(const MethodTraits& traits) {
+  if (traits.inference) return Peers::Rank::kInference;
+  return traits.access == Access::kAdmin || traits.outlasts_drain ? Peers::Rank::kManagement
+                                                                  : Peers::Rank::kQuery;
+}
+
 void BoundBuffers(int64_t max_queue, grpc::ServerBuilder& builder) {
   // A client may send this much of a message before it is admitted, and the window never grows by itself.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 4 * kKiB);
@@ -71,7 +78,7 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
       : methods_(methods),
         guard_(guard),
         services_{admission, sizes_, stats, std::move(wake_engine)},
-        door_(admission, sizes_, [this](Descriptor end) { HandOver(std::move(end)); }) {
+        door_(admission.peers, sizes_, [this](Descriptor end) { HandOver(std::move(end)); }) {
     grpc::ServerBuilder builder;
     BoundBuffers(admission.queue.capacity(), builder);
     builder.RegisterCallbackGenericService(this);
@@ -128,14 +135,13 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
                                   .origin = HeaderOf(context, "origin"),
                                   .user = sizes_.UserOf(ticket.connection)};
     std::string owner = guarded_ ? guard_.Authorize(method->traits.access, credentials) : "";
-    std::optional<Allowance::Grant> charge = services_.admission.peers.TryTake(
-        Allowances::kCallBytes,
-        method->traits.access == Access::kOpen || !guarded_ ? 0 : Admission::kLeftForHealth);
+    std::unique_ptr<Peers::Use> charge =
+        services_.admission.peers.Begin(ticket.connection, Allowances::kCallBytes, RankOf(method->traits));
     if (!charge)
       Fail(ErrorCode::kUnavailable,
            "there are too many calls and connections for the budget; try again, or raise --memory");
     auto call = std::make_shared<Call>(services_, *method, context, ticket, std::move(owner),
-                                       std::move(*charge), [this](Call* done) {
+                                       std::move(charge), [this](Call* done) {
                                          const std::scoped_lock lock(mutex_);
                                          calls_.erase(done);
                                          if (calls_.empty()) changed_.notify_all();

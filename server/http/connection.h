@@ -1,48 +1,60 @@
 #pragma once
 
-#include <array>
-#include <atomic>
-#include <string_view>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
 
-#include "core/base/units.h"
 #include "server/admission/tls.h"
+#include "server/http/http_request.h"
 
 namespace ballast {
 
-// One HTTP client, with blocking calls that are bounded in bytes and in time. One thread uses it.
+// One HTTP client: moves bytes between its socket and its requests, one request after another. It never
+// blocks, and between requests it has no buffer. Only the port's thread uses it.
 class HttpConnection {
  public:
-  // Every wait ends once `stopping` is true. A write may make no progress for up to `stall_timeout`.
-  HttpConnection(Socket socket, const std::atomic<bool>& stopping, Clock::duration stall_timeout)
-      : socket_(std::move(socket)), stopping_(stopping), stall_timeout_(stall_timeout) {}
+  // With no TLS and no request.
+  static constexpr int64_t kIdleBytes = 2 * kKiB;
+  // A client that has only just come is about to speak, so it is not closed for another that has.
+  static constexpr auto kGrace = std::chrono::seconds(1);
 
-  int fd() const { return socket_.fd(); }
-  // The user of this machine at its other end, if there is one.
-  std::optional<uid_t> User();
+  // The seat has kIdleBytes.
+  HttpConnection(HttpPort& port, std::unique_ptr<Peers::Seat> seat, Descriptor client);
 
-  // From now on, reading fails past that many bytes or that much time.
-  void Allow(int64_t bytes, Clock::duration time);
-  // False if no byte comes within the time allowed.
-  bool AwaitByte();
-  // How many bytes it has read, or -1.
-  int64_t Read(std::span<char> to);
-  bool Write(std::string_view bytes);
-  // The client has closed its end, or the daemon is stopping.
-  bool Gone() const;
-  // Discards what the client is still sending, for a moment, so that it gets the reply and not a reset.
-  void Linger();
+  // Does what it can without waiting, or its share of that. False once it is to be closed.
+  bool Advance(bool hung_up);
+  // When it is to be advanced even if nothing has happened.
+  Clock::time_point deadline() const { return deadline_; }
 
  private:
-  bool Await(int16_t events, Clock::time_point deadline) const;
+  enum class Step : uint8_t { kGoOn, kWait, kClose };
 
+  Step TakeStep();
+  Step BeginTls();
+  Step Serve();
+  Step Receive();
+  Step Send();
+  Step EndRequest();
+  Step Linger();
+  Step WaitUntil(Clock::time_point deadline);
+  // Frees the buffers that are empty, and has the rest charged. False if there is no room.
+  bool Settle();
+
+  HttpPort& port_;
+  const std::unique_ptr<Peers::Seat> seat_;
+  int64_t bare_bytes_ = kIdleBytes;
+  int64_t charged_bytes_ = kIdleBytes;
   Socket socket_;
-  const std::atomic<bool>& stopping_;
-  const Clock::duration stall_timeout_;
   std::optional<uid_t> user_;
-  int64_t allowed_ = 0;
+  bool awaits_tls_;
+  bool hung_up_ = false;
+  bool lingering_ = false;
   Clock::time_point deadline_;
-  std::array<char, 16 * kKiB> buffer_{};
-  std::string_view unread_;
+  Clock::time_point patience_;  // For what it is doing, unless that is to read a request.
+  std::unique_ptr<HttpRequest> request_;
+  std::string input_;
+  std::string output_;
 };
 
 }  // namespace ballast

@@ -11,15 +11,20 @@ constexpr size_t kMostUnwritten = 8;
 }  // namespace
 
 void HttpExchange::Post(Part part) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
+  const bool woken = !progress_.parts.empty();
   progress_.parts.push_back(std::move(part));
-  changed_.notify_one();
+  lock.unlock();
+  if (!woken) wake_connection_();
 }
 
-HttpExchange::Progress HttpExchange::Await() {
+void HttpExchange::KeepBody(std::shared_ptr<const Grants> memory, JsonCost cost) {
+  body_memory_ = std::move(memory);
+  body_cost_ = cost;
+}
+
+HttpExchange::Progress HttpExchange::TakeProgress() {
   std::unique_lock lock(mutex_);
-  changed_.wait_for(lock, std::chrono::milliseconds(50),
-                    [this] { return progress_.finished || !progress_.parts.empty(); });
   Progress progress{std::exchange(progress_.parts, {}), progress_.finished, progress_.error};
   lock.unlock();
   if (progress.parts.size() >= kMostUnwritten) wake_engine_();
@@ -38,10 +43,12 @@ bool HttpExchange::Backlogged() const {
 
 void HttpExchange::Finish(std::optional<Error> error) {
   Release(error);
-  const std::scoped_lock lock(mutex_);
+  body_memory_ = nullptr;
+  std::unique_lock lock(mutex_);
   progress_.finished = true;
   progress_.error = std::move(error);
-  changed_.notify_one();
+  lock.unlock();
+  wake_connection_();
 }
 
 int HttpStatusOf(const Error& error) {

@@ -1,87 +1,99 @@
 #include "server/http/http_server.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
-#include <sys/socket.h>
+#include <pthread.h>
+
+#include <cerrno>
 
 #include "core/base/log.h"
+#include "core/os/process.h"
 
 namespace ballast {
 namespace {
 
-constexpr int kMostUncharged = 16;
-// Its stack, its buffers, a request's head, and the parts of a stream that wait to be written.
-constexpr int64_t kConnectionBytes = 192 * kKiB;
-// Longer than clients keep one, so that they close first.
-constexpr auto kIdleTimeout = std::chrono::seconds(15);
-constexpr auto kPollInterval = std::chrono::milliseconds(50);
+constexpr auto kTick = std::chrono::milliseconds(250);
+constexpr int kAcceptsInTurn = 32;
 
 }  // namespace
 
 HttpServer::HttpServer(Endpoint& endpoint, HttpServices services)
-    : peers_(services.admission.peers),
-      stall_timeout_(services.stall_timeout),
-      tls_(services.guard.http_tls),
-      protocol_(std::move(services)),
-      new_connections_(endpoint.Listen(), tls_.has_value(), kIdleTimeout),
-      acceptor_([this] { Accept(); }) {}
+    : port_(std::move(services)),
+      listener_(endpoint.Listen()),
+      // The other descriptors are left for models' files, and for gRPC.
+      most_connections_(ReadProcessUsage().descriptor_limit / 2) {
+  port_.small_bodies->Run([] { pthread_setname_np(pthread_self(), "small bodies"); });
+  port_.large_bodies->Run([] { pthread_setname_np(pthread_self(), "large bodies"); });
+  port_.poller->Watch(listener_.get(), Poller::kListenerKey);
+  thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
+}
 
 HttpServer::~HttpServer() {
   // Requests that the engine has just ended are told so.
-  for (int waits = 0; waits < 20 && !idle(); ++waits) std::this_thread::sleep_for(kPollInterval);
-  stopping_ = true;
+  for (int waits = 0; waits < 20 && !idle(); ++waits)
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  thread_.request_stop();
+  port_.poller->Wake(Poller::kNoKey);
+  thread_.join();
+  connections_.clear();
+  port_.small_bodies->Stop();
+  port_.large_bodies->Stop();
+}
+
+void HttpServer::Run(const std::stop_token& stop) {
+  pthread_setname_np(pthread_self(), "http");
+  for (Clock::time_point last_tick = Clock::now(); !stop.stop_requested();) {
+    const Poller::Event event =
+        port_.poller->Next(connections_.empty() && !accept_later_ ? Poller::kForever : kTick);
+    try {
+      Attend(event);
+    } catch (...) {
+      Log(LogLevel::kWarning, "an HTTP connection has failed: {}", CurrentError().what());
+      connections_.erase(event.key);
+    }
+    if (Clock::now() - last_tick < kTick) continue;
+    last_tick = Clock::now();
+    WakeThoseDue();
+  }
+}
+
+void HttpServer::Attend(const Poller::Event& event) {
+  if (event.key == Poller::kListenerKey) Accept();
+  const auto found = connections_.find(event.key);
+  if (found != connections_.end() && (event.dismissed || !found->second.Advance(event.hung_up)))
+    connections_.erase(found);
 }
 
 void HttpServer::Accept() {
-  while (!stopping_) {
-    workers_.remove_if([](const Worker& worker) { return worker.done.load(); });
-    std::unique_lock lock(mutex_);
-    if (!vacated_.wait_for(lock, kPollInterval, [this] { return uncharged_ < kMostUncharged; })) continue;
-    lock.unlock();
-    Descriptor client = new_connections_.Next(kPollInterval);
-    if (!client) continue;
-    lock.lock();
-    Worker& worker = workers_.emplace_back();
-    try {
-      worker.thread =
-          std::jthread([this, &worker, own = std::move(client)]() mutable { Serve(std::move(own), worker); });
-      ++uncharged_;
-    } catch (const std::system_error& error) {
-      workers_.pop_back();
-      Log(LogLevel::kWarning, "cannot start a thread for an HTTP connection: {}", error.what());
+  Peers& peers = port_.admission.peers;
+  accept_later_ = true;
+  for (int accepts = 0; accepts < kAcceptsInTurn; ++accepts) {
+    if (!unseated_) unseated_ = AcceptClient(listener_);
+    if (!unseated_) {
+      const int error = errno;
+      accept_later_ = error != EAGAIN;
+      if (error == EMFILE && peers.CloseIdlest(HttpConnection::kGrace)) break;
+      return;
+    }
+    std::unique_ptr<Peers::Seat> seat =
+        peers.Admit(*port_.poller, HttpConnection::kIdleBytes, HttpConnection::kGrace);
+    if (!seat) return;
+    const uint64_t key = seat->key();
+    Descriptor client = std::move(unseated_);
+    port_.poller->Watch(client.get(), key);
+    connections_.try_emplace(key, port_, std::move(seat), std::move(client));
+    if (std::ssize(connections_) > most_connections_) {
+      peers.CloseIdlest(HttpConnection::kGrace);
+      break;
     }
   }
+  port_.poller->Wake(Poller::kListenerKey);
 }
 
-void HttpServer::LeaveUncharged() {
-  const std::scoped_lock lock(mutex_);
-  --uncharged_;
-  vacated_.notify_one();
-}
-
-void HttpServer::Serve(Descriptor client, Worker& worker) {
-  const auto admit = [&] {
-    if (worker.charge) return;
-    worker.charge =
-        peers_.TryTake(kConnectionBytes + (tls_ ? Socket::kTlsBytes : 0), Admission::kLeftForHealth);
-    if (!worker.charge)
-      Fail(ErrorCode::kUnavailable, "connections fill their {} of the budget; try again, or raise --memory",
-           FormatBytes(peers_.capacity()));
-    LeaveUncharged();
-  };
-  try {
-    HttpConnection connection(Socket(std::move(client), tls_ ? &*tls_ : nullptr), stopping_, stall_timeout_);
-    while (protocol_.Serve(connection, admit)) {
-      connection.Allow(0, kIdleTimeout);
-      if (!connection.AwaitByte()) break;
-    }
-    connection.Linger();
-  } catch (...) {
-    Log(LogLevel::kWarning, "an HTTP connection has failed: {}", CurrentError().what());
+void HttpServer::WakeThoseDue() {
+  if (accept_later_) port_.poller->Wake(Poller::kListenerKey);
+  const Clock::time_point now = Clock::now();
+  for (const auto& [key, connection] : connections_) {
+    if (connection.deadline() <= now) port_.poller->Wake(key);
   }
-  if (!worker.charge) LeaveUncharged();
-  worker.done = true;
 }
 
 }  // namespace ballast

@@ -1,54 +1,43 @@
 #pragma once
 
-#include <atomic>
-#include <condition_variable>
-#include <list>
-#include <mutex>
-#include <optional>
+#include <cstdint>
+#include <map>
 #include <thread>
 
 #include "server/admission/endpoint.h"
-#include "server/http/http_protocol.h"
-#include "server/http/new_connections.h"
+#include "server/http/connection.h"
+#include "server/http/http_services.h"
 
 namespace ballast {
 
-// The HTTP port, with a thread for each connection. A few connections at a time are within the runtime's
-// charge, which is enough for health checks and scrapes. One that makes a request under /v1 is charged as a
-// peer from then on, and so leaves its place among those few to another.
+// The HTTP port. One thread has every connection, and waits for none of them.
 class HttpServer {
  public:
   // Sets the endpoint's port to the one it got. Throws kFailedPrecondition if it cannot listen.
   HttpServer(Endpoint& endpoint, HttpServices services);
   ~HttpServer();
 
-  void Drain() { protocol_.Drain(); }
-  bool idle() const { return protocol_.idle(); }
+  // From now on, requests under /v1 are refused.
+  void Drain() { port_.draining = true; }
+  // None of those is being served.
+  bool idle() const { return port_.active == 0; }
 
  private:
-  struct Worker {
-    std::optional<Allowance::Grant> charge;
-    std::atomic<bool> done = false;
-    std::jthread thread;
-  };
-
+  void Run(const std::stop_token& stop);
+  void Attend(const Poller::Event& event);
   void Accept();
-  void Serve(Descriptor client, Worker& worker);
-  void LeaveUncharged();
+  void WakeThoseDue();
 
-  Allowance& peers_;
-  const Clock::duration stall_timeout_;
-  std::optional<TlsContext> tls_;
-  HttpProtocol protocol_;
-  NewConnections new_connections_;
-  std::atomic<bool> stopping_ = false;
+  HttpPort port_;
+  const Descriptor listener_;
+  const int64_t most_connections_;
 
-  std::mutex mutex_;  // Guards the count.
-  std::condition_variable vacated_;
-  int uncharged_ = 0;
+  // The port's thread's.
+  Descriptor unseated_;  // A client that waits for room, as those behind it do in the kernel.
+  bool accept_later_ = false;
+  std::map<uint64_t, HttpConnection> connections_;
 
-  std::list<Worker> workers_;  // The accepting thread's.
-  std::jthread acceptor_;
+  std::jthread thread_;
 };
 
 }  // namespace ballast

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/base/error.h"
+#include "core/base/units.h"
 #include "core/base/utf8.h"
 #include "core/formats/json_cursor-inl.h"
 
@@ -14,6 +15,7 @@ namespace {
 constexpr size_t kDeepest = 64;
 constexpr int64_t kMostMembers = 1024;  // Each is searched for among those before it.
 constexpr int64_t kItemBytes = 48;      // In a list that grows by doubling.
+constexpr int64_t kKeptItemBytes = 16;  // A token id, or what a number gains when it is written again.
 constexpr int64_t kNodeBytes = 128;     // More, for a string, a list or an object.
 
 // The index of its closing quote.
@@ -24,11 +26,12 @@ size_t EndOfString(std::string_view text, size_t at) {
 
 }  // namespace
 
-int64_t JsonParsingBytes(std::string_view text) {
+JsonCost MeasureJson(std::string_view text) {
   if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
     FailArgument("the body is not valid UTF-8, at byte {}", valid);
   std::array<int64_t, kDeepest + 1> members{};
   size_t depth = 0;
+  int64_t items = 0;
   int64_t nodes = 0;
   size_t longest = 0;
   size_t run_start = 0;
@@ -49,10 +52,14 @@ int64_t JsonParsingBytes(std::string_view text) {
     } else if (c == ':' && ++members[depth] > kMostMembers) {
       FailArgument("an object in the body has more than {} members", kMostMembers);
     }
-    nodes += c == ',' ? kItemBytes : c == '"' || c == '[' || c == '{' ? kNodeBytes : 0;
+    if (c == ',') ++items;
+    if (c == '"' || c == '[' || c == '{') ++nodes;
   }
-  // The text, its strings, and the parser's two buffers, which grow by doubling.
-  return 2 * std::ssize(text) + 4 * static_cast<int64_t>(std::max(longest, text.size() - run_start)) + nodes;
+  const int64_t size = std::ssize(text);
+  // The parser has two buffers, which grow by doubling, beside the text and its strings.
+  const auto buffers = 4 * static_cast<int64_t>(std::max(longest, text.size() - run_start));
+  return {.parsing = 2 * size + buffers + items * kItemBytes + nodes * kNodeBytes,
+          .kept = 2 * kKiB + size + size / 4 + items * kKeptItemBytes + nodes * kNodeBytes};
 }
 
 Json ParseJsonBody(std::string_view text) {

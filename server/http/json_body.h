@@ -14,10 +14,15 @@ namespace ballast {
 // A chat template shows tools' members in the order that they were sent.
 using Json = nlohmann::ordered_json;
 
-// A bound on what parsing the text takes, with the text. Throws kInvalidArgument if it is not UTF-8, or is
-// nested too deeply or too wide for any request.
-int64_t JsonParsingBytes(std::string_view text);
-// Throws kInvalidArgument unless it is an object. Call JsonParsingBytes() first.
+// Bounds on the memory that a body takes.
+struct JsonCost {
+  int64_t parsing = 0;  // While it is parsed, with its text.
+  int64_t kept = 0;     // Afterwards, as a request for the engine.
+};
+
+// Throws kInvalidArgument if the text is not UTF-8, or is nested too deeply or too wide for any request.
+JsonCost MeasureJson(std::string_view text);
+// Throws kInvalidArgument unless it is an object. Call MeasureJson() first.
 Json ParseJsonBody(std::string_view text);
 // With what is not UTF-8 replaced.
 std::string Dump(const Json& value);

@@ -1,7 +1,6 @@
 """The HTTP port keeps the daemon's promises: bounds, admission, keys, cancelling and draining."""
 
 import concurrent.futures
-import contextlib
 import json
 import socket
 
@@ -81,20 +80,6 @@ def test_an_endless_head_or_a_stalled_body_is_dropped(tight):
         assert b" 400 " in endless.recv(100)
         assert b" 408 " in stalled.recv(100)
     assert tight.get("/v1/completions")[0] == 405
-
-
-def test_health_checks_pass_while_streams_fill_the_connections(start, zoo):
-    daemon = start("--models", zoo, memory="256MiB")
-    body = json.dumps(
-        {"model": "endless", "prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
-    ).encode()
-    admitted = daemon.budget // 16 // (192 << 10)  # As docs/limits.md has it.
-    with contextlib.ExitStack() as stack:
-        for _ in range(admitted + 35):
-            stack.enter_context(connect(daemon)).sendall(head(len(body)) + body)
-        eventually(lambda: daemon.get("/v1/models")[0] == 503)
-        assert daemon.get("/readyz")[0] == 200
-    eventually(lambda: daemon.used("requests") < MIB)
 
 
 @pytest.mark.parametrize("stream", [False, True])

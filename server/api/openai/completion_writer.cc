@@ -30,45 +30,45 @@ Json ChatLogprob(const TokenLogprob& token) {
 }
 
 // One position at a time, since all of them as a document would take many times what was reserved.
-void WriteList(const GeneratedPiece& piece, const BodySink& write,
+void WriteList(const GeneratedPiece& piece, ReplyText& text,
                const std::function<Json(const PositionLogprobs&)>& item) {
-  write("[");
-  for (const PositionLogprobs& position : piece.logprobs)
-    write((&position == piece.logprobs.data() ? "" : ",") + Dump(item(position)));
-  write("]");
+  text.Add("[");
+  text.AddList(piece.logprobs.size(),
+               [&piece, item](size_t index) { return Dump(item(piece.logprobs[index])); });
+  text.Add("]");
 }
 
-void WriteChatLogprobs(const GeneratedPiece& piece, const BodySink& write) {
-  write(R"({"content":)");
-  WriteList(piece, write, [](const PositionLogprobs& position) {
+void WriteChatLogprobs(const GeneratedPiece& piece, ReplyText& text) {
+  text.Add(R"({"content":)");
+  WriteList(piece, text, [](const PositionLogprobs& position) {
     Json entry = ChatLogprob(position.chosen);
     Json& likeliest = entry["top_logprobs"] = Json::array();
     for (const TokenLogprob& token : position.likeliest) likeliest.push_back(ChatLogprob(token));
     return entry;
   });
-  write("}");
+  text.Add("}");
 }
 
-void WriteTextLogprobs(const GeneratedPiece& piece, int64_t& characters, const BodySink& write) {
-  write(R"({"tokens":)");
-  WriteList(piece, write, [](const PositionLogprobs& position) { return position.chosen.bytes; });
-  write(R"(,"token_logprobs":)");
-  WriteList(piece, write, [](const PositionLogprobs& position) { return Finite(position.chosen.logprob); });
-  write(R"(,"top_logprobs":)");
-  WriteList(piece, write, [](const PositionLogprobs& position) {
+void WriteTextLogprobs(const GeneratedPiece& piece, int64_t& characters, ReplyText& text) {
+  text.Add(R"({"tokens":)");
+  WriteList(piece, text, [](const PositionLogprobs& position) { return position.chosen.bytes; });
+  text.Add(R"(,"token_logprobs":)");
+  WriteList(piece, text, [](const PositionLogprobs& position) { return Finite(position.chosen.logprob); });
+  text.Add(R"(,"top_logprobs":)");
+  WriteList(piece, text, [](const PositionLogprobs& position) {
     Json likeliest = Json::object();
     for (const TokenLogprob& token : position.likeliest)
       likeliest.emplace(RepairUtf8(token.bytes), Finite(token.logprob));
     likeliest.emplace(RepairUtf8(position.chosen.bytes), Finite(position.chosen.logprob));
     return likeliest;
   });
-  write(R"(,"text_offset":)");
-  WriteList(piece, write, [&](const PositionLogprobs& position) {
+  text.Add(R"(,"text_offset":)");
+  WriteList(piece, text, [&](const PositionLogprobs& position) {
     return std::exchange(
         characters, characters + std::ranges::count_if(position.chosen.bytes,
                                                        [](uint8_t byte) { return (byte & 0xc0) != 0x80; }));
   });
-  write("}");
+  text.Add("}");
 }
 
 }  // namespace
@@ -101,7 +101,7 @@ Json CompletionWriter::Message(Choice& choice, const GeneratedPiece& piece) cons
   return message;
 }
 
-void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, const BodySink& write) {
+void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, ReplyText& text) {
   if (piece.finish) completion_tokens_ += piece.generated_tokens;
   if (piece.finish && index % form_.choices_per_prompt == 0) {
     prompt_tokens_ += piece.prompt_tokens;
@@ -112,28 +112,28 @@ void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, const Bod
       piece.text->empty() && piece.reasoning.empty() && piece.tool_calls.empty() && piece.logprobs.empty();
   if (empty && choice.begun && !piece.finish) return;
 
-  write(form_.stream || !std::exchange(begun_, true) ? Head() : ",");
+  text.Add(form_.stream || !std::exchange(begun_, true) ? Head() : ",");
   const char* key = !form_.chat ? "text" : form_.stream ? "delta" : "message";
-  write(Unclosed({{"index", index},
-                  {key, form_.chat ? Message(choice, piece) : Json(*piece.text)},
-                  {"finish_reason", FinishOf(piece.finish)}}));
+  text.Add(Unclosed({{"index", index},
+                     {key, form_.chat ? Message(choice, piece) : Json(*piece.text)},
+                     {"finish_reason", FinishOf(piece.finish)}}));
   choice.begun = true;
-  write(R"(,"logprobs":)");
+  text.Add(R"(,"logprobs":)");
   if (!form_.logprobs) {
-    write("null");
+    text.Add("null");
   } else {
-    form_.chat ? WriteChatLogprobs(piece, write) : WriteTextLogprobs(piece, choice.characters, write);
+    form_.chat ? WriteChatLogprobs(piece, text) : WriteTextLogprobs(piece, choice.characters, text);
   }
-  write(form_.stream ? "}]}\n\n" : "}");
+  text.Add(form_.stream ? "}]}\n\n" : "}");
 }
 
-void CompletionWriter::Finish(const BodySink& write) const {
+void CompletionWriter::Finish(ReplyText& text) const {
   const Json usage = {{"prompt_tokens", prompt_tokens_},
                       {"completion_tokens", completion_tokens_},
                       {"total_tokens", prompt_tokens_ + completion_tokens_},
                       {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
   const std::string tail = Format(R"(],"usage":{}}})", Dump(usage));
-  write(!form_.stream ? tail : (form_.usage_event ? Head() + tail + "\n\n" : "") + "data: [DONE]\n\n");
+  text.Add(!form_.stream ? tail : (form_.usage_event ? Head() + tail + "\n\n" : "") + "data: [DONE]\n\n");
 }
 
 }  // namespace ballast

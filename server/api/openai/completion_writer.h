@@ -8,7 +8,7 @@
 
 namespace ballast {
 
-// Writes one completion's reply, as one object or as events. Only the connection's thread uses it.
+// Writes one completion's reply, as one object or as events. Only the port's thread uses it.
 class CompletionWriter {
  public:
   struct Form {
@@ -23,9 +23,9 @@ class CompletionWriter {
 
   explicit CompletionWriter(Form form);
 
-  // If it is no stream, each choice has one piece.
-  void Add(int64_t index, const GeneratedPiece& piece, const BodySink& write);
-  void Finish(const BodySink& write) const;
+  // If it is no stream, each choice has one piece. The piece and this must last until the text is taken.
+  void Add(int64_t index, const GeneratedPiece& piece, ReplyText& text);
+  void Finish(ReplyText& text) const;
 
  private:
   struct Choice {

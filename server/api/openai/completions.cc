@@ -9,42 +9,27 @@ namespace {
 constexpr int64_t kMostChoices = 128;
 constexpr int64_t kDefaultTextTokens = 16;  // As OpenAI's.
 
-// Each choice is a request of its own. `prompts` is null for a chat.
-void Complete(Engine& engine, const Field& body, GenerateRequest request, const Prompts* prompts,
-              const HttpExchangePtr& exchange) {
-  const int64_t each = body["n"].Integer().value_or(1);
-  const auto count = static_cast<int64_t>(prompts == nullptr ? 1 : prompts->size());
-  if (each < 1 || each > kMostChoices / count)
-    FailArgument("'n' is {} for {} prompts, but there may be 1 to {} choices in all", each, count,
-                 kMostChoices);
-  const int64_t choices = each * count;
-  if (choices > 1) {
-    const size_t listed = request.allowed_ids.size() + request.stop_ids.size() +
-                          (request.end_ids ? request.end_ids->size() : 0);
-    const auto copied = static_cast<int64_t>(64 * request.logit_bias.size() + sizeof(int32_t) * listed);
-    exchange->Cover(each * exchange->body_bytes + choices * (16 * kKiB + copied), "has so many choices");
-  }
-  const auto writer = std::make_shared<CompletionWriter>(CompletionWriter::Form{
-      request.model.name, prompts == nullptr, request.stream,
-      body["stream_options"]["include_usage"].BoolOr(false), request.logprobs.has_value(), choices, each});
-  if (request.stream) exchange->SendEvents();
-  exchange->CountRows(count);
-  request.keeps_pieces = true;  // Until the connection's thread has written them.
-
+// Each choice is a request of its own. A chat has no `prompts`.
+void SubmitChoices(Engine& engine, const CompletionWriter::Form& form, GenerateRequest request,
+                   Prompts prompts, const HttpExchangePtr& exchange) {
+  const auto writer = std::make_shared<CompletionWriter>(form);
   // One object waits for every choice, since any may yet fail.
-  const auto waiting = std::make_shared<std::vector<GeneratedPiece>>(request.stream ? 0 : choices);
-  const auto caller = std::make_shared<JointCaller>(exchange, choices, [exchange, writer, waiting] {
-    exchange->Post([writer, waiting](const BodySink& write) {
-      for (int64_t index = 0; index < std::ssize(*waiting); ++index)
-        writer->Add(index, (*waiting)[index], write);
-      writer->Finish(write);
-    });
+  const auto waiting = std::make_shared<std::vector<GeneratedPiece>>(form.stream ? 0 : form.choices);
+  const auto caller = std::make_shared<JointCaller>(exchange, form.choices, [exchange, writer, waiting] {
+    for (int64_t index = 0; index < std::ssize(*waiting); ++index)
+      exchange->Post(
+          [writer, waiting, index](ReplyText& text) { writer->Add(index, (*waiting)[index], text); });
+    exchange->Post([writer](ReplyText& text) { writer->Finish(text); });
   });
+  const int64_t each = form.choices_per_prompt;
   const auto submit = [&](int64_t index, GenerateRequest own) {
     if (own.seed) *own.seed += index % each;
-    if (prompts != nullptr)
-      prompts->ids.empty() ? void(own.text = prompts->texts[index / each])
-                           : void(own.ids = prompts->ids[index / each]);
+    const auto prompt_from = [&](auto& list) {
+      auto& prompt = list[index / each];
+      return index % each == each - 1 ? std::exchange(prompt, {}) : prompt;
+    };
+    if (!prompts.texts.empty()) own.text = prompt_from(prompts.texts);
+    if (!prompts.ids.empty()) own.ids = prompt_from(prompts.ids);
     const auto send = [exchange, writer, waiting, index, model = own.model.name](GeneratedPiece piece) {
       if (!piece.text) FailNoTokenizer(model);
       exchange->CountTokens(piece);
@@ -52,14 +37,44 @@ void Complete(Engine& engine, const Field& body, GenerateRequest request, const 
         (*waiting)[index] = std::move(piece);
         return;
       }
-      exchange->Post([writer, index, piece = std::move(piece)](const BodySink& write) {
-        writer->Add(index, piece, write);
-      });
+      exchange->Post(
+          [writer, index, piece = std::move(piece)](ReplyText& text) { writer->Add(index, piece, text); });
     };
     engine.Generate(std::move(own), caller, send);
   };
-  for (int64_t index = 0; index + 1 < choices; ++index) submit(index, request);
-  submit(choices - 1, std::move(request));
+  for (int64_t index = 0; index + 1 < form.choices; ++index) submit(index, request);
+  submit(form.choices - 1, std::move(request));
+}
+
+void Complete(Engine& engine, const Field& body, GenerateRequest request, Prompts prompts,
+              const HttpExchangePtr& exchange) {
+  const int64_t each = body["n"].Integer().value_or(1);
+  const int64_t count = std::max<int64_t>(std::ssize(prompts), 1);
+  if (each < 1 || each > kMostChoices / count)
+    FailArgument("'n' is {} for {} prompts, but there may be 1 to {} choices in all", each, count,
+                 kMostChoices);
+  const CompletionWriter::Form form{.model = request.model.name,
+                                    .chat = request.chat.has_value(),
+                                    .stream = request.stream,
+                                    .usage_event = body["stream_options"]["include_usage"].BoolOr(false),
+                                    .logprobs = request.logprobs.has_value(),
+                                    .choices = each * count,
+                                    .choices_per_prompt = each};
+  if (request.stream) exchange->SendEvents();
+  exchange->CountRows(count);
+  request.keeps_pieces = true;  // Until the port's thread has written them.
+  if (form.choices == 1) {
+    SubmitChoices(engine, form, std::move(request), std::move(prompts), exchange);
+    return;
+  }
+  const size_t listed =
+      request.allowed_ids.size() + request.stop_ids.size() + (request.end_ids ? request.end_ids->size() : 0);
+  const auto copied = static_cast<int64_t>(64 * request.logit_bias.size() + sizeof(int32_t) * listed);
+  exchange->Defer(
+      {each * exchange->body_cost().kept + form.choices * (16 * kKiB + copied), "has so many choices",
+       [&engine, form, request = std::move(request), prompts = std::move(prompts), exchange]() mutable {
+         SubmitChoices(engine, form, std::move(request), std::move(prompts), exchange);
+       }});
 }
 
 }  // namespace
@@ -73,7 +88,7 @@ void CompleteChat(Engine& engine, const Field& body, const HttpExchangePtr& exch
   if (body["logprobs"].BoolOr(false)) request.logprobs = likeliest.value_or(0);
   if (!request.logprobs && likeliest.value_or(0) != 0)
     body["top_logprobs"].Refuse("but 'logprobs' is not true");
-  Complete(engine, body, std::move(request), nullptr, exchange);
+  Complete(engine, body, std::move(request), {}, exchange);
 }
 
 void CompleteText(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
@@ -84,8 +99,7 @@ void CompleteText(Engine& engine, const Field& body, const HttpExchangePtr& exch
       !body["n_predict"].present())
     request.max_tokens = kDefaultTextTokens;
   request.logprobs = body["logprobs"].Integer();
-  const Prompts prompts(body["prompt"]);
-  Complete(engine, body, std::move(request), &prompts, exchange);
+  Complete(engine, body, std::move(request), Prompts(body["prompt"]), exchange);
 }
 
 }  // namespace ballast

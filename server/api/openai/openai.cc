@@ -2,11 +2,14 @@
 
 #include <algorithm>
 
+#include "core/base/arithmetic.h"
 #include "core/base/base64.h"
 #include "server/api/request_parameters.h"
 
 namespace ballast {
 namespace {
+
+constexpr int64_t kValuesAtOnce = 96;  // A multiple of 3, so that base64 needs no padding between them.
 
 Json ModelObject(const ModelListing& model) {
   const int64_t created = IdentifyFile(model.path).value_or(FileIdentity()).modified_ns / 1'000'000'000;
@@ -19,32 +22,42 @@ void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchang
       return model.state == ModelListing::State::kUnloaded || (!name.empty() && model.name != name);
     });
     if (!name.empty() && models.empty()) FailNoSuchModel("there is no model {}", Quoted(name));
-    exchange->Post([one = !name.empty(), models = std::move(models)](const BodySink& write) {
-      write(one ? "" : R"({"object":"list","data":[)");
-      for (const ModelListing& model : models)
-        write((&model == models.data() ? "" : ",") + Dump(ModelObject(model)));
-      write(one ? "" : "]}");
+    exchange->Post([one = !name.empty(), models = std::move(models)](ReplyText& text) {
+      text.Add(one ? "" : R"({"object":"list","data":[)");
+      text.AddList(models.size(), [&models](size_t index) { return Dump(ModelObject(models[index])); });
+      text.Add(one ? "" : "]}");
     });
   });
 }
 
-void WriteEmbeddings(const Embeddings& result, const std::string& model, bool base64, const BodySink& write) {
-  write(Unclosed({{"object", "list"},
-                  {"model", model},
-                  {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
-        R"(,"data":[)");
-  for (int64_t i = 0; i < result.count; ++i) {
-    const std::span values = std::span(result.vectors).subspan(i * result.width, result.width);
-    write(Format(R"({}{{"object":"embedding","index":{},"embedding":)", i == 0 ? "" : ",", i));
-    if (base64) {
-      write(Format(R"("{}"}})",
-                   EncodeBase64({reinterpret_cast<const char*>(values.data()), values.size_bytes()})));
-      continue;
-    }
-    for (const float& value : values) write(Format("{}{}", &value == values.data() ? '[' : ',', value));
-    write("]}");
+// The part of one embedding's object that has the values from `first` on, up to kValuesAtOnce of them.
+std::string EmbeddingText(const Embeddings& result, int64_t row, int64_t first, bool base64) {
+  const int64_t count = std::min(kValuesAtOnce, result.width - first);
+  const std::span values = std::span(result.vectors).subspan(row * result.width + first, count);
+  std::string text;
+  if (first == 0) {
+    text = Format(R"({}{{"object":"embedding","index":{},"embedding":{})", row == 0 ? "" : ",", row,
+                  base64 ? '"' : '[');
   }
-  write("]}");
+  if (base64) {
+    text += EncodeBase64({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  } else {
+    for (int64_t i = 0; i < count; ++i) text += Format("{}{}", first + i == 0 ? "" : ",", values[i]);
+  }
+  if (first + count == result.width) text += base64 ? "\"}" : "]}";
+  return text;
+}
+
+void WriteEmbeddings(const Embeddings& result, const std::string& model, bool base64, ReplyText& text) {
+  text.Add(Unclosed({{"object", "list"},
+                     {"model", model},
+                     {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
+           R"(,"data":[)");
+  const int64_t each = CeilDiv(result.width, kValuesAtOnce);
+  text.AddEach(result.count * each, [&result, each, base64](int64_t index) {
+    return EmbeddingText(result, index / each, index % each * kValuesAtOnce, base64);
+  });
+  text.Add("]}");
 }
 
 void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
@@ -65,8 +78,8 @@ void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   engine.Embed(std::move(request), exchange,
                [exchange, model, base64 = format == "base64"](Embeddings result) {
                  exchange->CountRows(result.count);
-                 exchange->Post([model, base64, result = std::move(result)](const BodySink& write) {
-                   WriteEmbeddings(result, model, base64, write);
+                 exchange->Post([model, base64, result = std::move(result)](ReplyText& text) {
+                   WriteEmbeddings(result, model, base64, text);
                  });
                });
 }
@@ -94,21 +107,22 @@ void Rerank(Engine& engine, const Field& body, const HttpExchangePtr& exchange) 
   };
   const auto echo = std::make_shared<Echo>();
   if (Synonym(body, {"return_documents", "return_text"}).BoolOr(false))
-    *echo = {engine.memory().Reserve(Purpose::kRequests, Lifetime::kModel, exchange->body_bytes),
+    *echo = {engine.memory().Reserve(Purpose::kRequests, Lifetime::kModel, exchange->body_cost().parsing),
              request.texts};
   engine.Embed(std::move(request), exchange, [exchange, model, most, echo](Embeddings result) {
     exchange->CountRows(result.count);
-    exchange->Post([model, most, echo, result = std::move(result)](const BodySink& write) {
-      write(Unclosed({{"model", model},
-                      {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
-            R"(,"results":[)");
-      for (std::string_view comma; const int64_t index : Ranking(result.scores, most)) {
+    exchange->Post([model, most, echo, result = std::move(result)](ReplyText& text) {
+      text.Add(Unclosed({{"model", model},
+                         {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
+               R"(,"results":[)");
+      const std::vector<int64_t> ranking = Ranking(result.scores, most);
+      text.AddList(ranking.size(), [&result, &echo, ranking](size_t rank) {
+        const int64_t index = ranking[rank];
         Json entry = {{"index", index}, {"relevance_score", result.scores[index]}};
         if (!echo->texts.empty()) entry["document"] = {{"text", echo->texts[index]}};
-        write(std::exchange(comma, ","));
-        write(Dump(entry));
-      }
-      write("]}");
+        return Dump(entry);
+      });
+      text.Add("]}");
     });
   });
 }

@@ -13,6 +13,7 @@ void CompleteText(Engine& engine, const Field& body, const HttpExchangePtr& exch
 
 // A prompt or an input: a text, token ids, or a list of either.
 struct Prompts {
+  Prompts() = default;
   explicit Prompts(const Field& field);
 
   size_t size() const { return texts.size() + ids.size(); }

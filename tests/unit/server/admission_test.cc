@@ -5,6 +5,7 @@
 #include "server/admission/allowance.h"
 #include "server/admission/frame_scanner.h"
 #include "server/admission/message_cost.h"
+#include "server/admission/peers.h"
 #include "tests/support/fixtures.h"
 
 namespace ballast {
@@ -92,6 +93,48 @@ TEST(Allowance, ThoseThatOvertakeNeverDelayTheFirst) {
   ASSERT_EQ(grants.size(), 3);
   EXPECT_EQ(std::tuple(grants[0].amount(), grants[1].amount(), grants[2].amount()), std::tuple(20, 10, 70));
   allowance.Withdraw(nullptr);
+}
+
+TEST(Allowance, ThoseThatHoldSomeGoFirstAndOneIsRefusedOnlyIfTheyWaitForEachOther) {
+  Allowance allowance(100);
+  std::map<char, Allowance::Grant> grants;
+  const auto keep = [&](char name) {
+    return [&, name](Allowance::Grant grant) { grants[name] = std::move(grant); };
+  };
+  std::optional<Allowance::Grant> first = allowance.TryTake(30);
+  std::optional<Allowance::Grant> second = allowance.TryTake(30);
+  std::optional<Allowance::Grant> running = allowance.TryTake(5);
+  allowance.Take(65, nullptr, keep('n'));
+  allowance.TakeMore(30, 60, nullptr, keep('a'));
+  EXPECT_TRUE(grants.empty());
+  allowance.TakeMore(30, 50, nullptr, keep('b'));
+  EXPECT_EQ(grants.at('b').amount(), 0);
+  second.reset();
+  EXPECT_EQ(grants.at('a').amount(), 60);
+  EXPECT_FALSE(grants.contains('n'));
+  allowance.Withdraw(nullptr);
+}
+
+TEST(Peers, ClosesTheLongestIdleAndOnlyForThoseWhoMayHaveTheRoom) {
+  MemoryManager memory(4 * kMiB);
+  Peers peers(4 * kMiB, memory);
+  Poller poller;
+  const auto dismissed = [&] { return poller.Next({}).key; };
+  const auto busy = peers.Admit(poller, kMiB);
+  const auto touched = peers.Admit(poller, kMiB);
+  const auto idlest = peers.Admit(poller, kMiB);
+  const auto use = peers.Begin(busy->key(), kMiB, Peers::Rank::kInference);
+  touched->Touch();
+
+  EXPECT_FALSE(peers.Admit(poller, 1, std::chrono::hours(1)));
+  EXPECT_FALSE(peers.Begin(busy->key(), 2 * kMiB, Peers::Rank::kQuery));
+  EXPECT_EQ(dismissed(), Poller::kNoKey);
+  EXPECT_TRUE(peers.Begin(busy->key(), 1, Peers::Rank::kInference));
+  EXPECT_EQ(dismissed(), idlest->key());
+  EXPECT_FALSE(peers.Begin(idlest->key(), 1, Peers::Rank::kManagement));
+  EXPECT_TRUE(peers.Begin(busy->key(), 2 * kMiB, Peers::Rank::kManagement));
+  EXPECT_EQ(dismissed(), touched->key());
+  EXPECT_EQ(memory.Snapshot().ledger.total().used(), 2 * kMiB);
 }
 
 TEST(ParsedBytes, BoundsWhatProtobufTakesForFieldsThatAmplify) {

@@ -1,0 +1,83 @@
+#include "server/http/http_reply.h"
+
+#include <boost/beast/http/status.hpp>
+
+#include "server/http/http_services.h"
+
+namespace ballast {
+
+HttpReply::HttpReply(Form form, int status, std::string_view type, std::string body) : form_(form) {
+  SetWhole(status, type, std::move(body));
+}
+
+HttpReply::HttpReply(Form form, const Error& error) : form_(form) { SetError(error); }
+
+void HttpReply::SetHead(int status, std::string_view type, std::string_view headers) {
+  const std::string_view reason =
+      boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(status));
+  head_ = Format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", status, reason, type, headers);
+  if (status == 401) head_ += "WWW-Authenticate: Bearer\r\n";
+  if (status == 503) head_ += "Retry-After: 1\r\n";
+  if (!form_.keeps_connection) head_ += "Connection: close\r\n";
+  head_ += "\r\n";
+  begun_ = true;
+}
+
+void HttpReply::SetWhole(int status, std::string_view type, std::string body) {
+  SetHead(status, type, Format("Content-Length: {}\r\n", body.size()));
+  form_.chunked = false;
+  text_.Add(std::move(body));
+  progress_ = {.finished = true};
+}
+
+void HttpReply::SetError(const Error& error) {
+  SetWhole(HttpStatusOf(error), form_.api ? "application/json" : "text/plain",
+           form_.api ? Dump(ErrorObject(error)) : Format("{}\n", error.what()));
+}
+
+bool HttpReply::Begin() {
+  progress_ = exchange_->TakeProgress();
+  if (progress_.parts.empty() && !progress_.finished) return false;
+  if (progress_.parts.empty() && progress_.error) {
+    SetError(Error(*progress_.error));
+    return true;
+  }
+  // Without the second, nginx would hold a stream back.
+  const std::string headers = "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";
+  SetHead(200, exchange_->events() ? "text/event-stream" : "application/json",
+          headers + (form_.chunked ? "Transfer-Encoding: chunked\r\n" : ""));
+  return true;
+}
+
+bool HttpReply::AddPart() {
+  part_ = nullptr;
+  if (progress_.parts.empty() && !progress_.finished) progress_ = exchange_->TakeProgress();
+  if (!progress_.parts.empty()) {
+    part_ = std::move(progress_.parts.front());
+    progress_.parts.pop_front();
+    part_(text_);
+    return true;
+  }
+  if (!progress_.error) return false;
+  text_.Add(Format("data: {}\n\n", Dump(ErrorObject(*progress_.error))));
+  progress_.error.reset();
+  return true;
+}
+
+std::string HttpReply::Next() {
+  if (done_ || (!begun_ && !Begin())) return {};
+  std::string bytes = std::exchange(head_, {});
+  done_ = form_.head_only;
+  if (done_) return bytes;
+  std::string slice;
+  while (slice.size() < HttpPort::kSliceBytes && (!text_.empty() || AddPart()))
+    text_.MoveTo(slice, HttpPort::kSliceBytes);
+  done_ = progress_.finished && slice.size() < HttpPort::kSliceBytes;
+  if (!form_.chunked) return bytes + slice;
+  bytes.reserve(bytes.size() + slice.size() + 16);
+  if (!slice.empty()) bytes.append(Format("{:x}\r\n", slice.size())).append(slice).append("\r\n");
+  if (done_) bytes += "0\r\n\r\n";
+  return bytes;
+}
+
+}  // namespace ballast
