@@ -63,9 +63,16 @@ std::optional<Allowance::Grant> Allowance::TryTake(int64_t amount, int64_t spare
   return Grant(*this, amount);
 }
 
-void Allowance::Take(int64_t amount, const void* asker, std::function<void(Grant)> granted) {
+void Allowance::Take(int64_t amount, const void* asker, std::function<void(Grant)> granted,
+                     std::string_view key) {
   std::unique_lock lock(mutex_);
-  waiters_.push_back({std::min(amount, capacity_), asker, std::move(granted)});
+  // It follows the first in line, and its own key's last.
+  const auto first = std::ranges::find(waiters_, 0, &Waiter::held);
+  const auto own = std::ranges::find(waiters_.rbegin(), waiters_.rend(), key, &Waiter::key);
+  const int64_t round =
+      1 + std::max(first == waiters_.end() ? 0 : first->round, own == waiters_.rend() ? 0 : own->round);
+  waiters_.insert(std::ranges::lower_bound(waiters_, round, {}, &Waiter::round),
+                  {std::min(amount, capacity_), asker, std::move(granted), 0, std::string(key), round});
   ServeWaiters(lock);
 }
 

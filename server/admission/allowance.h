@@ -5,6 +5,8 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -52,8 +54,9 @@ class Allowance {
 
   // Goes ahead of those who wait, if that leaves `spare`.
   std::optional<Grant> TryTake(int64_t amount, int64_t spare = 0);
-  // Calls `granted`, now or on the thread that makes room. It gets no more than the capacity.
-  void Take(int64_t amount, const void* asker, std::function<void(Grant)> granted);
+  // Calls `granted`, now or on the thread that makes room. It gets no more than the capacity. Askers with
+  // different keys take turns.
+  void Take(int64_t amount, const void* asker, std::function<void(Grant)> granted, std::string_view key = {});
   // The same for an asker that keeps `held` while it waits, and so goes before those that keep nothing. If
   // such askers could only wait for each other, the last of them is granted nothing, and must let go.
   void TakeMore(int64_t held, int64_t amount, const void* asker, std::function<void(Grant)> granted);
@@ -66,6 +69,8 @@ class Allowance {
     const void* asker;
     std::function<void(Grant)> granted;
     int64_t held = 0;
+    std::string key;
+    int64_t round = 0;  // A key has one waiter in each. 0 for those that hold some.
   };
 
   void Return(int64_t amount, bool overtook);

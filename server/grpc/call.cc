@@ -70,11 +70,13 @@ void Call::OnAnnounced(std::optional<Announcement> announcement) {
     OnAdmitted(exchange, false);
     return;
   }
-  admission.bodies.Take(Allowances::BytesForBody(compressed ? limit : size), this,
-                        [this, exchange, compressed](Allowance::Grant grant) {
-                          exchange->HoldBody(std::move(grant));
-                          OnAdmitted(exchange, compressed);
-                        });
+  admission.bodies.Take(
+      Allowances::BytesForBody(compressed ? limit : size), this,
+      [this, exchange, compressed](Allowance::Grant grant) {
+        exchange->HoldBody(std::move(grant));
+        OnAdmitted(exchange, compressed);
+      },
+      owner_);
 }
 
 void Call::OnAdmitted(const ExchangePtr& exchange, bool compressed) {

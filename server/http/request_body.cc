@@ -58,7 +58,7 @@ bool RequestBody::Acquire(int64_t bytes, int64_t kept, std::function<void()> res
   if (const int64_t left = memory_->amount(); left > 0) {
     bodies.TakeMore(left, bytes - left, exchange_.get(), granted);
   } else {
-    bodies.Take(bytes, exchange_.get(), granted);
+    bodies.Take(bytes, exchange_.get(), granted, exchange_->owner());
   }
   // A connection that has just closed may have withdrawn it too early.
   if (exchange_->Cancelled()) bodies.Withdraw(exchange_.get());
