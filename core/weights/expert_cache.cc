@@ -169,7 +169,6 @@ void ExpertCache::AddTo(ModelPaging& report) const {
 void ExpertCache::Locate(size_t mixture, LayerResidency& layer) const {
   layer.expert_bytes = stored_bytes_[mixture];
   layer.experts.resize(layout_.experts, kDisk);
-  const std::scoped_lock lock(mutex_);
   for (int32_t expert = 0; expert < layout_.experts; ++expert) {
     if (policy_.SlotOf(static_cast<int64_t>(mixture), expert) != ExpertPolicy::kNone)
       layer.experts[expert] = device_;

@@ -75,7 +75,8 @@ class ExpertCache {
   int64_t resident_bytes() const { return resident_bytes_; }
   bool whole() const { return resident_experts_ == total(); }
   void AddTo(ModelPaging& report) const;
-  // Marks those of a layer that are here.
+  // Marks those of a layer that are here, or on their way. It does not wait for a layer that is being
+  // computed.
   void Locate(size_t mixture, LayerResidency& layer) const;
 
  protected:
@@ -148,7 +149,7 @@ class ExpertCache {
   std::atomic<int64_t> resident_bytes_ = 0;
   std::atomic<int64_t> resident_experts_ = 0;
 
-  mutable std::mutex mutex_;  // Guards what follows, and the slots' memory.
+  std::mutex mutex_;  // Guards what follows, and the slots' memory.
   ExpertPolicy policy_;
   std::vector<Reservation> charges_;  // What each slot adds.
 };

@@ -7,7 +7,8 @@
 namespace ballast {
 
 ExpertPolicy::ExpertPolicy(int64_t layers, int64_t experts)
-    : experts_(experts), heat_(layers * experts), slot_of_(layers * experts, kNone), kept_of_(layers) {
+    : experts_(experts), heat_(layers * experts), slot_of_(layers * experts), kept_of_(layers) {
+  for (std::atomic<int32_t>& slot : slot_of_) slot = kNone;
   owners_.reserve(layers * experts);
 }
 

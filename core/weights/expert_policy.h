@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -41,6 +42,7 @@ class ExpertPolicy {
   // Empties a slot, as when its expert could not be read.
   void Vacate(int32_t slot);
 
+  // This alone may be called while another thread uses the policy.
   int32_t SlotOf(int64_t layer, int32_t expert) const { return slot_of_[layer * experts_ + expert]; }
   // How many of a layer's experts have a slot.
   int64_t KeptOf(int64_t layer) const { return kept_of_[layer]; }
@@ -51,9 +53,9 @@ class ExpertPolicy {
   float HeatOfSlot(int32_t slot) const;
 
   const int64_t experts_;
-  std::vector<float> heat_;       // By layer, and then expert.
-  std::vector<int32_t> slot_of_;  // Likewise.
-  std::vector<int32_t> owners_;   // For each slot, its expert's index in those.
+  std::vector<float> heat_;                    // By layer, and then expert.
+  std::vector<std::atomic<int32_t>> slot_of_;  // Likewise.
+  std::vector<int32_t> owners_;                // For each slot, its expert's index in those.
   std::vector<int32_t> kept_of_;
   int64_t filled_ = 0;
 };

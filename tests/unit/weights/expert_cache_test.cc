@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstring>
 #include <filesystem>
+#include <future>
 #include <thread>
 
 #include "core/base/units.h"
@@ -41,6 +42,7 @@ class ExpertPaging : public testing::TestWithParam<PageCache> {
            ReadMode::kByExpert});
       if (id % 2 == 0) layout.mixtures.push_back({id / 2, id, id + 1});
     }
+    layout.layers.resize(layout.mixtures.size());
     return layout;
   }
 
@@ -77,6 +79,15 @@ TEST_P(ExpertPaging, ALayerThatIsLeftHalfWayKeepsOnlyTheExpertsThatArrived) {
   EXPECT_EQ(pager.Report()[0].resident_experts, 3);
   Use(0, all, all.size());
   EXPECT_EQ(pager.Report()[0].expert_hits, 3);
+}
+
+TEST_P(ExpertPaging, ExpertsAreLocatedWhileALayerIsComputed) {
+  const WeightStore::Pass pass = store.Begin({});
+  const std::vector<int32_t> experts = {2, 5};
+  Use(0, experts, experts.size());
+  const auto routed = store.Route(0, experts, std::ssize(experts), experts);
+  const auto layers = std::async(std::launch::async, [&] { return store.LocateLayers(); }).get();
+  EXPECT_EQ(std::ranges::count(layers.at(0).experts, kHost), 2);
 }
 
 TEST_P(ExpertPaging, AFileThatEndsEarlyNamesTheExpert) {
