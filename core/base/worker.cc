@@ -1,12 +1,18 @@
 #include "core/base/worker.h"
 
+#include <pthread.h>
+
 #include <utility>
 
 namespace ballast {
 
-Worker::Worker(int threads, const std::function<void()>& done) {
-  for (int i = 0; i < threads; ++i)
-    threads_.emplace_back([this, done](const std::stop_token& stop) { Work(stop, done); });
+Worker::Worker(int threads, const std::function<void()>& done, const char* name) {
+  for (int i = 0; i < threads; ++i) {
+    threads_.emplace_back([this, done, name](const std::stop_token& stop) {
+      pthread_setname_np(pthread_self(), name);
+      Work(stop, done);
+    });
+  }
 }
 
 void Worker::Work(const std::stop_token& stop, const std::function<void()>& done) {

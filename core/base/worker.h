@@ -15,8 +15,11 @@ namespace ballast {
 // Threads for work that would hold up the scheduler. Tasks begin in order. Thread-safe.
 class Worker {
  public:
-  // `done` is called after each task, on its thread.
-  Worker(int threads, const std::function<void()>& done);
+  // `done` is called after each task, on its thread. `name` is a literal of up to 15 characters.
+  Worker(int threads, const std::function<void()>& done, const char* name = "background");
+
+  // For a task that throws nothing.
+  void Post(std::function<void()> task);
 
   template <typename Task>
   std::future<std::invoke_result_t<Task>> Run(Task task) {
@@ -30,7 +33,6 @@ class Worker {
   void Stop();
 
  private:
-  void Post(std::function<void()> task);
   void Work(const std::stop_token& stop, const std::function<void()>& done);
 
   std::mutex mutex_;

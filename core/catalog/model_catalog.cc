@@ -107,6 +107,17 @@ std::shared_ptr<ModelDescription> ModelCatalog::Read(const std::string& name, co
   return description;
 }
 
+ModelDescription ModelCatalog::Inspect(const std::string& name, const Settings& options,
+                                       MemoryManager& memory) const {
+  const auto read = [&](const std::string& model, const Settings& more) {
+    Registration registration = RegistrationOf(model);
+    for (const auto& [key, values] : more) registration.options[key] = values;
+    return ModelDescription(Locate(model, registration).path, registration.options, memory);
+  };
+  ModelDescription own = read(OwnName(name), options);
+  return own.adapter() != nullptr ? read(BaseOf(own), {}) : std::move(own);
+}
+
 void FailOfBase(std::string_view adapter, const Error& error) {
   const bool of_files = error.code() == ErrorCode::kNotFound || error.code() == ErrorCode::kInvalidArgument;
   Fail(of_files ? ErrorCode::kFailedPrecondition : error.code(), "the base of adapter {}: {}",

@@ -39,6 +39,9 @@ class ModelCatalog {
   // kFailedPrecondition, or kInvalidArgument for options that do not suit it.
   std::shared_ptr<ModelDescription> Read(const std::string& name, const Path& folder, const Settings& options,
                                          MemoryManager& memory) const;
+  // Reads what a name would be opened from, whether it is open, closed or unloaded. For an adapter, that is
+  // its base. The `options` go over those that it has.
+  ModelDescription Inspect(const std::string& name, const Settings& options, MemoryManager& memory) const;
   // The name of an adapter's base. Throws kFailedPrecondition if that is not served.
   std::string BaseOf(const ModelDescription& adapter) const;
 

@@ -47,9 +47,10 @@ Digest WithModel(Digest digest, const ModelCatalog& catalog, const std::string& 
 
 }  // namespace
 
-std::future<ModelSurvey::Problems> ModelSurvey::Begin(ModelCatalog catalog, std::set<std::string> skipped) {
+std::future<ModelSurvey::Problems> ModelSurvey::Begin(ModelCatalog catalog,
+                                                      std::map<std::string, Path> open) {
   return worker_.Run(
-      [this, catalog = std::move(catalog), skipped = std::move(skipped)] { return Run(catalog, skipped); });
+      [this, catalog = std::move(catalog), open = std::move(open)] { return Run(catalog, open); });
 }
 
 void ModelSurvey::Stop() {
@@ -57,13 +58,15 @@ void ModelSurvey::Stop() {
   worker_.Stop();
 }
 
-ModelSurvey::Problems ModelSurvey::Run(const ModelCatalog& catalog, const std::set<std::string>& skipped) {
+ModelSurvey::Problems ModelSurvey::Run(const ModelCatalog& catalog, const std::map<std::string, Path>& open) {
   const std::map<std::string, ModelFolder> folders = catalog.Folders();
   std::erase_if(passed_, [&](const auto& entry) { return !folders.contains(entry.first); });
   Problems problems;
   for (const auto& [name, folder] : folders) {
     if (stopping_) throw StoppingError();
-    if (skipped.contains(name)) continue;
+    if (catalog.RegistrationOf(name).unloaded || (open.contains(name) && open.at(name) == folder.path))
+      continue;
+    reading_ = true;
     try {
       passed_[name] = Check(catalog, name, folder.path);
       problems[name] = "";
@@ -71,6 +74,7 @@ ModelSurvey::Problems ModelSurvey::Run(const ModelCatalog& catalog, const std::s
       const Error error = CurrentError();
       if (error.code() != ErrorCode::kNoRoom) problems[name] = error.what();
     }
+    reading_ = false;
   }
   TrimHeap();
   return problems;

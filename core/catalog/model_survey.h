@@ -4,7 +4,6 @@
 #include <functional>
 #include <future>
 #include <map>
-#include <set>
 #include <string>
 
 #include "core/base/digest.h"
@@ -23,9 +22,12 @@ class ModelSurvey {
 
   // `done` is called on its thread as each result becomes ready.
   ModelSurvey(MemoryManager& memory, TokenizerPool& tokenizers, const std::function<void()>& done)
-      : memory_(memory), tokenizers_(tokenizers), worker_(1, done) {}
+      : memory_(memory), tokenizers_(tokenizers), worker_(1, done, "survey") {}
 
-  std::future<Problems> Begin(ModelCatalog catalog, std::set<std::string> skipped);
+  // It skips the models that are unloaded, and those that are still served from where they are `open`.
+  std::future<Problems> Begin(ModelCatalog catalog, std::map<std::string, Path> open);
+  // Whether it is reading, which holds memory that will be free again.
+  bool busy() const { return reading_; }
   void Stop();
 
  private:
@@ -34,12 +36,13 @@ class ModelSurvey {
     Digest files;      // Its own, and its base's.
   };
 
-  Problems Run(const ModelCatalog& catalog, const std::set<std::string>& skipped);
+  Problems Run(const ModelCatalog& catalog, const std::map<std::string, Path>& open);
   Passed Check(const ModelCatalog& catalog, const std::string& name, const Path& folder);
 
   MemoryManager& memory_;
   TokenizerPool& tokenizers_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<bool> reading_ = false;
   std::map<std::string, Passed> passed_;  // Only the worker uses it.
   Worker worker_;
 };

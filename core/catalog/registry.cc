@@ -31,7 +31,7 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
       tokenizers_(memory),
       derived_(state_folder / "derived", memory),
       survey_(memory, tokenizers_, hooks_.wake),
-      loader_(kLoaders, hooks_.wake) {}
+      loader_(kLoaders, hooks_.wake, "open") {}
 
 bool Registry::IsCurrent(const Model& model, const ModelFolder& folder) const {
   if (model.folder().path != folder.path || model.Stale()) return false;
@@ -244,73 +244,39 @@ std::optional<Registry::Closing> Registry::Evict(const std::string& asked) {
   return entry.closing;
 }
 
-std::vector<ModelListing> Registry::List(bool with_layers) const {
-  std::map<std::string, ModelFolder> folders = Catalog().Folders();
-  for (const auto& [name, opening] : openings_) {
-    if (opening->registration && derived_.ProgressOf(name))
-      folders.try_emplace(name, opening->registration->path);
-  }
-  std::vector<ModelListing> listings;
-  for (const auto& [name, folder] : folders) {
-    ModelListing& listing = listings.emplace_back(ModelListing{name, folder.version, folder.path});
-    listing.converted = derived_.ProgressOf(name);
-    const auto entry = entries_.find(name);
-    if (store_.Get(name).unloaded) {
-      listing.state = ModelListing::State::kUnloaded;
-    } else if (entry != entries_.end() && entry->second.open) {
+RegistryView Registry::View(bool with_layers) const {
+  RegistryView view{.catalog = Catalog()};
+  for (const auto& [name, entry] : entries_) {
+    if (const Model* open = entry.open.get()) {
+      ModelListing& listing = view.known[name];
       listing.state = ModelListing::State::kLoaded;
-      listing.resident_bytes = entry->second.open->weights().ResidentBytes();
-      listing.device = entry->second.open->device_name();
-      listing.dtype = entry->second.open->description().dtype_name;
-      if (entry->second.open->kind() != ModelKind::kProgram)
-        listing.task = entry->second.open->network().task;
-      if (with_layers) listing.layers = entry->second.open->weights().LocateLayers();
-    } else if (entry != entries_.end() && !entry->second.problem.empty()) {
-      listing.state = ModelListing::State::kFailed;
-      listing.problem = entry->second.problem;
+      listing.resident_bytes = open->weights().ResidentBytes();
+      listing.device = open->device_name();
+      listing.dtype = open->description().dtype_name;
+      if (open->kind() != ModelKind::kProgram) listing.task = open->network().task;
+      if (with_layers) listing.layers = open->weights().LocateLayers();
+    } else if (!entry.problem.empty()) {
+      view.known[name] = {.state = ModelListing::State::kFailed, .problem = entry.problem};
+      if (entry.problem_in_files) view.failed_in_files.insert(name);
     }
   }
-  return listings;
+  for (const auto& [name, opening] : openings_) {
+    const std::optional<double> converted = derived_.ProgressOf(name);
+    if (!converted) continue;
+    view.known[name].converted = converted;
+    if (opening->registration) view.arriving.try_emplace(name, opening->registration->path);
+  }
+  return view;
 }
 
-std::optional<std::vector<ModelListing>> Registry::Index(Survey& survey) {
-  if (!survey.valid()) {
-    std::set<std::string> skipped;
-    for (const ModelListing& listing : List(false)) {
-      const auto entry = entries_.find(listing.name);
-      const Lease open = entry == entries_.end() ? nullptr : entry->second.open;
-      // An open adapter is only as good as its base.
-      const bool good = open && open->description().adapter() == nullptr && IsCurrent(*open, {listing.path});
-      if (good || listing.state == ModelListing::State::kUnloaded) skipped.insert(listing.name);
-    }
-    survey = survey_.Begin(Catalog(), std::move(skipped));
+std::future<ModelSurvey::Problems> Registry::Survey() {
+  std::map<std::string, Path> good;
+  for (const Entry* entry : open_) {
+    const Model& model = *entry->open;
+    // An open adapter is only as good as its base.
+    if (model.description().adapter() == nullptr && !model.Stale()) good[model.name()] = model.folder().path;
   }
-  if (!IsReady(survey)) return std::nullopt;
-
-  const ModelSurvey::Problems problems = survey.get();
-  std::vector<ModelListing> listings = List(false);
-  for (ModelListing& listing : listings) {
-    const auto found = problems.find(listing.name);
-    if (found == problems.end() || listing.state == ModelListing::State::kUnloaded) continue;
-    if (!found->second.empty()) {
-      listing.state = ModelListing::State::kFailed;
-      listing.problem = found->second;
-    } else if (listing.state == ModelListing::State::kFailed && EntryOf(listing.name).problem_in_files) {
-      listing.state = ModelListing::State::kAvailable;
-      listing.problem.clear();
-    }
-  }
-  return listings;
-}
-
-ModelDescription Registry::Inspect(const std::string& name, const Settings& options) const {
-  const auto read = [this](const std::string& model, const Settings& more) {
-    Registration registration = store_.Get(model);
-    for (const auto& [key, values] : more) registration.options[key] = values;
-    return ModelDescription(Catalog().Locate(model, registration).path, registration.options, memory_);
-  };
-  ModelDescription own = read(OwnName(name), options);
-  return own.adapter() != nullptr ? read(Catalog().BaseOf(own), {}) : std::move(own);
+  return survey_.Begin(Catalog(), std::move(good));
 }
 
 int64_t Registry::RoomFor(const Model& model, DeviceId device) const {

@@ -19,6 +19,7 @@
 #include "core/catalog/model_listing.h"
 #include "core/catalog/model_survey.h"
 #include "core/catalog/registry_store.h"
+#include "core/catalog/registry_view.h"
 
 namespace ballast {
 
@@ -65,14 +66,11 @@ class Registry final : public Reclaimer {
   // Closes it until its next use.
   std::optional<Closing> Evict(const std::string& asked);
 
-  std::vector<ModelListing> List(bool with_layers) const;
-  // List(), once the files of the models that are not open have been validated. Pass the same `survey`, at
-  // first an empty one, to each call.
-  using Survey = std::future<ModelSurvey::Problems>;
-  std::optional<std::vector<ModelListing>> Index(Survey& survey);
-  // Reads what a name would be opened from, whether it is open, closed or unloaded. For an adapter, that is
-  // its base. The `options` go over those that it has.
-  ModelDescription Inspect(const std::string& name, const Settings& options = {}) const;
+  // These two read no folder, and give what another thread needs to do that.
+  ModelCatalog Catalog() const { return {roots_, store_.all(), trust_}; }
+  RegistryView View(bool with_layers) const;
+  // Starts to validate the files of the models that are not open.
+  std::future<ModelSurvey::Problems> Survey();
   // Nothing if the name is no model's.
   std::optional<ModelFolder> Find(const std::string& name) const { return Catalog().Find(name); }
   // What the model that answers to `name` is listed as. Every other call takes either.
@@ -85,7 +83,7 @@ class Registry final : public Reclaimer {
   // Puts the models that have opened in their places. Call it between rounds of requests, so that those which
   // wait for one model go on in order.
   void CollectOpened();
-  bool loading() const { return !openings_.empty(); }
+  bool loading() const { return !openings_.empty() || survey_.busy(); }
   // Closes the models that have been idle for too long, or are too many. Returns when to call it again.
   Clock::time_point CloseIdle(Clock::time_point now);
   // Frees all that idle models hold on a device, except weights that are to stay.
@@ -129,7 +127,6 @@ class Registry final : public Reclaimer {
   };
 
   void Register(const std::string& name, const Registration& registration);
-  ModelCatalog Catalog() const { return {roots_, store_.all(), trust_}; }
   // Whether an open model is still what `folder` would be opened as.
   bool IsCurrent(const Model& model, const ModelFolder& folder) const;
   Entry& EntryOf(const std::string& name);

@@ -20,6 +20,7 @@
 #include "core/tasks/control_jobs.h"
 #include "core/tasks/embed/embed_job.h"
 #include "core/tasks/embed/span_job.h"
+#include "core/tasks/errand_job.h"
 #include "core/tasks/generate/generate_job.h"
 #include "core/tasks/model_details.h"
 #include "core/tasks/program/infer_job.h"
@@ -131,11 +132,34 @@ struct Engine::Parts {
         gpu.product, FormatBytes(gpu.capacity), FormatBytes(budget), FormatBytes(runtime));
   }
 
+  // For any thread.
+  Deployment DeploymentOf(const ModelDescription& description, int64_t torch_bytes) {
+    const DeviceMemory host = memory.Snapshot();
+    const CpuSetup cpu = CpuSetupFor(options);
+    Deployment deployment{
+        .threads = cpu.threads,
+        .bf16 = cpu.bf16,
+        .runtime_bytes = host.ledger.of(Purpose::kRuntime).used() - Allowances(host.budget.bytes).headroom,
+        .torch_bytes = torch_bytes,
+        .memory = host.budget.bytes,
+        .disk = spills.on_disk() ? options.disk : 0};
+    if (const std::shared_ptr<Gpu> gpu = gpus.Place(description.options.device, 0)) {
+      const DeviceMemory on_gpu = memory.Snapshot(gpu->device->id());
+      deployment.vram = on_gpu.budget.bytes;
+      deployment.gpu_runtime_bytes = on_gpu.committed_for(Lifetime::kStanding);
+    }
+    return deployment;
+  }
+
+  // Whether other threads hold memory that will be free again.
+  bool Loading() const { return registry.loading() || preparers.busy() || inspector.taken; }
+
   void Act(const CallerPtr& caller, std::function<void()> action) {
     scheduler.Submit(MakeActionJob(std::move(action)), caller);
   }
 
   const EngineOptions options;
+  const std::function<void()> wake = [this] { scheduler.Wake(); };
   const std::function<bool(DeviceId)> idle = [this](DeviceId device) { return scheduler.Idle(device); };
   std::vector<std::unique_ptr<Accelerator>> opened =
       (options.open_gpus ? options.open_gpus : OpenGpus)(options.device);
@@ -152,35 +176,35 @@ struct Engine::Parts {
       memory,
       pager,
       gpus,
-      {.wake = [this] { scheduler.Wake(); },
+      {.wake = wake,
        .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); },
        .bind = [this](const ModelDescription& description, WeightStore& weights,
                       MemoryManager& /*memory*/) { return torch.Bind(description, weights); },
        .idle = idle},
       ModelTrust{.torchscript = options.trust_torchscript}};
-  SpillFolder spills{options.state_folder / "spill", memory};
+  SpillFolder spills{options.state_folder / "spill", memory, wake};
   ActivationCache cache{memory};
-  StateCache states{memory, spills, cache};
+  StateCache states{memory, spills};
   StatePool pool{memory, spills};
   Conversations conversations{options.state_folder / "conversations", options.conversation_lifetime, memory,
-                              states, [this] { scheduler.Wake(); }};
+                              states, wake};
   Backends backends = MakeBackends(memory, gpus, options);
   ProgramRunner programs{memory, options.threads};
   Lanes lanes{memory, backends, programs};
   WaitingInputs waiting{memory};
-  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
-  TuningServices tuning{{options.state_folder, memory},
-                        CpuSetupFor(options),
-                        [this] { scheduler.Wake(); },
-                        [this] { return idle(kHost); }};
+  Preparers preparers{wake};
+  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting, preparers};
+  TuningServices tuning{
+      {options.state_folder, memory}, CpuSetupFor(options), wake, [this] { return idle(kHost); }};
+  ErrandThread lister{wake, "list"};
+  ErrandThread inspector{wake, "inspect"};
   Housekeeping housekeeping{services, gpus, HousekeepingOptionsFor(options, idle)};
 
   mutable std::mutex baseline_mutex;
   MemoryReport baseline;  // When the counters were last reset.
 
   Scheduler scheduler{
-      memory,
-      {.upkeep = [this] { return housekeeping.Run(); }, .loading = [this] { return registry.loading(); }}};
+      memory, {.upkeep = [this] { return housekeeping.Run(); }, .loading = [this] { return Loading(); }}};
 };
 
 void Engine::PrepareProcess() {
@@ -241,11 +265,12 @@ void Engine::Infer(InferRequest request, const CallerPtr& caller, std::function<
 
 void Engine::UploadTuningData(std::string output, int64_t offset, std::string bytes,
                               const CallerPtr& caller) {
-  // Copies of the action share the bytes.
-  parts_->Act(caller, [this, output = std::move(output), offset,
-                       bytes = std::make_shared<std::string>(std::move(bytes))] {
-    parts_->tuning.folder.Upload(output, offset, *bytes);
-  });
+  auto plan = [&folder = parts_->tuning.folder, output = std::move(output), offset,
+               bytes = std::move(bytes)]() mutable {
+    const auto upload = std::make_shared<TuningFolder::Upload>(folder, output, offset, std::move(bytes));
+    return [upload] { upload->Write(); };
+  };
+  parts_->scheduler.Submit(MakeErrandJob(parts_->tuning.data_thread, std::move(plan)), caller);
 }
 
 void Engine::Tune(TuneRequest request, const CallerPtr& caller, std::function<void(TuneProgress)> send) {
@@ -261,41 +286,33 @@ void Engine::EndTuning() {
 
 void Engine::Inspect(std::string name, Settings options, const CallerPtr& caller,
                      std::function<void(const ModelDescription&, const Deployment&)> send) {
-  parts_->Act(caller, [&parts = *parts_, name = std::move(name), options = std::move(options),
-                       send = std::move(send)] {
-    const ModelDescription description = parts.registry.Inspect(name, options);
-    const DeviceMemory host = parts.memory.Snapshot();
-    const CpuSetup cpu = CpuSetupFor(parts.options);
-    Deployment deployment{
-        .threads = cpu.threads,
-        .bf16 = cpu.bf16,
-        .runtime_bytes = host.ledger.of(Purpose::kRuntime).used() - Allowances(host.budget.bytes).headroom,
-        .torch_bytes = parts.torch.bytes_to_load(),
-        .memory = host.budget.bytes,
-        .disk = parts.spills.on_disk() ? parts.options.disk : 0};
-    if (const std::shared_ptr<Gpu> gpu = parts.gpus.Place(description.options.device, 0)) {
-      const DeviceMemory memory = parts.memory.Snapshot(gpu->device->id());
-      deployment.vram = memory.budget.bytes;
-      deployment.gpu_runtime_bytes = memory.committed_for(Lifetime::kStanding);
-    }
-    send(description, deployment);
-  });
+  auto plan = [&parts = *parts_, name = std::move(name), options = std::move(options),
+               send = std::move(send)] {
+    return [&, catalog = parts.registry.Catalog(), torch_bytes = parts.torch.bytes_to_load()] {
+      const ModelDescription description = catalog.Inspect(name, options, parts.memory);
+      send(description, parts.DeploymentOf(description, torch_bytes));
+    };
+  };
+  parts_->scheduler.Submit(MakeErrandJob(parts_->inspector, std::move(plan)), caller);
 }
 
 void Engine::List(bool with_layers, const CallerPtr& caller,
                   std::function<void(std::vector<ModelListing>)> send) {
-  parts_->Act(caller,
-              [this, with_layers, send = std::move(send)] { send(parts_->registry.List(with_layers)); });
+  auto plan = [this, with_layers, send = std::move(send)] {
+    return [&send, view = parts_->registry.View(with_layers)] { send(view.List()); };
+  };
+  parts_->scheduler.Submit(MakeErrandJob(parts_->lister, std::move(plan)), caller);
 }
 
 void Engine::Index(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send) {
-  const auto listed = [this, send = std::move(send), survey = std::make_shared<Registry::Survey>()] {
-    std::optional<std::vector<ModelListing>> models = parts_->registry.Index(*survey);
-    if (!models) return false;
-    send(std::move(*models));
-    return true;
+  auto plan = [this, send = std::move(send),
+               survey = std::shared_future<ModelSurvey::Problems>()]() mutable -> std::function<void()> {
+    if (!survey.valid()) survey = parts_->registry.Survey();
+    if (!IsReady(survey)) return nullptr;
+    return
+        [&send, &problems = survey.get(), view = parts_->registry.View(false)] { send(view.List(problems)); };
   };
-  parts_->scheduler.Submit(MakeActionJob([] {}, listed), caller);
+  parts_->scheduler.Submit(MakeErrandJob(parts_->lister, std::move(plan)), caller);
 }
 
 void Engine::Show(ModelRef model, const CallerPtr& caller, std::function<void(ModelDetails)> send) {
@@ -366,11 +383,22 @@ void Engine::DeleteConversation(ConversationName name, const CallerPtr& caller) 
 }
 
 void Engine::Trim(bool aggressive, const CallerPtr& caller, std::function<void(int64_t)> send) {
-  parts_->Act(caller, [this, aggressive, send = std::move(send)] {
-    const int64_t before = ResidentBytes();
+  struct Begun {
+    int64_t resident_bytes = 0;
+    int64_t departures = 0;
+  };
+  const auto begun = std::make_shared<Begun>();
+  const auto trim = [this, aggressive, begun] {
+    begun->resident_bytes = ResidentBytes();
     parts_->housekeeping.Trim(aggressive);
-    send(std::max<int64_t>(before - ResidentBytes(), 0));
-  });
+    begun->departures = parts_->states.departures();
+  };
+  const auto trimmed = [this, begun, send = std::move(send)] {
+    if (!parts_->states.HaveLeft(begun->departures)) return false;
+    send(std::max<int64_t>(begun->resident_bytes - ResidentBytes(), 0));
+    return true;
+  };
+  parts_->scheduler.Submit(MakeActionJob(trim, trimmed), caller);
 }
 
 void Engine::SetBudget(std::string device, int64_t bytes, const CallerPtr& caller) {
@@ -452,8 +480,12 @@ void Engine::Wake() { parts_->scheduler.Wake(); }
 void Engine::Stop() {
   EndTuning();
   parts_->scheduler.Stop();
+  parts_->preparers.Stop();
+  for (ErrandThread* thread : {&parts_->lister, &parts_->inspector, &parts_->tuning.data_thread})
+    thread->worker.Stop();
   parts_->registry.Stop();
   parts_->conversations.Stop();
+  parts_->spills.Stop();
 }
 
 }  // namespace ballast

@@ -28,7 +28,8 @@ class ModelDescription;
 // Calibrate() and Start(). Only then send requests.
 //
 // Requests return at once. Results go to `send`, and then the outcome to the caller's Finish(), on the
-// scheduler's thread.
+// scheduler's thread. The `send` of Inspect(), List() and Index() is called on the thread that reads for
+// them.
 class Engine {
  public:
   using CallerPtr = std::shared_ptr<Caller>;

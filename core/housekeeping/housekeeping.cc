@@ -184,6 +184,8 @@ void Housekeeping::Record() {
 
 Clock::time_point Housekeeping::Run() {
   services_.registry.CollectOpened();
+  services_.preparers.Collect();
+  services_.states.Tend();
   if (!rule_) return Clock::time_point::max();
   const Clock::time_point now = Clock::now();
   const Clock::time_point next_close = services_.registry.CloseIdle(now);

@@ -66,18 +66,16 @@ bool StateBlock::WriteSlab(int64_t index, std::span<const std::byte> in) {
   return true;
 }
 
+bool StateBlock::CopySlabFrom(const StateBlock& other, int64_t index) {
+  return place() == kHost ? other.ReadSlab(index, slab(index)) : WriteSlab(index, other.slab(index));
+}
+
 bool StateBlock::CopyFrom(const StateBlock& other) {
   // If neither is in RAM, a slab at a time passes through the runtime's headroom.
   std::vector<std::byte> passing(place() == kHost || other.place() == kHost ? 0 : shape_.slab_bytes);
   for (int64_t index = 0; index < shape_.layers; ++index) {
-    bool copied = false;
-    if (place() == kHost) {
-      copied = other.ReadSlab(index, slab(index));
-    } else if (other.place() == kHost) {
-      copied = WriteSlab(index, other.slab(index));
-    } else {
-      copied = other.ReadSlab(index, passing) && WriteSlab(index, passing);
-    }
+    const bool copied = passing.empty() ? CopySlabFrom(other, index)
+                                        : other.ReadSlab(index, passing) && WriteSlab(index, passing);
     if (!copied) return false;
   }
   return true;
@@ -85,14 +83,18 @@ bool StateBlock::CopyFrom(const StateBlock& other) {
 
 bool StateBlock::MoveTo(StateBlock lower) {
   if (!lower.CopyFrom(*this)) return false;
-  const DeviceId from = place();
-  std::swap(charge_, lower.charge_);
-  std::swap(in_ram_, lower.in_ram_);
-  std::swap(on_gpu_, lower.on_gpu_);
-  std::swap(file_, lower.file_);
-  std::swap(checksums_, lower.checksums_);
-  TellHolders(from);
+  SwapPlaces(lower);
   return true;
+}
+
+void StateBlock::SwapPlaces(StateBlock& copy) {
+  const DeviceId from = place();
+  std::swap(charge_, copy.charge_);
+  std::swap(in_ram_, copy.in_ram_);
+  std::swap(on_gpu_, copy.on_gpu_);
+  std::swap(file_, copy.file_);
+  std::swap(checksums_, copy.checksums_);
+  TellHolders(from);
 }
 
 void StateBlock::TellHolders(DeviceId from) {

@@ -43,15 +43,23 @@ class StateBlock {
   bool ReadSlab(int64_t index, std::span<std::byte> out) const;
   bool WriteSlab(int64_t index, std::span<const std::byte> in);
   bool CopyFrom(const StateBlock& other);
+  // One of the two is in RAM.
+  bool CopySlabFrom(const StateBlock& other, int64_t index);
+  // For one whose file has only been reserved. False if the disk has no room.
+  bool MakeFile() const { return !file_ || file_->Make(); }
 
   // Moves it down, to the first tier that has room. False, with nothing changed, if none has or it is pinned.
   bool Spill(SpillFolder& folder);
+  // Moves one that is not pinned down to where a `copy` of it is, which is left with its old memory.
+  void SwapPlaces(StateBlock& copy);
   // A resident copy of a spilled block, or null if it is damaged. The block itself stays spilled, since a
   // cache that shares it has stopped counting it.
   std::shared_ptr<StateBlock> ReadBack(Reservation charge) const;
 
-  // A step pins the blocks that it reads or writes, since its kernels hold their addresses.
+  // A step pins the blocks that it reads or writes, since its kernels hold their addresses. So does a
+  // BlockTransfer.
   void AddPins(int count) { pins_ += count; }
+  int pins() const { return pins_; }
   bool pinned() const { return pins_ > 0; }
 
   // While any cache holds it, it is charged as `cache`, and else as `state`.

@@ -29,10 +29,15 @@ void StateCache::Enforce() {
   // The GPUs first, since they spill to the host.
   for (auto& [device, tier] : tiers_ | std::views::reverse) {
     if (device == kDisk) continue;
-    while (tier.bytes > tier.capacity && !tier.serials.empty()) SpillOrDrop(*OldestOn(device), device);
+    while (StayingBytes(device) > tier.capacity && !tier.serials.empty()) Evict(*OldestOn(device), device);
     // The states on disk may keep a MiB of bookkeeping even if the capacity is 0.
-    while (tier.bytes > std::max(tier.capacity, kMiB)) Remove(items_.begin()->second);
+    while (StayingBytes(device) > std::max(tier.capacity, kMiB)) Remove(items_.begin()->second);
   }
+  Tend();
+}
+
+int64_t StateCache::StayingBytes(DeviceId device) const {
+  return tiers_.at(device).bytes - (device == kHost ? leaving_bytes_ : 0);
 }
 
 void StateCache::CountBytes(DeviceId device, int64_t bytes) {
@@ -43,8 +48,10 @@ void StateCache::CountBytes(DeviceId device, int64_t bytes) {
 void StateCache::CountBlock(Item& item, const BlockShape& shape, DeviceId device, int64_t sign) {
   const int64_t bytes = sign * shape.block_charge(device);
   CountBytes(device, bytes);
+  const bool leaves = device == kHost && item.departure > 0;
+  if (leaves) leaving_bytes_ += bytes;
   if ((item.bytes[device] += bytes) > 0) {
-    tiers_[device].serials.insert(item.serial);
+    if (!leaves) tiers_[device].serials.insert(item.serial);
   } else {
     item.bytes.erase(device);
     tiers_[device].serials.erase(item.serial);
@@ -82,7 +89,7 @@ void StateCache::Put(const ConversationName& name, const CacheOwner& owner, Sequ
   for (const DeviceId device : {item.state.layout().home(), kHost}) {
     if (items_.contains(serial) && item.on(device) > 0 &&
         item.on(device) + item.bookkeeping.bytes() > tiers_[device].capacity)
-      SpillOrDrop(item, device);
+      Evict(item, device);
   }
   Enforce();
 }
@@ -97,6 +104,7 @@ std::optional<SequenceState> StateCache::Take(const ConversationName& name, cons
 }
 
 SequenceState StateCache::Remove(Item& item) {
+  if (item.departure > 0) EndLeaving(item);
   SequenceState state = std::move(item.state);
   for (const BlockPtr& block : state.blocks()) {
     CountBlock(item, block->shape(), block->place(), -1);
@@ -122,8 +130,81 @@ void StateCache::DropModel(const Digest& name, const std::optional<Digest>& weig
   }
 }
 
-void StateCache::SpillOrDrop(Item& item, DeviceId from) {
+void StateCache::Evict(Item& item, DeviceId from) {
   ++stats_.evictions;
+  if (from != kHost) {
+    SpillOrDrop(item, from);
+    return;
+  }
+  item.departure = ++departures_;
+  leaving_[item.departure] = &item;
+  leaving_bytes_ += item.on(kHost);
+  tiers_[kHost].serials.erase(item.serial);
+}
+
+void StateCache::EndLeaving(Item& item) {
+  if (written() == &item) writing_ = nullptr;
+  leaving_.erase(std::exchange(item.departure, 0));
+  leaving_bytes_ -= item.on(kHost);
+}
+
+bool StateCache::BeginWriting(Item& item) {
+  moving_ = item.serial;
+  std::vector<BlockTransfer::Copy> copies;
+  // One that the disk could not hold anyway takes no other's place there.
+  bool fits = spills_.CanTake(item.on(kHost), kHost);
+  for (const BlockPtr& block : item.state.blocks()) {
+    if (!fits || block->place() != kHost) continue;
+    std::unique_ptr<SpillFile> file = spills_.Reserve(block->shape().block_charge(kDisk));
+    fits = file != nullptr;
+    if (fits) copies.push_back({block, std::make_shared<StateBlock>(block->shape(), std::move(file))});
+  }
+  moving_ = 0;
+  if (fits) writing_ = std::make_unique<BlockTransfer>(spills_, std::move(copies));
+  return fits;
+}
+
+void StateCache::EndWriting() {
+  Item& item = *written();
+  if (writing_->failed()) {
+    Remove(item);
+    return;
+  }
+  for (const auto& [block, copy] : std::exchange(writing_, nullptr)->End()) {
+    if (!block->pinned()) block->SwapPlaces(*copy);
+  }
+}
+
+void StateCache::Tend() {
+  // A step that reads a block which it shares with the conversation ends before that block moves.
+  if (writing_ && writing_->ended() && !writing_->InUse()) EndWriting();
+  while (!writing_ && !leaving_.empty()) {
+    Item& item = *leaving_.begin()->second;
+    if (item.on(kHost) == 0) {
+      EndLeaving(item);
+    } else if (!BeginWriting(item)) {
+      Remove(item);
+    }
+  }
+}
+
+bool StateCache::IsLeaving(const ConversationName& name) const {
+  const auto found = index_.find(name);
+  return found != index_.end() && found->second->departure > 0;
+}
+
+// What has been written already may be enough.
+void StateCache::HurryFirstLeaver() {
+  if (writing_) {
+    EndWriting();
+    return;
+  }
+  Item& item = *leaving_.begin()->second;
+  EndLeaving(item);
+  SpillOrDrop(item, kHost);
+}
+
+void StateCache::SpillOrDrop(Item& item, DeviceId from) {
   moving_ = item.serial;
   // One that the tiers below could not hold anyway takes no other's place there.
   const bool spilled = spills_.CanTake(item.on(from), from) &&
@@ -136,7 +217,7 @@ void StateCache::SpillOrDrop(Item& item, DeviceId from) {
 
 void StateCache::SpillUnusedSince(Clock::time_point time, DeviceId device) {
   for (Item* item = OldestOn(device); item != nullptr && item->used < time; item = OldestOn(device))
-    SpillOrDrop(*item, device);
+    Evict(*item, device);
   Enforce();
 }
 
@@ -147,19 +228,26 @@ StatePlace StateCache::PlaceOf(const ConversationName& name) const {
 }
 
 int64_t StateCache::Reclaimable(DeviceId device) const {
-  if (!tiers_.contains(device)) return 0;
-  const bool spares_one = device == kDisk && items_.contains(moving_);
-  return tiers_.at(device).bytes - (spares_one ? items_.at(moving_).on(kDisk) : 0);
+  const int64_t bytes = tiers_.contains(device) ? tiers_.at(device).bytes : 0;
+  if (device != kDisk) return bytes;
+  const int64_t spared = items_.contains(moving_) ? items_.at(moving_).on(kDisk) : 0;
+  return bytes - spared + (writing_ && written()->serial != moving_ ? writing_->bytes() : 0);
 }
 
 bool StateCache::Reclaim(int64_t /*bytes*/, DeviceId device) {
+  if (device == kHost && !leaving_.empty()) {
+    HurryFirstLeaver();
+    return true;
+  }
   Item* item = OldestOn(device);
+  if (item == nullptr && device == kDisk && writing_ && written()->serial != moving_) item = written();
   if (item == nullptr) {
     if (device != kHost || items_.empty()) return false;
     Remove(items_.begin()->second);  // For its bookkeeping.
   } else if (device == kDisk) {
     Remove(*item);
   } else {
+    ++stats_.evictions;
     SpillOrDrop(*item, device);
   }
   return true;

@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 
 #include "core/base/units.h"
+#include "core/state/block_transfer.h"
 #include "core/state/cache_owner.h"
 #include "core/state/cache_stats.h"
 #include "core/state/conversation_listing.h"
@@ -16,6 +18,9 @@ namespace ballast {
 // The hidden-state cache: the state of conversations between their turns. LRU by bytes. What one tier cannot
 // hold is spilled to the next, and what the disk cannot hold is dropped. A block that several conversations
 // share counts for each. Add it as a reclaimer on each tier. Only the scheduler's thread uses it.
+//
+// A state that is to leave RAM is written by another thread, one at a time, and counts until it has left.
+// Only Reclaim() writes by itself, since its caller cannot go on without the memory.
 class StateCache final : public Reclaimer {
  public:
   StateCache(MemoryManager& memory, SpillFolder& spills) : memory_(memory), spills_(spills) {}
@@ -33,6 +38,14 @@ class StateCache final : public Reclaimer {
   // Drops a name's states, except those of the `weights` given.
   void DropModel(const Digest& name, const std::optional<Digest>& weights = std::nullopt);
   void SpillUnusedSince(Clock::time_point time, DeviceId device);
+
+  // Takes what has been written out of RAM, and starts on the next. Call it after each wake, and between
+  // steps.
+  void Tend();
+  bool IsLeaving(const ConversationName& name) const;
+  // How many states have been told to leave RAM, and whether the first so many are done with.
+  int64_t departures() const { return departures_; }
+  bool HaveLeft(int64_t count) const { return leaving_.empty() || leaving_.begin()->first > count; }
 
   StatePlace PlaceOf(const ConversationName& name) const;
   // Thread-safe.
@@ -55,12 +68,13 @@ class StateCache final : public Reclaimer {
     SequenceState state;
     Clock::time_point used = Clock::now();
     std::map<DeviceId, int64_t> bytes;  // Of its blocks, wherever it has any.
+    int64_t departure = 0;              // Its key in `leaving_`, if it is there.
   };
 
   struct Tier {
     int64_t capacity = 0;       // The disk has none but its quota.
     int64_t bytes = 0;          // On the host, with every item's bookkeeping.
-    std::set<int64_t> serials;  // Of the items that have blocks there.
+    std::set<int64_t> serials;  // Of the items that have blocks there, and are not leaving.
   };
 
   void Enforce();
@@ -68,6 +82,17 @@ class StateCache final : public Reclaimer {
   void CountBlock(Item& item, const BlockShape& shape, DeviceId device, int64_t sign);
   // Of those that have blocks there, apart from one that is on its way there. Null if there is none.
   Item* OldestOn(DeviceId device);
+  // What a tier will hold once those that are leaving have left.
+  int64_t StayingBytes(DeviceId device) const;
+  // From RAM, it joins those that are leaving. From a GPU, it leaves at once.
+  void Evict(Item& item, DeviceId from);
+  void EndLeaving(Item& item);
+  // False if the disk has no room.
+  bool BeginWriting(Item& item);
+  void EndWriting();
+  // Null unless one is being written.
+  Item* written() const { return writing_ ? leaving_.begin()->second : nullptr; }
+  void HurryFirstLeaver();
   // Afterwards it has no block there.
   void SpillOrDrop(Item& item, DeviceId from);
   SequenceState Remove(Item& item);
@@ -79,8 +104,12 @@ class StateCache final : public Reclaimer {
   std::map<ConversationName, Item*> index_;
   OwnerCounts owners_;
   int64_t serials_ = 0;
-  int64_t moving_ =
-      0;  // The serial of one that is being spilled, and so is not dropped for room on the disk.
+  // The serial of one that is being spilled, and so is not dropped for room on the disk.
+  int64_t moving_ = 0;
+  std::map<int64_t, Item*> leaving_;
+  int64_t leaving_bytes_ = 0;  // Of their blocks in RAM.
+  int64_t departures_ = 0;
+  std::unique_ptr<BlockTransfer> writing_;  // Of the first of those.
   CacheStats stats_;
 };
 

@@ -129,6 +129,40 @@ void StatePool::Member::Restore() {
   }
 }
 
+void StatePool::Member::BeginFetching() {
+  const int64_t spare =
+      kSpareBytes + std::max<int64_t>(expected_bytes_ - state.bytes_on(kHost) - state.bytes_on(kDisk), 0);
+  std::vector<BlockTransfer::Copy> copies;
+  for (size_t group = 0; group < state.layout().groups().size(); ++group) {
+    for (int64_t index = std::ssize(state.table(group)) - 1; index >= 0; --index) {
+      const BlockPtr& block = state.table(group)[index];
+      if (!block || block->resident()) continue;
+      std::optional<Reservation> charge = ReserveBlock(block->shape(), kHost, spare);
+      if (!charge) break;
+      copies.push_back({block, std::make_shared<StateBlock>(block->shape(), std::move(*charge))});
+      fetched_places_.emplace_back(group, index);
+    }
+  }
+  if (!copies.empty()) fetching_ = std::make_unique<BlockTransfer>(pool_.spills_, std::move(copies));
+}
+
+bool StatePool::Member::Fetch() {
+  if (!std::exchange(fetched_, true) && state.layout().home() == kHost) {
+    BeginFetching();
+    return !fetching_;
+  }
+  if (!fetching_) return true;
+  if (!fetching_->ended()) return false;
+  // A damaged block stays on disk, and shows when the step reads it.
+  auto place = fetched_places_.begin();
+  for (BlockTransfer::Copy& copy : std::exchange(fetching_, nullptr)->End()) {
+    state.SetBlock(place->first, place->second, std::move(copy.to));
+    ++place;
+  }
+  fetched_places_ = {};
+  return true;
+}
+
 int64_t StatePool::MostSpilled(const StateLayout& layout, int64_t ram_bytes) const {
   const DeviceMemory disk = memory_.Snapshot(kDisk);
   const int64_t disk_bytes =
@@ -180,25 +214,34 @@ bool StatePool::Sustainable(const Reclaimer* idle) const {
 
 int64_t StatePool::Reclaimable(DeviceId device) const {
   int64_t bytes = 0;
+  int64_t fetching = 0;
   for (const Member* member : members_ | std::views::reverse) {
     if (member == asker_) break;
+    if (device == kHost && member->fetching_) fetching += member->fetching_->bytes();
     for (const BlockPtr& block : member->state.blocks())
       bytes += CanLeave(*block, device) ? block->shape().block_charge(device) : 0;
   }
-  return bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable(device));
+  return fetching + (bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable(device)));
 }
 
-bool StatePool::Reclaim(int64_t /*bytes*/, DeviceId device) {
+bool StatePool::Reclaim(int64_t bytes, DeviceId device) {
+  // What is still on disk costs nothing to give up.
+  for (Member* member : members_ | std::views::reverse) {
+    if (member == asker_ || device != kHost) break;
+    if (std::exchange(member->fetching_, nullptr)) return true;
+  }
   for (Member* member : members_ | std::views::reverse) {
     if (member == asker_) break;
-    auto blocks = member->state.blocks();
-    const auto found =
-        std::ranges::find_if(blocks, [&](const BlockPtr& block) { return CanLeave(*block, device); });
-    if (found == blocks.end()) continue;
     const bool whole = !member->state.spilled();
-    if (!(*found)->Spill(spills_)) return false;
-    if (whole) ++preemptions_;
-    return true;
+    int64_t freed = 0;
+    for (const BlockPtr& block : member->state.blocks()) {
+      if (!CanLeave(*block, device)) continue;
+      if (!block->Spill(spills_)) return freed > 0;
+      if (whole && freed == 0) ++preemptions_;
+      freed += block->shape().block_charge(device);
+      if (freed >= bytes) break;
+    }
+    if (freed > 0) return true;
   }
   return false;
 }
@@ -207,6 +250,7 @@ bool StatePool::DropYoungerThan(const Member& member) {
   for (Member* other : members_ | std::views::reverse) {
     if (other == &member) break;
     if (other->stepping || other->state.blocks().empty()) continue;
+    other->fetching_ = nullptr;
     other->state.Clear();
     other->dropped_at_ = departures_;
     ++preemptions_;

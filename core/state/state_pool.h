@@ -3,10 +3,14 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "core/base/counter.h"
 #include "core/base/error.h"
+#include "core/state/block_transfer.h"
 #include "core/state/sequence_state.h"
 
 namespace ballast {
@@ -48,6 +52,9 @@ class StatePool final : public Reclaimer {
                 const std::function<void()>& undo);
     // Brings spilled blocks back, as far as there is room to spare.
     void Restore();
+    // The first call has another thread do that for the host, leaving room for what the sequence is likely to
+    // add. False while it does, and until then nothing else may be done with the state.
+    bool Fetch();
     bool oldest() const { return pool_.members_.front() == this; }
     bool alone() const { return pool_.members_.size() == 1; }
 
@@ -59,12 +66,17 @@ class StatePool final : public Reclaimer {
     std::optional<Reservation> ReserveBlock(const BlockShape& shape, DeviceId device, int64_t spare);
     BlockPtr NewBlock(const BlockShape& shape);
     bool CommitBeforeYounger(const std::function<void()>& commit);
+    void BeginFetching();
 
     StatePool& pool_;
     int64_t peak_bytes_;  // 0 while it waits to extend.
     const int64_t expected_bytes_;
     bool started_ = false;
     std::optional<int64_t> dropped_at_;  // The pool's departures then.
+    bool fetched_ = false;
+    std::unique_ptr<BlockTransfer> fetching_;
+    std::vector<std::pair<size_t, int64_t>>
+        fetched_places_;  // The group and the index of each of its blocks.
   };
 
   // Add it as the last reclaimer of commitments, on the host and on each GPU.

@@ -2,8 +2,10 @@
 
 #include "core/catalog/registry.h"
 #include "core/scheduler/lanes.h"
+#include "core/state/activation_cache.h"
 #include "core/state/conversations.h"
 #include "core/state/state_pool.h"
+#include "core/tasks/preparers.h"
 #include "core/tasks/waiting_inputs.h"
 
 namespace ballast {
@@ -18,6 +20,7 @@ struct JobServices {
   StateCache& states;
   Conversations& conversations;
   WaitingInputs& waiting;
+  Preparers& preparers;
 };
 
 }  // namespace ballast

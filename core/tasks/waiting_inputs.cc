@@ -1,5 +1,7 @@
 #include "core/tasks/waiting_inputs.h"
 
+#include <utility>
+
 namespace ballast {
 
 InputBasis WaitingInputs::Place::BasisOf(const Model& model) const {

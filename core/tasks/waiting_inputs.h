@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <list>
-#include <memory>
-#include <utility>
 
 #include "core/base/digest.h"
 #include "core/catalog/model.h"
@@ -59,53 +57,6 @@ class WaitingInputs final : public Reclaimer {
   MemoryManager& memory_;
   std::list<Place*> places_;
   int64_t bytes_ = 0;
-};
-
-// A request's input between its tries for admission. An Input has a MeteredResource `heap`, which holds all
-// of it that is large.
-template <typename Input>
-class KeptInput final : private WaitingInputs::Place {
- public:
-  explicit KeptInput(WaitingInputs& all) : Place(all) {}
-
-  // One try. It calls `prepare` only at the first, if the input's memory has been wanted since the last, or
-  // if its basis has changed. `admit` is given the input's pointer, and returns whether the request has
-  // started. If not, or if it throws, the input is kept.
-  template <typename Prepare, typename Admit>
-  bool Try(const Model& model, const Prepare& prepare, const Admit& admit) {
-    Withdraw();
-    const InputBasis basis = BasisOf(model);
-    if (basis != basis_) Drop();
-    basis_ = basis;
-    if (input_) {
-      input_->heap.Settle(Lifetime::kRequest);
-    } else {
-      input_ = prepare();
-    }
-    try {
-      if (admit(input_)) {
-        Drop();
-        return true;
-      }
-    } catch (...) {
-      Keep();
-      throw;
-    }
-    Keep();
-    return false;
-  }
-
- private:
-  void Keep() {
-    if (!input_) return;
-    input_->heap.Settle(Lifetime::kReclaimable);
-    Deposit(input_->heap.bytes());
-  }
-
-  void Drop() override { input_ = nullptr; }
-
-  std::unique_ptr<Input> input_;
-  InputBasis basis_;
 };
 
 }  // namespace ballast

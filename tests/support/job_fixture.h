@@ -2,8 +2,10 @@
 
 #include <functional>
 #include <memory>
+#include <semaphore>
 #include <vector>
 
+#include "core/scheduler/job.h"
 #include "core/tasks/job_services.h"
 #include "tests/support/registry_fixture.h"
 #include "tests/support/tiny_models.h"
@@ -53,10 +55,23 @@ class JobFixture : public RegistryFixture {
     return memory.Commit(lifetime, memory.Snapshot().uncommitted() - bytes);
   }
 
+  // Job::Start(), which also waits for its input to be prepared.
+  Job::Admission Start(Job& job, bool its_turn) {
+    Job::Admission admission = job.Start(its_turn);
+    while (admission == Job::Admission::kPreparing) {
+      prepared.acquire();
+      preparers.Collect();
+      admission = job.Start(its_turn);
+    }
+    return admission;
+  }
+
   WaitingInputs waiting{memory};
-  SpillFolder spills{state.path() / "spill", memory};
+  std::counting_semaphore<> prepared{0};
+  Preparers preparers{[this] { prepared.release(); }};
+  SpillFolder spills{state.path() / "spill", memory, [] {}};
   ActivationCache cache{memory};
-  StateCache states{memory, spills, cache};
+  StateCache states{memory, spills};
   StatePool pool{memory, spills};
   Conversations conversations{state.path() / "conversations", std::nullopt, memory, states, [] {}};
   Backends backends = MakeBackends();
@@ -64,7 +79,7 @@ class JobFixture : public RegistryFixture {
   ProgramRunner programs{memory, 1};
   Clock::time_point now;
   Lanes lanes{memory, backends, programs, [this] { return now; }};
-  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting};
+  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting, preparers};
 };
 
 }  // namespace ballast

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstring>
+#include <semaphore>
 
 #include "core/base/units.h"
 #include "core/state/activation_cache.h"
@@ -16,8 +17,9 @@ struct StateFixture {
   static constexpr int64_t kBlock = 64 * kKiB;
 
   // The extra half block is for bookkeeping.
-  StateFixture(int64_t memory_blocks, int64_t disk_blocks)
-      : memory({{"cpu", memory_blocks * kBlock + kBlock / 2}, {"disk", disk_blocks * kBlock}}) {
+  StateFixture(int64_t memory_blocks, int64_t disk_blocks, std::function<int(int)> sync = fdatasync)
+      : memory({{"cpu", memory_blocks * kBlock + kBlock / 2}, {"disk", disk_blocks * kBlock}}),
+        spills(folder.path(), memory, [this] { copied.release(); }, std::move(sync)) {
     memory.AddReclaimer(states, MemoryManager::Holding::kCommitted, kDisk);
     for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&cache, &states, &pool})
       memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted);
@@ -25,6 +27,11 @@ struct StateFixture {
 
   BlockPtr NewBlock() {
     return std::make_shared<StateBlock>(kShape, memory.TryReserve(Purpose::kState, kBlock, true).value());
+  }
+
+  // Until no conversation is on its way to the disk.
+  void AwaitSpills() {
+    for (states.Tend(); !states.HaveLeft(states.departures()); states.Tend()) copied.acquire();
   }
 
   // Marks the block at `index`, as a step would write it.
@@ -48,7 +55,8 @@ struct StateFixture {
 
   Scratch folder;
   MemoryManager memory;
-  SpillFolder spills{folder.path(), memory};
+  std::counting_semaphore<> copied{0};
+  SpillFolder spills;
   ActivationCache cache{memory};
   StateCache states{memory, spills};
   StatePool pool{memory, spills};

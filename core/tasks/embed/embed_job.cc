@@ -7,6 +7,8 @@
 #include "core/estimate/footprint.h"
 #include "core/tasks/embed/embed_input.h"
 #include "core/tasks/embed/encoder_job.h"
+#include "core/tasks/input_bytes.h"
+#include "core/tasks/kept_input.h"
 #include "core/tasks/request_checks.h"
 
 namespace ballast {
@@ -14,8 +16,8 @@ namespace {
 
 // An embed request as it is admitted: tokenized, validated and sized, once.
 struct PreparedEmbedding : EmbedInput {
-  PreparedEmbedding(const JobServices& services, const Model& model, const EmbedRequest& request)
-      : EmbedInput(request, model, services.memory),
+  PreparedEmbedding(const EmbedRequest& request, const Model& model, MemoryManager& memory)
+      : EmbedInput(request, model, memory),
         empty_result{.version = model.folder().version,
                      .count = count(),
                      .width = model.pooling().Width(model.network().hidden),
@@ -34,7 +36,7 @@ struct PreparedEmbedding : EmbedInput {
         kReplyCopies * 4 *
             (result.count * (result.width + 2 * std::ssize(result.labels) + 1) + hidden_state_values +
              token_logits + 2 * padded_ids + 16 * std::ssize(result.labels));
-    needs = {services, model, *this, own_bytes};
+    needs = {*this, own_bytes};
   }
 
   Embeddings empty_result;  // With its sizes, and no values.
@@ -51,17 +53,23 @@ class EmbedJob final : public EncoderJob {
       : EncoderJob(services, caller), request_(std::move(request)), send_(std::move(send)) {}
 
   Admission Start(bool its_turn) override {
-    Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kEncoder, opening_);
-    if (!model) return Admission::kAwaitsLoad;
-    const auto prepare = [&] { return std::make_unique<PreparedEmbedding>(services_, *model, request_); };
-    const auto admit = [&](std::unique_ptr<PreparedEmbedding>& input) {
+    const auto acquire = [&] {
+      return AcquireKind(services_.registry, request_.model, ModelKind::kEncoder, opening_);
+    };
+    const auto plan = [&](const Model& model) -> KeptInput<PreparedEmbedding>::Recipe {
+      return {InputBytes(request_), [this, &model] {
+                return std::make_unique<PreparedEmbedding>(request_, model, services_.memory);
+              }};
+    };
+    const auto admit = [&](const Lease& model, std::unique_ptr<PreparedEmbedding>& input) {
       if (!Commit(*model, *input, input->needs, "embedding", its_turn)) return false;
+      model_ = model;
       input_ = std::move(input);
       return true;
     };
-    if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
+    const Admission admission = prepared_.Try(acquire, plan, admit);
+    if (admission != Admission::kStarted) return admission;
 
-    model_ = std::move(model);
     result_ = input_->empty_result;
     result_.vectors.resize(result_.count * stride());
     result_.hidden_states.resize(input_->hidden_state_values);
@@ -163,7 +171,7 @@ class EmbedJob final : public EncoderJob {
   EmbedRequest request_;
   std::function<void(Embeddings)> send_;
   Registry::Pending opening_;
-  KeptInput<PreparedEmbedding> prepared_{services_.waiting};
+  KeptInput<PreparedEmbedding> prepared_{services_, caller_};
   std::unique_ptr<PreparedEmbedding> input_;
   Embeddings result_;
 };

@@ -10,15 +10,11 @@
 
 namespace ballast {
 
-EncoderNeeds::EncoderNeeds(const JobServices& services, const Model& model, const EncoderInput& input,
-                           int64_t own)
-    : longest(input.Longest()),
-      step(services.lanes.RoomFor(model, {std::min(std::ssize(input.ids), std::max(longest, kStepTokens))})),
-      own_bytes(own) {}
-
-bool EncoderJob::Commit(const Model& model, const EncoderInput& input, const EncoderNeeds& needs,
+bool EncoderJob::Commit(const Model& model, const EncoderInput& input, EncoderNeeds& needs,
                         std::string_view doing, bool its_turn) {
-  const auto& [longest, step, own_bytes] = needs;
+  auto& [longest, step, own_bytes] = needs;
+  if (step.empty())
+    step = services_.lanes.RoomFor(model, {std::min(std::ssize(input.ids), std::max(longest, kStepTokens))});
   RequireRoom(services_, model, step, own_bytes + input.heap.bytes(),
               Format("{} {} sequences of up to {} tokens on model {}", doing, input.count(), longest,
                      Quoted(model.name())),

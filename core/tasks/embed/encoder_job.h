@@ -16,10 +16,10 @@ namespace ballast {
 struct EncoderNeeds {
   EncoderNeeds() = default;
   // `own` bytes are for the job's reply and its working memory.
-  EncoderNeeds(const JobServices& services, const Model& model, const EncoderInput& input, int64_t own);
+  EncoderNeeds(const EncoderInput& input, int64_t own) : longest(input.Longest()), own_bytes(own) {}
 
   int64_t longest = 0;
-  StepRoom step;
+  StepRoom step;  // Empty until the first try, since only the scheduler's thread sizes steps.
   int64_t own_bytes = 0;
 };
 
@@ -37,8 +37,8 @@ class EncoderJob : public BatchedJob {
 
   // Commits what the job needs. Returns false if it is not
   // `its_turn`. Throws kResourceExhausted, saying what it is `doing`, if they could never fit.
-  bool Commit(const Model& model, const EncoderInput& input, const EncoderNeeds& needs,
-              std::string_view doing, bool its_turn);
+  bool Commit(const Model& model, const EncoderInput& input, EncoderNeeds& needs, std::string_view doing,
+              bool its_turn);
 
   // The input that was committed for.
   virtual const EncoderInput& input() const = 0;

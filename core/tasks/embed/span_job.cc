@@ -8,6 +8,8 @@
 #include "core/tasks/embed/answer_spans.h"
 #include "core/tasks/embed/encoder_job.h"
 #include "core/tasks/embed/labelled_spans.h"
+#include "core/tasks/input_bytes.h"
+#include "core/tasks/kept_input.h"
 #include "core/tasks/request_checks.h"
 
 namespace ballast {
@@ -82,24 +84,19 @@ class SpanJob final : public EncoderJob {
       : EncoderJob(services, caller), request_(std::move(request)), send_(std::move(send)) {}
 
   Admission Start(bool its_turn) override {
-    Lease model = AcquireVersion(services_.registry, request_.model, opening_);
-    if (!model) return Admission::kAwaitsLoad;
-    const auto prepare = [&] {
-      Check(*model);
-      auto input = std::make_unique<PreparedSpans>(request_, *model, services_.memory);
-      const int64_t bytes = answering() != nullptr ? AnsweringBytes(*input, *answering())
-                                                   : LabellingBytes(*input, model->scoring().labels);
-      input->needs = {services_, *model, *input, bytes};
-      return input;
+    const auto acquire = [&] { return AcquireVersion(services_.registry, request_.model, opening_); };
+    const auto plan = [&](const Model& model) -> KeptInput<PreparedSpans>::Recipe {
+      return {InputBytes(request_), [this, &model] { return Prepare(model); }};
     };
-    const auto admit = [&](std::unique_ptr<PreparedSpans>& input) {
+    const auto admit = [&](const Lease& model, std::unique_ptr<PreparedSpans>& input) {
       if (!Commit(*model, *input, input->needs, "finding spans in", its_turn)) return false;
+      model_ = model;
       input_ = std::move(input);
       return true;
     };
-    if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
+    const Admission admission = prepared_.Try(acquire, plan, admit);
+    if (admission != Admission::kStarted) return admission;
 
-    model_ = std::move(model);
     result_.tokens = std::ssize(input_->ids);
     result_.of_texts.reserve(request_.texts.size());
     to_run_.resize(input_->count());
@@ -126,6 +123,14 @@ class SpanJob final : public EncoderJob {
     } else {
       CheckLabelling(labelling(), model.scoring().labels);
     }
+  }
+
+  std::unique_ptr<PreparedSpans> Prepare(const Model& model) const {
+    Check(model);
+    auto input = std::make_unique<PreparedSpans>(request_, model, services_.memory);
+    input->needs = {*input, answering() != nullptr ? AnsweringBytes(*input, *answering())
+                                                   : LabellingBytes(*input, model.scoring().labels)};
+    return input;
   }
 
   const EncoderInput& input() const override { return *input_; }
@@ -163,7 +168,7 @@ class SpanJob final : public EncoderJob {
   const SpanRequest request_;
   std::function<void(FoundSpans)> send_;
   Registry::Pending opening_;
-  KeptInput<PreparedSpans> prepared_{services_.waiting};
+  KeptInput<PreparedSpans> prepared_{services_, caller_};
   std::unique_ptr<PreparedSpans> input_;
   std::vector<Candidate> candidates_;  // Of the text whose windows are being run.
   FoundSpans result_;

@@ -12,6 +12,8 @@
 #include "core/tasks/generate/sampler.h"
 #include "core/tasks/generate/sequence.h"
 #include "core/tasks/generate/token_meaning.h"
+#include "core/tasks/input_bytes.h"
+#include "core/tasks/kept_input.h"
 #include "core/tasks/request_checks.h"
 
 namespace ballast {
@@ -28,25 +30,38 @@ class GenerateJob final : public BatchedJob {
       turn_.emplace(services_.conversations, ConversationName{request_.model.name, request_.conversation->id,
                                                               std::string(caller_.owner())});
     if (turn_ && !turn_->first()) return Admission::kAwaitsOthers;
-    const Lease model = AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
-    if (!model) return Admission::kAwaitsLoad;
-
-    const auto prepare = [&] {
-      return std::make_unique<PreparedPrompt>(services_, *model, request_, turn_ ? &*turn_ : nullptr);
+    const auto acquire = [&] {
+      return AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
     };
-    const auto admit = [&](const std::unique_ptr<PreparedPrompt>& prepared) {
-      prepared->Recheck(services_, *model, request_);
+    const auto plan = [&](const Model& model) { return RecipeFor(model); };
+    const auto admit = [&](const Lease& model, const std::unique_ptr<PreparedPrompt>& prepared) {
+      prepared->Size(services_, *model, request_);
       SetDemand(*model, *prepared);
       return its_turn && Admit(model, *prepared);
     };
-    if (!prepared_.Try(*model, prepare, admit)) return Admission::kNeedsRoom;
-    Enter(services_.lanes);
-    return Admission::kStarted;
+    const Admission admission = prepared_.Try(acquire, plan, admit);
+    if (admission == Admission::kStarted) Enter(services_.lanes);
+    return admission;
   }
 
   bool cancellable() const override { return !turn_ || !turn_->saving(); }
 
  private:
+  // What Pick() leaves for Take(), which drops it if the step's state turns out to have been damaged.
+  struct Picked {
+    TokenId token = 0;
+    Logprobs logprobs;
+    std::optional<Error> failure;
+  };
+
+  KeptInput<PreparedPrompt>::Recipe RecipeFor(const Model& model) const {
+    std::optional<ConversationFile> earlier;
+    if (turn_ && !request_.conversation->start) earlier = turn_->Open();
+    return {InputBytes(request_) + (earlier ? earlier->size : 0), [this, &model, earlier] {
+              return std::make_unique<PreparedPrompt>(services_.memory, model, request_, earlier);
+            }};
+  }
+
   void SetDemand(const Model& model, const PreparedPrompt& prepared) {
     const GenerationTerms& terms = prepared.terms();
     const GenerationNeed& need = prepared.need();
@@ -169,9 +184,12 @@ class GenerateJob final : public BatchedJob {
       AddToken(replay_.at(generation_->generated_tokens()));
       if (!generation_->finished()) SendPiece();
     }
-    if (!generation_->finished()) return Provide() ? Progress::kWantsStep : Progress::kAwaitsOthers;
+    if (!generation_->finished())
+      return sequence_->Fetch() && Provide() ? Progress::kWantsStep : Progress::kAwaitsOthers;
     // The last reply acknowledges the turn, so it waits until that is on disk.
-    if (turn_ && !SaveTurn()) return Progress::kAwaitsOthers;
+    if (turn_ && !saved_ && !SaveTurn()) return Progress::kAwaitsOthers;
+    // So that states too large for the cache come no faster than the disk takes them.
+    if (turn_ && services_.states.IsLeaving(turn_->name())) return Progress::kAwaitsOthers;
     if (key_ && sequence_) {
       services_.cache.AddResult(*key_, model_->identity(), sequence_->tokens().subspan(terms_->prompt_tokens),
                                 logits_, ActivationCache::Entry::kMayEvict);
@@ -188,6 +206,7 @@ class GenerateJob final : public BatchedJob {
       turn_->Save(MeaningOf(*model_, sequence_->tokens()), sequence_->tokens());
     }
     if (!turn_->Saved()) return false;
+    saved_ = true;
     if (!ends) services_.states.Put(turn_->name(), model_->identity(), sequence_->TakeState());
     return true;
   }
@@ -219,7 +238,28 @@ class GenerateJob final : public BatchedJob {
 
   void Settle() override { sequence_->Restore(); }
 
+  bool picks() const override { return sequence_->pending() == 0 && terms_->max_tokens > 0; }
+
+  void Pick(const StepResult& result, std::span<float> scratch) override {
+    try {
+      std::span logits(result.rows[logit_row_], result.rows.width);
+      if (request_.logprobs) picked_.logprobs = FindLogprobs(logits, *request_.logprobs);
+      if (request_.logprobs || (request_.want_logits && generation_->generated_tokens() == 0)) {
+        // Take() reports the logits as the model gave them.
+        std::ranges::copy(logits, scratch.begin());
+        logits = scratch.first(logits.size());
+        scratch = scratch.subspan(logits.size());
+      }
+      ApplyTokenRules(request_, logits);
+      picked_.token = PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling,
+                                terms_->seed, scratch);
+    } catch (...) {
+      picked_.failure = CurrentError();
+    }
+  }
+
   void Take(const Batch& /*batch*/, const StepResult& result) override {
+    const Picked picked = std::exchange(picked_, {});
     sequence_->EndStep();
     if (sequence_->pending() > 0) return;
     const std::span logits(result.rows[logit_row_], result.rows.width);
@@ -228,16 +268,10 @@ class GenerateJob final : public BatchedJob {
       generation_->Begin(logits, sequence_->cached_tokens());
     }
     if (generation_->finished()) return;
-    const Reservation sampler =
-        services_.memory.Charge(Purpose::kActivations, SamplerBytes(std::ssize(logits)));
-    std::vector<float> logprobs(logits.begin(), request_.logprobs ? logits.end() : logits.begin());
-    ApplyTokenRules(request_, logits);
-    const TokenId token =
-        PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling, terms_->seed);
-    sequence_->Append(token);
-    if (request_.logprobs)
-      generation_->AddLogprobs(token, ToLogprobs(logprobs, *request_.logprobs), logprobs);
-    AddToken(token);
+    if (picked.failure) throw Error(*picked.failure);
+    sequence_->Append(picked.token);
+    if (request_.logprobs) generation_->AddLogprobs(picked.token, logits, picked.logprobs);
+    AddToken(picked.token);
     if (!generation_->finished()) SendPiece();
   }
 
@@ -245,7 +279,7 @@ class GenerateJob final : public BatchedJob {
   GenerateRequest request_;
   std::function<void(GeneratedPiece)> send_;
   Registry::Pending opening_;
-  KeptInput<PreparedPrompt> prepared_{services_.waiting};
+  KeptInput<PreparedPrompt> prepared_{services_, caller_};
   std::optional<GenerationTerms> terms_;
 
   std::shared_ptr<Reservation> charge_;
@@ -255,8 +289,10 @@ class GenerateJob final : public BatchedJob {
   StepMemory::Hold hold_;
   std::unique_ptr<Sequence> sequence_;  // Null if the answer is replayed from the cache.
   std::optional<Conversations::Turn> turn_;
+  bool saved_ = false;
   std::optional<Generation> generation_;
   int64_t logit_row_ = 0;
+  Picked picked_;
 
   std::optional<Digest> key_;  // Of its result.
   std::vector<TokenId> replay_;

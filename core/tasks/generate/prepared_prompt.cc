@@ -46,22 +46,17 @@ bool AppendPrompt(const GenerateRequest& request, const Model& model, TokenIds& 
 
 }  // namespace
 
-PreparedPrompt::PreparedPrompt(const JobServices& services, const Model& model,
-                               const GenerateRequest& request, const Conversations::Turn* turn)
-    : heap(services.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0)) {
-  if (turn != nullptr && !request.conversation->start) ReadConversation(turn->Open(), model, tokens_);
+PreparedPrompt::PreparedPrompt(MemoryManager& memory, const Model& model, const GenerateRequest& request,
+                               const std::optional<ConversationFile>& earlier)
+    : heap(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0)) {
+  if (earlier) ReadConversation(*earlier, model, tokens_);
   const bool in_reasoning = AppendPrompt(request, model, tokens_);
   terms_.emplace(request, model, std::ssize(tokens_));
   terms_->in_reasoning = in_reasoning;
-  Size(services, model, request);
-}
-
-void PreparedPrompt::Recheck(const JobServices& services, const Model& model,
-                             const GenerateRequest& request) {
-  if (!need_->Fits(services, model, held_bytes())) Size(services, model, request);
 }
 
 void PreparedPrompt::Size(const JobServices& services, const Model& model, const GenerateRequest& request) {
+  if (need_ && need_->Fits(services, model, held_bytes())) return;
   if (!request.max_tokens && !request.max_length && terms_->max_tokens > 0) {
     terms_->provided_tokens =
         std::max<int64_t>(terms_->NextHorizon(services, model, request, held_bytes(), 0), 1);

@@ -11,14 +11,15 @@ namespace ballast {
 // memory sized. It is made once, however long the request waits for room, and holds no lease on its model.
 class PreparedPrompt {
  public:
-  // `turn` is the request's place in its conversation, if it has one, and is first in line. Throws
-  // kInvalidArgument for a bad request, and kResourceExhausted for one that could never fit.
-  PreparedPrompt(const JobServices& services, const Model& model, const GenerateRequest& request,
-                 const Conversations::Turn* turn);
+  // For any thread. `earlier` is the conversation that the request continues, if there is one. Throws
+  // kInvalidArgument for a bad request.
+  PreparedPrompt(MemoryManager& memory, const Model& model, const GenerateRequest& request,
+                 const std::optional<ConversationFile>& earlier);
 
-  // For a request that has waited: sizes it again if the room that it would have alone has shrunk, as when
-  // a model is pinned. Throws kResourceExhausted.
-  void Recheck(const JobServices& services, const Model& model, const GenerateRequest& request);
+  // For the scheduler's thread, before each try. It sizes the request the first time, and again if the room
+  // that it would have alone has shrunk, as when a model is pinned. Throws kResourceExhausted for one that
+  // could never fit.
+  void Size(const JobServices& services, const Model& model, const GenerateRequest& request);
 
   // A conversation's earlier tokens, and then the request's own.
   std::span<const TokenId> tokens() const { return tokens_; }
@@ -29,7 +30,6 @@ class PreparedPrompt {
 
  private:
   int64_t held_bytes() const { return heap.bytes() + kLeastMargin; }
-  void Size(const JobServices& services, const Model& model, const GenerateRequest& request);
 
   TokenIds tokens_{&heap};
   std::optional<GenerationTerms> terms_;

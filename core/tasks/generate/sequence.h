@@ -44,6 +44,8 @@ class Sequence {
   bool Extend(int64_t most_tokens, const std::function<void()>& commit, const std::function<void()>& undo);
   // Starts from a conversation's state, which covers the first tokens of the prompt.
   void Resume(SequenceState state);
+  // As StatePool::Member::Fetch().
+  bool Fetch() { return member_.Fetch(); }
 
   std::span<const TokenId> tokens() const { return tokens_; }
   // The token that takes it past the model's short context makes every token pending again.

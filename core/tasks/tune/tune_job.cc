@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "core/base/errand.h"
 #include "core/base/log.h"
 #include "core/memory/allowances.h"
 #include "core/os/draft_file.h"
@@ -15,7 +16,7 @@ namespace ballast {
 namespace {
 
 constexpr int64_t kUsualLength = 1024;
-constexpr auto kReadingTurn = std::chrono::milliseconds(10);
+constexpr auto kReadingTurn = std::chrono::milliseconds(50);  // Then other jobs and uploads have the thread.
 constexpr auto kCheckpointInterval = std::chrono::minutes(1);
 
 class TuneJob final : public Job {
@@ -49,6 +50,7 @@ class TuneJob final : public Job {
   bool cancellable() const override { return false; }
 
   Admission Start(bool /*its_turn*/) override {
+    if (tuning_.folder.IsUploading(request_.output)) return Admission::kAwaitsOthers;
     if (!claim_) Claim();
     Lease model = AcquireKind(services_.registry, {request_.model}, ModelKind::kGenerator, opening_);
     if (!model) return Admission::kAwaitsLoad;
@@ -71,6 +73,10 @@ class TuneJob final : public Job {
   }
 
   Progress Advance() override {
+    if (reading_) {
+      if (!reading_->ended()) return Progress::kAwaitsOthers;
+      std::exchange(reading_, nullptr)->ThrowIfFailed();
+    }
     if (writing_.valid()) {
       if (!written_) return Progress::kAwaitsOthers;
       EndWriting();
@@ -123,17 +129,23 @@ class TuneJob final : public Job {
   }
 
   Progress Read() {
+    if (more_lines_) {
+      reading_ = std::make_unique<Errand>(tuning_.data_thread.worker, [this] { ReadLines(); });
+      return Progress::kAwaitsOthers;
+    }
+    CountDisk();
+    phase_ = Phase::kPreparing;
+    return Progress::kMore;
+  }
+
+  // On the other thread.
+  void ReadLines() {
     const auto reserve = [this](int64_t bytes) {
       tuning_.folder.Reserve(disk_, bytes, "the training data's tokens");
     };
-    for (const Clock::time_point end = Clock::now() + kReadingTurn; Clock::now() < end;) {
-      if (data_->ReadLine(reserve)) continue;
-      std::filesystem::remove(claim_->lines);
-      CountDisk();
-      phase_ = Phase::kPreparing;
-      break;
-    }
-    return Progress::kMore;
+    const Clock::time_point end = Clock::now() + kReadingTurn;
+    while (more_lines_ && Clock::now() < end) more_lines_ = data_->ReadLine(reserve);
+    if (!more_lines_) std::filesystem::remove(claim_->lines);
   }
 
   Progress Prepare() {
@@ -275,6 +287,8 @@ class TuneJob final : public Job {
   Clock::time_point next_checkpoint_;
   std::atomic<bool> written_ = false;
   std::future<std::optional<Error>> writing_;
+  bool more_lines_ = true;
+  std::unique_ptr<Errand> reading_;  // It has `data_`, `disk_` and `more_lines_` to itself.
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "core/scheduler/caller.h"
 #include "core/scheduler/job.h"
+#include "core/tasks/errand_job.h"
 #include "core/tasks/job_services.h"
 #include "core/tasks/tune/micro_batch.h"
 #include "core/tasks/tune/tune_request.h"
@@ -16,9 +17,10 @@ namespace ballast {
 struct TuningServices {
   TuningFolder folder;
   CpuSetup cpu;
-  std::function<void()> wake;       // It is called on any thread.
-  std::function<bool()> cpu_idle;   // Whether the CPU has no step under way.
-  std::atomic<bool> ended = false;  // Jobs then write a checkpoint, and fail as unavailable.
+  std::function<void()> wake;                     // It is called on any thread.
+  std::function<bool()> cpu_idle;                 // Whether the CPU has no step under way.
+  ErrandThread data_thread{wake, "tuning-data"};  // It writes uploads, and tokenizes them.
+  std::atomic<bool> ended = false;                // Jobs then write a checkpoint, and fail as unavailable.
 };
 
 std::unique_ptr<Job> MakeTuneJob(const JobServices& services, TuningServices& tuning, TuningLibrary& library,

@@ -87,7 +87,11 @@ void TuningFolder::RemoveLeftovers(fs::file_time_type before) {
 }
 
 void TuningFolder::Recount() {
-  const int64_t change = BytesIn(work_) + BytesIn(adapters_) - charge_.bytes();
+  int64_t change = BytesIn(work_) + BytesIn(adapters_) - charge_.bytes();
+  if (upload_ != nullptr) {
+    change += std::ssize(upload_->bytes_);
+    upload_->counted_twice_ = true;
+  }
   try {
     change < 0 ? charge_.Shrink(-change) : charge_.Grow(change);
   } catch (const Error& error) {
@@ -99,33 +103,52 @@ void TuningFolder::Reserve(Reservation& room, int64_t bytes, std::string_view wh
   try {
     if (room.bytes() == 0) room = memory_.Reserve(Purpose::kOptimizer, Lifetime::kStanding, 0, kDisk);
     room.Grow(bytes);
-  } catch (const Error&) {
-    memory_.Refuse(false, what, bytes, memory_.Obtainable(kDisk),
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kNoRoom) throw;
+    const DeviceMemory disk = memory_.Snapshot(kDisk);
+    memory_.Refuse(false, what, bytes, disk.budget.bytes - disk.committed_for(Lifetime::kStanding),
                    Format("delete adapters from {}, or ", adapters_.native()), kDisk);
   }
 }
 
-void TuningFolder::Upload(const std::string& output, int64_t offset, std::string_view bytes) {
-  const Path path = PathOf(output, kLines);
-  RequireFree(output);
+TuningFolder::Upload::Upload(TuningFolder& folder, const std::string& output, int64_t offset,
+                             std::string bytes)
+    : folder_(folder),
+      output_(output),
+      path_(folder.PathOf(output, kLines)),
+      offset_(offset),
+      bytes_(std::move(bytes)) {
+  folder.RequireFree(output);
   std::error_code ignored;
   if (offset == 0) {
-    fs::create_directories(work_, ignored);
-    fs::remove(path, ignored);
-    RemoveLeftovers(fs::file_time_type::clock::now() - kUploadLasts);
+    fs::create_directories(folder.work_, ignored);
+    fs::remove(path_, ignored);
+    folder.RemoveLeftovers(fs::file_time_type::clock::now() - kUploadLasts);
   }
-  if (const int64_t size = IdentifyFile(path).value_or(FileIdentity()).size; offset != size)
+  if (const int64_t size = IdentifyFile(path_).value_or(FileIdentity()).size; offset != size)
     FailArgument("the offset is {}, but {} bytes have been uploaded for {}", offset, size, Quoted(output));
   try {
-    Reserve(charge_, std::ssize(bytes), "the training data");
-    const Descriptor fd(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-    if (!fd) FailFile("cannot write {}: {}", path.native(), SystemMessage(errno));
-    AppendToWorkFile(fd, offset, bytes, path);
+    folder.Reserve(folder.charge_, std::ssize(bytes_), "the training data");
   } catch (const Error&) {
-    fs::remove(path, ignored);
-    Recount();
+    fs::remove(path_, ignored);
+    folder.Recount();
     throw;
   }
+  folder.upload_ = this;
+}
+
+TuningFolder::Upload::~Upload() {
+  folder_.upload_ = nullptr;
+  std::error_code ignored;
+  if (!written_) fs::remove(path_, ignored);
+  if (!written_ || counted_twice_) folder_.Recount();
+}
+
+void TuningFolder::Upload::Write() {
+  const Descriptor fd(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+  if (!fd) FailFile("cannot write {}: {}", path_.native(), SystemMessage(errno));
+  AppendToWorkFile(fd, offset_, bytes_, path_);
+  written_ = true;
 }
 
 void AppendToWorkFile(const Descriptor& file, int64_t size, std::string_view bytes, const Path& path) {

@@ -111,7 +111,10 @@ void Storm(uint64_t seed, const Path& weight_file, int64_t& preemptions) {
     };
     std::array<CallingLane<GrowingJob>, 3> lanes;
     for (auto& lane : lanes) lane.work = step;
-    Scheduler scheduler(memory, {.upkeep = [] { return Clock::now() + std::chrono::milliseconds(1); }});
+    Scheduler scheduler(memory, {.upkeep = [&] {
+                          parts.states.Tend();
+                          return Clock::now() + std::chrono::milliseconds(1);
+                        }});
     const std::jthread others([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) {
         memory.Charge(Purpose::kRequests, transport.bytes());

@@ -35,6 +35,7 @@ class Caching : public testing::Test, public StateFixture {
       Write(state, i, i + 1);
     }
     states.Put({"m", id}, owner, std::move(state));
+    AwaitSpills();
   }
 
   std::vector<StatePlace> Places(std::string_view ids) const {

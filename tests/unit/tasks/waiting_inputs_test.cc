@@ -25,7 +25,7 @@ class WaitingForRoom : public JobFixture, public testing::WithParamInterface<std
 
   std::unique_ptr<Job> MakeWaitingJob() {
     std::unique_ptr<Job> job = MakeJob();
-    EXPECT_EQ(job->Start(/*its_turn=*/false), Job::Admission::kNeedsRoom);
+    EXPECT_EQ(Start(*job, /*its_turn=*/false), Job::Admission::kNeedsRoom);
     return job;
   }
 
@@ -56,13 +56,13 @@ TEST_P(WaitingForRoom, AnInputIsTokenizedAndSizedOnceHoweverOftenItIsTried) {
   EXPECT_GT(allocated, 0);
   EXPECT_GT(sizings, 0);
   for (int tries = 0; tries < 3; ++tries)
-    EXPECT_EQ(job->Start(/*its_turn=*/false), Job::Admission::kNeedsRoom);
+    EXPECT_EQ(Start(*job, /*its_turn=*/false), Job::Admission::kNeedsRoom);
   {
     const Commitment others = LeaveOnly(0);
-    EXPECT_THAT([&] { job->Start(/*its_turn=*/true); }, FailsWith(ErrorCode::kNoRoom, "budget"));
+    EXPECT_THAT([&] { Start(*job, /*its_turn=*/true); }, FailsWith(ErrorCode::kNoRoom, "budget"));
   }
   EXPECT_EQ(RequestAccount().allocated, allocated);
-  ASSERT_EQ(job->Start(/*its_turn=*/true), Job::Admission::kStarted);
+  ASSERT_EQ(Start(*job, /*its_turn=*/true), Job::Admission::kStarted);
   EXPECT_EQ(backend.sizings, sizings);
   EXPECT_EQ(memory.Snapshot().committed_for(Lifetime::kReclaimable), 0);
   EXPECT_THAT(FirstTokens(*job), testing::AllOf(testing::SizeIs(kWords), testing::Each(3)));
@@ -82,7 +82,7 @@ TEST_P(WaitingForRoom, WhatItKeepsIsChargedAndIsNotWaitedFor) {
 TEST_P(WaitingForRoom, ThoseBehindGiveWayToTheHeadOfTheLineAndArePreparedAgain) {
   std::unique_ptr<Job> head = MakeJob();
   const int64_t idle = memory.Snapshot().committed_total();
-  ASSERT_EQ(head->Start(/*its_turn=*/true), Job::Admission::kStarted);
+  ASSERT_EQ(Start(*head, /*its_turn=*/true), Job::Admission::kStarted);
   const int64_t running = memory.Snapshot().committed_total() - idle;
   head = nullptr;
 
@@ -94,36 +94,36 @@ TEST_P(WaitingForRoom, ThoseBehindGiveWayToTheHeadOfTheLineAndArePreparedAgain) 
   while (memory.Snapshot().uncommitted() > running - 128 * kKiB) behind.push_back(MakeWaitingJob());
   const int64_t kept = waiting.Reclaimable(kHost);
 
-  ASSERT_EQ(head->Start(/*its_turn=*/true), Job::Admission::kStarted);
+  ASSERT_EQ(Start(*head, /*its_turn=*/true), Job::Admission::kStarted);
   EXPECT_LT(waiting.Reclaimable(kHost), kept - 64 * kKiB);
   head = nullptr;
   const int64_t sizings = backend.sizings;
-  ASSERT_EQ(behind.back()->Start(/*its_turn=*/true), Job::Admission::kStarted);
+  ASSERT_EQ(Start(*behind.back(), /*its_turn=*/true), Job::Admission::kStarted);
   EXPECT_GT(backend.sizings, sizings);
 }
 
 TEST_P(WaitingForRoom, AnInputIsPreparedAgainIfItsModelHasChanged) {
   const std::unique_ptr<Job> job = MakeWaitingJob();
   TinyModel::WriteTokenizer(root, GetParam(), /*reversed=*/true);
-  ASSERT_EQ(job->Start(/*its_turn=*/true), Job::Admission::kAwaitsLoad);
+  ASSERT_EQ(Start(*job, /*its_turn=*/true), Job::Admission::kAwaitsLoad);
   AwaitOpening();
-  ASSERT_EQ(job->Start(/*its_turn=*/true), Job::Admission::kStarted);
+  ASSERT_EQ(Start(*job, /*its_turn=*/true), Job::Admission::kStarted);
   EXPECT_THAT(FirstTokens(*job), testing::AllOf(testing::SizeIs(kWords), testing::Each(29)));
 }
 
 TEST_P(WaitingForRoom, AnInputThatNoLongerFitsItsModelsContextIsRefused) {
   const std::unique_ptr<Job> job = MakeWaitingJob();
   root.Write(Path(GetParam()) / "ballast.yaml", "max_context: 100");
-  ASSERT_EQ(job->Start(/*its_turn=*/true), Job::Admission::kAwaitsLoad);
+  ASSERT_EQ(Start(*job, /*its_turn=*/true), Job::Admission::kAwaitsLoad);
   AwaitOpening();
-  EXPECT_THAT([&] { job->Start(/*its_turn=*/true); },
+  EXPECT_THAT([&] { Start(*job, /*its_turn=*/true); },
               testing::Throws<Error>(testing::Property(&Error::cause, ErrorCause::kContextTooLong)));
 }
 
 TEST_P(WaitingForRoom, ARequestIsRefusedOnceItCouldNeverFit) {
   const std::unique_ptr<Job> job = MakeWaitingJob();
   const Commitment pinned = LeaveOnly(64 * kKiB, Lifetime::kStanding);
-  EXPECT_THAT([&] { job->Start(/*its_turn=*/false); }, FailsWith(ErrorCode::kResourceExhausted, "--memory"));
+  EXPECT_THAT([&] { Start(*job, /*its_turn=*/false); }, FailsWith(ErrorCode::kResourceExhausted, "--memory"));
 }
 
 INSTANTIATE_TEST_SUITE_P(, WaitingForRoom, testing::Values("generator", "encoder"),
