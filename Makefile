@@ -93,7 +93,7 @@ format: test-environment
 bench: build test-environment
 	@$(if $(filter-out mixture-answers mixture experts hybrid gguf perplexity large-mixture latency mixed,$(or $(ONLY),all)),scripts/environment.sh tests/bench/environment.yml "$(BENCH_ENV)")
 	@PATH="$(BUILD_ENV)/bin:$(TEST_ENV)/bin:$$PATH" JOBS=$(JOBS) scripts/llama-cpp.sh "$(CACHE)/llama-cpp"
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench bandwidth_bench tokenizer_bench
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench bandwidth_bench sampler_bench tokenizer_bench
 	$(if $(ONLY),,build/bin/kernel_bench)
 	$(IN_TEST_ENV) python -m tests.bench --ollama "$(BENCH_ENV)/bin/ollama" --llama-cpp "$(CACHE)/llama-cpp" \
 	  --work "$(CACHE)/bench" $(if $(PUBLISH),--publish) $(ONLY)

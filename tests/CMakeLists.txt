@@ -22,6 +22,8 @@ add_executable(kernel_bench bench/kernel_bench.cc)
 target_link_libraries(kernel_bench PRIVATE ballast_engine ballast_aten)
 add_executable(bandwidth_bench bench/bandwidth_bench.cc)
 target_link_libraries(bandwidth_bench PRIVATE ballast_kernels ballast_os)
+add_executable(sampler_bench bench/sampler_bench.cc)
+target_link_libraries(sampler_bench PRIVATE ballast_tasks_generate)
 add_executable(tokenizer_bench bench/tokenizer_bench.cc)
 target_link_libraries(tokenizer_bench PRIVATE ballast_text)
 

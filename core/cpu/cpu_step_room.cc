@@ -7,7 +7,7 @@ namespace ballast {
 StepRoom CpuStepRoom(const PlacedNetwork& placed, const StepSize& size) {
   const Network& network = placed.network;
   return {{kHost, CpuArenaBytes(network, network.WorstStep(size, placed.state)) +
-                      (network.generates() ? SamplerBytes(network.vocabulary) : 0)}};
+                      (network.generates() ? SamplerBytes(network.vocabulary, size.jobs) : 0)}};
 }
 
 }  // namespace ballast

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 namespace ballast {
@@ -10,9 +11,13 @@ inline constexpr int64_t kStepTokens = 256;
 // them all. Each piece is computed as it would be alone.
 inline constexpr int64_t kLongestStepTokens = 8 * kStepTokens;
 
-// The working memory of picking a token, which follows a step: for each word a weight, an id, a mark and a
-// log-probability.
-constexpr int64_t SamplerBytes(int64_t vocabulary) { return 13 * vocabulary; }
+// Picking tokens ends a step, on up to this many threads. Each has scratch for a copy of the logits and for
+// ranking them, and a mark for each word.
+inline constexpr int64_t kMostPickers = 8;
+constexpr int64_t PickerFloats(int64_t vocabulary) { return 2 * vocabulary + 16; }
+constexpr int64_t SamplerBytes(int64_t vocabulary, int64_t jobs) {
+  return std::min(jobs, kMostPickers) * (4 * PickerFloats(vocabulary) + vocabulary);
+}
 
 struct StepSize {
   int64_t tokens = 0;

@@ -6,6 +6,7 @@
 
 #include "core/catalog/placed_network.h"
 #include "core/kernels/matmul.h"
+#include "core/kernels/parallel.h"
 
 namespace ballast {
 namespace {
@@ -17,13 +18,18 @@ constexpr auto kLongestStalemate = std::chrono::seconds(60);
 // One pass over a network's weights.
 class BatchLane::Step final : public PlannedStep {
  public:
-  Step(Backend& backend, Model& model, const std::atomic<bool>& stopping)
-      : PlannedStep(stopping), backend_(backend), placed_(PlacedNetworkOf(model)), weights_(model.weights()) {
+  Step(Backend& backend, MemoryManager& memory, Model& model, const std::atomic<bool>& stopping)
+      : PlannedStep(stopping),
+        backend_(backend),
+        memory_(memory),
+        placed_(PlacedNetworkOf(model)),
+        weights_(model.weights()) {
     batch_.abandoned = [this] { return Abandoned(); };
   }
 
   Batch& batch() { return batch_; }
   const StepResult& result() const { return result_; }
+  void AddPicker(BatchedJob& job) { pickers_.push_back(&job); }
 
  private:
   void Compute() override {
@@ -32,12 +38,28 @@ class BatchLane::Step final : public PlannedStep {
       passes.try_emplace(&rows.adapter->weights, rows.adapter->weights,
                          PassOptions{.looping = batch_.more_to_come});
     result_ = backend_.Run(placed_, weights_, batch_);
+    if (!pickers_.empty()) PickTokens();
+  }
+
+  void PickTokens() {
+    const int64_t vocabulary = result_.rows.width;
+    const int64_t tasks = std::min({std::ssize(pickers_), int64_t{ComputeThreads()}, kMostPickers});
+    const Reservation charge = memory_.Charge(Purpose::kActivations, SamplerBytes(vocabulary, tasks));
+    const int64_t floats = PickerFloats(vocabulary);
+    // It is not cleared, so the pages that a pick does not use cost nothing.
+    const auto scratch = std::make_unique_for_overwrite<float[]>(tasks * floats);  // NOLINT(*-avoid-c-arrays)
+    ParallelFor(tasks, [&](int64_t task) {
+      for (int64_t i = task; i < std::ssize(pickers_); i += tasks)
+        pickers_[i]->Pick(result_, std::span(scratch.get() + task * floats, floats));
+    });
   }
 
   Backend& backend_;
+  MemoryManager& memory_;
   const PlacedNetwork placed_;
   WeightStore& weights_;
   Batch batch_;
+  std::vector<BatchedJob*> pickers_;
   StepResult result_;
 };
 
@@ -110,7 +132,7 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const Turn& turn) {
   const auto adapted =
       std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
   Model& sized = *(adapted == order.end() ? youngest : **adapted).model_;
-  step_ = std::make_unique<Step>(lanes_.BackendOf(sized), sized, turn.stopping);
+  step_ = std::make_unique<Step>(lanes_.BackendOf(sized), lanes_.memory(), sized, turn.stopping);
 
   bool failed = false;
   for (BatchedJob* job : order) {
@@ -191,6 +213,9 @@ void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens, bo
 
 void BatchLane::Settle() {
   for (BatchedJob* job : jobs_) job->Settle();
+  for (BatchedJob* job : jobs_) {
+    if (job->picks()) step_->AddPicker(*job);
+  }
   Batch& batch = step_->batch();
   batch.spilled = std::ranges::any_of(batch.segments, [](const Segment& segment) {
     return segment.state != nullptr && segment.state->spilled();

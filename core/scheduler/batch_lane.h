@@ -15,7 +15,7 @@ namespace ballast {
 
 // A job whose work is steps of a network, which it shares with others. While a step is planned it gets
 // Offer(), Join() and Settle(). When the step is committed it gets Take(), or Rewind() if the step is to be
-// tried again, or neither if it has failed. Nothing is called while the step runs.
+// tried again, or neither if it has failed. Only Pick() is called while the step runs.
 class BatchedJob : public Job {
  public:
   ~BatchedJob() override;
@@ -47,6 +47,11 @@ class BatchedJob : public Job {
   virtual bool Join(int64_t tokens, Batch& batch) = 0;
   // The batch is complete, and the memory for it has been found.
   virtual void Settle() {}
+  // Whether the step that it has joined gives it logits to pick a token from.
+  virtual bool picks() const { return false; }
+  // If so, this ends that step, on the device's worker or its team, beside other jobs'. `scratch` has
+  // PickerFloats(). It keeps what it finds for Take(), changes nothing else of the job's, and does not throw.
+  virtual void Pick(const StepResult& /*result*/, std::span<float> /*scratch*/) {}
   virtual void Take(const Batch& batch, const StepResult& result) = 0;
   // Undoes Join(). Returns how far it had got before that.
   virtual int64_t Rewind() = 0;

@@ -19,6 +19,7 @@ from tests.bench import (
     perplexity,
     programs,
     report,
+    sampling,
     text,
     tuning,
 )
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "mixed": mixed.beside_the_router,
     "embedding": text.embedding,
     "tokenizing": text.tokenizing,
+    "sampling": sampling.top_p,
     "programs": programs.exported_programs,
     "estimate": programs.estimator,
     "quality": tuning.quality,

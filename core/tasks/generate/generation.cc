@@ -100,18 +100,17 @@ std::string Generation::BytesOf(TokenId token) const {
   return marks ? std::string(tokenizer.Spelling(token)) : tokenizer.Decode(token, nothing_decoded_);
 }
 
-void Generation::AddLogprobs(TokenId token, std::span<const TokenId> likeliest,
-                             std::span<const float> logprobs) {
+void Generation::AddLogprobs(TokenId token, std::span<const float> logits, const Logprobs& logprobs) {
   const Tokenizer* tokenizer = model_.tokenizer();
   const auto entry = [&](TokenId id) {
-    return TokenLogprob{id, logprobs[id],
+    return TokenLogprob{id, logits[id] - logprobs.shift,
                         tokenizer == nullptr       ? ""
                         : tokenizer->IsSpecial(id) ? std::string(tokenizer->Spelling(id))
                                                    : BytesOf(id)};
   };
   PositionLogprobs& position = piece_.logprobs.emplace_back(PositionLogprobs{entry(token)});
-  position.likeliest.reserve(likeliest.size());
-  for (const TokenId id : likeliest) position.likeliest.push_back(entry(id));
+  position.likeliest.reserve(logprobs.likeliest.size());
+  for (const TokenId id : logprobs.likeliest) position.likeliest.push_back(entry(id));
 }
 
 void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {

@@ -6,6 +6,7 @@
 
 #include "core/chat/reply_parser.h"
 #include "core/tasks/generate/generation_terms.h"
+#include "core/tasks/generate/sampler.h"
 #include "core/text/text_stream.h"
 
 namespace ballast {
@@ -27,7 +28,7 @@ class Generation {
   // the same for every token.
   void AddToken(TokenId token, Commitment& margin);
   // Call it before that token's AddToken().
-  void AddLogprobs(TokenId token, std::span<const TokenId> likeliest, std::span<const float> logprobs);
+  void AddLogprobs(TokenId token, std::span<const float> logits, const Logprobs& logprobs);
   // What there is to send, if anything. The piece that says it has finished is the last.
   std::optional<GeneratedPiece> TakePiece();
 

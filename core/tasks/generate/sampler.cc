@@ -9,14 +9,8 @@
 namespace ballast {
 namespace {
 
-struct Candidate {
-  float weight;  // Its probability over the likeliest token's.
-  TokenId id;
-};
-
-bool Likelier(const Candidate& a, const Candidate& b) {
-  return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
-}
+// Up to this top_k, the tokens are taken out of the vocabulary, and nothing else passes over it again.
+constexpr int64_t kFewTokens = 256;
 
 // SplitMix64's mixing function.
 uint64_t Mix(uint64_t x) {
@@ -24,12 +18,6 @@ uint64_t Mix(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
   x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
   return x ^ (x >> 31);
-}
-
-double Total(const std::vector<Candidate>& candidates) {
-  double total = 0;
-  for (const Candidate& candidate : candidates) total += candidate.weight;
-  return total;
 }
 
 void Penalize(std::span<float> logits, std::span<const TokenId> history, double penalty) {
@@ -50,89 +38,60 @@ void PenalizeNew(std::span<float> logits, std::span<const TokenId> generated, co
   }
 }
 
-// The `count` highest logits, as weights. Most fail one comparison, and are never stored.
-std::vector<Candidate> Highest(std::span<const float> logits, int64_t count) {
-  std::vector<Candidate> kept(count);
-  for (TokenId id = 0; id < count; ++id) kept[id] = {logits[id], id};
-  if (count == std::ssize(logits)) return kept;
-  std::ranges::make_heap(kept, Likelier);
-  for (auto id = static_cast<TokenId>(count); id < std::ssize(logits); ++id) {
-    if (logits[id] <= kept.front().weight) continue;
-    std::ranges::pop_heap(kept, Likelier);
-    kept.back() = {logits[id], id};
-    std::ranges::push_heap(kept, Likelier);
-  }
-  std::ranges::sort_heap(kept, Likelier);
-  return kept;
+void RequireNumber(float highest) {
+  if (!std::isfinite(highest))
+    FailFile("the model's logits are not numbers: its weights are damaged, or it needs `state_dtype: f32`");
 }
 
-void KeepNucleus(std::vector<Candidate>& candidates, double top_p) {
-  const double total = Total(candidates);
-  // Tokens under this weight cannot add up to the tail that is cut, so they need no sorting.
-  const double least = std::min(1.0, (1 - top_p) * total / static_cast<double>(candidates.size()));
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < least; });
-  std::ranges::sort(candidates, Likelier);
-  size_t kept = 0;
-  for (double sum = 0; kept < candidates.size() && sum < top_p * total; ++kept)
-    sum += candidates[kept].weight;
-  candidates.resize(kept);
+// Applies all that follows top_k, and returns the index at which the chances add up past `draw`, which is
+// from 0 to 1. They are added from the likeliest down if it goes `by_rank`, and otherwise in order.
+int64_t DrawIndex(std::span<float> values, float highest, const Sampling& sampling, double draw, bool by_rank,
+                  float* scratch) {
+  const bool reweighs = sampling.temperature_last && (sampling.top_p < 1 || sampling.min_p > 0);
+  double total = Weigh(values, highest, reweighs ? 1 : sampling.temperature);
+  if (sampling.top_p < 1) {
+    // The last that is kept is the first to reach that mass, though it may not pass it.
+    total = KeepThrough(values, FindByMass(values, std::nextafter(sampling.top_p * total, 0.0), scratch), 0);
+  }
+  if (sampling.min_p > 0)
+    total = KeepThrough(values, {static_cast<float>(sampling.min_p), std::ssize(values)}, 0);
+  if (reweighs) total = Reweigh(values, sampling.temperature);
+  if (by_rank) return IndexOf(values, FindByMass(values, draw * total, scratch));
+  const int64_t index = IndexAtMass(values, draw * total);
+  return index >= 0 ? index : IndexOf(values, {Highest(values)});  // Rounding may leave the sum short.
 }
 
 }  // namespace
 
-std::vector<TokenId> ToLogprobs(std::span<float> logits, int64_t count) {
-  const float highest = std::ranges::max(logits);
-  double total = 0;
-  for (const float logit : logits) total += std::exp(logit - highest);
-  const auto shift = static_cast<float>(highest + std::log(total));
-  for (float& logit : logits) logit -= shift;
-  std::vector<Candidate> best =
-      count == 0 ? std::vector<Candidate>() : Highest(logits, std::min(count, std::ssize(logits)));
-  std::ranges::stable_sort(best, Likelier);
-  std::vector<TokenId> ids(best.size());
-  std::ranges::transform(best, ids.begin(), &Candidate::id);
-  return ids;
+Logprobs FindLogprobs(std::span<const float> logits, int64_t count) {
+  const float highest = Highest(logits);
+  RequireNumber(highest);
+  return {LogSumExp(logits, highest), HighestFew(logits, std::min(count, std::ssize(logits)))};
 }
 
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
-                  const Sampling& sampling, uint64_t seed) {
+                  const Sampling& sampling, uint64_t seed, std::span<float> scratch) {
   const bool windowed = sampling.penalty_window > 0;
   const std::span recent =
       windowed ? history.last(std::min(sampling.penalty_window, std::ssize(history))) : history;
   if (sampling.repetition_penalty != 1) Penalize(logits, recent, sampling.repetition_penalty);
   if (sampling.frequency_penalty != 0 || sampling.presence_penalty != 0)
     PenalizeNew(logits, windowed ? recent : history.subspan(prompt_tokens), sampling);
-  TokenId best = 0;
-  float highest = logits[0];
-  for (TokenId id = 1; id < std::ssize(logits); ++id) {
-    if (logits[id] <= highest) continue;
-    highest = logits[id];
-    best = id;
-    if (std::isnan(highest)) break;
-  }
-  if (!std::isfinite(highest) || std::isnan(logits[0])) {
-    FailFile("the model's logits are not numbers: its weights are damaged, or it needs `state_dtype: f32`");
-  }
-  if (sampling.temperature == 0) return best;
+  const float highest = Highest(logits);
+  RequireNumber(highest);
+  if (sampling.temperature == 0) return static_cast<TokenId>(IndexOf(logits, {highest}));
 
-  std::vector<Candidate> candidates =
-      Highest(logits, sampling.top_k > 0 ? std::min(sampling.top_k, std::ssize(logits)) : std::ssize(logits));
-  const auto weigh = [&](double temperature) {
-    for (Candidate& candidate : candidates)
-      candidate.weight =
-          std::exp(static_cast<float>(std::max(-1e3, (logits[candidate.id] - highest) / temperature)));
-  };
-  weigh(sampling.temperature_last ? 1 : sampling.temperature);
-  if (sampling.top_p < 1) KeepNucleus(candidates, sampling.top_p);
-  std::erase_if(candidates, [&](const Candidate& candidate) { return candidate.weight < sampling.min_p; });
-  if (sampling.temperature_last) weigh(sampling.temperature);
-
-  double left = static_cast<double>(Mix(Mix(seed) + history.size()) >> 11) * 0x1p-53 * Total(candidates);
-  for (const Candidate& candidate : candidates) {
-    left -= candidate.weight;
-    if (left < 0) return candidate.id;
+  const double draw = static_cast<double>(Mix(Mix(seed) + history.size()) >> 11) * 0x1p-53;
+  const bool has_top_k = sampling.top_k > 0 && sampling.top_k < std::ssize(logits);
+  if (has_top_k && sampling.top_k <= kFewTokens) {
+    const std::vector<TokenId> ids = HighestFew(logits, sampling.top_k);
+    std::vector<float> few(ids.size());
+    std::ranges::transform(ids, few.begin(), [&](TokenId id) { return logits[id]; });
+    return ids[DrawIndex(few, highest, sampling, draw, /*by_rank=*/false, scratch.data())];
   }
-  return best;
+  if (has_top_k) KeepThrough(logits, FindByRank(logits, sampling.top_k - 1, scratch.data()), -HUGE_VALF);
+  return static_cast<TokenId>(
+      DrawIndex(logits, highest, sampling, draw, has_top_k || sampling.top_p < 1, scratch.data()));
 }
 
 }  // namespace ballast

@@ -2,18 +2,25 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "core/catalog/generation_defaults.h"
+#include "core/kernels/sampling.h"
 
 namespace ballast {
 
 // Picks the token that follows `history`, whose first `prompt_tokens` are the prompt, applying the penalties,
 // temperature, top_k, top_p and min_p in transformers' order. The draw depends only on `seed` and the
-// history's length. Changes `logits`.
+// history's length. Changes `logits`, and `scratch`, which has kRankingSlack more floats than they are.
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
-                  const Sampling& sampling, uint64_t seed);
+                  const Sampling& sampling, uint64_t seed, std::span<float> scratch);
 
-// Turns logits into log-probabilities, and returns the ids of the `count` highest.
-std::vector<TokenId> ToLogprobs(std::span<float> logits, int64_t count);
+struct Logprobs {
+  float shift = 0;  // A token's log-probability is its logit less this.
+  std::vector<TokenId> likeliest;
+};
+
+// With up to `count` of the likeliest, in order.
+Logprobs FindLogprobs(std::span<const float> logits, int64_t count);
 
 }  // namespace ballast

@@ -1,10 +1,13 @@
 #include "core/tasks/generate/sampler.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <vector>
 
 #include "tests/support/fixtures.h"
+#include "tests/support/sorting_sampler.h"
+#include "tests/unit/kernels/kernel_fixture.h"
 
 namespace ballast {
 namespace {
@@ -19,13 +22,19 @@ std::vector<float> LogitsOfChances(const std::vector<double>& chances) {
   return logits;
 }
 
+TokenId PickWithScratch(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
+                        const Sampling& sampling, uint64_t seed) {
+  std::vector<float> scratch(logits.size() + kRankingSlack);
+  return PickToken(logits, history, prompt_tokens, sampling, seed, scratch);
+}
+
 // Over many seeds, each token is drawn in proportion to its weight, and one with none is never drawn.
 void ExpectDrawnBy(const std::vector<double>& weights, const Sampling& sampling) {
   constexpr int kDraws = 10'000;
   std::vector<int> counts(weights.size());
   for (int seed = 0; seed < kDraws; ++seed) {
     std::vector<float> logits = LogitsOfChances(kTokenChances);
-    ++counts.at(PickToken(logits, {}, 0, sampling, seed));
+    ++counts.at(PickWithScratch(logits, {}, 0, sampling, seed));
   }
   double total = 0;
   for (const double weight : weights) total += weight;
@@ -38,14 +47,14 @@ void ExpectDrawnBy(const std::vector<double>& weights, const Sampling& sampling)
 
 std::vector<float> AfterPenalties(std::vector<float> logits, const std::vector<TokenId>& history,
                                   int64_t prompt_tokens, const Sampling& sampling) {
-  PickToken(logits, history, prompt_tokens, sampling, 0);
+  PickWithScratch(logits, history, prompt_tokens, sampling, 0);
   return logits;
 }
 
 TEST(Sampler, GreedyTakesTheFirstOfTheHighestWhateverTheFiltersAndTheSeed) {
   for (uint64_t seed = 0; seed < 20; ++seed) {
     std::vector<float> logits = {-1, 7, 2, 7};
-    EXPECT_EQ(PickToken(logits, {}, 0, {.temperature = 0, .top_k = 3, .top_p = 0.9}, seed), 1);
+    EXPECT_EQ(PickWithScratch(logits, {}, 0, {.temperature = 0, .top_k = 3, .top_p = 0.9}, seed), 1);
   }
 }
 
@@ -91,7 +100,7 @@ TEST(Sampler, PenaltiesWithAWindowCountThePromptAndNothingEarlier) {
   std::vector<float> logits = {8, 8, 8, 8};
   const Sampling sampling{
       .repetition_penalty = 2, .frequency_penalty = 0.5, .presence_penalty = 1, .penalty_window = 3};
-  PickToken(logits, std::vector<TokenId>{0, 1, 2, 2}, 3, sampling, 0);
+  PickWithScratch(logits, std::vector<TokenId>{0, 1, 2, 2}, 3, sampling, 0);
   EXPECT_THAT(logits, testing::ElementsAre(8, 2.5, 2, 8));
 }
 
@@ -99,7 +108,7 @@ TEST(Sampler, ATokenThatIsRuledOutIsNeverDrawn) {
   constexpr float kNever = -std::numeric_limits<float>::infinity();
   for (uint64_t seed = 0; seed < 200; ++seed) {
     std::vector<float> logits = {kNever, 0, kNever, 0};
-    EXPECT_THAT(PickToken(logits, {}, 0, {.temperature = 100}, seed), testing::AnyOf(1, 3));
+    EXPECT_THAT(PickWithScratch(logits, {}, 0, {.temperature = 100}, seed), testing::AnyOf(1, 3));
   }
 }
 
@@ -110,7 +119,7 @@ TEST(Sampler, ADrawDependsOnlyOnTheSeedAndTheHistorysLength) {
     std::vector<TokenId> drawn;
     for (size_t length = 1; length <= 4; ++length) {
       std::vector<float> logits(256);
-      drawn.push_back(PickToken(logits, std::vector(length, earlier), 1, {.temperature = 1}, seed));
+      drawn.push_back(PickWithScratch(logits, std::vector(length, earlier), 1, {.temperature = 1}, seed));
     }
     return drawn;
   };
@@ -135,7 +144,7 @@ TEST(Sampler, FrequencyAndPresencePenaltiesCountOnlyTheAnswer) {
 
 TEST(Sampler, PenaltiesComeBeforeAGreedyChoice) {
   std::vector<float> logits = {4, 3};
-  EXPECT_EQ(PickToken(logits, std::vector<TokenId>{0}, 1, {.repetition_penalty = 2}, 0), 1);
+  EXPECT_EQ(PickWithScratch(logits, std::vector<TokenId>{0}, 1, {.repetition_penalty = 2}, 0), 1);
 }
 
 TEST(Sampler, LogitsThatAreNotNumbersAreRefused) {
@@ -144,18 +153,58 @@ TEST(Sampler, LogitsThatAreNotNumbersAreRefused) {
     for (size_t at = 0; at < 3; ++at) {
       std::vector<float> logits = {1, 2, 3};
       logits[at] = wrong;
-      EXPECT_THAT([&] { PickToken(logits, {}, 0, {}, 0); },
+      EXPECT_THAT([&] { PickWithScratch(logits, {}, 0, {}, 0); },
                   FailsWith(ErrorCode::kFailedPrecondition, "not numbers"));
     }
   }
 }
 
 TEST(Sampler, LogprobsAreThoseOfTheChancesWithTheLikeliestNamedInOrder) {
-  std::vector<float> logits = LogitsOfChances(kTokenChances);
-  EXPECT_THAT(ToLogprobs(logits, 3), testing::ElementsAre(1, 3, 0));
-  for (size_t id = 0; id < logits.size(); ++id) EXPECT_NEAR(std::exp(logits[id]), kTokenChances[id], 1e-6);
-  EXPECT_THAT(ToLogprobs(logits, 20), testing::ElementsAre(1, 3, 0, 4, 2));
-  EXPECT_THAT(ToLogprobs(logits, 0), testing::IsEmpty());
+  const std::vector<float> logits = LogitsOfChances(kTokenChances);
+  const Logprobs found = FindLogprobs(logits, 3);
+  EXPECT_THAT(found.likeliest, testing::ElementsAre(1, 3, 0));
+  for (size_t id = 0; id < logits.size(); ++id)
+    EXPECT_NEAR(std::exp(logits[id] - found.shift), kTokenChances[id], 1e-6);
+  EXPECT_THAT(FindLogprobs(logits, 20).likeliest, testing::ElementsAre(1, 3, 0, 4, 2));
+  EXPECT_THAT(FindLogprobs(logits, 0).likeliest, testing::IsEmpty());
+}
+
+using Sampled = KernelTest;
+INSTANTIATE_TEST_SUITE_P(Each, Sampled, testing::ValuesIn(AvailableInstructionSets()));
+
+// The logits are multiples of a 64th, so they tie often, and no rounding changes their order.
+TEST_P(Sampled, ASeedGivesTheTokenThatAFullSortWould) {
+  for (int round = 0; round < 400; ++round) {
+    std::vector<float> logits(dice.Roll(1, round % 2 == 0 ? 40 : 1500));
+    const int64_t spread = std::array{0, 3, 200, 9000}[dice.Roll(0, 3)];
+    for (float& logit : logits) logit = static_cast<float>(dice.Roll(-spread, spread / 2)) / 64 - 1;
+    for (size_t id = 1; round % 7 == 0 && id < logits.size(); id += 2) logits[id] = -HUGE_VALF;
+    const Sampling sampling{.temperature = std::array{0.3, 1.0, 40.0}[dice.Roll(0, 2)],
+                            .top_k = std::array{0, 0, 7, 256, 257, 900}[dice.Roll(0, 5)],
+                            .top_p = std::array{1.0, 0.2113, 0.9377}[dice.Roll(0, 2)],
+                            .min_p = std::array{0.0, 0.0, 0.11}[dice.Roll(0, 2)],
+                            .temperature_last = dice.Roll(0, 2) == 0};
+    const SortingSampler plain(logits, sampling);
+    for (int seed = 3 * round; seed < 3 * round + 3; ++seed) {
+      std::vector<float> copy = logits;
+      ASSERT_EQ(PickWithScratch(copy, {}, 0, sampling, seed), plain.Pick(seed)) << "round " << round;
+    }
+  }
+}
+
+TEST_P(Sampled, ANaNIsFoundWhereverItIs) {
+  for (size_t at = 0; at < 40; ++at) {
+    std::vector<float> logits(40, -3);
+    EXPECT_EQ(Highest(logits), -3);
+    logits[at] = std::numeric_limits<float>::quiet_NaN();
+    EXPECT_TRUE(std::isnan(Highest(logits)));
+  }
+}
+
+TEST_P(Sampled, AMassThatIsNeverPassedFindsTheLastTokenWithAChance) {
+  const std::vector<float> weights = {0, 0.5, 1, 0, 0.5, 0};
+  std::vector<float> scratch(weights.size() + kRankingSlack);
+  EXPECT_EQ(IndexOf(weights, FindByMass(weights, 2, scratch.data())), 4);
 }
 
 }  // namespace
