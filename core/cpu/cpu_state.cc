@@ -42,7 +42,7 @@ void AttendWithinSegment(Attention attention, const AttentionSpec& spec, const R
 
 }  // namespace
 
-CpuState::CpuState(const Batch& batch) : batch_(batch) {
+CpuState::CpuState(const Batch& batch) : batch_(batch), shape_(batch.shape()) {
   if (batch.spilled) staging_ = Activation(1, batch.staging_bytes() / 4);
 }
 
@@ -64,7 +64,11 @@ void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values,
   // Sequences that are all in memory attend together, since one token alone is too little to share among
   // threads.
   std::vector<Attention> together;
+  std::vector<KvWrite> their_tokens;
   std::vector<std::vector<std::byte*>> their_slabs;
+  const int64_t floats = SpanSumFloats(spec, shape_.longest);
+  const Activation span_sums =
+      floats * shape_.logit_rows > 0 ? Activation(shape_.logit_rows, floats) : Activation();
   for (const Segment& segment : batch_.segments) {
     const auto own = [&](const Rows& all) { return all.Slice(segment.first_row, segment.count); };
     Attention attention{.queries = own(queries),
@@ -80,24 +84,31 @@ void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values,
 
     SequenceState& state = *segment.state;
     const KvLayout layout{spec.kv_heads, spec.head_size, state.layout().kv_dtype()};
-    if (!spec.borrows_cache) Remember(state, spec.layer, layout, own(keys), own(values));
+    const bool streams = batch_.spilled && state.spilled();
+    if (streams && !spec.borrows_cache) Remember(state, spec.layer, layout, own(keys), own(values));
     attention.length = state.size();
     const int64_t first = state.layout().GroupOf(spec.layer).FirstBlock(state.size() - segment.count);
-    const bool streams = batch_.spilled && state.spilled();
+    const auto decoded = std::ranges::find(batch_.logit_rows, segment.first_row);
+    if (floats > 0 && segment.count == 1 && decoded != batch_.logit_rows.end())
+      attention.span_sums = span_sums.rows()[decoded - batch_.logit_rows.begin()];
     const Activation carry = streams ? Activation(segment.count, 2 * spec.heads) : Activation();
     attention.carry = carry.rows();
-    state.Read(spec.layer, first, CeilDiv(state.size(), kBlockTokens), staging(),
-               [&](int64_t block, std::span<std::byte* const> slabs) {
-                 attention.resumes = block > first;
-                 if (streams) {
-                   attention.state = {layout, slabs, block};
-                   ballast::Attend({&attention, 1});
-                 } else {
-                   attention.state = {layout, their_slabs.emplace_back(slabs.begin(), slabs.end()), block};
-                   together.push_back(attention);
-                 }
-               });
+    state.Read(
+        spec.layer, first, CeilDiv(state.size(), kBlockTokens), staging(),
+        [&](int64_t block, std::span<std::byte* const> slabs) {
+          attention.resumes = block > first;
+          if (streams) {
+            attention.state = {layout, slabs, block};
+            ballast::Attend({&attention, 1});
+          } else {
+            attention.state = {layout, their_slabs.emplace_back(slabs.begin(), slabs.end()), block};
+            together.push_back(attention);
+            if (!spec.borrows_cache)
+              their_tokens.push_back({attention.state, state.size() - segment.count, own(keys), own(values)});
+          }
+        });
   }
+  StoreKv(their_tokens);
   ballast::Attend(together);
 }
 

@@ -12,6 +12,11 @@
 
 namespace ballast {
 
+// What Attend() takes for each row of logits, in a step whose longest sequence has that many tokens.
+inline int64_t SpanSumFloats(const AttentionSpec& spec, int64_t longest) {
+  return AttentionSpans::SumFloats(spec.heads, spec.head_size, longest, spec.window);
+}
+
 // Reads and writes the state of one step's sequences on the CPU, whether it is in memory or spilled.
 class CpuState {
  public:
@@ -31,6 +36,7 @@ class CpuState {
                 const Rows& values);
 
   const Batch& batch_;
+  const StepShape shape_;
   Activation staging_;  // Spilled state passes through it.
 };
 

@@ -6,7 +6,6 @@
 #include <optional>
 #include <tuple>
 #include <type_traits>
-#include <vector>
 
 #include "core/kernels/parallel.h"
 
@@ -176,9 +175,13 @@ void AddBias(const Attention& a, int64_t own, int64_t head, int64_t first, int64
   }
 }
 
+int64_t EndBlock(const Attention& a) { return a.state.first + std::ssize(a.state.blocks); }
+bool IsLastRun(const Attention& a) { return EndBlock(a) * kBlockTokens >= a.length; }
+
 // The queries that share a state head are numbered token by token; this does kRows of them from `first`.
+// Unless it `finishes`, it leaves the sums so far.
 template <int64_t kRows, typename T>
-void AttendTile(const Attention& a, int64_t head, int64_t first) {
+void AttendTile(const Attention& a, int64_t head, int64_t first, bool finishes) {
   const KvLayout& layout = a.state.layout;
   const int64_t size = layout.head_size;
   const int64_t padded = layout.padded_head_size();
@@ -217,7 +220,7 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
     softmax[r].total = carried(r)[1];
   }
 
-  const int64_t given = (a.state.first + std::ssize(a.state.blocks)) * kBlockTokens;
+  const int64_t given = EndBlock(a) * kBlockTokens;
   const int64_t end = std::min(softmax[kRows - 1].end, given);
   for (int64_t block = std::max(softmax[0].first / kBlockTokens, a.state.first); block * kBlockTokens < end;
        ++block) {
@@ -252,34 +255,112 @@ void AttendTile(const Attention& a, int64_t head, int64_t first) {
   }
   for (int64_t r = 0; r < kRows; ++r) {
     float* out = place(a.out, r);
-    if (given < a.length)
-      std::tie(carried(r)[0], carried(r)[1]) = std::pair(softmax[r].highest, softmax[r].total);
-    const float share = given < a.length || softmax[r].total == 0 ? 1 : 1 / softmax[r].total;
+    if (!finishes) std::tie(carried(r)[0], carried(r)[1]) = std::pair(softmax[r].highest, softmax[r].total);
+    const float share = !finishes || softmax[r].total == 0 ? 1 : 1 / softmax[r].total;
     for (int64_t i = 0; i < size; ++i) out[i] = mixed[r * padded + i] * share;
-    if (kQuantized<T> && given >= a.length) RotateHead(layout, out, out);
+    if (kQuantized<T> && finishes) RotateHead(layout, out, out);
   }
+}
+
+// A row for each span: the values' sums, as in `out`, and then the softmax's, as in `carry`.
+Rows SpanSums(const Attention& a, const AttentionSpans& spans) {
+  const int64_t width = a.out.width + 2 * (a.out.width / a.state.layout.head_size);
+  return {a.span_sums, spans.count, width, width};
+}
+
+// What the given blocks have of one span, which may be nothing.
+Attention WithinSpan(const Attention& a, const AttentionSpans& spans, int64_t span) {
+  const int64_t start = spans.first + span * spans.blocks;
+  const int64_t first = std::clamp(start, a.state.first, EndBlock(a));
+  const int64_t end = std::clamp(start + spans.blocks, first, EndBlock(a));
+  const Rows sums = SpanSums(a, spans).Slice(span, 1);
+  Attention part = a;
+  part.state = {a.state.layout, a.state.blocks.subspan(first - a.state.first, end - first), first};
+  part.out = sums.Columns(0, a.out.width);
+  part.carry = sums.Columns(a.out.width, sums.width - a.out.width);
+  part.resumes = first > start;
+  if (span > 0) part.sinks = nullptr;
+  return part;
+}
+
+// Adds up the spans of one head of the query, in order.
+void JoinSpans(const Attention& a, int64_t head) {
+  const KvLayout& layout = a.state.layout;
+  const Rows sums = SpanSums(a, {a.length, a.window});
+  const Rows softmaxes = sums.Columns(a.out.width + 2 * head, 2);
+  float highest = kLowest;
+  for (int64_t span = 0; span < sums.count; ++span) highest = std::max(highest, softmaxes[span][0]);
+  std::array<float, AttentionSpans::kMost> shares;
+  float total = 0;
+  for (int64_t span = 0; span < sums.count; ++span) {
+    const float exponent = softmaxes[span][0] - highest;
+    shares[span] = exponent < -60 ? 0 : std::exp(exponent);
+    total += shares[span] * softmaxes[span][1];
+  }
+  float* out = a.out[0] + head * layout.head_size;
+  ForEachVector(layout.head_size, [&](int64_t at, int64_t count) HWY_ATTR {
+    Vector sum = hn::Zero(kTag);
+    for (int64_t span = 0; span < sums.count; ++span) {
+      sum = hn::MulAdd(LoadWide(sums[span] + head * layout.head_size + at, count),
+                       hn::Set(kTag, shares[span]), sum);
+    }
+    Store(hn::Mul(sum, hn::Set(kTag, total == 0 ? 1 : 1 / total)), out + at, count);
+  });
+  if (layout.type == KvType::kInt8) RotateHead(layout, out, out);
+}
+
+int64_t QueriesOfHead(const Attention& a) {
+  return a.queries.count * (a.queries.width / a.state.layout.head_size / a.state.layout.heads);
+}
+
+// Of one span, or of the whole.
+int64_t TileCount(const Attention& a) {
+  return a.state.layout.heads * CeilDiv(QueriesOfHead(a), kQueriesAtOnce);
+}
+
+void AttendAnyTile(const Attention& a, int64_t tile, bool finishes) {
+  const int64_t tiles = CeilDiv(QueriesOfHead(a), kQueriesAtOnce);
+  const int64_t first = tile % tiles * kQueriesAtOnce;
+  WithStateElement(a.state.layout.type, [&](auto element) HWY_ATTR {
+    WithCount<kQueriesAtOnce>(QueriesOfHead(a) - first, [&](auto rows) HWY_ATTR {
+      AttendTile<decltype(rows)::value, decltype(element)>(a, tile / tiles, first, finishes);
+    });
+  });
+}
+
+bool IsSplit(const Attention& a) {
+  return a.span_sums != nullptr && AttentionSpans(a.length, a.window).count > 1;
+}
+
+void AttendOne(const Attention& a) {
+  const int64_t tiles = TileCount(a);
+  if (!IsSplit(a)) {
+    ParallelFor(tiles, [&](int64_t tile) HWY_ATTR { AttendAnyTile(a, tile, IsLastRun(a)); });
+    return;
+  }
+  const AttentionSpans spans(a.length, a.window);
+  ParallelFor(spans.count * tiles, [&](int64_t task) HWY_ATTR {
+    const Attention part = WithinSpan(a, spans, task / tiles);
+    if (!part.state.blocks.empty()) AttendAnyTile(part, task % tiles, /*finishes=*/false);
+  });
 }
 
 void AttendAll(std::span<const Attention> attentions) {
   if (attentions.empty()) return;
-  const KvLayout& layout = attentions[0].state.layout;
-  const int64_t group = attentions[0].queries.width / layout.head_size / layout.heads;
-  std::vector<int64_t> ends;  // Of each one's tasks.
-  for (const Attention& a : attentions)
-    ends.push_back((ends.empty() ? 0 : ends.back()) +
-                   layout.heads * CeilDiv(a.queries.count * group, kQueriesAtOnce));
-  ParallelFor(ends.back(), [&](int64_t any) HWY_ATTR {
-    const auto end = std::ranges::upper_bound(ends, any);
-    const Attention& a = attentions[end - ends.begin()];
-    const int64_t queries = a.queries.count * group;
-    const int64_t tiles = CeilDiv(queries, kQueriesAtOnce);
-    const int64_t task = any - (*end - layout.heads * tiles);
-    const int64_t first = task % tiles * kQueriesAtOnce;
-    WithStateElement(layout.type, [&](auto element) HWY_ATTR {
-      WithCount<kQueriesAtOnce>(queries - first, [&](auto rows) HWY_ATTR {
-        AttendTile<decltype(rows)::value, decltype(element)>(a, task / tiles, first);
-      });
-    });
+  if (attentions.size() == 1 && !IsSplit(attentions[0])) {
+    AttendOne(attentions[0]);
+    return;
+  }
+  const auto joins = [](const Attention& a) { return IsSplit(a) && IsLastRun(a); };
+  InOneRegion([&]() HWY_ATTR {
+    for (const Attention& a : attentions) AttendOne(a);
+    if (std::ranges::none_of(attentions, joins)) return;
+    AwaitEarlierTasks();
+    for (const Attention& a : attentions) {
+      if (joins(a))
+        ParallelFor(a.out.width / a.state.layout.head_size,
+                    [&](int64_t head) HWY_ATTR { JoinSpans(a, head); });
+    }
   });
 }
 
@@ -307,13 +388,20 @@ void StoreHead(const KvBlocks& state, int64_t head, int64_t position, const Rows
   }
 }
 
-void StoreAll(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values) {
+void StoreAll(std::span<const KvWrite> writes) {
+  if (writes.empty()) return;
   constexpr int64_t kLeastParallelElements = 2048;
-  const int64_t heads = keys.count * keys.width < kLeastParallelElements ? state.layout.heads : 1;
-  ParallelFor(state.layout.heads / heads, [&](int64_t task) HWY_ATTR {
-    WithStateElement(state.layout.type, [&](auto element) HWY_ATTR {
+  int64_t elements = 0;
+  for (const KvWrite& write : writes) elements += write.keys.count * write.keys.width;
+  const KvLayout& layout = writes[0].state.layout;
+  const int64_t all = std::ssize(writes) * layout.heads;
+  const int64_t heads = elements < kLeastParallelElements ? all : 1;
+  ParallelFor(all / heads, [&](int64_t task) HWY_ATTR {
+    WithStateElement(layout.type, [&](auto element) HWY_ATTR {
       for (int64_t head = task * heads; head < (task + 1) * heads; ++head) {
-        StoreHead<decltype(element)>(state, head, position, keys, values);
+        const KvWrite& write = writes[head / layout.heads];
+        StoreHead<decltype(element)>(write.state, head % layout.heads, write.position, write.keys,
+                                     write.values);
       }
     });
   });
@@ -329,9 +417,21 @@ namespace ballast {
 HWY_EXPORT(AttendAll);
 HWY_EXPORT(StoreAll);
 
-void StoreKv(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values) {
-  HWY_DYNAMIC_DISPATCH(StoreAll)(state, position, keys, values);
+AttentionSpans::AttentionSpans(int64_t length, int64_t window)
+    : first(window > 0 ? std::max<int64_t>(length - window, 0) / kBlockTokens : 0) {
+  const int64_t seen = CeilDiv(length, kBlockTokens) - first;
+  blocks = std::max(kLeastBlocks, CeilDiv(seen, kMost));
+  count = CeilDiv(seen, blocks);
 }
+
+int64_t AttentionSpans::SumFloats(int64_t heads, int64_t head_size, int64_t length, int64_t window) {
+  // A window may begin at the last token of a block.
+  const int64_t seen = window > 0 ? std::min(length, window + kBlockTokens - 1) : length;
+  const int64_t spans = std::min(CeilDiv(seen, kLeastBlocks * kBlockTokens), kMost);
+  return spans > 1 ? spans * heads * (head_size + 2) : 0;
+}
+
+void StoreKv(std::span<const KvWrite> writes) { HWY_DYNAMIC_DISPATCH(StoreAll)(writes); }
 
 void Attend(std::span<const Attention> attentions) { HWY_DYNAMIC_DISPATCH(AttendAll)(attentions); }
 

@@ -15,8 +15,20 @@ struct KvBlocks {
   int64_t first = 0;                   // The index of the first of them.
 };
 
-// Writes the keys and values of consecutive tokens, the first at `position`.
-void StoreKv(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values);
+// The keys and values of consecutive tokens, the first at `position`.
+struct KvWrite {
+  KvBlocks state;
+  int64_t position = 0;
+  Rows keys;
+  Rows values;
+};
+
+// Each of them has the same layout.
+void StoreKv(std::span<const KvWrite> writes);
+inline void StoreKv(const KvBlocks& state, int64_t position, const Rows& keys, const Rows& values) {
+  const KvWrite write{state, position, keys, values};
+  StoreKv({&write, 1});
+}
 
 // A term of each score that depends on the head, and on how far the key is from the query.
 struct ScoreBias {
@@ -44,9 +56,28 @@ struct Attention {
   // For a state that leaves out some of the queries' tokens: how many it has before each, and then in all.
   std::span<const int32_t> ranks;
   ScoreBias bias;
+  // One token has too few queries for many threads. Given this, with AttentionSpans::SumFloats(), each span
+  // of its state is a task of its own, and the sums so far are here rather than in `out` and `carry`.
+  float* span_sums = nullptr;
 };
 
-// Folds the blocks in order with an online softmax, so it needs one block at a time and no scratch memory.
+// How the blocks that a sequence's last token sees are cut. That depends neither on the threads nor on where
+// the state is, so neither do the bits.
+struct AttentionSpans {
+  static constexpr int64_t kLeastBlocks = 8;
+  static constexpr int64_t kMost = 64;
+
+  // Enough for a state of up to `length` tokens. 0 if that is only one span.
+  static int64_t SumFloats(int64_t heads, int64_t head_size, int64_t length, int64_t window);
+
+  AttentionSpans(int64_t length, int64_t window);
+
+  int64_t first = 0;   // Block.
+  int64_t blocks = 0;  // In each but the last.
+  int64_t count = 0;
+};
+
+// Folds the blocks in order with an online softmax, so it needs one block at a time.
 // Each of them has the same layout.
 void Attend(std::span<const Attention> attentions);
 

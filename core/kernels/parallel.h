@@ -23,4 +23,20 @@ void ParallelFor(int64_t tasks, const Body& body) {
       tasks, [](const void* context, int64_t task) { (*static_cast<const Body*>(context))(task); }, &body);
 }
 
+void RunOnTeam(void (*run)(const void* context), const void* context);
+
+// Makes one parallel region of several kernels, which spares a fork and a join for each. Every thread calls
+// body(), and must come to the same ParallelFor()s in it. They divide the tasks of each among them, and go on
+// to the next without waiting. So outside those tasks it writes nothing that is shared. It must not throw.
+template <typename Body>
+void InOneRegion(const Body& body) {
+  RunOnTeam([](const void* context) { (*static_cast<const Body*>(context))(); }, &body);
+}
+
+// Within InOneRegion(), waits until all the tasks so far have ended. Anywhere else they have already.
+void AwaitEarlierTasks();
+
+// How many times this thread has woken its team.
+int64_t ParallelRegions();
+
 }  // namespace ballast

@@ -145,6 +145,68 @@ TEST_P(Attending, MatchesAPlainSoftmax) {
   }
 }
 
+TEST_P(Attending, ALongContextInSpansHasTheSameBitsWithAnyThreadsAndInAnyRuns) {
+  for (int round = 0; round < 13; ++round) {
+    SCOPED_TRACE(round);
+    // The last is so long that its spans grow.
+    const bool longest = round == 12;
+    const KvLayout layout{1 + round % 2, longest ? 4 : dice.Roll(1, 5) * 8, kKvTypes[round % 4]};
+    const int64_t heads = layout.heads * (longest ? 1 : dice.Roll(1, 8));
+    const int64_t length = longest ? 17'000 : dice.Roll(300, 900);
+    const int64_t window = round / 4 == 1 ? dice.Roll(257, 400) : 0;
+    const RandomRows keys(dice, length, layout.heads * layout.head_size);
+    const RandomRows values(dice, length, layout.heads * layout.head_size);
+    const RandomRows queries(dice, 1, heads * layout.head_size);
+    const RandomRows sinks(dice, 1, heads, 6);
+    const StoredKv cache(layout, length);
+    StoreKv(cache.state(), 0, keys.rows, values.rows);
+    ASSERT_GT(AttentionSpans(length, window).count, 1);
+
+    const auto attend = [&](const Rows& out, size_t run) {
+      std::vector<float> sums(AttentionSpans::SumFloats(heads, layout.head_size, length, window), NAN);
+      Attention attention{.queries = queries.rows,
+                          .out = out,
+                          .length = length,
+                          .window = window,
+                          .sinks = round % 3 == 0 ? sinks.rows[0] : nullptr,
+                          .span_sums = sums.data()};
+      for (size_t first = 0; first < cache.blocks.size(); first += run) {
+        attention.state = {layout,
+                           std::span(cache.blocks).subspan(first, std::min(run, cache.blocks.size() - first)),
+                           static_cast<int64_t>(first)};
+        attention.resumes = first > 0;
+        Attend({&attention, 1});
+      }
+      return attention;
+    };
+    const RandomRows whole(dice, 1, heads * layout.head_size);
+    const Attention attention = attend(whole.rows, cache.blocks.size());
+    const int threads = ComputeThreads();
+    SetComputeThreads(1);
+    for (const size_t run : {1, 11}) {
+      const RandomRows in_runs(dice, 1, heads * layout.head_size);
+      attend(in_runs.rows, run);
+      ASSERT_TRUE(std::equal(whole.rows[0], whole.rows[0] + whole.rows.width, in_runs.rows[0]));
+    }
+    SetComputeThreads(threads);
+    RoundAsStored(cache, true, keys.rows);
+    RoundAsStored(cache, false, values.rows);
+    for (int64_t head = 0; head < heads; ++head)
+      ExpectPlainAttention(attention, keys.rows, values.rows, 0, head);
+  }
+}
+
+TEST(AttentionSpans, TheirSumsFitInWhatALongerContextIsGiven) {
+  for (const int64_t window : {0, 1, 225, 226, 256, 512, 20'000}) {
+    int64_t most = 0;
+    for (int64_t length = 1; length < 40'000; ++length) {
+      const int64_t count = AttentionSpans(length, window).count;
+      most = std::max(most, count > 1 ? 3 * count : 0);
+      ASSERT_LE(most, AttentionSpans::SumFloats(1, 1, length, window));
+    }
+  }
+}
+
 TEST_P(Attending, ATokensBitsInInt8DoNotDependOnItsStep) {
   const KvLayout layout{3, 96, KvType::kInt8};
   constexpr int64_t kTokens = 70;
