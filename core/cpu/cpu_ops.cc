@@ -4,9 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/base/passing.h"
 #include "core/cpu/cpu_experts.h"
-#include "core/cpu/cpu_product.h"
+#include "core/cpu/cpu_linears.h"
 #include "core/kernels/average.h"
 #include "core/kernels/delta_rule.h"
 #include "core/kernels/elementwise.h"
@@ -49,15 +48,20 @@ Activation CpuOps::Average(const Activation& x) {
 }
 
 Activation CpuOps::Linear(const Activation& x, const LinearSpec& linear) {
-  LetOthersPass();
-  Activation y(x.rows().count, linear.outputs);
-  MultiplyOnCpu(weights_, linear, x.rows(), y.rows(), OptionsFor(/*overwrite=*/true), bf16_);
-  return y;
+  return Linears(x, {&linear, 1})[0];
+}
+
+std::vector<Activation> CpuOps::Linears(const Activation& x, std::span<const LinearSpec> linears) {
+  std::vector<Activation> results;
+  std::vector<Rows> ys;
+  for (const LinearSpec& linear : linears)
+    ys.push_back(results.emplace_back(x.rows().count, linear.outputs).rows());
+  MultiplyOnCpu(weights_, linears, x.rows(), ys, OptionsFor(/*overwrite=*/true), bf16_);
+  return results;
 }
 
 void CpuOps::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
-  LetOthersPass();
-  MultiplyOnCpu(weights_, linear, x.rows(), sum.rows(), OptionsFor(/*overwrite=*/false), bf16_);
+  MultiplyOnCpu(weights_, {&linear, 1}, x.rows(), {&sum.rows(), 1}, OptionsFor(/*overwrite=*/false), bf16_);
 }
 
 void CpuOps::NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const {

@@ -21,6 +21,7 @@ class CpuOps final : public Ops {
   Activation Deinterleave(const Activation& x, std::span<const int64_t> parts) override;
   Activation Average(const Activation& x) override;
   Activation Linear(const Activation& x, const LinearSpec& linear) override;
+  std::vector<Activation> Linears(const Activation& x, std::span<const LinearSpec> linears) override;
   Activation Normalize(const Activation& x, const NormSpec& norm) override;
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
                     const AttentionSpec& spec) override;

@@ -1,9 +1,9 @@
 #include "core/cpu/cpu_product.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "core/formats/planar_decoding.h"
-#include "core/kernels/elementwise.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/kernels/matmul_decoded.h"
 #include "core/kernels/parallel.h"
@@ -11,21 +11,8 @@
 namespace ballast {
 namespace {
 
-void MultiplyBySlices(WeightStore& weights, const LinearSpec& linear, const Rows& x, const Rows& y,
-                      const LinearOptions& options, Bf16Products bf16) {
-  // Activations are far smaller than weights, so it is they that are moved, to the stored order and back.
-  const ProductOrders orders = weights.OrdersOf(linear);
-  RestoreRows(orders.inputs.Inverse(), x);
-  if (!options.overwrite) RestoreRows(orders.outputs.Inverse(), y);
-  CpuProduct product(
-      x, y, *weights.MatrixOf(linear.weight).encoding,
-      {.input_major = weights.InputMajor(linear), .overwrite = options.overwrite, .bf16 = bf16});
-  const auto add = [&](const WeightSlice& slice) {
-    product.AddSlice(slice.first_row, slice.rows, slice.data, slice.planes);
-  };
-  weights.ForEachSlice(linear.weight, add, options.abandoned);
-  RestoreRows(orders.inputs, x);
-  RestoreRows(orders.outputs, y);
+bool Streams(const Rows& x, const CpuProduct::Options& options) {
+  return options.streams || x.count < kLeastTokensToPack;
 }
 
 }  // namespace
@@ -39,30 +26,26 @@ void RestoreRows(const Reordering& order, const Rows& rows) {
   });
 }
 
-void MultiplyOnCpu(WeightStore& weights, const LinearSpec& linear, const Rows& x, const Rows& y,
-                   const LinearOptions& options, Bf16Products bf16) {
-  MultiplyBySlices(weights, linear, x, y, options, bf16);
-  const auto adapt = [&](int64_t row, int64_t count, WeightStore& adapter, const AdapterFactors& factors) {
-    const Activation narrow(count, factors.rank());
-    MultiplyBySlices(adapter, factors.down, x.Slice(row, count), narrow.rows(), {.overwrite = true},
-                     Bf16Products::kWidened);
-    for (float& value : std::span(narrow.rows().data, count * factors.rank())) value *= factors.scale;
-    MultiplyBySlices(adapter, factors.up, narrow.rows(), y.Slice(row, count), {}, Bf16Products::kWidened);
-  };
-  ForEachAdapted(options.adapted, linear, adapt);
-  if (const float* bias = weights.Vector(linear.bias))
-    Add(y, {const_cast<float*>(bias), y.count, y.width, 0});
+CpuProduct::InputForm CpuProduct::FormOf(const Rows& x, const Encoding& encoding, const Options& options) {
+  if (const Quantization* tiles = encoding.tiles()) return *tiles;
+  if (const BlockType* type = encoding.blocks(); type != nullptr && HasIntegerKernel(*type)) return *type;
+  if (Streams(x, options)) return {};
+  const bool for_amx = &encoding == &Encoding::Of(DType::kBF16) && !options.input_major &&
+                       options.bf16 == Bf16Products::kNative && UsesAmx() && x.width % 2 == 0;
+  return for_amx;
 }
 
-void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights, const PlaneSlices& planes) {
-  if (const DType* dtype = encoding_.plain()) {
-    AddPlain(*dtype, first, count, weights);
-  } else if (const Quantization* tiles = encoding_.tiles()) {
-    AddTiles(*tiles, first, count, weights);
-  } else if (const BlockType* type = encoding_.blocks(); type != nullptr && HasIntegerKernel(*type)) {
-    AddBlocks(*type, first, count, weights);
-  } else {
-    AddDecoded(first, count, weights, planes);
+CpuProduct::CpuProduct(const Rows& x, const Rows& y, const Encoding& encoding, const Options& options,
+                       std::span<const CpuProduct> earlier)
+    : x_(x), y_(y), encoding_(encoding), options_(options), form_(FormOf(x, encoding, options)) {
+  if (const auto alike = std::ranges::find(earlier, form_, &CpuProduct::form_); alike != earlier.end()) {
+    input_ = alike->input_;
+  } else if (const bool* split = std::get_if<bool>(&form_)) {
+    input_ = PackedInput(x, Scratch(PackedInput::Floats(x)), *split);
+  } else if (const Quantization* tiles = std::get_if<Quantization>(&form_)) {
+    input_ = QuantizedInput(x, *tiles, ScratchBytes(QuantizedInput::Bytes(x)));
+  } else if (const BlockType* type = std::get_if<BlockType>(&form_)) {
+    input_ = BlockInput(x, *type, ScratchBytes(BlockInput::Bytes(x)));
   }
 }
 
@@ -72,20 +55,21 @@ float* CpuProduct::Scratch(int64_t floats) {
   return storage_.rows().data;
 }
 
-void CpuProduct::AddTiles(Quantization quantization, int64_t first, int64_t count, const std::byte* tiles) {
-  if (!quantized_)
-    quantized_.emplace(x_, quantization,
-                       reinterpret_cast<std::byte*>(Scratch(QuantizedInput::Bytes(x_) / 4)));
-  const int64_t output = first * kOutputsInTile;
-  MultiplyQuantized(*quantized_, tiles,
-                    y_.Columns(output, std::min(count * kOutputsInTile, y_.width - output)),
-                    options_.overwrite);
-}
-
-void CpuProduct::AddBlocks(BlockType type, int64_t first, int64_t count, const std::byte* blocks) {
-  if (!for_blocks_)
-    for_blocks_.emplace(x_, type, reinterpret_cast<std::byte*>(Scratch(BlockInput::Bytes(x_) / 4)));
-  MultiplyBlocks(*for_blocks_, blocks, y_.Columns(first, count), options_.overwrite, streams());
+void CpuProduct::AddSlice(int64_t first, int64_t count, const std::byte* weights,
+                          const PlaneSlices& planes) const {
+  if (options_.input_major && first > 0) AwaitEarlierTasks();  // It adds to the last slice's outputs.
+  if (const DType* dtype = encoding_.plain()) {
+    AddPlain(*dtype, first, count, weights);
+  } else if (const auto* quantized = std::get_if<QuantizedInput>(&input_)) {
+    const int64_t output = first * kOutputsInTile;
+    MultiplyQuantized(*quantized, weights,
+                      y_.Columns(output, std::min(count * kOutputsInTile, y_.width - output)),
+                      options_.overwrite);
+  } else if (const auto* rounded = std::get_if<BlockInput>(&input_)) {
+    MultiplyBlocks(*rounded, weights, y_.Columns(first, count), options_.overwrite, Streams(x_, options_));
+  } else {
+    AddDecoded(first, count, weights, planes);
+  }
 }
 
 Product CpuProduct::ProductOf(int64_t first, int64_t lines) const {
@@ -98,11 +82,10 @@ Product CpuProduct::ProductOf(int64_t first, int64_t lines) const {
 }
 
 void CpuProduct::AddDecoded(int64_t first, int64_t count, const std::byte* weights,
-                            const PlaneSlices& planes) {
+                            const PlaneSlices& planes) const {
   const int64_t first_line = first * encoding_.lines_in_row;
   const Product product = ProductOf(first_line, count * encoding_.lines_in_row);
-  if (!streams() && !packed_) packed_.emplace(x_, Scratch(PackedInput::Floats(x_)));
-  const PackedInput* packed = packed_ ? &*packed_ : nullptr;
+  const PackedInput* packed = std::get_if<PackedInput>(&input_);
   if (encoding_.planar() != nullptr) {
     MultiplyPlanar(product, encoding_, weights, planes, packed,
                    product.input_major ? first_line % x_.width : 0);
@@ -117,21 +100,15 @@ void CpuProduct::AddDecoded(int64_t first, int64_t count, const std::byte* weigh
   MultiplyDecoded(product, std::cref(decode), packed, 0);  // A reference spares the function an allocation.
 }
 
-void CpuProduct::AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights) {
-  const bool input_major = options_.input_major;
+void CpuProduct::AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights) const {
   Product product = ProductOf(first, count);
   product.weights = weights;
   product.dtype = dtype;
-  if (streams()) {
+  if (const auto* packed = std::get_if<PackedInput>(&input_)) {
+    MultiplyPacked(product, *packed, options_.input_major ? first % x_.width : 0);
+  } else {
     MultiplyStreaming(product);
-    return;
   }
-  if (!packed_) {
-    const bool for_amx = dtype == DType::kBF16 && !input_major && options_.bf16 == Bf16Products::kNative &&
-                         UsesAmx() && x_.width % 2 == 0;
-    packed_.emplace(x_, Scratch(PackedInput::Floats(x_)), for_amx);
-  }
-  MultiplyPacked(product, *packed_, input_major ? first % x_.width : 0);
 }
 
 }  // namespace ballast

@@ -1,23 +1,18 @@
 #pragma once
 
-#include <functional>
-#include <optional>
 #include <span>
+#include <variant>
 
 #include "core/base/bf16_products.h"
 #include "core/formats/encoding.h"
+#include "core/formats/planes.h"
+#include "core/formats/reordering.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/matmul_blocks.h"
 #include "core/kernels/matmul_quantized.h"
 #include "core/nn/activation.h"
-#include "core/nn/adapted_rows.h"
-#include "core/weights/weight_store.h"
 
 namespace ballast {
-
-// y = x * weights + bias for a whole linear layer, with its adapters, a slice at a time.
-void MultiplyOnCpu(WeightStore& weights, const LinearSpec& linear, const Rows& x, const Rows& y,
-                   const LinearOptions& options, Bf16Products bf16);
 
 // Moves each row's values from the stored order to the network's, in place.
 void RestoreRows(const Reordering& order, const Rows& rows);
@@ -37,31 +32,35 @@ class CpuProduct {
     int64_t parts = 1;
   };
 
-  CpuProduct(const Rows& x, const Rows& y, const Encoding& encoding, const Options& options)
-      : x_(x), y_(y), encoding_(encoding), options_(options) {}
+  // What is made of x for the kernel: nothing, a PackedInput and whether it is split, or integers for those
+  // weights.
+  using InputForm = std::variant<std::monostate, bool, Quantization, BlockType>;
+  static InputForm FormOf(const Rows& x, const Encoding& encoding, const Options& options);
+
+  // Packs or rounds x. If one of the `earlier` products, which are of the same x and outlive it, has done so
+  // in the same form, it uses that one's instead.
+  CpuProduct(const Rows& x, const Rows& y, const Encoding& encoding, const Options& options,
+             std::span<const CpuProduct> earlier = {});
 
   // A slice is a run of stored rows: some of the outputs or their tiles, or if they are input-major some of
-  // the inputs.
-  void AddSlice(int64_t first, int64_t count, const std::byte* weights, const PlaneSlices& planes = {});
+  // the inputs. It may be called within InOneRegion().
+  void AddSlice(int64_t first, int64_t count, const std::byte* weights, const PlaneSlices& planes = {}) const;
 
  private:
   float* Scratch(int64_t floats);
-  bool streams() const { return options_.streams || x_.count < kLeastTokensToPack; }
+  std::byte* ScratchBytes(int64_t bytes) { return reinterpret_cast<std::byte*>(Scratch(bytes / 4)); }
   // What some lines of the matrix contribute, without their weights.
   Product ProductOf(int64_t first, int64_t lines) const;
-  void AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights);
-  void AddBlocks(BlockType type, int64_t first, int64_t count, const std::byte* blocks);
-  void AddDecoded(int64_t first, int64_t count, const std::byte* weights, const PlaneSlices& planes);
-  void AddTiles(Quantization quantization, int64_t first, int64_t count, const std::byte* tiles);
+  void AddPlain(DType dtype, int64_t first, int64_t count, const std::byte* weights) const;
+  void AddDecoded(int64_t first, int64_t count, const std::byte* weights, const PlaneSlices& planes) const;
 
   const Rows x_;
   const Rows y_;
   const Encoding& encoding_;
   const Options options_;
-  Activation storage_;  // Of whichever of these three is made, at the first slice.
-  std::optional<PackedInput> packed_;
-  std::optional<QuantizedInput> quantized_;
-  std::optional<BlockInput> for_blocks_;
+  const InputForm form_;
+  Activation storage_;  // Of the input, if that is its own.
+  std::variant<std::monostate, PackedInput, QuantizedInput, BlockInput> input_;
 };
 
 }  // namespace ballast

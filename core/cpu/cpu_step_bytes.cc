@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/cpu/cpu_experts.h"
+#include "core/cpu/cpu_state.h"
 #include "core/kernels/kv_layout.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/matmul_blocks.h"
@@ -21,17 +22,29 @@ class ArenaPeak final : public DryOps {
   ArenaPeak(const Network& network, const StepShape& step)
       : DryOps(step.tokens, network.generates() ? step.logit_rows : step.tokens),
         has_state_(network.generates()),
-        spilled_(step.staging_bytes > 0) {
+        spilled_(step.staging_bytes > 0),
+        step_(step) {
     if (spilled_) Take(Activation::Footprint(1, step.staging_bytes / 4));
   }
 
   int64_t peak() const { return peak_; }
+
+  // With few tokens, each may round the input in its own way. A step of more may stand for one of fewer.
+  std::vector<Activation> Linears(const Activation& x, std::span<const LinearSpec> linears) override {
+    std::vector<Activation> results = DryOps::Linears(x, linears);
+    const Rows few{.count = std::min(x.rows().count, kLeastTokensToPack - 1), .width = x.rows().width};
+    const int64_t bytes = std::max(QuantizedInput::Bytes(few), BlockInput::Bytes(few));
+    peak_ = std::max(peak_, live_ + std::ssize(linears) * Activation::Footprint(1, bytes / 4));
+    return results;
+  }
 
   Activation Attend(const Activation& queries, const Activation& keys, const Activation& values,
                     const AttentionSpec& spec) override {
     Activation out = DryOps::Attend(queries, keys, values, spec);
     if (!has_state_)
       TakeBriefly(CeilDiv(tokens_, kBlockTokens), KvLayout{spec.kv_heads, spec.head_size}.block_bytes() / 4);
+    const int64_t floats = SpanSumFloats(spec, step_.longest);
+    const Activation span_sums = floats * step_.logit_rows > 0 ? New(step_.logit_rows, floats) : Activation();
     if (spilled_) TakeBriefly(tokens_, 2 * spec.heads);
     return out;
   }
@@ -80,6 +93,7 @@ class ArenaPeak final : public DryOps {
 
   const bool has_state_;
   const bool spilled_;
+  const StepShape step_;
   std::set<const RotarySpec*> rotaries_;  // Their angles last until the step's end.
   int64_t live_ = 0;
   int64_t peak_ = 0;

@@ -17,10 +17,9 @@ Activation GatedDeltaMixer::Run(Ops& ops, Activation x) const {
 }
 
 GatedDeltaMixer::Inputs SeparateDeltaMixer::Project(Ops& ops, const Activation& x) const {
-  return {.qkv = ops.Linear(x, qkv_projection),
-          .gate = ops.Linear(x, gate_projection),
-          .strengths = ops.Linear(x, strength_projection),
-          .dt = ops.Linear(x, dt_projection)};
+  const std::vector<Activation> all =
+      ops.Linears(x, std::array{qkv_projection, gate_projection, strength_projection, dt_projection});
+  return {.qkv = all[0], .gate = all[1], .strengths = all[2], .dt = all[3]};
 }
 
 GatedDeltaMixer::Inputs GroupedDeltaMixer::Project(Ops& ops, const Activation& x) const {

@@ -1,16 +1,21 @@
 #include "core/nn/mlp.h"
 
+#include <array>
+
 #include "core/nn/ops.h"
 
 namespace ballast {
 
 Activation Mlp::Run(Ops& ops, Activation x) const {
-  const int64_t width = down.inputs;
-  Activation inner = ops.Linear(x, gate.value_or(up));
-  std::optional<Activation> factor;
   if (gate) {
-    factor = ops.Linear(x, up);
-  } else if (up.outputs == 2 * width) {
+    const std::vector<Activation> both = ops.Linears(x, std::array{*gate, up});
+    ops.Activate(both[0], activation, &both[1]);
+    return both[0];
+  }
+  const int64_t width = down.inputs;
+  Activation inner = ops.Linear(x, up);
+  std::optional<Activation> factor;
+  if (up.outputs == 2 * width) {
     factor = inner.Columns(width, width);
     inner = inner.Columns(0, width);
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "core/kernels/activation_function.h"
 #include "core/nn/activation.h"
@@ -32,6 +33,13 @@ class Ops {
   // For each segment, the mean of its tokens that are attended to.
   virtual Activation Average(const Activation& x) = 0;
   virtual Activation Linear(const Activation& x, const LinearSpec& linear) = 0;
+  // Several layers of one input, which a device may run together.
+  virtual std::vector<Activation> Linears(const Activation& x, std::span<const LinearSpec> linears) {
+    std::vector<Activation> results;
+    results.reserve(linears.size());
+    for (const LinearSpec& linear : linears) results.push_back(Linear(x, linear));
+    return results;
+  }
   virtual Activation Normalize(const Activation& x, const NormSpec& norm) = 0;
   // Adds the keys and values to the layer's KV cache, and attends over it. A segment without state attends
   // within itself. If the cache is borrowed, the keys and values are empty.

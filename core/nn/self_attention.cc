@@ -10,18 +10,16 @@ namespace {
 // The queries, the keys and the values, of which only the last have had their norm.
 std::array<Activation, 3> Project(Ops& ops, const SelfAttention& attention, const Activation& x) {
   const std::vector<LinearSpec>& projections = attention.projections;
-  const Activation first = ops.Linear(x, projections[0]);
-  if (attention.spec.borrows_cache) return {first, {}, {}};
-  if (projections.size() == 1) {
+  if (attention.spec.borrows_cache) return {ops.Linear(x, projections[0]), {}, {}};
+  const std::vector<Activation> all = ops.Linears(x, projections);
+  if (all.size() == 1) {
     const int64_t query = attention.spec.heads * attention.spec.head_size;
     const int64_t kv = attention.spec.kv_heads * attention.spec.head_size;
-    return {first.Columns(0, query), first.Columns(query, kv), first.Columns(query + kv, kv)};
+    return {all[0].Columns(0, query), all[0].Columns(query, kv), all[0].Columns(query + kv, kv)};
   }
-  const Activation keys = ops.Linear(x, projections[1]);
-  if (projections.size() == 2) return {first, keys, ops.Normalize(keys, attention.value_norm.value())};
-  const Activation values = ops.Linear(x, projections[2]);
-  if (attention.value_norm) ops.NormalizeInPlace(values, *attention.value_norm);
-  return {first, keys, values};
+  if (all.size() == 2) return {all[0], all[1], ops.Normalize(all[1], attention.value_norm.value())};
+  if (attention.value_norm) ops.NormalizeInPlace(all[2], *attention.value_norm);
+  return {all[0], all[1], all[2]};
 }
 
 }  // namespace

@@ -46,7 +46,8 @@ std::shared_ptr<PagedFile> PagePool::Map(const std::shared_ptr<const File>& file
 }
 
 void PagePool::Relist(Page& page) {
-  const bool spare = page.state == Page::State::kResident && page.pins == 0 && page.keepers == 0;
+  const bool spare =
+      page.state == Page::State::kResident && page.pins == 0 && page.loans == 0 && page.keepers == 0;
   if (spare == std::exchange(page.spare, spare)) return;
   if (spare) {
     page.spare_place = spare_.insert(spare_.end(), &page);
@@ -167,6 +168,29 @@ void PagePool::Unpin(Pages pages) {
   for (Page* page : pages) UnpinOne(*page);
 }
 
+bool PagePool::Lend(Pages pages) {
+  const Lock lock(mutex_);
+  const auto resident = [](const Page* page) { return page->state == Page::State::kResident; };
+  if (recalls_ > 0 || !std::ranges::all_of(pages, resident)) return false;
+  for (Page* page : pages) {
+    ++page->loans;
+    if (std::exchange(page->prefetched, false)) std::erase(prefetched_, page);
+    Relist(*page);
+  }
+  ++loans_;
+  return true;
+}
+
+void PagePool::Return(Pages pages) {
+  const Lock lock(mutex_);
+  for (Page* page : pages) {
+    --page->loans;
+    Relist(*page);
+  }
+  --loans_;
+  settled_.notify_all();
+}
+
 void PagePool::Prefetch(Pages upcoming, const CountersPtr& counters) {
   const size_t most = Allowances(memory_.Snapshot().budget.bytes).read_ahead / kPageBytes;
   const Lock lock(mutex_);
@@ -226,6 +250,20 @@ void PagePool::EvictIfSpare(Pages pages) {
 
 bool PagePool::EvictSpare(int64_t bytes) {
   Lock lock(mutex_);
+  return EvictSpare(lock, bytes);
+}
+
+bool PagePool::Recall(int64_t bytes) {
+  Lock lock(mutex_);
+  const bool lent = loans_ > 0;
+  ++recalls_;
+  settled_.wait(lock, [this] { return loans_ == 0 || !spare_.empty(); });
+  const bool evicted = EvictSpare(lock, bytes);
+  --recalls_;
+  return evicted || lent;  // Another thread may have evicted what came back, which is room too.
+}
+
+bool PagePool::EvictSpare(Lock& lock, int64_t bytes) {
   if (spare_.empty()) {
     if (in_transit_ == 0) return false;
     settled_.wait(lock);

@@ -28,10 +28,11 @@ struct Page {
   int64_t index = 0;
   State state = State::kAbsent;
   int pins = 0;
+  int loans = 0;
   int keepers = 0;          // Models whose share includes it.
   int users = 0;            // Open models that read it.
   bool prefetched = false;  // Loaded ahead, and not yet pinned.
-  bool spare = false;       // Resident with no pin and no keeper, and so at `spare_place`.
+  bool spare = false;       // Resident with no pin, loan or keeper, and so at `spare_place`.
   std::list<Page*>::iterator spare_place;
   Reservation charge;
   std::shared_ptr<PagingCounters> counters;
@@ -50,6 +51,7 @@ struct PagedFile {
 //
 //   - a page is charged from before it is loaded until after it is evicted;
 //   - a pinned page is never evicted, and a kept page only once it is no longer kept;
+//   - a lent page counts as evictable, and whoever needs its memory can wait for it with Recall();
 //   - concurrent misses on a page share one read, and no I/O runs under the lock.
 //
 // Thread-safe.
@@ -76,6 +78,12 @@ class PagePool {
   void Pin(Pages pages, const CountersPtr& counters);
   void Unpin(Pages pages);
 
+  // Keeps pages that are all in memory there, under no commitment. False, with none lent, if one is not, or
+  // if their memory is being waited for. Until it returns them, the borrower charges no memory and waits for
+  // nobody, so that every covered charge can still be met.
+  bool Lend(Pages pages);
+  void Return(Pages pages);
+
   // Starts to load the first few absent pages of `upcoming`, in place of any asked for before, as far as
   // there is room or spare pages to take it from.
   void Prefetch(Pages upcoming, const CountersPtr& counters);
@@ -87,6 +95,8 @@ class PagePool {
   // Evicts about `bytes` of spare pages, oldest first. If there are none it waits for pages in transit.
   // False if there was neither.
   bool EvictSpare(int64_t bytes);
+  // The same, but if there are none it first waits for the pages that are lent.
+  bool Recall(int64_t bytes);
 
   int64_t ResidentBytes(Pages pages) const;
   int64_t resident_bytes() const;
@@ -98,6 +108,7 @@ class PagePool {
   void Relist(Page& page);
   void Load(Lock& lock, Page& page, Reservation charge, const CountersPtr& counters);
   void Evict(Lock& lock, Page& page);
+  bool EvictSpare(Lock& lock, int64_t bytes);
   void PinOne(Lock& lock, Page& page, const CountersPtr& counters);
   void UnpinOne(Page& page);
   void PrefetchNext(Lock& lock);
@@ -115,6 +126,8 @@ class PagePool {
   std::vector<Page*> prefetched_;
   CountersPtr prefetch_payer_;
   int in_transit_ = 0;
+  int loans_ = 0;
+  int recalls_ = 0;
   int64_t resident_bytes_ = 0;
   int64_t pinned_bytes_ = 0;
 

@@ -113,6 +113,17 @@ std::unique_ptr<const PagedWeights::Pin> PagedWeights::PinSlice(size_t extent, i
   return pin;
 }
 
+std::unique_ptr<const PagedWeights::Loan> PagedWeights::Borrow(std::span<const size_t> extents) {
+  if (!offloaded_.empty()) return nullptr;  // Those leave slice by slice.
+  std::vector<Page*> pages;
+  for (const size_t extent : extents) std::ranges::copy(PagesOf(extent), std::back_inserter(pages));
+  if (!pool_.Lend(pages)) return nullptr;
+  auto loan = std::make_unique<const Loan>(pool_, std::move(pages));
+  for (const size_t extent : extents) std::erase(wanted_, extent);
+  if (!extents.empty()) ReadAhead(extents.back(), PagesOf(extents.back()).size());
+  return loan;
+}
+
 void PagedWeights::Copy(size_t extent, int64_t offset, int64_t bytes, std::byte* to) {
   const Placement& placement = placements_[extent];
   const int64_t end = placement.offset + offset + bytes;

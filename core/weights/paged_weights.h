@@ -3,8 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "core/weights/pager.h"
@@ -39,6 +41,19 @@ class PagedWeights {
     const std::byte* data_;
   };
 
+  // Keeps whole extents in memory, on the terms of PagePool::Lend().
+  class Loan {
+   public:
+    Loan(PagePool& pool, std::vector<Page*> lent) : pool_(pool), pages_(std::move(lent)) {}
+    Loan(const Loan&) = delete;
+    Loan& operator=(const Loan&) = delete;
+    ~Loan() { pool_.Return(pages_); }
+
+   private:
+    PagePool& pool_;
+    const std::vector<Page*> pages_;
+  };
+
   // Spans one reading of the weights.
   class Pass {
    public:
@@ -71,7 +86,13 @@ class PagedWeights {
   // Pins `bytes` at `offset` in an extent, and starts to load what follows. The pager's window covers one pin
   // of kSliceBytes; the caller commits for any more.
   std::unique_ptr<const Pin> PinSlice(size_t extent, int64_t offset, int64_t bytes);
-  // Copies instead, through a pin of one page at a time, and reads nothing ahead.
+  // Takes extents whole, if they are all in memory, and starts to load what follows the last. Null otherwise.
+  std::unique_ptr<const Loan> Borrow(std::span<const size_t> extents);
+  // Where an extent is while it is borrowed.
+  const std::byte* DataOf(size_t extent) const {
+    return placements_[extent].file->mapping.data() + placements_[extent].offset;
+  }
+  // Copies instead of pinning, through a pin of one page at a time, and reads nothing ahead.
   void Copy(size_t extent, int64_t offset, int64_t bytes, std::byte* to);
   // Loads these extents ahead, in this order and in place of what follows in the order of use, until each has
   // been pinned to its end or the pass is over.

@@ -106,8 +106,9 @@ int64_t Pager::Reclaimable(DeviceId /*device*/) const {
 bool Pager::Reclaim(int64_t bytes, DeviceId /*device*/) {
   while (!pool_.EvictSpare(bytes)) {
     const int64_t experts = ExpertBytes();
-    // Another thread may have just made pages spare, as it took the last of the shares.
-    if (!ShrinkShares(bytes)) return pool_.EvictSpare(bytes);
+    // Another thread may have just made pages spare, as it took the last of the shares. Lent pages are
+    // the last to go, since they must be waited for.
+    if (!ShrinkShares(bytes)) return pool_.Recall(bytes);
     if (ExpertBytes() < experts) break;  // They leave at once, and are never spare.
   }
   return true;

@@ -165,6 +165,42 @@ void WeightStore::VisitOnHost(WeightId id, const SliceVisitor& visit,
   }
 }
 
+std::optional<WeightStore::Borrowed> WeightStore::Borrow(std::span<const WeightId> ids) {
+  std::vector<size_t> extents;
+  for (const WeightId id : ids) {
+    if (places_[id].tier == Tier::kCopy) continue;
+    if (places_[id].tier != Tier::kPages) return std::nullopt;
+    for (size_t i = 0; i < ExtentCount(MatrixOf(id)); ++i) extents.push_back(places_[id].first + i);
+  }
+  Borrowed borrowed;
+  if (!extents.empty()) {
+    borrowed.loan = paged_->Borrow(extents);
+    if (!borrowed.loan) return std::nullopt;
+  }
+  for (const WeightId id : ids) borrowed.slices.push_back(SlicesInPlace(id));
+  return borrowed;
+}
+
+// They are cut as VisitOnHost() cuts them, since an input-major matrix's sums depend on that.
+std::vector<WeightSlice> WeightStore::SlicesInPlace(WeightId id) const {
+  const Matrix& matrix = MatrixOf(id);
+  if (places_[id].tier == Tier::kCopy) return {{.rows = matrix.rows(), .data = small_.OnHost(id)}};
+  const int64_t at_once = RowsInHostSlice(layout_.weights[id]);
+  std::vector<WeightSlice> slices;
+  size_t extent = places_[id].first;
+  int64_t start = 0;
+  for (const Matrix::Range& range : matrix.ranges) {
+    WeightSlice whole{.first_row = start, .rows = range.rows};
+    for (const Plane& plane : range.planes)
+      whole.planes[plane.role] = {.form = plane.form, .rows = plane.rows, .data = paged_->DataOf(extent++)};
+    whole.data = paged_->DataOf(extent++);
+    for (int64_t first = 0; first < range.rows; first += at_once)
+      slices.push_back(whole.Narrow(first, std::min(at_once, range.rows - first), matrix.row_bytes()));
+    start += range.rows;
+  }
+  return slices;
+}
+
 void WeightStore::VisitOnGpu(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned) {
   size_t matrix = places_[id].first;
   int64_t start = 0;

@@ -70,6 +70,12 @@ class WeightStore {
     std::unique_ptr<const PagedWeights::Pin> pin;
   };
 
+  // For each of some weights, the slices that ForEachSlice() would visit, all in place while this lives.
+  struct Borrowed {
+    std::vector<std::vector<WeightSlice>> slices;
+    std::unique_ptr<const PagedWeights::Loan> loan;
+  };
+
   // Copies the small weights, and reads no large one. `gpu` is null for the CPU.
   WeightStore(WeightLayout layout, MemoryManager& memory, Pager& pager, std::shared_ptr<Gpu> gpu);
   WeightStore(const WeightStore&) = delete;
@@ -105,6 +111,9 @@ class WeightStore {
   // Visits its slices in order, each in memory only during its visit. Throws kCancelled before the first
   // slice at which `abandoned`, if there is one, says true.
   void ForEachSlice(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned = {});
+  // Nothing unless they are all in memory, on the host. No commitment is needed, since whoever needs that
+  // memory waits for it. So only compute while it lives: charge nothing, wait for nobody, and be brief.
+  std::optional<Borrowed> Borrow(std::span<const WeightId> ids);
   // Says that these are read next, in this order. The host starts on them at once, and reads them ahead in
   // place of whatever follows in the layout. It changes no result. A GPU's uploads keep to the order of their
   // pass.
@@ -175,6 +184,7 @@ class WeightStore {
   ExpertCache* own_experts() const;
   Tier TierOf(const WeightEntry& weight) const;
   void VisitOnHost(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned);
+  std::vector<WeightSlice> SlicesInPlace(WeightId id) const;
   void VisitOnGpu(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned);
   void Locate(WeightId id, LayerResidency& sum) const;
 

@@ -38,6 +38,33 @@ class TinyModel {
                  {"eos_token_id", 0}});
   }
 
+  // It has four heads, which share one of keys and values.
+  static void WriteLlama(const Scratch& root, const Path& name, int64_t hidden, int64_t inner) {
+    TinyModel model;
+    const std::string layer = "model.layers.0.";
+    model.shapes_ = {{"model.embed_tokens.weight", {kVocabulary, hidden}},
+                     {layer + "input_layernorm.weight", {hidden}},
+                     {layer + "self_attn.q_proj.weight", {hidden, hidden}},
+                     {layer + "self_attn.k_proj.weight", {hidden / 4, hidden}},
+                     {layer + "self_attn.v_proj.weight", {hidden / 4, hidden}},
+                     {layer + "self_attn.o_proj.weight", {hidden, hidden}},
+                     {layer + "post_attention_layernorm.weight", {hidden}},
+                     {layer + "mlp.gate_proj.weight", {inner, hidden}},
+                     {layer + "mlp.up_proj.weight", {inner, hidden}},
+                     {layer + "mlp.down_proj.weight", {hidden, inner}},
+                     {"model.norm.weight", {hidden}}};
+    model.Write(root, name,
+                {{"model_type", "llama"},
+                 {"vocab_size", kVocabulary},
+                 {"hidden_size", hidden},
+                 {"intermediate_size", inner},
+                 {"num_attention_heads", 4},
+                 {"num_key_value_heads", 1},
+                 {"num_hidden_layers", 1},
+                 {"max_position_embeddings", kContext},
+                 {"tie_word_embeddings", true}});
+  }
+
   static void WriteEncoder(const Scratch& root, const Path& name) {
     TinyModel model;
     model.shapes_ = {{"embeddings.word_embeddings.weight", {kVocabulary, kHidden}},

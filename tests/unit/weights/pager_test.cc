@@ -1,3 +1,7 @@
+#include <array>
+#include <future>
+#include <thread>
+
 #include "core/weights/paged_weights.h"
 #include "tests/support/fixtures.h"
 
@@ -31,6 +35,24 @@ class Paging : public testing::Test {
   MemoryManager memory{200 * kMiB};
   Pager pager{memory, PageCache::kKeep};
 };
+
+TEST_F(Paging, OnlyWhatIsInMemoryIsLentAndACoveredChargeWaitsForIt) {
+  PagedWeights weights(pager, "m", {Pages(0, kPages)}, 0, 0);
+  constexpr std::array<size_t, 1> kAll = {0};
+  EXPECT_EQ(weights.Borrow(kAll), nullptr);
+  Pass(weights);
+  auto loan = weights.Borrow(kAll);
+  ASSERT_NE(loan, nullptr);
+  EXPECT_EQ(pager.Reclaimable(kHost), kPages * kPageBytes);
+
+  auto charged = std::async(
+      std::launch::async, [&] { return memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 180 * kMiB); });
+  while (weights.Borrow(kAll) != nullptr) std::this_thread::yield();  // Nothing is lent once another waits.
+  EXPECT_EQ(Weights().used(), kPages * kPageBytes);
+  loan = nullptr;
+  EXPECT_EQ(charged.get().bytes(), 180 * kMiB);
+  EXPECT_LE(Weights().used(), 20 * kMiB);
+}
 
 TEST_F(Paging, AModelThatFitsIsReadOnceAndLeavesNothingBehind) {
   {
