@@ -72,7 +72,11 @@ std::vector<Chunk*> Uploader::End() {
   std::vector<Chunk*> arrived;
   for (const Transfer& transfer : transfers) {
     if (!transfer.arrived) continue;
-    (transfer.chunk->kept ? transfer.chunk->filled : transfer.chunk->streamed) = true;
+    if (transfer.chunk->kept) {
+      transfer.chunk->filled = true;
+    } else {
+      transfer.chunk->streamed = true;
+    }
     arrived.push_back(transfer.chunk);
   }
   return arrived;
