@@ -66,14 +66,13 @@ constexpr float UnitOf(Packing packing) {
   return packing == Packing::kFp4 ? 0x1p-25F : 1;
 }
 
-// An E4M3 has the layout of an f16's leading bits, but for one more in the exponent. That is set only if the
-// rest are all ones, which is not a number in either.
+// With a zero before its exponent, an E4M3 is the leading bits of an f16. The largest is not a number.
 HWY_INLINE Vector FromFp8(const std::byte* row, int64_t at, int64_t count) {
   const hn::Rebind<uint16_t, Tag> tag;
   const auto extended = hn::PromoteTo(hn::Rebind<int16_t, Tag>(), LoadAt<int8_t>(row, at, count));
   const auto bits = hn::And(hn::ShiftLeft<7>(hn::BitCast(tag, extended)), hn::Set(tag, 0xBF80));
-  const auto carried = hn::And(hn::Add(bits, hn::Set(tag, 0x80)), hn::Set(tag, 0x4000));
-  return hn::PromoteTo(kTag, hn::BitCast(hn::Rebind<hwy::float16_t, Tag>(), hn::Or(bits, carried)));
+  const Vector values = hn::PromoteTo(kTag, hn::BitCast(hn::Rebind<hwy::float16_t, Tag>(), bits));
+  return hn::Or(values, hn::VecFromMask(kTag, hn::Eq(hn::Abs(values), hn::Set(kTag, 1.875F))));
 }
 
 // `count` columns of a row, from `at`, before their zero point and scale.

@@ -54,12 +54,12 @@ def large_checkpoint(folder):
 
 @pytest.mark.process_size
 def test_a_small_budget_gives_the_same_bits_and_writes_nothing(start, tmp_path):
-    folder, answers = large_checkpoint(tmp_path / "m"), []
+    folder, answers = large_checkpoint(tmp_path / "models" / "m"), []
     assert (folder / "model.safetensors").stat().st_size > 3 * 88 * MIB
+    flags = ("--models", folder.parent, "--activation-cache", 0)
     for memory, threads in (("512MiB", 2), ("88MiB", 1)):
-        daemon = start("--activation-cache", 0, "--threads", threads, memory=memory, state=tmp_path / memory)
+        daemon = start(*flags, "--threads", threads, memory=memory, state=tmp_path / memory)
         before = {path for path in (tmp_path / memory).rglob("*") if path.is_file()}
-        daemon.load("m", folder)
         prompt = prompt_tensors(models.random_ids(20))
         result = daemon.infer("m", prompt, ["logits", "output_ids"], max_tokens=3, ignore_eos=True)
         answers.append((result.as_numpy("logits").tobytes(), ids_of(result)))

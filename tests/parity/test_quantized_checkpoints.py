@@ -116,7 +116,7 @@ def save_case(root, case, **options):
 def daemon(tmp_path_factory):
     """Its GPU cuts even these matrices into several slices, which begin inside groups."""
     with GpuDaemon(
-        "--activation-cache", 0, state=tmp_path_factory.mktemp("state"), gpus=[{"slice": 5120}]
+        "--activation-cache", 0, state=tmp_path_factory.mktemp("state"), gpus=[{"slice": 10_240}]
     ) as gpu:
         yield gpu
 
@@ -142,6 +142,15 @@ def test_a_matrix_of_two_slices_on_the_cpu(daemon, tmp_path, form):
     model = dense(vocab_size=90_000, num_hidden_layers=1)
     quantized, plain = save(tmp_path, model, {"lm_head": form})
     assert_matches(daemon, quantized, models.reference(plain), ["cpu"])
+
+
+@pytest.mark.parametrize("case", ["gptq-mixture", "mxfp4"])
+def test_the_other_weights_may_have_half_precision(daemon, tmp_path, case):
+    quantized, plain = save_case(tmp_path, case, dtype=torch.float16)
+    expected = logits_of(models.reference(plain), PROMPT)[-1]
+    for device, computes_in in (("cpu", torch.float32), ("cuda:0", torch.float16)):
+        daemon.load("model", quantized, device=device, state_dtype="f32")
+        assert_close(daemon.logits("model", PROMPT), expected, computes_in)
 
 
 def test_the_settings_may_be_in_the_text_models_configuration(daemon, tmp_path):
