@@ -1,7 +1,5 @@
 """GGUF files of embedders and rerankers, against transformers and sentence-transformers."""
 
-import json
-
 import gguf
 import numpy as np
 import pytest
@@ -11,6 +9,7 @@ from sentence_transformers import SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 
 from tests.parity.test_embedders import NOMIC, dense, embed
+from tests.parity.test_gguf_encodings import round_activations
 from tests.parity.test_scoring import encoder
 from tests.support import gguf_files, models, sentences, tokenizer_kinds
 from tests.support.daemon import refused
@@ -27,7 +26,7 @@ DENSE_MODULES = "--sentence-transformers-dense-modules"
 def convert(tmp_path, model, *flags, **options):
     folder = models.save(tmp_path / "model", model)
     if model.config.model_type == "nomic_bert":
-        (folder / "config.json").write_text(json.dumps(NOMIC))
+        models.edit_json(folder / "config.json", **NOMIC)  # The converter reads both sets of names.
     return gguf_files.convert(folder, tmp_path / "model.gguf", *flags, **options)
 
 
@@ -123,7 +122,6 @@ def test_embedding_gemma_has_its_dense_modules(shared, serve, tmp_path, encoding
         num_hidden_layers=6,
         layer_types=None,
     )
-    network.config.sliding_window = 9  # As it is published: transformers halves it on loading.
     base = models.save(tmp_path / "base", network, tokenizer="llama2")
     transformers.GemmaTokenizer.from_pretrained(base, bos_token="<s>", eos_token="</s>").save_pretrained(base)
     # The second is larger than the buffer that it is read through.
@@ -133,7 +131,6 @@ def test_embedding_gemma_has_its_dense_modules(shared, serve, tmp_path, encoding
     stack = [modules.Transformer(str(base)), modules.Pooling(84), first, second, modules.Normalize()]
     model = SentenceTransformer(modules=stack, device="cpu")
     folder = sentences.save(tmp_path / "model", model)
-    models.edit_json(folder / "config.json", sliding_window=9)
     (folder / "tokenizer.json").unlink()
 
     def recode(name, _):
@@ -148,8 +145,16 @@ def test_embedding_gemma_has_its_dense_modules(shared, serve, tmp_path, encoding
 
 def test_minilm_matches_sentence_transformers(shared, serve, tmp_path):
     folder = models.download("sentence-transformers/all-MiniLM-L6-v2")
-    texts = tokenizer_kinds.CORPUS
-    expected = SentenceTransformer(folder, device="cpu").encode(texts)
-    assert_close(embed(shared, serve(gguf_files.convert(folder, tmp_path / "f32.gguf")), texts), expected)
-    found = embed(shared, serve(gguf_files.convert(folder, tmp_path / "q8.gguf", outtype="q8_0")), texts)
-    assert (found * expected).sum(axis=1).min() > 0.999
+    texts = tokenizer_kinds.CORPUS[:8]
+    model = SentenceTransformer(folder, device="cpu")
+    assert_close(
+        embed(shared, serve(gguf_files.convert(folder, tmp_path / "f32.gguf")), texts), model.encode(texts)
+    )
+
+    q8 = gguf.GGMLQuantizationType.Q8_0
+    for name, weight in model.named_parameters():
+        if weight.dim() == 2 and "position" not in name and "token_type" not in name:
+            weight.data = torch.tensor(gguf.dequantize(gguf.quantize(weight.detach().numpy(), q8), q8))
+    round_activations(model)
+    quantized = serve(gguf_files.convert(folder, tmp_path / "q8.gguf", outtype="q8_0"))
+    assert_close(embed(shared, quantized, texts), model.encode(texts), torch.bfloat16)

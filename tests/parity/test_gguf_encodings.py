@@ -4,13 +4,13 @@ import pytest
 import torch
 
 from tests.parity.test_gguf_hybrids import NO_MTP, assert_matches
-from tests.support import gguf_files, models
+from tests.support import derived, gguf_files, models
 from tests.support.attention_variants import GEMMA4_EXPERTS, SMALL_GEMMA4, gemma4
 from tests.support.hybrid_variants import DELTA, QWEN_EXPERTS, hybrid
 
 # Their kernels round activations to 8 bits. The others multiply in f32.
 ROUNDING = ["Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K", "MXFP4"]
-# Every line is whole blocks of 256, and no count of lines is a round number that need not be.
+# Every line is whole blocks of 256.
 SIZES = {
     "hidden_size": 256,
     "intermediate_size": 512,
@@ -27,26 +27,37 @@ QWEN = DELTA | SIZES | {
 }  # fmt: skip
 # Every expert is chosen, since rounding could otherwise change the choice.
 EXPERTS = {"num_experts": 3, "moe_intermediate_size": 256}
+GEMMA4 = SMALL_GEMMA4 | GEMMA4_EXPERTS | SIZES | EXPERTS | {
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "num_kv_shared_layers": 0,
+    "global_head_dim": 128,
+    "hidden_size_per_layer_input": 128,
+}  # fmt: skip
 CASES = {
     "qwen3.5": (lambda: hybrid("qwen3_5_text", **QWEN), NO_MTP),
     "qwen3.5-moe": (lambda: hybrid("qwen3_5_moe_text", **QWEN | QWEN_EXPERTS | EXPERTS), NO_MTP),
-    "gemma4": (
-        lambda: gemma4(
-            **SMALL_GEMMA4
-            | GEMMA4_EXPERTS
-            | SIZES
-            | EXPERTS
-            | {"global_head_dim": 128, "hidden_size_per_layer_input": 256, "intermediate_size": 256}
-        ),
-    ),
+    "gemma4": (lambda: gemma4(**GEMMA4),),
     "mamba": (lambda: models.mamba(hidden_size=256, num_hidden_layers=1),),
 }
 
 
+def round_activations(model):
+    """Has each quantized matrix round its input, as the kernels do."""
+    for name, module in model.named_modules():
+        if name.endswith(".experts"):
+            module.forward = derived.RoundedProducts(derived.to_8_bits).around(module.forward)
+        elif isinstance(module, torch.nn.Linear) and not name.endswith("shared_expert_gate"):
+            module.register_forward_pre_hook(derived.to_8_bits)
+
+
 def assert_quantized_matches(daemon, serve, tmp_path, model, encoding, *flags):
     path = gguf_files.quantized(tmp_path / "model", model, tmp_path / "model.gguf", encoding, *flags)
-    tolerance = torch.bfloat16 if encoding in ROUNDING else torch.float32
-    assert_matches(daemon, serve(path, state_dtype="f32"), model, tolerance)
+    reference, tolerance = models.reference(tmp_path / "model"), torch.float32
+    if encoding in ROUNDING:
+        round_activations(reference)
+        tolerance = torch.bfloat16  # An activation near a tie may go the other way.
+    assert_matches(daemon, serve(path, state_dtype="f32"), reference, tolerance)
 
 
 @pytest.mark.parametrize("encoding", gguf_files.ENCODINGS)

@@ -113,13 +113,14 @@ def test_qwen35_opens_as_ollama_publishes_it(shared, serve, tmp_path):
             name.replace("ssm_dt.bias", "ssm_dt"): each for name, each in writer.tensors[0].items()
         }
 
-    model = VARIANTS["qwen3.5-moe"]()
-    path = gguf_files.convert(save(tmp_path / "model", model), tmp_path / "model.gguf", NO_MTP, edit=edit)
-    assert_matches(shared, serve(path), model)
+    folder = save(tmp_path / "model", VARIANTS["qwen3.5-moe"]())
+    path = gguf_files.convert(folder, tmp_path / "model.gguf", NO_MTP, edit=edit)
+    assert_matches(shared, serve(path), reference(folder))
 
 
 def test_older_files_of_qwen3_next_have_its_grouped_product(shared, serve, tmp_path):
-    model = CASES["qwen3-next"][0]()
+    folder = save(tmp_path / "model", CASES["qwen3-next"][0]())
+    model = reference(folder)
 
     def edit(writer):
         for layer in (0, 2, 3):
@@ -130,7 +131,7 @@ def test_older_files_of_qwen3_next_have_its_grouped_product(shared, serve, tmp_p
             weight = model.model.layers[layer].linear_attn.in_proj_qkvz.weight
             writer.add_tensor(f"blk.{layer}.ssm_in.weight", weight.detach().numpy())
 
-    path = gguf_files.convert(save(tmp_path / "model", model), tmp_path / "model.gguf", NO_MTP, edit=edit)
+    path = gguf_files.convert(folder, tmp_path / "model.gguf", NO_MTP, edit=edit)
     assert_matches(shared, serve(path), model)
 
 
@@ -143,9 +144,9 @@ def test_older_files_of_qwen3_next_have_its_grouped_product(shared, serve, tmp_p
 )
 def test_an_adapter_fits_weights_that_the_converter_has_moved(shared, serve, tmp_path, case, targets):
     make, *flags = CASES[case]
-    model = make()
-    base = serve(gguf_files.convert(save(tmp_path / "model", model), tmp_path / "model.gguf", *flags))
-    adapted = adapters.adapt(model, target_modules=targets)
+    folder = save(tmp_path / "model", make())
+    base = serve(gguf_files.convert(folder, tmp_path / "model.gguf", *flags))
+    adapted = adapters.adapt(reference(folder), target_modules=targets)
     adapted.save_pretrained(tmp_path / "adapter")
     assert_matches(shared, serve(tmp_path / "adapter", base=base), adapted)
 
