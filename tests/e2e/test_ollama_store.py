@@ -145,6 +145,7 @@ def test_calls_and_reasoning_are_told_from_a_reply(daemon, store, tmp_path):
         "</tool_call>",
     ]
     folder = chat.reciting(tmp_path / "reciting", pieces)
+    (folder / "tokenizer_config.json").unlink()
     weights = gguf_files.convert(folder, tmp_path / "reciting.gguf", pre="gpt-2")
     store.add("caller", weights, parameters={"temperature": 0}, template=record_ollama.template("turns"))
     request = {"model": "caller", "messages": ASKED, "tools": record_ollama.TOOLS[1:]}

@@ -102,6 +102,7 @@ def record(ollama, folder):
         if ollama.head(f"/api/blobs/{digest}").is_error:
             ollama.post(f"/api/blobs/{digest}", content=content).raise_for_status()
         request = {"model": name, "files": {"tiny.gguf": digest}, "stream": False}
+        request["parameters"] = {"num_ctx": 8000}  # Ollama drops the messages that do not fit.
         ollama.post("/api/create", json=request | layers).raise_for_status()
         prompts[name] = {}
         for title, chat in CHATS.items():
