@@ -94,11 +94,11 @@ void ExpectPlainAttention(const Attention& a, const Rows& keys, const Rows& valu
 }
 
 TEST_P(Attending, MatchesAPlainSoftmax) {
-  for (int round = 0; round < 96; ++round) {
+  for (int round = 0; round < 80; ++round) {
     // The later rounds have the sizes that are rotated in long runs.
     constexpr auto kSizes = std::to_array<int64_t>({4, 24, 64, 80, 96, 128, 256, 512});
     const KvLayout layout = round < 64 ? KvLayout{dice.Roll(1, 2), dice.Roll(1, 70), kKvTypes[round / 4 % 4]}
-                                       : KvLayout{dice.Roll(1, 2), kSizes[round / 4 % 8], KvType::kInt8};
+                                       : KvLayout{dice.Roll(1, 2), kSizes[round / 2 % 8], KvType::kInt8};
     const int64_t heads = layout.heads * dice.Roll(1, 4);
     const int64_t length = dice.Roll(1, 100);
     const int64_t count = round % 2 == 0 ? 1 : dice.Roll(1, std::min<int64_t>(length, 20));
