@@ -63,7 +63,7 @@ check: build test-environment
 	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile $(QUICK_TESTS)
 
 test: build test-environment
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated ballastd-tsan fuzz_parsers
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated ballastd-tsan fuzz_parsers decode_blocks
 	build/bin/unit_tests --gtest_brief=1
 	build/bin/unit_tests_tsan --gtest_brief=1
 	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile

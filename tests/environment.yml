@@ -29,3 +29,6 @@ dependencies:
       - sentence-transformers>=5.3,<6  # conda-forge's build holds transformers at 4
       - grafana-foundation-sdk==1769699379!11.6.0
       - onnxruntime
+      - gguf
+      - sentencepiece
+      - compressed-tensors>=0.21,<0.22
