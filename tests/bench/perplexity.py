@@ -13,8 +13,11 @@ import numpy as np
 from tests.bench.gguf_files import every_file
 from tests.bench.report import Row
 from tests.bench.timing import THREADS
+from tests.bench.workshop import GRANITE, SMOLLM2
 
-WINDOWS, LENGTH = 8, 256
+LENGTH = 256
+# Any change of rounding tips some of a mixture's choices of experts, which takes more tokens to average out.
+WINDOWS = {SMOLLM2: 8, GRANITE: 32}
 
 
 def perplexity(server, windows, context=1):
@@ -41,28 +44,28 @@ def perplexity(server, windows, context=1):
         return math.exp(statistics.mean(pool.map(loss, windows)))
 
 
-def by_llama_cpp(shop, file):
+def by_llama_cpp(shop, file, windows):
     """Its perplexity, and the windows of tokens that it cut the text into."""
     with tempfile.TemporaryDirectory(dir=shop.folder) as scratch:
         text, logits = Path(scratch, "text"), Path(scratch, "logits")
         text.write_text(shop.text())
         command = [
             shop.llama_cpp / "bin/llama-perplexity", "--model", file, "--file", text, "--no-escape",
-            "--ctx-size", LENGTH, "--chunks", WINDOWS, "--threads", THREADS, "--save-all-logits", logits,
+            "--ctx-size", LENGTH, "--chunks", windows, "--threads", THREADS, "--save-all-logits", logits,
         ]  # fmt: skip
         result = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
         found = re.search(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)
         assert found, result.stderr[-2000:]
         # They follow a mark of 8 bytes and three counts.
-        tokens = np.fromfile(logits, np.int32, WINDOWS * LENGTH, offset=20)
-    return float(found[1]), tokens.reshape(WINDOWS, LENGTH).tolist()
+        tokens = np.fromfile(logits, np.int32, windows * LENGTH, offset=20)
+    return float(found[1]), tokens.reshape(windows, LENGTH).tolist()
 
 
 def of_gguf_files(shop):
     # llama.cpp scores the tokens after each window's middle one.
     context = LENGTH // 2 + 1
-    for label, _, file in every_file(shop):
-        theirs, windows = by_llama_cpp(shop, file)
+    for label, repository, file in every_file(shop):
+        theirs, windows = by_llama_cpp(shop, file, WINDOWS[repository])
         with shop.ballast("--activation-cache", 0, memory="6GiB") as server:
             server.load("model", file)
             ours = perplexity(server, windows, context)
