@@ -18,7 +18,7 @@ dependencies:
   - cli11=2
   - nlohmann_json=3.12
   - yaml-cpp=0.8
-  - cpp-httplib=0.43
+  - libboost-headers=1.91
   - pcre2=10
   - oniguruma=6.9
   - libutf8proc=2.11
