@@ -31,7 +31,7 @@ constexpr auto kFlagNames =
 Json ParseShallow(std::string_view text) {
   Json parsed = Json::parse(text, nullptr, false);
   // This refuses deep nesting, which copying and comparing would follow on the stack.
-  if (parsed.is_structured()) MeasureJson(text).parsing;
+  if (parsed.is_structured()) MeasureJson(text);
   return parsed;
 }
 
