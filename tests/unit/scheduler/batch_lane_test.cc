@@ -130,6 +130,30 @@ TEST_F(ContinuousBatching, LongPromptsTakeTurnsAndAShortOneFillsWhatTheyLeave) {
   EXPECT_EQ(RunStep(), "b44 a88");
 }
 
+TEST_F(ContinuousBatching, OneKeysPromptTakesTurnsWithAllOfAnothersTogether) {
+  for (int i = 0; i < 5; ++i) Add(600);
+  EXPECT_EQ(RunStep(), "a256");
+  Add(512);
+  callers.back().key = "other";
+  EXPECT_EQ(RunStep(), "f256");
+  EXPECT_EQ(RunStep(), "b256");
+  EXPECT_EQ(RunStep(), "f256");
+}
+
+TEST_F(ContinuousBatching, WithRoomForOneTokenKeysTakeTurnsAndAPromptIsNotLeftOut) {
+  for (int i = 0; i < 5; ++i) Add(1);
+  const Commitment others = LeaveOnly(0);
+  EXPECT_EQ(RunStep(), "a1");
+  Add(1);
+  callers.back().key = "other";
+  EXPECT_EQ(RunStep(), "f1");
+  EXPECT_EQ(RunStep(), "b1");
+  Add(3);
+  EXPECT_EQ(RunStep(), "f1");
+  EXPECT_EQ(RunStep(), "g1");
+  EXPECT_EQ(RunStep(), "c1");
+}
+
 TEST_F(ContinuousBatching, APrefillIsHalvedUntilThereIsRoomWhichIsGivenBackAfterTheStep) {
   Add(1);
   Add(600);

@@ -137,7 +137,7 @@ TEST_F(Scheduling, RunningShortOfRoomIsWorthARetryOnlyWhileOthersHoldSome) {
   EXPECT_EQ(outcome({telling, {.steps = 5, .bytes = 8 * kMiB}}), ErrorCode::kUnavailable);
 }
 
-TEST_F(Scheduling, ASmallJobDoesNotPassALargeOneThatWaitsForRoom) {
+TEST_F(Scheduling, AJobThatCannotTellWhatItTakesDoesNotPassOneThatWaitsForRoom) {
   EXPECT_EQ(
       Run({{.lane = 'a', .steps = 2, .bytes = 60}, {.lane = 'b', .bytes = 100}, {.lane = 'c', .bytes = 10}}),
       "a a b c ");
