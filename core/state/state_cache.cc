@@ -87,7 +87,7 @@ void StateCache::Put(const ConversationName& name, const CacheOwner& owner, Sequ
 
   // One that is too large for a tier leaves it, rather than flush the others first.
   for (const DeviceId device : {item.state.layout().home(), kHost}) {
-    if (items_.contains(serial) && item.on(device) > 0 &&
+    if (items_.contains(serial) && item.departure == 0 && item.on(device) > 0 &&
         item.on(device) + item.bookkeeping.bytes() > tiers_[device].capacity)
       Evict(item, device);
   }
