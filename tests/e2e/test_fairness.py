@@ -68,7 +68,8 @@ def assert_served(daemon, key, model):
     assert sum(len(piece.ids) for piece in reply) == 40
     body = {"model": model, "prompt": "b", "max_tokens": 40, "ignore_eos": True}
     status, reply = post(daemon, "/v1/completions", body, headers=bearer(key))
-    assert status == 200 and reply["usage"]["completion_tokens"] == 40, reply
+    assert status == 200, reply
+    assert reply["usage"]["completion_tokens"] == 40
 
 
 def test_a_request_with_as_many_choices_as_there_are_slots_leaves_other_models_served(daemon):
@@ -100,7 +101,8 @@ def test_a_flood_from_one_key_leaves_another_keys_requests_admitted(daemon, tran
         with pytest.raises(grpc.RpcError, match="queue is full"):
             next(generate())
         status, reply = post(daemon, "/v1/completions", ENDLESS | {"prompt": "a"}, headers=bearer(FLOODER))
-        assert status == 503 and "queue is full" in reply["error"]["message"]
+        assert status == 503
+        assert "queue is full" in reply["error"]["message"]
         assert_served(daemon, OTHER, "endless")
         assert_served(daemon, FLOODER, "llama")
         assert queued(daemon) == PLACES
