@@ -47,14 +47,14 @@ def test_tokens_that_are_picked_side_by_side_are_those_picked_alone(start, zoo):
     daemon = start("--models", zoo, "--threads", 3, "--activation-cache", 0, env={"KMP_BLOCKTIME": "0"})
 
     def sample(seed):
-        sampled = {"max_tokens": 40, "ignore_eos": True, "temperature": 1.0, "top_p": 0.9, "seed": seed}
+        sampled = {"max_tokens": 200, "ignore_eos": True, "temperature": 1.0, "top_p": 0.9, "seed": seed}
         return ids_of(daemon.infer("llama", prompt_tensors([seed]), ["output_ids"], **sampled))
 
     alone = list(map(sample, range(6)))
     before = daemon.metric("ballast_steps_total")
     with concurrent.futures.ThreadPoolExecutor(6) as pool:
         assert list(pool.map(sample, range(6))) == alone
-    assert daemon.metric("ballast_steps_total") - before < 6 * 40
+    assert daemon.metric("ballast_steps_total") - before < 6 * 200
 
 
 @pytest.mark.process_size
