@@ -20,7 +20,7 @@ PAIRS = 3  # Of a round alone and a round beside queries.
 QUERIES_PER_SECOND = 20
 STEP_TOKENS = 256
 TEXT_BYTES = 2_000_000
-TEXTS = 8  # In one round.
+TEXTS = 12  # In one round.
 
 
 class Queries:
