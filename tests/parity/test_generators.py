@@ -91,7 +91,8 @@ def test_spilled_state_gives_the_same_bits(uncached, tmp_path, variant):
             variant, prompt_tensors(prompt), outputs, sequence, max_tokens=3, ignore_eos=True
         )
 
-    first, second = random_ids(150), random_ids(13, seed=1)
+    # A decoded token attends to so long a context in more than one span.
+    first, second = random_ids(270), random_ids(13, seed=1)
     history = first + ids_of(turn("kept", first, start=True)) + second
     expected = turn("kept", second, start=False)
     turn("spilled", first, start=True)
@@ -101,7 +102,7 @@ def test_spilled_state_gives_the_same_bits(uncached, tmp_path, variant):
         listed = uncached.api.ListConversations(model=variant).conversations
 
     places = {each.id: state_name(each) for each in listed}
-    assert (places["spilled"], parameter_of(found, "cached_tokens")) == ("DISK", 152)
+    assert (places["spilled"], parameter_of(found, "cached_tokens")) == ("DISK", 272)
     assert np.array_equal(found.as_numpy("logits"), expected.as_numpy("logits"))
     assert ids_of(found) == ids_of(expected)
     assert_close(found.as_numpy("logits")[0], logits_of(reference(tmp_path), history)[-1])
