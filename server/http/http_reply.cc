@@ -13,8 +13,7 @@ HttpReply::HttpReply(Form form, int status, std::string_view type, std::string b
 HttpReply::HttpReply(Form form, const Error& error) : form_(form) { SetError(error); }
 
 void HttpReply::SetHead(int status, std::string_view type, std::string_view headers) {
-  const std::string_view reason =
-      boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(status));
+  const std::string reason = boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(status));
   head_ = Format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", status, reason, type, headers);
   if (status == 401) head_ += "WWW-Authenticate: Bearer\r\n";
   if (status == 503) head_ += "Retry-After: 1\r\n";

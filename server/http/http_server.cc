@@ -77,7 +77,7 @@ void HttpServer::Accept() {
         peers.Admit(*port_.poller, HttpConnection::kIdleBytes, HttpConnection::kGrace);
     if (!seat) return;
     const uint64_t key = seat->key();
-    Descriptor client = std::move(unseated_);
+    Descriptor client = std::exchange(unseated_, {});
     port_.poller->Watch(client.get(), key);
     connections_.try_emplace(key, port_, std::move(seat), std::move(client));
     if (std::ssize(connections_) > most_connections_) {

@@ -1,6 +1,8 @@
 """Keys, TLS, and what a daemon without them refuses."""
 
 import concurrent.futures
+import contextlib
+import http.client
 import json
 import shutil
 import signal
@@ -204,6 +206,17 @@ def test_a_stock_client_sends_large_requests_over_tls_from_many_threads(guarded,
         assert list(pool.map(ask, [0, 20_000, 3_000_000] * 4)) == [expected] * 12
     # A reply of several MiB, which fills the socket.
     assert len(guarded.api.Embed(model="bert", texts=["a"] * 4096).embeddings) == 4096
+
+
+def test_large_bodies_and_replies_pass_through_tls_on_one_http_connection(guarded, files):
+    context = ssl.create_default_context(cafile=files.certificate)
+    body = json.dumps({"model": "bert", "input": ["a"] * 1024, "padding": ["x" * 1000] * 300}).encode()
+    replies = []
+    with contextlib.closing(http.client.HTTPSConnection(guarded.http, context=context)) as connection:
+        for sent in [body, iter([body[:99], body[99:]])]:
+            connection.request("POST", "/v1/embeddings", sent, {"Authorization": f"Bearer {ALICE}"})
+            replies.append(json.load(connection.getresponse())["data"])
+    assert [len(data) for data in replies] == [1024, 1024]
 
 
 def test_a_tls_port_speaks_nothing_else_and_outlasts_bad_handshakes(guarded, files):
