@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "tests/support/awaited_caller.h"
+#include "tests/support/started_engine.h"
 #include "tests/support/tiny_models.h"
 
 namespace ballast {
@@ -21,15 +22,7 @@ class CrowdedEngine : public testing::Test {
   CrowdedEngine() {
     for (const char* name : {"generator", "restless"}) TinyModel::WriteGenerator(root, name);
     TinyModel::WriteEncoder(root, "encoder");
-    // One compute thread, since ThreadSanitizer cannot see OpenMP's barriers. The resident size is made up,
-    // since the real one has the other tests' memory in it.
-    engine.emplace(EngineOptions{.model_folders = {root.path()},
-                                 .state_folder = state.path(),
-                                 .device = DeviceChoice::Parse("cpu"),
-                                 .threads = 1,
-                                 .resident_bytes = [] { return 16 * kMiB; }});
-    engine->Calibrate({}, 256 * kMiB);
-    engine->Start({.bytes = 256 * kMiB});
+    engine = StartEngine(root.path(), state.path());
   }
 
   template <typename Call>
@@ -109,7 +102,7 @@ class CrowdedEngine : public testing::Test {
 
   Scratch root;
   Scratch state;
-  std::optional<Engine> engine;
+  std::unique_ptr<Engine> engine;
 };
 
 TEST_F(CrowdedEngine, EachRequestIsAnsweredAsItWouldBeAloneWhateverElseGoesOn) {

@@ -3,6 +3,7 @@
 #include "core/base/worker.h"
 #include "core/engine/engine.h"
 #include "tests/support/held_caller.h"
+#include "tests/support/started_engine.h"
 #include "tests/support/tiny_models.h"
 
 namespace ballast {
@@ -15,13 +16,7 @@ class HeldThread : public testing::Test {
   HeldThread() {
     TinyModel::WriteGenerator(root, "generator");
     TinyModel::WriteEncoder(root, "encoder");
-    engine.emplace(EngineOptions{.model_folders = {root.path()},
-                                 .state_folder = state.path(),
-                                 .device = DeviceChoice::Parse("cpu"),
-                                 .threads = 1,
-                                 .resident_bytes = [] { return 16 * kMiB; }});
-    engine->Calibrate({}, 256 * kMiB);
-    engine->Start({.bytes = 256 * kMiB});
+    engine = StartEngine(root.path(), state.path());
   }
 
   template <typename Call>
@@ -55,7 +50,7 @@ class HeldThread : public testing::Test {
 
   Scratch root;
   Scratch state;
-  std::optional<Engine> engine;
+  std::unique_ptr<Engine> engine;
   const std::shared_ptr<HeldCaller> held = std::make_shared<HeldCaller>();
 };
 
