@@ -26,25 +26,25 @@ bool DeviceSteps::Collect() {
   flight.lane->Commit();
 
   const Clock::duration taken = now_() - flight.began;
-  std::ranges::find(lane_times_, flight.lane, &LaneTime::lane)->time +=
-      (taken - flight.passed) * flight.lane->time_weight();
+  const Clock::duration own = taken - flight.passed;
+  std::ranges::find(lane_times_, flight.lane, &LaneTime::lane)->time += own * flight.lane->time_weight();
+  level_ += own / std::ssize(lane_times_);
   if (!idle()) flights_.back().passed += taken;
   return true;
 }
 
 std::vector<const ReadyLane*> DeviceSteps::InTurn(std::span<const ReadyLane> ready) {
   const auto find = [&](const Lane* lane) { return std::ranges::find(ready, lane, &ReadyLane::lane); };
-  // A lane that rests neither saves up time nor owes any: it comes back level with the one that is furthest
-  // behind.
+  // A lane that rests neither saves up time nor owes any.
   lane_times_.remove_if([&](const LaneTime& entry) {
     const auto found = find(entry.lane);
     return !IsStepping(entry.lane) && (found == ready.end() || found->lane->device() != device_);
   });
-  const Clock::duration least =
-      lane_times_.empty() ? Clock::duration() : std::ranges::min(lane_times_, {}, &LaneTime::time).time;
+  if (!lane_times_.empty())
+    level_ = std::max(level_, std::ranges::min(lane_times_, {}, &LaneTime::time).time);
   for (const ReadyLane& entry : ready) {
     if (entry.lane->device() == device_ && std::ranges::count(lane_times_, entry.lane, &LaneTime::lane) == 0)
-      lane_times_.push_back({entry.lane, least});
+      lane_times_.push_back({entry.lane, level_});
   }
   lane_times_.sort([](const LaneTime& a, const LaneTime& b) { return a.time < b.time; });
 

@@ -70,6 +70,10 @@ class DeviceSteps {
   std::vector<Flight> flights_;     // Each but the last is paused, for the next to pass.
   bool paused_ = false;             // So is the last, as of Collect().
   std::list<LaneTime> lane_times_;  // Those that have waited longest first.
+  // What a lane starts with: an even share of the time so far, or the least that a lane has if that is more.
+  // If it were only the latter, lanes that come and go could hand it on unchanged, and starve one that is
+  // ahead.
+  Clock::duration level_{};
   DeviceWorker worker_;
 };
 

@@ -91,7 +91,7 @@ class Scheduling : public testing::Test {
   Clock::time_point now;
   std::string steps;
   std::function<void()> after_step;
-  std::array<CallingLane<ScriptedJob>, 3> lanes;
+  std::array<CallingLane<ScriptedJob>, 4> lanes;
   Scheduler scheduler{memory,
                       {.upkeep = [] { return Clock::time_point::max(); }, .now = [this] { return now; }}};
 };
@@ -109,6 +109,17 @@ TEST_F(Scheduling, LanesShareTimeNotSteps) {
       Run({{.lane = 'a', .steps = 10, .milliseconds = 10}, {.lane = 'b', .steps = 500}}).substr(0, 2 * 55);
   EXPECT_EQ(std::ranges::count(order, 'a'), 5);
   EXPECT_EQ(std::ranges::count(order, 'b'), 50);
+}
+
+TEST_F(Scheduling, LanesThatComeAndGoDoNotStarveOneThatIsAhead) {
+  // In each one's step, the next but one gets a job.
+  after_step = [&] {
+    const char lane = steps[steps.size() - 2];
+    if (lane != 'd' && steps.size() < 400) Submit({{.lane = static_cast<char>('a' + (lane - 'a' + 2) % 3)}});
+  };
+  Submit({{.lane = 'd', .steps = 2, .milliseconds = 10}, {.lane = 'a'}, {.lane = 'b'}})[0]->outcome.wait();
+  scheduler.Stop();
+  EXPECT_LT(steps.rfind('d') / 2, 40);
 }
 
 TEST_F(Scheduling, ALanesWeightCountsItsTimeThatManyTimes) {
