@@ -39,7 +39,7 @@ Path ExistingFolder(const std::string& value) {
 }
 
 Path ModelRoot(const std::string& value) {
-  const Path path = PathOf(value);
+  Path path = PathOf(value);
   if (IsGgufName(path) && !IdentifyFile(path)) FailArgument("there is no file {}", value);
   if (!std::filesystem::is_regular_file(path)) return ExistingFolder(value);
   if (!IsGgufName(path)) FailArgument("{} is neither a folder nor a .gguf file", value);

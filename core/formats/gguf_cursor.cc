@@ -21,7 +21,8 @@ GgufCursor::GgufCursor(const File& file, int64_t offset, RangeFetcher fetch)
 template <typename T>
 T GgufCursor::Scalar() {
   T value;
-  std::memcpy(&value, Bytes(sizeof(T)).data(), sizeof(T));
+  const std::string_view bytes = Bytes(sizeof(T));
+  std::memcpy(&value, bytes.data(), bytes.size());
   return value;
 }
 

@@ -136,6 +136,7 @@ class Holdings {
     if (DescribesModel(path)) return;
     std::vector<ModelFolder> candidates;
     snapshots_ = HubSnapshot::Candidates(path);
+    candidates.reserve(snapshots_.size());
     for (const Path& snapshot : snapshots_) candidates.push_back({snapshot});
     if (!candidates.empty()) {
       own_ = FirstWhole(candidates, HasWeights);

@@ -61,6 +61,7 @@ Translation::Translation(const GgufFile& file)
     : ignored_tensors{"v.*", "a.*", "mm.*", "mtp.*", "*vision_tower.*"}, file_(file) {
   RequireWholeModel(file);
   std::vector<std::string_view> names;
+  names.reserve(std::size(kArchitectures));
   for (const Architecture& known : kArchitectures) names.push_back(known.name);
   const Architecture& own = kArchitectures[file.metadata["general.architecture"].OneOf(names)];
   architecture_ = own.name;

@@ -64,8 +64,9 @@ Lane::Planned DeviceSteps::Launch(std::span<const ReadyLane* const> lanes, const
       flights_.push_back({ready->lane, planned.step, planned.cost, began, std::move(window)});
       paused_ = false;
       worker_.Give([step = planned.step] { step->Run(); });
+      return planned;
     }
-    if (planned.step != nullptr || planned.failed_jobs) return planned;
+    if (planned.failed_jobs) return planned;
   }
   return {};
 }

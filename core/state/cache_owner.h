@@ -24,7 +24,8 @@ struct CacheOwner {
 class OwnerCounts {
  public:
   void Add(const CacheOwner& owner, int64_t count) {
-    if ((counts_[owner] += count) == 0) counts_.erase(owner);
+    counts_[owner] += count;
+    if (counts_[owner] == 0) counts_.erase(owner);
   }
 
   // Whether the name has any, apart from those of the `weights` given.

@@ -50,7 +50,8 @@ void StateCache::CountBlock(Item& item, const BlockShape& shape, DeviceId device
   CountBytes(device, bytes);
   const bool leaves = device == kHost && item.departure > 0;
   if (leaves) leaving_bytes_ += bytes;
-  if ((item.bytes[device] += bytes) > 0) {
+  item.bytes[device] += bytes;
+  if (item.bytes[device] > 0) {
     if (!leaves) tiers_[device].serials.insert(item.serial);
   } else {
     item.bytes.erase(device);

@@ -77,7 +77,7 @@ class RequestParser::Parser final : public boost::beast::http::basic_parser<true
         head.origin = value;
         break;
       case Header::content_length:
-        if (value.find(',') != Text::npos) FailArgument("the request's Content-Length is a list");
+        if (value.contains(',')) FailArgument("the request's Content-Length is a list");
         break;
       case Header::transfer_encoding:
         if (Lowercase(value) != "chunked" || !head.is_http_1_1)

@@ -98,7 +98,9 @@ Value PrintFormatted(Given given, Storage& storage) {
   std::pmr::string out(&storage.box);
   size_t used = 1;
   for (size_t i = 0; i < pattern.size(); ++i) {
-    if (pattern[i] != '%' || pattern.substr(++i).starts_with('%')) {
+    const bool escaped = pattern[i] == '%';
+    if (escaped) ++i;
+    if (!escaped || pattern.substr(i).starts_with('%')) {
       out += pattern[i];
       continue;
     }

@@ -29,7 +29,7 @@ class CacheStorm : public testing::TestWithParam<int>, public StateFixture {
   static CacheOwner OwnerOf(int id) { return {KeyOf(id % 2), KeyOf(id % 3)}; }
 
   // It has blocks from the cache, and new ones that it leaves there.
-  SequenceState Run() {
+  SequenceState NewState() {
     SequenceState state(layout);
     for (int id = Below(kIds), left = 1 + Below(3); left > 0; --left, ++id) {
       BlockPtr block = cache.FindBlock(KeyOf(id));
@@ -53,10 +53,10 @@ class CacheStorm : public testing::TestWithParam<int>, public StateFixture {
   void Act() {
     const int id = Below(kIds);
     const std::vector<std::function<void()>> actions = {
-        [&] { Park(id, Run()); },
-        [&] { Park(id, Run()); },
-        [&] { Park(id, Run()); },
-        [&] { running_[id % 2] = Run(); },
+        [&] { Park(id, NewState()); },
+        [&] { Park(id, NewState()); },
+        [&] { Park(id, NewState()); },
+        [&] { running_[id % 2] = NewState(); },
         [&] { running_[id % 2] = {}; },
         [&] { running_[id % 2] = states.Take(NameOf(id), OwnerOf(id)).value_or(SequenceState()); },
         [&] { cache.DemoteSnapshot(KeyOf(id)); },

@@ -23,8 +23,8 @@ class PreparingInputs : public JobFixture {
 };
 
 TEST_F(PreparingInputs, AModelsShortInputsOfOneRoundStartInOneRound) {
-  const auto other =
-      MakeGenerateJob(services, {.model = {"generator"}, .text = "w1", .max_tokens = 1}, quick, [](auto) {});
+  const auto other = MakeGenerateJob(services, {.model = {"generator"}, .text = "w1", .max_tokens = 1}, quick,
+                                     [](const auto&) {});
   ASSERT_EQ(other->Start(/*its_turn=*/true), kPreparing);
   const auto first = BeginEmbedding(quick);
   const auto second = BeginEmbedding(held);

@@ -41,6 +41,7 @@ struct Matrices {
 
   std::vector<DeviceMatrix> ForDevice() const {
     std::vector<DeviceMatrix> matrices;
+    matrices.reserve(all.size());
     for (const Place& place : all)
       matrices.push_back({{{file, place.offset, place.rows}, place.row_bytes}, place.stays, place.apart});
     return matrices;

@@ -127,6 +127,7 @@ TEST_P(PlanesOfSlices, ComeWithExpertsWhetherTheyAreKeptOrPass) {
   const std::vector<int32_t> all = {0, 1, 2};
   // Each expert has two ranges of `up`, and a run of the one range of `down`.
   std::vector<Matrix::Range> up;
+  up.reserve(size_t{2} * kCount);
   for (int64_t i = 0; i < int64_t{2} * kCount; ++i) up.push_back(RangeOf(200, 1001 * i));
   const Matrix::Range down = RangeOf(kRows, 7, kCount);
 
