@@ -120,9 +120,12 @@ def test_the_estimate_halves(wide):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_spilled_state_gives_the_same_bits(daemon, wide, tmp_path, device):
+    # On the CPU, the room for state depends on the runtime's measured size, so it gets far more than fits.
+    prompt = prompt_tensors(random_ids(400 if device == "cpu" else 140))
+
     def answer(server):
         server.load("wide", wide, device=device, state_dtype="int8")
-        result = server.infer("wide", prompt_tensors(random_ids(140)), ["logits", "output_ids"], max_tokens=2)
+        result = server.infer("wide", prompt, ["logits", "output_ids"], max_tokens=2)
         return result.as_numpy("logits").tobytes(), ids_of(result)
 
     def spilled(server):
