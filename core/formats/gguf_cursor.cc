@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <limits>
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/kernels/unaligned.h"
 
 namespace ballast {
 
@@ -20,10 +20,7 @@ GgufCursor::GgufCursor(const File& file, int64_t offset, RangeFetcher fetch)
 
 template <typename T>
 T GgufCursor::Scalar() {
-  T value;
-  const std::string_view bytes = Bytes(sizeof(T));
-  std::memcpy(&value, bytes.data(), bytes.size());
-  return value;
+  return ReadUnaligned<T>(Bytes(sizeof(T)).data());
 }
 
 int64_t GgufCursor::Integer(GgufType type) {

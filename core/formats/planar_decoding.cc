@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "core/kernels/matmul_planar.h"
 #include "core/kernels/planar_lines.h"
+#include "core/kernels/unaligned.h"
 
 namespace ballast {
 namespace {
@@ -68,8 +68,7 @@ void FindLines(const Encoding& encoding, int64_t width, const std::byte* rows, c
 
   // The file was checked when it was opened, but it can change under its mapping.
   for (int64_t index = first_line; CodedLine& line : lines) {
-    int32_t given = 0;
-    std::memcpy(&given, groups.data + sizeof(given) * index++, sizeof(given));
+    const auto given = ReadUnaligned<int32_t>(groups.data + sizeof(int32_t) * index++);
     const int64_t group = std::clamp<int64_t>(given, 0, scales.rows - 1);
     line.scales += group * scales.form.row_bytes;
     line.zeros += group * zeros.form.row_bytes;
