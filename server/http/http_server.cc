@@ -20,8 +20,6 @@ HttpServer::HttpServer(Endpoint& endpoint, HttpServices services)
       listener_(endpoint.Listen()),
       // The other descriptors are left for models' files, and for gRPC.
       most_connections_(ReadProcessUsage().descriptor_limit / 2) {
-  port_.small_bodies->Run([] { pthread_setname_np(pthread_self(), "small bodies"); });
-  port_.large_bodies->Run([] { pthread_setname_np(pthread_self(), "large bodies"); });
   port_.poller->Watch(listener_.get(), Poller::kListenerKey);
   thread_ = std::jthread([this](const std::stop_token& stop) { Run(stop); });
 }

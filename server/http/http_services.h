@@ -34,8 +34,8 @@ struct HttpPort : HttpServices {
 
   const std::shared_ptr<Poller> poller = std::make_shared<Poller>();
   // They parse bodies and run their handlers. With two, a small body never waits for a large one.
-  const std::shared_ptr<Worker> small_bodies = std::make_shared<Worker>(1, [] {});
-  const std::shared_ptr<Worker> large_bodies = std::make_shared<Worker>(1, [] {});
+  const std::shared_ptr<Worker> small_bodies = std::make_shared<Worker>(1, [] {}, "small bodies");
+  const std::shared_ptr<Worker> large_bodies = std::make_shared<Worker>(1, [] {}, "large bodies");
   // Replies to /metrics that are being sent. So few are within the runtime's charge.
   Allowance scrapes{16};
 
