@@ -25,11 +25,15 @@ bool DeviceSteps::Collect() {
   flights_.pop_back();
   flight.lane->Commit();
 
-  const Clock::duration taken = now_() - flight.began;
-  const Clock::duration own = taken - flight.passed;
+  const Clock::time_point now = now_();
+  const Clock::duration own = now - flight.began - flight.passed;
   std::ranges::find(lane_times_, flight.lane, &LaneTime::lane)->time += own * flight.lane->time_weight();
   level_ += own / std::ssize(lane_times_);
-  if (!idle()) flights_.back().passed += taken;
+  if (!idle()) {
+    Flight& paused = flights_.back();
+    paused.passed += now - paused.passed_until.value_or(flight.began);
+    paused.passed_until = now;
+  }
   return true;
 }
 
@@ -92,7 +96,10 @@ bool DeviceSteps::LetPass(std::span<const ReadyLane> ready, const Lane::Turn& tu
     flights_.back().full = !failed_jobs;
     shorter.clear();
   }
-  if (std::exchange(paused_, false)) worker_.Resume();
+  if (std::exchange(paused_, false)) {
+    flights_.back().passed_until.reset();
+    worker_.Resume();
+  }
   worker_.PauseFrom(shorter.empty() ? Clock::time_point::max() : Clock::now() + owed);
   return failed_jobs;
 }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,7 +24,7 @@ struct ReadyLane {
 // the scheduler's thread uses it.
 class DeviceSteps {
  public:
-  // `wake` is called on the worker's thread whenever Collect() or Dispatch() has something to do.
+  // `wake` is called on the worker's thread whenever Collect() or LetPass() has something to do.
   DeviceSteps(DeviceId device, std::function<Clock::time_point()> now, std::function<void()> wake);
 
   DeviceId device() const { return device_; }
@@ -52,8 +53,11 @@ class DeviceSteps {
     int64_t cost;
     Clock::time_point began;
     Commitment window;
-    Clock::duration passed{};  // The time that others have taken within it.
-    bool full = false;         // One of those has found no memory.
+    // The time that others have taken within it. That includes the scheduler's work between two of them, or
+    // steps that are shorter than that work could pass for ever.
+    Clock::duration passed{};
+    std::optional<Clock::time_point> passed_until;  // While they pass, how far `passed` has been counted.
+    bool full = false;                              // One of them has found no memory.
   };
 
   struct LaneTime {

@@ -12,8 +12,8 @@
 
 namespace ballast {
 
-// One step of work for a device, with all that it reads and writes. It refers to no job, lane or scheduler,
-// so it runs on that device's worker while the scheduler's thread goes on.
+// One step of work for a device, with all that it reads and writes. It touches nothing that the
+// scheduler's thread uses meanwhile, so it runs on that device's worker while that thread goes on.
 class PlannedStep {
  public:
   // `stopping` outlives it.

@@ -30,7 +30,7 @@ struct SteppingJob final : Job {
   int64_t steps;
 };
 
-// A lane whose steps, go on offering to let others pass for as long as it is `held`.
+// A lane whose steps go on offering to let others pass for as long as it is `held`.
 struct HeldLane {
   HeldLane() {
     lane.work = [this](const std::vector<SteppingJob*>& jobs) {
@@ -93,7 +93,16 @@ class Workers : public testing::Test {
 
   MemoryManager memory{{{"cpu", 2 * Allowances::kWindowBytes}, {"disk", 0}, {"cuda:0", 0}, {"cuda:1", 0}}};
   std::array<HeldLane, 3> lanes;
-  Scheduler scheduler{memory, {.upkeep = [] { return Clock::time_point::max(); }}};
+  // What each round of the scheduler seems to take, besides its real time.
+  std::atomic<Clock::duration> round_time{};
+  Clock::duration rounds_time{};
+  Scheduler scheduler{memory,
+                      {.upkeep =
+                           [this] {
+                             rounds_time += round_time;
+                             return Clock::time_point::max();
+                           },
+                       .now = [this] { return Clock::now() + rounds_time; }}};
 };
 
 TEST_F(Workers, AShortJobFinishesWhileALongStepIsHeldAndMayBePassedInTurn) {
@@ -119,6 +128,16 @@ TEST_F(Workers, AStepOfLikeLengthWaitsItsTurn) {
 }
 
 TEST_F(Workers, AnEndlessShortJobDoesNotStopTheLongStep) {
+  const Outcome large = Hold(lanes[0], 1000);
+  Submit(lanes[1], 1, kHost, kSaturated);
+  lanes[1].entered.acquire();
+  lanes[0].AwaitOffers();
+  lanes[0].held = false;
+  EXPECT_EQ(large.get(), std::nullopt);
+}
+
+TEST_F(Workers, NorDoesOneWhoseStepsAreShorterThanTheSchedulersWorkBetweenThem) {
+  round_time = std::chrono::milliseconds(20);
   const Outcome large = Hold(lanes[0], 1000);
   Submit(lanes[1], 1, kHost, kSaturated);
   lanes[1].entered.acquire();
