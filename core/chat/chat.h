@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -10,6 +11,14 @@ struct ToolCall {
   std::string id;
   std::string name;
   std::string arguments;  // A JSON object.
+};
+
+// More of a call that is being written. A call's deltas come in order, before any of the next call's, and
+// their `arguments` add up to the whole call's.
+struct CallDelta {
+  int64_t index = 0;  // Which of the reply's calls it is.
+  std::string name;   // Only in its first delta, where it is whole.
+  std::string arguments;
 };
 
 struct ChatMessage {
@@ -29,13 +38,18 @@ struct Chat {
   std::string reasoning_effort;            // Likewise, unless it is empty.
   std::string variables;                   // A JSON object of more for the template, or empty.
   bool add_generation_prompt = true;
+  bool continue_final_message = false;  // The reply goes on from the last message, which is left open.
+  // Turns reasoning on or off, by whichever variable the template has for that. It asks nothing of a template
+  // that has none.
+  std::optional<bool> reasoning;
 };
 
 // What a reply's text comes to.
 struct ReplyParts {
   std::string content;
   std::string reasoning;
-  std::vector<ToolCall> tool_calls;
+  std::vector<CallDelta> call_deltas;
+  std::vector<ToolCall> tool_calls;  // Each again, once it is whole.
 };
 
 }  // namespace ballast

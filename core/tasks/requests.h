@@ -13,6 +13,7 @@
 #include "core/catalog/model_kind.h"
 #include "core/catalog/model_listing.h"
 #include "core/chat/chat.h"
+#include "core/chat/constraint.h"
 #include "core/estimate/workload.h"
 #include "core/formats/tensor_data.h"
 #include "core/memory/reservation.h"
@@ -40,6 +41,7 @@ struct GenerateRequest {
   std::optional<ConversationTurn> conversation;
   std::optional<bool> add_special_tokens;  // If unset, only a text that begins a sequence gets them.
   std::optional<int64_t> max_tokens;
+  int64_t min_tokens = 0;             // No end token, stop token or stop string ends it sooner.
   std::optional<int64_t> max_length;  // With the prompt. As in transformers, `max_tokens` overrides it.
   std::optional<bool> sample;         // False is greedy at any temperature. True needs no temperature.
   std::optional<double> temperature;
@@ -51,6 +53,7 @@ struct GenerateRequest {
   std::optional<double> presence_penalty;
   std::map<int32_t, float> logit_bias;
   std::vector<int32_t> allowed_ids;  // Empty for all.
+  std::optional<Constraint> constraint;
   std::optional<uint64_t> seed;
   std::vector<std::string> stops;
   std::vector<int32_t> stop_ids;
@@ -90,8 +93,11 @@ struct GeneratedPiece {
   std::shared_ptr<const Reservation> charge;  // Covers it and its copies, if the caller keeps pieces.
   std::optional<std::string> text;  // New text, in whole characters. Unset for a model with no tokenizer.
   std::vector<int32_t> ids;
-  std::string reasoning;  // These two are a chat's, and are not in the text.
-  std::vector<ToolCall> tool_calls;
+  // These three are a chat's, and are not in the text. The reasoning comes before the text, and calls after
+  // it.
+  std::string reasoning;
+  std::vector<CallDelta> call_deltas;  // Only in a stream.
+  std::vector<ToolCall> tool_calls;    // Each in the piece that completes it.
   std::vector<PositionLogprobs> logprobs;
   // In the first piece, if asked for.
   std::vector<float> logits;
@@ -103,6 +109,8 @@ struct GeneratedPiece {
   int64_t generated_tokens = 0;        // So far.
   Clock::time_point first_token_time;  // Once there is one.
   std::optional<FinishReason> finish;  // In the last piece.
+  std::string stop_text;               // The stop string that ended it, if one did.
+  int64_t reasoning_tokens = 0;        // Those of the generated tokens that were a chat's reasoning.
 };
 
 // Throws kInvalidArgument, for a model with no tokenizer.json that was given text or asked for it.
