@@ -7,7 +7,10 @@ dependencies:
   - pytorch=*=cpu*
   - transformers>=5.17,<6
   - tritonclient
+  - geventhttpclient  # For tritonclient.http.
   - openai
+  - anthropic
+  - jsonschema
   - peft
   - grpcio
   - protobuf
@@ -20,6 +23,7 @@ dependencies:
   - pytest-xdist
   - ruff=0.16
   - mypy
+  - types-protobuf
   - clang-tools=22
   - clang-22  # For the intrinsics that clang-tidy reads.
   - scikit-learn
@@ -29,6 +33,7 @@ dependencies:
       - sentence-transformers>=5.3,<6  # conda-forge's build holds transformers at 4
       - grafana-foundation-sdk==1769699379!11.6.0
       - onnxruntime
+      - types-grpcio
       - gguf
       - sentencepiece
       - compressed-tensors>=0.21,<0.22
