@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/utf8.h"
+#include "core/chat/call_id.h"
 #include "server/api/ballast/engine_methods.h"
 
 namespace ballast {
@@ -57,9 +58,15 @@ v1::GenerateResponse ToProto(const GeneratedPiece& piece) {
   reply.mutable_logits()->Assign(piece.logits.begin(), piece.logits.end());
   reply.mutable_prompt_ids()->Assign(piece.prompt_ids.begin(), piece.prompt_ids.end());
   reply.set_reasoning(piece.reasoning);
+  for (const CallDelta& delta : piece.call_deltas) {
+    v1::ToolCallDelta& out = *reply.add_tool_call_deltas();
+    out.set_index(delta.index);
+    out.set_name(delta.name);
+    out.set_arguments(delta.arguments);
+  }
   for (const ToolCall& call : piece.tool_calls) {
     v1::ToolCall& out = *reply.add_tool_calls();
-    out.set_id(call.id);
+    out.set_id(CallIds().Of(0));  // The deltas have none that it must match.
     out.set_name(call.name);
     out.set_arguments(call.arguments);
   }

@@ -21,6 +21,18 @@ Json FinishOf(const std::optional<FinishReason>& reason) {
   return reason == FinishReason::kEos || reason == FinishReason::kStop ? "stop" : "length";
 }
 
+Json CallEntry(const std::string& id, const std::string& name, const std::string& arguments) {
+  return {{"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}};
+}
+
+// Clients join all the strings of a call's deltas, so only the first has its id, type and name.
+Json DeltaEntry(const CallDelta& delta, const CallIds& ids) {
+  Json entry = delta.name.empty() ? Json{{"function", {{"arguments", delta.arguments}}}}
+                                  : CallEntry(ids.Of(delta.index), delta.name, delta.arguments);
+  entry["index"] = delta.index;
+  return entry;
+}
+
 float Finite(float logprob) { return std::max(logprob, -9999.0F); }
 
 Json ChatLogprob(const TokenLogprob& token) {
@@ -85,31 +97,34 @@ std::string CompletionWriter::Head() const {
          R"(,"choices":[)";
 }
 
-Json CompletionWriter::Message(Choice& choice, const GeneratedPiece& piece) const {
+Json CompletionWriter::Message(const Choice& choice, const GeneratedPiece& piece) const {
   Json message = Json::object();
   if (!choice.begun) message["role"] = "assistant";
   if (!choice.begun || !piece.text->empty()) message["content"] = *piece.text;
   if (!form_.stream && piece.text->empty() && !piece.tool_calls.empty()) message["content"] = nullptr;
   if (!piece.reasoning.empty()) message["reasoning_content"] = piece.reasoning;
-  for (const ToolCall& call : piece.tool_calls) {
-    Json entry = {{"id", call.id},
-                  {"type", "function"},
-                  {"function", {{"name", call.name}, {"arguments", call.arguments}}}};
-    if (form_.stream) entry["index"] = choice.calls++;
-    message["tool_calls"].push_back(std::move(entry));
+  if (form_.stream) {
+    for (const CallDelta& delta : piece.call_deltas)
+      message["tool_calls"].push_back(DeltaEntry(delta, choice.ids));
+  } else {
+    for (int64_t index = 0; const ToolCall& call : piece.tool_calls)
+      message["tool_calls"].push_back(CallEntry(choice.ids.Of(index++), call.name, call.arguments));
   }
   return message;
 }
 
 void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, ReplyText& text) {
-  if (piece.finish) completion_tokens_ += piece.generated_tokens;
+  if (piece.finish) {
+    completion_tokens_ += piece.generated_tokens;
+    reasoning_tokens_ += piece.reasoning_tokens;
+  }
   if (piece.finish && index % form_.choices_per_prompt == 0) {
     prompt_tokens_ += piece.prompt_tokens;
     cached_tokens_ += piece.cached_tokens;
   }
   Choice& choice = choices_[index];
   const bool empty =
-      piece.text->empty() && piece.reasoning.empty() && piece.tool_calls.empty() && piece.logprobs.empty();
+      piece.text->empty() && piece.reasoning.empty() && piece.call_deltas.empty() && piece.logprobs.empty();
   if (empty && choice.begun && !piece.finish) return;
 
   text.Add(form_.stream || !std::exchange(begun_, true) ? Head() : ",");
@@ -131,7 +146,8 @@ void CompletionWriter::Finish(ReplyText& text) const {
   const Json usage = {{"prompt_tokens", prompt_tokens_},
                       {"completion_tokens", completion_tokens_},
                       {"total_tokens", prompt_tokens_ + completion_tokens_},
-                      {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}}};
+                      {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}},
+                      {"completion_tokens_details", {{"reasoning_tokens", reasoning_tokens_}}}};
   const std::string tail = Format(R"(],"usage":{}}})", Dump(usage));
   text.Add(!form_.stream ? tail : (form_.usage_event ? Head() + tail + "\n\n" : "") + "data: [DONE]\n\n");
 }

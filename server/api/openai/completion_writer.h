@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/chat/call_id.h"
 #include "core/tasks/requests.h"
 #include "server/http/http_exchange.h"
 
@@ -30,11 +31,11 @@ class CompletionWriter {
  private:
   struct Choice {
     bool begun = false;
-    int64_t calls = 0;
+    CallIds ids;
     int64_t characters = 0;
   };
 
-  Json Message(Choice& choice, const GeneratedPiece& piece) const;
+  Json Message(const Choice& choice, const GeneratedPiece& piece) const;
   std::string Head() const;
 
   const Form form_;
@@ -45,6 +46,7 @@ class CompletionWriter {
   int64_t prompt_tokens_ = 0;
   int64_t cached_tokens_ = 0;
   int64_t completion_tokens_ = 0;
+  int64_t reasoning_tokens_ = 0;
 };
 
 }  // namespace ballast
