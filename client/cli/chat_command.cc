@@ -27,20 +27,24 @@ std::string Harmless(std::string_view text) {
 
 class Session {
  public:
-  Session(const GlobalOptions& global, v1::GenerateRequest& request)
-      : json_(global.json),
-        client_(global.Connect()),
+  Session(const Client& client, v1::GenerateRequest& request, bool json)
+      : json_(json),
+        client_(client),
         request_(request),
         messages_(*request.mutable_chat()->mutable_messages()),
         opening_(messages_.size()) {}
 
-  void Run() {
+  void Run(const std::optional<std::string>& only_message) {
     if (const v1::ModelDetails details = client_.Show(request_.model()).details();
         !details.has_chat_template()) {
       std::string notes;
       for (const std::string& note : details.notes()) notes += "; " + note;
       FailFile("model {} has no chat template{}", Quoted(request_.model()),
                notes.empty() ? "; use `ballast generate`" : " that is supported" + notes);
+    }
+    if (only_message) {
+      Answer(*only_message);
+      return;
     }
     if (editor_.interactive()) std::cout << kHelp;
     for (std::optional<std::string> text; (text = ReadMessage()) && Trimmed(*text) != "/bye";) {
@@ -109,7 +113,7 @@ class Session {
 
   const bool json_;
   LineEditor editor_;
-  const Client client_;
+  const Client& client_;
   v1::GenerateRequest& request_;
   google::protobuf::RepeatedPtrField<v1::ChatMessage>& messages_;
   const int opening_;
@@ -118,24 +122,33 @@ class Session {
 
 }  // namespace
 
-void AddChatCommand(CLI::App& app, const GlobalOptions& global) {
-  const auto request = std::make_shared<v1::GenerateRequest>();
-  CLI::App* command = app.add_subcommand("chat", "Talk with a model; from a pipe, each line is a turn");
-  command->add_option("NAME", *request->mutable_model())->required();
-  command->add_option("--system", "The system message")
+void Converse(const Client& client, v1::GenerateRequest& request, bool json,
+              const std::optional<std::string>& message) {
+  Session(client, request, json).Run(message);
+}
+
+void AddChatOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
+  command.add_option("--system", "The system message")
       ->option_text("TEXT")
       ->each([request](const std::string& text) {
         v1::ChatMessage& message = *request->mutable_chat()->add_messages();
         message.set_role("system");
         message.set_content(RepairUtf8(text));
       });
-  command->add_option("--template-kwargs", R"(For the chat template, as in '{"enable_thinking": false}')")
+  command.add_option("--template-kwargs", R"(For the chat template, as in '{"enable_thinking": false}')")
       ->option_text("JSON")
       ->each([request](const std::string& json) {
         request->mutable_chat()->set_template_kwargs(RepairUtf8(json));
       });
+}
+
+void AddChatCommand(CLI::App& app, const GlobalOptions& global) {
+  const auto request = std::make_shared<v1::GenerateRequest>();
+  CLI::App* command = app.add_subcommand("chat", "Talk with a model; from a pipe, each line is a turn");
+  command->add_option("NAME", *request->mutable_model())->required();
+  AddChatOptions(*command, request);
   AddSamplingOptions(*command, request);
-  command->callback([&global, request] { Session(global, *request).Run(); });
+  command->callback([&global, request] { Converse(global.Connect(), *request, global.json); });
 }
 
 }  // namespace ballast

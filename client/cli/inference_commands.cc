@@ -26,43 +26,11 @@ void AddGenerate(CLI::App& app, const GlobalOptions& global) {
   CLI::App* command = app.add_subcommand("generate", "Continue a prompt");
   command->add_option("NAME", *request->mutable_model())->required();
   const CLI::Option* prompt = command->add_option("PROMPT", "The text, or - for standard input")->required();
-  const CLI::Option* ids =
-      command->add_flag("--ids", "PROMPT is token ids, with commas or spaces between them");
+  AddPromptOptions(*command, request);
   AddSamplingOptions(*command, request);
-  CLI::Option* conversation =
-      command->add_option("-c,--conversation", "Go on from this conversation's earlier turns")
-          ->option_text("ID")
-          ->each([request](const std::string& id) { request->mutable_conversation()->set_id(id); });
-  command
-      ->add_flag_callback(
-          "--start", [request] { request->mutable_conversation()->set_start(true); },
-          "Begin the conversation")
-      ->needs(conversation);
-  command
-      ->add_flag_callback(
-          "--end", [request] { request->mutable_conversation()->set_end(true); }, "Delete it after this turn")
-      ->needs(conversation);
-  command->callback([&global, request, prompt, ids] {
-    std::string text = ReadText(prompt->as<std::string>());
-    if (ids->count() == 0) {
-      request->set_text(text);
-    } else {
-      std::ranges::replace(text, ',', ' ');
-      std::istringstream words(text);
-      for (std::string word; words >> word;) {
-        const std::optional<int64_t> id = ParseInteger(word);
-        if (!id || !std::in_range<int32_t>(*id)) FailArgument("{} is not a token id", Quoted(word));
-        request->mutable_tokens()->add_ids(static_cast<int32_t>(*id));
-      }
-    }
-    const v1::GenerateResponse reply =
-        global.Connect().Generate(*request, global.json ? nullptr : PrintPiece);
-    if (global.json) {
-      PrintJson(reply);
-    } else {
-      std::cout << '\n' << std::flush;
-      ExplainEnd(reply);
-    }
+  command->callback([&global, request, prompt] {
+    SetPrompt(ReadText(prompt->as<std::string>()), *request);
+    PrintGeneration(global.Connect(), *request, global.json);
   });
 }
 
@@ -148,6 +116,49 @@ std::string ReadText(const std::string& argument) {
 void ExplainEnd(const v1::GenerateResponse& reply) {
   if (reply.finish_reason() == v1::FINISH_REASON_CONTEXT)
     std::cerr << "stopped: the model's context is full\n";
+}
+
+void SetPrompt(std::string text, v1::GenerateRequest& request) {
+  if (!request.has_tokens()) {
+    request.set_text(text);
+    return;
+  }
+  std::ranges::replace(text, ',', ' ');
+  std::istringstream words(text);
+  for (std::string word; words >> word;) {
+    const std::optional<int64_t> id = ParseInteger(word);
+    if (!id || !std::in_range<int32_t>(*id)) FailArgument("{} is not a token id", Quoted(word));
+    request.mutable_tokens()->add_ids(static_cast<int32_t>(*id));
+  }
+}
+
+void PrintGeneration(const Client& client, const v1::GenerateRequest& request, bool json) {
+  const v1::GenerateResponse reply = client.Generate(request, json ? nullptr : PrintPiece);
+  if (json) {
+    PrintJson(reply);
+  } else {
+    std::cout << '\n' << std::flush;
+    ExplainEnd(reply);
+  }
+}
+
+void AddPromptOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
+  command.add_flag_callback(
+      "--ids", [request] { request->mutable_tokens(); },
+      "PROMPT is token ids, with commas or spaces between them");
+  CLI::Option* conversation =
+      command.add_option("-c,--conversation", "Go on from this conversation's earlier turns")
+          ->option_text("ID")
+          ->each([request](const std::string& id) { request->mutable_conversation()->set_id(id); });
+  command
+      .add_flag_callback(
+          "--start", [request] { request->mutable_conversation()->set_start(true); },
+          "Begin the conversation")
+      ->needs(conversation);
+  command
+      .add_flag_callback(
+          "--end", [request] { request->mutable_conversation()->set_end(true); }, "Delete it after this turn")
+      ->needs(conversation);
 }
 
 void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
