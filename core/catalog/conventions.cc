@@ -145,6 +145,7 @@ void ConventionReader::ReadChatFormat() {
       if (chat.tool_source.empty()) chat.tool_source = std::move(of_base.tool_source);
     }
   }
+  chat.ChooseDialects();
   charge_.Grow(chat.bytes());
 }
 

@@ -264,8 +264,10 @@ NetworkModel& ModelDescription::ReadNetwork(ModelSource& source, const OllamaMod
                "state_dtype", "the state of a recurrent model is always f32");
   model.conventions = Conventions::Read({source, nullptr, config, network, context()}, charge_, memory);
   if (layers != nullptr) FollowOllamaLayers(*layers, network, options, model.conventions, charge_);
-  if (network.generates())
+  if (network.generates()) {
     FollowTemplateOption(options.chat_template, source, folder, model.conventions.chat, watched_, charge_);
+    model.conventions.chat.ChooseDialects();
+  }
   return model;
 }
 

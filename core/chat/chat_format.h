@@ -8,6 +8,7 @@
 
 #include "core/base/units.h"
 #include "core/chat/chat.h"
+#include "core/chat/dialect.h"
 #include "core/chat/ollama_template.h"
 #include "core/chat/reply_parser.h"
 #include "core/formats/json_value.h"
@@ -38,11 +39,20 @@ struct ChatFormat {
   // Whether the template for this chat names that variable.
   bool Uses(const Chat& chat, std::string_view variable) const;
 
+  // Call it once the templates are settled.
+  void ChooseDialects() {
+    dialect = Dialect::Of(source);
+    tool_dialect = tool_source.empty() ? dialect : Dialect::Of(tool_source);
+  }
+  const Dialect& DialectFor(const Chat& chat) const { return chat.tools.empty() ? dialect : tool_dialect; }
+
   bool empty() const { return source.empty() && tool_source.empty() && problem.empty(); }
   int64_t bytes() const;
 
   std::string source;
   std::string tool_source;  // For chats with tools, if that is another.
+  Dialect dialect = Dialect::Of("");
+  Dialect tool_dialect = dialect;
   std::map<std::string, std::string> special_tokens;
   std::string problem;  // Why it could not be read.
 
