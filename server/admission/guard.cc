@@ -8,8 +8,14 @@
 namespace ballast {
 
 std::string Guard::Authorize(Access needed, const Credentials& credentials) const {
+  if (keys.empty() && needed == Access::kAdmin && !credentials.origin.empty()) {
+    Fail(ErrorCode::kPermissionDenied,
+         "no web page may manage a daemon that has no keys, and this call is from {}; give it "
+         "--admin-key-file",
+         Quoted(credentials.origin));
+  }
   if (!knows_users() || needed == Access::kOpen) return keys.Authorize(credentials.authorization, needed);
-  RefuseWebPages(credentials.host, credentials.origin);
+  RefuseWebPages(credentials.host, origins.Find(credentials.origin).empty() ? credentials.origin : "");
   if (!credentials.user) {
     Fail(ErrorCode::kPermissionDenied,
          "a daemon with no keys answers only this machine's users, and the kernel names none for this "

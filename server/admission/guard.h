@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "server/admission/keys.h"
+#include "server/admission/origins.h"
 #include "server/admission/tls.h"
 
 namespace ballast {
@@ -31,6 +32,7 @@ struct Guard {
   void Reload();
 
   Keys keys;
+  Origins origins;
   TlsFiles tls;
   std::optional<TlsContext> grpc_tls;
   std::optional<TlsContext> http_tls;

@@ -80,8 +80,9 @@ void RefuseWebPages(std::string_view host, std::string_view origin) {
   if (!foreign && (host.empty() || NamesLoopback(host))) return;
   Fail(ErrorCode::kPermissionDenied,
        "a daemon with no keys answers only this machine's own programs, and {} {} is not loopback; give it "
-       "--api-key-file",
-       foreign ? "the origin" : "the host", Quoted(foreign ? origin : host));
+       "{}",
+       foreign ? "the origin" : "the host", Quoted(foreign ? origin : host),
+       foreign ? "--allow-origin for a page that you trust, or --api-key-file" : "--api-key-file");
 }
 
 }  // namespace ballast

@@ -1,8 +1,34 @@
 #include "server/grpc/admitted_request.h"
 
+#include <utility>
+
 #include "server/grpc/status.h"
 
 namespace ballast {
+namespace {
+
+class Preliminary final : public Caller {
+ public:
+  Preliminary(std::shared_ptr<Caller> exchange, std::function<void(const std::optional<Error>&)> next)
+      : exchange_(std::move(exchange)), next_(std::move(next)) {}
+
+  std::string_view owner() const override { return exchange_->owner(); }
+  bool Cancelled() const override { return exchange_->Cancelled(); }
+
+  void Finish(std::optional<Error> error) override {
+    try {
+      std::exchange(next_, nullptr)(error);
+    } catch (...) {
+      exchange_->Finish(CurrentError());
+    }
+  }
+
+ private:
+  std::shared_ptr<Caller> exchange_;
+  std::function<void(const std::optional<Error>&)> next_;
+};
+
+}  // namespace
 
 AdmittedRequest::AdmittedRequest(Admission& admission, RequestStats* inference_stats, std::string_view owner)
     : admission_(admission) {
@@ -43,6 +69,10 @@ void AdmittedRequest::CountTokens(const GeneratedPiece& piece) {
 
 void AdmittedRequest::CountRows(int64_t rows) {
   if (record_) record_->SetRows(rows);
+}
+
+std::shared_ptr<Caller> AdmittedRequest::Then(std::function<void(const std::optional<Error>&)> next) {
+  return std::make_shared<Preliminary>(shared_from_this(), std::move(next));
 }
 
 void AdmittedRequest::Started() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 
@@ -12,7 +14,7 @@ namespace ballast {
 
 // What a request holds on either transport: its place in the queue, its body's allowance, and its record in
 // the metrics. One thread uses it at a time: the transport's, and then the scheduler's.
-class AdmittedRequest : public Caller {
+class AdmittedRequest : public Caller, public std::enable_shared_from_this<AdmittedRequest> {
  public:
   // An inference request takes its place in the queue here, if there is one for that `owner`.
   AdmittedRequest(Admission& admission, RequestStats* inference_stats, std::string_view owner);
@@ -28,6 +30,10 @@ class AdmittedRequest : public Caller {
   void CountTokens(const GeneratedPiece& piece);
   // A request is one row unless this says otherwise.
   void CountRows(int64_t rows);
+
+  // The caller for an engine request that comes before this one's end. `next` takes its outcome, and then
+  // has a handler's duty.
+  std::shared_ptr<Caller> Then(std::function<void(const std::optional<Error>&)> next);
 
   void Started() override;
 

@@ -27,27 +27,6 @@ std::string Flatten(grpc::ByteBuffer& wire) {
   return flat;
 }
 
-class Preliminary final : public Caller {
- public:
-  Preliminary(ExchangePtr exchange, std::function<void(const std::optional<Error>&)> next)
-      : exchange_(std::move(exchange)), next_(std::move(next)) {}
-
-  std::string_view owner() const override { return exchange_->owner(); }
-  bool Cancelled() const override { return exchange_->Cancelled(); }
-
-  void Finish(std::optional<Error> error) override {
-    try {
-      std::exchange(next_, nullptr)(error);
-    } catch (...) {
-      exchange_->Finish(CurrentError());
-    }
-  }
-
- private:
-  ExchangePtr exchange_;
-  std::function<void(const std::optional<Error>&)> next_;
-};
-
 }  // namespace
 
 Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats)
@@ -91,10 +70,6 @@ void Exchange::Send(const google::protobuf::Message& reply) {
 void Exchange::SendAndFinish(const google::protobuf::Message& reply) {
   Send(reply);
   Finish(std::nullopt);
-}
-
-std::shared_ptr<Caller> Exchange::Then(std::function<void(const std::optional<Error>&)> next) {
-  return std::make_shared<Preliminary>(shared_from_this(), std::move(next));
 }
 
 std::shared_ptr<Caller> Exchange::ThenSend(const google::protobuf::Message& reply) {

@@ -19,7 +19,7 @@ class Call;
 
 // One request of a call, from when its size is known to its last reply. One thread uses it at a time: the
 // transport's, and then the scheduler's.
-class Exchange final : public AdmittedRequest, public std::enable_shared_from_this<Exchange> {
+class Exchange final : public AdmittedRequest {
  public:
   using ErrorReply = std::function<std::unique_ptr<google::protobuf::Message>(const Error&)>;
 
@@ -38,10 +38,7 @@ class Exchange final : public AdmittedRequest, public std::enable_shared_from_th
   void Send(const google::protobuf::Message& reply);
   void SendAndFinish(const google::protobuf::Message& reply);
 
-  // The caller for an engine request that comes before this one's end. `next` takes its outcome, and then
-  // has a handler's duty.
-  std::shared_ptr<Caller> Then(std::function<void(const std::optional<Error>&)> next);
-  // The same, to end with `reply`, which must last, if there is no error.
+  // As Then(), to end with `reply`, which must last, if there is no error.
   std::shared_ptr<Caller> ThenSend(const google::protobuf::Message& reply);
 
   std::string_view owner() const override;

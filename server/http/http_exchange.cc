@@ -1,6 +1,5 @@
 #include "server/http/http_exchange.h"
 
-#include "core/base/utf8.h"
 #include "server/grpc/status.h"
 
 namespace ballast {
@@ -9,6 +8,16 @@ namespace {
 constexpr size_t kMostUnwritten = 8;
 
 }  // namespace
+
+void HttpExchange::SendEvents(ErrorEvent on_error) {
+  SendAs("text/event-stream", "");
+  error_event_ = std::move(on_error);
+}
+
+void HttpExchange::SendAs(std::string_view type, std::string_view headers) {
+  type_ = type;
+  headers_ = headers;
+}
 
 void HttpExchange::Post(Part part) {
   std::unique_lock lock(mutex_);
@@ -92,11 +101,12 @@ std::string OpenAiCodeOf(const Error& error) {
 
 }  // namespace
 
+std::string ErrorMessage(const Error& error) { return ToStatus(error).error_message(); }
+
 Json ErrorObject(const Error& error) {
-  const std::string_view message = std::string_view(error.what()).substr(0, 2000);
   const int status = HttpStatusOf(error);
   return {{"error",
-           {{"message", RepairUtf8(message)},
+           {{"message", ErrorMessage(error)},
             {"type", status >= 500 ? "server_error" : "invalid_request_error"},
             {"param", nullptr},
             {"code", OpenAiCodeOf(error)}}}};

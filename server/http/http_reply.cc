@@ -2,36 +2,45 @@
 
 #include <boost/beast/http/status.hpp>
 
+#include "server/http/cross_origin.h"
 #include "server/http/http_services.h"
 
 namespace ballast {
 
-HttpReply::HttpReply(Form form, int status, std::string_view type, std::string body) : form_(form) {
-  SetWhole(status, type, std::move(body));
+HttpReply::HttpReply(Form form, int status, std::string_view type, std::string body, std::string_view headers)
+    : form_(form) {
+  SetWhole(status, type, std::move(body), headers);
 }
 
 HttpReply::HttpReply(Form form, const Error& error) : form_(form) { SetError(error); }
 
 void HttpReply::SetHead(int status, std::string_view type, std::string_view headers) {
-  const std::string reason = boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(status));
+  constexpr int kOverloaded = 529;  // Anthropic's own.
+  std::string reason = boost::beast::http::obsolete_reason(boost::beast::http::int_to_status(status));
+  if (status == kOverloaded) reason = "Overloaded";
   head_ = Format("HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}", status, reason, type, headers);
   if (status == 401) head_ += "WWW-Authenticate: Bearer\r\n";
-  if (status == 503) head_ += "Retry-After: 1\r\n";
+  if (status == 405) head_ += Format("Allow: {}\r\n", form_.methods);
+  if (status == 503 || status == kOverloaded) head_ += "Retry-After: 1\r\n";
+  if (!form_.origin.empty()) head_ += CrossOriginHeaders(form_.origin);
   if (!form_.keeps_connection) head_ += "Connection: close\r\n";
   head_ += "\r\n";
   begun_ = true;
 }
 
-void HttpReply::SetWhole(int status, std::string_view type, std::string body) {
-  SetHead(status, type, Format("Content-Length: {}\r\n", body.size()));
+void HttpReply::SetWhole(int status, std::string_view type, std::string body, std::string_view headers) {
+  SetHead(status, type, Format("Content-Length: {}\r\n{}", body.size(), headers));
   form_.chunked = false;
   text_.Add(std::move(body));
   progress_ = {.finished = true};
 }
 
 void HttpReply::SetError(const Error& error) {
-  SetWhole(HttpStatusOf(error), form_.api ? "application/json" : "text/plain",
-           form_.api ? Dump(ErrorObject(error)) : Format("{}\n", error.what()));
+  if (form_.errors != nullptr) {
+    SetWhole(form_.errors->status(error), "application/json", Dump(form_.errors->object(error)));
+  } else {
+    SetWhole(HttpStatusOf(error), "text/plain", Format("{}\n", error.what()));
+  }
 }
 
 bool HttpReply::Begin() {
@@ -43,8 +52,8 @@ bool HttpReply::Begin() {
   }
   // Without the second, nginx would hold a stream back.
   const std::string headers = "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";
-  SetHead(200, exchange_->events() ? "text/event-stream" : "application/json",
-          headers + (form_.chunked ? "Transfer-Encoding: chunked\r\n" : ""));
+  SetHead(200, exchange_->type(),
+          headers + exchange_->headers() + (form_.chunked ? "Transfer-Encoding: chunked\r\n" : ""));
   return true;
 }
 
@@ -58,7 +67,11 @@ bool HttpReply::AddPart() {
     return true;
   }
   if (!progress_.error) return false;
-  text_.Add(Format("data: {}\n\n", Dump(ErrorObject(*progress_.error))));
+  if (exchange_->error_event()) {
+    exchange_->error_event()(*progress_.error, text_);
+  } else {
+    text_.Add(Format("data: {}\n\n", Dump(form_.errors->object(*progress_.error))));
+  }
   progress_.error.reset();
   return true;
 }

@@ -1,6 +1,7 @@
 #include "server/http/http_request.h"
 
-#include <algorithm>
+#include "server/http/cross_origin.h"
+#include "server/http/route_search.h"
 
 namespace ballast {
 namespace {
@@ -9,13 +10,10 @@ constexpr auto kHeadTimeout = std::chrono::seconds(15);
 // A slice of input and one of output, the exchange, and the engine's job before it has begun.
 constexpr int64_t kRequestBytes = 32 * kKiB;
 
-[[noreturn]] void FailRoute(const RequestHead& head) {
-  Fail(ErrorCode::kNotFound, "there is no route {}", Quoted(head.path));
-}
-
-void RequireMethod(const RequestHead& head, std::string_view method) {
-  if (head.method != method && (head.method != "HEAD" || method != "GET"))
-    Fail(ErrorCode::kUnimplemented, "{} takes only {}", Quoted(head.path), method);
+// As the header Allow lists them.
+std::string_view MethodsOf(const HttpRoute& route) {
+  if (!route.post) return "GET, HEAD";
+  return route.get ? "GET, HEAD, POST" : "POST";
 }
 
 }  // namespace
@@ -72,59 +70,84 @@ void HttpRequest::Refuse(const Error& error) {
 
 // Every path but the health checks needs a key, so a route cannot be left open by mistake.
 void HttpRequest::Route(const RequestHead& head) {
-  form_ = {
-      .api = head.path.starts_with("/v1/"), .head_only = head.method == "HEAD", .chunked = head.is_http_1_1};
-  const bool health = head.path == "/healthz" || head.path == "/readyz";
-  if (!health) {
-    const std::optional<uid_t> user = port_.guard.knows_users() ? user_() : std::nullopt;
-    owner_ = port_.guard.Authorize(Access::kInference, {head.authorization, head.host, head.origin, user});
-  }
-  if (form_.api) {
-    RouteApi(head);
+  HttpRoute route = FindRoute(port_.routes, head);
+  form_ = {.errors = ErrorShapeOf(port_.routes, head.path),
+           .methods = MethodsOf(route),
+           .origin = port_.guard.origins.Find(head.origin),
+           .head_only = head.method == "HEAD",
+           .chunked = head.is_http_1_1};
+  // A browser sends no key with it. Whatever the path, the page can then read why its request has failed.
+  if (head.is_preflight) {
+    reply_.emplace(form(), 200, "text/plain", "", PreflightHeaders(head, form_.origin));
     return;
   }
-  if (!health && head.path != "/metrics") FailRoute(head);
-  RequireMethod(head, "GET");
-  if (head.path == "/healthz") {
-    AnswerProbe(port_.live(), "ok\n", "the scheduler is making no progress\n");
-  } else if (head.path == "/readyz") {
-    AnswerProbe(port_.ready(), "ready\n", "not ready\n");
+  const bool probe = IsProbe(head.path);
+  if (!probe) Authorize(head, route.access);
+  if (!probe && head.path != "/metrics" && !route.get && !route.post) FailRoute(port_.routes, head.path);
+  const bool gets = (head.method == "GET" || form_.head_only) && (route.get || !route.post);
+  if (!gets && (head.method != "POST" || !route.post))
+    Fail(ErrorCode::kUnimplemented, "{} takes only {}", Quoted(head.path), form_.methods);
+
+  if (probe) {
+    AnswerProbe(head.path);
+  } else if (head.path == "/metrics") {
+    AnswerScrape();
+  } else if (port_.draining) {
+    throw StoppingError();
+  } else if (gets) {
+    BeginGet(head, route);
   } else {
-    scrape_ = port_.scrapes.TryTake(1);
-    if (!scrape_) Fail(ErrorCode::kUnavailable, "too many clients are reading the metrics; try again");
-    Charge(0, Peers::Rank::kManagement);
-    reply_.emplace(form(), 200, "text/plain; version=0.0.4; charset=utf-8", port_.metrics());
+    BeginPost(head, std::move(route));
   }
 }
 
-void HttpRequest::AnswerProbe(bool passes, const char* yes, const char* no) {
-  reply_.emplace(form(), passes ? 200 : 503, "text/plain", passes ? yes : no);
+void HttpRequest::Authorize(const RequestHead& head, Access needed) {
+  // A page's images and frames name no origin. Under /v2 even such a request has an effect: it opens a model.
+  const bool hidden = head.origin.empty() && head.is_cross_site && head.path.starts_with("/v2");
+  const std::string_view origin = hidden ? std::string_view("null") : head.origin;
+  const std::optional<uid_t> user = port_.guard.knows_users() ? user_() : std::nullopt;
+  owner_ = port_.guard.Authorize(needed, {head.authorization, head.host, origin, user});
 }
 
-void HttpRequest::RouteApi(const RequestHead& head) {
-  if (port_.draining) throw StoppingError();
-  if (const auto route = port_.routes.posts.find(head.path); route != port_.routes.posts.end()) {
-    RequireMethod(head, "POST");
-    if (head.is_encoded) FailArgument("the body must be plain JSON, neither a form nor compressed");
-    if (head.length == 0) FailArgument("the body is empty, and must be JSON");
-    Charge(kRequestBytes, Peers::Rank::kInference);
-    BeginExchange(&port_.stats);
-    exchange_->RequirePlace();
-    body_ = std::make_shared<RequestBody>(port_, head.length, route->second, exchange_, Waker());
-    owes_continue_ = head.expects_continue;
-    deadline_ = Clock::now() + port_.stall_timeout;
-    return;
+void HttpRequest::AnswerProbe(const std::string& path) {
+  const bool of_life = path == "/healthz" || path == "/v2/health/live";
+  const bool passes = of_life ? port_.live() : port_.ready();
+  const int status = passes ? 200 : 503;
+  if (path.starts_with("/v2")) {
+    reply_.emplace(form(), status, "application/json", Dump({{of_life ? "live" : "ready", passes}}));
+  } else if (of_life) {
+    reply_.emplace(form(), status, "text/plain", passes ? "ok\n" : "the scheduler is making no progress\n");
+  } else {
+    reply_.emplace(form(), status, "text/plain", passes ? "ready\n" : "not ready\n");
   }
-  for (const auto& [path, handle] : port_.routes.gets) {
-    if (head.path != path && !head.path.starts_with(path + "/")) continue;
-    RequireMethod(head, "GET");
-    Charge(kRequestBytes + std::ssize(head.path), Peers::Rank::kQuery);
-    BeginExchange(nullptr);
-    handle(head.path.substr(std::min(path.size() + 1, head.path.size())), exchange_);
-    reply_.emplace(form(), exchange_);
-    return;
-  }
-  FailRoute(head);
+}
+
+void HttpRequest::AnswerScrape() {
+  scrape_ = port_.scrapes.TryTake(1);
+  if (!scrape_) Fail(ErrorCode::kUnavailable, "too many clients are reading the metrics; try again");
+  Charge(0, Peers::Rank::kManagement);
+  reply_.emplace(form(), 200, "text/plain; version=0.0.4; charset=utf-8", port_.metrics());
+}
+
+void HttpRequest::BeginGet(const RequestHead& head, const HttpRoute& route) {
+  Charge(kRequestBytes + std::ssize(head.path), Peers::Rank::kQuery);
+  BeginExchange(nullptr);
+  route.get(exchange_);
+  reply_.emplace(form(), exchange_);
+}
+
+void HttpRequest::BeginPost(const RequestHead& head, HttpRoute route) {
+  const BodyForm body = BodyForm::Of(head, route);
+  const Peers::Rank otherwise =
+      route.access == Access::kAdmin ? Peers::Rank::kManagement : Peers::Rank::kQuery;
+  // The request's own room covers a path of any usual length.
+  Charge(kRequestBytes + std::ssize(head.path) / kKiB * kKiB,
+         route.inference ? Peers::Rank::kInference : otherwise);
+  BeginExchange(route.inference ? &port_.stats : nullptr);
+  exchange_->RequirePlace();
+  body_ = std::make_shared<RequestBody>(port_, body, std::move(route), exchange_, Waker());
+  owes_continue_ = head.expects_continue;
+  deadline_ = Clock::now() + port_.stall_timeout;
 }
 
 void HttpRequest::Charge(int64_t bytes, Peers::Rank rank) {

@@ -44,8 +44,11 @@ class HttpRequest {
 
  private:
   void Route(const RequestHead& head);
-  void RouteApi(const RequestHead& head);
-  void AnswerProbe(bool passes, const char* yes, const char* no);
+  void Authorize(const RequestHead& head, Access needed);
+  void AnswerProbe(const std::string& path);
+  void AnswerScrape();
+  void BeginGet(const RequestHead& head, const HttpRoute& route);
+  void BeginPost(const RequestHead& head, HttpRoute route);
   void Charge(int64_t bytes, Peers::Rank rank);
   void BeginExchange(RequestStats* stats);
   std::function<void()> Waker() const;

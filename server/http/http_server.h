@@ -17,7 +17,7 @@ class HttpServer {
   HttpServer(Endpoint& endpoint, HttpServices services);
   ~HttpServer();
 
-  // From now on, requests under /v1 are refused.
+  // From now on, requests to the APIs are refused.
   void Drain() { port_.draining = true; }
   // None of those is being served.
   bool idle() const { return port_.active == 0; }

@@ -40,7 +40,7 @@ struct HttpPort : HttpServices {
   Allowance scrapes{16};
 
   std::atomic<bool> draining = false;
-  std::atomic<int64_t> active = 0;  // Requests under /v1.
+  std::atomic<int64_t> active = 0;  // Requests to the APIs.
 };
 
 }  // namespace ballast

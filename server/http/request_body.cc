@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/admission/message_cost.h"
 #include "server/http/request_parser.h"
 
 namespace ballast {
@@ -14,18 +15,35 @@ constexpr size_t kLargestSmallBody = 128 * kKiB;
 
 }  // namespace
 
-RequestBody::RequestBody(const HttpPort& port, std::optional<int64_t> length,
-                         const HttpRoutes::PostHandler& handle, HttpExchangePtr exchange,
+BodyForm BodyForm::Of(const RequestHead& head, const HttpRoute& route) {
+  BodyForm form{.length = head.length, .compressed = !head.encoding.empty()};
+  if (head.is_form || (form.compressed && !route.takes_tensors))
+    FailArgument("the body must be plain JSON, neither a form nor compressed");
+  if (form.compressed && head.encoding != "gzip" && head.encoding != "deflate")
+    FailArgument("the body's Content-Encoding is {}, but it must be gzip or deflate", Quoted(head.encoding));
+  if (head.length == 0 && route.inference) FailArgument("the body is empty, and must be JSON");
+  if (head.json_length.empty() || !route.takes_tensors) return form;
+  const int64_t json_length = ParseInteger(head.json_length).value_or(0);
+  if (json_length < 1) {
+    FailArgument(
+        "Inference-Header-Content-Length is {}, but it must be the size of the JSON that begins the body",
+        Quoted(head.json_length));
+  }
+  form.json_length = json_length;
+  return form;
+}
+
+RequestBody::RequestBody(const HttpPort& port, BodyForm form, HttpRoute route, HttpExchangePtr exchange,
                          std::function<void()> wake_connection)
     : admission_(port.admission),
       limit_(admission_.max_request_bytes),
-      length_(length),
-      handle_(handle),
+      form_(form),
+      route_(std::move(route)),
       exchange_(std::move(exchange)),
       wake_connection_(std::move(wake_connection)),
       small_bodies_(port.small_bodies),
       large_bodies_(port.large_bodies) {
-  if (length_ > limit_) RefuseSize();
+  if (form_.length > limit_) RefuseSize();
 }
 
 void RequestBody::RefuseSize() const {
@@ -76,9 +94,9 @@ bool RequestBody::HasRoom(size_t bytes) {
   RequireAcquired();
   const int64_t held = memory_->amount();
   int64_t needed = held;
-  if (length_) {
-    room_ = *length_;
-    needed = Allowances::BytesForBody(*length_);
+  if (form_.length) {
+    room_ = *form_.length;
+    needed = Allowances::BytesForBody(*form_.length);
   } else if (text_.size() + bytes > room_) {
     // Twice the text covers it while it moves. If too many bodies are growing for that, this one waits for
     // all that it could need, so that they never wait for each other.
@@ -97,8 +115,8 @@ bool RequestBody::HasRoom(size_t bytes) {
 }
 
 void RequestBody::Translate() {
-  large_ = text_.size() > kLargestSmallBody;
-  Schedule(&RequestBody::Measure);
+  large_ = text_.size() > kLargestSmallBody || form_.compressed;
+  Schedule(form_.compressed ? &RequestBody::AwaitRoomToUnpack : &RequestBody::Measure);
 }
 
 void RequestBody::Schedule(Stage stage) {
@@ -125,13 +143,38 @@ void RequestBody::Proceed(Stage stage, int64_t bytes, int64_t kept, std::string_
   if (Acquire(bytes, kept, [this, stage] { Schedule(stage); })) std::invoke(stage, *this);
 }
 
-void RequestBody::Measure() {
-  cost_ = MeasureJson(text_);
-  const int64_t size = std::ssize(text_);
+int64_t RequestBody::TextBytes() const {
   // The pages of a large text that have not been written are not in memory.
-  const int64_t kept = large_ ? size + 4 * kKiB : static_cast<int64_t>(text_.capacity());
-  Proceed(&RequestBody::Parse, std::max({cost_.parsing, cost_.kept, Allowances::BytesForBody(size)}), kept,
-          "has such long strings or so many values");
+  return text_.size() > kLargestSmallBody ? std::ssize(text_) + 4 * kKiB
+                                          : static_cast<int64_t>(text_.capacity());
+}
+
+void RequestBody::AwaitRoomToUnpack() {
+  Proceed(&RequestBody::Unpack, Allowances::BytesForBody(limit_), TextBytes(), "is so large");
+}
+
+void RequestBody::Unpack() {
+  std::optional<std::string> unpacked = Inflate(text_, limit_);
+  if (!unpacked) RefuseSize();
+  text_.swap(*unpacked);
+  unpacked.reset();
+  Measure();
+}
+
+void RequestBody::Measure() {
+  if (text_.empty() && !route_.inference) text_ = "{}";
+  const int64_t size = std::ssize(text_);
+  if (form_.json_length > text_.size())
+    FailArgument("Inference-Header-Content-Length is {}, but the body has only {} bytes", *form_.json_length,
+                 size);
+  cost_ = MeasureJson(json());
+  if (route_.takes_tensors) {
+    // Tensors pass through a message on their way to the engine, as they do over gRPC.
+    cost_.parsing += 2 * (size - std::ssize(json()));
+    cost_.kept += Allowances::BytesForBody(size) - std::ssize(json());
+  }
+  Proceed(&RequestBody::Parse, std::max({cost_.parsing, cost_.kept, Allowances::BytesForBody(size)}),
+          TextBytes(), "has such long strings or so many values");
 }
 
 void RequestBody::Parse() {
@@ -139,12 +182,13 @@ void RequestBody::Parse() {
   growing_.ShrinkTo(0);
   exchange_->KeepBody(memory_, cost_);
   {
-    const Json document = ParseJsonBody(text_);
-    std::string().swap(text_);
-    handle_(Field(document), exchange_);
+    const Json document = ParseJsonBody(json());
+    if (json().size() == text_.size()) std::string().swap(text_);
+    route_.post(Field(document), std::string_view(text_).substr(json().size()), exchange_);
   }
-  memory_->ShrinkTo(cost_.kept);
+  std::string().swap(text_);
   sequel_ = exchange_->TakeSequel();
+  memory_->ShrinkTo(std::max(cost_.kept, sequel_.bytes));
   if (sequel_.run) Proceed(&RequestBody::RunSequel, sequel_.bytes, cost_.kept, sequel_.because);
 }
 

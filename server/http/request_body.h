@@ -10,6 +10,16 @@
 
 namespace ballast {
 
+// What a request's head says of its body.
+struct BodyForm {
+  // Throws kInvalidArgument for one that the route does not take.
+  static BodyForm Of(const RequestHead& head, const HttpRoute& route);
+
+  std::optional<int64_t> length;      // Nothing if it comes in chunks.
+  std::optional<size_t> json_length;  // If tensors follow the JSON.
+  bool compressed = false;
+};
+
 // A request's JSON, from the wire to its handler. It waits for the memory of each stage before that begins,
 // and in the end keeps only what the engine's request takes.
 //
@@ -17,9 +27,9 @@ namespace ballast {
 // it is nobody's, and the thread that makes room passes it on.
 class RequestBody : public std::enable_shared_from_this<RequestBody> {
  public:
-  // A body that comes in chunks has no `length`. Throws kResourceExhausted if that is past the limit.
-  RequestBody(const HttpPort& port, std::optional<int64_t> length, const HttpRoutes::PostHandler& handle,
-              HttpExchangePtr exchange, std::function<void()> wake_connection);
+  // Throws kResourceExhausted if its length is past the limit.
+  RequestBody(const HttpPort& port, BodyForm form, HttpRoute route, HttpExchangePtr exchange,
+              std::function<void()> wake_connection);
 
   // Whether that many more bytes may be added to the text. If not, the connection is woken to ask again.
   // Throws if they never may.
@@ -34,6 +44,11 @@ class RequestBody : public std::enable_shared_from_this<RequestBody> {
   using Stage = void (RequestBody::*)();
 
   [[noreturn]] void RefuseSize() const;
+  std::string_view json() const {
+    return std::string_view(text_).substr(0, form_.json_length.value_or(text_.size()));
+  }
+  // What the text takes while it waits.
+  int64_t TextBytes() const;
   // Raises what it holds to `bytes`. True if it has them now. Else it keeps only `kept` while it waits, and
   // `resume` is called when that is over.
   bool Acquire(int64_t bytes, int64_t kept, std::function<void()> resume);
@@ -43,14 +58,16 @@ class RequestBody : public std::enable_shared_from_this<RequestBody> {
   void Schedule(Stage stage);
   // The same, once it holds that much.
   void Proceed(Stage stage, int64_t bytes, int64_t kept, std::string_view because);
+  void AwaitRoomToUnpack();
+  void Unpack();
   void Measure();
   void Parse();
   void RunSequel();
 
   Admission& admission_;
   const int64_t limit_;
-  const std::optional<int64_t> length_;
-  const HttpRoutes::PostHandler& handle_;
+  const BodyForm form_;
+  const HttpRoute route_;
   const HttpExchangePtr exchange_;
   const std::function<void()> wake_connection_;
   const std::weak_ptr<Worker> small_bodies_;

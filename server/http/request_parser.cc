@@ -12,25 +12,24 @@
 namespace ballast {
 namespace {
 
-std::string PathOf(std::string_view target) {
-  target = target.substr(0, target.find_first_of("?#"));
-  std::string path;
-  for (size_t at = 0; at < target.size(); ++at) {
-    const std::string_view digits = target.substr(at + 1, 2);
-    uint8_t byte = 0;
-    const bool escaped = target[at] == '%' && digits.size() == 2 &&
-                         std::from_chars(digits.begin(), digits.end(), byte, 16).ptr == digits.end();
-    path += escaped ? static_cast<char>(byte) : target[at];
-    if (escaped) at += 2;
-  }
-  return path;
-}
-
 [[noreturn]] void FailLongHead() {
   FailArgument("the request's head is longer than {} bytes", RequestParser::kLongestHead);
 }
 
 }  // namespace
+
+std::string PercentDecoded(std::string_view text) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view digits = text.substr(at + 1, 2);
+    uint8_t byte = 0;
+    const bool escaped = text[at] == '%' && digits.size() == 2 &&
+                         std::from_chars(digits.begin(), digits.end(), byte, 16).ptr == digits.end();
+    decoded += escaped ? static_cast<char>(byte) : text[at];
+    if (escaped) at += 2;
+  }
+  return decoded;
+}
 
 // Beast's way to take a message in a form of one's own is to derive from its parser.
 class RequestParser::Parser final : public boost::beast::http::basic_parser<true> {
@@ -61,7 +60,8 @@ class RequestParser::Parser final : public boost::beast::http::basic_parser<true
   void on_request_impl(boost::beast::http::verb /*verb*/, Text method, Text target, int version,
                        Status& /*status*/) override {
     head.method = method;
-    head.path = PathOf(target);
+    head.sent_path = target.substr(0, target.find_first_of("?#"));
+    head.path = PercentDecoded(head.sent_path);
     head.is_http_1_1 = version == 11;
   }
 
@@ -84,21 +84,34 @@ class RequestParser::Parser final : public boost::beast::http::basic_parser<true
           FailArgument("the request's Transfer-Encoding must be chunked alone, in HTTP/1.1");
         break;
       default:
-        NoteRepeatable(header, value);
-        return;
+        if (!NoteOther(Lowercase(name), value)) return;
     }
-    if (!seen_.insert(header).second) FailArgument("the request has {} twice", Quoted(name));
+    if (!seen_.insert(Lowercase(name)).second) FailArgument("the request has {} twice", Quoted(name));
   }
 
-  void NoteRepeatable(Header header, std::string_view value) {
-    if (header == Header::expect)
-      head.expects_continue = head.is_http_1_1 && Lowercase(value) == "100-continue";
-    if ((header == Header::content_encoding && Lowercase(value) != "identity") ||
-        (header == Header::content_type && Lowercase(value).starts_with("multipart/form-data")))
-      head.is_encoded = true;
+  // Returns whether it may come only once.
+  bool NoteOther(std::string_view name, std::string_view value) {
+    if (name == "x-api-key") {
+      api_key_ = value;
+      return true;
+    }
+    if (name == "inference-header-content-length") {
+      head.json_length = value;
+      return true;
+    }
+    if (name == "expect") head.expects_continue = head.is_http_1_1 && Lowercase(value) == "100-continue";
+    if (name == "content-encoding" && Lowercase(value) != "identity")
+      head.encoding += (head.encoding.empty() ? "" : ", ") + Lowercase(value);
+    if (name == "content-type" && Lowercase(value).starts_with("multipart/form-data")) head.is_form = true;
+    if (name == "access-control-request-method") head.is_preflight = head.method == "OPTIONS";
+    if (name == "access-control-request-headers") head.wanted_headers = value;
+    if (name == "sec-fetch-site" && value == "cross-site") head.is_cross_site = true;
+    if (name == "ballast-daemon") head.is_routed = true;
+    return false;
   }
 
   void on_header_impl(Status& /*status*/) override {
+    if (head.authorization.empty() && !api_key_.empty()) head.authorization = "Bearer " + api_key_;
     if (chunked()) return;
     head.length = std::min<uint64_t>(content_length().value_or(0), std::numeric_limits<int64_t>::max());
   }
@@ -118,7 +131,8 @@ class RequestParser::Parser final : public boost::beast::http::basic_parser<true
   void on_chunk_header_impl(uint64_t /*size*/, Text /*extensions*/, Status& /*status*/) override {}
   void on_finish_impl(Status& /*status*/) override {}
 
-  std::set<Header> seen_;  // Of those that may come only once.
+  std::set<std::string> seen_;  // Of those that may come only once.
+  std::string api_key_;
 };
 
 RequestParser::RequestParser() : parser_(std::make_unique<Parser>()) {}
