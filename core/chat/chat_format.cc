@@ -9,6 +9,7 @@
 #include "core/chat/jinja/operators.h"
 #include "core/chat/jinja/printing.h"
 #include "core/chat/jinja/renderer.h"
+#include "core/chat/open_message.h"
 #include "core/formats/gguf_file.h"
 #include "core/text/tokenizer_settings.h"
 
@@ -100,7 +101,22 @@ Value ListOf(const std::vector<std::string>& objects, std::string_view what, San
   return box.List(std::move(items));
 }
 
-Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& box) {
+// The variable by which the template turns reasoning on and off. Empty if it has none, or if the `given` ones
+// set it.
+std::string_view ReasoningSwitch(const Chat& chat, const ChatFormat& format, const Value& given,
+                                 Sandbox& box) {
+  std::string_view found;
+  // A template that names both has the second for its switch, or takes either.
+  for (const std::string_view name : {"thinking", "enable_thinking"}) {
+    if (!format.Uses(chat, name)) continue;
+    if (given.defined() && jinja::Index(given, Value::Literal(name), box).defined()) return "";
+    found = name;
+  }
+  return found;
+}
+
+Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, std::span<const ChatMessage* const> all,
+                         Sandbox& box) {
   Value::Items variables(&box);
   const auto set = [&](std::string_view name, const Value& value) {
     box.Set(variables, Value::Literal(name), value);
@@ -109,13 +125,16 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, Sandbox& bo
   set("tools", ListOf(chat.tools, "a tool", box));
   set("documents", ListOf(chat.documents, "a document", box));
   if (!chat.reasoning_effort.empty()) set("reasoning_effort", TextOf(chat.reasoning_effort));
-  set("add_generation_prompt", Value::Bool(chat.add_generation_prompt));
+  set("add_generation_prompt", Value::Bool(chat.add_generation_prompt && !chat.continue_final_message));
   const Value more = chat.variables.empty() ? Value() : ObjectOf(chat.variables, "chat_template_kwargs", box);
+  if (chat.reasoning) {
+    if (const std::string_view name = ReasoningSwitch(chat, format, more, box); !name.empty())
+      set(name, Value::Bool(*chat.reasoning));
+  }
   for (size_t i = 0; i < more.items().size(); i += 2)
     box.Set(variables, more.items()[i], more.items()[i + 1]);
   Value::Items messages(&box);
-  for (const ChatMessage* message : AllMessages(chat, format, box))
-    messages.push_back(MessageOf(*message, box));
+  for (const ChatMessage* message : all) messages.push_back(MessageOf(*message, box));
   set("messages", box.List(std::move(messages)));
   return variables;
 }
@@ -128,15 +147,17 @@ bool Mentions(const Chat& chat, const ChatFormat& format, std::string_view mark)
   return TemplateFor(chat, format).find(mark) != std::string::npos;
 }
 
-void RenderJinja(const Chat& chat, const ChatFormat& format, Sandbox& box, std::pmr::string& prompt) {
+void RenderJinja(const Chat& chat, const ChatFormat& format, std::span<const ChatMessage* const> messages,
+                 Sandbox& box, std::pmr::string& prompt) {
   const auto refuse_unread = [&](bool given, std::string_view variable) {
     if (given && !format.Uses(chat, variable))
       FailArgument("the model's chat template has no place for {}; leave that out", variable);
   };
   refuse_unread(!chat.tools.empty(), "tools");
   refuse_unread(!chat.documents.empty(), "documents");
-  refuse_unread(!chat.reasoning_effort.empty(), "reasoning_effort");
-  const Value::Items variables = VariablesOf(chat, format, box);
+  // With a switch beside it, the effort is only for templates that have levels.
+  refuse_unread(!chat.reasoning_effort.empty() && !chat.reasoning, "reasoning_effort");
+  const Value::Items variables = VariablesOf(chat, format, messages, box);
   try {
     jinja::Render(jinja::Parse(TemplateFor(chat, format)), variables, box, prompt);
   } catch (const Error& error) {
@@ -216,7 +237,7 @@ std::string ChatFormat::ReplyStart(const Chat& chat) const {
 }
 
 bool ChatFormat::ContinuesReply(const Chat& chat) const {
-  return !chat.add_generation_prompt || chat.forced_tool ||
+  return !chat.add_generation_prompt || chat.continue_final_message || chat.forced_tool ||
          (ollama && Lowercase(chat.messages.back().role) == "assistant");
 }
 
@@ -252,16 +273,21 @@ std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource*
     FailArgument("tool {} is to be called, but is not among the tools",
                  Quoted(chat.forced_tool.value_or("")));
 
-  // This stands for the syntax tree.
+  // This stands for the syntax tree, and for the open message as it is copied and grows.
   std::pmr::string room(heap);
-  room.reserve((ollama ? gotemplate::kSyntaxBytes : jinja::kSyntaxBytes) * chosen.size());
+  room.reserve((ollama ? gotemplate::kSyntaxBytes : jinja::kSyntaxBytes) * chosen.size() +
+               (chat.continue_final_message ? 3 * BytesOf(chat.messages.back()) : 0));
   Sandbox box(heap, BytesOf(chat) + AddedBytes(*this));
   std::pmr::string prompt(&box);
+  std::pmr::vector<const ChatMessage*> messages = AllMessages(chat, *this, box);
+  std::optional<ChatMessage> open;
+  if (chat.continue_final_message) messages.back() = &open.emplace(WithEndMarked(chat.messages.back()));
   if (ollama) {
-    ollama->Render(chosen, chat, AllMessages(chat, *this, box), box, prompt);
+    ollama->Render(chosen, chat, messages, box, prompt);
   } else {
-    RenderJinja(chat, *this, box, prompt);
+    RenderJinja(chat, *this, messages, box, prompt);
   }
+  if (open) CutAtMarkedEnd(chat.messages.back(), prompt);
   return {prompt.append(ReplyStart(chat)), heap};
 }
 

@@ -165,6 +165,8 @@ Thinking ThinkingOf(const Chat& chat, bool reasons, jinja::Sandbox& box) {
   constexpr auto kEfforts = std::to_array<std::string_view>({"none", "low", "medium", "high", "max"});
   std::optional<bool> on;
   std::string_view effort = chat.reasoning_effort;
+  // With a switch beside it, the effort is only for templates that have that level.
+  if (chat.reasoning && (!reasons || std::ranges::count(kEfforts, effort) == 0)) effort = "";
   const jinja::Value given =
       jinja::FromJson(chat.variables.empty() ? "{}" : std::string_view(chat.variables), box);
   if (!given.is_mapping()) FailArgument("chat_template_kwargs must be a JSON object");
@@ -191,7 +193,8 @@ Thinking ThinkingOf(const Chat& chat, bool reasons, jinja::Sandbox& box) {
   }
   if (!reasons && on.value_or(false))
     FailArgument("the model's chat template has no place for reasoning; leave that out");
-  if (reasons && !on) on = true;
+  if (reasons && !on) on = chat.reasoning.value_or(true);
+  if (!on && chat.reasoning == false) on = false;
   return {on, on.value_or(false) ? *level : ""};
 }
 
@@ -279,7 +282,8 @@ void OllamaTemplate::Render(std::string_view source, const Chat& chat,
         "the model's chat template writes tool calls in a form that is not supported; leave out tools");
   if (!chat.documents.empty())
     FailArgument("the model's chat template has no place for documents; leave that out");
-  if (!chat.add_generation_prompt && Lowercase(messages.back()->role) != "assistant")
+  if (!chat.add_generation_prompt && !chat.continue_final_message &&
+      Lowercase(messages.back()->role) != "assistant")
     FailArgument("a template of Ollama's always opens the reply; leave out add_generation_prompt");
 
   Storage storage(box);

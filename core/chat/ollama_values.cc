@@ -9,7 +9,7 @@ namespace ballast {
 namespace gotemplate {
 namespace {
 
-using Json = jinja::Value;
+using JsonItem = jinja::Value;
 using enum StructField::Omit;
 using enum Value::Kind;
 
@@ -70,12 +70,12 @@ class Decoder {
   explicit Decoder(Storage& storage) : storage_(storage) {}
 
   Value Tool(std::string_view text) {
-    const Json whole = Object(text);
+    const JsonItem whole = Object(text);
     // Ballast's own API also takes a function with nothing around it.
     const bool bare = !Get(whole, "function").defined();
-    const Json function = bare ? whole : Get(whole, "function");
-    const Json schema = Get(function, "parameters");
-    const Json properties = Get(schema, "properties");
+    const JsonItem function = bare ? whole : Get(whole, "function");
+    const JsonItem schema = Get(function, "parameters");
+    const JsonItem properties = Get(schema, "properties");
     const Value parameters = storage_.Struct(
         kParametersType,
         {Text(Get(schema, "type")), Any(Get(schema, "$defs")), Any(Get(schema, "items")),
@@ -93,56 +93,56 @@ class Decoder {
   }
 
  private:
-  using Read = Value (Decoder::*)(const Json&);
+  using Read = Value (Decoder::*)(const JsonItem&);
 
-  static bool IsZero(const Json& json) { return !json.defined() || json.is_none(); }
+  static bool IsZero(const JsonItem& json) { return !json.defined() || json.is_none(); }
 
-  Json Object(std::string_view text) {
-    Json json = jinja::FromJson(text, storage_.box);
+  JsonItem Object(std::string_view text) {
+    JsonItem json = jinja::FromJson(text, storage_.box);
     if (!json.is_mapping()) FailArgument("a JSON object is expected, not {}", Quoted(text));
     return json;
   }
 
-  Json Get(const Json& object, std::string_view key) {
+  JsonItem Get(const JsonItem& object, std::string_view key) {
     if (IsZero(object)) return {};
     if (!object.is_mapping()) object.Refuse("an object");
-    const Json* found = storage_.box.Find(object.items(), Json::Literal(key));
-    return found == nullptr ? Json() : *found;
+    const JsonItem* found = storage_.box.Find(object.items(), JsonItem::Literal(key));
+    return found == nullptr ? JsonItem() : *found;
   }
 
-  Value Text(const Json& json) { return storage_.Text(IsZero(json) ? "" : json.AsText()); }
+  Value Text(const JsonItem& json) { return storage_.Text(IsZero(json) ? "" : json.AsText()); }
 
-  Value List(const Json& json, Read read, const Type& type = kPlainType) {
+  Value List(const JsonItem& json, Read read, const Type& type = kPlainType) {
     if (IsZero(json)) return Value::NilOf(kList, type);
     if (!json.is_sequence()) json.Refuse("a list");
     Values items(&storage_.box);
-    for (const Json& item : json.items()) items.push_back((this->*read)(item));
+    for (const JsonItem& item : json.items()) items.push_back((this->*read)(item));
     return storage_.Container(kList, items, type);
   }
 
-  Values Pairs(const Json& json, Read read) {
+  Values Pairs(const JsonItem& json, Read read) {
     if (!json.is_mapping()) json.Refuse("an object");
     Values pairs(&storage_.box);
-    for (const Json& item : json.items())
+    for (const JsonItem& item : json.items())
       pairs.push_back(pairs.size() % 2 == 0 ? Text(item) : (this->*read)(item));
     return pairs;
   }
 
-  Value Any(const Json& json) {
-    if (json.kind == Json::Kind::kBool) return Value::Bool(json.truthy());
+  Value Any(const JsonItem& json) {
+    if (json.kind == JsonItem::Kind::kBool) return Value::Bool(json.truthy());
     if (json.is_number()) return Value::Float(json.AsFloat());
     if (json.is_text()) return Text(json);
     if (json.is_sequence()) return List(json, &Decoder::Any);
     return json.is_mapping() ? storage_.Map(Pairs(json, &Decoder::Any)) : Value();
   }
 
-  Value TypeNames(const Json& json) {
+  Value TypeNames(const JsonItem& json) {
     if (!json.is_text() && !json.is_none()) return List(json, &Decoder::Text, kTypeNamesType);
     return storage_.Container(kList, std::array{Text(json)}, kTypeNamesType);
   }
 
-  Value Property(const Json& json) {
-    const Json inner = Get(json, "properties");
+  Value Property(const JsonItem& json) {
+    const JsonItem inner = Get(json, "properties");
     return storage_.Struct(
         kPropertyType,
         {List(Get(json, "anyOf"), &Decoder::Property), TypeNames(Get(json, "type")), Any(Get(json, "items")),

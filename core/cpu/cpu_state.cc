@@ -68,7 +68,8 @@ void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values,
   std::vector<std::vector<std::byte*>> their_slabs;
   const int64_t floats = SpanSumFloats(spec, shape_.longest);
   const Activation span_sums =
-      floats * shape_.logit_rows > 0 ? Activation(shape_.logit_rows, floats) : Activation();
+      floats * shape_.decodes() > 0 ? Activation(shape_.decodes(), floats) : Activation();
+  int64_t decodes = 0;
   for (const Segment& segment : batch_.segments) {
     const auto own = [&](const Rows& all) { return all.Slice(segment.first_row, segment.count); };
     Attention attention{.queries = own(queries),
@@ -88,9 +89,8 @@ void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values,
     if (streams && !spec.borrows_cache) Remember(state, spec.layer, layout, own(keys), own(values));
     attention.length = state.size();
     const int64_t first = state.layout().GroupOf(spec.layer).FirstBlock(state.size() - segment.count);
-    const auto decoded = std::ranges::find(batch_.logit_rows, segment.first_row);
-    if (floats > 0 && segment.count == 1 && decoded != batch_.logit_rows.end())
-      attention.span_sums = span_sums.rows()[decoded - batch_.logit_rows.begin()];
+    if (floats > 0 && segment.count == 1 && std::ranges::count(batch_.logit_rows, segment.first_row) > 0)
+      attention.span_sums = span_sums.rows()[decodes++];
     const Activation carry = streams ? Activation(segment.count, 2 * spec.heads) : Activation();
     attention.carry = carry.rows();
     state.Read(

@@ -44,7 +44,7 @@ class ArenaPeak final : public DryOps {
     if (!has_state_)
       TakeBriefly(CeilDiv(tokens_, kBlockTokens), KvLayout{spec.kv_heads, spec.head_size}.block_bytes() / 4);
     const int64_t floats = SpanSumFloats(spec, step_.longest);
-    const Activation span_sums = floats * step_.logit_rows > 0 ? New(step_.logit_rows, floats) : Activation();
+    const Activation span_sums = floats * step_.decodes() > 0 ? New(step_.decodes(), floats) : Activation();
     if (spilled_) TakeBriefly(tokens_, 2 * spec.heads);
     return out;
   }

@@ -11,7 +11,7 @@
 namespace ballast {
 namespace {
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
 constexpr int64_t kLongestValue = kMiB;
 constexpr int64_t kNodeBytes = 144;  // A member of an object, with an object or a string of its own.
@@ -31,13 +31,13 @@ ChunkReader::int_type ChunkReader::underflow() {
 
 namespace {
 
-class Builder final : public nlohmann::json_sax<Json> {
+class Builder final : public nlohmann::json_sax<SortedJson> {
  public:
   Builder(std::span<const std::string_view> skipped, const std::string& source, ChunkReader& reader,
           Reservation& charge)
       : skipped_(skipped), source_(source), reader_(reader), charge_(charge) {}
 
-  Json& root() { return root_; }
+  SortedJson& root() { return root_; }
 
   bool null() override { return Add(nullptr); }
   bool boolean(bool value) override { return Add(value); }
@@ -50,23 +50,24 @@ class Builder final : public nlohmann::json_sax<Json> {
     key_ = value;
     return true;
   }
-  bool start_object(size_t /*size*/) override { return Add(Json::object()); }
-  bool start_array(size_t /*size*/) override { return Add(Json::array()); }
+  bool start_object(size_t /*size*/) override { return Add(SortedJson::object()); }
+  bool start_array(size_t /*size*/) override { return Add(SortedJson::array()); }
   bool end_object() override { return end_array(); }
   bool end_array() override {
     open_.pop_back();
     return true;
   }
-  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& /*error*/) override {
+  bool parse_error(size_t position, const std::string& /*token*/,
+                   const SortedJson::exception& /*error*/) override {
     FailFile("{} is not valid JSON, at byte {}", source_, position);
   }
 
  private:
-  bool Add(Json value, int64_t text_bytes = 0) {
+  bool Add(SortedJson value, int64_t text_bytes = 0) {
     reader_.MarkValueEnd();
     const bool opens = value.is_structured();
-    Json* const parent = open_.empty() ? nullptr : open_.back();
-    Json* placed = nullptr;
+    SortedJson* const parent = open_.empty() ? nullptr : open_.back();
+    SortedJson* placed = nullptr;
     if (open_.empty()) {
       placed = &(root_ = std::move(value));
     } else if (parent != nullptr && (parent->is_array() || std::ranges::count(skipped_, key_) == 0)) {
@@ -85,8 +86,8 @@ class Builder final : public nlohmann::json_sax<Json> {
   ChunkReader& reader_;
   Reservation& charge_;
   int64_t used_ = 0;
-  Json root_;
-  std::vector<Json*> open_;  // Null for what is skipped.
+  SortedJson root_;
+  std::vector<SortedJson*> open_;  // Null for what is skipped.
   std::string key_;
 };
 
@@ -98,7 +99,7 @@ JsonValue ReadJsonWithout(std::span<const std::string_view> skipped, const File&
   ChunkReader reader(file, offset, bytes);
   std::istream stream(&reader);
   Builder builder(skipped, source, reader, charge);
-  Json::sax_parse(stream, &builder);
+  SortedJson::sax_parse(stream, &builder);
   return {std::move(builder.root()), std::move(source), std::move(charge)};
 }
 

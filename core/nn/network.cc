@@ -48,7 +48,7 @@ ForwardResult Network::Forward(Ops& ops) const {
 
 StepShape Network::WorstStep(const StepSize& size, const StateLayout& layout) const {
   if (!generates()) return {.tokens = size.tokens};
-  return {size.tokens, size.jobs, size.longest, layout.staging_bytes()};
+  return {size.tokens, size.jobs + size.scored, size.longest, layout.staging_bytes(), size.scored};
 }
 
 std::vector<StateSpec> Network::StateSpecs() const {

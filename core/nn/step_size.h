@@ -23,14 +23,19 @@ struct StepSize {
   int64_t tokens = 0;
   int64_t jobs = 1;
   int64_t longest = 0;  // Of a generator's sequences, with these tokens.
+  int64_t scored = 0;   // Rows of logits beyond the one for each job, to score prompts with.
 };
 
 // All that a step's memory depends on, beside its network.
 struct StepShape {
+  // The most sequences that may each be decoding a token.
+  int64_t decodes() const { return logit_rows - scored; }
+
   int64_t tokens = 0;
   int64_t logit_rows = 0;
   int64_t longest = 0;        // Of a generator's sequences, with these tokens.
   int64_t staging_bytes = 0;  // 0 if no state is spilled.
+  int64_t scored = 0;         // Those of the logit rows that are beyond one for each sequence.
 };
 
 }  // namespace ballast

@@ -194,7 +194,8 @@ void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens, bo
   for (int64_t most = step_tokens - first_row; most > 0;) {
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
-    const StepRoom room = lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest});
+    const int64_t scored = scored_ + (job.scores() ? tokens - 1 : 0);
+    const StepRoom room = lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest, scored});
     if (!room_.Cover(room)) {
       // A smaller piece would round differently.
       if (leads && !alone && tokens <= kStepTokens) return;
@@ -207,6 +208,7 @@ void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens, bo
     step_->AddCaller(job.caller_);
     jobs_.push_back(&job);
     longest_ = longest;
+    scored_ = scored;
     return;
   }
 }
@@ -279,6 +281,7 @@ void BatchLane::EndStep() {
   step_ = nullptr;
   room_.Clear();
   longest_ = 0;
+  scored_ = 0;
   jobs_.clear();
 }
 

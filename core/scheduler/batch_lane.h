@@ -43,11 +43,13 @@ class BatchedJob : public Job {
   // How many of `most` tokens it would run; 0 if it needs more. If it `leads` the batch, it gets what it
   // needs.
   virtual int64_t Offer(int64_t most, bool leads) = 0;
+  // Whether it wants logits for each token that it runs, and not only for its last.
+  virtual bool scores() const { return false; }
   // Adds its tokens. False, with nothing added, if it must wait for memory.
   virtual bool Join(int64_t tokens, Batch& batch) = 0;
   // The batch is complete, and the memory for it has been found.
   virtual void Settle() {}
-  // Whether the step that it has joined gives it logits to pick a token from.
+  // Whether the step that it has joined gives it logits to pick a token from, or to score.
   virtual bool picks() const { return false; }
   // If so, this ends that step, on the device's worker or its team, beside other jobs'. `scratch` has
   // PickerFloats(). It keeps what it finds for Take(), changes nothing else of the job's, and does not throw.
@@ -112,6 +114,7 @@ class BatchLane final : public LaneOf<BatchedJob> {
   // These are of the step, from Plan() to Commit().
   std::vector<BatchedJob*> jobs_;
   int64_t longest_ = 0;  // Of their sequences.
+  int64_t scored_ = 0;   // As in StepSize.
   StepMemory::Claim room_;
   std::unique_ptr<Step> step_;
 };

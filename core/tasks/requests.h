@@ -32,6 +32,8 @@ struct ConversationTurn {
   bool end = false;    // The conversation is deleted afterwards.
 };
 
+inline constexpr int64_t kNoTokenLimit = -1;
+
 // What is left unset comes from the model's generation_config.json.
 struct GenerateRequest {
   ModelRef model;
@@ -40,10 +42,10 @@ struct GenerateRequest {
   std::vector<int32_t> ids;
   std::optional<ConversationTurn> conversation;
   std::optional<bool> add_special_tokens;  // If unset, only a text that begins a sequence gets them.
-  std::optional<int64_t> max_tokens;
-  int64_t min_tokens = 0;             // No end token, stop token or stop string ends it sooner.
-  std::optional<int64_t> max_length;  // With the prompt. As in transformers, `max_tokens` overrides it.
-  std::optional<bool> sample;         // False is greedy at any temperature. True needs no temperature.
+  std::optional<int64_t> max_tokens;       // kNoTokenLimit overrides the model's own limit too.
+  int64_t min_tokens = 0;                  // No end token, stop token or stop string ends it sooner.
+  std::optional<int64_t> max_length;       // With the prompt. As in transformers, `max_tokens` overrides it.
+  std::optional<bool> sample;              // False is greedy at any temperature. True needs no temperature.
   std::optional<double> temperature;
   std::optional<int64_t> top_k;
   std::optional<double> top_p;
@@ -63,10 +65,14 @@ struct GenerateRequest {
 
   bool stream = false;        // A piece for each token, rather than one at the end.
   bool keeps_pieces = false;  // The caller keeps pieces past the job's end, so each comes with a charge.
-  bool echo = false;          // The text begins with the prompt's.
+  bool keeps_text =
+      false;  // The caller keeps all of a stream's text, so that is charged as a whole reply is.
+  bool open_ended = false;  // `max_tokens` is only a ceiling, so memory is taken as the answer grows.
+  bool echo = false;        // The text begins with the prompt's.
   bool want_logits = false;
   bool want_prompt_ids = false;
-  std::optional<int64_t> logprobs;  // Of each new token, and of this many of the likeliest.
+  std::optional<int64_t> logprobs;         // Of each new token, and of this many of the likeliest.
+  std::optional<int64_t> prompt_logprobs;  // The same for the prompt's tokens.
 };
 
 enum class FinishReason : uint8_t {
@@ -89,6 +95,13 @@ struct PositionLogprobs {
   std::vector<TokenLogprob> likeliest;
 };
 
+struct PromptLogprobs {
+  Reservation charge;
+  std::vector<PositionLogprobs> positions;  // Nothing predicts the first, so it has only its token.
+  // In characters of the echoed text: where each token begins, and last where the prompt ends.
+  std::vector<int64_t> text_offsets;
+};
+
 struct GeneratedPiece {
   std::shared_ptr<const Reservation> charge;  // Covers it and its copies, if the caller keeps pieces.
   std::optional<std::string> text;  // New text, in whole characters. Unset for a model with no tokenizer.
@@ -102,6 +115,7 @@ struct GeneratedPiece {
   // In the first piece, if asked for.
   std::vector<float> logits;
   std::vector<int32_t> prompt_ids;
+  std::shared_ptr<const PromptLogprobs> prompt_logprobs;
 
   std::string version;
   int64_t prompt_tokens = 0;           // With a conversation's earlier ones.
@@ -144,6 +158,7 @@ struct EmbedRequest {
   bool doubt_ids = false;  // They may be another tokenizer's, so they must show the model's special tokens.
   Scores scores = Scores::kNone;
   std::string query;
+  std::optional<int64_t> longest_document;  // Each text that is ranked is first cut to this many tokens.
   bool want_hidden_states = false;
   bool want_token_logits = false;  // Of a model that scores each token.
   bool want_ids = false;

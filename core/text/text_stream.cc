@@ -44,6 +44,7 @@ std::string TextStream::Take(size_t size) {
     if (!special_[i]) text += held_[i];
   }
   held_.erase(0, size);
+  ignored_ -= std::min(ignored_, size);
   special_.erase(special_.begin(), special_.begin() + static_cast<ptrdiff_t>(size));
   return text;
 }
@@ -70,8 +71,12 @@ std::string TextStream::AddSpecial(std::string_view spelling) {
 }
 
 std::string TextStream::TakeCertain() {
+  if (ignores_stops_) ignored_ = held_.size();
   size_t stop_at = std::string::npos;
-  for (const std::string& stop : stops_) stop_at = std::min(stop_at, held_.find(stop));
+  for (const std::string& stop : stops_) {
+    const size_t earliest = std::max(ignored_ + 1, stop.size()) - stop.size();
+    stop_at = std::min(stop_at, held_.find(stop, earliest));
+  }
   if (stop_at != std::string::npos) {
     stopped_ = true;
     return Take(stop_at);

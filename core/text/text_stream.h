@@ -18,6 +18,8 @@ class TextStream {
 
   // The same for a special token. It counts toward the stop strings that contain it, but is never returned.
   std::string AddSpecial(std::string_view spelling);
+  // While this is on, a stop string that is completed counts as any other text.
+  void IgnoreStops(bool on) { ignores_stops_ = on; }
   // Returns what was held back.
   std::string Finish();
 
@@ -45,6 +47,8 @@ class TextStream {
   std::string partial_;  // The start of a character.
   std::string held_;
   std::vector<bool> special_;  // For each byte of `held_`.
+  bool ignores_stops_ = false;
+  size_t ignored_ = 0;  // No stop string ends within so many bytes of `held_`.
   bool stopped_ = false;
 };
 

@@ -18,7 +18,6 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
     // OpenAI
     {"audio"},
     {"best_of", "[1]"},
-    {"echo", "[false]"},
     {"function_call", R"(["none", "auto"])"},
     {"functions"},
     {"modalities", R"([["text"]])"},
@@ -30,7 +29,6 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
     {"bad_words"},
     {"cache_salt"},
     {"chat_template"},
-    {"continue_final_message", "[false]"},
     {"detokenize", "[true]"},
     {"ec_transfer_params"},
     {"guided_choice"},
@@ -45,7 +43,6 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
     {"logits_processors"},
     {"logprob_token_ids"},
     {"lora_name"},
-    {"min_tokens", "[0]"},
     {"mm_processor_kwargs"},
     {"prompt_embeds"},
     {"prompt_logprobs", "[null]"},
@@ -88,10 +85,6 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
     {"top_n_sigma", "[0, -1]"},
     {"typical_p", "[1]"},
     {"xtc_probability", "[0]"},
-    // Hosted services' switches for reasoning
-    {"enable_thinking"},
-    {"reasoning"},
-    {"thinking"},
     // TensorRT-LLM
     {"beam_width", "[1]"},
     {"embedding_bias"},
@@ -99,7 +92,6 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
     {"guided_decoding_guide"},
     {"len_penalty", "[1]"},
     {"lora_task_id"},
-    {"min_length", "[0, 1]"},
     {"prompt_embedding_table"},
     {"prompt_ignore_length", "[0]"},
     {"return_context_logits", "[false]"},
@@ -122,7 +114,6 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
     {"forced_eos_token_id"},
     {"guidance_scale", "[1]"},
     {"max_time"},
-    {"min_new_tokens", "[0]"},
     {"no_repeat_ngram_size", "[0]"},
     {"num_beam_groups", "[1]"},
     {"num_beams", "[1]"},
@@ -140,12 +131,21 @@ constexpr auto kRefusedInGeneration = std::to_array<RefusedParameter>({
 
 constexpr auto kRefusedOutsideChats = std::to_array<RefusedParameter>({
     {"chat_template_kwargs"},
+    {"continue_final_message", "[false]"},
     {"documents"},
+    {"enable_thinking"},
     {"messages"},
+    {"reasoning"},
     {"reasoning_effort"},
+    {"thinking"},
     {"tools"},
     {"top_logprobs", "[0]"},
 });
+
+constexpr auto kRefusedOutsideTexts = std::to_array<RefusedParameter>({{"echo", "[false]"}});
+
+// For TensorRT-LLM it counts only new tokens, and for transformers the prompt too.
+constexpr auto kRefusedOutsideTriton = std::to_array<RefusedParameter>({{"min_length", "[0, 1]"}});
 
 // A Triton reply has no place for them.
 constexpr auto kRefusedInTriton = std::to_array<RefusedParameter>({{"logprobs", "[0]"}, {"n", "[1]"}});
@@ -217,6 +217,8 @@ void RefuseUnimplemented(const Field& parameters, RequestKind kind) {
   }
   RefuseAmong(parameters, kRefusedInGeneration);
   if (kind != RequestKind::kChatCompletion) RefuseAmong(parameters, kRefusedOutsideChats);
+  if (kind != RequestKind::kTextCompletion) RefuseAmong(parameters, kRefusedOutsideTexts);
+  if (kind != RequestKind::kTritonGeneration) RefuseAmong(parameters, kRefusedOutsideTriton);
   if (kind == RequestKind::kTritonGeneration) RefuseAmong(parameters, kRefusedInTriton);
 }
 

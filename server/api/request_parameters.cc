@@ -37,6 +37,11 @@ void ReadLength(const Field& parameters, GenerateRequest& out) {
     out.max_tokens = *count == -1 || *count == -2 ? std::nullopt : count;
   }
   SetIfGiven(out.max_length, parameters["max_length"].Integer());
+  if (const Field least = Synonym(parameters, {"min_tokens", "min_new_tokens"}); least.present()) {
+    out.min_tokens = least.Integer().value_or(0);
+  } else if (const int64_t count = parameters["min_length"].Integer().value_or(0); count > 1) {
+    out.min_tokens = count;  // TensorRT-LLM's clients send 1 for none.
+  }
 }
 
 void ReadSampling(const Field& parameters, GenerateRequest& out) {

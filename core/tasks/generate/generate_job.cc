@@ -6,9 +6,11 @@
 #include "core/base/arithmetic.h"
 #include "core/nn/step_size.h"
 #include "core/scheduler/batch_lane.h"
+#include "core/tasks/generate/end_tokens.h"
 #include "core/tasks/generate/generation.h"
 #include "core/tasks/generate/message_ends.h"
 #include "core/tasks/generate/prepared_prompt.h"
+#include "core/tasks/generate/prompt_scores.h"
 #include "core/tasks/generate/sampler.h"
 #include "core/tasks/generate/sequence.h"
 #include "core/tasks/generate/token_meaning.h"
@@ -99,6 +101,7 @@ class GenerateJob final : public BatchedJob {
     margin_ = std::move(margin);
     caller_.HoldReply(charge_);
     generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
+    if (request_.prompt_logprobs) scores_.emplace(*model, request_, prompt, *charge_);
 
     if (const CachedResult* result = key_ ? services_.cache.FindResult(*key_) : nullptr) {
       replay_ = result->ids;
@@ -109,7 +112,8 @@ class GenerateJob final : public BatchedJob {
       if (std::optional<SequenceState> state = services_.states.Take(turn_->name(), model->identity()))
         sequence_->Resume(std::move(*state));
     }
-    if (terms_->max_tokens == 0 && !request_.want_logits) generation_->Begin({}, sequence_->cached_tokens());
+    if (terms_->max_tokens == 0 && !request_.want_logits && !scores_)
+      generation_->Begin({}, sequence_->cached_tokens());
     return true;
   }
 
@@ -212,7 +216,10 @@ class GenerateJob final : public BatchedJob {
   }
 
   void SendPiece() {
-    if (std::optional<GeneratedPiece> piece = generation_->TakePiece()) send_(std::move(*piece));
+    std::optional<GeneratedPiece> piece = generation_->TakePiece();
+    if (!piece) return;
+    piece->prompt_logprobs = std::move(prompt_logprobs_);
+    send_(std::move(*piece));
   }
 
   bool decoding() const override { return sequence_->pending() == 1; }
@@ -221,13 +228,17 @@ class GenerateJob final : public BatchedJob {
   int64_t length() const override { return std::ssize(sequence_->tokens()); }
   int64_t Rewind() override { return sequence_->Rewind(); }
 
+  bool scores() const override { return scores_.has_value(); }
+
   int64_t Offer(int64_t most, bool /*leads*/) override {
+    if (scores_) return std::min({sequence_->pending(), most, ScoredStepTokens(*model_)});
     sequence_->Reuse();
     return std::min(sequence_->pending(), most);
   }
 
   bool Join(int64_t tokens, Batch& batch) override {
     if (!sequence_->Join(tokens, batch)) return false;
+    if (scores_) scores_->Join(batch);
     logit_row_ = std::ssize(batch.logit_rows);
     const bool reaches_end = sequence_->pending() == 0;
     if (reaches_end) batch.logit_rows.push_back(static_cast<int32_t>(batch.ids.size() - 1));
@@ -238,10 +249,13 @@ class GenerateJob final : public BatchedJob {
 
   void Settle() override { sequence_->Restore(); }
 
-  bool picks() const override { return sequence_->pending() == 0 && terms_->max_tokens > 0; }
+  bool WantsToken() const { return sequence_->pending() == 0 && terms_->max_tokens > 0; }
+  bool picks() const override { return scores_ || WantsToken(); }
 
   void Pick(const StepResult& result, std::span<float> scratch) override {
     try {
+      if (scores_) scores_->Score(sequence_->tokens(), result.rows);
+      if (!WantsToken()) return;
       std::span logits(result.rows[logit_row_], result.rows.width);
       if (request_.logprobs) picked_.logprobs = FindLogprobs(logits, *request_.logprobs);
       if (request_.logprobs || (request_.want_logits && generation_->generated_tokens() == 0)) {
@@ -251,6 +265,8 @@ class GenerateJob final : public BatchedJob {
         scratch = scratch.subspan(logits.size());
       }
       ApplyTokenRules(request_, logits);
+      if (generation_->generated_tokens() < request_.min_tokens)
+        PostponeEnd(terms_->end_tokens, request_.stop_ids, logits, scratch);
       picked_.token = PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling,
                                 terms_->seed, scratch);
     } catch (...) {
@@ -261,14 +277,18 @@ class GenerateJob final : public BatchedJob {
   void Take(const Batch& /*batch*/, const StepResult& result) override {
     const Picked picked = std::exchange(picked_, {});
     sequence_->EndStep();
+    if (sequence_->state().size() == 0) return;  // It was damaged, and starts over.
+    if (picked.failure) throw Error(*picked.failure);
+    if (scores_) scores_->Keep();
     if (sequence_->pending() > 0) return;
+    if (scores_) prompt_logprobs_ = scores_->Finish();
+    scores_.reset();
     const std::span logits(result.rows[logit_row_], result.rows.width);
     if (generation_->generated_tokens() == 0) {
       if (key_ && request_.want_logits) logits_.assign(logits.begin(), logits.end());
       generation_->Begin(logits, sequence_->cached_tokens());
     }
     if (generation_->finished()) return;
-    if (picked.failure) throw Error(*picked.failure);
     sequence_->Append(picked.token);
     if (request_.logprobs) generation_->AddLogprobs(picked.token, logits, picked.logprobs);
     AddToken(picked.token);
@@ -291,6 +311,8 @@ class GenerateJob final : public BatchedJob {
   std::optional<Conversations::Turn> turn_;
   bool saved_ = false;
   std::optional<Generation> generation_;
+  std::optional<PromptScores> scores_;                     // Until the prompt has been run.
+  std::shared_ptr<const PromptLogprobs> prompt_logprobs_;  // From then until the first piece is sent.
   int64_t logit_row_ = 0;
   Picked picked_;
 

@@ -85,14 +85,7 @@ void Generation::Echo(std::span<const TokenId> prompt) {
   add(text.Finish());
 }
 
-bool Generation::Ends(TokenId token) const {
-  if (request_.end_ids) return std::ranges::count(*request_.end_ids, token) > 0;
-  if (std::ranges::count(model_.defaults().end_tokens, token) > 0) return true;
-  // A chat model's turn ends with its tokenizer's token, which its config may not list.
-  const auto& named = model_.chat().special_tokens;
-  return parser_ && named.contains("eos_token") &&
-         model_.tokenizer()->Spelling(token) == named.at("eos_token");
-}
+bool Generation::Ends(TokenId token) const { return std::ranges::count(terms_.end_tokens, token) > 0; }
 
 std::string Generation::BytesOf(TokenId token) const {
   const Tokenizer& tokenizer = *model_.tokenizer();
@@ -125,11 +118,13 @@ void Generation::AddToken(TokenId token, Commitment& margin) {
   if (++piece_.generated_tokens == 1) piece_.first_token_time = Clock::now();
   const bool stops = std::ranges::count(request_.stop_ids, token) > 0;
   if (stops || (!request_.ignore_eos && Ends(token))) {
-    if (request_.logprobs) piece_.logprobs.pop_back();  // It has no text.
+    // It has no text. But whoever scores a prompt takes the last position to be the new token's.
+    if (request_.logprobs && !request_.prompt_logprobs) piece_.logprobs.pop_back();
     Finish(stops ? FinishReason::kStop : FinishReason::kEos);
     return;
   }
   if (const Tokenizer* tokenizer = model_.tokenizer()) {
+    text_.IgnoreStops(piece_.generated_tokens <= request_.min_tokens);
     const std::string bytes = BytesOf(token);
     const bool hidden = bytes.empty() && tokenizer->IsSpecial(token);
     AddText(hidden ? text_.AddSpecial(tokenizer->Spelling(token)) : text_.Add(bytes));

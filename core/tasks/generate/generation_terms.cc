@@ -7,6 +7,7 @@
 
 #include "core/base/utf8.h"
 #include "core/estimate/footprint.h"
+#include "core/tasks/generate/prompt_scores.h"
 
 namespace ballast {
 namespace {
@@ -62,6 +63,7 @@ void CheckTokenRules(const GenerateRequest& request, int64_t vocabulary) {
 // Nothing if only the context limits them.
 std::optional<int64_t> NewTokensOf(const GenerateRequest& request, const GenerationDefaults& defaults,
                                    int64_t prompt_tokens) {
+  if (request.max_tokens == kNoTokenLimit) return std::nullopt;
   if (request.max_tokens) return request.max_tokens;
   const std::optional<int64_t> length = request.max_length ? request.max_length : defaults.max_length;
   if (!length) return defaults.max_tokens;
@@ -105,7 +107,10 @@ int64_t UnsentPiecesBytes(const GenerateRequest& request) {
   // A caller is backlogged at 8 pieces, and may be writing as many. Only one at a time exists as text too.
   constexpr int64_t kMostPieces = 18;
   constexpr int64_t kPieceBytes = 512;
-  return kMostPieces * (kPieceBytes + ReplyBytesPerToken(request)) + 4 * kKiB;
+  const int64_t prompt =
+      request.text ? std::ssize(*request.text) : std::ssize(request.ids) * kTextBytesPerToken;
+  return kMostPieces * (kPieceBytes + ReplyBytesPerToken(request)) + 4 * kKiB +
+         (request.echo ? kReplyCopies * prompt : 0);
 }
 
 void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits) {
@@ -135,10 +140,18 @@ GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& mo
   CheckTokenRules(request, model.network().vocabulary);
   if (request.echo && request.conversation)
     FailArgument("a conversation's turn gives only its new text; leave out exclude_input_in_output");
+  if (request.prompt_logprobs && request.conversation)
+    FailArgument("a conversation's earlier tokens are not run again; leave out return_prompt_logprobs");
   if (const int64_t count = request.logprobs.value_or(0); count < 0 || count > kMostLogprobs)
     FailArgument("{} of the likeliest tokens are asked for, but logprobs has 0 to {}", count, kMostLogprobs);
   max_tokens = NewTokensOf(request, defaults, prompt_tokens).value_or(model.context());
-  if (max_tokens < 0) FailArgument("max_tokens is {}, but it must be 0 or more", max_tokens);
+  if (max_tokens < 0)
+    FailArgument("max_tokens is {}, but it must be 0 or more, or -1 for no limit", max_tokens);
+  if (request.min_tokens < 0) FailArgument("min_tokens is {}, but it must be 0 or more", request.min_tokens);
+  if (max_tokens > 0 && request.min_tokens > max_tokens) {
+    FailArgument("min_tokens is {}, but the answer may have at most {} tokens; lower it, or raise max_tokens",
+                 request.min_tokens, max_tokens);
+  }
   // The last token is never read back, so a prompt that fills the context still gets one.
   if (const int64_t left = std::max<int64_t>(model.context() - prompt_tokens, 1); max_tokens > left) {
     max_tokens = left;
@@ -152,14 +165,22 @@ GenerationNeed::GenerationNeed(const JobServices& services, const Model& model,
   const StateLayout& layout = model.layout();
   const int64_t tokens = prompt_tokens + max_tokens;
   step = services.lanes.RoomFor(model, {std::min(prompt_tokens, kStepTokens), 1, tokens});
+  if (request.prompt_logprobs) {
+    const int64_t scored = std::min(prompt_tokens, ScoredStepTokens(model));
+    for (const auto& [device, bytes] : services.lanes.RoomFor(model, {scored, 1, tokens, scored - 1}))
+      step[device] = std::max(step[device], bytes);
+  }
   state_bytes = layout.PeakBytes(tokens, kStepTokens);
   // Logits have a fourth copy, for the cache.
-  const int64_t sent = (request.stream ? 0 : max_tokens * ReplyBytesPerToken(request)) +
-                       (request.want_logits ? model.network().vocabulary * 6 : 0) +
-                       (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0) +
-                       (request.echo ? prompt_tokens * (kWireIdBytes + kTextBytesPerToken) : 0);
+  const int64_t sent =
+      (request.stream && !request.keeps_text ? 0 : max_tokens * ReplyBytesPerToken(request)) +
+      (request.want_logits ? model.network().vocabulary * 6 : 0) +
+      (request.want_prompt_ids ? prompt_tokens * kWireIdBytes : 0) +
+      (request.prompt_logprobs ? prompt_tokens * kWireIdBytes : 0) +
+      (request.echo ? prompt_tokens * (kWireIdBytes + kTextBytesPerToken) : 0);
   own = SequenceBytes(layout, tokens, request.conversation.has_value()) + kReplyCopies * sent +
-        UnsentPiecesBytes(request);
+        UnsentPiecesBytes(request) +
+        (request.prompt_logprobs ? PromptScores::Bytes(request, prompt_tokens) : 0);
 }
 
 bool GenerationNeed::Fits(const JobServices& services, const Model& model, int64_t held) const {
@@ -197,17 +218,17 @@ GenerationNeed GenerationTerms::RequireFit(const JobServices& services, const Mo
 std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const GenerateRequest& request,
                                                  std::span<const TokenId> prompt) const {
   const bool greedy = sampling.temperature == 0 || max_tokens == 0;
-  if (request.conversation || request.logprobs || (!greedy && !request.seed) ||
+  if (request.conversation || request.logprobs || request.prompt_logprobs || (!greedy && !request.seed) ||
       (max_tokens == 0 && !request.want_logits))
     return std::nullopt;
-  Digest key =
-      root.With("generate")
-          .WithAll(prompt)
-          .WithNumbers(max_tokens, sampling.repetition_penalty, sampling.frequency_penalty,
-                       sampling.presence_penalty, request.ignore_eos, request.want_logits,
-                       request.chat.has_value(), request.single_tool_call, request.end_ids.has_value())
-          .WithAll(std::span(request.allowed_ids))
-          .WithAll(std::span(request.stop_ids));
+  Digest key = root.With("generate")
+                   .WithAll(prompt)
+                   .WithNumbers(max_tokens, request.min_tokens, sampling.repetition_penalty,
+                                sampling.frequency_penalty, sampling.presence_penalty, request.ignore_eos,
+                                request.want_logits, request.chat.has_value(), request.single_tool_call,
+                                request.end_ids.has_value())
+                   .WithAll(std::span(request.allowed_ids))
+                   .WithAll(std::span(request.stop_ids));
   if (request.end_ids) key = key.WithAll(std::span(*request.end_ids));
   if (request.chat && request.single_tool_call) {
     // The tools decide what counts as a call, and so where such a reply ends.

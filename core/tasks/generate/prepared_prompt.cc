@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/chat/reply_parser.h"
+#include "core/tasks/generate/end_tokens.h"
 #include "core/tasks/generate/token_meaning.h"
 
 namespace ballast {
@@ -53,11 +54,13 @@ PreparedPrompt::PreparedPrompt(MemoryManager& memory, const Model& model, const 
   const bool in_reasoning = AppendPrompt(request, model, tokens_);
   terms_.emplace(request, model, std::ssize(tokens_));
   terms_->in_reasoning = in_reasoning;
+  terms_->end_tokens = FindEndTokens(request, model, &heap);
 }
 
 void PreparedPrompt::Size(const JobServices& services, const Model& model, const GenerateRequest& request) {
   if (need_ && need_->Fits(services, model, held_bytes())) return;
-  if (!request.max_tokens && !request.max_length && terms_->max_tokens > 0) {
+  const bool unlimited = request.max_tokens ? request.max_tokens == kNoTokenLimit : !request.max_length;
+  if ((unlimited || request.open_ended) && terms_->max_tokens > 0) {
     terms_->provided_tokens =
         std::max<int64_t>(terms_->NextHorizon(services, model, request, held_bytes(), 0), 1);
   }

@@ -29,7 +29,8 @@ Chat TakeChat(v1::Chat& in) {
   Chat chat{.tools = Taken(in.mutable_tools()),
             .forced_tool = If(in.has_forced_tool(), in.forced_tool()),
             .variables = std::move(*in.mutable_template_kwargs()),
-            .add_generation_prompt = !in.omit_generation_prompt()};
+            .add_generation_prompt = !in.omit_generation_prompt(),
+            .continue_final_message = in.continue_final_message()};
   chat.messages.reserve(in.messages_size());
   for (v1::ChatMessage& given : *in.mutable_messages()) {
     ChatMessage& message = chat.messages.emplace_back(
@@ -57,6 +58,10 @@ v1::GenerateResponse ToProto(const GeneratedPiece& piece) {
   reply.set_generated_tokens(piece.generated_tokens);
   reply.mutable_logits()->Assign(piece.logits.begin(), piece.logits.end());
   reply.mutable_prompt_ids()->Assign(piece.prompt_ids.begin(), piece.prompt_ids.end());
+  if (piece.prompt_logprobs) {
+    for (const PositionLogprobs& position : std::span(piece.prompt_logprobs->positions).subspan(1))
+      reply.add_prompt_logprobs(position.chosen.logprob);
+  }
   reply.set_reasoning(piece.reasoning);
   for (const CallDelta& delta : piece.call_deltas) {
     v1::ToolCallDelta& out = *reply.add_tool_call_deltas();
@@ -84,6 +89,7 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
                           .ids = {in.tokens().ids().begin(), in.tokens().ids().end()},
                           .add_special_tokens = If(in.has_add_special_tokens(), in.add_special_tokens()),
                           .max_tokens = If(in.has_max_tokens(), in.max_tokens()),
+                          .min_tokens = in.min_tokens(),
                           .temperature = If(in.has_temperature(), in.temperature()),
                           .top_k = If(in.has_top_k(), in.top_k()),
                           .top_p = If(in.has_top_p(), in.top_p()),
@@ -100,7 +106,8 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
                           .stream = true,
                           .want_logits = in.return_logits(),
                           .want_prompt_ids = in.return_prompt_ids(),
-                          .logprobs = If(in.has_logprobs(), in.logprobs())};
+                          .logprobs = If(in.has_logprobs(), in.logprobs()),
+                          .prompt_logprobs = If(in.return_prompt_logprobs(), int64_t{0})};
   for (const v1::LogitBias& bias : in.logit_bias()) request.logit_bias[bias.id()] = bias.bias();
   if (in.has_conversation())
     request.conversation = {in.conversation().id(), in.conversation().start(), in.conversation().end()};

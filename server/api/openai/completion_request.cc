@@ -1,42 +1,12 @@
 #include "server/api/openai/completion_request.h"
 
 #include "core/base/error.h"
+#include "core/chat/chat_json.h"
+#include "server/api/openai/reasoning_switches.h"
 #include "server/api/request_parameters.h"
 
 namespace ballast {
 namespace {
-
-std::string ReadContent(const Field& content) {
-  if (!content.is_array()) return content.StringOr("");
-  std::string text;
-  for (size_t i = 0; i < content.Size(); ++i) {
-    const Field part = content.At(i);
-    if (part["type"].String() != "text") part["type"].Refuse("but only text is supported");
-    text.append(i == 0 ? "" : "\n").append(part["text"].String());
-  }
-  return text;
-}
-
-ChatMessage ReadMessage(const Field& in) {
-  const std::string role = in["role"].String();
-  ChatMessage message{.role = role == "developer" ? "system" : role,
-                      .content = ReadContent(in["content"]),
-                      .name = in["name"].StringOr(""),
-                      .reasoning = Synonym(in, {"reasoning_content", "reasoning"}).StringOr(""),
-                      .tool_call_id = in["tool_call_id"].StringOr("")};
-  if (role != "assistant" && !in["content"].present()) in["content"].Refuse("but it must be a string");
-  for (const std::string_view name : {"function_call", "audio", "images"}) {
-    if (in[name].present()) in[name].Refuse("but only text and tool_calls are supported");
-  }
-  const Field calls = in["tool_calls"];
-  for (size_t i = 0; i < calls.Size(); ++i) {
-    const Field function = calls.At(i)["function"];
-    const Field arguments = function["arguments"];
-    message.tool_calls.push_back({calls.At(i)["id"].StringOr(""), function["name"].String(),
-                                  arguments.is_string() ? arguments.String() : arguments.ObjectText()});
-  }
-  return message;
-}
 
 void ReadTools(const Field& body, Chat& chat) {
   const Field tools = body["tools"];
@@ -50,12 +20,10 @@ void ReadTools(const Field& body, Chat& chat) {
     chat.forced_tool = mode == "named" ? choice["function"]["name"].String() : "";
   bool found = mode != "named";
   for (size_t i = 0; i < tools.Size() && mode != "none"; ++i) {
-    if (tools.At(i)["type"].String() != "function")
-      tools.At(i)["type"].Refuse("but only function is supported");
+    chat.tools.push_back(ReadTool(tools.At(i)));
     if (const Field strict = tools.At(i)["function"]["strict"]; strict.BoolOr(false))
       strict.Refuse("but arguments cannot be held to a schema; leave it out, and check them");
     found = tools.At(i)["function"]["name"].String() == chat.forced_tool || found;
-    chat.tools.push_back(tools.At(i).ObjectText());
   }
   if (!found) choice["function"]["name"].Refuse("which is not among the tools");
 }
@@ -72,12 +40,13 @@ GenerateRequest ReadGeneration(const Field& body, RequestKind kind) {
 }
 
 Chat ReadChat(const Field& body) {
-  Chat chat{.reasoning_effort = body["reasoning_effort"].StringOr(""),
+  Chat chat{.messages = ReadMessages(body["messages"]),
             .variables = body["chat_template_kwargs"].ObjectText(),
-            .add_generation_prompt = body["add_generation_prompt"].BoolOr(true)};
-  const Field messages = body["messages"];
-  if (messages.Size() == 0) messages.Refuse("but it must have a message");
-  for (size_t i = 0; i < messages.Size(); ++i) chat.messages.push_back(ReadMessage(messages.At(i)));
+            .add_generation_prompt = body["add_generation_prompt"].BoolOr(true),
+            .continue_final_message = body["continue_final_message"].BoolOr(false)};
+  if (const Field opens = body["add_generation_prompt"]; chat.continue_final_message && opens.BoolOr(false))
+    opens.Refuse("but continue_final_message leaves the last message open; leave one of them out");
+  ReadReasoning(body, chat);
   const Field documents = body["documents"];
   for (size_t i = 0; i < documents.Size(); ++i) chat.documents.push_back(documents.At(i).ObjectText());
   ReadTools(body, chat);

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "core/base/utf8.h"
+#include "core/text/text_piece.h"
 #include "server/api/openai/openai.h"
 
 namespace ballast {
@@ -41,18 +42,26 @@ Json ChatLogprob(const TokenLogprob& token) {
           {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())}};
 }
 
-// One position at a time, since all of them as a document would take many times what was reserved.
+size_t EchoedIn(const GeneratedPiece& piece) {
+  return piece.prompt_logprobs ? piece.prompt_logprobs->positions.size() : 0;
+}
+
+// One position at a time, since all of them as a document would take many times what was reserved. The
+// prompt's come first, and `item` is told each one's index.
 void WriteList(const GeneratedPiece& piece, ReplyText& text,
-               const std::function<Json(const PositionLogprobs&)>& item) {
+               const std::function<Json(const PositionLogprobs&, size_t)>& item) {
+  const size_t echoed = EchoedIn(piece);
   text.Add("[");
-  text.AddList(piece.logprobs.size(),
-               [&piece, item](size_t index) { return Dump(item(piece.logprobs[index])); });
+  text.AddList(echoed + piece.logprobs.size(), [&piece, echoed, item](size_t index) {
+    return Dump(item(
+        index < echoed ? piece.prompt_logprobs->positions[index] : piece.logprobs[index - echoed], index));
+  });
   text.Add("]");
 }
 
 void WriteChatLogprobs(const GeneratedPiece& piece, ReplyText& text) {
   text.Add(R"({"content":)");
-  WriteList(piece, text, [](const PositionLogprobs& position) {
+  WriteList(piece, text, [](const PositionLogprobs& position, size_t /*index*/) {
     Json entry = ChatLogprob(position.chosen);
     Json& likeliest = entry["top_logprobs"] = Json::array();
     for (const TokenLogprob& token : position.likeliest) likeliest.push_back(ChatLogprob(token));
@@ -62,12 +71,19 @@ void WriteChatLogprobs(const GeneratedPiece& piece, ReplyText& text) {
 }
 
 void WriteTextLogprobs(const GeneratedPiece& piece, int64_t& characters, ReplyText& text) {
+  const size_t echoed = EchoedIn(piece);
+  if (echoed > 0) characters = piece.prompt_logprobs->text_offsets.back();
+  const auto predicted = [echoed](size_t index) { return index > 0 || echoed == 0; };
   text.Add(R"({"tokens":)");
-  WriteList(piece, text, [](const PositionLogprobs& position) { return position.chosen.bytes; });
+  WriteList(piece, text,
+            [](const PositionLogprobs& position, size_t /*index*/) { return position.chosen.bytes; });
   text.Add(R"(,"token_logprobs":)");
-  WriteList(piece, text, [](const PositionLogprobs& position) { return Finite(position.chosen.logprob); });
+  WriteList(piece, text, [predicted](const PositionLogprobs& position, size_t index) {
+    return predicted(index) ? Json(Finite(position.chosen.logprob)) : Json();
+  });
   text.Add(R"(,"top_logprobs":)");
-  WriteList(piece, text, [](const PositionLogprobs& position) {
+  WriteList(piece, text, [predicted](const PositionLogprobs& position, size_t index) {
+    if (!predicted(index)) return Json();
     Json likeliest = Json::object();
     for (const TokenLogprob& token : position.likeliest)
       likeliest.emplace(RepairUtf8(token.bytes), Finite(token.logprob));
@@ -75,10 +91,9 @@ void WriteTextLogprobs(const GeneratedPiece& piece, int64_t& characters, ReplyTe
     return likeliest;
   });
   text.Add(R"(,"text_offset":)");
-  WriteList(piece, text, [&](const PositionLogprobs& position) {
-    return std::exchange(
-        characters, characters + std::ranges::count_if(position.chosen.bytes,
-                                                       [](uint8_t byte) { return (byte & 0xc0) != 0x80; }));
+  WriteList(piece, text, [&piece, &characters, echoed](const PositionLogprobs& position, size_t index) {
+    if (index < echoed) return piece.prompt_logprobs->text_offsets[index];
+    return std::exchange(characters, characters + CountChars(position.chosen.bytes));
   });
   text.Add("}");
 }

@@ -94,11 +94,13 @@ void CompleteChat(Engine& engine, const Field& body, const HttpExchangePtr& exch
 void CompleteText(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   exchange->Enqueue(body["model"].String());
   GenerateRequest request = ReadGeneration(body, RequestKind::kTextCompletion);
-  // An explicit null asks for no limit, as does an n_predict of -1.
+  // An explicit null asks for no limit, as does -1.
   if (!request.max_tokens && !request.max_length && !body.json().contains("max_tokens") &&
       !body["n_predict"].present())
     request.max_tokens = kDefaultTextTokens;
   request.logprobs = body["logprobs"].Integer();
+  request.echo = body["echo"].BoolOr(false);
+  if (request.echo) request.prompt_logprobs = request.logprobs;
   Complete(engine, body, std::move(request), Prompts(body["prompt"]), exchange);
 }
 

@@ -104,7 +104,7 @@ void InferGeneration(Engine& engine, const ModelInferRequest& in, const InputTen
   // Tokens that nobody is to see are not made, unless a conversation is told to have them.
   if (!replier.Wants("text_output") && !replier.Wants("output_ids") &&
       !(request.conversation && request.max_tokens))
-    request.max_tokens = std::min<int64_t>(request.max_tokens.value_or(0), 0);
+    request.max_tokens = request.max_tokens.value_or(0) < kNoTokenLimit ? request.max_tokens : 0;
   engine.Generate(std::move(request), replier.caller(),
                   [replier, echo](GeneratedPiece piece) { SendPiece(replier, std::move(piece), echo); });
 }
