@@ -8,6 +8,7 @@
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/os/system_limits.h"
+#include "core/os/user_folders.h"
 
 namespace ballast {
 namespace {
@@ -64,11 +65,10 @@ void SetUpGuard(Config& config) {
   }
 }
 
-Path DefaultStateFolder() {
-  if (const std::optional<std::string> state = Environment("XDG_STATE_HOME")) return Path(*state) / "ballast";
-  if (const std::optional<std::string> home = Environment("HOME"))
-    return Path(*home) / ".local/state/ballast";
-  FailArgument("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
+Path UsualStateFolder() {
+  const std::optional<Path> folder = DefaultStateFolder();
+  if (!folder) FailArgument("neither XDG_STATE_HOME nor HOME is set; give --state-dir");
+  return *folder;
 }
 
 void UseDefaultBudget(Config& config) {
@@ -89,7 +89,9 @@ void UseBudget(Config& config, const std::string& value) {
 
 // They are applied in this order, so a percentage is of what comes before it.
 constexpr auto kKeys = std::to_array<ConfigKey>({
-    {"models", "DIR", "A folder of models, a Hugging Face cache, Ollama's store or a .gguf file. Repeatable.",
+    {"models", "DIR",
+     "A folder of models, a Hugging Face cache, Ollama's store or a .gguf file. Repeatable. Default: the "
+     "Hugging Face cache.",
      [](Config& config, const std::string& value) {
        config.engine.model_folders.push_back(ModelRoot(value));
      },
@@ -254,7 +256,9 @@ Config Config::From(const Settings& settings) {
       FailArgument("--{}: {}", key.name, error.what());
     }
   }
-  if (config.engine.state_folder.empty()) config.engine.state_folder = DefaultStateFolder();
+  if (config.engine.state_folder.empty()) config.engine.state_folder = UsualStateFolder();
+  if (!settings.contains("models"))
+    config.engine.model_folders = {std::filesystem::absolute(HubCacheFolder())};
   SetUpGuard(config);
   return config;
 }

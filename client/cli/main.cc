@@ -28,6 +28,8 @@ void AddExamples(CLI::App& app) {
       {"memory", "--watch"},
       {"pull", "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"rerank", "my-reranker \"What floats?\" \"A ship\" \"An anchor\""},
+      {"rm", "HuggingFaceTB/SmolLM2-135M-Instruct"},
+      {"run", "HuggingFaceTB/SmolLM2-135M-Instruct"},
       {"show", "my-model"},
       {"top", "--once"},
       {"trim", "--aggressive"},
@@ -38,7 +40,7 @@ void AddExamples(CLI::App& app) {
     return ballast::Format("Example:\n  ballast {} {}", name, arguments.at(name));
   };
   for (const auto& [name, text] : arguments) app.get_subcommand(name)->footer(example(name));
-  app.footer(example("generate"));
+  app.footer(example("run"));
 }
 
 int Run(int argc, char** argv) {
@@ -46,6 +48,7 @@ int Run(int argc, char** argv) {
   app.set_version_flag("--version", "ballast " BALLAST_VERSION);
   app.require_subcommand(1);
   ballast::GlobalOptions global;
+  ballast::AddRunCommand(app, global);
   ballast::AddModelCommands(app, global);
   ballast::AddInferenceCommands(app, global);
   ballast::AddChatCommand(app, global);

@@ -20,7 +20,7 @@ std::string TaskOf(const v1::Model& model) {
 
 void PrintModels(const v1::ListModelsResponse& list) {
   if (list.models().empty()) {
-    std::cout << "no models: start ballastd with --models DIR\n";
+    std::cout << "no models: download one with `ballast pull`, or start ballastd with --models DIR\n";
     return;
   }
   std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "ENCODING", "RESIDENT", "TASK"}};
@@ -218,6 +218,7 @@ void AddModelCommands(CLI::App& app, const GlobalOptions& global) {
   AddRelease(app, global, "unload", "Free a model, and stop serving it until the next load", &Client::Unload);
   AddRelease(app, global, "evict", "Free a model; the next request opens it again", &Client::Evict);
   AddPullCommand(app, global);
+  AddRemoveCommand(app, global);
 }
 
 }  // namespace ballast

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cctype>
 
-#include "client/hub/path_variables.h"
 #include "client/hub/retries.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 #include "core/formats/json_value.h"
 #include "core/formats/model_files.h"
 #include "core/os/process.h"
+#include "core/os/user_folders.h"
 
 namespace ballast {
 namespace {
@@ -53,11 +53,9 @@ bool Revision::HasCheckpoint() const {
 bool Revision::HasAdapter() const { return Has(kAdapterConfigFile) && Has(kAdapterWeightsFile); }
 
 Hub Hub::FromEnvironment() {
-  const Path caches = Environment("XDG_CACHE_HOME").value_or("~/.cache");
-  const Path home = ExpandPath(Environment("HF_HOME").value_or(caches / "huggingface"));
   Hub hub{.endpoint = Environment("HF_ENDPOINT").value_or("https://huggingface.co"),
-          .token = FindToken(home),
-          .cache = ExpandPath(EitherVariable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE").value_or(home / "hub")),
+          .token = FindToken(HubHomeFolder()),
+          .cache = HubCacheFolder(),
           .offline = IsOn(EitherVariable("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"))};
   while (hub.endpoint.ends_with('/')) hub.endpoint.pop_back();
   return hub;

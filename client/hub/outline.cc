@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "client/hub/hub_gguf.h"
 #include "client/hub/pull.h"
@@ -111,9 +112,14 @@ Outline::TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path, ignored);
 }
 
-Outline::Outline(const Hub& hub, const TaggedName& name, const Revision& revision)
+Outline::Outline(const Hub& hub, const TaggedName& name, const Revision& revision,
+                 std::function<void(const Path&)> on_configuration)
     : repository_(name.repository), model_(folder_.path) {
-  const auto fetch = [&](const std::string& file) { Add(hub, revision.commit, file); };
+  const auto fetch = [&](const std::string& file) {
+    if (on_configuration && file.ends_with(".safetensors"))
+      std::exchange(on_configuration, nullptr)(folder_.path);
+    Add(hub, revision.commit, file);
+  };
   WithFolderCalled(folder_.path, repository_, [&] {
     if (const std::optional<GgufModel> gguf = ChooseHubGguf(name, revision)) {
       model_ /= gguf->file;

@@ -12,7 +12,9 @@ namespace ballast {
 // their headers.
 class Outline {
  public:
-  Outline(const Hub& hub, const TaggedName& name, const Revision& revision);
+  // For safetensors, `on_configuration` gets the folder before any file of weights is asked for.
+  Outline(const Hub& hub, const TaggedName& name, const Revision& revision,
+          std::function<void(const Path&)> on_configuration = nullptr);
 
   // Calls `read` with the model's path. What that throws is made to name the repository, not this folder.
   void Read(const std::function<void(const Path&)>& read) const;

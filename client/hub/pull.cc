@@ -138,7 +138,8 @@ void ForEachServedFile(const std::string& repository, const Revision& revision, 
     std::string_view missing = kConfigFile;
     if (revision.Has(kConfigFile)) missing = kWeightsFile;
     if (revision.Has(kAdapterConfigFile)) missing = kAdapterWeightsFile;
-    FailFile("{} has no {}, so Ballast cannot serve it", repository, missing);
+    FailFile("{} has no {}, so Ballast cannot serve it; look on the hub for a copy in safetensors or GGUF",
+             repository, missing);
   }
   for (const std::string& file : revision.files) {
     if (IsDescription(file) || (file == kWordListFile && !revision.Has(kTokenizerFile))) fetch(file);
@@ -174,18 +175,32 @@ Pulled Pull(const Hub& hub, const std::string& name, const std::string& revision
   const auto fetch = [&](const std::string& file) {
     pulled.bytes += FetchIntoCache(hub, repository, found.commit, file, hooks);
   };
-  if (const std::optional<GgufModel> gguf = ChooseHubGguf(tagged, found)) {
+  const std::optional<GgufModel> gguf = ChooseHubGguf(tagged, found);
+  if (gguf) {
     pulled.name.tag = gguf->tag;
     pulled.path = snapshot / gguf->file;
-    if (!BytesOfAll(snapshot, GgufShards(gguf->file)))
-      Outline(hub, pulled.name, found).Read(hooks.check_gguf);
+  }
+  const bool has_weights =
+      BytesOfAll(snapshot, gguf ? GgufShards(gguf->file) : WeightFilesIn(snapshot)).has_value();
+  if (hooks.check && !has_weights) {
+    const Outline outline(hub, pulled.name, found,
+                          [&](const Path& folder) { hooks.check(folder, PullHooks::Part::kConfiguration); });
+    outline.Read([&](const Path& model) { hooks.check(model, PullHooks::Part::kHeaders); });
+  }
+  if (gguf) {
     std::ranges::for_each(ServedFilesOf(*gguf, found), fetch);
   } else {
     ForEachServedFile(repository, found, snapshot, fetch);
     MarkAbsentFiles(home, found);
   }
+  if (hooks.check && has_weights) hooks.check(pulled.path, PullHooks::Part::kHeaders);
   if (revision != found.commit) WriteCacheFile(home / "refs" / revision, found.commit);
   return pulled;
+}
+
+bool IsHalfPulled(const Path& cache, const std::string& name) {
+  const TaggedName tagged = TaggedName::Parse(name);
+  return FindModel({cache}, name) && !FindCached(cache / HubFolderName(tagged.repository), tagged, "main");
 }
 
 void PointMainAt(const Hub& hub, const std::string& repository, const std::string& commit) {

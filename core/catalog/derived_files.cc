@@ -7,6 +7,7 @@
 #include "core/base/error.h"
 #include "core/base/log.h"
 #include "core/base/units.h"
+#include "core/catalog/derived_names.h"
 #include "core/os/draft_file.h"
 
 namespace ballast {
@@ -29,13 +30,12 @@ static_assert(sizeof(Header) == Conversion::kHeaderBytes);
 
 // The first half stands for the folder and the options, and the second for the folder's content.
 std::string FileNameOf(const ModelDescription& model, const Conversion& conversion) {
-  const Path folder = std::filesystem::weakly_canonical(model.files[0]->path().parent_path());
-  const Digest place =
-      Digest().With(folder.native()).WithNumbers(model.matrix_dtype(), model.options.quantize);
+  const std::string place =
+      DerivedNamePrefix(model.files[0]->path().parent_path(), model.matrix_dtype(), model.options.quantize);
   Digest content = conversion.layout().WithNumbers(kDerivedFormatVersion);
   for (const auto& file : model.files)
     content = content.WithNumbers(file->identity().inode, file->size(), file->identity().modified_ns);
-  return Format("{}-{}{}", place.Hex(), content.Hex(), kExtension);
+  return Format("{}-{}{}", place, content.Hex(), kExtension);
 }
 
 bool IsWhole(const File& file, const Conversion& conversion) {

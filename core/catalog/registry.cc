@@ -5,6 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/base/log.h"
+#include "core/catalog/derived_names.h"
 #include "core/os/process.h"
 
 namespace ballast {
@@ -29,7 +30,7 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
       hooks_(std::move(hooks)),
       trust_(trust),
       tokenizers_(memory),
-      derived_(state_folder / "derived", memory),
+      derived_(state_folder / kDerivedFolder, memory),
       survey_(memory, tokenizers_, hooks_.wake),
       loader_(kLoaders, hooks_.wake, "open") {}
 

@@ -10,7 +10,9 @@ BIN = ROOT / ("build/sanitized/bin" if SANITIZED else "build/bin")
 
 
 def environment(**extra):
-    return {key: value for key, value in os.environ.items() if not key.startswith("BALLAST_")} | extra
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("BALLAST_")}
+    # A daemon with no --models would serve this machine's own downloads.
+    return inherited | {"HF_HUB_CACHE": "/proc/no-cache"} | extra
 
 
 def run(program, *arguments, env=None, stdin=None):

@@ -1,4 +1,4 @@
-#include "client/hub/path_variables.h"
+#include "core/os/user_folders.h"
 
 #include <pwd.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@
 namespace ballast {
 namespace {
 
-// NOLINTBEGIN(concurrency-mt-unsafe): a command reads these once, before it has other threads.
+// NOLINTBEGIN(concurrency-mt-unsafe): a program reads these once, before it has other threads.
 
 // Of this process's user, if `user` is empty.
 std::optional<std::string> HomeOf(const std::string& user) {
@@ -48,5 +48,22 @@ std::string ExpandHome(std::string_view path) {
 }  // namespace
 
 std::string ExpandPath(std::string_view path) { return ExpandVariables(ExpandHome(path)); }
+
+Path HubHomeFolder() {
+  const Path caches = Environment("XDG_CACHE_HOME").value_or("~/.cache");
+  return ExpandPath(Environment("HF_HOME").value_or(caches / "huggingface"));
+}
+
+Path HubCacheFolder() {
+  const std::string usual = Environment("HUGGINGFACE_HUB_CACHE").value_or(HubHomeFolder() / "hub");
+  return ExpandPath(Environment("HF_HUB_CACHE").value_or(usual));
+}
+
+std::optional<Path> DefaultStateFolder() {
+  if (const std::optional<std::string> state = Environment("XDG_STATE_HOME")) return Path(*state) / "ballast";
+  if (const std::optional<std::string> home = Environment("HOME"))
+    return Path(*home) / ".local/state/ballast";
+  return std::nullopt;
+}
 
 }  // namespace ballast
