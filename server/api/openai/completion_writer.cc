@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ctime>
-#include <random>
 
 #include "core/base/utf8.h"
 #include "core/text/text_piece.h"
@@ -10,11 +9,6 @@
 
 namespace ballast {
 namespace {
-
-std::string NewId(bool chat) {
-  std::random_device random;
-  return Format("{}-{:08x}{:08x}{:08x}", chat ? "chatcmpl" : "cmpl", random(), random(), random());
-}
 
 Json FinishOf(const std::optional<FinishReason>& reason) {
   if (!reason) return nullptr;
@@ -101,7 +95,10 @@ void WriteTextLogprobs(const GeneratedPiece& piece, int64_t& characters, ReplyTe
 }  // namespace
 
 CompletionWriter::CompletionWriter(Form form)
-    : form_(std::move(form)), id_(NewId(form_.chat)), created_(std::time(nullptr)), choices_(form_.choices) {}
+    : form_(std::move(form)),
+      id_(NewReplyId(form_.chat ? "chatcmpl-" : "cmpl-")),
+      created_(std::time(nullptr)),
+      choices_(form_.choices) {}
 
 std::string CompletionWriter::Head() const {
   const char* object = !form_.chat    ? "text_completion"

@@ -1,6 +1,8 @@
 #include "server/api/openai/openai.h"
 
 #include <algorithm>
+#include <chrono>
+#include <random>
 
 #include "core/base/arithmetic.h"
 #include "core/base/base64.h"
@@ -13,7 +15,14 @@ constexpr int64_t kValuesAtOnce = 96;  // A multiple of 3, so that base64 needs 
 
 Json ModelObject(const ModelListing& model) {
   const int64_t created = IdentifyFile(model.path).value_or(FileIdentity()).modified_ns / 1'000'000'000;
-  return {{"id", model.name}, {"object", "model"}, {"created", created}, {"owned_by", "ballast"}};
+  return {{"id", model.name},
+          {"object", "model"},
+          {"created", created},
+          {"owned_by", "ballast"},
+          // Anthropic's clients list models at the same path, and read these.
+          {"type", "model"},
+          {"display_name", model.name},
+          {"created_at", Format("{:%FT%TZ}", std::chrono::sys_seconds(std::chrono::seconds(created)))}};
 }
 
 void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchangePtr& exchange) {
@@ -23,7 +32,7 @@ void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchang
     });
     if (!name.empty() && models.empty()) FailNoSuchModel("there is no model {}", Quoted(name));
     exchange->Post([one = !name.empty(), models = std::move(models)](ReplyText& text) {
-      text.Add(one ? "" : R"({"object":"list","data":[)");
+      text.Add(one ? "" : R"({"object":"list","has_more":false,"data":[)");
       text.AddList(models.size(), [&models](size_t index) { return Dump(ModelObject(models[index])); });
       text.Add(one ? "" : "]}");
     });
@@ -144,6 +153,11 @@ Prompts::Prompts(const Field& field) {
   for (size_t i = 0; i < field.Size(); ++i)
     field.json()[0].is_array() ? ids.push_back(ReadTokenIds(field.At(i)))
                                : texts.push_back(field.At(i).String());
+}
+
+std::string NewReplyId(std::string_view prefix) {
+  std::random_device random;
+  return Format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
 }
 
 std::string Unclosed(const Json& object) {

@@ -22,6 +22,8 @@ struct Prompts {
   std::vector<std::vector<int32_t>> ids;
 };
 
+// A random id that begins with `prefix`.
+std::string NewReplyId(std::string_view prefix);
 // The object's text without its closing brace, so that more members can follow.
 std::string Unclosed(const Json& object);
 
