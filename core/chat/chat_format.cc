@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
-#include "core/base/utf8.h"
 #include "core/chat/gotemplate/syntax.h"
 #include "core/chat/jinja/lexer.h"
 #include "core/chat/jinja/operators.h"
 #include "core/chat/jinja/printing.h"
 #include "core/chat/jinja/renderer.h"
 #include "core/chat/open_message.h"
+#include "core/chat/template_messages.h"
 #include "core/formats/gguf_file.h"
 #include "core/text/tokenizer_settings.h"
 
@@ -19,48 +19,11 @@ namespace {
 using jinja::Sandbox;
 using jinja::Value;
 
-Value TextOf(const std::string& text) {
-  if (const size_t valid = ValidUtf8Prefix(text); valid != text.size())
-    FailArgument("a message is not valid UTF-8, at byte {}", valid);
-  return Value::Literal(text);
-}
-
 Value ObjectOf(std::string_view json, std::string_view what, Sandbox& box) {
   Value object = jinja::FromJson(json, box);
   if (object.kind != Value::Kind::kDict)
     FailArgument("{} must be a JSON object, but is {}", what, Quoted(json));
   return object;
-}
-
-Value DictOf(std::initializer_list<std::pair<std::string_view, Value>> members, Sandbox& box) {
-  Value::Items pairs(&box);
-  for (const auto& [key, value] : members) {
-    if (value.defined()) pairs.insert(pairs.end(), {Value::Literal(key), value});
-  }
-  return box.Container(Value::Kind::kDict, std::move(pairs));
-}
-
-Value MessageOf(const ChatMessage& message, Sandbox& box) {
-  if (message.role.empty()) FailArgument("a message has no role");
-  const auto optional = [](const std::string& text) { return text.empty() ? Value() : TextOf(text); };
-  Value::Items calls(&box);
-  for (const ToolCall& call : message.tool_calls) {
-    const Value arguments = ObjectOf(call.arguments.empty() ? "{}" : std::string_view(call.arguments),
-                                     "a tool call's arguments", box);
-    calls.push_back(
-        DictOf({{"id", optional(call.id)},
-                {"type", Value::Literal("function")},
-                {"function", DictOf({{"name", TextOf(call.name)}, {"arguments", arguments}}, box)}},
-               box));
-  }
-  const Value listed = calls.empty() ? Value() : box.List(std::move(calls));
-  return DictOf({{"role", TextOf(message.role)},
-                 {"content", TextOf(message.content)},
-                 {"name", optional(message.name)},
-                 {"reasoning_content", optional(message.reasoning)},
-                 {"tool_call_id", optional(message.tool_call_id)},
-                 {"tool_calls", listed}},
-                box);
 }
 
 int64_t BytesOf(const ChatMessage& message) {
@@ -91,6 +54,10 @@ std::pmr::vector<const ChatMessage*> AllMessages(const Chat& chat, const ChatFor
   for (const ChatMessage& message : format.examples) all.push_back(&message);
   for (const ChatMessage& message : chat.messages) all.push_back(&message);
   return all;
+}
+
+const std::string& TemplateFor(const Chat& chat, const ChatFormat& format) {
+  return chat.tools.empty() || format.tool_source.empty() ? format.source : format.tool_source;
 }
 
 // None if there are no objects.
@@ -124,7 +91,7 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, std::span<c
   for (const auto& [name, text] : format.special_tokens) set(name, Value::Literal(text));
   set("tools", ListOf(chat.tools, "a tool", box));
   set("documents", ListOf(chat.documents, "a document", box));
-  if (!chat.reasoning_effort.empty()) set("reasoning_effort", TextOf(chat.reasoning_effort));
+  if (!chat.reasoning_effort.empty()) set("reasoning_effort", MessageText(chat.reasoning_effort));
   set("add_generation_prompt", Value::Bool(chat.add_generation_prompt && !chat.continue_final_message));
   const Value more = chat.variables.empty() ? Value() : ObjectOf(chat.variables, "chat_template_kwargs", box);
   if (chat.reasoning) {
@@ -133,14 +100,8 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, std::span<c
   }
   for (size_t i = 0; i < more.items().size(); i += 2)
     box.Set(variables, more.items()[i], more.items()[i + 1]);
-  Value::Items messages(&box);
-  for (const ChatMessage* message : all) messages.push_back(MessageOf(*message, box));
-  set("messages", box.List(std::move(messages)));
+  set("messages", TemplateMessages(all, TemplateFor(chat, format), format.DialectFor(chat), box));
   return variables;
-}
-
-const std::string& TemplateFor(const Chat& chat, const ChatFormat& format) {
-  return chat.tools.empty() || format.tool_source.empty() ? format.source : format.tool_source;
 }
 
 bool Mentions(const Chat& chat, const ChatFormat& format, std::string_view mark) {

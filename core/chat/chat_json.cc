@@ -14,6 +14,11 @@ std::string ReadContent(const Field& content) {
   return text;
 }
 
+// What a client sends back of a call is taken in any form.
+std::string AsWritten(const Field& field) {
+  return field.is_string() || !field.present() ? field.StringOr("") : Dump(field.json());
+}
+
 ChatMessage ReadMessage(const Field& in) {
   const std::string role = in["role"].String();
   ChatMessage message{
@@ -21,17 +26,17 @@ ChatMessage ReadMessage(const Field& in) {
       .content = ReadContent(in["content"]),
       .name = in["name"].StringOr(""),
       .reasoning = in[in["reasoning_content"].present() ? "reasoning_content" : "reasoning"].StringOr(""),
-      .tool_call_id = in["tool_call_id"].StringOr("")};
-  if (role != "assistant" && !in["content"].present()) in["content"].Refuse("but it must be a string");
+      .tool_call_id = AsWritten(in["tool_call_id"])};
+  if (role != "assistant" && role != "tool" && !in["content"].present())
+    in["content"].Refuse("but it must be a string");
   for (const std::string_view name : {"function_call", "audio", "images"}) {
     if (in[name].present()) in[name].Refuse("but only text and tool_calls are supported");
   }
   const Field calls = in["tool_calls"];
   for (size_t i = 0; i < calls.Size(); ++i) {
     const Field function = calls.At(i)["function"];
-    const Field arguments = function["arguments"];
-    message.tool_calls.push_back({calls.At(i)["id"].StringOr(""), function["name"].String(),
-                                  arguments.is_string() ? arguments.String() : arguments.ObjectText()});
+    message.tool_calls.push_back(
+        {AsWritten(calls.At(i)["id"]), function["name"].String(), AsWritten(function["arguments"])});
   }
   return message;
 }

@@ -4,6 +4,7 @@
 
 #include "core/chat/gotemplate/functions.h"
 #include "core/chat/jinja/printing.h"
+#include "core/chat/template_messages.h"
 
 namespace ballast {
 namespace gotemplate {
@@ -88,8 +89,8 @@ class Decoder {
                                                     Text(Get(function, "description")), parameters})});
   }
 
-  Value Arguments(std::string_view text) {
-    return storage_.Map(Pairs(Object(text.empty() ? "{}" : text), &Decoder::Any), kJsonType);
+  Value Arguments(const std::string& text) {
+    return storage_.Map(Pairs(CallArguments(text, storage_.box), &Decoder::Any), kJsonType);
   }
 
  private:
@@ -197,11 +198,7 @@ gotemplate::Value OllamaTools(std::span<const std::string> tools, gotemplate::St
 }
 
 gotemplate::Value OllamaMessages(std::span<const OllamaTurn> turns, gotemplate::Storage& storage) {
-  try {
-    return gotemplate::MessagesOf(turns, storage);
-  } catch (const Error& error) {
-    Fail(error.code(), "in a tool call's arguments, {}", error.what());
-  }
+  return gotemplate::MessagesOf(turns, storage);
 }
 
 }  // namespace ballast

@@ -1,5 +1,7 @@
 #include "server/api/openai/completion_request.h"
 
+#include <set>
+
 #include "core/base/error.h"
 #include "core/chat/chat_json.h"
 #include "server/api/openai/reasoning_switches.h"
@@ -8,24 +10,42 @@
 namespace ballast {
 namespace {
 
+// The functions that a tool_choice of type allowed_tools lists.
+std::set<std::string_view> AllowedTools(const Field& listed) {
+  if (listed.Size() == 0) listed.Refuse("but it must have a tool");
+  std::set<std::string_view> names;
+  for (size_t i = 0; i < listed.Size(); ++i) names.insert(listed.At(i)["function"]["name"].String());
+  return names;
+}
+
 void ReadTools(const Field& body, Chat& chat) {
   const Field tools = body["tools"];
   const Field choice = body["tool_choice"];
-  const std::string mode = choice.is_object() ? "named" : choice.StringOr("auto");
-  if (!choice.is_object() && mode != "auto" && mode != "none" && mode != "required")
-    choice.Refuse("but it must be auto, none, required or a function");
-  if (mode == "named" && choice["type"].StringOr("function") != "function")
-    choice["type"].Refuse("but only function is supported");
-  if (mode == "named" || mode == "required")
-    chat.forced_tool = mode == "named" ? choice["function"]["name"].String() : "";
-  bool found = mode != "named";
-  for (size_t i = 0; i < tools.Size() && mode != "none"; ++i) {
-    chat.tools.push_back(ReadTool(tools.At(i)));
-    if (const Field strict = tools.At(i)["function"]["strict"]; strict.BoolOr(false))
-      strict.Refuse("but arguments cannot be held to a schema; leave it out, and check them");
-    found = tools.At(i)["function"]["name"].String() == chat.forced_tool || found;
+  const std::string type = choice.is_object() ? choice["type"].StringOr("function") : "";
+  std::set<std::string_view> wanted;
+  if (type == "function") {
+    chat.forced_tool = *wanted.insert(choice["function"]["name"].String()).first;
+  } else if (type.empty() || type == "allowed_tools") {
+    const Field field = choice.is_object() ? choice["allowed_tools"]["mode"] : choice;
+    const std::string mode = field.StringOr("auto");
+    if (mode == "none") return;
+    if (mode != "auto" && mode != "required")
+      field.Refuse("but it must be auto, none, required or a function");
+    if (mode == "required") chat.forced_tool = "";
+    if (choice.is_object()) wanted = AllowedTools(choice["allowed_tools"]["tools"]);
+  } else {
+    choice["type"].Refuse("but only function and allowed_tools are supported");
   }
-  if (!found) choice["function"]["name"].Refuse("which is not among the tools");
+
+  std::set<std::string_view> missing = wanted;
+  for (size_t i = 0; i < tools.Size(); ++i) {
+    std::string tool = ReadTool(tools.At(i));
+    const std::string name = tools.At(i)["function"]["name"].String();
+    missing.erase(name);
+    if (type != "allowed_tools" || wanted.contains(name)) chat.tools.push_back(std::move(tool));
+  }
+  if (!missing.empty())
+    FailArgument("'tool_choice' names {}, which is not among the tools", Quoted(*missing.begin()));
 }
 
 }  // namespace
