@@ -50,7 +50,7 @@ def test_wrong_inputs(shared, model, inputs, fragments):
 @pytest.mark.parametrize(
     "parameter",
     [
-        {"max_tokens": -1},
+        {"max_tokens": -2},
         {"max_tokens": 1.5},
         {"temperature": -1},
         {"temperature": "hot"},

@@ -337,7 +337,7 @@ def test_the_other_routes_errors(client):
         (lambda: client.embeddings.create(model="bert", input="a", dimensions=88), "1 to 87"),
         (lambda: client.embeddings.create(model="bert", input=[]), "'input' is a list of 0"),
         (lambda: client.embeddings.create(model="bert", input=[[5, -1]]), r"input\[0\]\[1\]"),
-        (lambda: client.completions.create(model="llama", prompt="a", echo=True), "not implemented"),
+        (lambda: client.completions.create(model="llama", prompt="a", suffix="b"), "not implemented"),
         (lambda: client.completions.create(model="ids-only", prompt=[5]), "no tokenizer"),
         (lambda: client.completions.create(model="llama", prompt=[[5], [613]]), "token id 613"),
     ]:

@@ -238,7 +238,7 @@ def test_a_strict_tool_is_refused(shared):
     [
         ("bad_words_ids", [[5]], []),
         ("bad_words", ["fox"], ""),
-        ("min_tokens", 3, 0),
+        ("continue_final_message", True, False),
         ("typical_p", 0.5, 1.0),
         ("mirostat", 2, 0),
         ("dry_multiplier", 0.8, 0.0),
