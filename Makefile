@@ -13,7 +13,8 @@ QUICK_TESTS := $(addprefix tests/parity/test_,$(addsuffix .py,generators encoder
     encoder_inputs model_folders registry cli bad_models bad_requests protocols replies stored_state))
 
 # An environment is named after its file's content, so a changed file gets a new one.
-environment = $(CACHE)/envs/$(1)-$(shell grep -v '^\#' $(2) | sha256sum | cut -c1-12)
+digest = $(shell grep -v '^\#' $(1) | sha256sum | cut -c1-12)
+environment = $(CACHE)/envs/$(1)-$(call digest,$(2))
 # CUDA=1 builds for NVIDIA GPUs. The solver is told of a driver, so that this works on a machine without one.
 ifeq ($(CUDA),1)
 BUILD_FILE := environment-cuda.yml
@@ -26,6 +27,7 @@ endif
 TEST_ENV := $(call environment,test,tests/environment.yml)
 BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
 FUZZ_ENV := $(call environment,fuzz,tests/fuzz/environment.yml)
+XGRAMMAR := $(CACHE)/xgrammar-$(call digest,scripts/xgrammar.sh)
 
 export BALLAST_CACHE := $(CACHE)
 export CCACHE_DIR ?= $(CACHE)/ccache
@@ -37,11 +39,11 @@ IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 # /tmp may be a tmpfs, where the daemon spills nothing.
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH= TMPDIR="$${TMPDIR:-/var/tmp}"
 BINUTILS := $(BUILD_ENV)/bin/$(shell uname -m)-conda-linux-gnu-
-CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))
+CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))-$(notdir $(XGRAMMAR))
 CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" \
   -DCMAKE_AR="$(BINUTILS)ar" -DCMAKE_RANLIB="$(BINUTILS)ranlib" -DCMAKE_STRIP="$(BINUTILS)strip" \
   -DCMAKE_CXX_COMPILER_LAUNCHER="$(BUILD_ENV)/bin/ccache" -DCMAKE_EXE_LINKER_FLAGS="-fuse-ld=mold -Wl,--as-needed" \
-  -DCMAKE_SHARED_LINKER_FLAGS=-fuse-ld=mold
+  -DCMAKE_SHARED_LINKER_FLAGS=-fuse-ld=mold -DXGRAMMAR_SOURCE="$(XGRAMMAR)"
 # The last three let it link with libraries that GCC built without sanitizers.
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
@@ -102,7 +104,7 @@ package: build
 	@$(IN_BUILD_ENV) scripts/package.sh "$(BUILD_ENV)" $(if $(filter 1,$(CUDA)),cuda,cpu)
 
 gpu-kit: build-environment
-	@scripts/gpu-kit.sh "$(BUILD_ENV)" build/gpu-kit
+	@scripts/gpu-kit.sh "$(BUILD_ENV)" "$(XGRAMMAR)" build/gpu-kit
 
 gpu-check:
 	@JOBS=$(JOBS) scripts/gpu-check.sh --device $(or $(DEVICE),cuda:0)
@@ -112,6 +114,7 @@ clean:
 
 build-environment:
 	@scripts/environment.sh $(BUILD_FILE) "$(BUILD_ENV)"
+	@scripts/xgrammar.sh "$(XGRAMMAR)"
 
 test-environment:
 	@scripts/environment.sh tests/environment.yml "$(TEST_ENV)"

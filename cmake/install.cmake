@@ -9,6 +9,7 @@ set_target_properties(ballastd ballast ballast_torch_shared
 install(TARGETS ballastd ballast ballast_torch_shared DESTINATION bin COMPONENT programs)
 install(FILES deploy/systemd/ballastd.service deploy/systemd/ballastd.yaml DESTINATION share/ballast COMPONENT programs)
 install(FILES LICENSE README.md DESTINATION share/doc/ballast COMPONENT programs)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/licenses DESTINATION share COMPONENT programs)
 install(DIRECTORY docs DESTINATION share/doc/ballast COMPONENT programs)
 
 install(TARGETS ballast_client ballast_stub ballast_messages ballast_base DESTINATION lib COMPONENT client)

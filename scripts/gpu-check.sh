@@ -15,11 +15,13 @@ found=$("$python" -c 'import torch; print("ON" if torch.version.cuda else "OFF",
 read -r cuda torch <<<"$found"
 
 mkdir -p "$build"
+scripts/xgrammar.sh "$kit/xgrammar"  # The kit has it, if there is one.
 # The kit's libraries may want a newer libstdc++ than the compiler's; it has one for run time. Warnings are off, since
 # the code is kept free of them only for the compiler of `make build`.
 {
   cmake -S . -B "$build" -G Ninja -DBALLAST_CORE_ONLY=ON -DBALLAST_CUDA="$cuda" -DCMAKE_PREFIX_PATH="$torch;$kit" \
-    -DCMAKE_BUILD_RPATH="$kit/runtime" -DCMAKE_CXX_FLAGS=-w -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined &&
+    -DXGRAMMAR_SOURCE="$kit/xgrammar" -DCMAKE_BUILD_RPATH="$kit/runtime" -DCMAKE_CXX_FLAGS=-w \
+    -DCMAKE_EXE_LINKER_FLAGS=-Wl,--allow-shlib-undefined &&
     cmake --build "$build" -j "$jobs" --target engine_driver ballast-synth -- -k 0
 } >"$build/build.log" 2>&1 || {
   grep -m 40 -A 2 -E '[Ee]rror[: ]|undefined reference' "$build/build.log" | cut -c 1-300 >&2 || true

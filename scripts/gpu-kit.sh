@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# Copies the libraries that core/ needs beside LibTorch out of the environment at PREFIX into FOLDER, for a machine
-# that has no network.
-# Usage: gpu-kit.sh PREFIX FOLDER
+# Copies the libraries that core/ needs beside LibTorch out of the environment at PREFIX into FOLDER, with XGrammar's
+# SOURCE, for a machine that has no network.
+# Usage: gpu-kit.sh PREFIX SOURCE FOLDER
 set -euo pipefail
 
-kit=$(realpath -m "$2")
+kit=$(realpath -m "$3")
 rm -rf "$kit"
 mkdir -p "$kit/runtime"
+cp -a "$2" "$kit/xgrammar"
 cd "$1"
 cp -a --parents include/{hwy,nlohmann,spdlog,fmt,yaml-cpp,pcre2.h,oniguruma.h,utf8proc.h,xxhash.h} \
   lib/lib{hwy,hwy_contrib,hwy_test,spdlog,fmt,yaml-cpp,pcre2-8,onig,utf8proc,xxhash}.* \

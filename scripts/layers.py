@@ -7,6 +7,7 @@ from pathlib import Path
 # The top folders, and the others that each may use.
 TOPS = {"core": [], "server": ["core"], "client": ["core"]}
 LIBTORCH = ("ATen/", "c10/", "torch/", "cuda", "nvml")
+XGRAMMAR = ("xgrammar/", "dlpack/")
 TRANSPORTS = ("grpc", "prometheus/", "boost/beast")
 MESSAGES = ("google/", "ballast/")
 
@@ -24,6 +25,8 @@ def folders_in_order(root: Path, top: str) -> list[str]:
 def barred_libraries(folder: str) -> tuple[str, ...]:
     """The beginnings of the outside headers that a folder may not include."""
     barred: tuple[str, ...] = () if folder.startswith("core/torch") else LIBTORCH
+    if folder != "core/grammar/masks":
+        barred += XGRAMMAR
     if folder.startswith("core/"):
         barred += TRANSPORTS if folder == "core/estimate/tables" else TRANSPORTS + MESSAGES
     return barred

@@ -258,6 +258,9 @@ void AddEstimateCommand(CLI::App& app, const GlobalOptions& global) {
   number("--batch", &v1::EstimateRequest::set_batch, "Sequences at once, or a program's first dimension");
   number("--seq-len", &v1::EstimateRequest::set_seq_len,
          "Tokens in each, or a program's other dynamic dimensions");
+  command->add_flag_callback(
+      "--constrained", [options] { options->request.set_constrained(true); },
+      "With a schema, a pattern or a forced tool call");
   number("--lora-rank", &v1::EstimateRequest::set_lora_rank, "For the LoRA figures. Default: 16");
   command->add_option("--memory", options->memory, "The budget to judge. Default: the daemon's")
       ->option_text("SIZE");

@@ -101,6 +101,7 @@ struct Engine::Parts {
   void Forget(const Digest& name, const std::optional<Digest>& weights) {
     cache.DropModel(name, weights);
     states.DropModel(name, weights);
+    grammars.DropModel(name, weights);
   }
 
   void WarmUp() {
@@ -152,7 +153,9 @@ struct Engine::Parts {
   }
 
   // Whether other threads hold memory that will be free again.
-  bool Loading() const { return registry.loading() || preparers.busy() || inspector.taken; }
+  bool Loading() const {
+    return registry.loading() || preparers.busy() || grammars.busy() || inspector.taken;
+  }
 
   void Act(const CallerPtr& caller, std::function<void()> action) {
     scheduler.Submit(MakeActionJob(std::move(action)), caller);
@@ -193,7 +196,9 @@ struct Engine::Parts {
   Lanes lanes{memory, backends, programs};
   WaitingInputs waiting{memory};
   Preparers preparers{wake};
-  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting, preparers};
+  GrammarCache grammars{memory, registry, wake};
+  JobServices services{memory, registry,      lanes,   pool,      cache,
+                       states, conversations, waiting, preparers, grammars};
   TuningServices tuning{
       {options.state_folder, memory}, CpuSetupFor(options), wake, [this] { return idle(kHost); }};
   ErrandThread lister{wake, "list"};
@@ -481,6 +486,7 @@ void Engine::Stop() {
   EndTuning();
   parts_->scheduler.Stop();
   parts_->preparers.Stop();
+  parts_->grammars.Stop();
   for (ErrandThread* thread : {&parts_->lister, &parts_->inspector, &parts_->tuning.data_thread})
     thread->worker.Stop();
   parts_->registry.Stop();

@@ -76,6 +76,8 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
     FailArgument("the batch is {}, but it must be from 1 to {}", batch, kLargestBatch);
   if (workload.length.value_or(1) < 1 || workload.length.value_or(1) > kSaturated)
     FailArgument("the length is {}, but it must be above 0", *workload.length);
+  if (workload.constrained && (model.program() != nullptr || !model.network().generates()))
+    FailArgument("only a generator's answers can be constrained");
   AddWeights();
   if (model.program() != nullptr) {
     AddProgram(workload);
@@ -87,6 +89,7 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
       FailArgument("a length of {} is past the model's context of {} tokens", length, model.context());
     if (model.network().generates()) {
       AddGeneration();
+      if (workload.constrained) AddGrammar();
     } else {
       AddEmbedding();
     }
@@ -173,6 +176,13 @@ void ModelNeeds::AddGeneration() {
   own_ = SequenceBytes(layout, tokens, false) + kReplyCopies * length * (8 + kTextBytesPerToken);
   request_bytes = 8 * length;
   state = SaturatingMul(batch, layout.PeakBytes(tokens, kStepTokens));
+}
+
+void ModelNeeds::AddGrammar() {
+  constexpr int64_t kUsualTokenBytes = 4;
+  const int64_t vocabulary = model_.network().vocabulary;
+  held_ += GrammarVocabularyBytes(vocabulary) + GrammarWorkingBytes(vocabulary);
+  own_ += MaskRoom(vocabulary, length * kUsualTokenBytes * kMaskBytesPerTextByte);
 }
 
 void ModelNeeds::AddEmbedding() {

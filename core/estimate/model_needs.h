@@ -84,6 +84,7 @@ class ModelNeeds {
   std::pair<int64_t, int64_t> StepBytes(const StepSize& size) const;
   void AddSteps(const StepSize& least, const StepSize& most);
   void AddGeneration();
+  void AddGrammar();
   void AddEmbedding();
   void AddProgram(const Workload& workload);
   int64_t Standing(int64_t budget) const;

@@ -11,6 +11,7 @@ namespace ballast {
 struct Workload {
   std::optional<int64_t> batch;
   std::optional<int64_t> length;
+  bool constrained = false;  // Its answers follow a grammar.
 };
 
 // A daemon, as far as its memory goes.

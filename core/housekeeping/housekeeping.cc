@@ -165,6 +165,7 @@ void Housekeeping::CleanUp(DeviceWatch& watch, bool aggressive, GcReason reason)
   const Clock::time_point cold = aggressive ? Clock::time_point::max() : Clock::now() - kColdAfter;
   services_.cache.DropUnusedSince(cold, watch.id());
   services_.states.SpillUnusedSince(cold, watch.id());
+  if (watch.id() == kHost) services_.grammars.DropUnusedSince(cold);
   if (aggressive) services_.registry.ReleaseIdle(watch.id());
   watch.collector().Collect(reason);
 }
@@ -185,6 +186,7 @@ void Housekeeping::Record() {
 Clock::time_point Housekeeping::Run() {
   services_.registry.CollectOpened();
   services_.preparers.Collect();
+  services_.grammars.Collect();
   services_.states.Tend();
   if (!rule_) return Clock::time_point::max();
   const Clock::time_point now = Clock::now();

@@ -24,11 +24,20 @@ int64_t TextBytes(const Chat& chat) {
   return bytes;
 }
 
+int64_t TextBytes(const std::optional<Constraint>& constraint) {
+  return constraint ? std::ssize(constraint->text) + TextBytes(constraint->choices) : 0;
+}
+
 }  // namespace
 
 int64_t InputBytes(const GenerateRequest& request) {
-  if (request.chat) return TextBytes(*request.chat);
-  return request.text ? std::ssize(*request.text) : std::ssize(request.ids);
+  const int64_t constraint = TextBytes(request.constraint);
+  if (request.chat) return constraint + TextBytes(*request.chat);
+  return constraint + (request.text ? std::ssize(*request.text) : std::ssize(request.ids));
+}
+
+int64_t GrammarInputBytes(const GenerateRequest& request) {
+  return TextBytes(request.constraint) + (request.chat ? TextBytes(request.chat->tools) : 0);
 }
 
 int64_t InputBytes(const EmbedRequest& request) {

@@ -13,4 +13,7 @@ int64_t InputBytes(const GenerateRequest& request);
 int64_t InputBytes(const EmbedRequest& request);
 int64_t InputBytes(const SpanRequest& request);
 
+// The part of that which its grammar is written from.
+int64_t GrammarInputBytes(const GenerateRequest& request);
+
 }  // namespace ballast

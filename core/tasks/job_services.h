@@ -5,6 +5,7 @@
 #include "core/state/activation_cache.h"
 #include "core/state/conversations.h"
 #include "core/state/state_pool.h"
+#include "core/tasks/grammar_cache.h"
 #include "core/tasks/preparers.h"
 #include "core/tasks/waiting_inputs.h"
 
@@ -21,6 +22,7 @@ struct JobServices {
   Conversations& conversations;
   WaitingInputs& waiting;
   Preparers& preparers;
+  GrammarCache& grammars;
 };
 
 }  // namespace ballast

@@ -69,6 +69,7 @@ class JobFixture : public RegistryFixture {
   WaitingInputs waiting{memory};
   std::counting_semaphore<> prepared{0};
   Preparers preparers{[this] { prepared.release(); }};
+  GrammarCache grammars{memory, registry, [this] { prepared.release(); }};
   SpillFolder spills{state.path() / "spill", memory, [] {}};
   ActivationCache cache{memory};
   StateCache states{memory, spills};
@@ -79,7 +80,8 @@ class JobFixture : public RegistryFixture {
   ProgramRunner programs{memory, 1};
   Clock::time_point now;
   Lanes lanes{memory, backends, programs, [this] { return now; }};
-  JobServices services{memory, registry, lanes, pool, cache, states, conversations, waiting, preparers};
+  JobServices services{memory, registry,      lanes,   pool,      cache,
+                       states, conversations, waiting, preparers, grammars};
 };
 
 }  // namespace ballast

@@ -100,7 +100,7 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
   const int64_t rank = request.has_lora_rank() ? request.lora_rank() : kUsualRank;
   if (rank < 1 || rank > kLargestRank)
     FailArgument("the LoRA rank is {}, but it must be from 1 to {}", rank, kLargestRank);
-  Workload workload;
+  Workload workload{.constrained = request.constrained()};
   if (request.has_batch()) workload.batch = request.batch();
   if (request.has_seq_len()) workload.length = request.seq_len();
   Deployment given = daemon;

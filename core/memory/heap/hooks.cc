@@ -1,5 +1,5 @@
 // The program's own malloc, operator new, mmap and pthread_create, which every library's calls resolve to.
-// Each passes the call on to the C library, and tells the meter if the thread is being watched.
+// Each passes the call on to the C library, and tells the meter or the tally if the thread is being watched.
 
 #include <dlfcn.h>
 #include <malloc.h>
@@ -13,8 +13,10 @@
 #include <cstring>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "core/memory/heap/heap_meter.h"
+#include "core/memory/heap/heap_tally.h"
 #include "core/memory/heap/team.h"
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -101,10 +103,19 @@ void* Metered(void* data, Failure failure) {
 }
 
 void* NewOrThrow(void* data) {
+  HeapTally* tally = HeapTally::running();
+  if (tally != nullptr && data != nullptr && !tally->Admit(BlockAt(data).bytes))
+    Original().free(std::exchange(data, nullptr));
   data = Metered(data, Failure::kThrown);
   if (data != nullptr) return data;
   const HeapPause pause;
   throw std::bad_alloc();
+}
+
+void Delete(void* data) {
+  if (HeapTally* tally = HeapTally::running(); tally != nullptr && data != nullptr)
+    tally->Release(BlockAt(data).bytes);
+  free(data);
 }
 
 struct Recruit {
@@ -228,12 +239,14 @@ void* operator new(size_t bytes, std::align_val_t alignment) {
   return ballast::NewOrThrow(ballast::Original().memalign(static_cast<size_t>(alignment), bytes));
 }
 
-[[gnu::noinline]] void operator delete(void* data) noexcept { free(data); }
-[[gnu::noinline]] void operator delete(void* data, size_t /*bytes*/) noexcept { free(data); }
-[[gnu::noinline]] void operator delete(void* data, std::align_val_t /*alignment*/) noexcept { free(data); }
+[[gnu::noinline]] void operator delete(void* data) noexcept { ballast::Delete(data); }
+[[gnu::noinline]] void operator delete(void* data, size_t /*bytes*/) noexcept { ballast::Delete(data); }
+[[gnu::noinline]] void operator delete(void* data, std::align_val_t /*alignment*/) noexcept {
+  ballast::Delete(data);
+}
 [[gnu::noinline]] void operator delete(void* data, size_t /*bytes*/,
                                        std::align_val_t /*alignment*/) noexcept {
-  free(data);
+  ballast::Delete(data);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 

@@ -6,6 +6,7 @@
 #include "core/base/arithmetic.h"
 #include "core/nn/step_size.h"
 #include "core/scheduler/batch_lane.h"
+#include "core/tasks/generate/answer_grammar.h"
 #include "core/tasks/generate/end_tokens.h"
 #include "core/tasks/generate/generation.h"
 #include "core/tasks/generate/message_ends.h"
@@ -32,18 +33,17 @@ class GenerateJob final : public BatchedJob {
       turn_.emplace(services_.conversations, ConversationName{request_.model.name, request_.conversation->id,
                                                               std::string(caller_.owner())});
     if (turn_ && !turn_->first()) return Admission::kAwaitsOthers;
-    const auto acquire = [&] {
-      return AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
-    };
-    const auto plan = [&](const Model& model) { return RecipeFor(model); };
-    const auto admit = [&](const Lease& model, const std::unique_ptr<PreparedPrompt>& prepared) {
-      prepared->Size(services_, *model, request_);
-      SetDemand(*model, *prepared);
-      return its_turn && Admit(model, *prepared);
-    };
-    const Admission admission = prepared_.Try(acquire, plan, admit);
-    if (admission == Admission::kStarted) Enter(services_.lanes);
-    return admission;
+    if (grammar_.compiling()) return Admission::kAwaitsLoad;
+    try {
+      const Admission admission = TryToStart(its_turn);
+      if (grammar_.compiling()) return Admission::kAwaitsLoad;
+      if (admission == Admission::kNeedsRoom) grammar_.Release();
+      if (admission == Admission::kStarted) Enter(services_.lanes);
+      return admission;
+    } catch (...) {
+      grammar_.Release();
+      throw;
+    }
   }
 
   bool cancellable() const override { return !turn_ || !turn_->saving(); }
@@ -51,10 +51,26 @@ class GenerateJob final : public BatchedJob {
  private:
   // What Pick() leaves for Take(), which drops it if the step's state turns out to have been damaged.
   struct Picked {
-    TokenId token = 0;
+    std::optional<TokenId> token;
     Logprobs logprobs;
     std::optional<Error> failure;
   };
+
+  Admission TryToStart(bool its_turn) {
+    const auto acquire = [&] {
+      return AcquireKind(services_.registry, request_.model, ModelKind::kGenerator, opening_);
+    };
+    const auto plan = [&](const Model& model) { return RecipeFor(model); };
+    const auto admit = [&](const Lease& model, const std::unique_ptr<PreparedPrompt>& prepared) {
+      if (const std::optional<GrammarSource>& source = prepared->grammar()) {
+        Size(*model, *prepared, AnswerGrammar::LeastBytes(*model));
+        if (!grammar_.Obtain(model, caller_.owner(), *source, request_, prepared->terms())) return false;
+      }
+      Size(*model, *prepared, grammar_.held_bytes());
+      return its_turn && Admit(model, *prepared);
+    };
+    return prepared_.Try(acquire, plan, admit);
+  }
 
   KeptInput<PreparedPrompt>::Recipe RecipeFor(const Model& model) const {
     std::optional<ConversationFile> earlier;
@@ -64,10 +80,11 @@ class GenerateJob final : public BatchedJob {
             }};
   }
 
-  void SetDemand(const Model& model, const PreparedPrompt& prepared) {
+  void Size(const Model& model, PreparedPrompt& prepared, int64_t grammar_bytes) {
+    prepared.Size(services_, model, request_, grammar_bytes);
     const GenerationTerms& terms = prepared.terms();
     const GenerationNeed& need = prepared.need();
-    demand_ = DemandOf(services_, model, need.step, need.own,
+    demand_ = DemandOf(services_, model, need.step, need.own + grammar_bytes,
                        CeilDiv(terms.prompt_tokens, kStepTokens) + terms.max_tokens);
     demand_.bytes += std::min(need.state_bytes, demand_.room / 2);  // As the pool counts a long one.
   }
@@ -81,6 +98,7 @@ class GenerateJob final : public BatchedJob {
     auto charge = std::make_shared<Reservation>(
         services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, need.own));
     Commitment margin = services_.memory.Commit(Lifetime::kRequest, kLeastMargin);
+    grammar_.SetRoom(grammar_.wanted_room());
     if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
 
     if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
@@ -125,34 +143,38 @@ class GenerateJob final : public BatchedJob {
     const int64_t provided = terms_->provided_tokens;
     const int64_t margin = std::max(WantedMargin(), margin_.bytes());
     const bool at_horizon = generation_->generated_tokens() == provided && provided < terms_->max_tokens;
-    if (!at_horizon && margin == margin_.bytes()) return true;
+    if (!at_horizon && margin == margin_.bytes() && grammar_.wanted_room() == grammar_.room()) return true;
     if (Clock::now() < next_try_) return false;
 
+    const int64_t held = margin + grammar_.held_bytes();
     const int64_t tokens =
-        at_horizon ? terms_->NextHorizon(services_, *model_, request_, margin, provided) : provided;
+        at_horizon ? terms_->NextHorizon(services_, *model_, request_, held, provided) : provided;
     if (at_horizon && tokens <= provided) {
       Fail(ErrorCode::kResourceExhausted,
            "the answer of model {} has outgrown memory and disk together, after {} tokens; give max_tokens, "
            "or raise --memory or --disk",
            Quoted(model_->name()), provided);
     }
-    const GenerationNeed need = terms_->RequireFit(services_, *model_, request_, margin, tokens);
+    const GenerationNeed need = terms_->RequireFit(services_, *model_, request_, held, tokens);
     if (Extend(tokens, need, margin)) return true;
     // A try that fails gives memory back, which wakes the scheduler, so without a pause it would spin.
     next_try_ = Clock::now() + std::chrono::milliseconds(100);
     return false;
   }
 
-  // Raises what it holds to the `need` of that many new tokens, and to that margin; or changes nothing.
+  // Raises what it holds to the `need` of that many new tokens, that margin and the room that its grammar
+  // wants; or changes nothing.
   bool Extend(int64_t tokens, const GenerationNeed& need, int64_t margin) {
     const int64_t most_tokens = terms_->prompt_tokens + tokens;
     const int64_t old_charge = charge_->bytes();
     const int64_t old_margin = margin_.bytes();
+    const int64_t old_room = grammar_.room();
     StepMemory::Hold hold;
     const auto undo = [&] {
       hold = {};
       charge_->Shrink(charge_->bytes() - old_charge);
       margin_.Shrink(margin_.bytes() - old_margin);
+      grammar_.SetRoom(old_room);
     };
     const auto commit = [&] {
       try {
@@ -160,6 +182,7 @@ class GenerateJob final : public BatchedJob {
         if (sequence_) hold = services_.lanes.step_memory().Keep(need.step);
         charge_->Grow(need.own - own_bytes_);
         margin_.Grow(margin - old_margin);
+        grammar_.SetRoom(grammar_.wanted_room());
       } catch (...) {
         undo();
         throw;
@@ -174,9 +197,13 @@ class GenerateJob final : public BatchedJob {
   }
 
   // The reply grows into the margin, so this cannot fail for want of memory. If the margin cannot be made
-  // good afterwards, Provide() waits for it.
-  void AddToken(TokenId token) {
-    generation_->AddToken(token, margin_);
+  // good afterwards, Provide() waits for it. No token ends an answer whose grammar is complete.
+  void AddToken(std::optional<TokenId> token) {
+    if (token) {
+      generation_->AddToken(*token, margin_);
+    } else {
+      generation_->Stop();
+    }
     const int64_t lacking = (generation_->finished() ? 0 : WantedMargin()) - margin_.bytes();
     if (lacking < 0) margin_.Shrink(-lacking);
     if (lacking > 0) FindsRoom([&] { margin_.Grow(lacking); });
@@ -185,7 +212,8 @@ class GenerateJob final : public BatchedJob {
   Progress Continue() override {
     while (!sequence_ && !generation_->finished()) {
       if (caller_.Backlogged() || !Provide()) return Progress::kAwaitsOthers;
-      AddToken(replay_.at(generation_->generated_tokens()));
+      const int64_t next = generation_->generated_tokens();
+      AddToken(next < std::ssize(replay_) ? std::optional(replay_[next]) : std::nullopt);
       if (!generation_->finished()) SendPiece();
     }
     if (!generation_->finished())
@@ -265,6 +293,8 @@ class GenerateJob final : public BatchedJob {
         scratch = scratch.subspan(logits.size());
       }
       ApplyTokenRules(request_, logits);
+      const std::span answer = sequence_->tokens().subspan(terms_->prompt_tokens);
+      if (terms_->grammar && !grammar_.Apply(answer, generation_->nothing_decoded(), logits)) return;
       if (generation_->generated_tokens() < request_.min_tokens)
         PostponeEnd(terms_->end_tokens, request_.stop_ids, logits, scratch);
       picked_.token = PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling,
@@ -289,8 +319,8 @@ class GenerateJob final : public BatchedJob {
       generation_->Begin(logits, sequence_->cached_tokens());
     }
     if (generation_->finished()) return;
-    sequence_->Append(picked.token);
-    if (request_.logprobs) generation_->AddLogprobs(picked.token, logits, picked.logprobs);
+    if (picked.token) sequence_->Append(*picked.token);
+    if (picked.token && request_.logprobs) generation_->AddLogprobs(*picked.token, logits, picked.logprobs);
     AddToken(picked.token);
     if (!generation_->finished()) SendPiece();
   }
@@ -301,6 +331,7 @@ class GenerateJob final : public BatchedJob {
   Registry::Pending opening_;
   KeptInput<PreparedPrompt> prepared_{services_, caller_};
   std::optional<GenerationTerms> terms_;
+  AnswerGrammar grammar_{services_};
 
   std::shared_ptr<Reservation> charge_;
   int64_t own_bytes_ = 0;  // The GenerationNeed::own that it has been charged.

@@ -28,7 +28,9 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
       request_(request),
       terms_(terms),
       charge_(charge),
-      text_(terms.stops, model.tokenizer() != nullptr && model.tokenizer()->cleans_spaces()),
+      // A grammar says where the spaces go.
+      text_(terms.stops,
+            !terms.grammar && model.tokenizer() != nullptr && model.tokenizer()->cleans_spaces()),
       heap_(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0)) {
   if (const int64_t bytes = UnsentPiecesBytes(request); bytes > 0)
     unsent_ = std::make_shared<Reservation>(charge.Split(bytes, Lifetime::kRequest));

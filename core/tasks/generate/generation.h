@@ -21,6 +21,8 @@ class Generation {
   bool finished() const { return finish_.has_value(); }
   int64_t generated_tokens() const { return piece_.generated_tokens; }
   int64_t parser_bytes() const { return heap_.bytes(); }
+  // Whether the next token is `first`, for Tokenizer::Decode().
+  bool nothing_decoded() const { return nothing_decoded_; }
 
   // What came of the prompt. Call it before the first token.
   void Begin(std::span<const float> logits, int64_t cached_tokens);
@@ -29,6 +31,8 @@ class Generation {
   void AddToken(TokenId token, Commitment& margin);
   // Call it before that token's AddToken().
   void AddLogprobs(TokenId token, std::span<const float> logits, const Logprobs& logprobs);
+  // Ends it with no further token, where its grammar is complete.
+  void Stop() { Finish(FinishReason::kStop); }
   // What there is to send, if anything. The piece that says it has finished is the last.
   std::optional<GeneratedPiece> TakePiece();
 

@@ -229,6 +229,7 @@ std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const Gener
                                 request.end_ids.has_value())
                    .WithAll(std::span(request.allowed_ids))
                    .WithAll(std::span(request.stop_ids));
+  if (grammar) key = key.WithNumbers(grammar->high, grammar->low);
   if (request.end_ids) key = key.WithAll(std::span(*request.end_ids));
   if (request.chat && request.single_tool_call) {
     // The tools decide what counts as a call, and so where such a reply ends.

@@ -49,6 +49,7 @@ struct GenerationTerms {
   int64_t provided_tokens = 0;  // The new tokens that memory has been set aside for.
   FinishReason at_max_tokens = FinishReason::kLength;
   std::vector<std::string> stops;
+  std::optional<Digest> grammar;    // Of the GrammarSource that the answer follows.
   std::vector<TokenId> end_tokens;  // As FindEndTokens() gives them.
   bool in_reasoning = false;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/chat/reply_parser.h"
+#include "core/tasks/generate/answer_grammar.h"
 #include "core/tasks/generate/end_tokens.h"
 #include "core/tasks/generate/token_meaning.h"
 
@@ -55,16 +56,19 @@ PreparedPrompt::PreparedPrompt(MemoryManager& memory, const Model& model, const 
   terms_.emplace(request, model, std::ssize(tokens_));
   terms_->in_reasoning = in_reasoning;
   terms_->end_tokens = FindEndTokens(request, model, &heap);
+  grammar_ = GrammarSourceOf(model, request, *terms_, memory, heap);
+  if (grammar_) terms_->grammar = Digest().With(grammar_->ebnf).With(grammar_->written);
 }
 
-void PreparedPrompt::Size(const JobServices& services, const Model& model, const GenerateRequest& request) {
-  if (need_ && need_->Fits(services, model, held_bytes())) return;
+void PreparedPrompt::Size(const JobServices& services, const Model& model, const GenerateRequest& request,
+                          int64_t grammar_bytes) {
+  const int64_t held = heap.bytes() + kLeastMargin + grammar_bytes;
+  if (need_ && need_->Fits(services, model, held)) return;
   const bool unlimited = request.max_tokens ? request.max_tokens == kNoTokenLimit : !request.max_length;
   if ((unlimited || request.open_ended) && terms_->max_tokens > 0) {
-    terms_->provided_tokens =
-        std::max<int64_t>(terms_->NextHorizon(services, model, request, held_bytes(), 0), 1);
+    terms_->provided_tokens = std::max<int64_t>(terms_->NextHorizon(services, model, request, held, 0), 1);
   }
-  need_ = terms_->RequireFit(services, model, request, held_bytes(), terms_->provided_tokens);
+  need_ = terms_->RequireFit(services, model, request, held, terms_->provided_tokens);
 }
 
 }  // namespace ballast
