@@ -55,6 +55,12 @@ void SetUpGuard(Config& config) {
     guard.grpc_tls.emplace(guard.tls, TlsContext::Protocol::kHttp2);
     guard.http_tls.emplace(guard.tls, TlsContext::Protocol::kHttp1);
   }
+  if (guard.origins.allows_any() && guard.knows_users()) {
+    FailArgument(
+        "--allow-origin '*' would let any site that you visit use a daemon with no keys; name the pages, or "
+        "give "
+        "--api-key-file");
+  }
   for (const Endpoint& endpoint : {config.listen, config.http}) {
     if (guard.keys.empty() && !guard.insecure && !endpoint.IsLoopback()) {
       FailArgument(
@@ -123,7 +129,7 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      [](Config& config, const std::string& value) { config.engine.tf32 = ReadSwitch(value); }},
     {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
      [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
-    {"http", "HOST:PORT", "/metrics, /healthz, /readyz and the OpenAI API. Default: 127.0.0.1:8002.",
+    {"http", "HOST:PORT", "The HTTP APIs, /metrics, /healthz and /readyz. Default: 127.0.0.1:8002.",
      [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
     {"api-key-file", "FILE", "Bearer keys, one a line, for inference and for reading reports.",
      [](Config& config, const std::string& value) {
@@ -135,6 +141,8 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
        config.guard.keys.AddFile(PathOf(value), Access::kAdmin);
      },
      Form::kPath},
+    {"allow-origin", "ORIGIN", "A web page that may call the API, such as https://app.example. Repeatable.",
+     [](Config& config, const std::string& value) { config.guard.origins.Add(value); }, Form::kList},
     {"tls-cert", "FILE", "A certificate chain in PEM, for TLS on both ports.",
      [](Config& config, const std::string& value) { config.guard.tls.certificate = PathOf(value); },
      Form::kPath},

@@ -11,6 +11,7 @@
 #include "server/api/ballast/services.h"
 #include "server/api/openai/openai.h"
 #include "server/api/reflection.h"
+#include "server/api/triton/triton_routes.h"
 #include "server/api/triton/triton_service.h"
 #include "server/command_line.h"
 #include "server/config.h"
@@ -144,6 +145,7 @@ void RunDaemon(Config config) {
 
   HttpRoutes routes;
   AddOpenAiRoutes(routes, engine);
+  AddTritonRoutes(routes, engine, stats);
   HttpServer http(config.http, {config.guard, admission, stats, routes, [&health] { return health.live(); },
                                 [&health] { return health.ready(); }, metrics, [&engine] { engine.Wake(); },
                                 config.stall_timeout});

@@ -66,7 +66,11 @@ void ReadTexts(const EmbedRequest& request, const Model& model, EmbedInput& out)
   const bool ranks = request.scores == EmbedRequest::Scores::kOfRelevance;
   const TokenIds query = words(ranks ? prompted(request.query) : "");
   const auto encode = [&](size_t i) {
-    if (ranks) return tokenizer.JoinTruncated(query, words(request.texts[i]), limit);
+    if (ranks) {
+      TokenIds document = words(request.texts[i]);
+      document.resize(std::min(std::ssize(document), request.longest_document.value_or(kLargestTokenId)));
+      return tokenizer.JoinTruncated(query, document, limit);
+    }
     if (!request.add_special_tokens) {
       EncodedText bare(&out.heap);
       bare.ids = tokenizer.EncodeWords(prompted(request.texts[i]), limit, &out.heap);

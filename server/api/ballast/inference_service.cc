@@ -5,6 +5,7 @@
 #include "core/base/utf8.h"
 #include "core/chat/call_id.h"
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/scores.h"
 
 namespace ballast {
 namespace {
@@ -165,7 +166,9 @@ void Rerank(Engine& engine, v1::RerankRequest& in, const ExchangePtr& exchange) 
   request.scores = EmbedRequest::Scores::kOfRelevance;
   request.query = std::move(*in.mutable_query());
   engine.Embed(std::move(request), exchange,
-               [exchange, most = If(in.has_top_n(), in.top_n())](const Embeddings& result) {
+               [exchange, most = If(in.has_top_n(), in.top_n()),
+                raw = If(in.has_raw_scores(), in.raw_scores())](Embeddings result) {
+                 ChooseRelevance(raw, result);
                  auto reply = Counted<v1::RerankResponse>(result, *exchange);
                  for (const int64_t index : Ranking(result.scores, most)) {
                    v1::RankedText& ranked = *reply.add_results();

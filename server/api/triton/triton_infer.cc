@@ -40,7 +40,7 @@ inference::InferParameter& Parameter(ModelInferResponse& reply, const char* name
 struct Replier {
   bool Wants(std::string_view output) const { return std::ranges::count(outputs, output) > 0; }
 
-  std::shared_ptr<Caller> caller() const { return WithDeadline(exchange, deadline); }
+  std::shared_ptr<Caller> caller() const { return WithDeadline(channel.exchange, deadline); }
 
   void Send(ModelInferResponse reply, const std::string& version, int64_t prompt_tokens,
             int64_t cached_tokens, bool last) const {
@@ -53,18 +53,10 @@ struct Replier {
     reply.set_model_name(model);
     reply.set_model_version(version);
     reply.set_id(id);
-    if (!streaming) {
-      exchange->Send(reply);
-      return;
-    }
-    Parameter(reply, "triton_final_response").set_bool_param(last);
-    inference::ModelStreamInferResponse wrapper;
-    *wrapper.mutable_infer_response() = std::move(reply);
-    exchange->Send(wrapper);
+    channel.send(std::move(reply), last);
   }
 
-  ExchangePtr exchange;
-  bool streaming;
+  InferChannel channel;
   std::string model;
   std::string id;
   std::optional<Clock::time_point> deadline;
@@ -72,7 +64,7 @@ struct Replier {
 };
 
 void SendPiece(const Replier& replier, GeneratedPiece piece, bool echo) {
-  replier.exchange->CountTokens(piece);
+  replier.channel.exchange->CountTokens(piece);
   if (echo) piece.ids.insert(piece.ids.begin(), piece.prompt_ids.begin(), piece.prompt_ids.end());
   ModelInferResponse reply;
   for (const std::string_view name : replier.outputs) {
@@ -93,12 +85,13 @@ void InferGeneration(Engine& engine, const ModelInferRequest& in, const InputTen
   GenerateRequest request{.model = {in.model_name(), in.model_version()},
                           .ids = inputs.Integers("input_ids"),
                           .conversation = ReadTurn(in),
-                          .stream = inputs.Flag("stream").value_or(true) && replier.streaming,
+                          .stream = inputs.Flag("stream").value_or(true) && replier.channel.streams,
                           .echo = !inputs.Flag("exclude_input_in_output").value_or(true),
                           .want_logits = replier.Wants("logits")};
   if (inputs.Has("text_input")) request.text = std::move(inputs.Strings("text_input")[0]);
   ApplyGenerationParameters(
       in, inputs.Has("sampling_parameters") ? inputs.Strings("sampling_parameters")[0] : "", request);
+  request.keeps_pieces = request.stream && replier.channel.keeps_pieces;
   const bool echo = request.echo;
   request.want_prompt_ids = echo || replier.Wants("token_ids");
   // Tokens that nobody is to see are not made, unless a conversation is told to have them.
@@ -118,7 +111,7 @@ std::vector<float> LogitsOfLabel(const Embeddings& result, int64_t label) {
 }
 
 void SendEmbeddings(const Replier& replier, const Embeddings& result) {
-  replier.exchange->CountRows(result.count);
+  replier.channel.exchange->CountRows(result.count);
   ModelInferResponse reply;
   for (const std::string_view name : replier.outputs) {
     if (name == "embedding") AddOutput(reply, name, {result.count, result.width}, result.vectors);
@@ -163,7 +156,7 @@ void InferEmbedding(Engine& engine, const ModelInferRequest& in, const InputTens
 
 void RunProgram(Engine& engine, ModelInferRequest& in, const Replier& replier) {
   engine.Infer(TakeProgramRequest(in), replier.caller(), [replier](Inference result) {
-    replier.exchange->CountRows(result.rows);
+    replier.channel.exchange->CountRows(result.rows);
     ModelInferResponse reply;
     for (TensorData& output : result.outputs) AddOutput(reply, std::move(output));
     replier.Send(std::move(reply), result.version, true);
@@ -203,8 +196,23 @@ void ReplyToErrorsInStream(const google::protobuf::Message& request, Exchange& e
     exchange.ReplyToErrors([id](const Error& error) { return ErrorReply(id, error); });
 }
 
-void Infer(Engine& engine, std::shared_ptr<ModelInferRequest> request, const ExchangePtr& exchange,
-           bool streaming) {
+InferChannel UnaryChannel(const ExchangePtr& exchange) {
+  return {.exchange = exchange,
+          .send = [exchange](const ModelInferResponse& reply, bool /*last*/) { exchange->Send(reply); }};
+}
+
+InferChannel StreamChannel(const ExchangePtr& exchange) {
+  const auto send = [exchange](ModelInferResponse reply, bool last) {
+    Parameter(reply, "triton_final_response").set_bool_param(last);
+    inference::ModelStreamInferResponse wrapper;
+    *wrapper.mutable_infer_response() = std::move(reply);
+    exchange->Send(wrapper);
+  };
+  return {.exchange = exchange, .send = send, .streams = true};
+}
+
+void Infer(Engine& engine, std::shared_ptr<ModelInferRequest> request, InferChannel channel) {
+  const std::shared_ptr<AdmittedRequest> exchange = channel.exchange;
   if (request->id().size() > kLongestId) FailArgument("the request's id is longer than {} bytes", kLongestId);
   exchange->Enqueue(request->model_name());
 
@@ -214,10 +222,10 @@ void Infer(Engine& engine, std::shared_ptr<ModelInferRequest> request, const Exc
   std::optional<Clock::time_point> deadline;
   if (const std::optional<Clock::duration> timeout = ReadTimeout(*request))
     deadline = Clock::now() + *timeout;
-  auto dispatch = [&engine, exchange, streaming, model, deadline,
+  auto dispatch = [&engine, channel = std::move(channel), model, deadline,
                    request = std::move(request)](const std::optional<Error>& error) {
     if (error) throw Error(*error);
-    Dispatch(engine, *request, *model, {exchange, streaming, request->model_name(), request->id(), deadline});
+    Dispatch(engine, *request, *model, {channel, request->model_name(), request->id(), deadline});
   };
   engine.Show(std::move(name), WithDeadline(exchange->Then(std::move(dispatch)), deadline),
               [model](ModelDetails details) { *model = std::move(details); });

@@ -17,7 +17,121 @@ constexpr std::string_view kTritonService = "inference.GRPCInferenceService";
 
 constexpr std::string_view kPlatform = "ballast";
 
-inference::ModelMetadataResponse Metadata(const ModelDetails& model) {
+void Fill(const Tally& tally, inference::StatisticDuration& out) {
+  out.set_count(tally.count);
+  out.set_ns(std::chrono::nanoseconds(tally.time).count());
+}
+
+void Fill(const ModelStats& stats, inference::ModelStatistics& out) {
+  const int64_t count = stats.computing.count;
+  out.set_last_inference(
+      std::chrono::duration_cast<std::chrono::milliseconds>(stats.last_request.time_since_epoch()).count());
+  out.set_inference_count(stats.rows);
+  out.set_execution_count(count);
+  inference::InferStatistics& times = *out.mutable_inference_stats();
+  Fill({count, stats.waiting.time + stats.computing.time}, *times.mutable_success());
+  Fill(stats.failed, *times.mutable_fail());
+  Fill(stats.waiting, *times.mutable_queue());
+  // Tokenizing counts as queueing, and building replies as computing.
+  Fill({.count = count}, *times.mutable_compute_input());
+  Fill(stats.computing, *times.mutable_compute_infer());
+  Fill({.count = count}, *times.mutable_compute_output());
+}
+
+void AddServerMethods(MethodTable& methods, const Health& health) {
+  methods.Add<inference::ServerLiveRequest>(kTritonService, "ServerLive", kHealthCheck,
+                                            [&health](const auto& /*request*/, const ExchangePtr& exchange) {
+                                              inference::ServerLiveResponse reply;
+                                              reply.set_live(health.live());
+                                              exchange->SendAndFinish(reply);
+                                            });
+  methods.Add<inference::ServerReadyRequest>(kTritonService, "ServerReady", kHealthCheck,
+                                             [&health](const auto& /*request*/, const ExchangePtr& exchange) {
+                                               inference::ServerReadyResponse reply;
+                                               reply.set_ready(health.ready());
+                                               exchange->SendAndFinish(reply);
+                                             });
+  methods.Add<inference::ServerMetadataRequest>(kTritonService, "ServerMetadata", kQuery,
+                                                [](const auto& /*request*/, const ExchangePtr& exchange) {
+                                                  exchange->SendAndFinish(DescribeServer());
+                                                });
+}
+
+void AddModelMethods(MethodTable& methods, Engine& engine, const RequestStats& stats) {
+  methods.Add<inference::ModelReadyRequest>(
+      kTritonService, "ModelReady", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
+        const auto answer = exchange->Then([exchange](const std::optional<Error>& error) {
+          inference::ModelReadyResponse reply;
+          reply.set_ready(!error);
+          exchange->SendAndFinish(reply);
+        });
+        engine.Show({request->name(), request->version()}, answer, [](const ModelDetails& /*model*/) {});
+      });
+  methods.Add<inference::ModelMetadataRequest>(
+      kTritonService, "ModelMetadata", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
+        engine.Show({request->name(), request->version()}, exchange,
+                    [exchange](const ModelDetails& model) { exchange->Send(MetadataOf(model)); });
+      });
+  methods.Add<inference::ModelConfigRequest>(
+      kTritonService, "ModelConfig", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
+        engine.Show({request->name(), request->version()}, exchange,
+                    [exchange](const ModelDetails& model) { exchange->Send(ConfigOf(model)); });
+      });
+  methods.Add<inference::ModelStatisticsRequest>(
+      kTritonService, "ModelStatistics", kQuery,
+      [&engine, &stats](const auto& request, const ExchangePtr& exchange) {
+        engine.List(false, exchange, [&stats, request, exchange](const std::vector<ModelListing>& models) {
+          exchange->Send(StatisticsOf({request->name(), request->version()}, models, stats.Snapshot()));
+        });
+      });
+  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelInfer", kInference,
+                                            [&engine](auto request, const ExchangePtr& exchange) {
+                                              Infer(engine, std::move(request), UnaryChannel(exchange));
+                                            });
+  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelStreamInfer",
+                                            {.access = Access::kInference,
+                                             .inference = true,
+                                             .client_streams = true,
+                                             .prepare = ReplyToErrorsInStream},
+                                            [&engine](auto request, const ExchangePtr& exchange) {
+                                              Infer(engine, std::move(request), StreamChannel(exchange));
+                                            });
+}
+
+void AddRepositoryMethods(MethodTable& methods, Engine& engine) {
+  methods.Add<inference::RepositoryIndexRequest>(
+      kTritonService, "RepositoryIndex", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
+        engine.Index(exchange,
+                     [only_ready = request->ready(), exchange](const std::vector<ModelListing>& models) {
+                       exchange->Send(IndexOf(models, only_ready));
+                     });
+      });
+  methods.Add<inference::RepositoryModelLoadRequest>(
+      kTritonService, "RepositoryModelLoad", {}, [&engine](const auto& request, const ExchangePtr& exchange) {
+        LoadAsAsked(engine, *request,
+                    exchange->ThenSend(inference::RepositoryModelLoadResponse::default_instance()));
+      });
+  methods.Add<inference::RepositoryModelUnloadRequest>(
+      kTritonService, "RepositoryModelUnload", {},
+      [&engine](const auto& request, const ExchangePtr& exchange) {
+        engine.Unload(request->model_name(),
+                      exchange->ThenSend(inference::RepositoryModelUnloadResponse::default_instance()));
+      });
+}
+
+}  // namespace
+
+inference::ServerMetadataResponse DescribeServer() {
+  inference::ServerMetadataResponse reply;
+  reply.set_name(kPlatform);
+  reply.set_version(BALLAST_VERSION);
+  for (const char* extension :
+       {"model_repository", "model_configuration", "statistics", "parameters", "sequence"})
+    reply.add_extensions(extension);
+  return reply;
+}
+
+inference::ModelMetadataResponse MetadataOf(const ModelDetails& model) {
   inference::ModelMetadataResponse reply;
   reply.set_name(model.listing.name);
   reply.add_versions(model.listing.version);
@@ -33,7 +147,7 @@ inference::ModelMetadataResponse Metadata(const ModelDetails& model) {
   return reply;
 }
 
-inference::ModelConfigResponse Config(const ModelDetails& model) {
+inference::ModelConfigResponse ConfigOf(const ModelDetails& model) {
   inference::ModelConfigResponse reply;
   inference::ModelConfig& config = *reply.mutable_config();
   config.set_name(model.listing.name);
@@ -58,47 +172,26 @@ inference::ModelConfigResponse Config(const ModelDetails& model) {
   return reply;
 }
 
-void Fill(const Tally& tally, inference::StatisticDuration& out) {
-  out.set_count(tally.count);
-  out.set_ns(std::chrono::nanoseconds(tally.time).count());
-}
-
-void Fill(const ModelStats& stats, inference::ModelStatistics& out) {
-  const int64_t count = stats.computing.count;
-  out.set_last_inference(
-      std::chrono::duration_cast<std::chrono::milliseconds>(stats.last_request.time_since_epoch()).count());
-  out.set_inference_count(stats.rows);
-  out.set_execution_count(count);
-  inference::InferStatistics& times = *out.mutable_inference_stats();
-  Fill({count, stats.waiting.time + stats.computing.time}, *times.mutable_success());
-  Fill(stats.failed, *times.mutable_fail());
-  Fill(stats.waiting, *times.mutable_queue());
-  // Tokenizing counts as queueing, and building replies as computing.
-  Fill({.count = count}, *times.mutable_compute_input());
-  Fill(stats.computing, *times.mutable_compute_infer());
-  Fill({.count = count}, *times.mutable_compute_output());
-}
-
-inference::ModelStatisticsResponse Statistics(const inference::ModelStatisticsRequest& request,
-                                              const std::vector<ModelListing>& models,
-                                              RequestStats::ByModel stats) {
+inference::ModelStatisticsResponse StatisticsOf(const ModelRef& named,
+                                                const std::vector<ModelListing>& models,
+                                                RequestStats::ByModel stats) {
   inference::ModelStatisticsResponse reply;
   for (const ModelListing& model : models) {
-    if (!request.name().empty() && request.name() != model.name) continue;
-    if (!request.version().empty() && request.version() != model.version) continue;
+    if (!named.name.empty() && named.name != model.name) continue;
+    if (!named.version.empty() && named.version != model.version) continue;
     inference::ModelStatistics& out = *reply.add_model_stats();
     out.set_name(model.name);
     out.set_version(model.version);
     Fill(stats[model.name], out);
   }
-  if (!request.name().empty() && reply.model_stats().empty()) {
-    FailNoSuchModel("there is no model {}{}", Quoted(request.name()),
-                    request.version().empty() ? "" : " of that version");
+  if (!named.name.empty() && reply.model_stats().empty()) {
+    FailNoSuchModel("there is no model {}{}", Quoted(named.name),
+                    named.version.empty() ? "" : " of that version");
   }
   return reply;
 }
 
-inference::RepositoryIndexResponse Index(const std::vector<ModelListing>& models, bool only_ready) {
+inference::RepositoryIndexResponse IndexOf(const std::vector<ModelListing>& models, bool only_ready) {
   inference::RepositoryIndexResponse reply;
   for (const ModelListing& model : models) {
     const bool unloaded = model.state == ModelListing::State::kUnloaded;
@@ -113,98 +206,13 @@ inference::RepositoryIndexResponse Index(const std::vector<ModelListing>& models
   return reply;
 }
 
-void AddServerMethods(MethodTable& methods, const Health& health) {
-  methods.Add<inference::ServerLiveRequest>(kTritonService, "ServerLive", kHealthCheck,
-                                            [&health](const auto& /*request*/, const ExchangePtr& exchange) {
-                                              inference::ServerLiveResponse reply;
-                                              reply.set_live(health.live());
-                                              exchange->SendAndFinish(reply);
-                                            });
-  methods.Add<inference::ServerReadyRequest>(kTritonService, "ServerReady", kHealthCheck,
-                                             [&health](const auto& /*request*/, const ExchangePtr& exchange) {
-                                               inference::ServerReadyResponse reply;
-                                               reply.set_ready(health.ready());
-                                               exchange->SendAndFinish(reply);
-                                             });
-  methods.Add<inference::ServerMetadataRequest>(
-      kTritonService, "ServerMetadata", kQuery, [](const auto& /*request*/, const ExchangePtr& exchange) {
-        inference::ServerMetadataResponse reply;
-        reply.set_name(kPlatform);
-        reply.set_version(BALLAST_VERSION);
-        for (const char* extension :
-             {"model_repository", "model_configuration", "statistics", "parameters", "sequence"})
-          reply.add_extensions(extension);
-        exchange->SendAndFinish(reply);
-      });
+void LoadAsAsked(Engine& engine, const inference::RepositoryModelLoadRequest& request,
+                 const Engine::CallerPtr& caller) {
+  Settings options = ReadLoadOptions(request);
+  const auto path = options.extract("path");
+  engine.Load(request.model_name(), path ? OnlyValue(path.mapped()) : "", std::move(options), caller,
+              [](const ModelDetails& /*model*/) {});
 }
-
-void AddModelMethods(MethodTable& methods, Engine& engine, const RequestStats& stats) {
-  methods.Add<inference::ModelReadyRequest>(
-      kTritonService, "ModelReady", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
-        const auto answer = exchange->Then([exchange](const std::optional<Error>& error) {
-          inference::ModelReadyResponse reply;
-          reply.set_ready(!error);
-          exchange->SendAndFinish(reply);
-        });
-        engine.Show({request->name(), request->version()}, answer, [](const ModelDetails& /*model*/) {});
-      });
-  methods.Add<inference::ModelMetadataRequest>(
-      kTritonService, "ModelMetadata", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
-        engine.Show({request->name(), request->version()}, exchange,
-                    [exchange](const ModelDetails& model) { exchange->Send(Metadata(model)); });
-      });
-  methods.Add<inference::ModelConfigRequest>(
-      kTritonService, "ModelConfig", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
-        engine.Show({request->name(), request->version()}, exchange,
-                    [exchange](const ModelDetails& model) { exchange->Send(Config(model)); });
-      });
-  methods.Add<inference::ModelStatisticsRequest>(
-      kTritonService, "ModelStatistics", kQuery,
-      [&engine, &stats](const auto& request, const ExchangePtr& exchange) {
-        engine.List(false, exchange, [&stats, request, exchange](const std::vector<ModelListing>& models) {
-          exchange->Send(Statistics(*request, models, stats.Snapshot()));
-        });
-      });
-  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelInfer", kInference,
-                                            [&engine](auto request, const ExchangePtr& exchange) {
-                                              Infer(engine, std::move(request), exchange, false);
-                                            });
-  methods.Add<inference::ModelInferRequest>(kTritonService, "ModelStreamInfer",
-                                            {.access = Access::kInference,
-                                             .inference = true,
-                                             .client_streams = true,
-                                             .prepare = ReplyToErrorsInStream},
-                                            [&engine](auto request, const ExchangePtr& exchange) {
-                                              Infer(engine, std::move(request), exchange, true);
-                                            });
-}
-
-void AddRepositoryMethods(MethodTable& methods, Engine& engine) {
-  methods.Add<inference::RepositoryIndexRequest>(
-      kTritonService, "RepositoryIndex", kQuery, [&engine](const auto& request, const ExchangePtr& exchange) {
-        engine.Index(exchange,
-                     [only_ready = request->ready(), exchange](const std::vector<ModelListing>& models) {
-                       exchange->Send(Index(models, only_ready));
-                     });
-      });
-  methods.Add<inference::RepositoryModelLoadRequest>(
-      kTritonService, "RepositoryModelLoad", {}, [&engine](const auto& request, const ExchangePtr& exchange) {
-        Settings options = ReadLoadOptions(*request);
-        const auto path = options.extract("path");
-        engine.Load(request->model_name(), path ? OnlyValue(path.mapped()) : "", std::move(options), exchange,
-                    [exchange](const ModelDetails& /*model*/) {
-                      exchange->Send(inference::RepositoryModelLoadResponse());
-                    });
-      });
-  methods.Add<inference::RepositoryModelUnloadRequest>(
-      kTritonService, "RepositoryModelUnload", {},
-      [&engine](const auto& request, const ExchangePtr& exchange) {
-        engine.Unload(request->model_name(),
-                      exchange->ThenSend(inference::RepositoryModelUnloadResponse::default_instance()));
-      });
-}
-
-}  // namespace
 
 void AddTritonService(MethodTable& methods, Engine& engine, const Health& health, const RequestStats& stats) {
   AddServerMethods(methods, health);

@@ -64,16 +64,11 @@ std::string& AddRaw(inference::ModelInferResponse& reply, std::string_view name,
   return *reply.add_raw_output_contents();
 }
 
-template <typename T>
-void AppendRaw(std::string& raw, T value) {
-  raw.append(reinterpret_cast<const char*>(&value), sizeof(T));
-}
-
 }  // namespace
 
 void RefuseExtensions(const google::protobuf::Map<std::string, inference::InferParameter>& parameters,
                       std::string_view tensor) {
-  for (const char* key : {"shared_memory_region", "classification"}) {
+  for (const char* key : kRefusedExtensions) {
     if (parameters.contains(key)) FailArgument("tensor {}: {} is not supported", Quoted(tensor), key);
   }
 }
@@ -184,6 +179,35 @@ std::vector<std::string_view> ChooseOutputs(const inference::ModelInferRequest& 
   return names;
 }
 
+void AppendText(std::string& raw, std::string_view text) {
+  AppendRaw(raw, static_cast<uint32_t>(text.size()));
+  raw += text;
+}
+
+int64_t IntegerAt(const char* raw, ElementType type) {
+  const std::string_view bytes(raw, SizeOf(type));
+  switch (type) {
+    case ElementType::kInt8:
+      return ReadAt<int8_t>(bytes, 0);
+    case ElementType::kInt16:
+      return ReadAt<int16_t>(bytes, 0);
+    case ElementType::kUint16:
+      return ReadAt<uint16_t>(bytes, 0);
+    case ElementType::kInt32:
+      return ReadAt<int32_t>(bytes, 0);
+    case ElementType::kInt64:
+      return ReadAt<int64_t>(bytes, 0);
+    default:
+      return ReadAt<uint8_t>(bytes, 0);
+  }
+}
+
+std::optional<DType> DTypeOf(ElementType type) {
+  if (type == ElementType::kF32) return DType::kF32;
+  if (type == ElementType::kF16) return DType::kF16;
+  return type == ElementType::kBF16 ? std::optional(DType::kBF16) : std::nullopt;
+}
+
 void AddOutput(inference::ModelInferResponse& reply, std::string_view name, const Shape& shape,
                std::span<const float> values) {
   AddRaw(reply, name, "FP32", shape)
@@ -198,9 +222,7 @@ void AddOutput(inference::ModelInferResponse& reply, std::string_view name, cons
 }
 
 void AddOutput(inference::ModelInferResponse& reply, std::string_view name, std::string_view text) {
-  std::string& raw = AddRaw(reply, name, "BYTES", {1});
-  AppendRaw(raw, static_cast<uint32_t>(text.size()));
-  raw += text;
+  AppendText(AddRaw(reply, name, "BYTES", {1}), text);
 }
 
 void AddOutput(inference::ModelInferResponse& reply, TensorData tensor) {

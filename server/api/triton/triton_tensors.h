@@ -2,13 +2,16 @@
 
 #include <inference/inference.pb.h>
 
+#include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "core/base/dtype.h"
 #include "core/formats/safetensors.h"
 #include "server/api/triton/triton_signature.h"
 
@@ -39,12 +42,25 @@ class InputTensors {
 
 // Whether its inputs' contents are raw, and then one for each.
 bool HasRawInputs(const inference::ModelInferRequest& request);
+inline constexpr std::array kRefusedExtensions = {"shared_memory_region", "classification"};
 void RefuseExtensions(const google::protobuf::Map<std::string, inference::InferParameter>& parameters,
                       std::string_view tensor);
 
 // The names of the outputs to send: those that the request asks for, or else the usual ones.
 std::vector<std::string_view> ChooseOutputs(const inference::ModelInferRequest& request,
                                             const ModelDetails& model);
+
+// Elements as they lie in raw contents.
+
+template <typename T>
+void AppendRaw(std::string& raw, T value) {
+  raw.append(reinterpret_cast<const char*>(&value), sizeof(T));
+}
+void AppendText(std::string& raw, std::string_view text);
+// Of an integer type, or BOOL.
+int64_t IntegerAt(const char* raw, ElementType type);
+// For the floating types that f32 can hold.
+std::optional<DType> DTypeOf(ElementType type);
 
 // Each adds an output, with raw contents.
 void AddOutput(inference::ModelInferResponse& reply, std::string_view name, const Shape& shape,
