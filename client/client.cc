@@ -201,6 +201,11 @@ v1::ListModelsResponse Client::List(bool with_layers) const {
   request.set_layers(with_layers);
   return connection_->Call(&Stub::ListModels, request);
 }
+v1::ListModelsResponse Client::Inspect() const {
+  v1::ListModelsRequest request;
+  request.set_inspect(true);
+  return connection_->Call(&Stub::ListModels, request);
+}
 v1::ShowModelResponse Client::Show(const std::string& model) const {
   return connection_->Call(&Stub::ShowModel, About<v1::ShowModelRequest>(model));
 }

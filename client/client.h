@@ -62,6 +62,8 @@ class Client {
                         const std::function<bool()>& stopped = nullptr) const;
 
   v1::ListModelsResponse List(bool with_layers = false) const;
+  // List(), with the sizes of their files, and with those that cannot be served marked as failed.
+  v1::ListModelsResponse Inspect() const;
   v1::ShowModelResponse Show(const std::string& model) const;
   v1::LoadModelResponse Load(const v1::LoadModelRequest& request) const;
   void Unload(const std::string& model) const;

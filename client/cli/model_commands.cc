@@ -23,14 +23,15 @@ void PrintModels(const v1::ListModelsResponse& list) {
     std::cout << "no models: download one with `ballast pull`, or start ballastd with --models DIR\n";
     return;
   }
-  std::vector<std::vector<std::string>> rows = {{"NAME", "STATE", "DEVICE", "ENCODING", "RESIDENT", "TASK"}};
+  std::vector<std::vector<std::string>> rows = {
+      {"NAME", "STATE", "DEVICE", "ENCODING", "ON DISK", "RESIDENT", "TASK"}};
   for (const v1::Model& model : list.models()) {
     rows.push_back({model.name(),
                     model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted())
                                           : LastWord(v1::ModelState_Name(model.state())),
                     model.device().empty() ? "-" : model.device(),
-                    model.dtype().empty() ? "-" : model.dtype(), FormatBytes(model.resident_bytes()),
-                    TaskOf(model)});
+                    model.dtype().empty() ? "-" : model.dtype(), FormatBytes(model.disk_bytes()),
+                    FormatBytes(model.resident_bytes()), TaskOf(model)});
   }
   PrintTable(rows, 4);
   for (const v1::Model& model : list.models()) {
@@ -205,7 +206,7 @@ void AddRelease(CLI::App& app, const GlobalOptions& global, const std::string& v
 
 void AddModelCommands(CLI::App& app, const GlobalOptions& global) {
   app.add_subcommand("list", "List the models")->callback([&global] {
-    const v1::ListModelsResponse list = global.Connect().List();
+    const v1::ListModelsResponse list = global.Connect().Inspect();
     global.json ? PrintJson(list) : PrintModels(list);
   });
   CLI::App* show = app.add_subcommand("show", "Describe a model");

@@ -5,6 +5,7 @@
 
 #include "core/base/utf8.h"
 #include "core/estimate/tables/estimate.h"
+#include "server/api/ballast/disk_bytes.h"
 #include "server/api/ballast/engine_methods.h"
 #include "server/api/ballast/memory_service.h"
 
@@ -100,11 +101,21 @@ std::function<void(ModelDetails)> SendDetails(const ExchangePtr& exchange) {
 }
 
 void List(Engine& engine, v1::ListModelsRequest& in, const ExchangePtr& exchange) {
-  engine.List(in.layers(), exchange, [exchange](const std::vector<ModelListing>& listings) {
+  if (in.inspect() && in.layers()) FailArgument("inspect does not go with layers; make a call for each");
+  const auto send = [&engine, exchange, inspect = in.inspect()](const std::vector<ModelListing>& listings) {
     v1::ListModelsResponse reply;
-    for (const ModelListing& listing : listings) Fill(listing, *reply.add_models());
+    for (const ModelListing& listing : listings) {
+      v1::Model& model = *reply.add_models();
+      Fill(listing, model);
+      if (inspect) model.set_disk_bytes(DiskBytesOfModel(listing.path, engine.memory()));
+    }
     exchange->Send(reply);
-  });
+  };
+  if (in.inspect()) {
+    engine.Index(exchange, send);
+  } else {
+    engine.List(in.layers(), exchange, send);
+  }
 }
 
 void Show(Engine& engine, v1::ShowModelRequest& in, const ExchangePtr& exchange) {

@@ -26,9 +26,13 @@ Json ModelObject(const ModelListing& model) {
 }
 
 void ListOpenAiModels(Engine& engine, const std::string& name, const HttpExchangePtr& exchange) {
-  engine.List(false, exchange, [name, exchange](std::vector<ModelListing> models) {
+  engine.Index(exchange, [name, exchange](std::vector<ModelListing> models) {
+    const auto named = std::ranges::find(models, name, &ModelListing::name);
+    if (named != models.end() && named->state == ModelListing::State::kFailed)
+      FailNoSuchModel("model {} cannot be served: {}", Quoted(name), named->problem);
     std::erase_if(models, [&](const ModelListing& model) {
-      return model.state == ModelListing::State::kUnloaded || (!name.empty() && model.name != name);
+      return model.state == ModelListing::State::kUnloaded || model.state == ModelListing::State::kFailed ||
+             (!name.empty() && model.name != name);
     });
     if (!name.empty() && models.empty()) FailNoSuchModel("there is no model {}", Quoted(name));
     exchange->Post([one = !name.empty(), models = std::move(models)](ReplyText& text) {
