@@ -100,9 +100,6 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
   const int64_t rank = request.has_lora_rank() ? request.lora_rank() : kUsualRank;
   if (rank < 1 || rank > kLargestRank)
     FailArgument("the LoRA rank is {}, but it must be from 1 to {}", rank, kLargestRank);
-  Workload workload{.constrained = request.constrained()};
-  if (request.has_batch()) workload.batch = request.batch();
-  if (request.has_seq_len()) workload.length = request.seq_len();
   Deployment given = daemon;
   if (request.has_memory_bytes()) given.memory = std::clamp<int64_t>(request.memory_bytes(), 0, kSaturated);
   if (request.has_vram_bytes()) given.vram = std::clamp<int64_t>(request.vram_bytes(), 0, kSaturated);
@@ -111,7 +108,7 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
     given.torch_bytes = 0;
     given.gpu_runtime_bytes = kExpectedGpuRuntimeBytes;
   }
-  const ModelNeeds needs(model, workload, given);
+  const ModelNeeds needs(model, WorkloadOf(request), given);
   const std::vector<InventoryItem> items = TakeInventory(model);
 
   v1::EstimateResponse out;
@@ -152,6 +149,13 @@ v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateR
     out.mutable_tuning()->set_resident_vram_bytes(budgets.resident_vram);
   }
   return out;
+}
+
+Workload WorkloadOf(const v1::EstimateRequest& request) {
+  Workload workload{.constrained = request.constrained()};
+  if (request.has_batch()) workload.batch = request.batch();
+  if (request.has_seq_len()) workload.length = request.seq_len();
+  return workload;
 }
 
 Settings SettingsOf(const google::protobuf::RepeatedPtrField<v1::ModelOption>& options) {

@@ -12,6 +12,7 @@ namespace ballast {
 v1::EstimateResponse Estimate(const ModelDescription& model, const v1::EstimateRequest& request,
                               const Deployment& daemon, int64_t free_bytes);
 
+Workload WorkloadOf(const v1::EstimateRequest& request);
 Settings SettingsOf(const google::protobuf::RepeatedPtrField<v1::ModelOption>& options);
 
 // Of the host, or of the fullest cgroup that this process is in.
