@@ -47,6 +47,7 @@ def main() -> int:
             passes("ruff", "format", "--check"),
             passes("ruff", "check"),
             is_layered(),
+            passes("protoc", "-Iproto", "--pyi_out=client/python", "ballast/v1/ballast.proto"),
             passes("mypy", "--cache-dir=build/mypy"),
             arguments.quick or tidy_all(sources(".cc"), arguments.jobs, arguments.cache),
         ]
