@@ -7,6 +7,7 @@
 #include "core/kernels/instruction_sets.h"
 #include "core/os/process.h"
 #include "core/os/system_limits.h"
+#include "server/api/agents/agents.h"
 #include "server/api/ballast/memory_service.h"
 #include "server/api/ballast/services.h"
 #include "server/api/openai/openai.h"
@@ -145,6 +146,7 @@ void RunDaemon(Config config) {
 
   HttpRoutes routes;
   AddOpenAiRoutes(routes, engine);
+  AddAgentRoutes(routes, engine);
   AddTritonRoutes(routes, engine, stats);
   HttpServer http(config.http, {config.guard, admission, stats, routes, [&health] { return health.live(); },
                                 [&health] { return health.ready(); }, metrics, [&engine] { engine.Wake(); },
