@@ -89,13 +89,15 @@ int64_t RunInflate(std::string_view compressed, int64_t limit, std::string* out)
 
 int64_t ParsedBytes(std::string_view wire, const MessageType& type) { return Cost(wire, type, 0); }
 
-std::optional<std::string> Inflate(std::string_view compressed, int64_t limit) {
-  // Measuring first means one allocation of the right size.
+std::optional<int64_t> InflatedSize(std::string_view compressed, int64_t limit) {
   const int64_t size = RunInflate(compressed, limit, nullptr);
-  if (size > limit) return std::nullopt;
+  return size > limit ? std::nullopt : std::optional(size);
+}
+
+std::string Inflate(std::string_view compressed, int64_t size) {
   std::string out;
   out.reserve(size);
-  RunInflate(compressed, limit, &out);
+  RunInflate(compressed, size, &out);
   return out;
 }
 

@@ -13,8 +13,10 @@ namespace ballast {
 // cost a hundred. Throws kInvalidArgument if it is malformed.
 int64_t ParsedBytes(std::string_view wire, const google::protobuf::Descriptor& type);
 
-// Undoes gzip or deflate. Nothing if the result is longer than `limit`. Throws kInvalidArgument if it is
-// damaged.
-std::optional<std::string> Inflate(std::string_view compressed, int64_t limit);
+// How long gzip or deflate data is once it is unpacked. Nothing if that is more than `limit`. Throws
+// kInvalidArgument if it is damaged.
+std::optional<int64_t> InflatedSize(std::string_view compressed, int64_t limit);
+// Unpacks data of that size, in one allocation.
+std::string Inflate(std::string_view compressed, int64_t size);
 
 }  // namespace ballast

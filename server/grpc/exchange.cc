@@ -36,14 +36,13 @@ std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wir
                                                            const google::protobuf::Message& prototype) {
   std::string flat = Flatten(wire);
   if (compressed) {
-    std::optional<std::string> inflated = Inflate(flat, admission_.max_request_bytes);
-    if (!inflated) {
+    const std::optional<int64_t> size = InflatedSize(flat, admission_.max_request_bytes);
+    if (!size) {
       Fail(ErrorCode::kResourceExhausted,
            "the request unpacks to more than the limit of {}; raise --max-request-bytes",
            FormatBytes(admission_.max_request_bytes));
     }
-    flat.swap(*inflated);
-    inflated.reset();
+    Inflate(flat, *size).swap(flat);
     body_.ShrinkTo(Allowances::BytesForBody(std::ssize(flat)));
   }
   const int64_t parsed = ParsedBytes(flat, *prototype.GetDescriptor());

@@ -116,7 +116,7 @@ bool RequestBody::HasRoom(size_t bytes) {
 
 void RequestBody::Translate() {
   large_ = text_.size() > kLargestSmallBody || form_.compressed;
-  Schedule(form_.compressed ? &RequestBody::AwaitRoomToUnpack : &RequestBody::Measure);
+  Schedule(form_.compressed ? &RequestBody::MeasureCompressed : &RequestBody::Measure);
 }
 
 void RequestBody::Schedule(Stage stage) {
@@ -149,15 +149,16 @@ int64_t RequestBody::TextBytes() const {
                                           : static_cast<int64_t>(text_.capacity());
 }
 
-void RequestBody::AwaitRoomToUnpack() {
-  Proceed(&RequestBody::Unpack, Allowances::BytesForBody(limit_), TextBytes(), "is so large");
+void RequestBody::MeasureCompressed() {
+  const std::optional<int64_t> size = InflatedSize(text_, limit_);
+  if (!size) RefuseSize();
+  unpacked_size_ = *size;
+  Proceed(&RequestBody::Unpack, std::max(Allowances::BytesForBody(*size), TextBytes() + *size), TextBytes(),
+          "unpacks to so much");
 }
 
 void RequestBody::Unpack() {
-  std::optional<std::string> unpacked = Inflate(text_, limit_);
-  if (!unpacked) RefuseSize();
-  text_.swap(*unpacked);
-  unpacked.reset();
+  Inflate(text_, unpacked_size_).swap(text_);
   Measure();
 }
 

@@ -58,7 +58,7 @@ class RequestBody : public std::enable_shared_from_this<RequestBody> {
   void Schedule(Stage stage);
   // The same, once it holds that much.
   void Proceed(Stage stage, int64_t bytes, int64_t kept, std::string_view because);
-  void AwaitRoomToUnpack();
+  void MeasureCompressed();
   void Unpack();
   void Measure();
   void Parse();
@@ -79,6 +79,7 @@ class RequestBody : public std::enable_shared_from_this<RequestBody> {
   Grants growing_;
   size_t room_ = 0;  // For the text, once it has what it wants.
   bool large_ = false;
+  int64_t unpacked_size_ = 0;
   JsonCost cost_;
   std::string text_;
   HttpExchange::Sequel sequel_;
