@@ -152,7 +152,6 @@ constexpr auto kRefusedInTriton = std::to_array<RefusedParameter>({{"logprobs", 
 
 constexpr auto kRefusedInEncoding = std::to_array<RefusedParameter>({
     // vLLM
-    {"activation", "[true]"},
     {"chat_template"},
     {"chat_template_kwargs"},
     {"embed_dtype", R"(["float32"])"},
@@ -162,11 +161,8 @@ constexpr auto kRefusedInEncoding = std::to_array<RefusedParameter>({
     {"messages"},
     {"mm_processor_kwargs"},
     {"softmax"},
-    {"use_activation", "[true]"},
     // llama.cpp and Text Embeddings Inference
     {"embd_normalize"},
-    {"normalize"},
-    {"raw_scores", "[false]"},
     {"truncation_direction"},
     {"truncation_side"},
     // Cohere, Jina and Voyage
@@ -174,7 +170,6 @@ constexpr auto kRefusedInEncoding = std::to_array<RefusedParameter>({
     {"embedding_types", R"([["float"]])"},
     {"late_chunking", "[false]"},
     {"max_chunks_per_doc", "[1]"},
-    {"max_tokens_per_doc"},
     {"max_tokens_per_query"},
     {"normalized"},
     {"output_dtype", R"(["float"])"},
@@ -182,11 +177,17 @@ constexpr auto kRefusedInEncoding = std::to_array<RefusedParameter>({
     {"task"},
 });
 
-constexpr auto kRefusedInRerank = std::to_array<RefusedParameter>({
-    {"add_special_tokens", "[true]"},
-    {"dimensions"},
-    {"output_dimension"},
+constexpr auto kRefusedInEmbedding = std::to_array<RefusedParameter>({
+    {"activation", "[true]"},
+    {"normalize"},
+    {"raw_scores", "[false]"},
+    {"use_activation", "[true]"},
 });
+
+constexpr auto kRefusedOutsideEmbedding =
+    std::to_array<RefusedParameter>({{"dimensions"}, {"output_dimension"}});
+constexpr auto kRefusedInRerank = std::to_array<RefusedParameter>({{"add_special_tokens", "[true]"}});
+constexpr auto kRefusedOutsideRerank = std::to_array<RefusedParameter>({{"max_tokens_per_doc"}});
 
 // Clients write flags as numbers too.
 Json AsNumber(const Json& value) { return value.is_boolean() ? Json(value.get<bool>() ? 1 : 0) : value; }
@@ -210,9 +211,19 @@ void RefuseAmong(const Field& parameters, std::span<const RefusedParameter> refu
 }  // namespace
 
 void RefuseUnimplemented(const Field& parameters, RequestKind kind) {
-  if (kind == RequestKind::kEmbedding || kind == RequestKind::kRerank) {
+  if (kind == RequestKind::kEmbedding || kind == RequestKind::kRerank ||
+      kind == RequestKind::kClassification) {
     RefuseAmong(parameters, kRefusedInEncoding);
-    if (kind == RequestKind::kRerank) RefuseAmong(parameters, kRefusedInRerank);
+    if (kind == RequestKind::kEmbedding) {
+      RefuseAmong(parameters, kRefusedInEmbedding);
+    } else {
+      RefuseAmong(parameters, kRefusedOutsideEmbedding);
+    }
+    if (kind == RequestKind::kRerank) {
+      RefuseAmong(parameters, kRefusedInRerank);
+    } else {
+      RefuseAmong(parameters, kRefusedOutsideRerank);
+    }
     return;
   }
   RefuseAmong(parameters, kRefusedInGeneration);

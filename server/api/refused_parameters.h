@@ -12,6 +12,7 @@ enum class RequestKind : uint8_t {
   kTritonGeneration,
   kEmbedding,
   kRerank,
+  kClassification,
 };
 
 // Throws kInvalidArgument for a parameter of another server's that would change the answer and is not

@@ -62,9 +62,7 @@ std::string EmbeddingText(const Embeddings& result, int64_t row, int64_t first, 
 }
 
 void WriteEmbeddings(const Embeddings& result, const std::string& model, bool base64, ReplyText& text) {
-  text.Add(Unclosed({{"object", "list"},
-                     {"model", model},
-                     {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
+  text.Add(Unclosed({{"object", "list"}, {"model", model}, {"usage", InputUsage(result.tokens)}}) +
            R"(,"data":[)");
   const int64_t each = CeilDiv(result.width, kValuesAtOnce);
   text.AddEach(result.count * each, [&result, each, base64](int64_t index) {
@@ -79,15 +77,7 @@ void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   const std::string format = body["encoding_format"].StringOr("float");
   if (format != "float" && format != "base64")
     body["encoding_format"].Refuse("but it must be float or base64");
-  Prompts input(body["input"]);
-  EmbedRequest request{.model = {model}, .texts = std::move(input.texts)};
-  ReadEncodingParameters(body, RequestKind::kEmbedding, request);
-  // Clients of this API may tokenize for OpenAI's models, whatever model they name.
-  request.doubt_ids = request.add_special_tokens;
-  for (const std::vector<int32_t>& ids : input.ids) {
-    request.ids.insert(request.ids.end(), ids.begin(), ids.end());
-    request.lengths.push_back(std::ssize(ids));
-  }
+  EmbedRequest request = ReadEncoderInput(body, RequestKind::kEmbedding);
   engine.Embed(std::move(request), exchange,
                [exchange, model, base64 = format == "base64"](Embeddings result) {
                  exchange->CountRows(result.count);
@@ -95,49 +85,6 @@ void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
                    WriteEmbeddings(result, model, base64, text);
                  });
                });
-}
-
-void Rerank(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
-  const std::string model = body["model"].String();
-  exchange->Enqueue(model);
-  const Field top = Synonym(body, {"top_n", "top_k"});
-  const std::optional<int64_t> most = top.Integer();
-  if (most.value_or(1) < 1) top.Refuse("but it must be 1 or more");
-  EmbedRequest request{
-      .model = {model}, .scores = EmbedRequest::Scores::kOfRelevance, .query = body["query"].String()};
-  ReadEncodingParameters(body, RequestKind::kRerank, request);
-  const Field documents = Synonym(body, {"documents", "texts"});
-  if (documents.Size() == 0) documents.Refuse("but it must be a list of texts");
-  CheckBatchSize(static_cast<int64_t>(documents.Size()));
-  for (size_t i = 0; i < documents.Size(); ++i)
-    request.texts.push_back(
-        (documents.At(i).is_object() ? documents.At(i)["text"] : documents.At(i)).String());
-
-  // The texts outlast the body's allowance, until they have been written.
-  struct Echo {
-    Reservation charge;
-    std::vector<std::string> texts;
-  };
-  const auto echo = std::make_shared<Echo>();
-  if (Synonym(body, {"return_documents", "return_text"}).BoolOr(false))
-    *echo = {engine.memory().Reserve(Purpose::kRequests, Lifetime::kModel, exchange->body_cost().parsing),
-             request.texts};
-  engine.Embed(std::move(request), exchange, [exchange, model, most, echo](Embeddings result) {
-    exchange->CountRows(result.count);
-    exchange->Post([model, most, echo, result = std::move(result)](ReplyText& text) {
-      text.Add(Unclosed({{"model", model},
-                         {"usage", {{"prompt_tokens", result.tokens}, {"total_tokens", result.tokens}}}}) +
-               R"(,"results":[)");
-      const std::vector<int64_t> ranking = Ranking(result.scores, most);
-      text.AddList(ranking.size(), [&result, &echo, ranking](size_t rank) {
-        const int64_t index = ranking[rank];
-        Json entry = {{"index", index}, {"relevance_score", result.scores[index]}};
-        if (!echo->texts.empty()) entry["document"] = {{"text", echo->texts[index]}};
-        return Dump(entry);
-      });
-      text.Add("]}");
-    });
-  });
 }
 
 }  // namespace
@@ -159,6 +106,21 @@ Prompts::Prompts(const Field& field) {
                                : texts.push_back(field.At(i).String());
 }
 
+EmbedRequest ReadEncoderInput(const Field& body, RequestKind kind) {
+  Prompts input(body["input"]);
+  EmbedRequest request{.model = {body["model"].String()}, .texts = std::move(input.texts)};
+  ReadEncodingParameters(body, kind, request);
+  // Clients of this API may tokenize for OpenAI's models, whatever model they name.
+  request.doubt_ids = request.add_special_tokens;
+  for (const std::vector<int32_t>& ids : input.ids) {
+    request.ids.insert(request.ids.end(), ids.begin(), ids.end());
+    request.lengths.push_back(std::ssize(ids));
+  }
+  return request;
+}
+
+Json InputUsage(int64_t tokens) { return {{"prompt_tokens", tokens}, {"total_tokens", tokens}}; }
+
 std::string NewReplyId(std::string_view prefix) {
   std::random_device random;
   return Format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
@@ -175,7 +137,7 @@ void AddOpenAiRoutes(HttpRoutes& routes, Engine& engine) {
   routes.posts["/v1/chat/completions"] = std::bind_front(CompleteChat, std::ref(engine));
   routes.posts["/v1/completions"] = std::bind_front(CompleteText, std::ref(engine));
   routes.posts["/v1/embeddings"] = std::bind_front(Embed, std::ref(engine));
-  routes.posts["/v1/rerank"] = std::bind_front(Rerank, std::ref(engine));
+  AddScoringRoutes(routes, engine);
 }
 
 }  // namespace ballast
