@@ -1,5 +1,9 @@
 #include "client/cli/commands.h"
 
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
 #include "client/hub/http_client.h"
 #include "core/base/units.h"
 #include "core/formats/key_file.h"
@@ -30,6 +34,13 @@ void AddModelOption(CLI::App& command, const std::string& key, const std::string
         option.set_key(key);
         option.set_value(value);
       });
+}
+
+std::string ReadWholeFile(const std::string& path) {
+  std::ifstream file(path == "-" ? "/dev/stdin" : path, std::ios::binary);
+  if (!file || std::filesystem::is_directory(path))
+    Fail(ErrorCode::kNotFound, "cannot read {}", Quoted(path));
+  return {std::istreambuf_iterator<char>(file), {}};
 }
 
 std::vector<std::string> Positionals(const CLI::App& command) {

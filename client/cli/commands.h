@@ -53,6 +53,8 @@ void Converse(const Client& client, v1::GenerateRequest& request, bool json,
 void ExplainEnd(const v1::GenerateResponse& reply);
 // "-" is standard input. Throws unless it is UTF-8.
 std::string ReadText(const std::string& argument);
+// A pipe will do, and "-" is standard input.
+std::string ReadWholeFile(const std::string& path);
 void PrintVerified(const v1::VerifyModelResponse& reply);
 // Downloads a model as `pull` does with no options, and prints only its progress.
 void PullQuietly(const std::string& name);

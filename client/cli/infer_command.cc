@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <fstream>
 #include <iostream>
 
 #include "client/cli/commands.h"
@@ -13,14 +12,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-// A pipe will do, and "-" is standard input.
-std::string ReadAll(const std::string& path) {
-  std::ifstream file(path == "-" ? "/dev/stdin" : path, std::ios::binary);
-  if (!file || std::filesystem::is_directory(path))
-    Fail(ErrorCode::kNotFound, "cannot read {}", Quoted(path));
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
 class InputReader {
  public:
   InputReader(const v1::ModelDetails& model, v1::InferRequest& request) : model_(model), request_(request) {}
@@ -33,7 +24,7 @@ class InputReader {
     const std::string value = named ? argument.substr(equals + 1) : argument;
     const bool literal =
         value.starts_with('[') || value.starts_with('{') || (!IdentifyFile(value) && Json::accept(value));
-    const std::string content = literal ? value : ReadAll(value);
+    const std::string content = literal ? value : ReadWholeFile(value);
     const std::string source = literal ? Quoted(argument) : value;
     if (value.ends_with(".npy") || content.starts_with('\x93')) {
       Add(name, ReadNpy(content, source));

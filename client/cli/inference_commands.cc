@@ -1,5 +1,6 @@
 #include <CLI/CLI.hpp>
 
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <iostream>
@@ -9,6 +10,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "core/base/utf8.h"
+#include "core/formats/json_value.h"
 
 namespace ballast {
 namespace {
@@ -19,6 +21,36 @@ bool PrintPiece(const v1::GenerateResponse& piece) {
     if (!piece.has_text()) std::cout << id << ' ';
   }
   return !std::cout.flush().fail();
+}
+
+std::string ReadSchemaFile(const std::string& path) {
+  const std::string text = ReadWholeFile(path);
+  if (ValidUtf8Prefix(text) != text.size()) FailArgument("{} is not in UTF-8; save it as that", Quoted(path));
+  JsonValue::Parse(text, Quoted(path));  // Its message has the file's name and the line.
+  return std::string(WithoutByteOrderMark(text));
+}
+
+void AddConstraintOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
+  const auto checked = [](const std::string& text) {
+    if (ValidUtf8Prefix(text) != text.size()) throw CLI::ValidationError("it must be UTF-8");
+    return text;
+  };
+  const std::array options = {
+      command.add_flag_callback(
+          "--json-object", [request] { request->set_json_object(true); }, "The answer is a JSON object"),
+      command.add_option("--schema", "The answer is JSON that fits the JSON Schema in this file")
+          ->option_text("FILE")
+          ->each([request](const std::string& path) { request->set_json_schema(ReadSchemaFile(path)); }),
+      command.add_option("--regex", "The answer matches this regular expression")
+          ->option_text("REGEX")
+          ->each([=](const std::string& regex) { request->set_regex(checked(regex)); }),
+      command.add_option("--choice", "The answer is this text or another choice; repeatable")
+          ->option_text("TEXT")
+          ->take_all()
+          ->each([=](const std::string& choice) { request->mutable_choices()->add_texts(checked(choice)); })};
+  for (size_t i = 0; i < options.size(); ++i) {
+    for (size_t j = 0; j < i; ++j) options[i]->excludes(options[j]);
+  }
 }
 
 void AddGenerate(CLI::App& app, const GlobalOptions& global) {
@@ -191,6 +223,7 @@ void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateReq
       ->each([request](const std::string& stop) { request->add_stop(stop); });
   command.add_flag_callback(
       "--ignore-eos", [request] { request->set_ignore_eos(true); }, "Go on past the model's end of text");
+  AddConstraintOptions(command, request);
 }
 
 void AddInferenceCommands(CLI::App& app, const GlobalOptions& global) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/error.h"
+#include "server/api/constraint_parameters.h"
 
 namespace ballast {
 namespace {
@@ -140,6 +141,7 @@ void ReadGenerationParameters(const Field& parameters, RequestKind kind, Generat
   ReadLength(parameters, out);
   ReadSampling(parameters, out);
   ReadTokenRules(parameters, out);
+  ReadConstraint(parameters, out.constraint);
   ReadEnds(parameters, out);
 }
 

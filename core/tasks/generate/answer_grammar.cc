@@ -34,9 +34,10 @@ std::optional<GrammarSource> GrammarSourceOf(const Model& model, const GenerateR
                                              MeteredResource& heap) {
   if (!request.constraint) return std::nullopt;
   TokenizerOf(model);
-  const Reservation writing =
-      memory.Reserve(Purpose::kRequests, Lifetime::kRequest, GrammarWritingBytes(GrammarInputBytes(request)));
-  GrammarSource source{};
+  MeteredResource writing(memory.Reserve(Purpose::kRequests, Lifetime::kRequest,
+                                         GrammarWritingBytes(GrammarInputBytes(request))));
+  GrammarSource source{
+      .ebnf = ConstraintGrammar(*request.constraint, [&](int64_t bytes) { writing.Add(bytes); })};
   heap.Add(static_cast<int64_t>(source.ebnf.capacity() + source.written.capacity()));
   return source;
 }

@@ -43,6 +43,15 @@ Chat TakeChat(v1::Chat& in) {
   return chat;
 }
 
+std::optional<Constraint> TakeConstraint(v1::GenerateRequest& in) {
+  using Kind = Constraint::Kind;
+  if (in.json_object()) return Constraint{Kind::kJsonObject};
+  if (in.has_json_schema()) return Constraint{Kind::kSchema, std::move(*in.mutable_json_schema())};
+  if (in.has_regex()) return Constraint{Kind::kRegex, std::move(*in.mutable_regex())};
+  if (in.has_choices()) return Constraint{Kind::kChoice, "", Taken(in.mutable_choices()->mutable_texts())};
+  return std::nullopt;
+}
+
 void Fill(const TokenLogprob& token, v1::TokenLogprob& out) {
   out.set_id(token.id);
   out.set_logprob(token.logprob);
@@ -99,6 +108,7 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
                           .frequency_penalty = If(in.frequency_penalty() != 0, in.frequency_penalty()),
                           .presence_penalty = If(in.presence_penalty() != 0, in.presence_penalty()),
                           .allowed_ids = {in.allowed_token_ids().begin(), in.allowed_token_ids().end()},
+                          .constraint = TakeConstraint(in),
                           .seed = If(in.has_seed(), in.seed()),
                           .stops = Taken(in.mutable_stop()),
                           .stop_ids = {in.stop_token_ids().begin(), in.stop_token_ids().end()},

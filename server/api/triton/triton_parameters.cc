@@ -22,7 +22,8 @@ constexpr size_t kLongestText = 17 * kKiB;
 // A Triton parameter holds one plain value, and many clients send only strings. These tell what is meant.
 constexpr auto kStopNames =
     std::to_array<std::string_view>({"stop", "stop_sequences", "stop_strings", "stop_words"});
-constexpr auto kTextNames = std::to_array<std::string_view>({"input_type", "prompt", "prompt_name"});
+constexpr auto kTextNames = std::to_array<std::string_view>(
+    {"guided_json", "guided_regex", "input_type", "json_schema", "prompt", "prompt_name"});
 constexpr auto kFlagNames =
     std::to_array<std::string_view>({"add_special_tokens", "do_sample", "exclude_input_in_output",
                                      "ignore_eos", "stream", "truncate", "truncation"});
@@ -91,6 +92,9 @@ Json ParametersOf(const inference::ModelInferRequest& in) {
   Json all = Json::object();
   size_t bytes = 0;
   for (const auto& [name, parameter] : in.parameters()) {
+    if (parameter.string_param().size() > kLongestText && (name == "guided_json" || name == "json_schema"))
+      FailArgument("'{}' is longer than {}, the most for a Triton parameter", name,
+                   FormatBytes(kLongestText));
     if (parameter.string_param().size() > 2 * kLongestJson) {
       all[name] = ToJson(parameter);  // It is too long to parse, and may be for someone else.
       continue;
