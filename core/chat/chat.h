@@ -33,7 +33,7 @@ struct ChatMessage {
 struct Chat {
   std::vector<ChatMessage> messages;
   std::vector<std::string> tools;          // Each a JSON object, as the template is to see it.
-  std::optional<std::string> forced_tool;  // The reply starts as a call to it, or to any if it is empty.
+  std::optional<std::string> forced_tool;  // The answer is calls to it, or to any if it is empty.
   std::vector<std::string> documents;      // Each a JSON object. Refused if the template does not read them.
   std::string reasoning_effort;            // Likewise, unless it is empty.
   std::string variables;                   // A JSON object of more for the template, or empty.
