@@ -201,7 +201,7 @@ OSLO, BERN = ("weather", '{"town": "Oslo"}'), ("weather", '{"town": "Bern"}')
             ("", None, [OSLO], "tool_calls"),
         ),
         (
-            [' {"town": "Bern"}}'],
+            ['{"name": "weather", "parameters":', ' {"town": "Bern"}}'],
             [],
             {"tool_choice": {"type": "function", "function": {"name": "weather"}}},
             ("", None, [BERN], "tool_calls"),

@@ -226,13 +226,6 @@ def test_without_parallel_calls_a_reply_has_one(shared, serve, tmp_path, pieces)
         assert towns(parallel_tool_calls=True) == ["Oslo", "Bern"]
 
 
-def test_a_strict_tool_is_refused(shared):
-    strict = WEATHER | {"function": WEATHER["function"] | {"strict": True}}
-    assert "'tools[1].function.strict' is true" in refusal(
-        shared, "chat/completions", messages=HELLO, tools=[WEATHER, strict]
-    )
-
-
 @pytest.mark.parametrize(
     ("name", "value", "neutral"),
     [

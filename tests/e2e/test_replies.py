@@ -29,18 +29,18 @@ def test_what_is_no_call_to_an_offered_tool_is_content(shared, serve, tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("choice", "text"),
-    [
-        ("required", 'resnet", "parameters": {}}'),
-        ({"type": "function", "function": {"name": "weather"}}, ' {}, "name": "clock"}'),
-    ],
+    ("choice", "other"),
+    [("required", "resnet"), ({"type": "function", "function": {"name": "weather"}}, "clock")],
     ids=["any", "named"],
 )
-def test_a_forced_call_goes_to_no_other_tool(shared, serve, tmp_path, choice, text):
-    name = serve(chat.reciting(tmp_path, [text]))
-    reply = reply_to(shared, name, tools=[chat.WEATHER, CLOCK], tool_choice=choice)
-    assert reply.message.tool_calls is None
-    assert reply.message.content.endswith(text)
+def test_a_forced_call_goes_to_no_other_tool(shared, serve, tmp_path, choice, other):
+    name = serve(chat.reciting(tmp_path, ['{"name": "', other, '", "parameters": {}}']))
+    options = {"tools": [chat.WEATHER, CLOCK], "tool_choice": choice, "max_tokens": 30, "stream": True}
+    chunks = chat.client_of(shared).chat.completions.create(model=name, messages=HELLO, **options)
+    (called,) = {call.function.name for each in chunks for call in each.choices[0].delta.tool_calls or []} - {
+        None
+    }
+    assert called in {"weather", "clock"} - {other}
 
 
 @pytest.mark.parametrize(

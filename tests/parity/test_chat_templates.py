@@ -154,6 +154,14 @@ def test_each_construct_renders_as_in_jinja2(shared, serve, folder, template):
     assert tokenizer_kinds.make("byte_level").decode(ids, skip_special_tokens=False) == expected
 
 
+def with_calls_written(message):
+    """SmolLM3's template leaves calls out, so they go into the content."""
+    calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.get("tool_calls", [])]
+    return message | {
+        "content": message["content"] + "".join(f"\n<tool_call>\n{call}\n</tool_call>" for call in calls)
+    }
+
+
 @pytest.mark.parametrize("repository", ["HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM3-3B"])
 def test_published_templates_give_transformers_ids(shared, serve, tmp_path, repository):
     source = models.download(repository, weights=False)
@@ -167,10 +175,13 @@ def test_published_templates_give_transformers_ids(shared, serve, tmp_path, repo
     )
     name = serve(tmp_path)
     for messages in (MESSAGES, MESSAGES[1:2], MESSAGES[:2]):
+        shown = (
+            list(map(with_calls_written, messages)) if "<tool_call>" in tokenizer.chat_template else messages
+        )
         for tools in ([], [chat.WEATHER]) if "tools" in tokenizer.chat_template else ([],):
             for variables in ({}, {"enable_thinking": False}):
                 text = tokenizer.apply_chat_template(
-                    messages, tools or None, add_generation_prompt=True, tokenize=False, **variables
+                    shown, tools or None, add_generation_prompt=True, tokenize=False, **variables
                 )
                 expected = (
                     Tokenizer.from_file(f"{source}/tokenizer.json").encode(text, add_special_tokens=False).ids
