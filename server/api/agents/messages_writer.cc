@@ -86,10 +86,12 @@ Json MessagesWriter::CallHead(size_t index, const ReplyItem& call) const {
           {"name", call.name}};
 }
 
-FramedText MessagesWriter::Block(size_t index, const ReplyItem& item) const {
-  if (item.kind == ReplyItem::Kind::kCall)
-    return FramedText::Raw(item.text.empty() ? "{}" : std::string_view(item.text))
-        .In(CallHead(index, item), "input");
+FramedText MessagesWriter::Block(size_t index, const ReplyItem& item, bool broken) const {
+  if (item.kind == ReplyItem::Kind::kCall) {
+    // The input must be an object. This is the one that Anthropic advises for arguments that are not.
+    const FramedText wrapped{R"({"INVALID_JSON":")", item.text, R"("})", true};
+    return (broken ? wrapped : FramedText::Raw(item.text)).In(CallHead(index, item), "input");
+  }
   if (item.kind == ReplyItem::Kind::kText)
     return FramedText::String(item.text).In({{"type", "text"}}, "text");
   return FramedText::String(item.text).In({{"type", "thinking"}, {"signature", kSignature}}, "thinking");
@@ -100,7 +102,14 @@ void MessagesWriter::WriteWhole(const GeneratedPiece& piece, const std::vector<R
   Json head = Head(piece);
   head.update(StopOf(piece));
   text.Add(Unclosed(head) + R"(,"content":[)");
-  WriteFramedList(items.size(), [this, &items](size_t index) { return Block(index, items[index]); }, text);
+  std::vector<bool> broken;
+  broken.reserve(items.size());
+  for (const ReplyItem& item : items)
+    broken.push_back(item.kind == ReplyItem::Kind::kCall &&
+                     !(item.text.starts_with('{') && Json::accept(item.text)));
+  WriteFramedList(
+      items.size(),
+      [this, &items, broken](size_t index) { return Block(index, items[index], broken[index]); }, text);
   text.Add("]}");
 }
 

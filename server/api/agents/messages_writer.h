@@ -24,11 +24,12 @@ class MessagesWriter final : public ItemWriter {
   void Close(size_t index, ReplyItem::Kind kind, bool cut, ReplyText& text) override;
   void End(const GeneratedPiece& last, ReplyText& text) override;
 
-  // The message without its content, and why it stopped.
+  // The message without its content; why it stopped; a call's block without its input.
   Json Head(const GeneratedPiece& piece) const;
   Json StopOf(const GeneratedPiece& last) const;
   Json CallHead(size_t index, const ReplyItem& call) const;
-  FramedText Block(size_t index, const ReplyItem& item) const;
+  // A call is `broken` if its arguments are not a JSON object.
+  FramedText Block(size_t index, const ReplyItem& item, bool broken) const;
 
   const std::string model_;
   const bool has_stops_;  // If not, a stop string is the model's own way to end its turn.
