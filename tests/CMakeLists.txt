@@ -1,7 +1,7 @@
 find_package(GTest CONFIG REQUIRED)
 
 file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cc)
-set_source_files_properties(unit/weights/expert_hit_rate_test.cc PROPERTIES
+set_source_files_properties(unit/chat/reply_parser_test.cc unit/weights/expert_hit_rate_test.cc PROPERTIES
   COMPILE_DEFINITIONS BALLAST_UNIT_TESTS="${CMAKE_CURRENT_SOURCE_DIR}/unit")
 add_library(simulated_device OBJECT support/simulated_device.cc)
 target_link_libraries(simulated_device PUBLIC ballast_device)

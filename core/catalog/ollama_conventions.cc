@@ -150,7 +150,8 @@ void FollowTemplate(const OllamaModel& model, Conventions& conventions, Reservat
     conventions.notes.emplace_back(
         "tools are refused, as its template writes calls in a form that is not supported");
   if (!chat.ollama->reasoning_is_read)
-    conventions.notes.emplace_back("its reasoning is not in <think> tags, and so stays in a reply's content");
+    conventions.notes.emplace_back(
+        "its reasoning has marks that are not supported, and so stays in a reply's content");
 }
 
 }  // namespace

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "core/base/utf8.h"
 #include "core/chat/gotemplate/syntax.h"
 #include "core/chat/jinja/lexer.h"
 #include "core/chat/jinja/operators.h"
 #include "core/chat/jinja/printing.h"
 #include "core/chat/jinja/renderer.h"
+#include "core/chat/offered_tools.h"
 #include "core/chat/open_message.h"
 #include "core/chat/template_messages.h"
 #include "core/formats/gguf_file.h"
@@ -82,6 +84,28 @@ std::string_view ReasoningSwitch(const Chat& chat, const ChatFormat& format, con
   return found;
 }
 
+// Phi-4's template has no variable for tools. It takes their functions as JSON text, in the system message.
+bool TakesToolsInMessage(const Chat& chat, const ChatFormat& format) {
+  return !chat.tools.empty() && format.DialectFor(chat).tools_in_system_message &&
+         !format.Uses(chat, "tools");
+}
+
+Value WithToolsInSystemMessage(const Value& messages, const Chat& chat, Sandbox& box) {
+  Value::Items functions(&box);
+  for (const std::string& text : chat.tools) {
+    const Value tool = ObjectOf(text, "a tool", box);
+    const Value* function = box.Find(tool.items(), Value::Literal("function"));
+    functions.push_back(function != nullptr ? *function : tool);
+  }
+  Value::Items all(messages.items().begin(), messages.items().end(), &box);
+  if (jinja::Index(all[0], Value::Literal("role"), box).text != "system")
+    all.insert(all.begin(), jinja::FromJson(R"({"role": "system", "content": ""})", box));
+  Value::Items system(all[0].items().begin(), all[0].items().end(), &box);
+  box.Set(system, Value::Literal("tools"), jinja::ToJson(box.List(std::move(functions)), {}, box));
+  all[0] = box.Container(Value::Kind::kDict, std::move(system));
+  return box.List(std::move(all));
+}
+
 Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, std::span<const ChatMessage* const> all,
                          Sandbox& box) {
   Value::Items variables(&box);
@@ -100,12 +124,10 @@ Value::Items VariablesOf(const Chat& chat, const ChatFormat& format, std::span<c
   }
   for (size_t i = 0; i < more.items().size(); i += 2)
     box.Set(variables, more.items()[i], more.items()[i + 1]);
-  set("messages", TemplateMessages(all, TemplateFor(chat, format), format.DialectFor(chat), box));
+  const Value messages = TemplateMessages(all, TemplateFor(chat, format), format.DialectFor(chat), box);
+  set("messages",
+      TakesToolsInMessage(chat, format) ? WithToolsInSystemMessage(messages, chat, box) : messages);
   return variables;
-}
-
-bool Mentions(const Chat& chat, const ChatFormat& format, std::string_view mark) {
-  return TemplateFor(chat, format).find(mark) != std::string::npos;
 }
 
 void RenderJinja(const Chat& chat, const ChatFormat& format, std::span<const ChatMessage* const> messages,
@@ -114,7 +136,10 @@ void RenderJinja(const Chat& chat, const ChatFormat& format, std::span<const Cha
     if (given && !format.Uses(chat, variable))
       FailArgument("the model's chat template has no place for {}; leave that out", variable);
   };
-  refuse_unread(!chat.tools.empty(), "tools");
+  refuse_unread(!chat.tools.empty() && !TakesToolsInMessage(chat, format), "tools");
+  if (!chat.tools.empty() && format.DialectFor(chat).calls == nullptr)
+    FailArgument(
+        "the model's chat template writes tool calls in a form that is not supported; leave out tools");
   refuse_unread(!chat.documents.empty(), "documents");
   // With a switch beside it, the effort is only for templates that have levels.
   refuse_unread(!chat.reasoning_effort.empty() && !chat.reasoning, "reasoning_effort");
@@ -184,37 +209,9 @@ int64_t ChatFormat::bytes() const {
   return static_cast<int64_t>(bytes);
 }
 
-std::string ChatFormat::ReplyStart(const Chat& chat) const {
-  if (!chat.forced_tool) return "";
-  const auto mentions = [&](std::string_view mark) { return Mentions(chat, *this, mark); };
-  const std::string& name = *chat.forced_tool;
-  if (mentions("[ARGS]")) return "[TOOL_CALLS]" + name + (name.empty() ? "" : "[ARGS]");
-  const std::string_view opener = mentions("[TOOL_CALLS]")  ? "[TOOL_CALLS]["
-                                  : mentions("<tool_call>") ? "<tool_call>\n"
-                                                            : "";
-  return Format(
-      R"({}{{"name": "{})", opener,
-      name.empty() ? "" : Format(R"({}", "{}":)", name, opener.empty() ? "parameters" : "arguments"));
-}
-
 bool ChatFormat::ContinuesReply(const Chat& chat) const {
-  return !chat.add_generation_prompt || chat.continue_final_message || chat.forced_tool ||
+  return !chat.add_generation_prompt || chat.continue_final_message ||
          (ollama && Lowercase(chat.messages.back().role) == "assistant");
-}
-
-CallRules ChatFormat::CallRulesOf(const Chat& chat, std::pmr::memory_resource* heap) const {
-  if (chat.tools.empty()) return {};
-  CallRules rules{.untagged =
-                      !Mentions(chat, *this, "<tool_call>") && !Mentions(chat, *this, "[TOOL_CALLS]")};
-  Sandbox box(heap, BytesOf(chat));
-  for (const std::string& tool : chat.tools) {
-    const Value whole = ObjectOf(tool, "a tool", box);
-    const Value function = jinja::Index(whole, Value::Literal("function"), box);
-    const Value name = jinja::Index(function.is_mapping() ? function : whole, Value::Literal("name"), box);
-    const std::string forced = chat.forced_tool.value_or("");
-    if (name.is_text() && (forced.empty() || forced == name.text)) rules.tools.emplace_back(name.text);
-  }
-  return rules;
 }
 
 bool ChatFormat::Uses(const Chat& chat, std::string_view variable) const {
@@ -230,15 +227,15 @@ std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource*
         ".jinja file, or put a chat_template.jinja beside its config.json");
   if (chat.messages.empty()) FailArgument("there are no messages");
   if (chat.forced_tool && chat.tools.empty()) FailArgument("a tool is to be called, but there are no tools");
-  if (!chat.forced_tool.value_or("").empty() && CallRulesOf(chat, heap).tools.empty())
-    FailArgument("tool {} is to be called, but is not among the tools",
-                 Quoted(chat.forced_tool.value_or("")));
 
   // This stands for the syntax tree, and for the open message as it is copied and grows.
   std::pmr::string room(heap);
   room.reserve((ollama ? gotemplate::kSyntaxBytes : jinja::kSyntaxBytes) * chosen.size() +
                (chat.continue_final_message ? 3 * BytesOf(chat.messages.back()) : 0));
   Sandbox box(heap, BytesOf(chat) + AddedBytes(*this));
+  if (!chat.forced_tool.value_or("").empty() && OfferedTools(chat, box).empty())
+    FailArgument("tool {} is to be called, but is not among the tools",
+                 Quoted(chat.forced_tool.value_or("")));
   std::pmr::string prompt(&box);
   std::pmr::vector<const ChatMessage*> messages = AllMessages(chat, *this, box);
   std::optional<ChatMessage> open;
@@ -249,7 +246,7 @@ std::pmr::string ChatFormat::Render(const Chat& chat, std::pmr::memory_resource*
     RenderJinja(chat, *this, messages, box, prompt);
   }
   if (open) CutAtMarkedEnd(chat.messages.back(), prompt);
-  return {prompt.append(ReplyStart(chat)), heap};
+  return {prompt, heap};
 }
 
 }  // namespace ballast

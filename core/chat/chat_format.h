@@ -10,7 +10,6 @@
 #include "core/chat/chat.h"
 #include "core/chat/dialect.h"
 #include "core/chat/ollama_template.h"
-#include "core/chat/reply_parser.h"
 #include "core/formats/json_value.h"
 #include "core/text/tokenizer_source.h"
 
@@ -34,8 +33,6 @@ struct ChatFormat {
   // Whether the reply goes on from text that the prompt has.
   bool ContinuesReply(const Chat& chat) const;
 
-  // Which calls the reply to this chat may make.
-  CallRules CallRulesOf(const Chat& chat, std::pmr::memory_resource* heap) const;
   // Whether the template for this chat names that variable.
   bool Uses(const Chat& chat, std::string_view variable) const;
 

@@ -129,12 +129,18 @@ constexpr auto kDialectRows = std::to_array<DialectRow>({
     {{"[TOOL_CALLS]"},
      {.name = "Mistral's list", .calls = &kMistralListCalls, .read = {&kMistralCalls, &kTaggedCalls}}},
     {{"<|tool|>", "<|/tool|>"},
-     {.name = "Phi-4", .calls = &kPhiCalls, .read = {&kPhiCalls, &kFunctoolsCalls, &kBareCalls}}},
+     {.name = "Phi-4",
+      .calls = &kPhiCalls,
+      .read = {&kPhiCalls, &kFunctoolsCalls, &kBareCalls},
+      .tools_in_system_message = true}},
     {{"functools["}, {.name = "functools", .calls = &kFunctoolsCalls, .read = {&kFunctoolsCalls}}},
     {{"<|tool_call|>"},
      {.name = "Granite 3", .calls = &kGraniteCalls, .read = {&kGraniteCalls, &kTaggedCalls, &kBareCalls}}},
     {{"<|tool_call_start|>"}, kLfmDialect},
+    // These have the same tag around other forms.
     {{"<tool_call>", "<arg_key>"}, {}},
+    {{"<tool_call>", "<invoke "}, {}},
+    {{"<tool_call>", "<tool_calls>"}, {}},
     {{"<tool_call>"}, kTaggedDialect},
     {{"List of tools: "}, kLfmDialect},
 });
@@ -165,7 +171,8 @@ bool WritesOtherCalls(std::string_view source) {
   for (size_t at = source.find('<'); at != std::string_view::npos; at = source.find('<', at + 1)) {
     const std::string_view near = source.substr(at, kLongestTag);
     const std::string tag = Lowercase(near.substr(0, near.find_first_of("> \n")));
-    if (Holds(tag, "call") || Holds(tag, "function") || Holds(tag, "action") || Holds(tag, "tools_prefix"))
+    const auto in_tag = [&](std::string_view word) { return Holds(tag, word); };
+    if (std::ranges::any_of(std::array{"call", "function", "action", "invoke", "tools_prefix"}, in_tag))
       return true;
   }
   return false;
@@ -188,7 +195,8 @@ Dialect Dialect::Of(std::string_view source) {
 }
 
 bool Dialect::IsMark(std::string_view token) const {
-  if (token.size() < 3 || !Holds("<[", token.substr(0, 1))) return false;
+  if (token.size() < 3 || !Holds("<[", token.substr(0, 1)) || !Holds(">]", token.substr(token.size() - 1)))
+    return false;
   const auto any_holds = [&](std::initializer_list<std::string_view> texts) {
     return std::ranges::any_of(texts, [&](std::string_view text) { return Holds(text, token); });
   };
@@ -201,14 +209,11 @@ bool Dialect::IsMark(std::string_view token) const {
                     reasoning->answer_close});
 }
 
-bool Dialect::EndsReply(std::string_view token) const {
-  return !token.empty() && std::ranges::count(end_tokens, token) > 0;
-}
-
 ReplyOpening Dialect::OpeningAfter(std::string_view prompt) const {
   const std::string_view text = Trimmed(prompt);
   if (text.ends_with(reasoning->open)) return ReplyOpening::kInReasoning;
-  return reasons && !text.ends_with(reasoning->close) ? ReplyOpening::kMayReason : ReplyOpening::kAnswer;
+  const bool closed = text.ends_with(has_channels ? reasoning->answer_open : reasoning->close);
+  return reasons && !closed ? ReplyOpening::kMayReason : ReplyOpening::kAnswer;
 }
 
 }  // namespace ballast

@@ -67,8 +67,6 @@ struct Dialect {
 
   // Whether a special token, which is otherwise left out of the text, is a mark or a part of one.
   bool IsMark(std::string_view token) const;
-  // Whether a token ends the reply, even if the model's configuration does not list it.
-  bool EndsReply(std::string_view token) const;
   ReplyOpening OpeningAfter(std::string_view prompt) const;
 
   std::string_view name;
@@ -76,7 +74,8 @@ struct Dialect {
   const CallForm* calls = nullptr;
   // What the parser takes for calls. After any mark it also takes a JSON object, or a list of them.
   std::array<const CallForm*, 4> read = {};
-  std::array<std::string_view, 2> end_tokens;
+  std::array<std::string_view, 2> end_tokens;  // They end a reply, even if the model's files do not say so.
+  bool tools_in_system_message = false;        // Its template looks for them there, as text.
   bool has_channels = false;  // Each part of a reply is a message with a header, as in Harmony.
 
   const ReasoningForm* reasoning = nullptr;  // Never null in what Of() gives.

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "core/base/utf8.h"
+#include "core/chat/dialect.h"
 #include "core/chat/gotemplate/renderer.h"
 #include "core/chat/jinja/printing.h"
 #include "core/chat/ollama_values.h"
@@ -78,7 +79,9 @@ void FindReasoningTags(Nodes nodes, bool in_messages, std::array<std::string_vie
 }
 
 // A call's form shows in the first text that the template writes for one.
-bool WritesKnownCalls(Nodes nodes, std::string_view source) {
+bool WritesKnownCalls(Nodes nodes, std::string_view source, const Dialect& dialect) {
+  if (dialect.calls == nullptr) return false;
+  if (!dialect.calls->is_object()) return true;  // Its marks are no other form's.
   const bool has_name_key = source.find(R"("name")") != std::string_view::npos;
   const Node* calls = FindNode(nodes, [](const Node& node) {
     return !node.body.empty() && AnyTerm(node.pipeline, [](const Term& term) {
@@ -90,8 +93,9 @@ bool WritesKnownCalls(Nodes nodes, std::string_view source) {
   if (first == nullptr) return has_name_key;
   std::string_view tag = Trimmed(first->text.substr(0, first->text.find('{')));
   if (tag.starts_with("[TOOL_CALLS]")) return true;
-  if (tag.starts_with("<tool_call>") && tag.ends_with('[')) tag = Trimmed(tag.substr(0, tag.size() - 1));
-  return has_name_key && (tag.empty() || tag == "<tool_call>");
+  if (tag.size() > 1 && tag.ends_with('[')) tag = Trimmed(tag.substr(0, tag.size() - 1));
+  const auto has_tag = [&](const CallForm* form) { return form != nullptr && form->mark == tag; };
+  return has_name_key && (tag.empty() || std::ranges::any_of(dialect.read, has_tag));
 }
 
 // Drops all that follows the first action that reads .Response. Returns whether there is one.
@@ -263,11 +267,12 @@ OllamaTemplate OllamaTemplate::Inspect(std::string_view source) {
   std::vector<Node> nodes = gotemplate::Parse(source);
   std::array<std::string_view, 2> tags;
   FindReasoningTags(nodes, false, tags);
+  const Dialect dialect = Dialect::Of(source);
   OllamaTemplate form{.takes_messages = NamesField(nodes, "messages"),
-                      .calls_are_read = WritesKnownCalls(nodes, source),
+                      .calls_are_read = WritesKnownCalls(nodes, source, dialect),
                       .reasons = !tags[0].empty() && !tags[1].empty()};
   form.takes_tools = form.takes_messages && NamesField(nodes, "tools");
-  form.reasoning_is_read = !form.reasons || tags[0] == "<think>";
+  form.reasoning_is_read = !form.reasons || tags[0].ends_with(dialect.reasoning->open);
   if (!form.takes_messages) CutAfterResponse(nodes);
   return form;
 }

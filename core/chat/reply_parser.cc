@@ -1,171 +1,257 @@
 #include "core/chat/reply_parser.h"
 
 #include <algorithm>
-#include <random>
-
-#include "core/chat/jinja/operators.h"
-#include "core/chat/jinja/printing.h"
+#include <array>
 
 namespace ballast {
 namespace {
 
-using jinja::Value;
+using Match = ReplyCursor::Match;
 
-constexpr std::string_view kThink = "<think>";
-constexpr std::string_view kEndThink = "</think>";
-constexpr std::string_view kCall = "<tool_call>";
-constexpr std::string_view kEndCall = "</tool_call>";
-constexpr std::string_view kCalls = "[TOOL_CALLS]";
-constexpr std::string_view kArguments = "[ARGS]";
-constexpr std::string_view kSpace = " \t\r\n";
-constexpr size_t kNone = std::string_view::npos;
-
-// Mistral's templates take only nine letters and digits.
-std::string NewCallId() {
-  std::random_device random;
-  std::string id(9, ' ');
-  std::ranges::generate(id, [&] { return "abcdefghijklmnopqrstuvwxyz0123456789"[random() % 36]; });
-  return id;
-}
-
-bool AddCall(const Value& name, Value arguments, jinja::Sandbox& box, std::vector<ToolCall>& calls) {
-  if (arguments.is_text()) arguments = jinja::FromJson(arguments.text, box);
-  if (!name.is_text() || name.text.empty() || arguments.kind != Value::Kind::kDict) return false;
-  calls.push_back({NewCallId(), std::string(name.text), std::string(jinja::ToJson(arguments, {}, box).text)});
-  return true;
-}
-
-// NAME[ARGS]{...}, one object, or a list of them.
-bool AddCalls(std::string_view text, jinja::Sandbox& box, std::vector<ToolCall>& calls) {
-  const Value parsed = jinja::FromJson(text, box);
-  if (const size_t at = text.find(kArguments); !parsed.defined())
-    return at != kNone && AddCall(Value::Literal(Trimmed(text.substr(0, at))),
-                                  Value::Literal(text.substr(at + kArguments.size())), box, calls);
-  return parsed.truthy() &&
-         std::ranges::all_of(
-             parsed.is_sequence() ? parsed.items() : std::span(&parsed, 1), [&](const Value& call) {
-               const auto member = [&](std::string_view key) {
-                 return jinja::Index(call, Value::Literal(key), box);
-               };
-               return AddCall(member("name"),
-                              member(member("parameters").defined() ? "parameters" : "arguments"), box,
-                              calls);
-             });
-}
+// A header in Harmony is such as `<|start|>assistant<|channel|>commentary to=functions.f json<|message|>`.
+// The recipient may also come before the channel.
+constexpr auto kHeaderStarts =
+    std::to_array<std::string_view>({"<|channel|>", "<|start|>", "<|end|>", "to=functions."});
+constexpr std::string_view kHeaderEnd = "<|message|>";
+constexpr std::string_view kRecipient = "to=";
+constexpr std::string_view kAnalysisChannel = "<|channel|>analysis";
+constexpr size_t kLongestHeader = 512;
 
 }  // namespace
 
-bool ReplyParser::IsMark(std::string_view token) {
-  return std::ranges::count(std::array{kThink, kEndThink, kCall, kEndCall, kCalls, kArguments}, token) > 0;
+std::string_view ReplyParser::Part::WithoutLayout(std::string_view text) {
+  if (!after_mark) return text;
+  text.remove_prefix(std::min(text.find_first_not_of(ReplyCursor::kSpaces), text.size()));
+  after_mark = text.empty();
+  return text;
 }
 
-bool ReplyParser::EndsInReasoning(std::string_view prompt) {
-  return prompt.substr(0, prompt.find_last_not_of(kSpace) + 1).ends_with(kThink);
-}
-
-void ReplyParser::Add(std::string_view text, ReplyParts& out) {
-  held_ += text;
-  while (Step(false, out)) {
+void ReplyParser::Part::Append(std::string_view text, std::string& out) {
+  const size_t size = text.find_last_not_of(ReplyCursor::kSpaces) + 1;
+  if (size > 0) {
+    out.append(spaces).append(text.substr(0, size));
+    spaces.clear();
+    begun = true;
   }
+  spaces += text.substr(size);
+}
+
+void ReplyParser::Part::MeetMark() {
+  // If the text goes on after the mark, its two parts must not run together.
+  if (!begun) spaces.clear();
+  if (begun && spaces.empty()) spaces = "\n";
+  after_mark = true;
+}
+
+ReplyParser::ReplyParser(const ReplyRules& rules, std::pmr::memory_resource* heap)
+    : rules_(rules),
+      marks_(*rules_.dialect.reasoning),
+      heap_(heap),
+      state_(rules_.opening == ReplyOpening::kInReasoning ? State::kReasoning : State::kStart),
+      unread_(heap),
+      pending_(heap),
+      reasoning_{.spaces = std::pmr::string(heap), .after_mark = !rules.continued},
+      content_{.spaces = std::pmr::string(heap)},
+      stops_(rules.stops, rules.cleans_spaces) {
+  if (rules_.constrained && rules_.opening == ReplyOpening::kAnswer) state_ = State::kBeforeAnswer;
+  if (rules_.dialect.has_channels) {
+    if (!rules_.constrained) answer_marks_.push_back(marks_.close);
+    return;
+  }
+  for (const CallForm* form : rules_.dialect.read) {
+    if (form == nullptr || rules_.tools.empty()) continue;
+    if (!form->mark.empty()) {
+      marked_forms_.push_back(form);
+      if (!rules_.constrained) answer_marks_.push_back(form->mark);
+    } else if (!rules_.constrained) {
+      bare_form_ = form;
+    }
+  }
+}
+
+void ReplyParser::Read(std::string_view more, bool last, ReplyParts& out) {
+  if (ended()) return;
+  unread_ += more;
+  ReplyCursor text(unread_, last);
+  while (!ended() && Step(text, out)) {
+  }
+  unread_.erase(0, unread_.size() - text.rest().size());
 }
 
 void ReplyParser::Finish(ReplyParts& out) {
-  while (Step(true, out)) {
-  }
+  Read("", true, out);
+  const bool is_layout = state_ == State::kAnswerClosed ||
+                         (state_ == State::kHeader && pending_.find(kRecipient) == std::string::npos);
+  if (!is_layout && !ended()) ReleasePending(out);
+  content_.Append(stops_.Finish(), out.content);
+  if (!content_.after_mark) out.content += content_.spaces;
+  if (!reasoning_.after_mark) out.reasoning += reasoning_.spaces;
 }
 
-bool ReplyParser::ReadCalls(std::string_view text, ReplyParts& out) {
-  std::vector<ToolCall> calls;
-  try {
-    jinja::Sandbox box(heap_, std::ssize(text));
-    const bool several = text.starts_with(kCalls);
-    while (!text.empty()) {
-      if (several) text.remove_prefix(kCalls.size());
-      const std::string_view part = text.substr(0, several ? text.find(kCalls) : kNone);
-      if (!AddCalls(part, box, calls)) return false;
-      text.remove_prefix(part.size());
-    }
-  } catch (const Error& error) {
-    if (error.code() == ErrorCode::kNoRoom) throw;
-    return false;
-  }
-  const auto offered = [&](const ToolCall& call) { return std::ranges::count(rules_.tools, call.name) > 0; };
-  if (!std::ranges::all_of(calls, offered)) return false;
-  calls_ += std::ssize(calls);
-  std::ranges::move(calls, std::back_inserter(out.tool_calls));
-  return !calls.empty();
-}
-
-std::string_view ReplyParser::MoveUpTo(std::initializer_list<std::string_view> marks, bool last,
-                                       std::string& to) {
-  const std::string_view held = held_;
-  std::string_view found;
-  size_t at = 0;
-  for (; at < held.size(); ++at) {
-    const std::string_view rest = held.substr(at);
-    const auto* mark = std::ranges::find_if(marks, [&](std::string_view each) {
-      return rest.starts_with(each) || (!last && each.starts_with(rest));
-    });
-    if (mark == marks.end()) continue;
-    if (rest.starts_with(*mark)) found = *mark;
-    break;
-  }
-  const size_t certain = last && found.empty() ? at : held.substr(0, at).find_last_not_of(kSpace) + 1;
-  to += held.substr(0, certain);
-  held_.erase(0, certain);
-  return found;
-}
-
-bool ReplyParser::Step(bool last, ReplyParts& out) {
-  const size_t space = std::min(held_.find_first_not_of(kSpace), held_.size());
-  const std::string_view text = std::string_view(held_).substr(space);
-  if (held_.empty() || (text.empty() && !last)) return false;
+bool ReplyParser::Step(ReplyCursor& text, ReplyParts& out) {
+  if (state_ == State::kCalls) return ReadCalls(text, out);
+  if (state_ == State::kStart || state_ == State::kBeforeAnswer || state_ == State::kAnswerClosed)
+    pending_ += text.TakeSpaces();
+  if (text.empty()) return false;
   switch (state_) {
     case State::kStart:
-      if (!last && text.size() < kThink.size() && kThink.starts_with(text)) return false;
-      state_ = text.starts_with(kThink)                   ? State::kBeforeReasoning
-               : rules_.untagged && text.starts_with('{') ? State::kTrailingCalls
-                                                          : State::kContent;
-      if (state_ == State::kBeforeReasoning) held_.erase(0, space + kThink.size());
-      return true;
-    case State::kBeforeReasoning:
-    case State::kBeforeContent:
-      state_ = state_ == State::kBeforeReasoning          ? State::kReasoning
-               : rules_.untagged && text.starts_with('{') ? State::kTrailingCalls
-                                                          : State::kContent;
-      held_.erase(0, space);
-      return true;
+      return ReadStart(text);
+    case State::kHeader:
+      return ReadHeader(text, out);
     case State::kReasoning:
-      if (MoveUpTo({kEndThink}, last, out.reasoning).empty()) return false;
-      held_.erase(0, held_.find(kEndThink) + kEndThink.size());
-      state_ = State::kBeforeContent;
-      return true;
-    case State::kContent: {
-      if (rules_.tools.empty()) {
-        out.content += held_;
-        held_.clear();
-        return false;
-      }
-      const std::string_view mark = MoveUpTo({kCall, kCalls}, last, out.content);
-      if (!mark.empty()) state_ = mark == kCall ? State::kTaggedCall : State::kTrailingCalls;
-      return !mark.empty();
-    }
-    case State::kTaggedCall: {
-      const size_t end = text.find(kEndCall);
-      if (end == kNone && !last) return false;
-      const size_t size = end == kNone ? held_.size() : space + end + kEndCall.size();
-      state_ =
-          ReadCalls(text.substr(0, end).substr(kCall.size()), out) ? State::kBeforeContent : State::kContent;
-      if (state_ == State::kContent) out.content.append(held_, 0, size);
-      held_.erase(0, size);
-      return true;
-    }
-    case State::kTrailingCalls:
-      if (last && !ReadCalls(text, out)) out.content += held_;
-      if (last) held_.clear();
-      break;
+      return ReadReasoning(text, out);
+    case State::kBeforeAnswer:
+      return StartAnswer(text);
+    default:
+      return ReadAnswer(text, out);
   }
-  return false;
+}
+
+bool ReplyParser::ReadStart(ReplyCursor& text) {
+  const bool channels = rules_.dialect.has_channels;
+  const Match match = channels ? text.PeekAny(kHeaderStarts) : text.Pass(marks_.open);
+  if (match == Match::kNotYet) return false;
+  if (match == Match::kYes) pending_.clear();
+  state_ = match == Match::kNo ? State::kBeforeAnswer : channels ? State::kHeader : State::kReasoning;
+  return true;
+}
+
+bool ReplyParser::ReadHeader(ReplyCursor& text, ReplyParts& out) {
+  pending_ += text.Take(1);
+  if (pending_.ends_with(kHeaderEnd)) {
+    FollowHeader();
+  } else if (pending_.size() >= kLongestHeader) {
+    ReleasePending(out);
+    state_ = State::kAnswer;
+  }
+  return true;
+}
+
+void ReplyParser::FollowHeader() {
+  const std::string_view header = pending_;
+  if (const size_t at = header.find(kRecipient); at != std::string_view::npos) {
+    const CallForm& form = *rules_.dialect.calls;
+    ReplyCursor recipient(header.substr(at + kRecipient.size()), true);
+    recipient.Pass(form.before_name);
+    StartCalls(form, header.substr(at));
+    if (reader_) reader_->SkipToArguments(recipient.TakeUntilOneOf(" <"));
+  } else {
+    state_ = header.find(kAnalysisChannel) != std::string_view::npos ? State::kReasoning : State::kAnswer;
+  }
+  pending_.clear();
+}
+
+bool ReplyParser::ReadReasoning(ReplyCursor& text, ReplyParts& out) {
+  reasoning_.Append(reasoning_.WithoutLayout(text.TakeUntil({&marks_.close, 1})), out.reasoning);
+  if (text.Pass(marks_.close) != Match::kYes) return false;
+  reasoning_.MeetMark();
+  if (rules_.dialect.has_channels) {
+    state_ = State::kStart;
+    return true;
+  }
+  content_.MeetMark();
+  answer_may_open_ = !marks_.answer_open.empty();
+  state_ = State::kBeforeAnswer;
+  return true;
+}
+
+bool ReplyParser::StartAnswer(ReplyCursor& text) {
+  if (answer_may_open_) {
+    const Match opens = text.Pass(marks_.answer_open);
+    if (opens == Match::kNotYet) return false;
+    answer_may_open_ = false;
+    answer_opened_ = opens == Match::kYes;
+    if (answer_opened_) answer_marks_.push_back(marks_.answer_close);
+    return true;
+  }
+  if (bare_form_ != nullptr && calls_ == 0 && text.front() == '{') {
+    StartCalls(*bare_form_, "");
+    return true;
+  }
+  const Match calls = StartMarkedCalls(text);
+  if (calls == Match::kNo) state_ = State::kAnswer;
+  return calls != Match::kNotYet;
+}
+
+bool ReplyParser::ReadAnswer(ReplyCursor& text, ReplyParts& out) {
+  // The mark that closes an answer is one only if nothing follows it.
+  state_ = State::kAnswer;
+  ReleasePending(out);
+  AddContent(text.TakeUntil(answer_marks_), out);
+  if (text.PeekAny(answer_marks_) != Match::kYes) return false;
+  if (rules_.dialect.has_channels) {
+    content_.Append(stops_.Finish(), out.content);
+    content_.MeetMark();
+    state_ = State::kHeader;
+  } else if (answer_opened_ && text.Pass(marks_.answer_close) == Match::kYes) {
+    pending_ = marks_.answer_close;
+    state_ = State::kAnswerClosed;
+  } else {
+    StartMarkedCalls(text);
+  }
+  return true;
+}
+
+ReplyCursor::Match ReplyParser::StartMarkedCalls(ReplyCursor& text) {
+  Match best = Match::kNo;
+  for (const CallForm* form : marked_forms_) {
+    best = std::max(best, text.Pass(form->mark));
+    if (best != Match::kYes) continue;
+    StartCalls(*form, form->mark);
+    break;
+  }
+  return best;
+}
+
+void ReplyParser::StartCalls(const CallForm& form, std::string_view lead) {
+  reader_.emplace(form, rules_.tools, lead, heap_);
+  state_ = State::kCalls;
+}
+
+bool ReplyParser::ReadCalls(ReplyCursor& text, ReplyParts& out) {
+  if (!reader_) return false;
+  const CallReader::Event event = reader_->Read(text);
+  if (event == CallReader::Event::kBegun) {
+    pending_.clear();
+    content_.Append(stops_.Finish(), out.content);
+    content_.MeetMark();
+    in_call_ = true;
+    arguments_sent_ = 0;
+    out.call_deltas.push_back({.index = calls_, .name = reader_->tool().name});
+  }
+  if (in_call_ && arguments_sent_ < reader_->arguments().size()) {
+    if (out.call_deltas.empty()) out.call_deltas.push_back({.index = calls_});
+    out.call_deltas.back().arguments += reader_->arguments().substr(arguments_sent_);
+    arguments_sent_ = reader_->arguments().size();
+  }
+  if (event == CallReader::Event::kWhole) {
+    out.tool_calls.push_back({.name = reader_->tool().name, .arguments = std::string(reader_->arguments())});
+    in_call_ = false;
+    ++calls_;
+  }
+  if (event == CallReader::Event::kOver) {
+    const bool is_content = !reader_->unclaimed().empty();
+    pending_ += reader_->unclaimed();
+    ReleasePending(out);
+    reader_.reset();
+    state_ = is_content ? State::kAnswer : rules_.dialect.has_channels ? State::kStart : State::kBeforeAnswer;
+  }
+  return event != CallReader::Event::kWaiting;
+}
+
+void ReplyParser::AddContent(std::string_view text, ReplyParts& out) {
+  const std::string certain = stops_.Add(content_.WithoutLayout(text));
+  content_.Append(certain, out.content);
+  // With no mark to come, spaces need not wait.
+  if (answer_marks_.empty() && !content_.after_mark) {
+    out.content += content_.spaces;
+    content_.spaces.clear();
+  }
+}
+
+void ReplyParser::ReleasePending(ReplyParts& out) {
+  if (!pending_.empty()) AddContent(pending_, out);
+  pending_.clear();
 }
 
 }  // namespace ballast

@@ -50,7 +50,7 @@ std::string TextStream::Take(size_t size) {
 }
 
 std::string TextStream::Add(std::string_view bytes) {
-  if (stopped_) return "";
+  if (stopped()) return "";
   partial_ += bytes;
   std::string_view rest = partial_;
   while (!rest.empty() && FirstChar(rest).code != Utf8Char::kCutShort)
@@ -63,7 +63,7 @@ std::string TextStream::Add(std::string_view bytes) {
 
 std::string TextStream::AddSpecial(std::string_view spelling) {
   const auto contains = [&](const std::string& stop) { return stop.find(spelling) != std::string::npos; };
-  if (stopped_ || std::ranges::none_of(stops_, contains)) return "";
+  if (stopped() || std::ranges::none_of(stops_, contains)) return "";
   Hold(RepairUtf8(std::exchange(partial_, "")), true);
   held_ += spelling;
   special_.resize(held_.size(), true);
@@ -73,14 +73,13 @@ std::string TextStream::AddSpecial(std::string_view spelling) {
 std::string TextStream::TakeCertain() {
   if (ignores_stops_) ignored_ = held_.size();
   size_t stop_at = std::string::npos;
-  for (const std::string& stop : stops_) {
-    const size_t earliest = std::max(ignored_ + 1, stop.size()) - stop.size();
-    stop_at = std::min(stop_at, held_.find(stop, earliest));
+  for (size_t i = 0; i < stops_.size(); ++i) {
+    const size_t earliest = std::max(ignored_ + 1, stops_[i].size()) - stops_[i].size();
+    const size_t at = held_.find(stops_[i], earliest);
+    if (at < stop_at) stop_ = i;
+    stop_at = std::min(stop_at, at);
   }
-  if (stop_at != std::string::npos) {
-    stopped_ = true;
-    return Take(stop_at);
-  }
+  if (stopped()) return Take(stop_at);
 
   size_t certain = 0;
   const auto may_stop = [&](const std::string& stop) {
@@ -91,7 +90,7 @@ std::string TextStream::TakeCertain() {
 }
 
 std::string TextStream::Finish() {
-  if (stopped_) return "";
+  if (stopped()) return "";
   Hold(RepairUtf8(std::exchange(partial_, "")), true);
   return Take(held_.size());
 }

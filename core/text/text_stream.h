@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,7 +25,9 @@ class TextStream {
   std::string Finish();
 
   // A stop string has appeared. Neither it nor anything after it is returned.
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return stop_.has_value(); }
+  // That string, or nothing.
+  std::string_view stop() const { return stop_ ? std::string_view(stops_[*stop_]) : ""; }
 
  private:
   // Replaces one phrase in a stream of text.
@@ -48,8 +51,8 @@ class TextStream {
   std::string held_;
   std::vector<bool> special_;  // For each byte of `held_`.
   bool ignores_stops_ = false;
-  size_t ignored_ = 0;  // No stop string ends within so many bytes of `held_`.
-  bool stopped_ = false;
+  size_t ignored_ = 0;          // No stop string ends within so many bytes of `held_`.
+  std::optional<size_t> stop_;  // Which has appeared.
 };
 
 }  // namespace ballast

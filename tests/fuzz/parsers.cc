@@ -2,12 +2,14 @@
 // daemon would. It may be refused with an Error. Anything else is a finding.
 #include <zlib.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <string>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/base/utf8.h"
 #include "core/catalog/model_description.h"
 #include "core/catalog/ollama_conventions.h"
 #include "core/catalog/registry_store.h"
@@ -18,6 +20,7 @@
 #include "core/os/process.h"
 #include "core/state/conversation_file.h"
 #include "core/text/tokenizer.h"
+#include "tests/support/reply_reading.h"
 
 namespace ballast {
 namespace {
@@ -49,6 +52,16 @@ void UseOllamaTemplate(std::string_view source, MeteredResource& heap) {
     chat.tools = {
         R"({"name": "sail", "parameters": {"properties": {"to": {"type": "object", "properties": {}}}}})"};
   format.Render(chat, &heap);
+}
+
+// The first line stands for a template, and so picks the dialect. The rest is a reply, which must come to the
+// same whole and byte by byte.
+void UseReply(std::string_view input, MeteredResource& heap) {
+  const size_t line = std::min(input.find('\n'), input.size());
+  const Chat chat{.tools = {R"({"name": "f", "parameters": {"properties": {"s": {"type": "string"}}}})"}};
+  const ReplyRules rules = ReplyRules::For(chat, Dialect::Of(input.substr(0, line)), "", heap);
+  const std::string reply = RepairUtf8(input.substr(line));
+  if (ReadReply(rules, reply, {}, &heap) != ReadReply(rules, reply, EveryCut(reply), &heap)) std::abort();
 }
 
 // A blob must have the size that its manifest gives, so one document stands for all the layers that are JSON.
@@ -114,6 +127,8 @@ void Use(const Path& path, std::string_view input) {
     UseTemplate(input, heap);
   } else if (name.extension() == ".gotmpl") {
     UseOllamaTemplate(input, heap);
+  } else if (name == "reply") {
+    UseReply(input, heap);
   } else if (name == "layers.json") {
     UseOllamaLayers(path, memory);
   } else if (name == "tokenizer.json" || name == "tokenizer_config.json") {

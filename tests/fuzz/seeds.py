@@ -165,6 +165,23 @@ def ollama_templates(folder):
     return folder / "t.gotmpl", [path.read_bytes() for path in sorted(record_ollama.FOLDER.glob("*.gotmpl"))]
 
 
+def replies(folder):
+    call = '{"name": "f", "arguments": {"s": "a\\"}", "n": [1.5, null]}}'
+    seeds = [
+        f"<tool_call>\n<think>a</think>b <tool_call>{call}</tool_call>",
+        f'\n{call}; {{"parameters": "{{}}", "name": "f"}}[TOOL_CALLS][{call}, {call}]',
+        "[TOOL_CALLS][CALL_ID][THINK]\n[THINK]a[/THINK][TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{}",
+        "<tool_call><function=<parameter=\n<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n"
+        "<parameter=n>\n[1]\n</parameter>\n</function>\n</tool_call>",
+        "<|tool_call_start|>\n<|tool_call_start|>[f(s='\\x41\\n', n=(1, {'k': None})), f()]<|tool_call_end|>",
+        '<|tool_call>call:<|channel>\n<|channel>thought a<channel|><|tool_call>call:f{s:<|"|>a<|"|>}<tool_call|>',
+        "<|tool_call|><think><response>\n<think>a</think><response>b</response>",
+        "<|channel|><|message|><|start|>assistant\n<|channel|>analysis<|message|>a<|end|><|start|>assistant"
+        "<|channel|>commentary to=functions.f<|message|>{}",
+    ]
+    return folder / "reply", [seed.encode() for seed in seeds]
+
+
 PARSERS = {
     "safetensors": lambda folder: itself(tiny(folder) / "model.safetensors"),
     "gguf": ggufs,
@@ -174,6 +191,7 @@ PARSERS = {
     "tokenizer": tokenizers,
     "tokenizer_settings": tokenizer_settings,
     "template": lambda folder: (folder / "chat_template.jinja", [text.encode() for text in TEMPLATES]),
+    "reply": replies,
     "ollama_manifest": ollama_manifest,
     "ollama_layers": ollama_layers,
     "ollama_template": ollama_templates,

@@ -11,13 +11,17 @@ std::vector<TokenId> FindEndTokens(const GenerateRequest& request, const Model& 
                                    std::pmr::memory_resource* heap) {
   if (request.end_ids) return *request.end_ids;
   std::vector<TokenId> ends = model.defaults().end_tokens;
-  // A chat model's turn ends with its tokenizer's token, which its config may not list.
-  const auto& named = model.chat().special_tokens;
-  if (const auto eos = named.find("eos_token"); request.chat && eos != named.end()) {
+  const auto add = [&](std::string_view spelling) {
     const Tokenizer& tokenizer = *model.tokenizer();
-    for (const TokenId id : tokenizer.EncodeWords(eos->second, 2, heap)) {
-      if (tokenizer.Spelling(id) == eos->second) ends.push_back(id);
+    for (const TokenId id : tokenizer.EncodeWords(spelling, 2, heap)) {
+      if (tokenizer.Spelling(id) == spelling) ends.push_back(id);
     }
+  };
+  if (request.chat) {
+    // A chat model's turn ends with its tokenizer's token or its dialect's, which its config may not list.
+    const auto& named = model.chat().special_tokens;
+    if (const auto eos = named.find("eos_token"); eos != named.end()) add(eos->second);
+    for (const std::string_view spelling : model.chat().DialectFor(*request.chat).end_tokens) add(spelling);
   }
   std::erase_if(ends, [&](TokenId id) { return id < 0 || id >= model.network().vocabulary; });
   return ends;

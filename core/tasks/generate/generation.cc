@@ -20,6 +20,16 @@ int64_t KeptBytes(const GeneratedPiece& piece) {
   return static_cast<int64_t>(bytes);
 }
 
+TextStream TextStreamFor(const Model& model, const GenerateRequest& request, const GenerationTerms& terms) {
+  std::vector<std::string> stops = terms.stops;
+  std::erase_if(stops,
+                [&](const std::string& stop) { return std::ranges::count(terms.reply.stops, stop) > 0; });
+  // A grammar says where the spaces go, and a call's arguments stay as they are written.
+  const bool cleans_spaces =
+      !request.chat && !terms.grammar && model.tokenizer() != nullptr && model.tokenizer()->cleans_spaces();
+  return TextStream(std::move(stops), cleans_spaces);
+}
+
 }  // namespace
 
 Generation::Generation(const Model& model, const GenerateRequest& request, const GenerationTerms& terms,
@@ -28,9 +38,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
       request_(request),
       terms_(terms),
       charge_(charge),
-      // A grammar says where the spaces go.
-      text_(terms.stops,
-            !terms.grammar && model.tokenizer() != nullptr && model.tokenizer()->cleans_spaces()),
+      text_(TextStreamFor(model, request, terms)),
       heap_(memory.Reserve(Purpose::kRequests, Lifetime::kRequest, 0)) {
   if (const int64_t bytes = UnsentPiecesBytes(request); bytes > 0)
     unsent_ = std::make_shared<Reservation>(charge.Split(bytes, Lifetime::kRequest));
@@ -45,8 +53,7 @@ Generation::Generation(const Model& model, const GenerateRequest& request, const
   if (!request.chat) return;
   // A reply is a text of its own, with no space at its start, unless that has been written for it.
   nothing_decoded_ = !model.chat().ContinuesReply(*request.chat);
-  parser_.emplace(terms.in_reasoning, model.chat().CallRulesOf(*request.chat, &parser_heap_), &parser_heap_);
-  AddText(model.chat().ReplyStart(*request.chat));
+  parser_.emplace(terms.reply, &parser_heap_);
 }
 
 void* Generation::ParserHeap::do_allocate(size_t bytes, size_t alignment) {
@@ -91,7 +98,7 @@ bool Generation::Ends(TokenId token) const { return std::ranges::count(terms_.en
 
 std::string Generation::BytesOf(TokenId token) const {
   const Tokenizer& tokenizer = *model_.tokenizer();
-  const bool marks = parser_ && ReplyParser::IsMark(tokenizer.Spelling(token));
+  const bool marks = parser_ && terms_.reply.dialect.IsMark(tokenizer.Spelling(token));
   return marks ? std::string(tokenizer.Spelling(token)) : tokenizer.Decode(token, nothing_decoded_);
 }
 
@@ -126,13 +133,19 @@ void Generation::AddToken(TokenId token, Commitment& margin) {
     return;
   }
   if (const Tokenizer* tokenizer = model_.tokenizer()) {
-    text_.IgnoreStops(piece_.generated_tokens <= request_.min_tokens);
+    const bool too_short = piece_.generated_tokens <= request_.min_tokens;
+    text_.IgnoreStops(too_short);
+    if (parser_) parser_->IgnoreStops(too_short);
+    const bool was_reasoning = parser_ && parser_->in_reasoning();
+    const size_t reasoning_before = piece_.reasoning.size();
     const std::string bytes = BytesOf(token);
     const bool hidden = bytes.empty() && tokenizer->IsSpecial(token);
     AddText(hidden ? text_.AddSpecial(tokenizer->Spelling(token)) : text_.Add(bytes));
+    if (was_reasoning || (parser_ && parser_->in_reasoning()) || piece_.reasoning.size() > reasoning_before)
+      ++piece_.reasoning_tokens;
     nothing_decoded_ = nothing_decoded_ && tokenizer->IsSpecial(token);
   }
-  if (text_.stopped() || called_enough_) {
+  if (text_.stopped() || (parser_ && parser_->ended())) {
     Finish(FinishReason::kStop);
   } else if (piece_.generated_tokens == terms_.max_tokens) {
     Finish(terms_.at_max_tokens);
@@ -141,15 +154,18 @@ void Generation::AddToken(TokenId token, Commitment& margin) {
 
 void Generation::Finish(FinishReason reason) {
   AddText(text_.Finish(), true);
+  piece_.stop_text = parser_ && !parser_->stop_text().empty() ? parser_->stop_text() : text_.stop();
+  // The parser may find a stop string in text that it had been holding back.
+  if (!piece_.stop_text.empty()) reason = FinishReason::kStop;
   const bool ended = reason == FinishReason::kEos || reason == FinishReason::kStop;
   finish_ = ended && parser_ && parser_->calls() > 0 ? FinishReason::kToolCalls : reason;
 }
 
 void Generation::AddText(const std::string& text, bool last) {
-  if (!piece_.text || called_enough_) return;
-  const int64_t beyond = std::ssize(*piece_.text) + std::ssize(piece_.reasoning) + std::ssize(text) -
-                         terms_.provided_tokens * kTextBytesPerToken;
-  if (beyond > 0 && !request_.stream) CoverMore(std::min(beyond, std::ssize(text)));
+  if (!piece_.text) return;
+  text_bytes_ += std::ssize(text);
+  const int64_t beyond = text_bytes_ - terms_.provided_tokens * kTextBytesPerToken;
+  if (beyond > 0 && (!request_.stream || request_.keeps_text)) CoverMore(std::min(beyond, std::ssize(text)));
   if (!parser_) {
     *piece_.text += text;
     return;
@@ -157,16 +173,22 @@ void Generation::AddText(const std::string& text, bool last) {
   ReplyParts parts;
   parser_->Add(text, parts);
   if (last) parser_->Finish(parts);
-  // What looked like a call, and is none, comes out all at once.
-  if (request_.stream && std::ssize(parts.content) > std::ssize(text) + kKiB)
-    CoverMore(std::ssize(parts.content));
+  AddParts(std::move(parts), std::ssize(text));
+}
+
+void Generation::AddParts(ReplyParts parts, int64_t read) {
+  if (request_.stream) {
+    // What the parser has held back, such as text that looked like a call, comes out all at once.
+    int64_t bytes = std::ssize(parts.content) + std::ssize(parts.reasoning);
+    for (const CallDelta& delta : parts.call_deltas) bytes += std::ssize(delta.arguments);
+    if (bytes > read + 16 * kTextBytesPerToken) CoverMore(bytes - read);
+    std::ranges::move(parts.call_deltas, std::back_inserter(piece_.call_deltas));
+  }
   *piece_.text += parts.content;
   piece_.reasoning += parts.reasoning;
   for (ToolCall& call : parts.tool_calls) {
     CoverMore(256 + std::ssize(call.name) + std::ssize(call.arguments));
     piece_.tool_calls.push_back(std::move(call));
-    called_enough_ = request_.single_tool_call;
-    if (called_enough_) break;
   }
 }
 
@@ -186,7 +208,8 @@ std::optional<GeneratedPiece> Generation::TakePiece() {
             .prompt_tokens = piece.prompt_tokens,
             .cached_tokens = piece.cached_tokens,
             .generated_tokens = piece.generated_tokens,
-            .first_token_time = piece.first_token_time};
+            .first_token_time = piece.first_token_time,
+            .reasoning_tokens = piece.reasoning_tokens};
   return piece;
 }
 

@@ -57,6 +57,8 @@ class Generation {
   bool Ends(TokenId token) const;
   std::string BytesOf(TokenId token) const;
   void AddText(const std::string& text, bool last = false);
+  // `read` is how many bytes of text the parser has just been given.
+  void AddParts(ReplyParts parts, int64_t read);
   void Finish(FinishReason reason);
 
   const Model& model_;
@@ -66,13 +68,13 @@ class Generation {
   // Split from that, for a stream whose caller keeps the pieces. They share it, so it lasts until they are
   // gone.
   std::shared_ptr<Reservation> unsent_;
-  TextStream text_;
+  TextStream text_;               // In a chat it has only the stop strings that the parser has not.
   Commitment* margin_ = nullptr;  // From the first token on.
   MeteredResource heap_;
   ParserHeap parser_heap_{*this};
   std::optional<ReplyParser> parser_;  // For a chat.
   bool nothing_decoded_ = true;
-  bool called_enough_ = false;  // It has made the one tool call that it may.
+  int64_t text_bytes_ = 0;  // Of all its tokens so far.
   std::optional<FinishReason> finish_;
   GeneratedPiece piece_;  // What has not been sent.
 };

@@ -231,8 +231,9 @@ std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const Gener
                    .WithAll(std::span(request.stop_ids));
   if (grammar) key = key.WithNumbers(grammar->high, grammar->low);
   if (request.end_ids) key = key.WithAll(std::span(*request.end_ids));
-  if (request.chat && request.single_tool_call) {
-    // The tools decide what counts as a call, and so where such a reply ends.
+  if (request.chat && (request.single_tool_call || !stops.empty())) {
+    // These decide what counts as a call or as content, and so where such a reply ends.
+    key = key.WithNumbers(static_cast<int>(reply.opening), reply.continued, reply.constrained);
     key = key.With(request.chat->forced_tool.value_or(""));
     for (const std::string& tool : request.chat->tools) key = key.With(tool);
   }

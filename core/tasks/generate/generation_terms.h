@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/chat/reply_rules.h"
 #include "core/tasks/request_checks.h"
 
 namespace ballast {
@@ -51,7 +52,7 @@ struct GenerationTerms {
   std::vector<std::string> stops;
   std::optional<Digest> grammar;    // Of the GrammarSource that the answer follows.
   std::vector<TokenId> end_tokens;  // As FindEndTokens() gives them.
-  bool in_reasoning = false;
+  ReplyRules reply;                 // For a chat.
 };
 
 // What covers the pieces of a stream that its caller keeps. It is a part of GenerationNeed::own.
