@@ -312,7 +312,7 @@ def test_embeddings_come_as_floats_or_base64(client, shared):
         ({"logprobs": True, "top_logprobs": 21}, 400, "invalid_argument", "0 to 20"),
         ({"logit_bias": {"613": 1}}, 400, "invalid_argument", "token 613"),
         ({"n": 129}, 400, "invalid_argument", "128 choices"),
-        ({"response_format": {"type": "json_object"}}, 400, "invalid_argument", "not implemented"),
+        ({"verbosity": "low"}, 400, "invalid_argument", "not implemented"),
         (
             {"tool_choice": {"type": "function", "function": {"name": "x"}}},
             400,

@@ -239,7 +239,7 @@ def test_without_parallel_calls_a_reply_has_one(shared, serve, tmp_path, pieces)
         ("beam_width", 2, 1),
         ("use_beam_search", True, False),
         ("skip_special_tokens", False, 1),
-        ("response_format", {"type": "json_object"}, {"type": "text"}),
+        ("modalities", ["audio"], ["text"]),
         ("no_repeat_ngram_size", 2, 0),
         ("documents", [{"text": "a"}], []),
     ],
