@@ -6,6 +6,7 @@
 #include "core/base/arithmetic.h"
 #include "core/estimate/footprint.h"
 #include "core/grammar/constraint_grammar.h"
+#include "core/grammar/reply_grammar.h"
 #include "core/kernels/sampling.h"
 #include "core/os/thread_time.h"
 #include "core/tasks/input_bytes.h"
@@ -22,22 +23,28 @@ constexpr int64_t kMaskChargeStep = 64 * kKiB;
 [[noreturn]] void FailAmbiguous(std::string_view what, int64_t tokens) {
   FailArgument(
       "after {} tokens, the answer fits its grammar in so many ways that following them takes too much {}; "
-      "give a "
-      "schema or a pattern whose alternatives and repeats overlap less",
+      "give a schema or a pattern whose alternatives and repeats overlap less",
       tokens, what);
 }
 
 }  // namespace
 
 std::optional<GrammarSource> GrammarSourceOf(const Model& model, const GenerateRequest& request,
-                                             const GenerationTerms& /*terms*/, MemoryManager& memory,
+                                             const GenerationTerms& terms, MemoryManager& memory,
                                              MeteredResource& heap) {
-  if (!request.constraint) return std::nullopt;
+  const bool needed =
+      request.chat ? NeedsGrammar(*request.chat, request.constraint, &heap) : request.constraint.has_value();
+  if (!needed) return std::nullopt;
   TokenizerOf(model);
   MeteredResource writing(memory.Reserve(Purpose::kRequests, Lifetime::kRequest,
                                          GrammarWritingBytes(GrammarInputBytes(request))));
-  GrammarSource source{
-      .ebnf = ConstraintGrammar(*request.constraint, [&](int64_t bytes) { writing.Add(bytes); })};
+  GrammarSource source;
+  if (request.chat) {
+    source = ReplyGrammar(model.chat(), *request.chat, request.constraint, request.single_tool_call,
+                          terms.reply.opening, writing);
+  } else if (request.constraint) {
+    source.ebnf = ConstraintGrammar(*request.constraint, [&](int64_t bytes) { writing.Add(bytes); });
+  }
   heap.Add(static_cast<int64_t>(source.ebnf.capacity() + source.written.capacity()));
   return source;
 }
