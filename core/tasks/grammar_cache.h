@@ -18,7 +18,7 @@ namespace ballast {
 // idle one.
 struct CompileLimits {
   // One that takes longer starts again on a second thread, so that only its like wait for it.
-  Clock::duration brief = std::chrono::milliseconds(250);
+  Clock::duration brief = std::chrono::milliseconds(500);
   Clock::duration time = std::chrono::seconds(5);
   int64_t bytes = 64 * kMiB;
 };

@@ -29,8 +29,8 @@ GrammarVocabulary::~GrammarVocabulary() = default;
 
 CompiledGrammar::CompiledGrammar(const GrammarVocabulary& tokens, const std::string& ebnf)
     : vocabulary(tokens) {
-  // Its cache lasts for this grammar alone, whose rules often repeat one another.
-  xgrammar::GrammarCompiler compiler(tokens.library->tokens, /*max_threads=*/1, /*cache_enabled=*/true);
+  // Its cache of rules takes several times the memory of the grammar, and saves no time within one.
+  xgrammar::GrammarCompiler compiler(tokens.library->tokens, /*max_threads=*/1, /*cache_enabled=*/false);
   library = std::make_unique<Library>(compiler.CompileGrammar(ebnf));
 }
 

@@ -19,6 +19,7 @@ namespace {
 constexpr auto kMaskTimePerToken = std::chrono::milliseconds(50);
 constexpr auto kMostMaskTimeOwed = std::chrono::seconds(1);
 constexpr int64_t kMaskChargeStep = 64 * kKiB;
+constexpr int64_t kMostMaskOverdraft = 32 * kMiB;
 
 [[noreturn]] void FailAmbiguous(std::string_view what, int64_t tokens) {
   FailArgument(
@@ -83,12 +84,22 @@ void AnswerGrammar::SetRoom(int64_t bytes) {
   room_.Shrink(room() - bytes);
 }
 
-// A step's threads cannot wait for a commitment, so it only charges what it has committed.
+// A step's threads cannot wait for memory to be taken from others, so past its room it takes only what is
+// free.
 int64_t AnswerGrammar::Cover(int64_t bytes) {
-  if (bytes > room()) FailAmbiguous("memory", accepted_);
-  const int64_t more = std::min(RoundUp(bytes, kMaskChargeStep), room()) - charged_;
-  charges_.push_back(memory_.Charge(Purpose::kRequests, more));
-  return charged_ += more;
+  const int64_t total = RoundUp(bytes, kMaskChargeStep);
+  if (const int64_t lacking = total - room(); lacking > 0) {
+    if (overdrawn_ + lacking > kMostMaskOverdraft) FailAmbiguous("memory", accepted_);
+    std::optional<Commitment> more = memory_.TryCommit(Lifetime::kRequest, lacking, /*displace=*/false);
+    if (!more) {
+      memory_.Refuse(/*may_wait=*/true, "following the answer's grammar, at the most,",
+                     MaskRoom(0, kMostMaskOverdraft), room(), "give a simpler schema or pattern, or ");
+    }
+    overdrafts_.push_back(std::move(*more));
+    overdrawn_ += lacking;
+  }
+  charges_.push_back(memory_.Charge(Purpose::kRequests, total - charged_));
+  return charged_ = total;
 }
 
 bool AnswerGrammar::Apply(std::span<const TokenId> answer, bool first, std::span<float> logits) {

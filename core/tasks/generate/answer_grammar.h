@@ -39,7 +39,7 @@ class AnswerGrammar {
 
   // What is committed for following the answer, which takes more as that grows. Between steps, raise it to
   // what the next token may want. SetRoom() throws kNoRoom.
-  int64_t room() const { return room_.bytes(); }
+  int64_t room() const { return room_.bytes() + overdrawn_; }
   int64_t wanted_room() const;
   void SetRoom(int64_t bytes);
 
@@ -57,6 +57,8 @@ class AnswerGrammar {
   TokenMasks::Rules rules_;
 
   Commitment room_;
+  std::vector<Commitment> overdrafts_;  // For masks that took more than was foreseen.
+  int64_t overdrawn_ = 0;
   std::vector<Reservation> charges_;  // Within the room.
   int64_t charged_ = 0;
   HeapTally tally_;
