@@ -97,7 +97,7 @@ class RegexWriter {
       return Counted(part.set, times, next);
     Ways rest = next;
     if (times.bounded()) {
-      for (int64_t i = times.least; i < times.most; ++i) rest = Both(Write(part, {One(rest)}), next);
+      for (int64_t i = times.least; i < times.most; ++i) rest = Both(Write(part, rest), next);
     } else if (part.kind == RegexNode::Kind::kCharacter) {
       rest = {grammar_.Loop(Spellings(part.set), Ebnf::Either(next))};
     } else {

@@ -88,6 +88,10 @@ bool SchemaCase::MayAllow(const SchemaJson& value) const {
   return !value.is_structured() || IsWithin(std::ssize(value), value.is_array() ? items : members);
 }
 
+bool SchemaCase::IsRequired(std::string_view name) const {
+  return std::ranges::binary_search(required, name);
+}
+
 const std::vector<SchemaCase>& SchemaCases::Of(const Schemas& schemas) {
   if (const auto known = known_.find(schemas); known != known_.end()) return known->second;
   std::vector<SchemaCase> cases(1);
@@ -286,6 +290,11 @@ void SchemaCases::MergeNames(SchemaCase& one) const {
   }
   std::ranges::sort(one.required);
   one.required.erase(std::ranges::unique(one.required).begin(), one.required.end());
+  // pydantic does not require a tag that has a default, but cannot read a union's value without it.
+  for (const SchemaJson* discriminator : Values(one, "discriminator")) {
+    const auto name = discriminator->find("propertyName");
+    if (name != discriminator->end() && name->is_string()) one.tag = name->get_ref<const std::string&>();
+  }
   // An empty `properties` is how a tool says that it takes nothing.
   one.is_dictionary = one.names.empty() && (listed.empty() || !OfMember(one, std::nullopt).empty());
 }
@@ -344,6 +353,11 @@ bool SchemaCases::AreApart(const SchemaCase& ours, const SchemaCase& theirs, int
     return std::ranges::none_of(*ours.constants,
                                 [&](const SchemaJson* value) { return theirs.MayAllow(*value); });
   }
+  if (theirs.constants) {
+    grammar_.Spend(std::ssize(*theirs.constants));
+    const auto may_be_written = [&](const SchemaJson* value) { return ours.MayAllow(*value); };
+    if (std::ranges::none_of(*theirs.constants, may_be_written)) return true;
+  }
   uint32_t common = ours.WrittenTypes() & theirs.types;
   if (ours.numbers.most < theirs.numbers.least || ours.numbers.least > theirs.numbers.most)
     common &= ~JsonTypes::kNumber;
@@ -360,9 +374,7 @@ bool SchemaCases::AreObjectsApart(const SchemaCase& ours, const SchemaCase& thei
   };
   if (std::ranges::any_of(theirs.required, is_never_written)) return true;
   return std::ranges::any_of(ours.names, [&](std::string_view name) {
-    if (!std::ranges::binary_search(ours.required, name) &&
-        !std::ranges::binary_search(theirs.required, name))
-      return false;
+    if (!ours.IsAlwaysWritten(name) && !theirs.IsRequired(name)) return false;
     return std::ranges::all_of(Of(OfMember(ours, name)), [&](const SchemaCase& member) {
       return AreApart(member, OfMember(theirs, name), depth + 1);
     });

@@ -44,6 +44,10 @@ struct SchemaCase {
   bool MayAllow(const SchemaJson& value) const;
   // The types in which answers are written. With no `type`, they are those that the other keywords are about.
   uint32_t WrittenTypes() const { return types == JsonTypes::kAll && hinted != 0 ? hinted : types; }
+  bool IsRequired(std::string_view name) const;
+  bool IsAlwaysWritten(std::string_view name) const {
+    return IsRequired(name) || (!tag.empty() && name == tag);
+  }
 
   Schemas schemas;  // Each for its own keywords, apart from those that bring in others.
   std::vector<Rival> rivals;
@@ -58,6 +62,7 @@ struct SchemaCase {
   size_t positions = 0;                    // How many items have a schema of their own.
   std::vector<std::string_view> names;     // Those that have a schema or are required, in order.
   std::vector<std::string_view> required;  // Sorted.
+  std::string_view tag;                    // What a `discriminator` names. It is always written.
   // Whether members with any names are written. If some are named, only those are.
   bool is_dictionary = false;
 };

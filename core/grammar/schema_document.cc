@@ -144,8 +144,7 @@ const SchemaJson* FindRebasedReference(const SchemaJson& value, bool is_root, bo
 SchemaDocument::SchemaDocument(std::string_view text, std::string subject, bool lenient, Ebnf& grammar)
     : subject_(std::move(subject)), lenient_(lenient), grammar_(grammar) {
   if (std::ssize(text) > kLongestSchema) {
-    FailArgument("{} has {}, and the most is {}", subject_, FormatBytes(std::ssize(text)),
-                 FormatBytes(kLongestSchema));
+    FailArgument("{} has {} bytes, and the most is {}; shorten it", subject_, text.size(), kLongestSchema);
   }
   constexpr int64_t kValueBytes = 192;
   const int64_t values = std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; });

@@ -12,9 +12,12 @@
 namespace ballast {
 namespace {
 
-// White space is what printers write: nothing, a space, or one line break and its indentation. The look-ahead
-// names what can begin a JSON token, which spares XGrammar from trying every word that starts with a space.
-constexpr std::string_view kGapRule = R"(Regex("( |\\n[ \\t]{0,40})?") (=["{}\[\]0-9tfn\-]))";
+// White space is what printers write: nothing, a space, or one line break and its indentation. The
+// look-aheads say what can come next, which spares XGrammar from trying every word that starts with a space
+// at each step. It takes a token that ends within a look-ahead as allowed if the rule has only one use. So a
+// rule that may have just one looks ahead by one character.
+constexpr std::string_view kGapRule = R"(Regex("( |\\n[ \\t]{0,40})?") (=after_gap))";
+constexpr std::string_view kAfterGapRule = R"(["{}\[\]0-9\-] | "true" | "false" | "null")";
 constexpr std::string_view kSpaceRule = R"("" | " " (=["{\[0-9tfn\-]))";
 
 // Surrogates come only in pairs, since many parsers refuse a lone one.
@@ -92,7 +95,9 @@ class ShapeWriter {
   }
 
   std::string Gap(const Notation& notation) {
-    return notation.spaced ? grammar_.Shared("gap", kGapRule) : "";
+    if (!notation.spaced) return "";
+    grammar_.Shared("after_gap", kAfterGapRule);
+    return grammar_.Shared("gap", kGapRule);
   }
 
   // A member's value, and what surrounds it after the name.
@@ -125,7 +130,7 @@ class ShapeWriter {
     const Notation& notation = value.is_array() ? inner_ : ObjectsAt(place);
     std::string inside;
     for (auto part = value.begin(); part != value.end(); ++part) {
-      if (!inside.empty()) inside += Format("{} {} ", Spelt(notation.separator), Gap(notation));
+      inside += Format("{} {} ", inside.empty() ? "" : Spelt(notation.separator), Gap(notation));
       if (value.is_array()) {
         inside += Constant(*part, Place::kNested) + " ";
       } else {
@@ -133,6 +138,7 @@ class ShapeWriter {
                          Gap(notation), Constant(*part, MembersOf(place)), Spelt(notation.after_value));
       }
     }
+    if (!inside.empty()) inside += Gap(notation) + " ";
     grammar_.Spend(std::ssize(inside));
     return Format("{} {}{}", Ebnf::Literal(value.is_array() ? "[" : notation.open), inside,
                   Ebnf::Literal(value.is_array() ? "]" : notation.close));

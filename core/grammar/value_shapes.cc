@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <utility>
 
 #include "core/base/error.h"
@@ -190,10 +191,10 @@ class ShapeReader {
     for (const SchemaJson* most : cases_.Values(one, "maxProperties")) {
       if (*most < one.names.size()) document_.RefuseUnenforced(*most, "below the number of named properties");
     }
-    RecordForm form{.may_be_empty = one.required.empty() && one.members.least == 0};
+    RecordForm form{.may_be_empty = one.members.least == 0};
     for (const std::string_view name : one.names) {
-      form.members.push_back(
-          {name, IndexOf(cases_.OfMember(one, name)), std::ranges::binary_search(one.required, name)});
+      form.members.push_back({name, IndexOf(cases_.OfMember(one, name)), one.IsAlwaysWritten(name)});
+      form.may_be_empty = form.may_be_empty && !form.members.back().required;
     }
     return form;
   }

@@ -48,7 +48,7 @@ void RefuseOtherOutputs(const Field& outputs) {
 
 MaybeConstraint ReadOutputFormat(const Field& format) {
   if (IsUnset(format) || (format.is_object() && format.json().empty())) return std::nullopt;
-  const std::string& type = format["type"].String();
+  const std::string type = format["type"].String();
   if (type == "text") return std::nullopt;
   if (type != "json_object" && type != "json_schema")
     format["type"].Refuse("but it must be text, json_object or json_schema");
