@@ -1,6 +1,9 @@
 """Three daemons behind the deployed HAProxy configuration, with stock clients."""
 
 import contextlib
+import json
+import types
+import urllib.parse
 
 import grpc
 import pytest
@@ -10,8 +13,9 @@ from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
 from tests.deploy.tools import DEPLOY, free_port, output_of, running
-from tests.support.chat import client_of
-from tests.support.daemon import Stream, eventually, ids_of, prompt_tensors
+from tests.support.chat import client_of, post
+from tests.support.daemon import Stream, eventually, ids_of, prompt_tensors, state_name
+from tests.support.http_tensors import http_client, http_refused, http_tensors
 from tests.support.programs import run
 
 NAMES = [f"model-{index}" for index in range(18)]
@@ -137,6 +141,52 @@ def test_openai_requests_go_where_their_models_grpc_calls_do(cluster):
     assert all(len(home) == 1 for home in places.values())
     assert {home[0] for home in places.values()} == set(daemons)
     assert len(stock.models.list().data) == len(NAMES)
+
+
+def test_every_http_route_goes_where_its_models_grpc_calls_do(cluster, zoo):
+    daemons, client, _, address = cluster
+    router, stock = types.SimpleNamespace(http=address), http_client(address)
+    names = [*NAMES[:6], *(f"org/v1.5 é+{index}:q4" for index in range(6))]
+    for name in names:
+        # No other daemon knows the names with a slash.
+        client.load_model(name, config=f'{{"path": "{zoo / "llama"}"}}')
+        version = stock.get_model_metadata(name)["versions"][0]
+        assert stock.is_model_ready(name, version)
+        assert stock.get_model_config(name)["name"] == name
+        for options in [{}, {"model_version": version}, {"request_compression_algorithm": "gzip"}]:
+            stock.infer(name, http_tensors(input_ids=[[5]]), parameters={"max_tokens": 1}, **options)
+        escaped = urllib.parse.quote(name, safe="")
+        assert post(router, f"/v2/models/{escaped}/generate", {"text_input": "a", "max_tokens": 1})[0] == 200
+        assert stock.get_inference_statistics(name)["model_stats"][0]["execution_count"] == 4
+        assert client_of(None, address=address).models.retrieve(name).id == name
+        # The model can do none of these, and is opened to find that out.
+        messages = [{"role": "user", "content": "a"}]
+        for path, body in {
+            "/v1/responses": {"input": "a"},
+            "/v1/messages?beta=true": {"messages": messages, "max_tokens": 1},
+            "/v1/messages/count_tokens": {"messages": messages},
+            "/v1/classify": {"input": "a"},
+            "/v2/rerank": {"query": "a", "documents": ["b"]},
+        }.items():
+            sent = json.dumps(body | {"model": name}, ensure_ascii=False).encode()
+            status, reply = post(router, path, sent)
+            assert status in (400, 422), reply
+            assert "no chat template" in str(reply) or name in str(reply)
+
+    def states(name):
+        return [
+            state_name(each)
+            for daemon in daemons
+            for each in daemon.api.ListModels().models
+            if each.name == name
+        ]
+
+    assert all(states(name).count("LOADED") == 1 for name in names)
+    for name in names:
+        stock.unload_model(name)
+        assert "LOADED" not in states(name)
+    with http_refused(422, "behind a router", "over gRPC"):
+        stock.infer(NAMES[-1], http_tensors(input_ids=[[5]]), sequence_id=7, sequence_start=True)
 
 
 def test_a_dead_daemons_models_go_to_the_others_and_no_other_model_moves(cluster):
