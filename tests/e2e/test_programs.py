@@ -24,6 +24,7 @@ from tests.support.exported import (
     made,
     noise,
 )
+from tests.support.http_tensors import http_client, http_outputs, http_refused, http_tensors
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -39,6 +40,18 @@ def programs(tmp_path_factory):
 @pytest.fixture
 def archive(programs, tmp_path):
     return shutil.copytree(programs / "mlp", tmp_path / "copy") / "model.pt2"
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_a_program_is_called_over_http(shared, serve, programs, binary):
+    name, client = serve(programs / "several"), http_client(shared.http)
+    build, (_, request), _ = exported.CASES["several"]
+    expected = expected_of(made(build), request)
+    inputs = http_tensors(binary, **exported.flattened(request))
+    result = client.infer(name, inputs, outputs=http_outputs(dict.fromkeys(expected, binary)))
+    assert_same({key: result.as_numpy(key) for key in expected}, expected)
+    with http_refused(400, "no output 'bset'", "did you mean 'best'"):
+        client.infer(name, inputs, outputs=http_outputs({"bset": binary}))
 
 
 @pytest.mark.process_size

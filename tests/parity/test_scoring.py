@@ -191,6 +191,49 @@ def assert_reranks(daemon, name, model, query):
     return order
 
 
+def assert_scores_are_chosen(daemon, name, model, texts):
+    pairs, body = [(QUERY, text) for text in texts], {"model": name, "query": QUERY, "truncate": True}
+    logits = model.predict(pairs, activation_fn=torch.nn.Identity())
+    unit = model.predict(pairs, activation_fn=torch.nn.Sigmoid())
+
+    def scores(path, documents=texts, **options):
+        status, reply = chat.post(daemon, path, body | {"documents": documents} | options)
+        assert status == 200, reply
+        return np.array(
+            [each["relevance_score"] for each in sorted(reply["results"], key=lambda r: r["index"])]
+        )
+
+    assert_close(scores("/v2/rerank"), unit)
+    assert_close(scores("/v2/rerank", raw_scores=True), logits)
+    for key, raw in {
+        "raw_scores": True,
+        "use_activation": False,
+        "activation": False,
+        "normalize": False,
+    }.items():
+        assert_close(scores("/v1/rerank", **{key: raw}), logits)
+        assert_close(scores("/v1/rerank", **{key: not raw}), unit)
+    for raw, expected in [(True, logits), (False, unit)]:
+        results = daemon.api.Rerank(
+            model=name, query=QUERY, texts=texts, truncate=True, raw_scores=raw
+        ).results
+        assert_close(
+            np.array([each.relevance_score for each in results]), expected[[r.index for r in results]]
+        )
+
+    # As LangChain's client for Cohere sends it, and then small enough to matter.
+    assert_close(scores("/v2/rerank", truncate=None, max_tokens_per_doc=4000), unit)
+    kept = len(model.tokenizer.tokenize("the quick fox"))
+    assert_close(
+        scores("/v2/rerank", ["the quick fox " * 5], max_tokens_per_doc=kept, raw_scores=True),
+        model.predict([(QUERY, "the quick fox")], activation_fn=torch.nn.Identity()),
+    )
+    status, reply = chat.post(
+        daemon, "/v2/rerank", body | {"documents": ["a"], "raw_scores": True, "normalize": True}
+    )
+    assert (status, "'raw_scores' asks for the opposite" in reply["message"]) == (400, True)
+
+
 def test_the_published_cross_encoder_matches_sentence_transformers(shared, serve):
     folder = models.download("cross-encoder/ms-marco-MiniLM-L6-v2")
     name, model = serve(folder), CrossEncoder(folder, device="cpu")
@@ -202,6 +245,8 @@ def test_the_published_cross_encoder_matches_sentence_transformers(shared, serve
         "rerank", name, QUERY, "Cats purr.", "Ballast keeps a ship stable."
     ).stdout.splitlines()
     assert "Ballast keeps" in lines[1]
+    # Its own scores are logits, which /v2/rerank does not pass on.
+    assert_scores_are_chosen(shared, name, model, ["Cats purr.", "Ballast keeps a ship stable."])
 
 
 def test_a_saved_cross_encoder_gets_its_sigmoid(shared, serve, tmp_path):
@@ -211,7 +256,9 @@ def test_a_saved_cross_encoder_gets_its_sigmoid(shared, serve, tmp_path):
     transformers.BertTokenizer(vocab=tokenizer_kinds.make("word_piece").get_vocab()).save_pretrained(base)
     model = CrossEncoder(str(base), max_length=31, device="cpu")
     model.save(str(tmp_path / "model"), create_model_card=False)
-    assert_reranks(shared, serve(tmp_path / "model"), model, "the quick fox " * 9)
+    name = serve(tmp_path / "model")
+    assert_reranks(shared, name, model, "the quick fox " * 9)
+    assert_scores_are_chosen(shared, name, model, TEXTS)
     with refused("INVALID_ARGUMENT", "no classification head"):
         shared.api.Rerank(model="bert", query="a", texts=["b"])
 
@@ -228,6 +275,22 @@ def test_the_published_classifier_matches_the_pipeline_from_its_vocab_txt(shared
         assert dict(zip(reply.labels, found.scores, strict=True)) == pytest.approx(
             {each["label"]: each["score"] for each in ranked}, abs=1e-3
         )
+    body = {"model": name, "input": texts, "truncate": True}
+    _, classes = chat.post(shared, "/v1/classify", body)
+    _, raw = chat.post(shared, "/v1/classify", body | {"use_activation": False})
+    assert classes["usage"]["prompt_tokens"] == reply.prompt_tokens
+    for index, (found, ranked) in enumerate(zip(classes["data"], expected, strict=True)):
+        assert (found["index"], found["label"], found["num_classes"]) == (index, ranked[0]["label"], 2)
+        assert dict(zip(classes["labels"], found["probs"], strict=True)) == pytest.approx(
+            {each["label"]: each["score"] for each in ranked}, abs=1e-3
+        )
+        assert raw["data"][index]["probs"] == pytest.approx(reply.results[index].logits, abs=1e-5)
+    for change, fragment in [
+        ({"model": "bert"}, "no classification head"),
+        ({"dimensions": 1}, "not implemented"),
+    ]:
+        status, refusal = chat.post(shared, "/v1/classify", body | change)
+        assert (status, fragment in refusal["error"]["message"]) == (400, True)
     assert "NEGATIVE" in shared.cli("classify", name, "dull and slow").stdout
     assert json.loads(shared.cli("show", name, "--json").stdout)["details"]["labels"] == [
         "NEGATIVE",
