@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import http.client
 import json
+import shutil
 import signal
 import threading
 from pathlib import Path
@@ -12,7 +13,7 @@ import grpc
 import numpy as np
 import pytest
 
-from tests.support.chat import post
+from tests.support.chat import post, with_template
 from tests.support.daemon import MIB, PATIENCE, Stream, ids_of, prompt_tensors, refused
 
 ROUNDS = 16
@@ -23,7 +24,7 @@ SUPPRESSIONS = Path(__file__).with_name("uninstrumented.txt")
 
 
 @pytest.fixture
-def daemon(start, zoo):
+def daemon(start, zoo, tmp_path):
     """It has one compute thread, since the sanitizer cannot see OpenMP's barriers."""
     started = start(
         *("--models", zoo, "--threads", 1, "--device", "cpu"),
@@ -31,6 +32,7 @@ def daemon(start, zoo):
         program="ballastd-tsan",
         env={"TSAN_OPTIONS": f"suppressions={SUPPRESSIONS}"},
     )
+    started.load("talker", with_template(shutil.copytree(zoo / "llama", tmp_path / "talker")))
     yield started
     started.close()
     assert "ThreadSanitizer" not in started.log, started.log
@@ -53,10 +55,10 @@ def completion(number, model="llama", max_tokens=NEW_TOKENS, **fields):
 
 
 @contextlib.contextmanager
-def streamed(daemon, body):
+def streamed(daemon, body, path="/v1/completions"):
     connection = http.client.HTTPConnection(daemon.http, timeout=PATIENCE)
     try:
-        connection.request("POST", "/v1/completions", json.dumps(body | {"stream": True}))
+        connection.request("POST", path, json.dumps(body | {"stream": True}))
         with connection.getresponse() as response:
             assert response.status == 200
             yield (line.removeprefix(b"data: ").strip() for line in response if line.strip())
@@ -99,6 +101,14 @@ class Clients:
     def stream_over_http(self, number):
         with streamed(self.daemon, completion(number)) as events:
             assert list(events)[-1] == b"[DONE]"
+
+    def stream_as_agents_do(self, number):
+        hello = [{"role": "user", "content": f"Hi {number}"}]
+        body = {"model": "talker", "max_tokens": NEW_TOKENS, "ignore_eos": True}
+        with streamed(self.daemon, body | {"input": hello}, "/v1/responses") as events:
+            assert json.loads(list(events)[-1])["type"] == "response.incomplete"
+        with streamed(self.daemon, body | {"messages": hello}, "/v1/messages") as events:
+            assert json.loads(list(events)[-1])["type"] == "message_stop"
 
     def hang_up_over_http(self, number):
         with streamed(self.daemon, completion(number, "endless", 100_000)) as events:
