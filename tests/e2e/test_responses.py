@@ -18,7 +18,7 @@ WEATHER = {"name": "weather", "description": "Forecast", "parameters": SCHEMA}
 CLOCK = {
     "name": "ship__clock",
     "description": "Ours\nTime",
-    "parameters": {"type": "object", "properties": {}},
+    "parameters": {"type": "object", "properties": {}, "additionalProperties": False},
 }
 SHIP = {
     "name": "ship",
@@ -298,7 +298,7 @@ def test_a_stream_is_charged_for_what_it_keeps_until_it_ends(daemon, client):
         deltas = (event.delta for event in stream if event.type == "response.output_text.delta")
         kept = sum(len(delta.encode()) for delta in itertools.islice(deltas, 100))
         assert daemon.used("requests") > before + kept
-    eventually(lambda: daemon.used("requests") <= before + 64 * 1024)  # Connections count there too.
+    eventually(lambda: daemon.used("requests") <= before + 64 * 1024)  # Connections are counted there too.
 
 
 def test_a_stream_that_fails_says_so_to_agents_and_to_the_client(start, folder):

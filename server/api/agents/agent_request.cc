@@ -7,6 +7,9 @@
 namespace ballast {
 namespace {
 
+constexpr std::string_view kNoParameters =
+    R"({"type":"object","properties":{},"additionalProperties":false})";
+
 void AppendLine(std::string& to, std::string_view text) {
   if (!to.empty() && !text.empty()) to += '\n';
   to += text;
@@ -47,7 +50,8 @@ void RefuseIfSet(const Field& object, std::initializer_list<std::string_view> na
     const Field field = object[name];
     if (!field.present()) continue;
     const Json& value = field.json();
-    if (!value.empty() && value != false && value != 0 && value != "") field.Refuse(problem);
+    const bool empty = field.is_string() ? field.String().empty() : value.empty();
+    if (!empty && value != false && value != 0) field.Refuse(problem);
   }
 }
 
@@ -69,7 +73,7 @@ std::string FunctionTool(std::string_view name, std::string_view description, co
                          bool strict) {
   return Format(R"({{"type":"function","function":{{"name":{},"description":{},"parameters":{}{}}}}})",
                 Dump(name), Dump(description),
-                parameters.present() ? parameters.ObjectText() : R"({"type":"object","properties":{}})",
+                parameters.present() ? parameters.ObjectText() : std::string(kNoParameters),
                 strict ? R"(,"strict":true)" : "");
 }
 
