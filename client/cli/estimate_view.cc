@@ -167,10 +167,9 @@ void PrintSharing(std::span<const std::string> names, std::span<const v1::Estima
   if (json) {
     nlohmann::json models = nlohmann::json::array();
     for (const v1::EstimateResponse& each : alone) models.push_back(nlohmann::json::parse(ToJson(each)));
-    // Sizes are strings, as they are in each model's estimate.
     std::cout << nlohmann::json{{"verdict", verdict},
-                                {"min_budget_bytes", std::to_string(together.least)},
-                                {"resident_budget_bytes", std::to_string(together.resident)},
+                                {"min_budget_bytes", together.least},
+                                {"resident_budget_bytes", together.resident},
                                 {"models", models}}
               << '\n';
     return;

@@ -50,6 +50,9 @@ def test_models_have_ollamas_names_and_share_a_blob_that_is_only_read(start, tmp
 
     daemon = start("--models", home)
     assert sorted(model.name for model in daemon.api.ListModels().models) == sorted(names)
+    assert {model.disk_bytes for model in daemon.api.ListModels(inspect=True).models} == {
+        weights.stat().st_size
+    }
     expected = daemon.logits(names[0], PROMPT).tolist()
     paged = daemon.used("weights")
     assert daemon.logits(names[1], PROMPT).tolist() == expected

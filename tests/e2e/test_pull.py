@@ -26,10 +26,16 @@ def hub(zoo):
 
 @pytest.fixture
 def pull(hub, tmp_path):
-    def run_pull(repository="org/name", **variables):
-        return run("ballast", "pull", repository, "--json", env=hub.variables(tmp_path) | variables)
+    def run_pull(repository="org/name", *flags, **variables):
+        return run("ballast", "pull", repository, "--json", *flags, env=hub.variables(tmp_path) | variables)
 
     return run_pull
+
+
+@pytest.fixture
+def download(pull):
+    """With no check first, which would refuse made-up files, and add requests to those that are counted."""
+    return lambda **variables: pull("org/name", "--force", **variables)
 
 
 def files_of(result):
@@ -58,12 +64,12 @@ def test_it_fills_the_standard_cache_with_only_what_is_needed_and_only_once(hub,
     assert (files_of(offline), "using the copy in the cache" in offline.stderr) == (needed, True)
 
 
-def test_it_takes_dense_modules_and_either_form_of_chat_template(hub, pull):
+def test_it_takes_dense_modules_and_either_form_of_chat_template(hub, download):
     needed = hub.files | {"chat_template.json": b"{}", "chat_template.jinja": b"a", "modules.json": b"[]"}
     for module in ("2_Dense", "3_Dense"):
         needed |= {f"{module}/config.json": b"{}", f"{module}/{WEIGHTS}": module.encode()}
     hub.files = needed | {"2_Dense/pytorch_model.bin": b"x", f"original/{WEIGHTS}": b"x"}
-    assert files_of(pull()) == needed
+    assert files_of(download()) == needed
 
 
 def test_it_takes_the_shards_that_the_index_names(hub, pull, tmp_path):
@@ -76,16 +82,16 @@ def test_it_takes_the_shards_that_the_index_names(hub, pull, tmp_path):
 
 
 @pytest.mark.parametrize("trouble", ["none", "no ranges", "damaged part"])
-def test_a_broken_download_goes_on_from_where_it_stopped(hub, pull, tmp_path, trouble):
+def test_a_broken_download_goes_on_from_where_it_stopped(hub, download, tmp_path, trouble):
     hub.ends_at = 300_000
-    broken = pull()
+    broken = download()
     assert (broken.returncode, "pull again" in broken.stderr) == (1, True)
     assert not list(tmp_path.glob("hub/*/refs/main"))
 
     hub.ends_at, hub.ignores_ranges, hub.downloads = None, trouble == "no ranges", []
     if trouble == "damaged part":
         next(tmp_path.glob("hub/*/blobs/*.incomplete")).write_bytes(b"x" * 300_000)
-    assert files_of(pull()) == hub.files
+    assert files_of(download()) == hub.files
     assert [first for name, first, _ in hub.downloads if name == WEIGHTS] == {
         "none": [300_000],
         "no ranges": [0],
@@ -93,9 +99,9 @@ def test_a_broken_download_goes_on_from_where_it_stopped(hub, pull, tmp_path, tr
     }[trouble]
 
 
-def test_a_file_with_the_wrong_hash_is_not_kept(hub, pull, tmp_path):
+def test_a_file_with_the_wrong_hash_is_not_kept(hub, download, tmp_path):
     hub.corrupts = True
-    assert "arrived damaged" in pull().stderr
+    assert "arrived damaged" in download().stderr
     assert not list(tmp_path.glob(f"hub/*/snapshots/*/{WEIGHTS}"))
 
 
@@ -103,7 +109,7 @@ def test_the_token_goes_to_the_hub_and_no_further(hub, pull, tmp_path):
     hub.token = "made-up"
     assert "set HF_TOKEN" in pull().stderr
     assert files_of(pull(HF_TOKEN="made-up")) == hub.files
-    assert [authorization for name, _, authorization in hub.downloads if name == WEIGHTS] == [None]
+    assert [authorization for name, _, authorization in hub.downloads if name == WEIGHTS] == [None, None]
     (tmp_path / "token").write_text("made-up\n")
     assert pull().returncode == 0
 
@@ -145,7 +151,7 @@ def test_paths_are_expanded_as_huggingface_hub_does(hub, tmp_path, variables):
     assert Path(pulled["path"]) == cache / "models--org--name/snapshots" / COMMIT
 
 
-def test_it_waits_for_as_long_as_a_busy_hub_asks(hub, pull):
+def test_it_waits_for_as_long_as_a_busy_hub_asks(hub, download):
     date = int(time.time()) + 3
     hub.refusals = {
         ("GET", "revision/main"): [(503, {"Retry-After": email.utils.formatdate(date, usegmt=True)})],
@@ -153,7 +159,7 @@ def test_it_waits_for_as_long_as_a_busy_hub_asks(hub, pull):
         ("GET", "/config.json"): [(502, {})],
         ("GET", f"/storage/{COMMIT}/{WEIGHTS}"): [(429, {"Retry-After": "2"})],
     }
-    result = pull()
+    result = download()
     assert files_of(result) == hub.files
     assert result.stderr.count("trying again in") == 4
     resolving, *others = (
@@ -202,9 +208,9 @@ ADAPTER = ["adapter_config.json", "adapter_model.safetensors"]
     [["config.json", WEIGHTS], ADAPTER, ["config.json", *ADAPTER], ["config.json", WEIGHTS, *ADAPTER]],
     ids=["model", "adapter", "adapter with a configuration", "both"],
 )
-def test_it_takes_every_file_that_changes_an_answer(hub, pull, weights):
+def test_it_takes_every_file_that_changes_an_answer(hub, download, weights):
     hub.files = {name: name.encode() for name in [*weights, *DESCRIPTIONS, "tokenizer.json"]}
-    assert files_of(pull()) == hub.files
+    assert files_of(download()) == hub.files
 
 
 def test_huggingface_hub_learns_from_the_cache_what_the_repository_lacks(hub, pull, tmp_path):
