@@ -180,7 +180,7 @@ OSLO, BERN = ("weather", '{"town": "Oslo"}'), ("weather", '{"town": "Bern"}')
             ],
             [],
             {},
-            ("One moment.", None, [OSLO, BERN], "tool_calls"),
+            ("One moment.", None, [("weather", '{"town":"Oslo"}'), BERN], "tool_calls"),
         ),
         (
             ["[TOOL_CALLS]", ' [{"name": "weather", "arguments": {"town": "Oslo"}}]'],
