@@ -116,6 +116,28 @@ def test_what_a_template_has_no_place_for_is_refused(shared, serve, add):
         assert cause in reply["error"]["message"]
 
 
+def test_the_last_message_may_be_left_open(shared, serve, add, encode):
+    name = serve(add(template="{{ range .Messages }}[{{ .Role }}]{{ .Content }}[end]{{ end }}[assistant]"))
+    messages = [{"role": "user", "content": "Wet?"}, {"role": "assistant", "content": "It is "}]
+    request = {"messages": messages, "continue_final_message": True}
+    first = next(shared.api.Generate(model=name, chat=request, max_tokens=0, return_prompt_ids=True))
+    assert list(first.prompt_ids) == encode("<s>[user]Wet?[end][assistant]It is ")
+
+
+def test_a_requests_switch_for_reasoning_is_think(shared, serve, add):
+    template = (
+        "{{ range .Messages }}{{ .Content }}{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ end }}"
+        "{{ if .Think }}~{{ end }}"
+    )
+    request = {"model": serve(add(template=template)), "messages": ASKED, "max_tokens": 0}
+
+    def length(**body):
+        return chat.post(shared, "/v1/chat/completions", request | body)[1]["usage"]["prompt_tokens"]
+
+    assert length(enable_thinking=False) + 1 == length(enable_thinking=True) == length()
+    assert length(enable_thinking=False, chat_template_kwargs={"enable_thinking": True}) == length()
+
+
 def test_tools_are_refused_where_their_calls_would_not_be_understood(shared, serve, add, encode):
     name = serve(add(template=MODELS["turns"]["template"].replace("<tool_call>", "<|call|>")))
     with refused("INVALID_ARGUMENT", "writes tool calls in a form that is not supported"):

@@ -1,5 +1,7 @@
 """Tuning, against peft and PyTorch's AdamW."""
 
+import json
+
 import pytest
 import torch
 import transformers
@@ -8,7 +10,7 @@ from tokenizers import Tokenizer
 
 from tests.support import adapters, chat, derived, models
 from tests.support.attention_variants import LONG_ROPE, MINISTRAL3_ROPE, phi3
-from tests.support.daemon import text_of
+from tests.support.daemon import refused, text_of
 from tests.support.simulated_gpus import GpuDaemon, small_slices
 from tests.support.variants import VARIANTS
 
@@ -178,6 +180,97 @@ def test_only_replies_and_completions_are_learned(shared, serve, tmp_path):
         )
         assert step.tokens == len(expected[0])
         assert step.loss == pytest.approx(loss_of(models.reference(folder), [expected]).item(), rel=1e-4)
+
+
+CALLS = "{% for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+# transformers takes what a template writes in `generation` for the assistant's.
+TOOL_TEMPLATES = {
+    "each message once": (
+        "{{ tools | tojson }}{% for message in messages %}<s>{{ message.role }}:\n"
+        "{% if message.role == 'assistant' %}{% generation %}"
+        "{% if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}"
+        "{{ message.content or '' }}" + CALLS + "</s>{% endgeneration %}"
+        "{% else %}{{ message.content }}</s>{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<s>assistant:\n{% endif %}"
+    ),
+    # As Qwen's and Mistral's do.
+    "old reasoning dropped, and tools before the last question": (
+        "{% set last = namespace(user=0) %}{% for message in messages %}"
+        "{% if message.role == 'user' %}{% set last.user = loop.index %}{% endif %}{% endfor %}"
+        "{% for message in messages %}{% if loop.index == last.user %}{{ tools | tojson }}{% endif %}"
+        "<s>{{ message.role }}:\n{% if message.role == 'assistant' %}{% generation %}"
+        "{% if message.reasoning_content and loop.index > last.user %}"
+        "<think>{{ message.reasoning_content }}</think>{% endif %}"
+        "{{ message.content or '' }}" + CALLS + "</s>{% endgeneration %}"
+        "{% else %}{{ message.content }}</s>{% endif %}{% endfor %}"
+        "{% if add_generation_prompt %}<s>assistant:\n{% endif %}"
+    ),
+}
+# As gpt-oss's does, so the last reply changes what is before it.
+TOOL_TEMPLATES["a call's reasoning dropped at the answer"] = TOOL_TEMPLATES["each message once"].replace(
+    "if message.reasoning_content", "if message.reasoning_content and messages[-1].role != 'assistant'"
+)
+
+
+def tool_chat(written):
+    """`written` gives a call's arguments their form. A result has the words of the reply that follows it."""
+
+    def call(town):
+        function = {"name": "weather", "arguments": written({"town": town, "days": 2})}
+        return {"id": "abc123XYZ", "type": "function", "function": function}
+
+    return [
+        {"role": "user", "content": "Wet?"},
+        {
+            "role": "assistant",
+            "content": None,
+            "reasoning_content": "Ask",
+            "tool_calls": [call("Åre"), call("Bo")],
+        },
+        {"role": "tool", "content": "Rain", "tool_call_id": "abc123XYZ"},
+        {"role": "tool", "content": "Sun", "tool_call_id": "abc123XYZ"},
+        {"role": "assistant", "content": "Rain", "reasoning_content": "So"},
+        {"role": "user", "content": "And Oslo?"},
+        {"role": "assistant", "content": "Wait", "reasoning_content": "Again", "tool_calls": [call("Oslo")]},
+        {"role": "tool", "content": "Snow", "tool_call_id": "abc123XYZ"},
+        {"role": "assistant", "content": "Snow"},
+    ]
+
+
+@pytest.mark.parametrize("template", TOOL_TEMPLATES)
+def test_calls_are_learned_and_their_results_are_not(shared, serve, tmp_path, template):
+    folder = models.save(tmp_path, models.llama(max_position_embeddings=1000), tokenizer="byte_level")
+    name = serve(chat.with_template(folder, TOOL_TEMPLATES[template]))
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_file=str(folder / "tokenizer.json"), chat_template=TOOL_TEMPLATES[template]
+    )
+    rendered = tokenizer.apply_chat_template(
+        tool_chat(dict), [chat.WEATHER], return_dict=True, return_assistant_tokens_mask=True
+    )
+    ids = rendered["input_ids"]
+    labels = [
+        token if learned else -100 for token, learned in zip(ids, rendered["assistant_masks"], strict=True)
+    ]
+    expected = loss_of(models.reference(folder), [(ids, labels)]).item()
+    for written in (dict, json.dumps):
+        line = {"messages": tool_chat(written), "tools": [chat.WEATHER]}
+        _, step, _ = adapters.tune(
+            shared, name, [line], output=f"{name}-tuned", steps=1, overwrite=True, **EXACT
+        )
+        assert (step.tokens, step.loss) == (len(ids), pytest.approx(expected, rel=1e-5))
+
+
+def test_calls_that_cannot_be_learned_are_refused(shared, serve, tmp_path):
+    folder = models.save(tmp_path, models.llama(), tokenizer="byte_level")
+    name = serve(chat.with_template(folder, "{% for message in messages %}{{ message.content }}{% endfor %}"))
+    for line, cause in [
+        ({"messages": tool_chat(dict)}, "leaves out the tool calls in message 2"),
+        ({"messages": tool_chat(str)}, "'messages[1].tool_calls[0].function.arguments' is"),
+        ({"messages": tool_chat(dict), "tools": "[]"}, "'tools' is '[]', but it must be a list"),
+        ({"text": "Keel", "tools": [chat.WEATHER]}, "'tools' is"),
+    ]:
+        with refused("INVALID_ARGUMENT", "line 1 ", cause):
+            adapters.tune(shared, name, [line], output=f"{name}-tuned")
 
 
 def test_distilgpt2_learns_facts_and_states_them(start):

@@ -1,9 +1,10 @@
 #include "core/tasks/tune/sample.h"
 
 #include <algorithm>
-#include <array>
 
 #include "core/base/arithmetic.h"
+#include "core/formats/json_value.h"
+#include "core/tasks/tune/training_chat.h"
 
 namespace ballast {
 namespace {
@@ -25,54 +26,23 @@ class SampleReader {
     return sample;
   }
 
-  // A reply is what the template adds for it, after what it would give the model to begin one.
-  Sample ReadChat(const JsonValue& messages) {
-    Chat chat{.add_generation_prompt = false};
-    for (const JsonValue& message : messages.Items()) {
-      message["tool_calls"].RefuseUnless("[]");
-      constexpr auto kRoles = std::to_array<std::string_view>({"system", "user", "assistant", "tool"});
-      chat.messages.push_back(
-          {std::string(kRoles[message["role"].OneOf(kRoles)]), message["content"].String()});
-    }
-    if (std::ranges::count(chat.messages, "assistant", &ChatMessage::role) == 0)
-      FailArgument("no message is the assistant's, so there is nothing to learn");
-    const std::pmr::string whole = Render(chat);
-    ids_ = Encode(whole, false);
+  Sample ReadChat(const TrainingChat& chat) {
+    ids_ = Encode(chat.text(), false);
     Sample sample = Unlearned();
     const auto tokens_before = [&](size_t end) {
-      return CommonStart(ids_, Encode(std::string_view(whole).substr(0, end), false));
+      return CommonStart(ids_, Encode(chat.text().substr(0, end), false));
     };
-    Chat past;
-    for (const ChatMessage& message : chat.messages) {
-      const bool reply = message.role == "assistant" && !past.messages.empty();
-      past.add_generation_prompt = true;
-      const size_t begin = reply ? CommonStart(whole, Render(past)) : 0;
-      past.messages.push_back(message);
-      if (!reply) continue;
-      const int64_t first = tokens_before(begin);
+    for (size_t index = 0; index < chat.messages(); ++index) {
+      if (!chat.IsReply(index)) continue;
+      const TrainingChat::Reply reply = chat.FindReply(index);
+      const int64_t first = tokens_before(reply.begin);
       if (first >= longest_) break;
-      past.add_generation_prompt = false;
-      if (const std::pmr::string through = Render(past); whole.starts_with(through)) {
-        Learn(sample, first, tokens_before(through.size()));
-      } else {
-        // Some templates write earlier replies otherwise than the last: without their reasoning, for one.
-        const size_t reasoning = message.content.rfind("</think>");
-        const std::string_view kept = Trimmed(
-            std::string_view(message.content).substr(reasoning == std::string::npos ? 0 : reasoning + 8));
-        const size_t found = whole.find(kept, begin);
-        if (found == std::string::npos)
-          FailArgument("the chat template leaves out the reply in message {}", past.messages.size());
-        Learn(sample, first, tokens_before(found + kept.size()) + 1);
-      }
+      Learn(sample, first, tokens_before(reply.end) + (reply.before_end_token ? 1 : 0));
     }
     return sample;
   }
 
  private:
-  std::pmr::string Render(const Chat& chat) const {
-    return model_.description().conventions().chat.Render(chat, heap_);
-  }
-
   // What is to be cut may run a little past the longest. Anything else is whole, so that a refusal has its
   // length.
   TokenIds Encode(std::string_view text, bool special) const {
@@ -112,14 +82,17 @@ class SampleReader {
 
 }  // namespace
 
-Sample Sample::Read(const JsonValue& line, const Model& model, SampleLimit limit,
-                    std::pmr::memory_resource* heap) {
-  SampleReader reader(model, limit, heap);
+Sample Sample::Read(std::string_view text, const std::string& place, const Model& model, SampleLimit limit,
+                    MeteredResource& heap) {
+  heap.Add(std::ssize(text) * JsonValue::kExpansion);
+  const JsonValue line = JsonValue::Parse(text, place);
+  SampleReader reader(model, limit, &heap);
   const auto has = [&](std::string_view key) { return line.is_object() && line[key].present(); };
   if (has("messages") + has("text") + (has("prompt") || has("completion")) != 1)
     FailArgument(R"(an object is expected with one of "text", "messages", or "prompt" and "completion")");
+  if (has("messages"))
+    return reader.ReadChat(TrainingChat(text, model.description().conventions().chat, heap));
   line["tools"].RefuseUnless("[]");
-  if (has("messages")) return reader.ReadChat(line["messages"]);
   if (has("text")) return reader.ReadText("", line["text"].String());
   return reader.ReadText(line["prompt"].String(), line["completion"].String());
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <memory_resource>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "core/catalog/model.h"
-#include "core/formats/json_value.h"
+#include "core/memory/metered_resource.h"
 
 namespace ballast {
 
@@ -18,9 +18,10 @@ struct SampleLimit {
 // One line of training data, as tokens. One that is to be learned is its id, and one that is only read is
 // ~id. The first is never learned, since nothing predicts it.
 struct Sample {
-  // `line` has text, a prompt and a completion, or messages. Throws with the field that is wrong.
-  static Sample Read(const JsonValue& line, const Model& model, SampleLimit limit,
-                     std::pmr::memory_resource* heap);
+  // `text` is a JSON object with a text, a prompt and a completion, or messages, and `place` names it. Throws
+  // with the field that is wrong.
+  static Sample Read(std::string_view text, const std::string& place, const Model& model, SampleLimit limit,
+                     MeteredResource& heap);
 
   int64_t learned() const;
 

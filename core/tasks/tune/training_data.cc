@@ -49,8 +49,7 @@ void TrainingData::Add(std::string_view line, const std::function<void(int64_t)>
   const std::string place = Format("line {} of the data", line_number_);
   std::optional<Sample> sample;
   try {
-    heap.Add(std::ssize(line) * JsonValue::kExpansion);
-    sample.emplace(Sample::Read(JsonValue::Parse(line, place), model_, limit_, &heap));
+    sample.emplace(Sample::Read(line, place, model_, limit_, heap));
   } catch (const Error& error) {
     const std::string_view message = error.what();
     Fail(error.code() == ErrorCode::kFailedPrecondition ? ErrorCode::kInvalidArgument : error.code(), "{}{}",
