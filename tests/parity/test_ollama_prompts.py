@@ -126,8 +126,8 @@ def test_the_last_message_may_be_left_open(shared, serve, add, encode):
 
 def test_a_requests_switch_for_reasoning_is_think(shared, serve, add):
     template = (
-        "{{ range .Messages }}{{ .Content }}{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ end }}"
-        "{{ if .Think }}~{{ end }}"
+        "{{ range .Messages }}{{ .Content }}{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}"
+        "{{ end }}{{ if .Think }}~{{ end }}"
     )
     request = {"model": serve(add(template=template)), "messages": ASKED, "max_tokens": 0}
 

@@ -18,7 +18,7 @@ HARNESS = {"temperature": 0, "max_tokens": 1, "logprobs": 1, "seed": 1234, "echo
 PROMPTS = [models.random_ids(count, seed=count) for count in (300, 257, 40, 2, 1)]
 FAMILIES = {"llama": models.llama, "hybrid": HYBRIDS["qwen3.5"], "mixture": MIXTURES["mixtral-window"]}
 # Allocations before the one that fails, in the first step and in the second.
-SKIPPED = {"llama": (3, 100), "mamba2": (3, 100)}
+SKIPPED = (3, 150)
 
 
 def complete(daemon, model, prompt, **changes):
@@ -139,7 +139,7 @@ def test_a_gpu_gives_them_too_and_again_after_it_runs_out_of_memory(zoo, tmp_pat
         for name in ("llama", "mamba2"):
             expected = scores_over_grpc(daemon, name, ids)
             assert_scores(expected, logprobs_of(models.reference(zoo / name), ids), ids)
-            for skipped in SKIPPED[name]:
+            for skipped in SKIPPED:
                 daemon.gpus[0].set(failures=f"{skipped} 1")
                 assert scores_over_grpc(daemon, name, ids) == expected
                 failures += 1

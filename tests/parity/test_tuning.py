@@ -182,7 +182,9 @@ def test_only_replies_and_completions_are_learned(shared, serve, tmp_path):
         assert step.loss == pytest.approx(loss_of(models.reference(folder), [expected]).item(), rel=1e-4)
 
 
-CALLS = "{% for call in message.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+CALLS = (
+    "{% for one in message.tool_calls or [] %}<tool_call>{{ one.function | tojson }}</tool_call>{% endfor %}"
+)
 # transformers takes what a template writes in `generation` for the assistant's.
 TOOL_TEMPLATES = {
     "each message once": (
@@ -267,6 +269,7 @@ def test_calls_that_cannot_be_learned_are_refused(shared, serve, tmp_path):
         ({"messages": tool_chat(dict)}, "leaves out the tool calls in message 2"),
         ({"messages": tool_chat(str)}, "'messages[1].tool_calls[0].function.arguments' is"),
         ({"messages": tool_chat(dict), "tools": "[]"}, "'tools' is '[]', but it must be a list"),
+        ({"messages": [{"role": "Assistant"}]}, "'messages[0].role' is 'Assistant'"),
         ({"text": "Keel", "tools": [chat.WEATHER]}, "'tools' is"),
     ]:
         with refused("INVALID_ARGUMENT", "line 1 ", cause):

@@ -14,11 +14,15 @@ size_t SharedBytes(std::string_view a, std::string_view b) {
   return std::ranges::mismatch(a, b).in1 - a.begin();
 }
 
+void CheckRole(const Field& role) {
+  constexpr auto kRoles =
+      std::to_array<std::string_view>({"system", "developer", "user", "assistant", "tool"});
+  if (std::ranges::count(kRoles, role.String()) == 0)
+    role.Refuse(Format("but it must be one of {}", Joined(kRoles)));
+}
+
 // A server takes back whatever a model has written, but that is not all fit to be learned.
-void CheckExample(const Field& in, const ChatMessage& message) {
-  constexpr auto kRoles = std::to_array<std::string_view>({"system", "user", "assistant", "tool"});
-  if (std::ranges::count(kRoles, message.role) == 0)
-    in["role"].Refuse(Format("but it must be one of {}", Joined(kRoles)));
+void CheckCalls(const Field& in, const ChatMessage& message) {
   for (size_t i = 0; i < message.tool_calls.size(); ++i) {
     const std::string_view arguments = Trimmed(message.tool_calls[i].arguments);
     if (!arguments.empty() && !(arguments.starts_with('{') && Json::accept(arguments)))
@@ -33,8 +37,9 @@ Chat ReadExample(std::string_view line, MeteredResource& heap) {
   const Json document = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (document.is_discarded()) FailArgument("the line has Infinity, which is not JSON");
   const Field in(document);
+  for (size_t i = 0; i < in["messages"].Size(); ++i) CheckRole(in["messages"].At(i)["role"]);
   Chat chat{.messages = ReadMessages(in["messages"]), .add_generation_prompt = false};
-  for (size_t i = 0; i < chat.messages.size(); ++i) CheckExample(in["messages"].At(i), chat.messages[i]);
+  for (size_t i = 0; i < chat.messages.size(); ++i) CheckCalls(in["messages"].At(i), chat.messages[i]);
   for (size_t i = 0; i < in["tools"].Size(); ++i) chat.tools.push_back(ReadTool(in["tools"].At(i)));
   if (std::ranges::count(chat.messages, "assistant", &ChatMessage::role) == 0)
     FailArgument("no message is the assistant's, so there is nothing to learn");
