@@ -47,7 +47,8 @@ def favouring(*ids):
 def test_a_special_token_is_no_text_and_the_end_comes_only_when_the_text_is_whole(answer):
     nothing = TOKENIZER.get_vocab_size() + 69
     reply = answer("[ -~]{12,}", logit_bias=favouring(0, 1, END, nothing))
-    assert len(reply.text) >= 12 and reply.ids[-1] == END
+    assert len(reply.text) >= 12
+    assert reply.ids[-1] == END
     assert not {0, 1, END, nothing} & set(reply.ids[:-1])
 
 
@@ -80,7 +81,8 @@ def test_spaces_before_punctuation_stay(answer, serve, folder, tmp_path):
 
 def test_with_no_end_token_it_ends_where_the_grammar_does_and_the_cache_replays_that(answer):
     first, again = (answer("[0-9]{5}", ignore_eos=True, seed=1) for _ in range(2))
-    assert re.fullmatch("[0-9]{5}", first.text) and END not in first.ids
+    assert re.fullmatch("[0-9]{5}", first.text)
+    assert END not in first.ids
     assert (again.ids, again.finish_reason) == (first.ids, first.finish_reason)
     assert again.cached_tokens == again.prompt_tokens
 

@@ -2,10 +2,12 @@
 // daemon would. It may be refused with an Error. Anything else is a finding.
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <fstream>
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "core/base/error.h"
 #include "core/base/units.h"
@@ -16,6 +18,8 @@
 #include "core/catalog/weight_layouts.h"
 #include "core/estimate/model_needs.h"
 #include "core/formats/ollama_store.h"
+#include "core/grammar/constraint_grammar.h"
+#include "core/grammar/masks/token_masks.h"
 #include "core/memory/metered_resource.h"
 #include "core/os/process.h"
 #include "core/state/conversation_file.h"
@@ -54,14 +58,36 @@ void UseOllamaTemplate(std::string_view source, MeteredResource& heap) {
   format.Render(chat, &heap);
 }
 
-// The first line stands for a template, and so picks the dialect. The rest is a reply, which must come to the
-// same whole and byte by byte.
+// The first line is a tool. The second stands for a template, and so picks the dialect. The rest is a reply,
+// which must come to the same whole and byte by byte.
 void UseReply(std::string_view input, MeteredResource& heap) {
-  const size_t line = std::min(input.find('\n'), input.size());
-  const Chat chat{.tools = {R"({"name": "f", "parameters": {"properties": {"s": {"type": "string"}}}})"}};
-  const ReplyRules rules = ReplyRules::For(chat, Dialect::Of(input.substr(0, line)), "", heap);
-  const std::string reply = RepairUtf8(input.substr(line));
+  const std::string text = RepairUtf8(input);
+  ReplyCursor lines(text, /*last=*/true);
+  const Chat chat{.tools = {std::string(lines.TakeUntilOneOf("\n"))}};
+  lines.TakeSpaces();
+  const ReplyRules rules = ReplyRules::For(chat, Dialect::Of(lines.TakeUntilOneOf("\n")), "", heap);
+  const std::string_view reply = lines.rest();
   if (ReadReply(rules, reply, {}, &heap) != ReadReply(rules, reply, EveryCut(reply), &heap)) std::abort();
+}
+
+// XGrammar must take the grammar that a constraint comes to, and an answer must be able to go on until it is
+// whole. A sanitized build cannot stop a slow grammar, so large ones are only written.
+void UseConstraint(const Constraint& constraint, const Path& tokenizer_file, MemoryManager& memory) {
+  const std::string ebnf = ConstraintGrammar(constraint, [](int64_t /*bytes*/) {});
+  if (std::ssize(ebnf) > 4 * kKiB) return;
+  constexpr int64_t kTokens = 260;  // A few special ones, and one for each byte.
+  static const GrammarVocabulary vocabulary(Tokenizer({.file = tokenizer_file}, memory), kTokens);
+  const CompiledGrammar grammar(vocabulary, ebnf);
+  const TokenMasks::Rules rules;
+  TokenMasks masks(grammar, rules);
+  for (int64_t step = 0; step < 20 && !masks.whole(); ++step) {
+    std::vector<float> logits(kTokens);
+    for (int64_t id = 0; id < kTokens; ++id) logits[id] = static_cast<float>((id + 3) * (step + 41) % 263);
+    masks.Apply(logits, /*first=*/false);
+    const auto best = std::ranges::max_element(logits);
+    if (*best < 0) std::abort();
+    masks.Accept(static_cast<TokenId>(best - logits.begin()), /*first=*/false);
+  }
 }
 
 // A blob must have the size that its manifest gives, so one document stands for all the layers that are JSON.
@@ -129,6 +155,10 @@ void Use(const Path& path, std::string_view input) {
     UseOllamaTemplate(input, heap);
   } else if (name == "reply") {
     UseReply(input, heap);
+  } else if (name == "schema" || name == "regex") {
+    UseConstraint(
+        {name == "schema" ? Constraint::Kind::kSchema : Constraint::Kind::kRegex, std::string(input)},
+        path.parent_path() / "tokenizer.json", memory);
   } else if (name == "layers.json") {
     UseOllamaLayers(path, memory);
   } else if (name == "tokenizer.json" || name == "tokenizer_config.json") {

@@ -18,6 +18,7 @@ from tests.support import (
     models,
     ollama_store,
     record_ollama,
+    schemas,
     tokenizer_kinds,
 )
 from tests.support.attention_variants import GEMMA4_EXPERTS, LONG_ROPE
@@ -166,6 +167,7 @@ def ollama_templates(folder):
 
 
 def replies(folder):
+    tool = '{"name": "f", "parameters": {"properties": {"s": {"type": "string"}, "n": {"$ref": "#/a"}}}}'
     call = '{"name": "f", "arguments": {"s": "a\\"}", "n": [1.5, null]}}'
     seeds = [
         f"<tool_call>\n<think>a</think>b <tool_call>{call}</tool_call>",
@@ -174,12 +176,18 @@ def replies(folder):
         "<tool_call><function=<parameter=\n<tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n"
         "<parameter=n>\n[1]\n</parameter>\n</function>\n</tool_call>",
         "<|tool_call_start|>\n<|tool_call_start|>[f(s='\\x41\\n', n=(1, {'k': None})), f()]<|tool_call_end|>",
-        '<|tool_call>call:<|channel>\n<|channel>thought a<channel|><|tool_call>call:f{s:<|"|>a<|"|>}<tool_call|>',
+        "<|tool_call>call:<|channel>\n<|channel>thought a<channel|>"
+        '<|tool_call>call:f{s:<|"|>a<|"|>}<tool_call|>',
         "<|tool_call|><think><response>\n<think>a</think><response>b</response>",
         "<|channel|><|message|><|start|>assistant\n<|channel|>analysis<|message|>a<|end|><|start|>assistant"
         "<|channel|>commentary to=functions.f<|message|>{}",
     ]
-    return folder / "reply", [seed.encode() for seed in seeds]
+    return folder / "reply", [f"{tool}\n{seed}".encode() for seed in seeds]
+
+
+def constraints(path, texts):
+    tokenizer_kinds.make("llama2").save(str(path.parent / "tokenizer.json"))
+    return path, [text.encode() for text in texts]
 
 
 PARSERS = {
@@ -192,6 +200,10 @@ PARSERS = {
     "tokenizer_settings": tokenizer_settings,
     "template": lambda folder: (folder / "chat_template.jinja", [text.encode() for text in TEMPLATES]),
     "reply": replies,
+    "schema": lambda folder: constraints(
+        folder / "schema", [json.dumps(each[0]) for each in schemas.ENFORCED.values()]
+    ),
+    "regex": lambda folder: constraints(folder / "regex", schemas.REGEXES),
     "ollama_manifest": ollama_manifest,
     "ollama_layers": ollama_layers,
     "ollama_template": ollama_templates,

@@ -122,8 +122,7 @@ bool AnswerGrammar::Apply(std::span<const TokenId> answer, bool first, std::span
   if (masks_->whole()) return false;
   FailArgument(
       "after {} tokens, no token that the model has and the request allows can go on with the answer's "
-      "grammar; "
-      "widen allowed_token_ids, or ask for text that the model's tokenizer can write",
+      "grammar; widen allowed_token_ids, or ask for text that the model's tokenizer can write",
       answer.size());
 }
 
