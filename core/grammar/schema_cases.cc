@@ -45,16 +45,23 @@ constexpr auto kTypeHints = std::to_array<NamedTypes>({{"properties", JsonTypes:
                                                        {"minimum", JsonTypes::kNumber},
                                                        {"maximum", JsonTypes::kNumber}});
 
-long double Exact(const SchemaJson& number) { return number.get<long double>(); }
+long double Exact(const Json& number) { return number.get<long double>(); }
 
 // The nearest number on one side of an exclusive bound.
-long double Beyond(const SchemaJson& bound, double side) {
+long double Beyond(const Json& bound, double side) {
   constexpr double kLastExact = 0x1p53;
   if (bound.is_number_integer() && std::abs(Exact(bound)) >= kLastExact) return Exact(bound) + side;
   return std::nextafter(bound.get<double>(), side * HUGE_VAL);
 }
 
 bool IsWithin(int64_t count, CountRange range) { return count >= range.least && count <= range.most; }
+
+int64_t ComparingCost(const std::vector<const Json*>& values) {
+  int64_t cost = 0;
+  for (const Json* value : values)
+    cost += 1 + (value->is_string() ? std::ssize(value->get_ref<const std::string&>()) / 8 : 0);
+  return cost;
+}
 
 int64_t CaseBytes(const SchemaCase& one) {
   return 2 * static_cast<int64_t>(sizeof(one) +
@@ -63,17 +70,17 @@ int64_t CaseBytes(const SchemaCase& one) {
 
 }  // namespace
 
-uint32_t JsonTypes::Of(const SchemaJson& value) {
+uint32_t JsonTypes::Of(const Json& value) {
   if (value.is_number()) return std::trunc(Exact(value)) == Exact(value) ? kInteger : kFraction;
   if (value.is_string()) return kString;
   if (value.is_structured()) return value.is_array() ? kArray : kObject;
   return value.is_null() ? kNull : kBoolean;
 }
 
-bool SchemaCase::MayAllow(const SchemaJson& value) const {
+bool SchemaCase::MayAllow(const Json& value) const {
   if ((JsonTypes::Of(value) & types) == 0) return false;
   // This library tells objects apart by their members' order, and JSON Schema does not.
-  const auto may_equal = [&](const SchemaJson* constant) {
+  const auto may_equal = [&](const Json* constant) {
     return value.is_structured() ? constant->type() == value.type() : *constant == value;
   };
   if (constants && std::ranges::none_of(*constants, may_equal)) return false;
@@ -96,12 +103,12 @@ const std::vector<SchemaCase>& SchemaCases::Of(const Schemas& schemas) {
   if (const auto known = known_.find(schemas); known != known_.end()) return known->second;
   std::vector<SchemaCase> cases(1);
   grammar_.Spend(CaseBytes(cases[0]));
-  for (const SchemaJson* schema : schemas) Apply(*schema, cases, 0);
+  for (const Json* schema : schemas) Apply(*schema, cases, 0);
   for (SchemaCase& one : cases) Merge(one);
   return known_[schemas] = std::move(cases);
 }
 
-void SchemaCases::Apply(const SchemaJson& schema, std::vector<SchemaCase>& cases, int depth) {
+void SchemaCases::Apply(const Json& schema, std::vector<SchemaCase>& cases, int depth) {
   if (schema == false) cases.clear();
   if (schema.is_boolean() || cases.empty()) return;
   if (depth > kDeepestReference) {
@@ -110,9 +117,9 @@ void SchemaCases::Apply(const SchemaJson& schema, std::vector<SchemaCase>& cases
         document_.subject(), Quoted(document_.PathOf(schema)), kDeepestReference);
   }
   for (const std::string_view keyword : kNeverEnforced) {
-    if (const SchemaJson* value = document_.Find(schema, keyword)) document_.RefuseUnenforced(*value);
+    if (const Json* value = document_.Find(schema, keyword)) document_.RefuseUnenforced(*value);
   }
-  const SchemaJson* opposite = document_.Find(schema, "not");
+  const Json* opposite = document_.Find(schema, "not");
   grammar_.Spend(64 * std::ssize(cases));
   for (SchemaCase& one : cases) {
     // A schema that is reached twice counts once, or else a recursive one could pile up for ever.
@@ -121,31 +128,30 @@ void SchemaCases::Apply(const SchemaJson& schema, std::vector<SchemaCase>& cases
     if (opposite != nullptr) one.rivals.push_back({opposite, opposite});
   }
   // zod writes "nothing" in this way.
-  if (opposite != nullptr && (*opposite == true || *opposite == SchemaJson::object())) cases.clear();
+  if (opposite != nullptr && (*opposite == true || *opposite == Json::object())) cases.clear();
 
-  if (const SchemaJson* reference = document_.Find(schema, "$ref")) {
-    if (const SchemaJson* target = document_.Resolve(*reference)) Apply(*target, cases, depth + 1);
+  if (const Json* reference = document_.Find(schema, "$ref")) {
+    if (const Json* target = document_.Resolve(*reference)) Apply(*target, cases, depth + 1);
   }
-  if (const SchemaJson* parts = document_.Find(schema, "allOf")) {
-    for (const SchemaJson& part : *parts) Apply(part, cases, depth + 1);
+  if (const Json* parts = document_.Find(schema, "allOf")) {
+    for (const Json& part : *parts) Apply(part, cases, depth + 1);
   }
   for (const std::string_view keyword : {"anyOf", "oneOf"}) {
-    if (const SchemaJson* branches = document_.Find(schema, keyword))
+    if (const Json* branches = document_.Find(schema, keyword))
       Branch(*branches, keyword == "oneOf", cases, depth + 1);
   }
 }
 
-void SchemaCases::Branch(const SchemaJson& branches, bool only_one, std::vector<SchemaCase>& cases,
-                         int depth) {
+void SchemaCases::Branch(const Json& branches, bool only_one, std::vector<SchemaCase>& cases, int depth) {
   std::vector<SchemaCase> all;
-  for (const SchemaJson& branch : branches) {
+  for (const Json& branch : branches) {
     for (const SchemaCase& one : cases) grammar_.Spend(CaseBytes(one));
     std::vector<SchemaCase> taken = cases;
     Apply(branch, taken, depth);
     for (SchemaCase& one : taken) {
       if (only_one) {
         grammar_.Spend(2 * static_cast<int64_t>(sizeof(SchemaCase::Rival) * branches.size()));
-        for (const SchemaJson& other : branches) {
+        for (const Json& other : branches) {
           if (&other != &branch) one.rivals.push_back({&other, &branches});
         }
       }
@@ -155,25 +161,25 @@ void SchemaCases::Branch(const SchemaJson& branches, bool only_one, std::vector<
   cases = std::move(all);
 }
 
-std::vector<const SchemaJson*> SchemaCases::Values(const SchemaCase& one, std::string_view keyword) const {
-  std::vector<const SchemaJson*> values;
-  for (const SchemaJson* schema : one.schemas) {
-    if (const SchemaJson* value = document_.Find(*schema, keyword)) values.push_back(value);
+std::vector<const Json*> SchemaCases::Values(const SchemaCase& one, std::string_view keyword) const {
+  std::vector<const Json*> values;
+  for (const Json* schema : one.schemas) {
+    if (const Json* value = document_.Find(*schema, keyword)) values.push_back(value);
   }
   return values;
 }
 
 // Before draft 2020-12, a list under `items` has the place of `prefixItems`.
-const SchemaJson* SchemaCases::Positions(const SchemaJson& schema) const {
-  const SchemaJson* items = document_.Find(schema, "items");
+const Json* SchemaCases::Positions(const Json& schema) const {
+  const Json* items = document_.Find(schema, "items");
   return items != nullptr && items->is_array() ? items : document_.Find(schema, "prefixItems");
 }
 
 Schemas SchemaCases::OfItem(const SchemaCase& one, size_t index) const {
   Schemas found;
-  for (const SchemaJson* schema : one.schemas) {
-    const SchemaJson* positions = Positions(*schema);
-    const SchemaJson* item = document_.Find(*schema, "items");
+  for (const Json* schema : one.schemas) {
+    const Json* positions = Positions(*schema);
+    const Json* item = document_.Find(*schema, "items");
     if (item != nullptr && item->is_array()) item = document_.Find(*schema, "additionalItems");
     if (item == nullptr) item = document_.Find(*schema, "unevaluatedItems");
     if (positions != nullptr && index < positions->size()) item = &(*positions)[index];
@@ -184,17 +190,17 @@ Schemas SchemaCases::OfItem(const SchemaCase& one, size_t index) const {
 
 Schemas SchemaCases::OfMember(const SchemaCase& one, std::optional<std::string_view> name) const {
   Schemas found;
-  for (const SchemaJson* schema : one.schemas) {
-    const SchemaJson* properties = document_.Find(*schema, "properties");
-    const SchemaJson* patterns = document_.Find(*schema, "patternProperties");
+  for (const Json* schema : one.schemas) {
+    const Json* properties = document_.Find(*schema, "properties");
+    const Json* patterns = document_.Find(*schema, "patternProperties");
     if (name && properties != nullptr && properties->contains(*name)) {
       found.push_back(&properties->at(*name));
     } else if (patterns != nullptr && !patterns->empty()) {
       // A dictionary's keys are written to match its one pattern. Whether a name matches is not known.
       if (!name) found.push_back(&patterns->front());
-    } else if (const SchemaJson* others = document_.Find(*schema, "additionalProperties")) {
+    } else if (const Json* others = document_.Find(*schema, "additionalProperties")) {
       found.push_back(others);
-    } else if (const SchemaJson* rest = document_.Find(*schema, "unevaluatedProperties")) {
+    } else if (const Json* rest = document_.Find(*schema, "unevaluatedProperties")) {
       found.push_back(rest);
     }
   }
@@ -202,23 +208,23 @@ Schemas SchemaCases::OfMember(const SchemaCase& one, std::optional<std::string_v
 }
 
 void SchemaCases::Merge(SchemaCase& one) const {
-  for (const SchemaJson* schema : one.schemas) {
+  for (const Json* schema : one.schemas) {
     MergeTypes(*schema, one);
     MergeNumbers(*schema, one.numbers);
     const auto count = [&](std::string_view keyword, int64_t fallback) {
-      const SchemaJson* value = document_.Find(*schema, keyword);
+      const Json* value = document_.Find(*schema, keyword);
       return value == nullptr ? fallback
                               : static_cast<int64_t>(std::min<long double>(Exact(*value), CountRange::kAny));
     };
     one.length = one.length.Within({count("minLength", 0), count("maxLength", CountRange::kAny)});
     one.items = one.items.Within({count("minItems", 0), count("maxItems", CountRange::kAny)});
     one.members = one.members.Within({count("minProperties", 0), count("maxProperties", CountRange::kAny)});
-    if (const SchemaJson* positions = Positions(*schema))
+    if (const Json* positions = Positions(*schema))
       one.positions = std::max(one.positions, positions->size());
 
     // By themselves these two mean what `additionalProperties` and `items` do.
     for (const std::string_view keyword : {"unevaluatedProperties", "unevaluatedItems"}) {
-      const SchemaJson* rest = document_.Find(*schema, keyword);
+      const Json* rest = document_.Find(*schema, keyword);
       if (rest == nullptr || *rest == true) continue;
       for (const std::string_view other : {"$ref", "allOf", "anyOf", "oneOf"}) {
         if (schema->contains(other)) document_.RefuseUnenforced(*rest, Format("beside '{}'", other));
@@ -229,14 +235,14 @@ void SchemaCases::Merge(SchemaCase& one) const {
   MergeConstants(one);
 }
 
-void SchemaCases::MergeTypes(const SchemaJson& schema, SchemaCase& one) const {
+void SchemaCases::MergeTypes(const Json& schema, SchemaCase& one) const {
   for (const auto& [keyword, types] : kTypeHints) {
     if (document_.Find(schema, keyword) != nullptr) one.hinted |= types;
   }
-  const SchemaJson* names = document_.Find(schema, "type");
+  const Json* names = document_.Find(schema, "type");
   if (names == nullptr) return;
   uint32_t types = 0;
-  for (const SchemaJson& name : *names) {  // A lone value is a list of one.
+  for (const Json& name : *names) {  // A lone value is a list of one.
     const auto& text = name.get_ref<const std::string&>();
     const auto* known = std::ranges::find(kTypeNames, text, &NamedTypes::name);
     if (known == kTypeNames.end()) {
@@ -250,12 +256,12 @@ void SchemaCases::MergeTypes(const SchemaJson& schema, SchemaCase& one) const {
   one.types &= types;
 }
 
-void SchemaCases::MergeNumbers(const SchemaJson& schema, NumberRange& numbers) const {
+void SchemaCases::MergeNumbers(const Json& schema, NumberRange& numbers) const {
   // For an upper bound it gives the negative, so that both sides can be taken alike.
   const auto bound = [&](std::string_view inclusive_keyword, std::string_view exclusive_keyword,
                          double side) {
-    const SchemaJson* inclusive = document_.Find(schema, inclusive_keyword);
-    const SchemaJson* exclusive = document_.Find(schema, exclusive_keyword);
+    const Json* inclusive = document_.Find(schema, inclusive_keyword);
+    const Json* exclusive = document_.Find(schema, exclusive_keyword);
     if (exclusive != nullptr && exclusive->is_boolean()) exclusive = *exclusive == true ? inclusive : nullptr;
     return std::max(inclusive != nullptr ? side * Exact(*inclusive) : -NumberRange::kInfinity,
                     exclusive != nullptr ? side * Beyond(*exclusive, side) : -NumberRange::kInfinity);
@@ -263,7 +269,7 @@ void SchemaCases::MergeNumbers(const SchemaJson& schema, NumberRange& numbers) c
   numbers.least = std::max(numbers.least, bound("minimum", "exclusiveMinimum", 1));
   numbers.most = std::min(numbers.most, -bound("maximum", "exclusiveMaximum", -1));
 
-  const SchemaJson* step = document_.Find(schema, "multipleOf");
+  const Json* step = document_.Find(schema, "multipleOf");
   if (step == nullptr) return;
   const bool is_usable = JsonTypes::Of(*step) == JsonTypes::kInteger && *step <= kLargestMultiple;
   const int64_t multiple =
@@ -281,17 +287,17 @@ void SchemaCases::MergeNames(SchemaCase& one) const {
     grammar_.Spend(128 + std::ssize(name));
     if (seen.insert(name).second) one.names.push_back(name);
   };
-  const std::vector<const SchemaJson*> listed = Values(one, "properties");
-  for (const SchemaJson* properties : listed) {
+  const std::vector<const Json*> listed = Values(one, "properties");
+  for (const Json* properties : listed) {
     for (auto member = properties->begin(); member != properties->end(); ++member) add(member.key());
   }
-  for (const SchemaJson* names : Values(one, "required")) {
-    for (const SchemaJson& name : *names) add(one.required.emplace_back(name.get_ref<const std::string&>()));
+  for (const Json* names : Values(one, "required")) {
+    for (const Json& name : *names) add(one.required.emplace_back(name.get_ref<const std::string&>()));
   }
   std::ranges::sort(one.required);
   one.required.erase(std::ranges::unique(one.required).begin(), one.required.end());
   // pydantic does not require a tag that has a default, but cannot read a union's value without it.
-  for (const SchemaJson* discriminator : Values(one, "discriminator")) {
+  for (const Json* discriminator : Values(one, "discriminator")) {
     const auto name = discriminator->find("propertyName");
     if (name != discriminator->end() && name->is_string()) one.tag = name->get_ref<const std::string&>();
   }
@@ -300,29 +306,30 @@ void SchemaCases::MergeNames(SchemaCase& one) const {
 }
 
 void SchemaCases::MergeConstants(SchemaCase& one) const {
-  std::optional<std::vector<const SchemaJson*>> common;
-  const auto keep = [&](const std::vector<const SchemaJson*>& listed) {
+  std::optional<std::vector<const Json*>> common;
+  const auto keep = [&](const std::vector<const Json*>& listed) {
     if (!common) {
       common = listed;
       return;
     }
-    for (const SchemaJson* value : listed)
-      grammar_.Spend(std::ssize(*common) * (value->is_structured() ? std::ssize(value->dump()) : 1));
-    std::erase_if(*common, [&](const SchemaJson* value) {
-      return std::ranges::none_of(listed, [&](const SchemaJson* other) { return *other == *value; });
+    for (const Json* value : listed) grammar_.Spend(std::ssize(*common) * std::ssize(value->dump()) / 8 + 1);
+    std::erase_if(*common, [&](const Json* value) {
+      return std::ranges::none_of(listed, [&](const Json* other) { return *other == *value; });
     });
   };
-  for (const SchemaJson* value : Values(one, "const")) keep({value});
-  for (const SchemaJson* values : Values(one, "enum")) {
+  for (const Json* value : Values(one, "const")) keep({value});
+  for (const Json* values : Values(one, "enum")) {
     grammar_.Spend(32 * std::ssize(*values));
-    std::vector<const SchemaJson*> listed;
-    for (const SchemaJson& value : *values) listed.push_back(&value);
+    std::vector<const Json*> listed;
+    for (const Json& value : *values) listed.push_back(&value);
     keep(listed);
   }
   if (!common) return;
-  std::erase_if(*common, [&](const SchemaJson* value) { return !one.MayAllow(*value); });
+  one.constants_cost = ComparingCost(*common);
+  grammar_.Spend(one.constants_cost);
+  std::erase_if(*common, [&](const Json* value) { return !one.MayAllow(*value); });
   one.types = 0;
-  for (const SchemaJson* value : *common) one.types |= JsonTypes::Of(*value);
+  for (const Json* value : *common) one.types |= JsonTypes::Of(*value);
   one.constants = std::move(common);
 }
 
@@ -349,13 +356,12 @@ bool SchemaCases::AreApart(const SchemaCase& ours, const Schemas& theirs, int de
 bool SchemaCases::AreApart(const SchemaCase& ours, const SchemaCase& theirs, int depth) {
   grammar_.Spend(16);
   if (ours.constants) {
-    grammar_.Spend(std::ssize(*ours.constants) * (theirs.constants ? std::ssize(*theirs.constants) + 1 : 1));
-    return std::ranges::none_of(*ours.constants,
-                                [&](const SchemaJson* value) { return theirs.MayAllow(*value); });
+    grammar_.Spend(ours.constants_cost * (theirs.constants ? std::ssize(*theirs.constants) + 1 : 1));
+    return std::ranges::none_of(*ours.constants, [&](const Json* value) { return theirs.MayAllow(*value); });
   }
   if (theirs.constants) {
-    grammar_.Spend(std::ssize(*theirs.constants));
-    const auto may_be_written = [&](const SchemaJson* value) { return ours.MayAllow(*value); };
+    grammar_.Spend(theirs.constants_cost);
+    const auto may_be_written = [&](const Json* value) { return ours.MayAllow(*value); };
     if (std::ranges::none_of(*theirs.constants, may_be_written)) return true;
   }
   uint32_t common = ours.WrittenTypes() & theirs.types;

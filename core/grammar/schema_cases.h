@@ -14,7 +14,7 @@
 namespace ballast {
 
 // Schemas that all apply to one value. An empty list allows anything.
-using Schemas = std::vector<const SchemaJson*>;
+using Schemas = std::vector<const Json*>;
 
 // A set of JSON's types, as bits.
 struct JsonTypes {
@@ -28,7 +28,7 @@ struct JsonTypes {
   static constexpr uint32_t kNumber = kInteger | kFraction;
   static constexpr uint32_t kAll = 127;
 
-  static uint32_t Of(const SchemaJson& value);
+  static uint32_t Of(const Json& value);
 };
 
 // One way to satisfy some schemas: a branch has been chosen at each `anyOf` and `oneOf`, and the keywords of
@@ -36,12 +36,12 @@ struct JsonTypes {
 struct SchemaCase {
   // A schema that the value must not match, because of a `oneOf` or a `not`.
   struct Rival {
-    const SchemaJson* schema;
-    const SchemaJson* keyword;
+    const Json* schema;
+    const Json* keyword;
   };
 
   // Whether nothing that is merged here rules the value out.
-  bool MayAllow(const SchemaJson& value) const;
+  bool MayAllow(const Json& value) const;
   // The types in which answers are written. With no `type`, they are those that the other keywords are about.
   uint32_t WrittenTypes() const { return types == JsonTypes::kAll && hinted != 0 ? hinted : types; }
   bool IsRequired(std::string_view name) const;
@@ -54,7 +54,8 @@ struct SchemaCase {
 
   uint32_t types = JsonTypes::kAll;
   uint32_t hinted = 0;
-  std::optional<std::vector<const SchemaJson*>> constants;
+  std::optional<std::vector<const Json*>> constants;
+  int64_t constants_cost = 0;  // Of comparing each of those once.
   NumberRange numbers;
   CountRange length;
   CountRange items;
@@ -76,7 +77,7 @@ class SchemaCases {
   const std::vector<SchemaCase>& Of(const Schemas& schemas);
 
   // The values that a keyword has in the schemas of a case.
-  std::vector<const SchemaJson*> Values(const SchemaCase& one, std::string_view keyword) const;
+  std::vector<const Json*> Values(const SchemaCase& one, std::string_view keyword) const;
   // What applies to a member of an object, or with no name to one of a dictionary.
   Schemas OfMember(const SchemaCase& one, std::optional<std::string_view> name) const;
   Schemas OfItem(const SchemaCase& one, size_t index) const;
@@ -85,13 +86,13 @@ class SchemaCases {
   void CheckRivals(const SchemaCase& one);
 
  private:
-  void Apply(const SchemaJson& schema, std::vector<SchemaCase>& cases, int depth);
-  void Branch(const SchemaJson& branches, bool only_one, std::vector<SchemaCase>& cases, int depth);
-  const SchemaJson* Positions(const SchemaJson& schema) const;
+  void Apply(const Json& schema, std::vector<SchemaCase>& cases, int depth);
+  void Branch(const Json& branches, bool only_one, std::vector<SchemaCase>& cases, int depth);
+  const Json* Positions(const Json& schema) const;
 
   void Merge(SchemaCase& one) const;
-  void MergeTypes(const SchemaJson& schema, SchemaCase& one) const;
-  void MergeNumbers(const SchemaJson& schema, NumberRange& numbers) const;
+  void MergeTypes(const Json& schema, SchemaCase& one) const;
+  void MergeNumbers(const Json& schema, NumberRange& numbers) const;
   void MergeNames(SchemaCase& one) const;
   void MergeConstants(SchemaCase& one) const;
 

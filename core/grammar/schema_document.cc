@@ -1,7 +1,6 @@
 #include "core/grammar/schema_document.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 #include <cmath>
 #include <utility>
@@ -14,47 +13,16 @@ namespace ballast {
 namespace {
 
 constexpr int64_t kLongestSchema = 256 * kKiB;
-constexpr size_t kDeepestSchema = 64;
-constexpr int64_t kMostSchemaMembers = 1024;  // Each is searched for among those before it.
 
-// Checks the limits before a document is built. The library calls these methods by name.
-// NOLINTBEGIN(readability-*,bugprone-derived-method-shadowing-base-method)
-struct SchemaSurvey : nlohmann::detail::json_sax_acceptor<SchemaJson> {
-  bool start_object(size_t /*size*/) {
-    if (members.size() == kDeepestSchema)
-      FailArgument("{} is nested more than {} deep", subject, kDeepestSchema);
-    members.push_back(0);
-    return true;
-  }
-  bool end_object() {
-    members.pop_back();
-    return true;
-  }
-  bool start_array(size_t size) { return start_object(size); }
-  bool end_array() { return end_object(); }
-  bool key(const std::string& /*name*/) {
-    if (++members.back() > kMostSchemaMembers)
-      FailArgument("{} has an object with more than {} members", subject, kMostSchemaMembers);
-    return true;
-  }
-  bool parse_error(size_t position, const std::string& /*token*/, const SchemaJson::exception& /*error*/) {
-    FailArgument("{} is not valid JSON, at byte {}", subject, position);
-  }
-
-  std::string_view subject;
-  std::vector<int64_t> members;  // So far, of each that is open.
-};
-// NOLINTEND(readability-*,bugprone-derived-method-shadowing-base-method)
-
-bool IsSchema(const SchemaJson& value) { return value.is_object() || value.is_boolean(); }
-bool IsString(const SchemaJson& value) { return value.is_string(); }
+bool IsSchema(const Json& value) { return value.is_object() || value.is_boolean(); }
+bool IsString(const Json& value) { return value.is_string(); }
 
 // What a keyword's value must be, if it is not.
-std::string_view Expectation(std::string_view keyword, const SchemaJson& value) {
+std::string_view Expectation(std::string_view keyword, const Json& value) {
   const auto among = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::find(names, keyword) != names.end();
   };
-  const auto list_of = [&](bool (*test)(const SchemaJson&)) {
+  const auto list_of = [&](bool (*test)(const Json&)) {
     return value.is_array() && std::ranges::all_of(value, test);
   };
   const auto unless = [](bool is_right, std::string_view what) { return is_right ? "" : what; };
@@ -84,12 +52,12 @@ std::string_view Expectation(std::string_view keyword, const SchemaJson& value) 
 }
 
 struct PathStep {
-  const SchemaJson* parent;
+  const Json* parent;
   std::string key;
 };
 
 // The steps from `from` down to `to`, the last one first.
-bool FindSteps(const SchemaJson& from, const SchemaJson& to, std::vector<PathStep>& steps) {
+bool FindSteps(const Json& from, const Json& to, std::vector<PathStep>& steps) {
   if (&from == &to) return true;
   if (!from.is_structured()) return false;
   for (const auto& child : from.items()) {
@@ -101,7 +69,7 @@ bool FindSteps(const SchemaJson& from, const SchemaJson& to, std::vector<PathSte
   return false;
 }
 
-std::vector<PathStep> StepsTo(const SchemaJson& root, const SchemaJson& value) {
+std::vector<PathStep> StepsTo(const Json& root, const Json& value) {
   std::vector<PathStep> steps;
   FindSteps(root, value, steps);
   return steps;
@@ -125,7 +93,7 @@ std::string PercentDecoded(std::string_view text) {
 }
 
 // An `$id` below the root, which changes what the references under it mean.
-const SchemaJson* FindRebasedReference(const SchemaJson& value, bool is_root, bool rebased) {
+const Json* FindRebasedReference(const Json& value, bool is_root, bool rebased) {
   if (!value.is_structured()) return nullptr;
   const auto id = value.find("$id");
   rebased = rebased || (!is_root && id != value.end() && id->is_string() &&
@@ -133,8 +101,8 @@ const SchemaJson* FindRebasedReference(const SchemaJson& value, bool is_root, bo
   if (const auto reference = value.find("$ref");
       rebased && reference != value.end() && reference->is_string())
     return &*reference;
-  for (const SchemaJson& child : value) {
-    if (const SchemaJson* found = FindRebasedReference(child, false, rebased)) return found;
+  for (const Json& child : value) {
+    if (const Json* found = FindRebasedReference(child, false, rebased)) return found;
   }
   return nullptr;
 }
@@ -146,18 +114,21 @@ SchemaDocument::SchemaDocument(std::string_view text, std::string subject, bool 
   if (std::ssize(text) > kLongestSchema) {
     FailArgument("{} has {} bytes, and the most is {}; shorten it", subject_, text.size(), kLongestSchema);
   }
-  constexpr int64_t kValueBytes = 192;
-  const int64_t values = std::ranges::count_if(text, [](char c) { return c == ',' || c == '[' || c == '{'; });
-  grammar.Spend(5 * std::ssize(text) + kValueBytes * values);
-  SchemaSurvey survey{.subject = subject_};
-  SchemaJson::sax_parse(text, &survey);
-  root_ = SchemaJson::parse(text);
+  // An error quotes the last token, several times over.
+  grammar.Spend(MeasureJson(text, subject_).parsing + 4 * std::ssize(text));
+  try {
+    root_ = Json::parse(text);
+  } catch (const Json::parse_error& error) {
+    FailArgument("{} is not valid JSON, at byte {}", subject_, error.byte);
+  } catch (const Json::out_of_range&) {
+    FailArgument("{} has a number that is too large", subject_);
+  }
   if (!IsSchema(root_)) FailArgument("{} must be a JSON object", subject_);
-  if (const SchemaJson* reference = FindRebasedReference(root_, true, false))
+  if (const Json* reference = FindRebasedReference(root_, true, false))
     RefuseUnenforced(*reference, "under an '$id' other than the root's");
 }
 
-const SchemaJson* SchemaDocument::Find(const SchemaJson& schema, std::string_view keyword) const {
+const Json* SchemaDocument::Find(const Json& schema, std::string_view keyword) const {
   grammar_.Spend(std::ssize(schema));
   const auto found = schema.find(keyword);
   // Some libraries write null for what is not set.
@@ -169,7 +140,7 @@ const SchemaJson* SchemaDocument::Find(const SchemaJson& schema, std::string_vie
   return nullptr;
 }
 
-const SchemaJson* SchemaDocument::Resolve(const SchemaJson& reference) const {
+const Json* SchemaDocument::Resolve(const Json& reference) const {
   const auto& text = reference.get_ref<const std::string&>();
   constexpr int64_t kSearchBytes = 256;
   grammar_.Spend(kSearchBytes + 64 * std::ssize(text));
@@ -179,26 +150,26 @@ const SchemaJson* SchemaDocument::Resolve(const SchemaJson& reference) const {
     return nullptr;
   }
   try {
-    const SchemaJson& target = root_.at(SchemaJson::json_pointer(PercentDecoded(text.substr(1))));
+    const Json& target = root_.at(Json::json_pointer(PercentDecoded(text.substr(1))));
     if (IsSchema(target)) return &target;
-  } catch (const SchemaJson::exception&) {  // NOLINT(bugprone-empty-catch): it is refused below.
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): it is refused below.
   }
   Refuse(reference, Format("which is {}, but there is no schema there", Quoted(text)));
   return nullptr;
 }
 
-void SchemaDocument::Refuse(const SchemaJson& value, std::string_view problem) const {
+void SchemaDocument::Refuse(const Json& value, std::string_view problem) const {
   if (lenient_) return;
   const PathStep last = StepsTo(root_, value).at(0);
   FailArgument("{} has {} at {}, {}", subject_, Quoted(last.key), Quoted(PathOf(*last.parent)), problem);
 }
 
-void SchemaDocument::RefuseUnenforced(const SchemaJson& value, std::string_view when) const {
+void SchemaDocument::RefuseUnenforced(const Json& value, std::string_view when) const {
   Refuse(value, Format("which cannot be enforced{}{}; leave it out, and check the answer yourself",
                        when.empty() ? "" : " ", when));
 }
 
-std::string SchemaDocument::PathOf(const SchemaJson& value) const {
+std::string SchemaDocument::PathOf(const Json& value) const {
   std::string path;
   for (const PathStep& step : StepsTo(root_, value)) path.insert(0, "/" + step.key);
   return "#" + path;

@@ -38,7 +38,7 @@ struct Quoting {
 
   std::string Around(std::string_view text) const {
     if (!escapes) return Format("{}{}{}", open, text, close);
-    const std::string quoted = SchemaJson(text).dump();
+    const std::string quoted = Json(text).dump();
     return Format("{}{}{}", open, quoted.substr(1, quoted.size() - 2), close);
   }
 
@@ -124,7 +124,7 @@ class ShapeWriter {
 
   std::string Expression(const ConstantForm& form, Place place) { return Constant(*form.value, place); }
 
-  std::string Constant(const SchemaJson& value, Place place) {
+  std::string Constant(const Json& value, Place place) {
     if (value.is_string()) return Ebnf::Literal(StringsAt(place).Around(value.get_ref<const std::string&>()));
     if (!value.is_structured()) return Ebnf::Literal(value.dump());
     const Notation& notation = value.is_array() ? inner_ : ObjectsAt(place);

@@ -68,13 +68,13 @@ bool IsUnenforcedFormat(std::string_view format) {
   return format == "regex" || format == "uri-template" || format == "relative-json-pointer";
 }
 
-std::string_view WithoutLookAhead(std::string_view pattern) {
+std::string WithoutLookAhead(std::string_view pattern) {
   // zod's address, and pydantic's decimal.
   if (pattern ==
       R"(^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$)")
-    return R"(^([\w'+-]+\.)*[\w'+-]*[\w+-]@([A-Za-z0-9][A-Za-z0-9-]*\.)+[A-Za-z]{2,}$)";
+    return Format("^{}$", *FormatRegex("email"));
   if (pattern == R"(^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$)") return R"(^-?\d{1,20}(\.\d{1,20})?$)";
-  return pattern;
+  return std::string(pattern);
 }
 
 }  // namespace ballast

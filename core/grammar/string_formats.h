@@ -15,6 +15,6 @@ bool IsUnenforcedFormat(std::string_view format);
 
 // `pattern`, unless it is one that a common library writes with a look-ahead. Then it is one with none, whose
 // texts all match the first.
-std::string_view WithoutLookAhead(std::string_view pattern);
+std::string WithoutLookAhead(std::string_view pattern);
 
 }  // namespace ballast

@@ -44,11 +44,10 @@ class ShapeReader {
 
     Schemas schemas;
     uint32_t types;
-    const SchemaJson* key_patterns;  // For a dictionary's keys, its `patternProperties` if it has any.
+    const Json* key_patterns;  // For a dictionary's keys, its `patternProperties` if it has any.
   };
 
-  ShapeIndex IndexOf(Schemas schemas, uint32_t types = JsonTypes::kAll,
-                     const SchemaJson* key_patterns = nullptr) {
+  ShapeIndex IndexOf(Schemas schemas, uint32_t types = JsonTypes::kAll, const Json* key_patterns = nullptr) {
     grammar_.Spend(256 + 32 * std::ssize(schemas));
     const auto [entry, is_new] =
         indices_.try_emplace({std::move(schemas), types, key_patterns}, sources_.size());
@@ -75,7 +74,7 @@ class ShapeReader {
     const auto refuse = [&](uint32_t type, std::initializer_list<std::string_view> keywords) {
       if ((one.types & type) == 0) return;
       for (const std::string_view keyword : keywords) {
-        for (const SchemaJson* value : cases_.Values(one, keyword))
+        for (const Json* value : cases_.Values(one, keyword))
           document_.RefuseUnenforced(*value, "beside 'enum' or 'const'");
       }
     };
@@ -85,7 +84,7 @@ class ShapeReader {
                                 "patternProperties", "propertyNames"});
     if (source.key_patterns != nullptr)
       document_.RefuseUnenforced(*source.key_patterns, "beside 'enum' or 'const'");
-    for (const SchemaJson* value : *one.constants) {
+    for (const Json* value : *one.constants) {
       if ((JsonTypes::Of(*value) & source.types) != 0) shape.emplace_back(ConstantForm{value});
     }
   }
@@ -109,24 +108,24 @@ class ShapeReader {
     if (entry->second) shape.emplace_back(RuleForm{*entry->second});
   }
 
-  std::optional<RegexNode> RegexOf(std::string_view text, RegexMatch match, const SchemaJson& keyword) {
+  std::optional<RegexNode> RegexOf(std::string_view text, RegexMatch match, const Json& keyword) {
     std::variant<RegexNode, std::string> parsed = ParseRegex(WithoutLookAhead(text), match, grammar_);
     if (RegexNode* regex = std::get_if<RegexNode>(&parsed)) return std::move(*regex);
     document_.RefuseUnenforced(keyword, "since it has " + std::get<std::string>(parsed));
     return std::nullopt;
   }
 
-  StringForm StringOf(const SchemaCase& one, const SchemaJson* key_patterns) {
+  StringForm StringOf(const SchemaCase& one, const Json* key_patterns) {
     // A format is only a note where there is a pattern, which libraries then write to say the same.
-    std::vector<const SchemaJson*> rules = cases_.Values(one, "pattern");
+    std::vector<const Json*> rules = cases_.Values(one, "pattern");
     if (key_patterns != nullptr) rules.push_back(key_patterns);
     const bool has_pattern = !rules.empty();
     if (!has_pattern) rules = cases_.Values(one, "format");
 
     const CountRange length = Reachable(one.length);
     StringForm form{.least = length.least};
-    const SchemaJson* followed = nullptr;
-    for (const SchemaJson* rule : rules) {
+    const Json* followed = nullptr;
+    for (const Json* rule : rules) {
       if (followed != nullptr && *followed == *rule) continue;
       const std::string& text =
           rule == key_patterns ? rule->begin().key() : rule->get_ref<const std::string&>();
@@ -150,7 +149,7 @@ class ShapeReader {
   }
 
   ListForm ListOf(const SchemaCase& one) {
-    for (const SchemaJson* unique : cases_.Values(one, "uniqueItems")) {
+    for (const Json* unique : cases_.Values(one, "uniqueItems")) {
       if (*unique == true && one.items.most > 1) document_.RefuseUnenforced(*unique);
     }
     ListForm form{.count = Reachable(one.items)};
@@ -159,15 +158,15 @@ class ShapeReader {
   }
 
   DictionaryForm DictionaryOf(const SchemaCase& one) {
-    const SchemaJson* key_patterns = nullptr;
-    for (const SchemaJson* patterns : cases_.Values(one, "patternProperties")) {
+    const Json* key_patterns = nullptr;
+    for (const Json* patterns : cases_.Values(one, "patternProperties")) {
       if (patterns->empty()) continue;
       if (key_patterns != nullptr || patterns->size() > 1)
         document_.RefuseUnenforced(*patterns, "with more than one pattern");
       key_patterns = patterns;
     }
     // A grammar cannot stop a key from coming twice, and then it counts once.
-    for (const SchemaJson* least : cases_.Values(one, "minProperties")) {
+    for (const Json* least : cases_.Values(one, "minProperties")) {
       if (*least > 1) document_.RefuseUnenforced(*least, "above 1 where the names are free");
     }
     return {IndexOf(cases_.Values(one, "propertyNames"), JsonTypes::kString, key_patterns),
@@ -176,19 +175,18 @@ class ShapeReader {
 
   RecordForm RecordOf(const SchemaCase& one) {
     for (const std::string_view keyword : {"patternProperties", "propertyNames"}) {
-      for (const SchemaJson* value : cases_.Values(one, keyword)) {
+      for (const Json* value : cases_.Values(one, keyword)) {
         // zod says so of every record.
-        const bool says_nothing =
-            value->empty() || *value == true || *value == SchemaJson{{"type", "string"}};
+        const bool says_nothing = value->empty() || *value == true || *value == Json{{"type", "string"}};
         if (!says_nothing && !one.names.empty())
           document_.RefuseUnenforced(*value, "beside named properties");
       }
     }
-    for (const SchemaJson* least : cases_.Values(one, "minProperties")) {
+    for (const Json* least : cases_.Values(one, "minProperties")) {
       if (*least > std::max<size_t>(one.required.size(), 1))
         document_.RefuseUnenforced(*least, "above the number of required properties");
     }
-    for (const SchemaJson* most : cases_.Values(one, "maxProperties")) {
+    for (const Json* most : cases_.Values(one, "maxProperties")) {
       if (*most < one.names.size()) document_.RefuseUnenforced(*most, "below the number of named properties");
     }
     RecordForm form{.may_be_empty = one.members.least == 0};

@@ -24,7 +24,7 @@ struct RuleForm {
 };
 
 struct ConstantForm {
-  const SchemaJson* value;
+  const Json* value;
 };
 
 struct StringForm {
