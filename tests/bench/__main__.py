@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 from tests.bench import (
+    constraints,
     generation,
     gguf_files,
     large_mixture,
@@ -48,6 +49,7 @@ BENCHMARKS = {
     "embedding": text.embedding,
     "tokenizing": text.tokenizing,
     "sampling": sampling.top_p,
+    "schema": constraints.under_a_schema,
     "programs": programs.exported_programs,
     "estimate": programs.estimator,
     "quality": tuning.quality,
