@@ -36,7 +36,7 @@ def decode_rate(server, fields):
 
 
 def under_a_schema(shop):
-    """The weights are the published ones, since a mask's cost depends on where in the grammar the answer is."""
+    """The weights are real, since a mask's cost depends on where in the grammar the answer is."""
     with shop.ballast(memory="1GiB") as server:
         server.load("135M", published(SMALL_SMOLLM2))
         kinds = [{"json_schema": json.dumps(FLEET)}, {"ignore_eos": True}]

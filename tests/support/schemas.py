@@ -123,7 +123,13 @@ ENFORCED = {
         [3, 4, 5],
     ),
     "allOf": (
-        {"allOf": [record(a=INTEGER), record(b=NULL, a={"minimum": 7}), {"properties": {"a": {"maximum": 8}}}]},
+        {
+            "allOf": [
+                record(a=INTEGER),
+                record(b=NULL, a={"minimum": 7}),
+                {"properties": {"a": {"maximum": 8}}},
+            ]
+        },
         {"a": 8, "b": None},
     ),
     "keywords beside anyOf": (
@@ -131,7 +137,14 @@ ENFORCED = {
         {"b": None},
     ),
     "keywords beside enum": (
-        listed({"enum": ["a", "long", 1, 2.5, 9, None], "type": ["string", "integer"], "maxLength": 2, "maximum": 5}),
+        listed(
+            {
+                "enum": ["a", "long", 1, 2.5, 9, None],
+                "type": ["string", "integer"],
+                "maxLength": 2,
+                "maximum": 5,
+            }
+        ),
         ["a", 1, "a"],
     ),
     "constants": (
@@ -139,7 +152,9 @@ ENFORCED = {
         [{"a": [1, {}], "b": "/"}, 'q"\\\n\x00é', []],
     ),
     "oneOf that is apart": (
-        listed({"oneOf": [INTEGER | {"maximum": 0}, NUMBER | {"minimum": 1}, {"const": "a"}, record(a=NULL)]}),
+        listed(
+            {"oneOf": [INTEGER | {"maximum": 0}, NUMBER | {"minimum": 1}, {"const": "a"}, record(a=NULL)]}
+        ),
         [0, 1.5, "a", {"a": None}],
     ),
     "not that is apart": (listed({"type": "integer", "minimum": 1, "not": {"const": 0}}), [1, 2, 3]),
@@ -153,17 +168,31 @@ ENFORCED = {
     ),
     "bounds around 0": (listed({"minimum": -0.1, "exclusiveMaximum": 0.05}), [-0.1, 0, 0.0499]),
     "positive": (listed({"type": "number", "exclusiveMinimum": 0}), [6.02e23, 1e-9, 3]),
-    "bounds as flags": (DRAFT_4 | listed({"type": "integer", "minimum": 1, "exclusiveMinimum": True, "maximum": 3}), [2, 3, 2]),
+    "bounds as flags": (
+        DRAFT_4 | listed({"type": "integer", "minimum": 1, "exclusiveMinimum": True, "maximum": 3}),
+        [2, 3, 2],
+    ),
     "multiples": (
-        record(a=listed(INTEGER | {"multipleOf": 7, "minimum": 1}), b=listed(NUMBER | {"multipleOf": 25, "maximum": 60})),
+        record(
+            a=listed(INTEGER | {"multipleOf": 7, "minimum": 1}),
+            b=listed(NUMBER | {"multipleOf": 25, "maximum": 60}),
+        ),
         {"a": [7, 1001, 14], "b": [50, 0, -275]},
     ),
     "lengths": (
-        record(a=STRING | {"maxLength": 2}, b=STRING | {"minLength": 3, "maxLength": 300}, c=STRING | {"minLength": 4}),
+        record(
+            a=STRING | {"maxLength": 2},
+            b=STRING | {"minLength": 3, "maxLength": 300},
+            c=STRING | {"minLength": 4},
+        ),
         {"a": "\n🚢", "b": "é" * 300, "c": 'four\n"more"'},
     ),
     "patterns": (
-        record(zip={"pattern": r"^\d{5}(-\d{4})?$"}, name={"pattern": r"^[^\W\d]\w*$"}, rest={"pattern": r"^\D\S\W$"}),
+        record(
+            zip={"pattern": r"^\d{5}(-\d{4})?$"},
+            name={"pattern": r"^[^\W\d]\w*$"},
+            rest={"pattern": r"^\D\S\W$"},
+        ),
         {"zip": "12345-6789", "name": "_a1", "rest": "aé-"},
     ),
     "patterns with escapes": (listed({"pattern": r'^"[\\\n\t]+"[^a]$'}), ['"\\\n"b', '"\t""', '"\n"\\']),
@@ -185,7 +214,11 @@ ENFORCED = {
         {"a": [None, 5, 1, 1], "b": [None], "c": [], "d": [None]},
     ),
     "optional members": (
-        {"properties": dict.fromkeys("abc", NULL) | {"d": False}, "minProperties": 1, "additionalProperties": STRING},
+        {
+            "properties": dict.fromkeys("abc", NULL) | {"d": False},
+            "minProperties": 1,
+            "additionalProperties": STRING,
+        },
         {"a": None, "c": None},
     ),
     "a required name with no schema": (
@@ -202,14 +235,20 @@ ENFORCED = {
     ),
     "no arguments": ({"type": "object", "properties": {}}, {}),
     "annotations": (
-        listed(INTEGER | {"title": "t", "default": "x", "nullable": True, "x-order": {"if": 1}, "format": "int32"}),
+        listed(
+            INTEGER
+            | {"title": "t", "default": "x", "nullable": True, "x-order": {"if": 1}, "format": "int32"}
+        ),
         [1, 2, 3],
     ),
     "a part that cannot end": (
-        {"properties": {"a": {"$ref": "#/$defs/a"}, "b": NULL}, "$defs": {"a": record(a={"$ref": "#/$defs/a"})}},
+        {
+            "properties": {"a": {"$ref": "#/$defs/a"}, "b": NULL},
+            "$defs": {"a": record(a={"$ref": "#/$defs/a"})},
+        },
         {"b": None},
     ),
-}  # fmt: skip
+}
 
 
 def nested(depth):
@@ -259,7 +298,7 @@ REFUSED = [
     ({"description": "a" * 2**18}, ("the most is 262144",)),
     ({"allOf": [{"anyOf": [{"minimum": i}, {"maximum": i}]} for i in range(30)]}, ("too complex",)),
     ({"pattern": "^((ab|c){1000}){1000}$"}, ("too complex",)),
-]  # fmt: skip
+]
 
 REGEXES = {
     r"\(\d{3}\) \d{3}-\d{4}": "(555) 010-0199",
