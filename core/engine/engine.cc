@@ -309,6 +309,20 @@ void Engine::List(bool with_layers, const CallerPtr& caller,
   parts_->scheduler.Submit(MakeErrandJob(parts_->lister, std::move(plan)), caller);
 }
 
+void Engine::ListOpen(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send) {
+  auto plan = [this, send = std::move(send)] {
+    std::vector<ModelListing> open;
+    RegistryView view = parts_->registry.View(true);
+    for (auto& [name, listing] : view.known) {
+      listing.name = name;
+      if (listing.state == ModelListing::State::kLoaded || listing.converted)
+        open.push_back(std::move(listing));
+    }
+    return [&send, open = std::move(open)] { send(open); };
+  };
+  parts_->scheduler.Submit(MakeErrandJob(parts_->lister, std::move(plan)), caller);
+}
+
 void Engine::Index(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send) {
   auto plan = [this, send = std::move(send),
                survey = std::shared_future<ModelSurvey::Problems>()]() mutable -> std::function<void()> {

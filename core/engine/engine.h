@@ -28,8 +28,8 @@ class ModelDescription;
 // Calibrate() and Start(). Only then send requests.
 //
 // Requests return at once. Results go to `send`, and then the outcome to the caller's Finish(), on the
-// scheduler's thread. The `send` of Inspect(), List() and Index() is called on the thread that reads for
-// them.
+// scheduler's thread. The `send` of Inspect(), Index() and the lists of models is called on the thread that
+// reads for them.
 class Engine {
  public:
   using CallerPtr = std::shared_ptr<Caller>;
@@ -64,6 +64,9 @@ class Engine {
   void Inspect(std::string name, Settings options, const CallerPtr& caller,
                std::function<void(const ModelDescription&, const Deployment&)> send);
   void List(bool with_layers, const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
+  // Only those that are open or being converted, with their layers. It reads no folder, so it can be asked
+  // often, and gives no versions or paths.
+  void ListOpen(const CallerPtr& caller, std::function<void(std::vector<ModelListing>)> send);
 
   // List(), with the models that could not be opened marked as failed. It reads the files of those that are
   // not open.

@@ -6,12 +6,23 @@
 #include "core/base/log.h"
 
 namespace ballast {
+namespace {
+
+// A browser writes both headers, and no page can change them. They agree only for a page that came from the
+// address that it now calls. That must be loopback, since DNS rebinding lends the daemon another site's name.
+bool IsFromOwnPage(const Credentials& credentials, bool tls) {
+  return NamesLoopback(credentials.host) &&
+         credentials.origin == Format("{}://{}", tls ? "https" : "http", credentials.host);
+}
+
+}  // namespace
 
 std::string Guard::Authorize(Access needed, const Credentials& credentials) const {
-  if (keys.empty() && needed == Access::kAdmin && !credentials.origin.empty()) {
+  if (keys.empty() && needed == Access::kAdmin && !credentials.origin.empty() &&
+      !IsFromOwnPage(credentials, tls.enabled())) {
     Fail(ErrorCode::kPermissionDenied,
-         "no web page may manage a daemon that has no keys, and this call is from {}; give it "
-         "--admin-key-file",
+         "no web page may manage a daemon that has no keys, apart from its own on loopback, and this call is "
+         "from {}; give it --admin-key-file",
          Quoted(credentials.origin));
   }
   if (!knows_users() || needed == Access::kOpen) return keys.Authorize(credentials.authorization, needed);

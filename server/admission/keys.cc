@@ -16,14 +16,6 @@ namespace {
 
 constexpr size_t kShortestSafeKey = 16;
 
-bool NamesLoopback(std::string_view authority) {
-  if (authority.starts_with('[')) return authority.starts_with("[::1]");
-  const std::string host = Lowercase(authority.substr(0, authority.find(':')));
-  in_addr address{};
-  return host == "localhost" ||
-         (inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
-}
-
 }  // namespace
 
 Keys::Hash Keys::HashOf(std::string_view key) {
@@ -71,6 +63,14 @@ std::string Keys::Authorize(std::string_view authorization, Access needed) const
   std::string owner;
   for (const uint8_t byte : hash | std::views::take(16)) owner += Format("{:02x}", byte);
   return owner;
+}
+
+bool NamesLoopback(std::string_view authority) {
+  if (authority.starts_with('[')) return authority.starts_with("[::1]");
+  const std::string host = Lowercase(authority.substr(0, authority.find(':')));
+  in_addr address{};
+  return host == "localhost" ||
+         (inet_pton(AF_INET, host.c_str(), &address) == 1 && ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
 void RefuseWebPages(std::string_view host, std::string_view origin) {

@@ -41,6 +41,9 @@ class Keys {
   Replaceable<const std::vector<Key>> keys_;
 };
 
+// Whether a host, with any port, is localhost or an address of loopback. It looks no name up.
+bool NamesLoopback(std::string_view authority);
+
 // Throws kPermissionDenied for a request that a web page has made a browser send: one with an Origin from
 // elsewhere, or with a Host that is no name of loopback, as after DNS rebinding. Either may be empty.
 void RefuseWebPages(std::string_view host, std::string_view origin);

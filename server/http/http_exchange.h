@@ -110,6 +110,13 @@ struct ErrorShape {
   Json (*object)(const Error&) = ErrorObject;
 };
 
+// A file that is built into the daemon.
+struct BuiltInFile {
+  std::string_view type;
+  std::string_view text;
+  std::string_view headers;  // Whole lines.
+};
+
 // What one path does. A handler throws, or sees that the exchange gets finished.
 struct HttpRoute {
   // It runs on the port's thread, and must not block.
@@ -127,6 +134,8 @@ struct HttpRoutes {
   using PostHandler = std::function<void(const Field& body, const HttpExchangePtr&)>;
   using GetHandler = std::function<void(const std::string& rest, const HttpExchangePtr&)>;
 
+  // By path. They hold no data, so they need no key.
+  std::map<std::string, BuiltInFile> files;
   // Inference requests, by path.
   std::map<std::string, PostHandler> posts;
   // These take what follows their path and a slash, which may be nothing.

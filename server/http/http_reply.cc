@@ -12,6 +12,16 @@ HttpReply::HttpReply(Form form, int status, std::string_view type, std::string b
   SetWhole(status, type, std::move(body), headers);
 }
 
+// Anyone may ask for one, so it is never copied whole.
+HttpReply::HttpReply(Form form, const BuiltInFile& file) : form_(form), progress_{.finished = true} {
+  constexpr size_t kPiece = 512;
+  SetHead(200, file.type, Format("Content-Length: {}\r\n{}", file.text.size(), file.headers));
+  form_.chunked = false;
+  text_.AddEach((file.text.size() + kPiece - 1) / kPiece, [text = file.text](size_t index) {
+    return std::string(text.substr(index * kPiece, kPiece));
+  });
+}
+
 HttpReply::HttpReply(Form form, const Error& error) : form_(form) { SetError(error); }
 
 void HttpReply::SetHead(int status, std::string_view type, std::string_view headers) {

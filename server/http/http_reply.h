@@ -24,6 +24,7 @@ class HttpReply {
 
   // `headers` are whole lines.
   HttpReply(Form form, int status, std::string_view type, std::string body, std::string_view headers = "");
+  HttpReply(Form form, const BuiltInFile& file);
   HttpReply(Form form, const Error& error);
   // Its status waits for the first part, so that a request which is refused gets its own. The form must
   // have a shape for errors.

@@ -68,7 +68,8 @@ void HttpRequest::Refuse(const Error& error) {
   reply_.emplace(form(), error);
 }
 
-// Every path but the health checks needs a key, so a route cannot be left open by mistake.
+// Every path but the health checks and the built-in files needs a key, so a route cannot be left open by
+// mistake.
 void HttpRequest::Route(const RequestHead& head) {
   HttpRoute route = FindRoute(port_.routes, head);
   form_ = {.errors = ErrorShapeOf(port_.routes, head.path),
@@ -82,14 +83,19 @@ void HttpRequest::Route(const RequestHead& head) {
     return;
   }
   const bool probe = IsProbe(head.path);
-  if (!probe) Authorize(head, route.access);
-  if (!probe && head.path != "/metrics" && !route.get && !route.post) FailRoute(port_.routes, head.path);
+  const auto file = port_.routes.files.find(head.path);
+  if (!probe && file == port_.routes.files.end()) {
+    Authorize(head, route.access);
+    if (head.path != "/metrics" && !route.get && !route.post) FailRoute(port_.routes, head.path);
+  }
   const bool gets = (head.method == "GET" || form_.head_only) && (route.get || !route.post);
   if (!gets && (head.method != "POST" || !route.post))
     Fail(ErrorCode::kUnimplemented, "{} takes only {}", Quoted(head.path), form_.methods);
 
   if (probe) {
     AnswerProbe(head.path);
+  } else if (file != port_.routes.files.end()) {
+    reply_.emplace(form(), file->second);
   } else if (head.path == "/metrics") {
     AnswerScrape();
   } else if (port_.draining) {

@@ -8,6 +8,7 @@
 #include "server/api/ballast/disk_bytes.h"
 #include "server/api/ballast/engine_methods.h"
 #include "server/api/ballast/memory_service.h"
+#include "server/api/ballast/model_messages.h"
 
 namespace ballast {
 namespace {
@@ -103,12 +104,9 @@ std::function<void(ModelDetails)> SendDetails(const ExchangePtr& exchange) {
 void List(Engine& engine, v1::ListModelsRequest& in, const ExchangePtr& exchange) {
   if (in.inspect() && in.layers()) FailArgument("inspect does not go with layers; make a call for each");
   const auto send = [&engine, exchange, inspect = in.inspect()](const std::vector<ModelListing>& listings) {
-    v1::ListModelsResponse reply;
-    for (const ModelListing& listing : listings) {
-      v1::Model& model = *reply.add_models();
-      Fill(listing, model);
-      if (inspect) model.set_disk_bytes(DiskBytesOfModel(listing.path, engine.memory()));
-    }
+    v1::ListModelsResponse reply = ListReplyOf(listings);
+    for (int i = 0; inspect && i < reply.models_size(); ++i)
+      reply.mutable_models(i)->set_disk_bytes(DiskBytesOfModel(listings[i].path, engine.memory()));
     exchange->Send(reply);
   };
   if (in.inspect()) {
@@ -157,6 +155,12 @@ void DeleteConversation(Engine& engine, v1::DeleteConversationRequest& in, const
 }
 
 }  // namespace
+
+v1::ListModelsResponse ListReplyOf(const std::vector<ModelListing>& listings) {
+  v1::ListModelsResponse reply;
+  for (const ModelListing& listing : listings) Fill(listing, *reply.add_models());
+  return reply;
+}
 
 void AddBallastService(MethodTable& methods, Engine& engine) {
   AddEngineMethod(methods, engine, "ListModels", kQuery, List);

@@ -17,6 +17,8 @@ class MemoryService {
  public:
   MemoryService(MethodTable& methods, Engine& engine, const RequestStats& stats);
 
+  // Of all that there is to report.
+  std::unique_ptr<google::protobuf::Message> Report(bool with_history) const;
   // Ends the watchers' calls, and refuses new ones.
   void Stop();
 
@@ -27,8 +29,6 @@ class MemoryService {
     Clock::time_point due;
   };
 
-  // Of all that there is to report.
-  std::unique_ptr<google::protobuf::Message> Report(bool with_history) const;
   void Watch(const ExchangePtr& exchange, double interval_seconds);
   void SendReports(const std::stop_token& stop);
 
