@@ -1,5 +1,7 @@
 #include "core/chat/argument_readers.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/base/format.h"
 
 namespace ballast {
@@ -23,6 +25,15 @@ ReadProgress JsonCopier::Step(ReplyCursor& text, std::pmr::string& json) {
   json += text.Take(1);
   const bool whole = depth_ == 0 && !in_string_ && (closes || byte == '"');
   return whole ? ReadProgress::kDone : ReadProgress::kGoing;
+}
+
+bool IsJsonText(std::string_view text, std::pmr::memory_resource* heap) {
+  // This stands for the parser's own two buffers.
+  std::pmr::string buffers(heap);
+  buffers.reserve(4 * text.size());
+  // The parser takes a zero byte for the end, and passes over a byte order mark.
+  return text.find('\0') == std::string_view::npos && !text.starts_with('\xEF') &&
+         nlohmann::json::accept(text);
 }
 
 void AppendJsonEscaped(std::string_view text, std::pmr::string& json) {

@@ -79,6 +79,8 @@ class XmlArguments {
   bool has_parameters_ = false;
 };
 
+// It takes a few times the text's size from `heap`, whatever the text holds.
+bool IsJsonText(std::string_view text, std::pmr::memory_resource* heap);
 // As the inside of a JSON string.
 void AppendJsonEscaped(std::string_view text, std::pmr::string& json);
 // JSON's word for Python's True, False or None. Any other word is returned as it is.

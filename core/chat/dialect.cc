@@ -166,7 +166,7 @@ bool WritesOtherCalls(std::string_view source) {
   if (!Holds(source, "tool_calls")) return false;
   if (!Holds(source, R"("name":)") && !Holds(source, R"(\"name\":)") && !Holds(source, "function | tojson") &&
       !Holds(source, "function|tojson"))
-    return true;
+    return Holds(source, "name");  // Without that it writes no call at all.
   constexpr size_t kLongestTag = 32;
   for (size_t at = source.find('<'); at != std::string_view::npos; at = source.find('<', at + 1)) {
     const std::string_view near = source.substr(at, kLongestTag);

@@ -5,7 +5,6 @@
 #include "core/base/utf8.h"
 #include "core/chat/argument_readers.h"
 #include "core/chat/dialect.h"
-#include "core/chat/jinja/printing.h"
 
 namespace ballast {
 namespace {
@@ -49,11 +48,11 @@ bool ReadEscape(ReplyCursor& text, std::pmr::string& json) {
 }
 
 // LFM2's templates escape nothing, so its models may leave a quote bare inside a string. One that closes a
-// string is followed by the punctuation that its place calls for.
-Match PunctuationFollows(ReplyCursor text, char one, char other) {
+// value is followed by a comma or the closing bracket.
+Match ValueEnds(ReplyCursor text, char closer) {
   text.PassFewSpaces();
   if (text.empty()) return text.last() ? Match::kYes : Match::kNotYet;
-  return text.front() == one || text.front() == other ? Match::kYes : Match::kNo;
+  return text.front() == ',' || text.front() == closer ? Match::kYes : Match::kNo;
 }
 
 }  // namespace
@@ -119,8 +118,7 @@ ReadProgress LiteralArguments::ReadWord(ReplyCursor& text, std::pmr::string& jso
   if (text.waits()) return ReadProgress::kWaiting;
   if (word_.empty()) return ReadProgress::kBroken;
   const std::string_view word = Trimmed(word_);
-  jinja::Sandbox box(word_.get_allocator().resource(), std::ssize(word));
-  if (next_ == Next::kValue && jinja::FromJson(JsonWordFor(word), box).defined()) {
+  if (next_ == Next::kValue && IsJsonText(JsonWordFor(word), word_.get_allocator().resource())) {
     json += JsonWordFor(word);
   } else {
     json += '"';
@@ -138,10 +136,7 @@ ReadProgress LiteralArguments::ReadString(ReplyCursor& text, std::pmr::string& j
     return ReadEscape(text, json) ? ReadProgress::kGoing : ReadProgress::kWaiting;
   ReplyCursor after = text;
   Match closes = after.Pass(quote_);
-  if (closes == Match::kYes && !raw) {
-    closes = next_ == Next::kKey ? PunctuationFollows(after, ':', '=')
-                                 : PunctuationFollows(after, ',', closers_.back());
-  }
+  if (closes == Match::kYes && !raw && next_ == Next::kValue) closes = ValueEnds(after, closers_.back());
   if (closes == Match::kNotYet) return ReadProgress::kWaiting;
   if (closes == Match::kNo) {
     AppendJsonEscaped(text.Take(1), json);

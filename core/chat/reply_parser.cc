@@ -17,6 +17,18 @@ constexpr std::string_view kRecipient = "to=";
 constexpr std::string_view kAnalysisChannel = "<|channel|>analysis";
 constexpr size_t kLongestHeader = 512;
 
+// Whether the text starts as a call to one of the tools, letter for letter as the form has it.
+Match StartsExactCall(ReplyCursor text, const CallForm& form, std::span<const CallableTool> tools) {
+  if (const Match opens = text.Pass(form.before_name); opens != Match::kYes) return opens;
+  Match best = Match::kNo;
+  for (const CallableTool& tool : tools) {
+    ReplyCursor after = text;
+    const Match named = after.Pass(tool.name);
+    best = std::max(best, named == Match::kYes ? after.Peek(form.after_name) : named);
+  }
+  return best;
+}
+
 }  // namespace
 
 std::string_view ReplyParser::Part::WithoutLayout(std::string_view text) {
@@ -63,7 +75,7 @@ ReplyParser::ReplyParser(const ReplyRules& rules, std::pmr::memory_resource* hea
     if (!form->mark.empty()) {
       marked_forms_.push_back(form);
       if (!rules_.constrained) answer_marks_.push_back(form->mark);
-    } else if (!rules_.constrained) {
+    } else {
       bare_form_ = form;
     }
   }
@@ -165,8 +177,9 @@ bool ReplyParser::StartAnswer(ReplyCursor& text) {
     return true;
   }
   if (bare_form_ != nullptr && calls_ == 0 && text.front() == '{') {
-    StartCalls(*bare_form_, "");
-    return true;
+    const Match call = rules_.constrained ? StartsExactCall(text, *bare_form_, rules_.tools) : Match::kYes;
+    if (call == Match::kYes) StartCalls(*bare_form_, "");
+    if (call != Match::kNo) return call == Match::kYes;
   }
   const Match calls = StartMarkedCalls(text);
   if (calls == Match::kNo) state_ = State::kAnswer;
@@ -178,7 +191,7 @@ bool ReplyParser::ReadAnswer(ReplyCursor& text, ReplyParts& out) {
   state_ = State::kAnswer;
   ReleasePending(out);
   AddContent(text.TakeUntil(answer_marks_), out);
-  if (text.PeekAny(answer_marks_) != Match::kYes) return false;
+  if (ended() || text.PeekAny(answer_marks_) != Match::kYes) return false;
   if (rules_.dialect.has_channels) {
     content_.Append(stops_.Finish(), out.content);
     content_.MeetMark();

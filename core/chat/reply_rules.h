@@ -45,8 +45,8 @@ struct ReplyRules {
   bool continued = false;  // It goes on from text in the prompt, so the spaces at its start count.
   std::vector<CallableTool> tools;
   bool single_call = false;  // It ends with its first call.
-  // Its answer has a form of its own, and so is passed on as it is, whatever marks it holds. Calls then need
-  // a mark, in the answer's place.
+  // Its answer has a form of its own, and so is passed on as it is, whatever marks it holds. Calls can then
+  // only take its place, and a bare one must start exactly as its form has it.
   bool constrained = false;
   // These two apply to its content, as in TextStream.
   std::vector<std::string> stops;

@@ -3,7 +3,6 @@
 
 #include "core/chat/argument_readers.h"
 #include "core/chat/dialect.h"
-#include "core/chat/jinja/printing.h"
 
 namespace ballast {
 namespace {
@@ -113,10 +112,9 @@ void XmlArguments::BeginString(std::pmr::string& json) {
 void XmlArguments::EndValue(std::pmr::string& json) {
   if (place_ == Place::kHeldValue) {
     const std::string_view written = JsonWordFor(Trimmed(held_));
-    jinja::Sandbox box(held_.get_allocator().resource(), std::ssize(written));
     const bool may_be_json =
         (types_ & kStringType) == 0 || (types_ & ~kStringType & JsonTypeAt(written)) != 0;
-    if (may_be_json && jinja::FromJson(written, box).defined()) {
+    if (may_be_json && IsJsonText(written, held_.get_allocator().resource())) {
       json += written;
       held_.clear();
     } else {

@@ -229,15 +229,20 @@ TEST_F(Replies, ReadsHarmonysOtherHeaders) {
       {"<|channel|>commentary<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>b", "|a\nb"},
       {" goes on", "| goes on"},
   });
+  rules_.stops = {"STOP"};
+  Expect("<|channel|>final<|message|>a STOP<|end|>", "|a ");
 }
 
 TEST_F(Replies, LeavesAConstrainedAnswerAsItIs) {
   Speak("llama");
   rules_.constrained = true;
-  for (const std::string answer : {R"({"name": "f", "parameters": {}})", "<think>a</think>b ",
-                                   R"(a <tool_call>{"name": "f", "arguments": {}})"})
+  for (const std::string answer : {R"({"name": "fg", "parameters": {}})", R"({"name": "f", "arguments": {}})",
+                                   "<think>a</think>b ", R"(a <tool_call>{"name": "f", "arguments": {}})"})
     Expect(answer, "|" + answer);
   Expect(R"(<|python_tag|>{"name": "f", "parameters": {}})", "||f {}");
+  Expect(R"({"name": "f", "parameters": {}})", "||f {}");
+  rules_.tools.clear();
+  Expect(R"({"name": "f", "parameters": {}})", R"(|{"name": "f", "parameters": {}})");
   Speak("granite");
   rules_.constrained = true;
   Expect("<think>a</think> <response>\"</response> \"</response>\n", "a|\"</response> \"");
