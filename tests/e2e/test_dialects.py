@@ -60,7 +60,8 @@ def parts(ask, **request):
         ("lfm", "<|tool_call_start|> [weather( town='Oslo')] <|tool_call_end|>", ""),
         (
             "xml",
-            "<tool_call>\n<function=weather>\n <parameter=town>\nOs lo\n</parameter>\n</function>\n</tool_call>",
+            "<tool_call>\n<function=weather>\n <parameter=town>\nOs "
+            "lo\n</parameter>\n</function>\n</tool_call>",
             "",
         ),
         (
@@ -71,7 +72,8 @@ def parts(ask, **request):
         ),
         (
             "harmony",
-            "<|channel|> analysis<|message|>So <|end|> <|start|> assistant<|channel|>commentary~to=functions.weather~ "
+            "<|channel|> analysis<|message|>So <|end|> <|start|> "
+            "assistant<|channel|>commentary~to=functions.weather~ "
             '<|constrain|> json <|message|> {"town":~"Oslo"} <|call|> more',
             "So",
         ),
