@@ -17,7 +17,8 @@ ballast_library(api/ballast PUBLIC ballast_api ballast_estimate_tables)
 ballast_library(api/triton PUBLIC ballast_api)
 ballast_library(api/openai PUBLIC ballast_api)
 ballast_library(api/agents PUBLIC ballast_api_openai)
-ballast_library(. NAME server PUBLIC ballast_api_ballast ballast_api_triton ballast_api_agents
+ballast_library(api/page PUBLIC ballast_api_ballast)
+ballast_library(. NAME server PUBLIC ballast_api_page ballast_api_triton ballast_api_agents
   PRIVATE CLI11::CLI11 OpenSSL::SSL)
 
 add_executable(ballastd main.cc)

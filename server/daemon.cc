@@ -11,6 +11,7 @@
 #include "server/api/ballast/memory_service.h"
 #include "server/api/ballast/services.h"
 #include "server/api/openai/openai.h"
+#include "server/api/page/page.h"
 #include "server/api/reflection.h"
 #include "server/api/triton/triton_routes.h"
 #include "server/api/triton/triton_service.h"
@@ -148,6 +149,8 @@ void RunDaemon(Config config) {
   AddOpenAiRoutes(routes, engine);
   AddAgentRoutes(routes, engine);
   AddTritonRoutes(routes, engine, stats);
+  AddPageFiles(routes);
+  AddPageRoutes(routes, engine, memory_service);
   HttpServer http(config.http, {config.guard, admission, stats, routes, [&health] { return health.live(); },
                                 [&health] { return health.ready(); }, metrics, [&engine] { engine.Wake(); },
                                 config.stall_timeout});
