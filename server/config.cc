@@ -129,7 +129,7 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      [](Config& config, const std::string& value) { config.engine.tf32 = ReadSwitch(value); }},
     {"listen", "HOST:PORT", "gRPC. Default: 127.0.0.1:8001.",
      [](Config& config, const std::string& value) { config.listen = Endpoint::Parse(value); }},
-    {"http", "HOST:PORT", "The HTTP APIs, /metrics, /healthz and /readyz. Default: 127.0.0.1:8002.",
+    {"http", "HOST:PORT", "The page, the HTTP APIs, /metrics, /healthz and /readyz. Default: 127.0.0.1:8002.",
      [](Config& config, const std::string& value) { config.http = Endpoint::Parse(value); }},
     {"api-key-file", "FILE", "Bearer keys, one a line, for inference and for reading reports.",
      [](Config& config, const std::string& value) {
