@@ -36,4 +36,5 @@ dependencies:
       - types-grpcio
       - gguf
       - sentencepiece
+      - selenium
       - compressed-tensors>=0.21,<0.22

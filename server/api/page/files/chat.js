@@ -10,6 +10,7 @@ const choice = byId("chat-model");
 
 let messages = [];
 let running = null; // The AbortController of the reply that is arriving.
+let scrollDue = false;
 let chosen = null; // Until the user has picked or used a model, the first is offered.
 
 // What a model is for is known only while it is open.
@@ -31,11 +32,14 @@ export function offerModels(models) {
   choice.hidden = names.length === 0;
 }
 
-// It follows the text, unless the reader has scrolled up.
-function keepingAtEnd(change) {
-  const atEnd = transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight < 40;
-  change();
-  if (atEnd) transcript.scrollTop = transcript.scrollHeight;
+// Call it before a change. It follows the text unless the reader has scrolled up, and measures once a frame.
+function stayAtEnd() {
+  if (scrollDue || transcript.scrollHeight - transcript.scrollTop - transcript.clientHeight > 40) return;
+  scrollDue = true;
+  requestAnimationFrame(() => {
+    transcript.scrollTop = transcript.scrollHeight;
+    scrollDue = false;
+  });
 }
 
 function setRunning(controller) {
@@ -62,7 +66,8 @@ async function receive(turn, model, sent, signal) {
   if (!model) throw new api.Refusal("it has no model to chat with");
   let usage, timings, cut;
   for await (const chunk of api.streamChat(model, sent, signal)) {
-    keepingAtEnd(() => showDelta(turn, chunk.choices[0]?.delta ?? {}));
+    stayAtEnd();
+    showDelta(turn, chunk.choices[0]?.delta ?? {});
     usage = chunk.usage ?? usage;
     timings = chunk.timings ?? timings;
     cut ||= chunk.choices[0]?.finish_reason === "length";
@@ -86,7 +91,8 @@ async function ask(question) {
   } catch (error) {
     ending = running.signal.aborted ? { facts: "Stopped" } : { facts: "", problem: api.explain(error) };
   }
-  keepingAtEnd(() => setTexts(turn, ending));
+  stayAtEnd();
+  setTexts(turn, ending);
   setRunning(null);
 
   // Templates need the roles to alternate, so a question with no answer is left out.
