@@ -239,27 +239,52 @@ def tool_chat(written):
     ]
 
 
-@pytest.mark.parametrize("template", TOOL_TEMPLATES)
-def test_calls_are_learned_and_their_results_are_not(shared, serve, tmp_path, template):
-    folder = models.save(tmp_path, models.llama(max_position_embeddings=1000), tokenizer="byte_level")
-    name = serve(chat.with_template(folder, TOOL_TEMPLATES[template]))
+def loss_on_replies(folder, template, messages, tools=None):
+    """The chat's length, and the loss on what transformers takes for the assistant's."""
     tokenizer = transformers.PreTrainedTokenizerFast(
-        tokenizer_file=str(folder / "tokenizer.json"), chat_template=TOOL_TEMPLATES[template]
+        tokenizer_file=str(folder / "tokenizer.json"), chat_template=template
     )
     rendered = tokenizer.apply_chat_template(
-        tool_chat(dict), [chat.WEATHER], return_dict=True, return_assistant_tokens_mask=True
+        messages, tools, return_dict=True, return_assistant_tokens_mask=True
     )
     ids = rendered["input_ids"]
     labels = [
         token if learned else -100 for token, learned in zip(ids, rendered["assistant_masks"], strict=True)
     ]
-    expected = loss_of(models.reference(folder), [(ids, labels)]).item()
+    return len(ids), pytest.approx(loss_of(models.reference(folder), [(ids, labels)]).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("template", TOOL_TEMPLATES)
+def test_calls_are_learned_and_their_results_are_not(shared, serve, tmp_path, template):
+    folder = models.save(tmp_path, models.llama(max_position_embeddings=1000), tokenizer="byte_level")
+    name = serve(chat.with_template(folder, TOOL_TEMPLATES[template]))
+    expected = loss_on_replies(folder, TOOL_TEMPLATES[template], tool_chat(dict), [chat.WEATHER])
     for written in (dict, json.dumps):
         line = {"messages": tool_chat(written), "tools": [chat.WEATHER]}
         _, step, _ = adapters.tune(
             shared, name, [line], output=f"{name}-tuned", steps=1, overwrite=True, **EXACT
         )
-        assert (step.tokens, step.loss) == (len(ids), pytest.approx(expected, rel=1e-5))
+        assert (step.tokens, step.loss) == expected
+
+
+def test_no_question_is_learned_where_the_system_prompt_moves_to_the_last_one(shared, serve, tmp_path):
+    # As Mistral's templates do.
+    template = (
+        "{% for message in messages[1:] %}{% if message.role == 'user' %}"
+        "[INST]{% if loop.last %}{{ messages[0].content }}\n{% endif %}{{ message.content }}[/INST]"
+        "{% else %}{% generation %}{{ message.content }}</s>{% endgeneration %}{% endif %}{% endfor %}"
+    )
+    folder = models.save(tmp_path, models.llama(max_position_embeddings=1000), tokenizer="byte_level")
+    name = serve(chat.with_template(folder, template))
+    turns = {"system": ["Be brief."], "user": ["Wet?", "And Oslo?"], "assistant": ["Rain", "Snow"]}
+    messages = [
+        {"role": role, "content": turns[role].pop(0)}
+        for role in ("system", "user", "assistant", "user", "assistant")
+    ]
+    _, step, _ = adapters.tune(
+        shared, name, [{"messages": messages}], output=f"{name}-tuned", steps=1, **EXACT
+    )
+    assert (step.tokens, step.loss) == loss_on_replies(folder, template, messages)
 
 
 def test_calls_that_cannot_be_learned_are_refused(shared, serve, tmp_path):

@@ -52,11 +52,6 @@ std::string_view AnswerIn(std::string_view content) {
   return Trimmed(content.substr(reasoning == kAbsent ? 0 : reasoning + kClosing.size()));
 }
 
-bool UsesTools(const Chat& chat) {
-  return !chat.tools.empty() ||
-         std::ranges::any_of(chat.messages, [](const ChatMessage& each) { return !each.tool_calls.empty(); });
-}
-
 }  // namespace
 
 TrainingChat::TrainingChat(std::string_view line, const ChatFormat& format, MeteredResource& heap)
@@ -70,10 +65,10 @@ std::optional<size_t> TrainingChat::PlaceOf(size_t index, Chat chat, std::string
   return changed == text ? std::nullopt : std::optional(SharedBytes(text, changed));
 }
 
-// With tools, a later message may change much of what is before it: where the tools are listed, or whether a
-// call keeps its reasoning. So only what follows the previous message is compared.
+// A later message may change much of what is before it: where the system prompt or the tools stand, or
+// whether a call keeps its reasoning. So only what follows the previous message is compared.
 size_t TrainingChat::AnchorFor(size_t index, const Chat& chat, std::string_view text) const {
-  return UsesTools(chat_) ? PlaceOf(index - 1, chat, text).value_or(0) : 0;
+  return PlaceOf(index - 1, chat, text).value_or(0);
 }
 
 std::pmr::string TrainingChat::RenderFromAnchor(size_t index, size_t count,
