@@ -27,6 +27,7 @@ endif
 TEST_ENV := $(call environment,test,tests/environment.yml)
 BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
 FUZZ_ENV := $(call environment,fuzz,tests/fuzz/environment.yml)
+MANUAL_ENV := $(TEST_ENV)-manual-$(call digest,tests/manual/requirements.txt)
 XGRAMMAR := $(CACHE)/xgrammar-$(call digest,scripts/xgrammar.sh)
 
 export BALLAST_CACHE := $(CACHE)
@@ -48,7 +49,7 @@ CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)"
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo check test kernel-test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean \
+.PHONY: build demo check test kernel-test manual-test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean \
   build-environment test-environment sanitized-configuration
 .NOTPARALLEL:
 
@@ -72,6 +73,9 @@ test: build test-environment
 
 kernel-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0
+
+manual-test: build $(MANUAL_ENV)/.complete
+	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pytest tests/manual/examples.py -k "$(ONLY)"
 
 stress: build test-environment
 	$(IN_TEST_ENV) python -m pytest tests/stress --long -rP -o faulthandler_timeout=0
@@ -118,6 +122,11 @@ build-environment:
 
 test-environment:
 	@scripts/environment.sh tests/environment.yml "$(TEST_ENV)"
+
+$(MANUAL_ENV)/.complete: | test-environment
+	$(IN_TEST_ENV) python -m venv --clear --system-site-packages "$(MANUAL_ENV)"
+	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pip install --quiet -r tests/manual/requirements.txt
+	@touch $@
 
 sanitized-configuration: build-environment
 	@scripts/environment.sh tests/fuzz/environment.yml "$(FUZZ_ENV)"

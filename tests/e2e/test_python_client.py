@@ -4,17 +4,16 @@ import importlib
 import os
 import pickle
 import re
-import shutil
 import socket
 import subprocess
-import sys
 import zipfile
 
 import numpy as np
 import pytest
 import torch
 
-from tests.support import chat, exported
+from tests.manual import pages
+from tests.support import chat, exported, python_client
 from tests.support.daemon import MIB, Daemon, eventually
 from tests.support.programs import ROOT, run
 
@@ -35,13 +34,7 @@ def work(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(work):
-    """It is built from a copy, since setuptools writes beside the source."""
-    made = shutil.ignore_patterns("build", "*.egg-info", "*.pyi", "*.bin")
-    for part in ["client/python", "proto"]:
-        shutil.copytree(ROOT / part, work / "source" / part, ignore=made)
-    build = f"from setuptools import build_meta; build_meta.build_wheel({str(work)!r})"
-    subprocess.run([sys.executable, "-c", build], cwd=work / "source/client/python", check=True)
-    return next(work.glob("*.whl"))
+    return python_client.build_wheel(work)
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +81,7 @@ def test_the_wheel_has_the_projects_version_its_types_and_every_call(wheel, ball
 
 
 def test_the_manuals_examples_run(ballast, daemon, work, monkeypatch, capsys):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    examples = [each.text for each in pages.blocks_of(ROOT / "docs/python.md") if each.language == "python"]
     monkeypatch.chdir(work)
     for name, value in {"SERVER": daemon.address, "KEY": KEY, "TLS_CA": "roots.pem"}.items():
         monkeypatch.setenv(f"BALLAST_{name}", value)
