@@ -41,7 +41,7 @@ struct TemplateHabits {
     reasoning_in_content = dialect.reasoning->open == "[THINK]" && !reads_reasoning;
     short_ids = has("[TOOL_CALLS]");
     one_call = form != nullptr && form->between.empty() && (has("tool_calls[0]") || has("tool_calls'][0]"));
-    calls_in_content = form != nullptr && has("tools") && !has("tool_calls") &&
+    calls_in_content = form != nullptr && !form->mark.empty() && !has("tool_calls") &&
                        (form->syntax == ArgumentSyntax::kJson || form->syntax == ArgumentSyntax::kPython);
   }
 
@@ -51,7 +51,7 @@ struct TemplateHabits {
   bool reasoning_in_content;  // Mistral's have it as a part of the content.
   bool short_ids;
   bool one_call;
-  bool calls_in_content;  // It shows tools, but has no place for a call, which the model would never see
+  bool calls_in_content;  // It names a form for calls but leaves them out, so the model would never see one
                           // again.
 };
 
@@ -184,7 +184,7 @@ class MessageList {
     std::pmr::string text(form.mark, &box_);
     text += form.open;
     for (const Call& call : calls) {
-      if (&call != calls.data()) text += form.between.empty() ? "\n" : form.between;
+      if (&call != calls.data()) text += form.between;
       text.append(form.before_name).append(call.name.text).append(form.after_name);
       if (!form.after_id.empty()) text.append(call.id.text).append(form.after_id);
       if (form.syntax == ArgumentSyntax::kPython) {

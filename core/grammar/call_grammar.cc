@@ -1,10 +1,25 @@
 #include "core/grammar/call_grammar.h"
 
+#include "core/base/units.h"
 #include "core/chat/jinja/printing.h"
 #include "core/grammar/constraint_grammar.h"
 
 namespace ballast {
 namespace {
+
+// A tool that is not strict must not be refused for being slow to compile, so only this much of such schemas
+// is enforced. A rule for strings takes as long as some KiB of anything else.
+constexpr int64_t kMostLenientCost = 96 * kKiB;
+constexpr int64_t kStringRuleCost = 3 * kKiB;
+
+int64_t CompilingCost(std::string_view schema) {
+  int64_t cost = std::ssize(schema);
+  for (const std::string_view keyword : {R"(Length": )", R"("pattern": ")", R"("format": ")"}) {
+    for (size_t at = schema.find(keyword); at != std::string_view::npos; at = schema.find(keyword, at + 1))
+      cost += kStringRuleCost;
+  }
+  return cost;
+}
 
 SchemaOptions ArgumentOptions(ArgumentSyntax syntax) {
   SchemaOptions options{.only_objects = true};
@@ -50,19 +65,22 @@ const std::vector<std::string>& CallGrammar::Arguments(ArgumentSyntax syntax) {
   std::vector<std::string>& rules = arguments_[syntax];
   if (!rules.empty()) return rules;
   SchemaOptions options = ArgumentOptions(syntax);
+  int64_t room = options_.holds_all ? kMostLenientCost : 0;
   std::string any;
   for (const OfferedTool& tool : tools_) {
     options.subject = Format("the schema of strict tool {}", Quoted(tool.name.text));
     options.lenient = !tool.strict;
-    if (!tool.strict && !options_.holds_all) {
-      if (any.empty()) any = grammar_.Rule(AddSchema(grammar_, "{}", options));
-      rules.push_back(any);
-      continue;
-    }
     const jinja::Value schema = tool.parameters.defined() && !tool.parameters.is_none()
                                     ? jinja::ToJson(tool.parameters, {}, box_)
                                     : jinja::Value::Literal(R"({"additionalProperties": false})");
-    rules.push_back(grammar_.Rule(AddSchema(grammar_, schema.text, options)));
+    const int64_t cost = tool.strict ? 0 : CompilingCost(schema.text);
+    if (cost <= room) {
+      room -= cost;
+      rules.push_back(grammar_.Rule(AddSchema(grammar_, schema.text, options)));
+    } else {
+      if (any.empty()) any = grammar_.Rule(AddSchema(grammar_, "{}", options));
+      rules.push_back(any);
+    }
   }
   return rules;
 }

@@ -10,9 +10,6 @@
 namespace ballast {
 namespace {
 
-// A tool that is not strict must never be refused, so past this it is not given the time to compile.
-constexpr int64_t kMostLenientToolBytes = 64 * kKiB;
-
 int64_t ToolBytes(const Chat& chat) {
   int64_t bytes = 0;
   for (const std::string& tool : chat.tools) bytes += std::ssize(tool);
@@ -37,10 +34,10 @@ std::string_view AnswerSoFar(const ChatFormat& format, const Chat& chat, ReplyOp
   return text.substr(std::min(text.find_first_not_of(" \t\r\n", at + close.size()), text.size()));
 }
 
-class ReplyRules {
+class ReplyGrammarWriter {
  public:
-  ReplyRules(const Dialect& dialect, std::span<const OfferedTool> tools, CallGrammar::Options options,
-             jinja::Sandbox& box, std::function<void(int64_t)> charge)
+  ReplyGrammarWriter(const Dialect& dialect, std::span<const OfferedTool> tools, CallGrammar::Options options,
+                     jinja::Sandbox& box, std::function<void(int64_t)> charge)
       : dialect_(dialect),
         grammar_(std::move(charge)),
         calls_(grammar_, tools, options, box),
@@ -50,16 +47,6 @@ class ReplyRules {
   const std::string& space() const { return space_; }
 
   std::string Calls() { return CallsFrom(*dialect_.calls, 0); }
-
-  // Beside a constraint the parser takes bare JSON for the answer, so a call must have a mark.
-  std::string MarkedCalls() {
-    if (!dialect_.calls->mark.empty()) return Calls();
-    std::vector<std::string> choices;
-    for (const CallForm* form : dialect_.read) {
-      if (form != nullptr && !form->mark.empty()) choices.push_back(CallsFrom(*form, 0));
-    }
-    return Ebnf::Either(choices);
-  }
 
   std::string Answer(const Constraint& constraint, bool begun) {
     const bool headed = dialect_.has_channels && !begun;
@@ -178,8 +165,8 @@ GrammarSource ReplyGrammar(const ChatFormat& format, const Chat& chat,
                      (chat.continue_final_message || format.DialectFor(chat).has_channels);
 
   const auto write = [&](bool holds_all) -> GrammarSource {
-    ReplyRules rules(format.DialectFor(chat), tools, {.single_call = single_call, .holds_all = holds_all},
-                     box, charge);
+    ReplyGrammarWriter rules(format.DialectFor(chat), tools,
+                             {.single_call = single_call, .holds_all = holds_all}, box, charge);
     if (chat.forced_tool) return {.ebnf = rules.Finish(rules.Calls(), opening, rules.space())};
     if (!constraint) {
       // The parser reads reasoning even where the template names none.
@@ -188,14 +175,13 @@ GrammarSource ReplyGrammar(const ChatFormat& format, const Chat& chat,
                                    rules.space())};
     }
     std::string answers = rules.Answer(*constraint, begun);
-    if (!tools.empty() && written.empty()) answers += " | " + rules.MarkedCalls();
+    if (!tools.empty() && written.empty()) answers += " | " + rules.Calls();
     // A space before the answer would be a part of it.
     return {.ebnf = rules.Finish(answers, written.empty() ? opening : ReplyOpening::kAnswer, ""),
             .written = std::string(written)};
   };
 
-  const bool named = !chat.forced_tool.value_or("").empty();
-  if (chat.forced_tool && (named || ToolBytes(chat) <= kMostLenientToolBytes)) {
+  if (chat.forced_tool) {
     try {
       return write(true);
     } catch (const Error& error) {

@@ -136,7 +136,10 @@ def test_results_with_no_id_answer_the_calls_in_order(prompt):
 
 
 def test_a_result_has_the_name_of_its_call(prompt):
-    template = "{{ tools | length }}{% for m in messages %}{{ m.tool_calls | length }}{{ m.name }};{% endfor %}{# <tool_call> #}"
+    template = (
+        "{# <tool_call> #}{{ tools | length }}"
+        "{% for m in messages %}{{ m.tool_calls | length }}{{ m.name }};{% endfor %}"
+    )
     calls = calling(("a", "weather", {}), ("b", "tide", {}))
     assert prompt(template, calls, result("b", ""), result("a", "", name="own")) == "10;2;0tide;0own;"
 
@@ -173,7 +176,7 @@ def test_harmony_takes_reasoning_and_content_before_a_call(prompt):
     [
         (
             "ibm-granite-granite-3.3-2B-Instruct",
-            '<|tool_call|>[{"name": "weather", "arguments": %s}]' % json.dumps(BERN),
+            '<|tool_call|>[{"name": "weather", "arguments": {"town": "Bern", "dry": true}}]',
         ),
         ("LFM2-8B-A1B", '<|tool_call_start|>[weather(town="Bern", dry=True)]<|tool_call_end|>'),
     ],

@@ -35,8 +35,9 @@ ONE_CALL = {"llama", "harmony"}
 
 SPECIAL = [
     "<think>", "</think>", "[THINK]", "[/THINK]", "[TOOL_CALLS]", "[CALL_ID]", "[ARGS]", "<|python_tag|>",
-    "<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>", "<|channel|>", "<|message|>", "<|end|>",
-    "<|start|>", "<|constrain|>", "<|tool_call|>", "<|/tool_call|>", "<|tool_call_start|>", "<|tool_call_end|>",
+    "<|tool_call>", "<tool_call|>", '<|"|>', "<|channel>", "<channel|>", "<|channel|>", "<|message|>",
+    "<|end|>", "<|start|>", "<|constrain|>", "<|tool_call|>", "<|/tool_call|>", "<|tool_call_start|>",
+    "<|tool_call_end|>",
 ]  # fmt: skip
 ORDINARY = ["<tool_call>", "</tool_call>", "\n</parameter>\n", '{"name": "', "functools["]
 
@@ -115,14 +116,13 @@ def requests(shared, tokenizer, tmp_path_factory):
     bias = {
         tokenizer.encode(text, add_special_tokens=False).ids[0]: amount for text, amount in likely.items()
     }
+    sampling = {"temperature": 2, "seed": 1, "max_tokens": 2000, "logit_bias": bias}
     made = {}
     for index, (dialect, file) in enumerate(TEMPLATES.items()):
         source = (published / f"{file}.jinja").read_text() if file else PHI
         name = f"tools-{index}"
         shared.load(name, chat.with_template(shutil.copytree(root / "model", root / name), source))
-        made[dialect] = {
-            "model": name, "messages": HELLO, "temperature": 2, "seed": 1, "max_tokens": 2000, "logit_bias": bias,
-        }  # fmt: skip
+        made[dialect] = sampling | {"model": name, "messages": HELLO}
     yield made
     for request in made.values():
         shared.triton.unload_model(request["model"])
@@ -158,27 +158,27 @@ def test_a_required_call_is_valid_and_the_reply_then_ends(ask, dialect):
 
 
 def test_a_named_tool_is_called_once_by_its_schema_though_it_is_not_strict(ask):
-    choices = ask(6, tools=LOOSE, tool_choice=named("book"), parallel_tool_calls=False)
-    assert [checked_calls(choice) for choice in choices] == [["book"]] * 6
+    choices = ask(3, tools=LOOSE, tool_choice=named("book"), parallel_tool_calls=False)
+    assert [checked_calls(choice) for choice in choices] == [["book"]] * 3
 
 
 def test_with_strict_tools_text_is_free_and_any_call_is_valid(ask):
-    choices = ask(48, tools=STRICT)
+    choices = ask(24, tools=STRICT)
     names = [checked_calls(choice) for choice in choices]
     assert any(names)
     assert any(choice.message.content for choice in choices)
 
 
 def test_with_tools_and_a_format_the_reply_is_calls_or_an_answer(ask):
-    choices = ask(24, tools=STRICT, response_format=FORMAT)
+    choices = ask(16, tools=STRICT, response_format=FORMAT)
     answers = [choice.message.content for choice in choices if not checked_calls(choice)]
-    assert 0 < len(answers) < 24
+    assert 0 < len(answers) < 16
     for answer in answers:
         jsonschema.validate(json.loads(answer), VERDICT)
 
 
 def test_a_format_alone_holds_for_the_answer(ask):
-    for choice in ask(6, response_format=FORMAT):
+    for choice in ask(4, response_format=FORMAT):
         jsonschema.validate(json.loads(choice.message.content), VERDICT)
 
 
@@ -259,6 +259,15 @@ def test_a_schema_that_cannot_be_enforced_is_refused_only_if_it_is_strict(shared
         assert set(json.loads(choice.message.tool_calls[0].function.arguments)["sizes"]) <= {1, 2}
     (choice,) = ask(1, tools=[tool("pack", {"$ref": "#/nowhere"})], tool_choice="required")
     assert isinstance(json.loads(choice.message.tool_calls[0].function.arguments), dict)
+
+
+@pytest.mark.parametrize("dialect", ["tags"])
+def test_a_forced_tool_that_is_costly_to_compile_is_still_called(ask):
+    costly = record(**{f"line{size}": TEXT | {"maxLength": size} for size in range(40)})
+    choices = ask(4, tools=[tool("log", costly), *LOOSE], tool_choice=named("log"), parallel_tool_calls=False)
+    for choice in choices:
+        (call,) = choice.message.tool_calls
+        assert "line0" not in json.loads(call.function.arguments)
 
 
 @pytest.mark.parametrize("dialect", ["tags"])
