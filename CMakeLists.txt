@@ -9,6 +9,7 @@ option(CMAKE_UNITY_BUILD "Compile each folder as one unit" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)  # So that clones in other places share the compiler's cache.
 
+option(BALLAST_TORCH "Build libballast_torch.so, for programs, tuning and GPUs, and the tests" ON)
 option(BALLAST_CUDA "Run models on NVIDIA GPUs, with a CUDA build of LibTorch" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -34,6 +35,8 @@ if(NOT BALLAST_CORE_ONLY)
   add_subdirectory(server)
   add_subdirectory(client)
   include(cmake/install.cmake)
-  enable_testing()
-  add_subdirectory(tests EXCLUDE_FROM_ALL)
+  if(BALLAST_TORCH)
+    enable_testing()
+    add_subdirectory(tests EXCLUDE_FROM_ALL)
+  endif()
 endif()

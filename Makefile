@@ -12,6 +12,15 @@ QUICK_TESTS := $(addprefix tests/parity/test_,$(addsuffix .py,generators encoder
   $(addprefix tests/e2e/test_,$(addsuffix .py,budget programs adapters access activation_cache openai parameters \
     encoder_inputs model_folders registry cli bad_models bad_requests protocols replies stored_state))
 
+# Where `make install` puts the programs. TORCH=1 installs the add-on too, and an install that has it keeps it.
+PREFIX ?= $(HOME)/.local
+DESTINATION := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
+ifeq ($(CUDA),1)
+TORCH ?= 1
+else ifneq ($(filter install,$(MAKECMDGOALS)),)
+TORCH ?= $(shell [ -e "$(DESTINATION)/lib/ballast/bin/libballast_torch.so" ] && echo 1)
+endif
+
 # An environment is named after its file's content, so a changed file gets a new one.
 digest = $(shell grep -v '^\#' $(1) | sha256sum | cut -c1-12)
 environment = $(CACHE)/envs/$(1)-$(call digest,$(2))
@@ -23,6 +32,15 @@ export CONDA_OVERRIDE_CUDA := 13.0
 else
 BUILD_FILE := environment.yml
 BUILD_ENV := $(call environment,build,$(BUILD_FILE))
+endif
+# `make demo` and `make install` need neither LibTorch nor the tests' libraries, so they take a light environment,
+# unless the whole one is here already. It asks for LLVM's OpenMP, which in the whole one comes with LibTorch.
+OTHER_GOALS := $(filter-out demo install,$(or $(MAKECMDGOALS),build))
+LIGHT := $(if $(or $(OTHER_GOALS),$(filter 1,$(CUDA) $(TORCH)),$(wildcard $(BUILD_ENV)/.complete)),0,1)
+LIGHT_PACKAGES := { grep -vE '^\#|libtorch|gtest|gmock' environment.yml; echo '  - _openmp_mutex=*=*_llvm'; }
+ifeq ($(LIGHT),1)
+BUILD_FILE := build/environment-light.yml
+BUILD_ENV := $(CACHE)/envs/light-$(shell $(LIGHT_PACKAGES) | sha256sum | cut -c1-12)
 endif
 TEST_ENV := $(call environment,test,tests/environment.yml)
 BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
@@ -49,14 +67,14 @@ CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)"
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo check test kernel-test manual-test stress fuzz sanitize lint format bench package gpu-kit gpu-check clean \
-  build-environment test-environment sanitized-configuration
+.PHONY: build demo check test kernel-test manual-test install-test stress fuzz sanitize lint format bench package \
+  install gpu-kit gpu-check clean quiet-build build-environment test-environment sanitized-configuration
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS)
 
-demo: build
+demo: quiet-build
 	@scripts/demo.sh
 
 check: build test-environment
@@ -76,6 +94,8 @@ kernel-test: package test-environment
 
 manual-test: build $(MANUAL_ENV)/.complete
 	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pytest tests/manual/examples.py -k "$(ONLY)"
+install-test: package test-environment
+	$(IN_TEST_ENV) python -m pytest tests/install -o faulthandler_timeout=0
 
 stress: build test-environment
 	$(IN_TEST_ENV) python -m pytest tests/stress --long -rP -o faulthandler_timeout=0
@@ -107,6 +127,9 @@ bench: build test-environment
 package: build
 	@$(IN_BUILD_ENV) scripts/package.sh "$(BUILD_ENV)" $(if $(filter 1,$(CUDA)),cuda,cpu)
 
+install: quiet-build
+	@$(IN_BUILD_ENV) scripts/install.sh "$(BUILD_ENV)" "$(DESTINATION)" programs $(if $(filter 1,$(TORCH)),torch)
+
 gpu-kit: build-environment
 	@scripts/gpu-kit.sh "$(BUILD_ENV)" "$(XGRAMMAR)" build/gpu-kit
 
@@ -116,7 +139,15 @@ gpu-check:
 clean:
 	rm -rf build
 
-build-environment:
+quiet-build:
+	@scripts/progress.sh "Setting up the compiler and libraries" build/setup.log $(MAKE) build-environment LIGHT=$(LIGHT)
+	@scripts/progress.sh "Building" build/build.log $(MAKE) build LIGHT=$(LIGHT)
+
+build/environment-light.yml: environment.yml Makefile
+	@mkdir -p build
+	@$(LIGHT_PACKAGES) >$@
+
+build-environment: $(BUILD_FILE)
 	@scripts/environment.sh $(BUILD_FILE) "$(BUILD_ENV)"
 	@scripts/xgrammar.sh "$(XGRAMMAR)"
 
@@ -136,5 +167,5 @@ sanitized-configuration: build-environment
 $(CONFIGURED): | build-environment
 	@rm -f build/.configured-*
 	$(IN_BUILD_ENV) cmake -S . -B build --fresh $(CMAKE_OPTIONS) -DBALLAST_CUDA=$(if $(filter 1,$(CUDA)),ON,OFF) \
-	  -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++"
+	  -DBALLAST_TORCH=$(if $(filter 1,$(LIGHT)),OFF,ON) -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++"
 	@touch $@

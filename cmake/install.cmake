@@ -1,12 +1,18 @@
-# Two components: `programs`, and `client`, the library for find_package(Ballast).
+# Three components: `programs`; `torch`, their add-on; and `client`, the library for find_package(Ballast).
 include(CMakePackageConfigHelpers)
 
 # The programs find their libraries where they were linked; scripts/package.sh points its copies at its own. If the
 # path were to change on installing, CMake would pad it with empty entries, and each means the current folder.
 # Outside a package, ../lib is no folder of theirs: from a copy in /tmp/x it would be one that anyone can make.
-set_target_properties(ballastd ballast ballast_torch_shared
-  PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
-install(TARGETS ballastd ballast ballast_torch_shared DESTINATION bin COMPONENT programs)
+function(install_in_bin component)
+  set_target_properties(${ARGN} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+  install(TARGETS ${ARGN} DESTINATION bin COMPONENT ${component})
+endfunction()
+
+install_in_bin(programs ballastd ballast)
+if(BALLAST_TORCH)
+  install_in_bin(torch ballast_torch_shared)
+endif()
 install(FILES deploy/systemd/ballastd.service deploy/systemd/ballastd.yaml DESTINATION share/ballast COMPONENT programs)
 install(FILES LICENSE README.md DESTINATION share/doc/ballast COMPONENT programs)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/licenses DESTINATION share COMPONENT programs)

@@ -18,31 +18,6 @@ endforeach()
 
 include(${PROJECT_SOURCE_DIR}/cmake/xgrammar.cmake)
 
-# LibTorch's own package file changes global flags and links its autograd front end; ATen is all that is used.
-find_path(TORCH_INCLUDE_DIR ATen/ATen.h REQUIRED)
-find_library(TORCH_CPU_LIBRARY torch_cpu REQUIRED)
-find_library(C10_LIBRARY c10 REQUIRED)
-add_library(ballast_aten INTERFACE)
-target_include_directories(ballast_aten SYSTEM INTERFACE ${TORCH_INCLUDE_DIR})
-target_link_libraries(ballast_aten INTERFACE ${TORCH_CPU_LIBRARY} ${C10_LIBRARY})
-if(BALLAST_CUDA)
-  # No kernel is compiled here, so the toolkit's headers and runtime are enough.
-  set(toolkit ${CMAKE_PREFIX_PATH} $ENV{CUDA_HOME} /usr/local/cuda)
-  set(targets targets/x86_64-linux targets/sbsa-linux)
-  list(TRANSFORM targets APPEND /include OUTPUT_VARIABLE target_headers)
-  list(TRANSFORM targets APPEND /lib OUTPUT_VARIABLE target_libraries)
-  find_path(CUDA_INCLUDE_DIR crt/host_defines.h HINTS ${toolkit} PATH_SUFFIXES include ${target_headers} REQUIRED)
-  find_library(CUDART_LIBRARY NAMES libcudart.so.13 libcudart.so.12 NAMES_PER_DIR
-    HINTS ${toolkit} PATH_SUFFIXES lib lib64 ${target_libraries} REQUIRED)
-  find_library(TORCH_CUDA_LIBRARY torch_cuda REQUIRED)
-  find_library(C10_CUDA_LIBRARY c10_cuda REQUIRED)
-  target_include_directories(ballast_aten SYSTEM INTERFACE ${CUDA_INCLUDE_DIR})
-  target_compile_definitions(ballast_aten INTERFACE BALLAST_CUDA)
-  # Nothing names a symbol of torch_cuda: its kernels register themselves as it loads.
-  target_link_libraries(ballast_aten INTERFACE ${C10_CUDA_LIBRARY} ${CUDART_LIBRARY}
-    -Wl,--push-state,--no-as-needed,${TORCH_CUDA_LIBRARY},--pop-state)
-endif()
-
 # A folder includes only those above it. scripts/lint.py checks that.
 ballast_library(base PUBLIC Threads::Threads PRIVATE spdlog::spdlog hwy::hwy system::utf8proc system::xxhash)
 ballast_library(kernels PUBLIC ballast_base PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
@@ -82,34 +57,36 @@ ballast_library(housekeeping PUBLIC ballast_tasks)
 ballast_library(engine PUBLIC ballast_memory_heap ballast_loader ballast_housekeeping ballast_tasks_generate ballast_tasks_embed
   ballast_tasks_program)
 # No folder above this line includes LibTorch or CUDA.
-ballast_library(torch OBJECT)
-ballast_library(torch/gpu OBJECT)
-ballast_library(torch/program OBJECT)
-ballast_library(torch/tune OBJECT)
-ballast_library(torch/entry OBJECT)
+if(BALLAST_TORCH)
+  ballast_library(torch OBJECT)
+  ballast_library(torch/gpu OBJECT)
+  ballast_library(torch/program OBJECT)
+  ballast_library(torch/tune OBJECT)
+  ballast_library(torch/entry OBJECT)
+endif()
 
-# Those make one shared library, which a program opens on first need, and which lies beside it. It links nothing of
-# the folders above: it finds their code in the program, and is refused at once if any is missing.
-set(torch_parts ballast_torch ballast_torch_gpu ballast_torch_program ballast_torch_tune ballast_torch_entry)
-foreach(part IN LISTS torch_parts)
-  target_link_libraries(${part} PRIVATE ballast_aten $<COMPILE_ONLY:nlohmann_json::nlohmann_json> OpenMP::OpenMP_CXX)
-endforeach()
-add_library(ballast_torch_shared SHARED)
-target_link_libraries(ballast_torch_shared PRIVATE ${torch_parts} ${CMAKE_DL_LIBS})
-target_link_options(ballast_torch_shared PRIVATE LINKER:-z,now,--as-needed)
-set_target_properties(ballast_torch_shared PROPERTIES
-  OUTPUT_NAME ballast_torch LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+# The daemon and the shared library that those make both carry this, so that it can tell one from another build.
+file(GLOB_RECURSE marked CONFIGURE_DEPENDS *.h torch/*.cc)
+file(GLOB packages ${CMAKE_PREFIX_PATH}/conda-meta/*.json)
+list(TRANSFORM packages REPLACE ".*/" "")
+string(SHA256 settings "${PROJECT_VERSION} ${CMAKE_CXX_COMPILER_VERSION} ${BALLAST_CUDA} ${packages}")
+add_custom_command(OUTPUT build_mark.cc DEPENDS ${marked} ${PROJECT_SOURCE_DIR}/cmake/build_mark.cmake VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=build_mark.cc -DSETTINGS=${settings} "-DSOURCES=${marked}"
+          -P ${PROJECT_SOURCE_DIR}/cmake/build_mark.cmake)
+add_library(ballast_build_mark STATIC build_mark.cc)
+set_target_properties(ballast_build_mark PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_COMPILE_COMMANDS OFF)
+target_link_libraries(ballast_loader PRIVATE ballast_build_mark)
 target_compile_definitions(ballast_loader PRIVATE BALLAST_TORCH_LIBRARY="libballast_torch.so")
 
-# So a program with an engine has all of their code, whether it calls it or not, and exports it. That exports the
-# heap's hooks to LibTorch too.
+# That library finds the other folders' code in the program. So a program with an engine has all of it, whether it
+# calls it or not, and exports it. That exports the heap's hooks to LibTorch too.
 get_property(lent GLOBAL PROPERTY BALLAST_LIBRARIES)
 list(REMOVE_ITEM lent ballast_estimate_tables)
 list(TRANSFORM lent REPLACE "(.+)" "$<TARGET_FILE:\\1>")
 target_link_options(ballast_engine INTERFACE -rdynamic LINKER:--whole-archive ${lent} LINKER:--no-whole-archive)
-add_library(ballast_torch_built INTERFACE)
-add_dependencies(ballast_torch_built ballast_torch_shared)
-target_link_libraries(ballast_engine INTERFACE ballast_torch_built)
+if(BALLAST_TORCH)
+  include(${PROJECT_SOURCE_DIR}/cmake/libtorch.cmake)
+endif()
 
 # Fused multiply-adds would make converted weights differ from one CPU to another.
 set_source_files_properties(formats/quantized.cc PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=off;-fno-trapping-math")

@@ -1,17 +1,22 @@
 # docker build -f deploy/Dockerfile -t ballast .
+# docker build -f deploy/Dockerfile -t ballast:slim --target slim .
 # docker build -f deploy/Dockerfile -t ballast:cuda --target cuda .
-# The CUDA libraries come in the package, and the driver from NVIDIA's container toolkit.
+# `slim` leaves out the add-on with LibTorch, so it runs no exported programs and does no tuning.
+# The CUDA libraries come in the add-on, and the driver from NVIDIA's container toolkit.
 
 FROM debian:bookworm-slim AS source
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl make && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY . .
 
+FROM source AS build-slim
+RUN --mount=type=cache,target=/root/.cache/ballast make install PREFIX=/staged
+
 FROM source AS build-cpu
-RUN --mount=type=cache,target=/root/.cache/ballast make package && mv build/dist/ballast-*-cpu /opt/ballast
+RUN --mount=type=cache,target=/root/.cache/ballast make install PREFIX=/staged TORCH=1
 
 FROM source AS build-cuda
-RUN --mount=type=cache,target=/root/.cache/ballast make package CUDA=1 && mv build/dist/ballast-*-cuda /opt/ballast
+RUN --mount=type=cache,target=/root/.cache/ballast make install PREFIX=/staged CUDA=1
 
 FROM debian:bookworm-slim AS runtime
 RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates curl && rm -rf /var/lib/apt/lists/* \
@@ -31,7 +36,10 @@ ENTRYPOINT ["ballastd"]
 
 FROM runtime AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-COPY --from=build-cuda /opt/ballast /opt/ballast
+COPY --from=build-cuda /staged/lib/ballast /opt/ballast
+
+FROM runtime AS slim
+COPY --from=build-slim /staged/lib/ballast /opt/ballast
 
 FROM runtime AS cpu
-COPY --from=build-cpu /opt/ballast /opt/ballast
+COPY --from=build-cpu /staged/lib/ballast /opt/ballast

@@ -19,7 +19,15 @@
 #include "core/os/process.h"
 
 namespace ballast {
+
+// The shared library has the same text if it comes from the same build. cmake/build_mark.cmake writes it.
+extern const char* const kBuildMark;
+
 namespace {
+
+constexpr std::string_view kHowToGetTorch =
+    "unpack the archive ending in -torch.tar.gz over the package that it was made with, or run "
+    "`make install TORCH=1`, and then restart the daemon";
 
 struct LibraryFile {
   // Beside the program itself, with links followed. A folder such as ../lib may be one that anyone can make.
@@ -33,6 +41,18 @@ const LibraryFile& FirstLibraryFile() {
   return file;
 }
 
+// It reads the file, since even opening a library runs its code.
+bool IsOfThisBuild(const Path& library) {
+  constexpr int64_t kStride = 32 << 10;
+  const std::string_view mark = kBuildMark;
+  const File file(library);
+  for (int64_t offset = 0; offset < file.size(); offset += kStride) {
+    const int64_t bytes = std::min<int64_t>(kStride + std::ssize(mark), file.size() - offset);
+    if (file.Read(offset, bytes).find(mark) != std::string::npos) return true;
+  }
+  return false;
+}
+
 std::atomic<TorchLibrary*> loaded_torch = nullptr;
 
 // Empty if there may be one. It asks the driver itself, which takes far less memory than LibTorch does.
@@ -44,7 +64,9 @@ std::string WhyThereIsNoGpu() {
   };
   int count = 0;
   const bool answered = call("cuInit", 0U) && call("cuDeviceGetCount", &count);
-  return answered && count > 0 ? "" : "the driver is missing or too old, or lists no GPU";
+  if (!answered || count == 0) return "the driver is missing or too old, or lists no GPU";
+  if (!FirstLibraryFile().identity) return "GPUs need the LibTorch add-on; " + std::string(kHowToGetTorch);
+  return "";
 #else
   return "this is the CPU build; `make build CUDA=1` makes one for NVIDIA GPUs";
 #endif
@@ -62,23 +84,31 @@ void PrepareForTorch() {
   FirstLibraryFile();
 }
 
-TorchLibrary& LoadTorch() {
-  if (TorchLibrary* library = loaded_torch) return *library;
+void RequireTorch() {
+  if (loaded_torch != nullptr) return;
   const auto& [path, identity] = FirstLibraryFile();
-  if (!identity) {
-    FailFile(
-        "programs, tuning and GPUs need {}, which is missing; install it beside the daemon, and restart that",
-        path.native());
-  }
-  // Another version's would not agree with this program on the layout of their types.
   if (IdentifyFile(path) != identity)
     FailFile("{} has changed since the daemon started; restart the daemon", path.native());
+  if (!identity) {
+    FailFile("programs, tuning and GPUs need the LibTorch add-on, and its {} is missing; {}", path.native(),
+             kHowToGetTorch);
+  }
+  // Another build's would not agree with this program on the layout of their types.
+  if (!IsOfThisBuild(path)) {
+    FailFile("{} cannot be loaded, since it is damaged or is the add-on of another build; {}", path.native(),
+             kHowToGetTorch);
+  }
+}
+
+TorchLibrary& LoadTorch() {
+  if (TorchLibrary* library = loaded_torch) return *library;
+  RequireTorch();
   // Global, since MKL opens its kernels by name, and they look there for the rest of it.
-  void* handle = dlopen(path.c_str(), RTLD_LAZY | RTLD_GLOBAL);
+  void* handle = dlopen(FirstLibraryFile().path.c_str(), RTLD_LAZY | RTLD_GLOBAL);
   void* entry = handle == nullptr ? nullptr : dlsym(handle, kTorchEntryName);
   if (entry == nullptr) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): glibc keeps one for each thread.
-    FailFile("LibTorch cannot be loaded: {}; install Ballast again", dlerror());
+    FailFile("LibTorch cannot be loaded: {}; {}", dlerror(), kHowToGetTorch);
   }
   loaded_torch = reinterpret_cast<TorchEntry*>(entry)();
   return *loaded_torch;
@@ -152,6 +182,7 @@ void TorchLoader::RequireRoom(const ModelDescription& description, const WeightS
 }
 
 std::unique_ptr<Runnable> TorchLoader::Bind(const ModelDescription& description, WeightStore& weights) {
+  RequireTorch();
   if (bytes_to_load() > 0 || description.script() != nullptr) RequireRoom(description, weights);
   Load();
   std::unique_ptr<Runnable> runnable;

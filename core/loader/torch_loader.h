@@ -16,9 +16,13 @@ namespace ballast {
 // library lies beside the program. Call it before any thread starts.
 void PrepareForTorch();
 
+// Throws kFailedPrecondition, saying how to get it, if the shared library is missing, is from another build
+// or has been replaced. Call it before asking for the library's memory, since a larger budget would not help
+// then.
+void RequireTorch();
+
 // Loads the shared library, unless it is loaded, and charges nothing: that is for the start, before the
-// runtime is measured. It is never unloaded. Throws kFailedPrecondition if it is missing, damaged or
-// replaced.
+// runtime is measured. It is never unloaded. Throws kFailedPrecondition if it cannot be loaded.
 TorchLibrary& LoadTorch();
 
 // Opens the GPUs that `choice` admits, and loads LibTorch only if the machine has one. If there is none to

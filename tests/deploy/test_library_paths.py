@@ -42,7 +42,9 @@ def test_a_library_in_the_current_folder_is_not_loaded(name, tmp_path):
 
 
 def test_a_packaged_program_searches_only_its_package(tmp_path):
-    cmake("--install", ROOT / "build", "--component", "programs", "--prefix", tmp_path, "--strip")
+    for component in ["programs", "torch"]:
+        assert not (tmp_path / "bin" / TORCH_LIBRARY).exists()
+        cmake("--install", ROOT / "build", "--component", component, "--prefix", tmp_path, "--strip")
     for name in [*PACKAGED, TORCH_LIBRARY]:
         program = tmp_path / "bin" / name
         builders = [entry for entry in search_path_of(program) if entry.startswith("/")]

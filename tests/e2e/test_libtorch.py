@@ -163,3 +163,23 @@ def test_it_is_taken_only_from_beside_the_daemon_as_it_was_at_the_start(start, r
 
     assert_case(start_copy(), "mlp", "mlp")
     os.remove(program)
+
+
+@pytest.mark.parametrize("fault", ["is missing", "another build"])
+def test_without_its_own_add_on_the_daemon_says_how_to_get_it(start, root, floor, tmp_path, fault):
+    program = shutil.copy(BIN / "ballastd", tmp_path)
+    if fault == "another build":
+        other, marks = re.subn(rb"(?<=Ballast build )[0-9a-f]{64}", b"0" * 64, (BIN / LIBRARY).read_bytes())
+        assert marks == 1
+        (tmp_path / LIBRARY).write_bytes(other)
+    # LibTorch would not fit in this budget either, but advice to raise it would lead nowhere.
+    daemon = start("--models", root, program=program, memory=floor)
+    for work in (
+        lambda: assert_case(daemon, "mlp", "mlp"),
+        lambda: adapters.tune(daemon, "llama", DATA, steps=2),
+    ):
+        with refused("FAILED_PRECONDITION", fault, "-torch.tar.gz", "make install TORCH=1"):
+            work()
+    assert torch_files(daemon) == set()
+    assert len(ids_of(daemon.generate("llama", [5], max_tokens=2, ignore_eos=True))) == 2
+    os.remove(program)
