@@ -28,8 +28,8 @@ VARIABLES = {
 }
 
 
-def scripted(folder, pieces):
-    chat.reciting(folder, pieces, template=agents.TEMPLATE)
+def scripted(folder, pieces, template):
+    chat.reciting(folder, pieces, template=template)
     models.edit_json(folder / "config.json", max_position_embeddings=CONTEXT)
     # Under a constraint it cannot follow its script, and might never end.
     models.edit_json(folder / "generation_config.json", max_new_tokens=500)
@@ -50,8 +50,8 @@ def fill_hub(root, gguf):
         return root / name.replace("/", "--")
 
     for name in ["SmolLM2-135M-Instruct", "SmolLM2-1.7B-Instruct"]:
-        scripted(place(f"HuggingFaceTB/{name}"), ANSWER)
-    scripted(place("HuggingFaceTB/SmolLM3-3B"), CALL)
+        scripted(place(f"HuggingFaceTB/{name}"), ANSWER, chat.TEMPLATE)
+    scripted(place("HuggingFaceTB/SmolLM3-3B"), CALL, agents.TEMPLATE)
     generator(place("openai-community/gpt2"), models.gpt2())
     sizes = {"hidden_size": 128, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1}
     mixture = models.llama("granitemoe", head_dim=64, max_position_embeddings=CONTEXT, **sizes)
@@ -84,6 +84,7 @@ def fill_home(home, gguf):
         shutil.copy(gguf, home / folder / "Qwen3-8B-Q4_K_M.gguf")
     store = ollama_store.Store(home / ".ollama/models")
     store.add("llama3.2", gguf, template="{{ .Prompt }}", parameters={"num_predict": 20})
+    store.add("qwen3.5", gguf)
 
 
 def fill_work(work):
