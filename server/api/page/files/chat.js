@@ -11,17 +11,19 @@ const choice = byId("chat-model");
 let messages = [];
 let running = null; // The AbortController of the reply that is arriving.
 let scrollDue = false;
-let chosen = null; // Until the user has picked or used a model, the first is offered.
+let chosen = null; // Until the user has picked or used a model, the likeliest is offered.
 
 // What a model is for is known only while it is open.
 const mayChat = ({ state, task = "MODEL_TASK_GENERATE" }) =>
   task === "MODEL_TASK_GENERATE" && state !== "MODEL_STATE_UNLOADED" && state !== "MODEL_STATE_FAILED";
 
 export function offerModels(models) {
-  const names = models.filter(mayChat).map((model) => model.name);
+  const offered = models.filter(mayChat);
+  const names = offered.map((model) => model.name);
+  const likeliest = offered.find((model) => model.task || /instruct|chat/i.test(model.name))?.name ?? names[0];
   // A chat never changes its model unasked, even if that has gone.
   if (chosen !== null && !names.includes(chosen)) names.push(chosen);
-  const selected = chosen ?? (document.activeElement === choice ? choice.value : names[0]);
+  const selected = chosen ?? (document.activeElement === choice ? choice.value : likeliest);
   showList(choice, names.sort(), {
     key: String,
     create: (name) => new Option(name, name),

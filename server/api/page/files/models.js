@@ -71,7 +71,7 @@ function expertsOf({ parts = [], hitRate }) {
   const experts = sum(parts, (layer) => layer.experts);
   if (experts === 0) return "";
   const resident = sum(parts, (layer) => layer.inRam.size + layer.onGpu.size);
-  const hits = !Number.isNaN(hitRate) && `${percent(hitRate)} of uses found theirs resident`;
+  const hits = !Number.isNaN(hitRate) && `hit rate ${percent(hitRate)}`;
   return joined(`${number(resident)} of ${counted(experts, "expert")} resident`, hits);
 }
 
