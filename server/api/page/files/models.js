@@ -19,7 +19,7 @@ const isOpen = (model) => model.state === "MODEL_STATE_LOADED";
 
 export function setCatalog(listed) {
   // The open ones come with each refresh, and any of them may have closed by then.
-  catalog = listed.map(({ name, state, problem }) => (isOpen({ state }) ? { name } : { name, state, problem }));
+  catalog = listed.map((model) => (isOpen(model) ? { name: model.name } : model));
 }
 
 export function whenModelsChange(callback) {
@@ -56,7 +56,7 @@ function createRow({ name }) {
 }
 
 function stateOf(model) {
-  if (model.converted !== undefined) return `Converting, ${percent(model.converted)}`;
+  if (model.parts && model.converted !== undefined) return `Converting, ${percent(model.converted)}`;
   if (busy.has(model.name)) return isOpen(model) ? "Evicting" : "Loading";
   return STATES[model.state] ?? "";
 }
@@ -100,7 +100,8 @@ function updateRow(row, model) {
 }
 
 function draw() {
-  const all = [...models.values()];
+  // An alias holds no memory, so only the chat offers it.
+  const all = [...models.values()].filter((model) => !model.aliasOf);
   const open = all.filter(isOpen);
   const filter = byId("filter").value.trim().toLowerCase();
   const matching = all.filter((model) => model.name.toLowerCase().includes(filter));
