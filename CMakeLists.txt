@@ -10,6 +10,7 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(CMAKE_UNITY_BUILD_RELOCATABLE ON)  # So that clones in other places share the compiler's cache.
 
 option(BALLAST_TORCH "Build libballast_torch.so, for programs, tuning and GPUs, and the tests" ON)
+option(BALLAST_QUICK_BUILD "Optimize only core/ fully" OFF)
 option(BALLAST_CUDA "Run models on NVIDIA GPUs, with a CUDA build of LibTorch" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -27,6 +28,10 @@ add_compile_definitions(NDEBUG)
 
 include(cmake/targets.cmake)
 add_subdirectory(core)
+# The rest is a third of the time in the compiler, and little of the time that a request takes.
+if(BALLAST_QUICK_BUILD)
+  add_compile_options(-O1 -w)
+endif()
 add_subdirectory(client/synth)
 add_subdirectory(tests/gpu EXCLUDE_FROM_ALL)
 add_subdirectory(tests/fuzz EXCLUDE_FROM_ALL)

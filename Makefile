@@ -167,5 +167,5 @@ sanitized-configuration: build-environment
 $(CONFIGURED): | build-environment
 	@rm -f build/.configured-*
 	$(IN_BUILD_ENV) cmake -S . -B build --fresh $(CMAKE_OPTIONS) -DBALLAST_CUDA=$(if $(filter 1,$(CUDA)),ON,OFF) \
-	  -DBALLAST_TORCH=$(if $(filter 1,$(LIGHT)),OFF,ON) -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++"
+	  $(if $(filter 1,$(LIGHT)),-DBALLAST_TORCH=OFF -DBALLAST_QUICK_BUILD=ON) -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++"
 	@touch $@
