@@ -274,7 +274,7 @@ def serving() -> model.Dashboard:
     batched, steps = (rate(f"ballast_{kind}_total", INSTANCE) for kind in ("step_requests", "steps"))
     return board(
         "serving",
-        [variable("model", f"ballast_requests_total{{{INSTANCE}}}")],
+        [variable("model", f"ballast_running_requests{{{INSTANCE}}}")],
         {
             "Requests": [
                 panel(
@@ -315,6 +315,20 @@ def serving() -> model.Dashboard:
                     stacked=True,
                 ),
                 panel(
+                    "Prompt tokens",
+                    "suffix: tokens/s",
+                    "Tokens of prompts and other inputs that are being read; cached ones are left out.",
+                    {"{{model}}": rate("ballast_prompt_tokens_total", MODEL, "model")},
+                    stacked=True,
+                ),
+                panel(
+                    "Running",
+                    "short",
+                    "Requests that have started and not ended, tuning included.",
+                    {"{{model}}": total("ballast_running_requests", MODEL, "model")},
+                    stacked=True,
+                ),
+                panel(
                     "Queue",
                     "short",
                     "Requests that have not started.",
@@ -332,6 +346,15 @@ def serving() -> model.Dashboard:
                     "ops",
                     "Running sequences whose state was spilled or dropped to make room for an older one.",
                     {"preemptions": rate("ballast_preemptions_total", INSTANCE)},
+                ),
+            ],
+            "Tuning": [
+                panel(
+                    "Tuning steps left",
+                    "short",
+                    "The steps that tuning has yet to take, by the model that is being tuned.",
+                    {"{{model}}": total("ballast_tuning_steps_left", MODEL, "model")},
+                    width=24,
                 ),
             ],
         },

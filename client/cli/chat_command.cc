@@ -4,6 +4,7 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/line_editor.h"
 #include "client/cli/output.h"
+#include "client/cli/timings_view.h"
 #include "core/base/utf8.h"
 
 namespace ballast {
@@ -27,8 +28,8 @@ std::string Harmless(std::string_view text) {
 
 class Session {
  public:
-  Session(const Client& client, v1::GenerateRequest& request, bool json)
-      : json_(json),
+  Session(const Client& client, v1::GenerateRequest& request, const GlobalOptions& global)
+      : global_(global),
         client_(client),
         request_(request),
         messages_(*request.mutable_chat()->mutable_messages()),
@@ -101,17 +102,19 @@ class Session {
     Add("user", text);
     reasoned_ = false;
     const v1::GenerateResponse reply = client_.Generate(
-        request_, [this](const v1::GenerateResponse& piece) { return json_ || Show(piece); }, Interrupted);
+        request_, [this](const v1::GenerateResponse& piece) { return global_.json || Show(piece); },
+        Interrupted);
     Add("assistant", reply.text());
-    if (json_) {
+    if (global_.json) {
       PrintJson(reply);
-      return;
+    } else {
+      std::cout << (editor_.interactive() ? "\n\n" : "\n") << std::flush;
+      ExplainEnd(reply);
     }
-    std::cout << (editor_.interactive() ? "\n\n" : "\n") << std::flush;
-    ExplainEnd(reply);
+    PrintTimings(global_, reply);
   }
 
-  const bool json_;
+  const GlobalOptions& global_;
   LineEditor editor_;
   const Client& client_;
   v1::GenerateRequest& request_;
@@ -122,9 +125,9 @@ class Session {
 
 }  // namespace
 
-void Converse(const Client& client, v1::GenerateRequest& request, bool json,
+void Converse(const Client& client, v1::GenerateRequest& request, const GlobalOptions& global,
               const std::optional<std::string>& message) {
-  Session(client, request, json).Run(message);
+  Session(client, request, global).Run(message);
 }
 
 void AddChatOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {
@@ -148,7 +151,7 @@ void AddChatCommand(CLI::App& app, const GlobalOptions& global) {
   command->add_option("NAME", *request->mutable_model())->required();
   AddChatOptions(*command, request);
   AddSamplingOptions(*command, request);
-  command->callback([&global, request] { Converse(global.Connect(), *request, global.json); });
+  command->callback([&global, request] { Converse(global.Connect(), *request, global); });
 }
 
 }  // namespace ballast

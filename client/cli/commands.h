@@ -18,6 +18,7 @@ struct GlobalOptions {
   std::string tls_ca;
   bool tls = false;
   bool json = false;
+  bool verbose = false;  // Only the commands that run a model take it.
 };
 
 // Each adds some commands, which run when the command line is parsed.
@@ -45,9 +46,9 @@ void AddChatOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest
 void AddSamplingOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request);
 // Reads `text` as token ids if the request has been given an empty list of those, as --ids does.
 void SetPrompt(std::string text, v1::GenerateRequest& request);
-void PrintGeneration(const Client& client, const v1::GenerateRequest& request, bool json);
+void PrintGeneration(const Client& client, const v1::GenerateRequest& request, const GlobalOptions& global);
 // Answers `message`, or if there is none, each that is typed or piped in.
-void Converse(const Client& client, v1::GenerateRequest& request, bool json,
+void Converse(const Client& client, v1::GenerateRequest& request, const GlobalOptions& global,
               const std::optional<std::string>& message = std::nullopt);
 // Says why, if a generation was cut short for want of room.
 void ExplainEnd(const v1::GenerateResponse& reply);

@@ -4,6 +4,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
 #include "client/cli/tensor_files.h"
+#include "client/cli/timings_view.h"
 #include "core/os/draft_file.h"
 #include "core/os/file.h"
 
@@ -148,6 +149,7 @@ void AddInferCommand(CLI::App& app, const GlobalOptions& global) {
     } else {
       PrintOutputs(outputs);
     }
+    PrintTimings(global, reply);
   });
 }
 

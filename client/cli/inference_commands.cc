@@ -9,6 +9,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/timings_view.h"
 #include "core/base/utf8.h"
 #include "core/formats/json_value.h"
 
@@ -62,7 +63,7 @@ void AddGenerate(CLI::App& app, const GlobalOptions& global) {
   AddSamplingOptions(*command, request);
   command->callback([&global, request, prompt] {
     SetPrompt(ReadText(prompt->as<std::string>()), *request);
-    PrintGeneration(global.Connect(), *request, global.json);
+    PrintGeneration(global.Connect(), *request, global);
   });
 }
 
@@ -110,6 +111,7 @@ void AddEmbed(CLI::App& app, const GlobalOptions& global) {
     for (const std::string& text : Positionals(*command)) request->add_texts(ReadText(text));
     const v1::EmbedResponse reply = global.Connect().Embed(*request);
     global.json ? PrintJson(reply) : PrintEmbeddings(*request, reply);
+    PrintTimings(global, reply);
   });
 }
 
@@ -164,14 +166,15 @@ void SetPrompt(std::string text, v1::GenerateRequest& request) {
   }
 }
 
-void PrintGeneration(const Client& client, const v1::GenerateRequest& request, bool json) {
-  const v1::GenerateResponse reply = client.Generate(request, json ? nullptr : PrintPiece);
-  if (json) {
+void PrintGeneration(const Client& client, const v1::GenerateRequest& request, const GlobalOptions& global) {
+  const v1::GenerateResponse reply = client.Generate(request, global.json ? nullptr : PrintPiece);
+  if (global.json) {
     PrintJson(reply);
   } else {
     std::cout << '\n' << std::flush;
     ExplainEnd(reply);
   }
+  PrintTimings(global, reply);
 }
 
 void AddPromptOptions(CLI::App& command, const std::shared_ptr<v1::GenerateRequest>& request) {

@@ -78,6 +78,9 @@ int Run(int argc, char** argv) {
         ->option_text("FILE");
     place->add_flag("--json", global.json, "Print JSON");
   }
+  for (const char* name : {"answer", "chat", "classify", "classify-tokens", "embed", "generate", "infer",
+                           "rerank", "run", "tune"})
+    app.get_subcommand(name)->add_flag("--verbose", global.verbose, "Say where the time went");
   global.server = ballast::Environment("BALLAST_SERVER").value_or(global.server);
   global.key_file = ballast::Environment("BALLAST_KEY_FILE").value_or("");
   global.tls_ca = ballast::Environment("BALLAST_TLS_CA").value_or("");

@@ -68,13 +68,13 @@ void RunModel(GlobalOptions global, RunOptions& options) {
         Quoted(request.model()));
   }
   if (!continues && (details.has_chat_template() || request.has_chat())) {
-    Converse(client, request, global.json, options.prompt);
+    Converse(client, request, global, options.prompt);
     return;
   }
   if (!options.prompt)
     FailFile("model {} has no chat template; give a PROMPT for it to continue", Quoted(request.model()));
   SetPrompt(*options.prompt, request);
-  PrintGeneration(client, request, global.json);
+  PrintGeneration(client, request, global);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/timings_view.h"
 
 namespace ballast {
 namespace {
@@ -34,6 +35,7 @@ void AddRerank(CLI::App& app, const GlobalOptions& global) {
       rows.push_back({Quoted(request->texts().at(static_cast<int>(ranked.index()))),
                       std::to_string(ranked.index()), Format("{:.4f}", ranked.relevance_score())});
     global.json ? PrintJson(reply) : PrintTable(rows, 1);
+    PrintTimings(global, reply);
   });
 }
 
@@ -50,6 +52,7 @@ void AddClassify(CLI::App& app, const GlobalOptions& global) {
       rows.push_back({Quoted(request->texts().at(i++)), result.label(),
                       Format("{:.4f}", std::ranges::max(result.scores()))});
     global.json ? PrintJson(reply) : PrintTable(rows, 2);
+    PrintTimings(global, reply);
   });
 }
 

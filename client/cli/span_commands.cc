@@ -8,6 +8,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/output.h"
+#include "client/cli/timings_view.h"
 #include "core/base/format.h"
 
 namespace ballast {
@@ -80,7 +81,9 @@ void AddClassifyTokens(CLI::App& app, const GlobalOptions& global) {
   command->callback([&global, request, command] {
     for (const std::string& text : Positionals(*command)) request->add_texts(ReadText(text));
     if (request->texts().empty()) throw CLI::RequiredError("TEXT");
-    PrintSpans(global, global.Connect().ClassifyTokens(*request), "SPAN", "TEXT");
+    const v1::ClassifyTokensResponse reply = global.Connect().ClassifyTokens(*request);
+    PrintSpans(global, reply, "SPAN", "TEXT");
+    PrintTimings(global, reply);
   });
 }
 
@@ -108,7 +111,9 @@ void AddAnswer(CLI::App& app, const GlobalOptions& global) {
       question.set_question(asked);
       question.set_context(ReadText(texts[i]));
     }
-    PrintSpans(global, global.Connect().Answer(*request), "ANSWER", "CONTEXT");
+    const v1::AnswerResponse reply = global.Connect().Answer(*request);
+    PrintSpans(global, reply, "ANSWER", "CONTEXT");
+    PrintTimings(global, reply);
   });
 }
 

@@ -4,8 +4,10 @@
 #include <array>
 #include <functional>
 #include <numeric>
+#include <ranges>
 
 #include "client/cli/output.h"
+#include "client/cli/timings_view.h"
 #include "core/base/format.h"
 #include "core/base/units.h"
 #include "core/base/utf8.h"
@@ -79,6 +81,7 @@ class Screen {
                     FormatBytes(memory.process_peak_resident_bytes())),
              kHeading);
     DrawRates();
+    DrawRequests(rows);
     for (const v1::DeviceMemory& device : memory.devices()) {
       if (device.type() != "disk" || device.total().used_bytes() > 0) DrawDevice(device);
     }
@@ -121,6 +124,71 @@ class Screen {
       line.Add(Format(" {} {} in {}  ", cache.cache(), HitRate(cache.hits(), cache.misses()),
                       FormatBytes(cache.bytes())));
     }
+  }
+
+  static std::string ProgressOf(const v1::RequestReport& request) {
+    const auto bar = [](int64_t done, int64_t all) {
+      return Format("{} {}/{}", Bar(done, all, 6), done, all);
+    };
+    if (request.phase() == v1::REQUEST_PHASE_QUEUED) return "queued";
+    if (request.phase() == v1::REQUEST_PHASE_DECODE)
+      return Format("decode {} tokens", request.generated_tokens());
+    if (request.phase() == v1::REQUEST_PHASE_TUNING)
+      return request.steps() == 0 ? "tuning" : "tuning " + bar(request.step(), request.steps());
+    if (request.prompt_tokens() == 0) return "running";  // A program has no tokens.
+    return "prefill " + bar(request.prompt_tokens_done(), request.prompt_tokens());
+  }
+
+  // They take up to a quarter of the window.
+  void DrawRequests(int rows) {
+    const v1::GetMemoryResponse& memory = now_.memory;
+    const int64_t name_cells = std::clamp(columns_ - 64, 8, 32);
+    const auto draw_row = [&](std::string_view name, std::string_view progress,
+                              const std::array<std::string, 4>& times, int colour) {
+      NewLine().Add(Format("{} {:<27}{:>9}{:>9}{:>9}{:>9}", NameCell(name, name_cells), progress, times[0],
+                           times[1], times[2], times[3]),
+                    colour);
+    };
+    if (!memory.requests().empty()) {
+      NewLine();
+      NewLine().Add(Format("{} running   {:.1f} prompt tokens/s", memory.serving().running(),
+                           Rate([](const auto& report) { return report.serving().prompt_tokens(); })));
+      draw_row("REQUEST", "PROGRESS", {"QUEUED", "PAGING", "PREFILL", "DECODE"}, kHeading);
+    }
+    for (const v1::RequestReport& request : memory.requests() | std::views::take(std::max(rows / 4 - 3, 1))) {
+      const v1::Timings& timings = request.timings();
+      draw_row(request.model(), ProgressOf(request),
+               {FormatSeconds(timings.queued_seconds()), FormatSeconds(timings.paging_seconds()),
+                FormatSeconds(timings.prefill_seconds()), FormatSeconds(timings.decode_seconds())},
+               -1);
+    }
+    DrawAdvice();
+  }
+
+  // For a running request, or else for the one that ended last.
+  void DrawAdvice() {
+    const v1::GetMemoryResponse& memory = now_.memory;
+    const auto draw = [&](const v1::RequestReport& request) {
+      const v1::PagingAdvice& advice = request.timings().paging_advice();
+      const auto device = std::ranges::find(memory.devices(), advice.device(), &v1::DeviceMemory::device);
+      if (device == memory.devices().end() || device->budget_bytes() >= advice.budget_bytes()) return false;
+      NewLine().Add(
+          Format("PAGING: {} {}MiB would end it for {}", advice.device() == "cpu" ? "--memory" : "--vram",
+                 advice.budget_bytes() / kMiB, request.model()),
+          kAlarm);
+      return true;
+    };
+    for (const v1::RequestReport& request : memory.requests()) {
+      if (draw(request)) return;
+    }
+    if (!memory.finished_requests().empty()) draw(memory.finished_requests(0));
+  }
+
+  // The end of a long name says more than its organization.
+  static std::string NameCell(std::string_view name, int64_t cells) {
+    const std::string cut =
+        CutToCells(Printable(CellsOf(name) > cells ? name.substr(name.find('/') + 1) : name), cells);
+    return cut + std::string(cells - CellsOf(cut), ' ');
   }
 
   void DrawDevice(const v1::DeviceMemory& device) {
@@ -248,12 +316,7 @@ class Screen {
     const std::string paging = ByteRate([&](const v1::GetMemoryResponse& report) {
       return FigureOf(report, model, &v1::ModelMemory::paged_in_bytes);
     });
-    // The end of a long name says more than its organization.
-    const std::string name = CutToCells(
-        Printable(CellsOf(model.name()) > name_cells ? model.name().substr(model.name().find('/') + 1)
-                                                     : model.name()),
-        name_cells);
-    Line& line = NewLine().Add(name + std::string(name_cells - CellsOf(name), ' '));
+    Line& line = NewLine().Add(NameCell(model.name(), name_cells));
     line.Add(Format(" {:<6}{} {:>10} {:>12}  ", model.device(), EncodingCell(model.dtype()),
                     FormatBytes(model.resident_bytes()), paging));
     const int before_map = columns_ - line.left();
@@ -289,7 +352,8 @@ class Screen {
       DrawModel(*model, name_cells);
       ++drawn;
     }
-    if (const int64_t others = now_.models.models_size() - drawn; others > 0)
+    const auto is_own_name = [](const v1::Model& model) { return model.alias_of().empty(); };
+    if (const int64_t others = std::ranges::count_if(now_.models.models(), is_own_name) - drawn; others > 0)
       NewLine().Add(Format("and {} more", others), kHeading);
   }
 

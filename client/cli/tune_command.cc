@@ -6,6 +6,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/output.h"
+#include "client/cli/timings_view.h"
 #include "core/base/error.h"
 #include "core/base/units.h"
 
@@ -139,6 +140,7 @@ void AddTuneCommand(CLI::App& app, const GlobalOptions& global) {
           std::cout.flush();
         },
         Interrupted);
+    PrintTimings(global, last);
     if (last.stage() < v1::TUNE_STAGE_STOPPED)
       Fail(ErrorCode::kCancelled, "interrupted{}", last.step() > 0 ? "; go on with --resume" : "");
   });

@@ -6,6 +6,8 @@
 #include <array>
 #include <memory>
 
+#include "core/base/log_fields.h"
+
 namespace ballast {
 namespace {
 
@@ -41,17 +43,29 @@ void ConfigureLog(LogLevel level, LogFormat format) {
   Destination& log = TheLog();
   log.format = format;
   log.logger.set_level(ToSpdlog(level));
-  log.logger.set_pattern(format == LogFormat::kJson
-                             ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l","message":"%v"})"
-                             : "%Y-%m-%dT%H:%M:%S.%eZ %l: %v",
+  log.logger.set_pattern(format == LogFormat::kJson ? R"({"time":"%Y-%m-%dT%H:%M:%S.%eZ","level":"%l",%v})"
+                                                    : "%Y-%m-%dT%H:%M:%S.%eZ %l: %v",
                          spdlog::pattern_time_type::utc);
 }
 
 bool LogEnabled(LogLevel level) { return TheLog().logger.should_log(ToSpdlog(level)); }
 
-void LogLine(LogLevel level, std::string_view message) {
-  const std::string line = Escaped(message, TheLog().format);
+void LogFields(LogLevel level, std::string_view message, std::span<const LogField> fields) {
+  const LogFormat format = TheLog().format;
+  std::string line = Escaped(message, format);
+  if (format == LogFormat::kJson) line = Format(R"("message":"{}")", line);
+  for (const auto& [name, value, type] : fields) {
+    if (format == LogFormat::kText) {
+      line += Format(" {}={}", name, type == LogField::Type::kText ? Quoted(value) : value);
+    } else if (type == LogField::Type::kNumber) {
+      line += Format(R"(,"{}":{})", name, value);
+    } else {
+      line += Format(R"(,"{}":"{}")", name, Escaped(value, format));
+    }
+  }
   TheLog().logger.log(ToSpdlog(level), spdlog::string_view_t(line));
 }
+
+void LogLine(LogLevel level, std::string_view message) { LogFields(level, message, {}); }
 
 }  // namespace ballast

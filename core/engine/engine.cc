@@ -197,8 +197,14 @@ struct Engine::Parts {
   WaitingInputs waiting{memory};
   Preparers preparers{wake};
   GrammarCache grammars{memory, registry, wake};
-  JobServices services{memory, registry,      lanes,   pool,      cache,
-                       states, conversations, waiting, preparers, grammars};
+  PagingAdvisor advisor{
+      [this](const ModelDescription& description) { return DeploymentOf(description, /*torch_bytes=*/0); },
+      [this] {
+        return cache.stats(CacheKind::kPrefix).bytes + cache.stats(CacheKind::kResult).bytes +
+               states.stats().bytes;
+      }};
+  JobServices services{memory,        registry, lanes,     pool,     cache,  states,
+                       conversations, waiting,  preparers, grammars, advisor};
   TuningServices tuning{
       {options.state_folder, memory}, CpuSetupFor(options), wake, [this] { return idle(kHost); }};
   ErrandThread lister{wake, "list"};
@@ -249,21 +255,25 @@ std::chrono::nanoseconds Engine::WorkTime() const { return parts_->scheduler.Wor
 
 void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
                       std::function<void(GeneratedPiece)> send) {
+  caller->trace().SetKind(RequestTrace::Kind::kGenerate);
   parts_->scheduler.Submit(MakeGenerateJob(parts_->services, std::move(request), *caller, std::move(send)),
                            caller);
 }
 
 void Engine::Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send) {
+  caller->trace().SetKind(RequestTrace::Kind::kEmbed);
   parts_->scheduler.Submit(MakeEmbedJob(parts_->services, std::move(request), *caller, std::move(send)),
                            caller);
 }
 
 void Engine::FindSpans(SpanRequest request, const CallerPtr& caller, std::function<void(FoundSpans)> send) {
+  caller->trace().SetKind(RequestTrace::Kind::kEmbed);
   parts_->scheduler.Submit(MakeSpanJob(parts_->services, std::move(request), *caller, std::move(send)),
                            caller);
 }
 
 void Engine::Infer(InferRequest request, const CallerPtr& caller, std::function<void(Inference)> send) {
+  caller->trace().SetKind(RequestTrace::Kind::kProgram);
   parts_->scheduler.Submit(MakeInferJob(parts_->services, std::move(request), *caller, std::move(send)),
                            caller);
 }
@@ -279,6 +289,8 @@ void Engine::UploadTuningData(std::string output, int64_t offset, std::string by
 }
 
 void Engine::Tune(TuneRequest request, const CallerPtr& caller, std::function<void(TuneProgress)> send) {
+  caller->trace().SetKind(RequestTrace::Kind::kTune);
+  RequireTorch();
   parts_->scheduler.Submit(MakeTuneJob(parts_->services, parts_->tuning, parts_->torch, std::move(request),
                                        *caller, std::move(send)),
                            caller);

@@ -1,14 +1,12 @@
 #include "core/estimate/expert_sums.h"
 
-#include "core/catalog/weight_layouts.h"
 #include "core/nn/experts.h"
 #include "core/weights/expert_slices.h"
 
 namespace ballast {
 
-ExpertSums::ExpertSums(const ModelDescription& model, bool on_gpu) {
+ExpertSums::ExpertSums(const ModelDescription& model, const WeightLayout& layout, bool on_gpu) {
   if (model.as_network().experts == 0) return;
-  const WeightLayout layout = LayOutWeights("", model, on_gpu);
   int64_t staying = 0;
   for (const Layer& layer : model.network().layers) {
     const ExpertsSpec* spec = layer.experts();

@@ -3,13 +3,13 @@
 #include <cstdint>
 
 #include "core/catalog/model_description.h"
+#include "core/weights/weight_layout.h"
 
 namespace ballast {
 
 // The routed experts of all a model's layers, as they are served. All is 0 unless the model is a mixture.
 struct ExpertSums {
-  // The description's checkpoint has not been dropped.
-  ExpertSums(const ModelDescription& model, bool on_gpu);
+  ExpertSums(const ModelDescription& model, const WeightLayout& layout, bool on_gpu);
 
   int64_t count = 0;
   int64_t bytes = 0;

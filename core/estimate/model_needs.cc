@@ -66,7 +66,14 @@ int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
 }
 
 ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon)
-    : batch(workload.batch.value_or(1)), experts(model, daemon.vram > 0), model_(model), daemon_(daemon) {
+    : ModelNeeds(model, LayOutWeights("", model, daemon.vram > 0), workload, daemon) {}
+
+ModelNeeds::ModelNeeds(const ModelDescription& model, const WeightLayout& layout, const Workload& workload,
+                       const Deployment& daemon)
+    : batch(workload.batch.value_or(1)),
+      experts(model, layout, daemon.vram > 0),
+      model_(model),
+      daemon_(daemon) {
   if (model.script() != nullptr)
     FailFile("TorchScript has no shapes to estimate by; export the model with torch.export");
   if (model.adapter() != nullptr)
@@ -78,7 +85,7 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
     FailArgument("the length is {}, but it must be above 0", *workload.length);
   if (workload.constrained && (model.program() != nullptr || !model.network().generates()))
     FailArgument("only a generator's answers can be constrained");
-  AddWeights();
+  AddWeights(layout);
   if (model.program() != nullptr) {
     AddProgram(workload);
   } else {
@@ -97,7 +104,7 @@ ModelNeeds::ModelNeeds(const ModelDescription& model, const Workload& workload, 
   activations = (on_gpu() ? gpu_step_ : roomy_step_) - pinned_in_step_;
 }
 
-void ModelNeeds::AddWeights() {
+void ModelNeeds::AddWeights(const WeightLayout& layout) {
   const auto& conversion = model_.as_network().conversion;
   const int64_t derived = conversion ? conversion->file_bytes() : 0;
   PageCount all(on_gpu(), derived);
@@ -111,13 +118,13 @@ void ModelNeeds::AddWeights() {
     all.Add(file, offset, bytes);
     if (stays) staying.Add(file, offset, bytes);
   };
-  for (size_t i = 0; i < model_.as_network().stored.size(); ++i) {
+  for (size_t i = 0; i < model_.network().weights.size(); ++i) {
     const WeightSpec& spec = model_.network().weights[i];
-    const StoredTensor& tensor = *model_.as_network().served[i];
     if (spec.use == WeightUse::kExperts) continue;
-    copied_ += CopiedBytes(spec, tensor);
-    if (CopiedBytes(spec, tensor) > 0) continue;
-    const Matrix matrix = tensor.AsMatrix();
+    const Matrix& matrix = layout.weights[i].matrix;
+    const int64_t copied = CopiedBytes(spec, {.bytes = matrix.bytes(), .encoding = matrix.encoding});
+    copied_ += copied;
+    if (copied > 0) continue;
     for (const Matrix::Range& range : matrix.ranges) {
       add(spec.name, range.file.get(), range.offset, range.rows * matrix.row_bytes(),
           spec.use == WeightUse::kTable);
@@ -140,7 +147,7 @@ void ModelNeeds::AddWeights() {
                 (model_.network().generates() ? kGeneratorTokenBytes : kEncoderTokenBytes)
           : 0;
   held_ = model_.bytes() + model_.expert_held_bytes() + copied_ + tokenizer +
-          PlaneBuffer::HeldBytes(LayOutWeights("", model_, on_gpu()), on_gpu());
+          PlaneBuffer::HeldBytes(layout, on_gpu());
   opening_ = std::max(model_.reading_bytes + (conversion ? conversion->working_bytes() : 0), tokenizer / 2);
 }
 

@@ -46,6 +46,9 @@ class ModelNeeds {
  public:
   // Throws kInvalidArgument for a workload that the model does not take.
   ModelNeeds(const ModelDescription& model, const Workload& workload, const Deployment& daemon);
+  // For a model that is open, whose description has dropped its checkpoint.
+  ModelNeeds(const ModelDescription& model, const WeightLayout& layout, const Workload& workload,
+             const Deployment& daemon);
 
   // The smallest --memory at which it runs, and at which nothing streams or spills.
   int64_t LeastBudget() const;
@@ -79,7 +82,7 @@ class ModelNeeds {
   }
   int64_t DenseBytes() const { return paged - experts.slot_bytes; }
   StateLayout Layout() const;
-  void AddWeights();
+  void AddWeights(const WeightLayout& layout);
   // On the host and on the GPU.
   std::pair<int64_t, int64_t> StepBytes(const StepSize& size) const;
   void AddSteps(const StepSize& least, const StepSize& most);

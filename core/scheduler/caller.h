@@ -5,6 +5,7 @@
 
 #include "core/base/error.h"
 #include "core/memory/reservation.h"
+#include "core/scheduler/request_trace.h"
 
 namespace ballast {
 
@@ -30,6 +31,13 @@ class Caller {
 
   // Called once, last, when the job's memory is free again.
   virtual void Finish(std::optional<Error> error) = 0;
+
+  // Where its jobs and their steps record their progress, from any thread. One that stands in for another
+  // caller gives that one's.
+  virtual RequestTrace& trace() const { return trace_; }
+
+ private:
+  mutable RequestTrace trace_;
 };
 
 }  // namespace ballast

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/base/passing.h"
+#include "core/base/step_clock.h"
 #include "core/kernels/parallel.h"
 
 namespace ballast {
@@ -16,6 +17,7 @@ DeviceWorker::DeviceWorker(std::function<void()> waits) : waits_(std::move(waits
     SetPassingOnThisThread([this] {
       const Clock::time_point from = pause_from_;
       if (from == Clock::time_point::max() || Clock::now() < from) return;
+      const StepClock::Interval paused(StepClock::Use::kNone);
       BeginWaiting();
       TakeOrders();
     });

@@ -22,6 +22,7 @@ class JointCaller final : public Caller {
   bool Cancelled() const override { return failed_ || whole_->Cancelled(); }
   bool Backlogged() const override { return whole_->Backlogged(); }
   void Started() override { whole_->Started(); }
+  RequestTrace& trace() const override { return whole_->trace(); }
 
   void Finish(std::optional<Error> error) override;
 

@@ -3,11 +3,15 @@
 namespace ballast {
 
 void PlannedStep::Run() {
+  StepClock clock;
+  for (const Caller* caller : callers_) caller->trace().EnterStep(clock);
   try {
+    const StepClock::Run run(clock);
     Compute();
   } catch (...) {
     failure_ = stopping_ ? StoppingError() : CurrentError();
   }
+  for (const Caller* caller : callers_) caller->trace().LeaveStep(clock);
   ended_ = true;
 }
 

@@ -6,6 +6,7 @@
 #include "core/state/conversations.h"
 #include "core/state/state_pool.h"
 #include "core/tasks/grammar_cache.h"
+#include "core/tasks/paging_advisor.h"
 #include "core/tasks/preparers.h"
 #include "core/tasks/waiting_inputs.h"
 
@@ -23,6 +24,7 @@ struct JobServices {
   WaitingInputs& waiting;
   Preparers& preparers;
   GrammarCache& grammars;
+  PagingAdvisor& advisor;
 };
 
 }  // namespace ballast

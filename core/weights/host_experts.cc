@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "core/base/error.h"
+#include "core/base/step_clock.h"
 #include "core/os/anonymous_buffer.h"
 
 namespace ballast {
@@ -46,6 +47,7 @@ class HostExperts::Reads final : public RoutedExperts {
       Read& read = reads_[started_];
       if (read.room == nullptr) read.room = TakeFromWindow(read.slice.HostBytes());
       if (read.room == nullptr) return;
+      const StepClock::Interval paging(StepClock::Use::kPaging);
       std::byte* room = read.room;
       read.slice.ForEachPart([&](const StoredSlice::Part& part) {
         owner_.queue_.Push({&owner_.files_.at(part.file), part.offset, part.bytes, room});
@@ -103,6 +105,7 @@ class HostExperts::Reads final : public RoutedExperts {
   }
 
   const std::byte* AwaitNext(size_t index) {
+    const StepClock::Interval paging(StepClock::Use::kPaging);
     try {
       reads_[used_].slice.ForEachPart(
           [&](const StoredSlice::Part& /*part*/) { owner_.queue_.Pop(owner_.copier_); });

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "core/base/step_clock.h"
 #include "core/memory/allowances.h"
 
 namespace ballast {
@@ -73,6 +74,7 @@ void PagePool::Load(Lock& lock, Page& page, Reservation charge, const CountersPt
 }
 
 void PagePool::Evict(Lock& lock, Page& page) {
+  const StepClock::Interval paging(StepClock::Use::kPaging);
   page.state = Page::State::kEvicting;
   if (std::exchange(page.prefetched, false)) std::erase(prefetched_, &page);
   Relist(page);
@@ -121,6 +123,7 @@ void PagePool::StopKeeping(Pages pages) {
 
 void PagePool::PinOne(Lock& lock, Page& page, const CountersPtr& counters) {
   while (page.state != Page::State::kResident) {
+    const StepClock::Interval paging(StepClock::Use::kPaging);
     if (InTransit(page)) {
       settled_.wait(lock);
       continue;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/step_clock.h"
 #include "core/os/anonymous_buffer.h"
 
 namespace ballast {
@@ -46,6 +47,7 @@ const Buffer& Uploader::Use(size_t index) {
   while (consumed_ < transfers_.size() && transfers_[consumed_].index <= index) {
     Transfer& transfer = transfers_[consumed_];
     if (reached_ == consumed_) {
+      const StepClock::Interval paging(StepClock::Use::kPaging);
       changed_.wait(lock, [&] { return transfer.arrived || transfer.error; });
       if (transfer.error) throw Error(*transfer.error);
       device_.Wait(Stream::kCompute, *transfer.arrived);

@@ -83,6 +83,7 @@ class WeightStore {
   ~WeightStore();
 
   const std::string& name() const { return layout_.model; }
+  const WeightLayout& layout() const { return layout_; }
 
   // Takes its place on its GPU, which it does not touch before.
   void AttachToGpu();

@@ -30,11 +30,12 @@ class Preliminary final : public Caller {
 
 }  // namespace
 
-AdmittedRequest::AdmittedRequest(Admission& admission, RequestStats* inference_stats, std::string_view owner)
+AdmittedRequest::AdmittedRequest(Admission& admission, const RequestStats::Source& source,
+                                 std::string_view owner)
     : admission_(admission) {
-  if (inference_stats == nullptr) return;
-  place_.emplace(admission.queue, owner);
-  record_.emplace(*inference_stats);
+  if (source.stats == nullptr) return;
+  if (source.inference) place_.emplace(admission.queue, owner);
+  record_.emplace(source, Caller::trace());
 }
 
 void AdmittedRequest::RequirePlace() const {
@@ -76,7 +77,7 @@ std::shared_ptr<Caller> AdmittedRequest::Then(std::function<void(const std::opti
 }
 
 void AdmittedRequest::Started() {
-  if (place_ && record_) record_->Start();
+  if (record_) record_->Start();
   place_.reset();
 }
 

@@ -17,7 +17,7 @@ namespace ballast {
 class AdmittedRequest : public Caller, public std::enable_shared_from_this<AdmittedRequest> {
  public:
   // An inference request takes its place in the queue here, if there is one for that `owner`.
-  AdmittedRequest(Admission& admission, RequestStats* inference_stats, std::string_view owner);
+  AdmittedRequest(Admission& admission, const RequestStats::Source& source, std::string_view owner);
 
   // Throws kUnavailable if the queue was full.
   void RequirePlace() const;
@@ -30,6 +30,8 @@ class AdmittedRequest : public Caller, public std::enable_shared_from_this<Admit
   void CountTokens(const GeneratedPiece& piece);
   // A request is one row unless this says otherwise.
   void CountRows(int64_t rows);
+  // So far.
+  Timings timings() const { return trace().Read().timings; }
 
   // The caller for an engine request that comes before this one's end. `next` takes its outcome, and then
   // has a handler's duty.

@@ -50,8 +50,9 @@ void Call::OnAnnounced(std::optional<Announcement> announcement) {
     ++exchanges_;
   }
   Admission& admission = services_.admission;
-  const auto exchange = std::make_shared<Exchange>(shared_from_this(), admission,
-                                                   traits.inference ? &services_.stats : nullptr);
+  const RequestStats::Source source{traits.inference || traits.tunes ? &services_.stats : nullptr,
+                                    method_.name, traits.inference};
+  const auto exchange = std::make_shared<Exchange>(shared_from_this(), admission, source);
   const int64_t limit = admission.max_request_bytes;
   const auto [size, compressed] = *announcement;
   try {

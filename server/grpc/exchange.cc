@@ -29,8 +29,8 @@ std::string Flatten(grpc::ByteBuffer& wire) {
 
 }  // namespace
 
-Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats)
-    : AdmittedRequest(admission, inference_stats, call->owner()), call_(std::move(call)) {}
+Exchange::Exchange(std::shared_ptr<Call> call, Admission& admission, const RequestStats::Source& source)
+    : AdmittedRequest(admission, source, call->owner()), call_(std::move(call)) {}
 
 std::shared_ptr<google::protobuf::Message> Exchange::Parse(grpc::ByteBuffer& wire, bool compressed,
                                                            const google::protobuf::Message& prototype) {

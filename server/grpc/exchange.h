@@ -23,7 +23,7 @@ class Exchange final : public AdmittedRequest {
  public:
   using ErrorReply = std::function<std::unique_ptr<google::protobuf::Message>(const Error&)>;
 
-  Exchange(std::shared_ptr<Call> call, Admission& admission, RequestStats* inference_stats);
+  Exchange(std::shared_ptr<Call> call, Admission& admission, const RequestStats::Source& source);
 
   // For the call.
 

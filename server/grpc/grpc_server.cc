@@ -122,7 +122,11 @@ class GrpcServer::Service final : public grpc::CallbackGenericService {
       return call.get();
     } catch (...) {
       sizes_.Release(*ticket);
-      return new Refusal(CurrentError());
+      const Error error = CurrentError();
+      if (const Method* method = methods_.Find(context->method());
+          method != nullptr && method->traits.inference)
+        services_.stats.LogRefusal(method->name, StatusName(error));
+      return new Refusal(error);
     }
   }
 

@@ -18,6 +18,7 @@ namespace ballast {
 struct MethodTraits {
   Access access = Access::kAdmin;
   bool inference = false;       // It takes a place in the queue, and is counted in the metrics.
+  bool tunes = false;           // It is shown and logged as an inference request is.
   bool client_streams = false;  // Else the call takes one request.
   bool outlasts_drain = false;  // It is still answered while the daemon is stopping.
   // Sees each request before anything can refuse it, to say how its errors are sent.
@@ -30,6 +31,7 @@ inline constexpr MethodTraits kInference = {.access = Access::kInference, .infer
 inline constexpr MethodTraits kQuery = {.access = Access::kInference};
 
 struct Method {
+  std::string name;
   MethodTraits traits;
   const google::protobuf::Message* prototype = nullptr;
   // Runs on a transport thread, and must not block. It throws, or sees that the exchange gets finished.
@@ -44,7 +46,7 @@ class MethodTable {
   void Add(std::string_view service, std::string_view name, MethodTraits traits, Handler handle) {
     if (std::ranges::count(services_, service) == 0) services_.emplace_back(service);
     methods_[Format("/{}/{}", service, name)] = {
-        traits, &Request::default_instance(),
+        std::string(name), traits, &Request::default_instance(),
         [handle = std::move(handle)](std::shared_ptr<google::protobuf::Message> request,
                                      const ExchangePtr& exchange) {
           handle(std::static_pointer_cast<Request>(std::move(request)), exchange);

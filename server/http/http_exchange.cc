@@ -112,4 +112,14 @@ Json ErrorObject(const Error& error) {
             {"code", OpenAiCodeOf(error)}}}};
 }
 
+Json TimingsObject(const Timings& timings) {
+  Json object = Json::object();
+  for (const auto& [name, time] : InMilliseconds(timings)) object[std::string(name)] = time;
+  if (const std::optional<PagingAdvice>& advice = timings.advice) {
+    object["paging_advice"] = {
+        {"device", advice->device}, {"budget_bytes", advice->budget}, {"text", advice->Text()}};
+  }
+  return object;
+}
+
 }  // namespace ballast

@@ -34,9 +34,9 @@ class HttpExchange final : public AdmittedRequest {
     std::function<void()> run;
   };
 
-  HttpExchange(Admission& admission, RequestStats* inference_stats, std::string owner,
+  HttpExchange(Admission& admission, const RequestStats::Source& source, std::string owner,
                std::function<void()> wake_engine, std::function<void()> wake_connection)
-      : AdmittedRequest(admission, inference_stats, owner),
+      : AdmittedRequest(admission, source, owner),
         owner_(std::move(owner)),
         wake_engine_(std::move(wake_engine)),
         wake_connection_(std::move(wake_connection)) {}
@@ -103,6 +103,9 @@ int HttpStatusOf(const Error& error);
 std::string ErrorMessage(const Error& error);
 // As OpenAI's API gives it.
 Json ErrorObject(const Error& error);
+
+// The member `timings` of a reply.
+Json TimingsObject(const Timings& timings);
 
 // How an API says that a request has failed.
 struct ErrorShape {

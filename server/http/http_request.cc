@@ -1,5 +1,6 @@
 #include "server/http/http_request.h"
 
+#include "server/grpc/status.h"
 #include "server/http/cross_origin.h"
 #include "server/http/route_search.h"
 
@@ -14,6 +15,11 @@ constexpr int64_t kRequestBytes = 32 * kKiB;
 std::string_view MethodsOf(const HttpRoute& route) {
   if (!route.post) return "GET, HEAD";
   return route.get ? "GET, HEAD, POST" : "POST";
+}
+
+// Its path, without a model's name.
+std::string RouteName(const HttpRoutes& routes, const std::string& path) {
+  return routes.posts.contains(path) ? path : "/v2/models/NAME" + Printable(path.substr(path.rfind('/')));
 }
 
 }  // namespace
@@ -64,7 +70,11 @@ HttpReply::Form HttpRequest::form() const {
 // Nobody else has the exchange yet.
 void HttpRequest::Refuse(const Error& error) {
   body_ = nullptr;
-  if (exchange_) exchange_->Finish(error);
+  if (exchange_) {
+    exchange_->Finish(error);
+  } else if (!inference_route_.empty()) {
+    port_.stats.LogRefusal(inference_route_, StatusName(error));
+  }
   reply_.emplace(form(), error);
 }
 
@@ -82,6 +92,8 @@ void HttpRequest::Route(const RequestHead& head) {
     reply_.emplace(form(), 200, "text/plain", "", PreflightHeaders(head, form_.origin));
     return;
   }
+  if (head.method == "POST" && route.post && route.inference)
+    inference_route_ = RouteName(port_.routes, head.path);
   const bool probe = IsProbe(head.path);
   const auto file = port_.routes.files.find(head.path);
   if (!probe && file == port_.routes.files.end()) {
@@ -137,7 +149,7 @@ void HttpRequest::AnswerScrape() {
 
 void HttpRequest::BeginGet(const RequestHead& head, const HttpRoute& route) {
   Charge(kRequestBytes + std::ssize(head.path), Peers::Rank::kQuery);
-  BeginExchange(nullptr);
+  BeginExchange();
   route.get(exchange_);
   reply_.emplace(form(), exchange_);
 }
@@ -149,7 +161,7 @@ void HttpRequest::BeginPost(const RequestHead& head, HttpRoute route) {
   // The request's own room covers a path of any usual length.
   Charge(kRequestBytes + std::ssize(head.path) / kKiB * kKiB,
          route.inference ? Peers::Rank::kInference : otherwise);
-  BeginExchange(route.inference ? &port_.stats : nullptr);
+  BeginExchange();
   exchange_->RequirePlace();
   body_ = std::make_shared<RequestBody>(port_, body, std::move(route), exchange_, Waker());
   owes_continue_ = head.expects_continue;
@@ -168,8 +180,9 @@ std::function<void()> HttpRequest::Waker() const {
   return [poller = port_.poller, key = key_] { poller->Wake(key); };
 }
 
-void HttpRequest::BeginExchange(RequestStats* stats) {
-  exchange_ = std::make_shared<HttpExchange>(port_.admission, stats, owner_, port_.wake_engine, Waker());
+void HttpRequest::BeginExchange() {
+  const RequestStats::Source source{inference_route_.empty() ? nullptr : &port_.stats, inference_route_};
+  exchange_ = std::make_shared<HttpExchange>(port_.admission, source, owner_, port_.wake_engine, Waker());
   ++port_.active;
 }
 

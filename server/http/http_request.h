@@ -50,7 +50,7 @@ class HttpRequest {
   void BeginGet(const RequestHead& head, const HttpRoute& route);
   void BeginPost(const RequestHead& head, HttpRoute route);
   void Charge(int64_t bytes, Peers::Rank rank);
-  void BeginExchange(RequestStats* stats);
+  void BeginExchange();
   std::function<void()> Waker() const;
   // Nothing once the body is whole.
   std::optional<Need> ReadBody(std::string& input, std::string& output);
@@ -68,6 +68,7 @@ class HttpRequest {
   HttpReply::Form form_;
   bool owes_continue_ = false;
   std::string owner_;
+  std::string inference_route_;  // Empty for any other request.
   HttpExchangePtr exchange_;
   std::shared_ptr<RequestBody> body_;  // While it is being read.
   std::optional<HttpReply> reply_;

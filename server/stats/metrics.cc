@@ -201,6 +201,12 @@ void AddRequests(const RequestStats::ByModel& models, Scrape& scrape) {
            &ModelStats::generated_tokens);
   by_model(MetricType::Gauge, "ballast_queued_requests", "Requests that have not started.",
            &ModelStats::queued);
+  by_model(MetricType::Gauge, "ballast_running_requests",
+           "Requests that have started and not ended, tuning included.", &ModelStats::running);
+  by_model(MetricType::Counter, "ballast_prompt_tokens_total",
+           "Tokens of prompts and other inputs that have been computed.", &ModelStats::prompt_tokens);
+  by_model(MetricType::Gauge, "ballast_tuning_steps_left",
+           "Steps that the tuning of a model has yet to take.", &ModelStats::tuning_steps_left);
 }
 
 void AddProcess(const MemoryReport& report, Scrape& scrape) {

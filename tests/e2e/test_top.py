@@ -30,7 +30,13 @@ def test_layers_are_drawn_where_they_are(tmp_path):
     assert (rows["kept"], rows["on-cpu"], rows["unused"]) == ("█" * 12, "▒" * 12, "·" * 12)
     assert set(rows["half"]) == {"█", "▒"}
     assert 5 <= rows["half"].count("█") <= 7
-    assert report["memory"]["serving"] == {"requests": 3, "generated_tokens": 9, "queued": 0}
+    assert report["memory"]["serving"] == {
+        "requests": 3,
+        "generated_tokens": 9,
+        "queued": 0,
+        "running": 0,
+        "prompt_tokens": 3,
+    }
 
     # The bar is the budget, and each purpose has its share of it.
     host = report["memory"]["devices"][0]

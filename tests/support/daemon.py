@@ -157,7 +157,7 @@ class Daemon:
             text=True,
             env=environment(**env or {}),
         )
-        self.log = ""
+        self.lines = []
         self.logged = threading.Condition()
         self.reader = threading.Thread(target=self._read_log, daemon=True)
         self.reader.start()
@@ -168,13 +168,17 @@ class Daemon:
         self.api = Service(self.channel, "ballast.v1.Ballast", key)
         self.budget = self.api.GetMemory().devices[0].budget_bytes
 
+    @property
+    def log(self):
+        return "".join(self.lines)
+
     def _read_log(self):
         for line in self.process.stderr:
             with self.logged:
-                self.log += line
+                self.lines.append(line)
                 self.logged.notify_all()
         with self.logged:
-            self.log += "\0"
+            self.lines.append("\0")
             self.logged.notify_all()
 
     def await_log(self, pattern):

@@ -80,8 +80,9 @@ class JobFixture : public RegistryFixture {
   ProgramRunner programs{memory, 1};
   Clock::time_point now;
   Lanes lanes{memory, backends, programs, [this] { return now; }};
-  JobServices services{memory, registry,      lanes,   pool,      cache,
-                       states, conversations, waiting, preparers, grammars};
+  PagingAdvisor advisor{[](const ModelDescription&) { return Deployment(); }, [] { return 0; }};
+  JobServices services{memory,        registry, lanes,     pool,     cache,  states,
+                       conversations, waiting,  preparers, grammars, advisor};
 };
 
 }  // namespace ballast

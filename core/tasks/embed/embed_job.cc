@@ -76,6 +76,7 @@ class EmbedJob final : public EncoderJob {
     result_.token_logits.resize(input_->token_logits);
     result_.ids.resize(input_->padded_ids, -1);
     for (int64_t i = 0; i < result_.count; ++i) LookUp(i);
+    caller_.trace().AdvancePrompt(result_.cached_tokens, result_.cached_tokens);
     Enter(services_.lanes);
     return Admission::kStarted;
   }

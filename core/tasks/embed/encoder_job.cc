@@ -26,6 +26,8 @@ bool EncoderJob::Commit(const Model& model, const EncoderInput& input, EncoderNe
       services_.memory.Reserve(Purpose::kRequests, Lifetime::kRequest, own_bytes));
   hold_ = std::move(hold);
   caller_.HoldReply(reply_);
+  caller_.trace().AddPrompt(std::ssize(input.ids));
+  workload_ = {input.count(), longest};
   return true;
 }
 
@@ -74,10 +76,12 @@ void EncoderJob::Take(const Batch& batch, const StepResult& step) {
                        .states = step.rows.Slice(segment.first_row, segment.count),
                        .scores = by_token ? step.scores.Slice(segment.first_row, segment.count)
                                           : step.scores.Slice(static_cast<int64_t>(at), 1)});
+    caller_.trace().AdvancePrompt(segment.count, /*cached=*/0);
     const Rows& scores = outputs.back().scores;
     RequireNumbers(std::span(scores.data, scores.count * scores.width));
   }
   TakeOutputs(outputs);
+  services_.advisor.Review(caller_, *model_, workload_);
 }
 
 void EncoderJob::RequireNumbers(std::span<const float> values) {

@@ -61,6 +61,7 @@ class EncoderJob : public BatchedJob {
 
   StepMemory::Hold hold_;
   std::shared_ptr<Reservation> reply_;
+  Workload workload_;
   size_t next_ = 0;  // Those of to_run_ from here to end_ are in the step.
   size_t end_ = 0;
   size_t first_segment_ = 0;

@@ -120,10 +120,12 @@ class GenerateJob final : public BatchedJob {
     caller_.HoldReply(charge_);
     generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
     if (request_.prompt_logprobs) scores_.emplace(*model, request_, prompt, *charge_);
+    caller_.trace().AddPrompt(terms_->prompt_tokens);
 
     if (const CachedResult* result = key_ ? services_.cache.FindResult(*key_) : nullptr) {
       replay_ = result->ids;
       generation_->Begin(result->values, std::ssize(prompt));
+      TracePrompt(terms_->prompt_tokens, terms_->prompt_tokens);
       return true;
     }
     if (turn_ && !request_.conversation->start) {
@@ -133,6 +135,16 @@ class GenerateJob final : public BatchedJob {
     if (terms_->max_tokens == 0 && !request_.want_logits && !scores_)
       generation_->Begin({}, sequence_->cached_tokens());
     return true;
+  }
+
+  // The sequence's first `done` tokens have their state. Those that are computed again count only once.
+  void TracePrompt(int64_t done, int64_t cached) {
+    const int64_t more = std::min(done, terms_->prompt_tokens) - traced_tokens_;
+    if (more <= 0) return;
+    const int64_t more_cached = std::clamp<int64_t>(cached - traced_cached_, 0, more);
+    caller_.trace().AdvancePrompt(more, more_cached);
+    traced_tokens_ += more;
+    traced_cached_ += more_cached;
   }
 
   // A parser's buffer may double, and a whole tool call is copied into the reply.
@@ -308,6 +320,8 @@ class GenerateJob final : public BatchedJob {
     const Picked picked = std::exchange(picked_, {});
     sequence_->EndStep();
     if (sequence_->state().size() == 0) return;  // It was damaged, and starts over.
+    TracePrompt(sequence_->state().size(), sequence_->cached_tokens());
+    services_.advisor.Review(caller_, *model_, {.length = length()});
     if (picked.failure) throw Error(*picked.failure);
     if (scores_) scores_->Keep();
     if (sequence_->pending() > 0) return;
@@ -346,6 +360,8 @@ class GenerateJob final : public BatchedJob {
   std::shared_ptr<const PromptLogprobs> prompt_logprobs_;  // From then until the first piece is sent.
   int64_t logit_row_ = 0;
   Picked picked_;
+  int64_t traced_tokens_ = 0;  // Of the prompt.
+  int64_t traced_cached_ = 0;
 
   std::optional<Digest> key_;  // Of its result.
   std::vector<TokenId> replay_;

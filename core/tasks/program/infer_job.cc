@@ -78,8 +78,22 @@ class InferJob final : public ProgramJob {
     size.FitThreads(room);
   }
 
+  // As the estimator takes it, with one length for every dimension but the batch.
+  Workload RunSize() const {
+    Workload workload;
+    for (const auto& [symbol, value] : work().symbols) {
+      if (symbol == work().model->description().batch_symbol()) {
+        workload.batch = value;
+      } else {
+        workload.length = std::max(workload.length.value_or(1), value);
+      }
+    }
+    return workload;
+  }
+
   void Deliver(std::vector<TensorData> outputs) override {
     const Model& model = *work().model;
+    services_.advisor.Review(caller_, model, RunSize());
     Inference result{.version = model.folder().version};
     if (!model.description().batch_symbol().empty()) result.rows = work().rows();
     std::vector<TensorForm> forms;

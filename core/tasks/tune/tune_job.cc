@@ -148,15 +148,15 @@ class TuneJob final : public Job {
     if (!more_lines_) std::filesystem::remove(claim_->lines);
   }
 
+  TuningShape Shape() const { return {layout_->rank, layout_->parameters, request_.settings.bf16()}; }
+
   Progress Prepare() {
     if (!library_.loaded() && !tuning_.cpu_idle())
       return Progress::kAwaitsOthers;  // It loads on that worker.
     const TuneSettings& settings = request_.settings;
     const std::string what = Format("tuning {} parameters on {}, with samples of {} tokens,",
                                     layout_->parameters, Quoted(model_->name()), data_->longest());
-    StepRoom room =
-        Trainer::Room(*model_, *data_, settings, {layout_->rank, layout_->parameters, settings.bf16()},
-                      tuning_.cpu, library_);
+    StepRoom room = Trainer::Room(*model_, *data_, settings, Shape(), tuning_.cpu, library_);
     for (auto& [device, bytes] : room) bytes += kLeastWorkingBytes;
     RequireRoom(services_, *model_, room, 0, what, "lower seq_len or rank, or ");
     // Better now than after the training: a checkpoint is replaced beside the last, and so is an adapter.
@@ -184,6 +184,7 @@ class TuneJob final : public Job {
                  .parameters = layout_->parameters};
     Log(LogLevel::kInfo, "{} as {}, from step {} of {}", what, Quoted(request_.output), saved_,
         progress_.steps);
+    caller_.trace().SetTuningStep(progress_.step, progress_.steps);
     Send(TuneProgress::Stage::kChecking);
     next_checkpoint_ = Clock::now() + kCheckpointInterval;
     lane_.emplace(*trainer_, caller_, tuning_.ended, std::bind_front(&TuneJob::TakeWork, this));
@@ -196,6 +197,8 @@ class TuneJob final : public Job {
     if (!step) return;
     progress_.last = *step;
     progress_.step = trainer_->done();
+    caller_.trace().SetTuningStep(progress_.step, progress_.steps);
+    services_.advisor.Review(caller_, *model_, {request_.settings.batch, data_->longest()}, Shape());
     if (!caller_.Backlogged()) Send(TuneProgress::Stage::kTraining);
   }
 

@@ -12,7 +12,8 @@ void SubmitChat(Engine& engine, GenerateRequest request, std::shared_ptr<ItemWri
                 const HttpExchangePtr& exchange) {
   engine.Generate(std::move(request), exchange, [exchange, writer = std::move(writer)](GeneratedPiece piece) {
     exchange->CountTokens(piece);
-    exchange->Post([writer, piece = std::move(piece)](ReplyText& text) mutable { writer->Add(piece, text); });
+    exchange->Post([writer, timings = exchange->timings(), piece = std::move(piece)](
+                       ReplyText& text) mutable { writer->Add(piece, timings, text); });
   });
 }
 

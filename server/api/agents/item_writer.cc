@@ -24,7 +24,8 @@ void ItemWriter::TakeParts(GeneratedPiece& piece) {
     parts_.push_back({Kind::kCall, std::move(call.arguments), std::move(call.name)});
 }
 
-void ItemWriter::Add(GeneratedPiece& piece, ReplyText& text) {
+void ItemWriter::Add(GeneratedPiece& piece, const Timings& timings, ReplyText& text) {
+  timings_ = timings;
   TakeParts(piece);
   if (!stream_) {
     WriteWhole(piece, parts_, text);

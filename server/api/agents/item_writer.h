@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/scheduler/request_trace.h"
 #include "core/tasks/requests.h"
 #include "server/http/reply_text.h"
 
@@ -28,7 +29,7 @@ class ItemWriter {
 
   // It takes the piece's text. This must last until what it writes has been taken, and only then get the next
   // piece. If it is no stream, there is one piece.
-  void Add(GeneratedPiece& piece, ReplyText& text);
+  void Add(GeneratedPiece& piece, const Timings& timings, ReplyText& text);
 
  protected:
   // What each is given lasts until what it writes has been taken.
@@ -45,12 +46,15 @@ class ItemWriter {
   virtual void End(const GeneratedPiece& last, ReplyText& text) = 0;
 
   static bool IsCut(const GeneratedPiece& last);
+  // The request's, as of the last piece.
+  const Timings& timings() const { return timings_; }
 
  private:
   void TakeParts(GeneratedPiece& piece);
 
   const bool stream_;
   std::vector<ReplyItem> parts_;  // The last piece's.
+  Timings timings_;
   bool begun_ = false;
   size_t opened_ = 0;
   std::optional<ReplyItem::Kind> open_;

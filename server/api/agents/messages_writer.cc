@@ -101,6 +101,7 @@ void MessagesWriter::WriteWhole(const GeneratedPiece& piece, const std::vector<R
                                 ReplyText& text) {
   Json head = Head(piece);
   head.update(StopOf(piece));
+  head["timings"] = TimingsObject(timings());
   text.Add(Unclosed(head) + R"(,"content":[)");
   std::vector<bool> broken;
   broken.reserve(items.size());
@@ -151,7 +152,10 @@ void MessagesWriter::Close(size_t index, ReplyItem::Kind kind, bool /*cut*/, Rep
 }
 
 void MessagesWriter::End(const GeneratedPiece& last, ReplyText& text) {
-  WriteMessageEvent({{"type", "message_delta"}, {"delta", StopOf(last)}, {"usage", MessageUsage(last)}},
+  WriteMessageEvent({{"type", "message_delta"},
+                     {"delta", StopOf(last)},
+                     {"usage", MessageUsage(last)},
+                     {"timings", TimingsObject(timings())}},
                     text);
   WriteMessageEvent({{"type", "message_stop"}}, text);
 }

@@ -7,8 +7,9 @@
 namespace ballast {
 namespace {
 
-Json OutcomeOf(const GeneratedPiece& last, bool cut) {
-  return {{"status", cut ? "incomplete" : "completed"},
+Json OutcomeOf(const GeneratedPiece& last, bool cut, const Timings& timings) {
+  return {{"timings", TimingsObject(timings)},
+          {"status", cut ? "incomplete" : "completed"},
           {"incomplete_details", cut ? Json{{"reason", "max_output_tokens"}} : Json()},
           {"completed_at", cut ? Json() : Json(std::time(nullptr))},
           {"usage",
@@ -96,7 +97,7 @@ void ResponsesWriter::WriteResponse(const Json& outcome, const Items& items, Rep
 
 void ResponsesWriter::WriteWhole(const GeneratedPiece& piece, const std::vector<ReplyItem>& items,
                                  ReplyText& text) {
-  WriteResponse(OutcomeOf(piece, IsCut(piece)), items, text);
+  WriteResponse(OutcomeOf(piece, IsCut(piece), timings()), items, text);
 }
 
 Json ResponsesWriter::NextEvent(std::string_view type) {
@@ -165,7 +166,8 @@ void ResponsesWriter::Close(size_t index, ReplyItem::Kind kind, bool cut, ReplyT
 
 void ResponsesWriter::End(const GeneratedPiece& last, ReplyText& text) {
   const bool cut = IsCut(last);
-  WriteResponseEvent(cut ? "response.incomplete" : "response.completed", OutcomeOf(last, cut), text);
+  WriteResponseEvent(cut ? "response.incomplete" : "response.completed", OutcomeOf(last, cut, timings()),
+                     text);
 }
 
 // Agents act on the first of these events. OpenAI's own client raises only for the second's `error`.

@@ -5,6 +5,7 @@
 #include "core/base/utf8.h"
 #include "core/chat/call_id.h"
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/request_reports.h"
 #include "server/api/scores.h"
 
 namespace ballast {
@@ -126,7 +127,9 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
   if (in.has_chat()) request.chat = TakeChat(*in.mutable_chat());
   engine.Generate(std::move(request), exchange, [exchange](const GeneratedPiece& piece) {
     exchange->CountTokens(piece);
-    exchange->Send(ToProto(piece));
+    v1::GenerateResponse reply = ToProto(piece);
+    if (piece.finish) *reply.mutable_timings() = TimingsMessage(exchange->timings());
+    exchange->Send(reply);
   });
 }
 
@@ -146,6 +149,7 @@ Response Counted(const Embeddings& result, Exchange& exchange) {
   Response reply;
   reply.set_prompt_tokens(result.tokens);
   reply.set_cached_tokens(result.cached_tokens);
+  *reply.mutable_timings() = TimingsMessage(exchange.timings());
   return reply;
 }
 
@@ -218,6 +222,7 @@ void Infer(Engine& engine, v1::InferRequest& in, const ExchangePtr& exchange) {
   engine.Infer(std::move(request), exchange, [exchange](Inference result) {
     exchange->CountRows(result.rows);
     v1::InferResponse reply;
+    *reply.mutable_timings() = TimingsMessage(exchange->timings());
     for (TensorData& output : result.outputs) {
       v1::Tensor& tensor = *reply.add_outputs();
       tensor.set_name(RepairUtf8(output.name));

@@ -6,6 +6,7 @@
 #include "core/base/arithmetic.h"
 #include "core/base/utf8.h"
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/request_reports.h"
 
 namespace ballast {
 namespace {
@@ -181,12 +182,7 @@ MemoryService::MemoryService(MethodTable& methods, Engine& engine, const Request
 
 std::unique_ptr<google::protobuf::Message> MemoryService::Report(bool with_history) const {
   auto reply = std::make_unique<v1::GetMemoryResponse>(ToProto(engine_.Report(), with_history));
-  v1::ServingTotals& totals = *reply->mutable_serving();
-  for (const auto& [model, stats] : stats_.Snapshot()) {
-    for (const auto& [code, count] : stats.by_code) totals.set_requests(totals.requests() + count);
-    totals.set_generated_tokens(totals.generated_tokens() + stats.generated_tokens);
-    totals.set_queued(totals.queued() + stats.queued);
-  }
+  AddRequestReports(stats_, *reply);
   return reply;
 }
 

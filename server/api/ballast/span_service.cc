@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/request_reports.h"
 #include "server/api/ballast/services.h"
 
 namespace ballast {
@@ -22,6 +23,7 @@ void FindSpans(Engine& engine, SpanRequest request, const ExchangePtr& exchange)
   engine.FindSpans(std::move(request), exchange, [exchange](const FoundSpans& found) {
     exchange->CountRows(std::ssize(found.of_texts));
     Response reply;
+    *reply.mutable_timings() = TimingsMessage(exchange->timings());
     reply.set_prompt_tokens(found.tokens);
     for (const std::vector<Span>& spans : found.of_texts) {
       v1::Spans& result = *reply.add_results();

@@ -1,6 +1,7 @@
 #include "ballast/v1/ballast.pb.h"
 #include "core/base/utf8.h"
 #include "server/api/ballast/engine_methods.h"
+#include "server/api/ballast/request_reports.h"
 #include "server/api/ballast/services.h"
 
 namespace ballast {
@@ -50,6 +51,7 @@ v1::TuneProgress ToProto(const TuneProgress& progress) {
 }
 
 void Tune(Engine& engine, v1::TuneRequest& in, const ExchangePtr& exchange) {
+  exchange->Enqueue(in.model());
   TuneRequest request{.model = in.model(),
                       .output = in.output(),
                       .settings = SettingsOf(in),
@@ -57,8 +59,11 @@ void Tune(Engine& engine, v1::TuneRequest& in, const ExchangePtr& exchange) {
                       .resume = in.resume(),
                       .overwrite = in.overwrite()};
 
-  engine.Tune(std::move(request), exchange,
-              [exchange](const TuneProgress& progress) { exchange->Send(ToProto(progress)); });
+  engine.Tune(std::move(request), exchange, [exchange](const TuneProgress& progress) {
+    v1::TuneProgress reply = ToProto(progress);
+    *reply.mutable_timings() = TimingsMessage(exchange->timings());
+    exchange->Send(reply);
+  });
 }
 
 void Upload(Engine& engine, v1::UploadTuningDataRequest& in, const ExchangePtr& exchange) {
@@ -69,7 +74,7 @@ void Upload(Engine& engine, v1::UploadTuningDataRequest& in, const ExchangePtr& 
 }  // namespace
 
 void AddTuningService(MethodTable& methods, Engine& engine) {
-  AddEngineMethod(methods, engine, "Tune", {}, Tune);
+  AddEngineMethod(methods, engine, "Tune", {.tunes = true}, Tune);
   AddEngineMethod(methods, engine, "UploadTuningData", {}, Upload);
 }
 

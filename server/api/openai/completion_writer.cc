@@ -125,7 +125,8 @@ Json CompletionWriter::Message(const Choice& choice, const GeneratedPiece& piece
   return message;
 }
 
-void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, ReplyText& text) {
+void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, const std::optional<Timings>& timings,
+                           ReplyText& text) {
   if (piece.finish) {
     completion_tokens_ += piece.generated_tokens;
     reasoning_tokens_ += piece.reasoning_tokens;
@@ -151,16 +152,20 @@ void CompletionWriter::Add(int64_t index, const GeneratedPiece& piece, ReplyText
   } else {
     form_.chat ? WriteChatLogprobs(piece, text) : WriteTextLogprobs(piece, choice.characters, text);
   }
-  text.Add(form_.stream ? "}]}\n\n" : "}");
+  // They are for the stream's last event.
+  const bool timed = timings && !form_.usage_event;
+  const std::string last_member = timed ? R"(,"timings":)" + Dump(TimingsObject(*timings)) : "";
+  text.Add(form_.stream ? "}]" + last_member + "}\n\n" : "}");
 }
 
-void CompletionWriter::Finish(ReplyText& text) const {
+void CompletionWriter::Finish(const Timings& timings, ReplyText& text) const {
   const Json usage = {{"prompt_tokens", prompt_tokens_},
                       {"completion_tokens", completion_tokens_},
                       {"total_tokens", prompt_tokens_ + completion_tokens_},
                       {"prompt_tokens_details", {{"cached_tokens", cached_tokens_}}},
                       {"completion_tokens_details", {{"reasoning_tokens", reasoning_tokens_}}}};
-  const std::string tail = Format(R"(],"usage":{}}})", Dump(usage));
+  const std::string tail =
+      Format(R"(],"usage":{},"timings":{}}})", Dump(usage), Dump(TimingsObject(timings)));
   text.Add(!form_.stream ? tail : (form_.usage_event ? Head() + tail + "\n\n" : "") + "data: [DONE]\n\n");
 }
 

@@ -25,8 +25,10 @@ class CompletionWriter {
   explicit CompletionWriter(Form form);
 
   // If it is no stream, each choice has one piece. The piece and this must last until the text is taken.
-  void Add(int64_t index, const GeneratedPiece& piece, ReplyText& text);
-  void Finish(ReplyText& text) const;
+  // A stream's last piece of a choice comes with the request's `timings` so far.
+  void Add(int64_t index, const GeneratedPiece& piece, const std::optional<Timings>& timings,
+           ReplyText& text);
+  void Finish(const Timings& timings, ReplyText& text) const;
 
  private:
   struct Choice {

@@ -17,9 +17,11 @@ void SubmitChoices(Engine& engine, const CompletionWriter::Form& form, GenerateR
   const auto waiting = std::make_shared<std::vector<GeneratedPiece>>(form.stream ? 0 : form.choices);
   const auto caller = std::make_shared<JointCaller>(exchange, form.choices, [exchange, writer, waiting] {
     for (int64_t index = 0; index < std::ssize(*waiting); ++index)
-      exchange->Post(
-          [writer, waiting, index](ReplyText& text) { writer->Add(index, (*waiting)[index], text); });
-    exchange->Post([writer](ReplyText& text) { writer->Finish(text); });
+      exchange->Post([writer, waiting, index](ReplyText& text) {
+        writer->Add(index, (*waiting)[index], std::nullopt, text);
+      });
+    exchange->Post(
+        [writer, timings = exchange->timings()](ReplyText& text) { writer->Finish(timings, text); });
   });
   const int64_t each = form.choices_per_prompt;
   const auto submit = [&](int64_t index, GenerateRequest own) {
@@ -37,8 +39,10 @@ void SubmitChoices(Engine& engine, const CompletionWriter::Form& form, GenerateR
         (*waiting)[index] = std::move(piece);
         return;
       }
-      exchange->Post(
-          [writer, index, piece = std::move(piece)](ReplyText& text) { writer->Add(index, piece, text); });
+      const auto timings = piece.finish ? std::optional(exchange->timings()) : std::nullopt;
+      exchange->Post([writer, index, timings, piece = std::move(piece)](ReplyText& text) {
+        writer->Add(index, piece, timings, text);
+      });
     };
     engine.Generate(std::move(own), caller, send);
   };

@@ -61,8 +61,12 @@ std::string EmbeddingText(const Embeddings& result, int64_t row, int64_t first, 
   return text;
 }
 
-void WriteEmbeddings(const Embeddings& result, const std::string& model, bool base64, ReplyText& text) {
-  text.Add(Unclosed({{"object", "list"}, {"model", model}, {"usage", InputUsage(result.tokens)}}) +
+void WriteEmbeddings(const Embeddings& result, const std::string& model, bool base64, const Timings& timings,
+                     ReplyText& text) {
+  text.Add(Unclosed({{"object", "list"},
+                     {"model", model},
+                     {"usage", InputUsage(result.tokens)},
+                     {"timings", TimingsObject(timings)}}) +
            R"(,"data":[)");
   const int64_t each = CeilDiv(result.width, kValuesAtOnce);
   text.AddEach(result.count * each, [&result, each, base64](int64_t index) {
@@ -78,13 +82,12 @@ void Embed(Engine& engine, const Field& body, const HttpExchangePtr& exchange) {
   if (format != "float" && format != "base64")
     body["encoding_format"].Refuse("but it must be float or base64");
   EmbedRequest request = ReadEncoderInput(body, RequestKind::kEmbedding);
-  engine.Embed(std::move(request), exchange,
-               [exchange, model, base64 = format == "base64"](Embeddings result) {
-                 exchange->CountRows(result.count);
-                 exchange->Post([model, base64, result = std::move(result)](ReplyText& text) {
-                   WriteEmbeddings(result, model, base64, text);
-                 });
-               });
+  engine.Embed(
+      std::move(request), exchange, [exchange, model, base64 = format == "base64"](Embeddings result) {
+        exchange->CountRows(result.count);
+        exchange->Post([model, base64, timings = exchange->timings(), result = std::move(result)](
+                           ReplyText& text) { WriteEmbeddings(result, model, base64, timings, text); });
+      });
 }
 
 }  // namespace

@@ -59,8 +59,11 @@ void Rerank(Engine& engine, RerankVersion version, const Field& body, const Http
   engine.Embed(std::move(request), exchange, [exchange, version, model, most, raw, echo](Embeddings result) {
     exchange->CountRows(result.count);
     ChooseRelevance(raw, result);
-    exchange->Post([version, model, most, echo, result = std::move(result)](ReplyText& text) {
-      text.Add(Unclosed(RerankHead(version, model, result.tokens)) + R"(,"results":[)");
+    exchange->Post([version, model, most, echo, timings = exchange->timings(),
+                    result = std::move(result)](ReplyText& text) {
+      Json head = RerankHead(version, model, result.tokens);
+      head["timings"] = TimingsObject(timings);
+      text.Add(Unclosed(head) + R"(,"results":[)");
       const std::vector<int64_t> ranking = Ranking(result.scores, most);
       text.AddList(ranking.size(), [&result, &echo, ranking](size_t rank) {
         const int64_t index = ranking[rank];
@@ -84,12 +87,14 @@ std::string ScoreText(const Embeddings& result, int64_t at) {
          score;
 }
 
-void WriteClasses(const Embeddings& result, const std::string& model, ReplyText& text) {
+void WriteClasses(const Embeddings& result, const std::string& model, const Timings& timings,
+                  ReplyText& text) {
   text.Add(Unclosed({{"id", NewReplyId("classify-")},
                      {"object", "list"},
                      {"created", std::time(nullptr)},
                      {"model", model},
-                     {"usage", InputUsage(result.tokens)}}) +
+                     {"usage", InputUsage(result.tokens)},
+                     {"timings", TimingsObject(timings)}}) +
            R"(,"labels":[)");
   text.AddList(result.labels.size(), [&result](size_t index) { return Dump(result.labels[index]); });
   text.Add(R"(],"data":[)");
@@ -106,8 +111,9 @@ void Classify(Engine& engine, const Field& body, const HttpExchangePtr& exchange
   engine.Embed(std::move(request), exchange, [exchange, model, raw](Embeddings result) {
     exchange->CountRows(result.count);
     if (raw) result.scores = result.logits;
-    exchange->Post(
-        [model, result = std::move(result)](ReplyText& text) { WriteClasses(result, model, text); });
+    exchange->Post([model, timings = exchange->timings(), result = std::move(result)](ReplyText& text) {
+      WriteClasses(result, model, timings, text);
+    });
   });
 }
 

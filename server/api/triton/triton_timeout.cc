@@ -14,6 +14,7 @@ class TimedCaller final : public Caller {
   bool Cancelled() const override { return caller_->Cancelled() || Clock::now() >= deadline_; }
   bool Backlogged() const override { return caller_->Backlogged(); }
   void Started() override { caller_->Started(); }
+  RequestTrace& trace() const override { return caller_->trace(); }
   void HoldReply(const std::shared_ptr<const Reservation>& charge) override { caller_->HoldReply(charge); }
 
   void Finish(std::optional<Error> error) override {
