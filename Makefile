@@ -93,7 +93,7 @@ kernel-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0
 
 manual-test: build $(MANUAL_ENV)/.complete
-	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pytest tests/manual/examples.py -k "$(ONLY)"
+	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pytest tests/manual/examples.py --show-capture=no -k "$(ONLY)"
 install-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/install -o faulthandler_timeout=0
 
