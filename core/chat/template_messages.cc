@@ -16,6 +16,9 @@ using jinja::Sandbox;
 using jinja::Value;
 using MessageSpan = std::span<const ChatMessage* const>;
 
+constexpr std::string_view kResultOpen = "<tool_response>";
+constexpr std::string_view kResultClose = "</tool_response>";
+
 // It leaves out the members that are undefined.
 Value DictOf(std::initializer_list<std::pair<std::string_view, Value>> members, Sandbox& box) {
   Value::Items pairs(&box);
@@ -43,6 +46,8 @@ struct TemplateHabits {
     one_call = form != nullptr && form->between.empty() && (has("tool_calls[0]") || has("tool_calls'][0]"));
     calls_in_content = form != nullptr && !form->mark.empty() && !has("tool_calls") &&
                        (form->syntax == ArgumentSyntax::kJson || form->syntax == ArgumentSyntax::kPython);
+    drops_reasoning = !reads_reasoning && !reads_thinking && !has("reasoning_content");
+    unmarked_results = calls_in_content && form->mark == "<tool_call>" && !has(kResultOpen);
   }
 
   bool reads_names;
@@ -53,6 +58,8 @@ struct TemplateHabits {
   bool one_call;
   bool calls_in_content;  // It names a form for calls but leaves them out, so the model would never see one
                           // again.
+  bool drops_reasoning;
+  bool unmarked_results;  // SmolLM3 takes such a result for the user's words, and calls again.
 };
 
 class MessageList {
@@ -149,8 +156,16 @@ class MessageList {
     // Harmony's template has one place for both before a call.
     if (dialect_.has_channels && !calls.empty() && reasoning.defined() && content.truthy())
       reasoning = Concatenated({reasoning.text, "\n\n", std::exchange(content, Value::Literal("")).text});
-    if (habits_.calls_in_content && !calls.empty())
+    if (habits_.calls_in_content && !calls.empty()) {
       content = Concatenated({content.text, content.truthy() ? "\n" : "", Written(calls)});
+      // A model that sees itself call without reasoning leaves its next answer inside the reasoning.
+      if (reasoning.defined() && habits_.drops_reasoning && !habits_.reasoning_in_content) {
+        const ReasoningForm& form = *dialect_.reasoning;
+        content = Concatenated({form.open, "\n", reasoning.text, "\n", form.close, "\n", content.text});
+      }
+    }
+    if (message.role == "tool" && habits_.unmarked_results && !content.text.starts_with(kResultOpen))
+      content = Concatenated({kResultOpen, "\n", content.text, "\n", kResultClose});
 
     Value name = TextIfAny(message.name);
     if (!name.defined() && answered != nullptr && habits_.reads_names) name = answered->name;

@@ -155,7 +155,9 @@ def test_each_construct_renders_as_in_jinja2(shared, serve, folder, template):
 
 
 def with_calls_written(message):
-    """SmolLM3's template leaves calls out, so they go into the content."""
+    """SmolLM3's template leaves calls out and results unmarked, so both are written into the content."""
+    if message["role"] == "tool":
+        return message | {"content": f"<tool_response>\n{message['content']}\n</tool_response>"}
     calls = [json.dumps(call["function"], ensure_ascii=False) for call in message.get("tool_calls", [])]
     return message | {
         "content": message["content"] + "".join(f"\n<tool_call>\n{call}\n</tool_call>" for call in calls)
