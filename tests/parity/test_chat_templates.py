@@ -79,7 +79,7 @@ TEMPLATES = [
     "{{ [0, 1, 2] | select | list }}{{ ['a', 'b'] | reject('==', 'a') | map('upper') | first }}"
     "{{ tools | map(attribute='function.name') | list }}"
     "{{ 'lazy' if [] | select else 'no' }}{{ messages | map(attribute='name', default='-') | join }}"
-    "{{ none | select | list }}",
+    "{{ none | select | list }}{# <tool_call> #}",
     "{{ missing | default('d') }}{{ '' | default('e', true) }}{{ none | d('f') }}"
     "{{ odd | items | list | length }}{{ odd | dictsort }}{{ messages | last }}"
     "{{ ['b', 'A', 'a'] | sort }}{{ ['b', 'A', 'a'] | unique | list }}{{ [3, 9, 1] | max }}"
@@ -96,7 +96,7 @@ TEMPLATES = [
     "{{ odd.get('a') }}{{ odd.get('no') }}{{ odd.get('no', 3) }}{{ odd.values() | list }}"
     "{{ bos_token + eos_token }}{{ add_generation_prompt }}"
     "{{ strftime_now is defined }}{{ strftime_now('%%') }}"
-    "{{ messages[2].tool_calls[0].function.arguments | tojson }}{# <tool_call> #}",
+    "{{ messages[2].tool_calls[0].function.arguments | tojson }}",
     r"{{ 'a\r\nb\x0c\n\101\0'.splitlines() }}{{ 'a\nb'.splitlines(true) }}{{ 'a\rb\n' | indent(1) }}"
     "{{ 'abc'.removeprefix('a').removesuffix('c').removesuffix('x') }}{{ odd.copy() == odd }}",
     # A mapping's methods come before its items for a dot, and after them for brackets.
