@@ -186,6 +186,18 @@ def test_a_template_with_no_place_for_calls_has_them_in_the_content(prompt, temp
     assert prompt(template, calling(("a", "weather", BERN)), result("a", "Dry")) == expected
 
 
+@pytest.mark.parametrize("sent", ["Dry", "<tool_response>\nDry\n</tool_response>"])
+def test_smollm3_sees_why_it_called_and_that_the_answer_is_a_result(prompt, sent):
+    template = "HuggingFaceTB-SmolLM3-3B"
+    call = json.dumps({"name": "weather", "arguments": BERN})
+    expected = by_transformers(
+        template,
+        calling(content=f"<think>\nLook.\n</think>\n<tool_call>\n{call}\n</tool_call>"),
+        result("a", "<tool_response>\nDry\n</tool_response>"),
+    )
+    assert prompt(template, calling(("a", "weather", BERN), reasoning="Look."), result("a", sent)) == expected
+
+
 @pytest.mark.parametrize(
     ("template", "written"),
     [
