@@ -70,6 +70,7 @@ def test_the_examples_run(page, world, tmp_path):
         ("sh\ncurl 127.0.0.1:8002/no-such-route", "failed"),
         ("sh\nballastd --no-such-flag &", "failed"),
         ("sh fails\nballast --version", "should have failed"),
+        ("sh\nmake --version", "must say what it needs"),
         ("python\nno_such_name", "failed"),
     ],
 )

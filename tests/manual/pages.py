@@ -26,6 +26,11 @@ class Block:
     def runs(self):
         return self.language in RUN and not self.mark.startswith("needs=")
 
+    @property
+    def lacks_mark(self):
+        """It would run a command that acts outside the scratch home."""
+        return self.runs and bool(re.search(r"(?m)(^|[;&|]) *(sudo|docker|kubectl|make|pip) ", self.text))
+
 
 def name_of(page):
     return os.path.relpath(page, ROOT)

@@ -68,6 +68,8 @@ def follow(page):
     for block in filter(lambda block: block.runs, pages.blocks_of(page)):
         place = f"{pages.name_of(page)}:{block.line}"
         print(f"--- {place}")
+        if block.lacks_mark:
+            sys.exit(f"{place} must say what it needs")
         prepare_daemon(block)
         failed = False
         try:

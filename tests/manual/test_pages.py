@@ -17,7 +17,7 @@ def test_every_block_is_run_or_says_why_not():
         f"{pages.name_of(page)}:{block.line}"
         for page in pages.PAGES
         for block in pages.blocks_of(page)
-        if (block.language, block.mark) not in allowed
+        if (block.language, block.mark) not in allowed or block.lacks_mark
     ]
     assert wrong == []
     assert [page for page in pages.PAGES if re.search("```|~~~", pages.prose_of(page))] == []
