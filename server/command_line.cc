@@ -8,7 +8,6 @@
 
 #include "core/base/error.h"
 #include "core/os/process.h"
-#include "server/config.h"
 
 namespace ballast {
 namespace {
@@ -25,23 +24,33 @@ std::vector<std::string_view> KeyNames() {
   return names;
 }
 
-Settings ReadFile(const Path& path) {
-  Settings settings = ReadSettingsFile(path, KeyNames());
+GivenSettings ReadFile(const Path& path) {
+  GivenSettings given;
+  given.settings = ReadConfigurationFile(path, KeyNames(), given.models);
   for (const ConfigKey& key : ConfigKeys()) {
-    const auto found = settings.find(key.name);
-    if (!key.is_path() || found == settings.end()) continue;
+    const auto found = given.settings.find(key.name);
+    if (found == given.settings.end()) continue;
+    given.from_file.insert(found->first);
+    if (!key.is_path()) continue;
     for (std::string& value : found->second) {
       if (!value.empty() && !value.starts_with("~/")) value = path.parent_path() / value;
     }
   }
-  return settings;
+  return given;
 }
 
-void ApplyVariables(Settings& settings) {
+// The place for a key's values, emptied of the file's.
+std::vector<std::string>& Override(GivenSettings& given, const ConfigKey& key) {
+  const std::string name(key.name);
+  given.from_file.erase(name);
+  return given.settings[name] = {};
+}
+
+void ApplyVariables(GivenSettings& given) {
   for (const ConfigKey& key : ConfigKeys()) {
     const std::optional<std::string> value = Environment(VariableOf(key.name));
     if (!value) continue;
-    std::vector<std::string>& values = settings[std::string(key.name)] = {};
+    std::vector<std::string>& values = Override(given, key);
     if (!key.is_list()) {
       values.push_back(*value);
       continue;
@@ -53,7 +62,7 @@ void ApplyVariables(Settings& settings) {
 
 }  // namespace
 
-std::optional<Settings> GatherSettings(int argc, const char* const* argv) {
+std::optional<GivenSettings> GatherSettings(int argc, const char* const* argv) {
   CLI::App app("Serves many models within one hard memory budget.", "ballastd");
   app.set_version_flag("--version", "ballastd " BALLAST_VERSION);
   app.footer(
@@ -85,11 +94,11 @@ std::optional<Settings> GatherSettings(int argc, const char* const* argv) {
     FailArgument("{}; see ballastd --help", error.what());
   }
 
-  Settings settings = file.empty() ? Settings() : ReadFile(file);
+  GivenSettings settings = file.empty() ? GivenSettings() : ReadFile(file);
   ApplyVariables(settings);
   for (const ConfigKey& key : ConfigKeys()) {
     const std::vector<std::string>& given = app.get_option(Format("--{}", key.name))->results();
-    if (!given.empty()) settings[std::string(key.name)] = key.is_list() ? given : std::vector{given.back()};
+    if (!given.empty()) Override(settings, key) = key.is_list() ? given : std::vector{given.back()};
   }
   return settings;
 }

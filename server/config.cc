@@ -30,8 +30,7 @@ int64_t Count(const std::string& value, int64_t most) {
 
 Path PathOf(const std::string& value) {
   if (value.empty()) FailArgument("the path is empty");
-  const std::optional<std::string> home = Environment("HOME");
-  return std::filesystem::absolute(value.starts_with("~/") && home ? *home + value.substr(1) : value);
+  return std::filesystem::absolute(WithHomeExpanded(value));
 }
 
 Path ExistingFolder(const std::string& value) {
@@ -250,8 +249,10 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
 
 std::span<const ConfigKey> ConfigKeys() { return kKeys; }
 
-Config Config::From(const Settings& settings) {
+Config Config::From(const GivenSettings& given) {
+  const Settings& settings = given.settings;
   Config config;
+  config.engine.model_settings = given.models;
   config.engine.threads = ReadCpuCount();
   UseDefaultBudget(config);
   for (const ConfigKey& key : kKeys) {
@@ -261,6 +262,8 @@ Config Config::From(const Settings& settings) {
       if (!key.is_list()) OnlyValue(found->second);
       for (const std::string& value : found->second) key.set(config, value);
     } catch (const Error& error) {
+      if (given.from_file.contains(key.name))
+        FailArgument("{}: key '{}': {}", given.models.file.native(), key.name, error.what());
       FailArgument("--{}: {}", key.name, error.what());
     }
   }

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,10 +16,17 @@
 
 namespace ballast {
 
+// What the flags, the variables and the configuration file say together.
+struct GivenSettings {
+  Settings settings;
+  std::set<std::string, std::less<>> from_file;  // The keys that nothing overrides.
+  ModelSettings models;
+};
+
 // ballastd's settings. docs/configuration.md describes each.
 struct Config {
   // Interprets settings by key, with defaults for the rest. Throws kInvalidArgument, naming the key.
-  static Config From(const Settings& settings);
+  static Config From(const GivenSettings& given);
 
   EngineOptions engine;
   std::vector<std::string> preload;

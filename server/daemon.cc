@@ -187,7 +187,7 @@ int DaemonMain(int argc, char** argv, const std::function<void(EngineOptions&)>&
     EvictLibraryCode();  // The loader has read several MiB of symbols and relocations that nothing reads
                          // again.
     Engine::PrepareProcess();
-    const std::optional<Settings> settings = GatherSettings(argc, argv);
+    const std::optional<GivenSettings> settings = GatherSettings(argc, argv);
     if (!settings) return 0;
     Config config = Config::From(*settings);
     if (adjust) adjust(config.engine);

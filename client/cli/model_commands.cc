@@ -25,7 +25,12 @@ void PrintModels(const v1::ListModelsResponse& list) {
   }
   std::vector<std::vector<std::string>> rows = {
       {"NAME", "STATE", "DEVICE", "ENCODING", "ON DISK", "RESIDENT", "TASK"}};
+  std::vector<std::vector<std::string>> aliases = {{"ALIAS", "MODEL"}};
   for (const v1::Model& model : list.models()) {
+    if (!model.alias_of().empty()) {
+      aliases.push_back({model.name(), model.alias_of()});
+      continue;
+    }
     rows.push_back({model.name(),
                     model.has_converted() ? Format("converting, {:.0f}%", 100 * model.converted())
                                           : LastWord(v1::ModelState_Name(model.state())),
@@ -34,6 +39,10 @@ void PrintModels(const v1::ListModelsResponse& list) {
                     FormatBytes(model.resident_bytes()), TaskOf(model)});
   }
   PrintTable(rows, 4);
+  if (aliases.size() > 1) {
+    std::cout << '\n';
+    PrintTable(aliases);
+  }
   for (const v1::Model& model : list.models()) {
     if (!model.problem().empty())
       std::cout << Format("\n{}: {}\n", Printable(model.name()), Printable(model.problem()));

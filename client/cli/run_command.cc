@@ -17,14 +17,24 @@ struct RunOptions {
   bool raw = false;
 };
 
+// What an alias stands for. Any other name stands for itself.
+std::string Unaliased(const Client& client, const std::string& name) {
+  const v1::ListModelsResponse list = client.List();
+  for (const v1::Model& model : list.models()) {
+    if (model.name() == name && !model.alias_of().empty()) return model.alias_of();
+  }
+  return name;
+}
+
 // Only a daemon on this machine can serve what is downloaded here.
-v1::ModelDetails OpenOrPull(const Client& client, const std::string& model, bool local) {
+v1::ModelDetails OpenOrPull(const Client& client, const std::string& name, bool local) {
+  std::string model;
   try {
-    return client.Show(model).details();
+    return client.Show(name).details();
   } catch (const Error& error) {
-    const bool lacking =
-        error.code() == ErrorCode::kNotFound ||
-        (error.code() == ErrorCode::kFailedPrecondition && IsHalfPulled(HubCacheFolder(), model));
+    if (error.code() != ErrorCode::kNotFound && error.code() != ErrorCode::kFailedPrecondition) throw;
+    model = Unaliased(client, name);
+    const bool lacking = error.code() == ErrorCode::kNotFound || IsHalfPulled(HubCacheFolder(), model);
     if (!local || !lacking) throw;
   }
   try {

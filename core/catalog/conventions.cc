@@ -197,6 +197,29 @@ Conventions Conventions::Read(const Subject& subject, Reservation& charge, Memor
   return ConventionReader(subject, charge, memory).Read();
 }
 
+void Conventions::Follow(const RequestDefaults& options, Reservation& charge) {
+  charge.Grow(2 * options.bytes());
+  if (options.system) {
+    chat.system.reset();
+    if (!options.system->empty()) chat.system = ChatMessage{"system", *options.system};
+  }
+  // As in a request, to choose how to sample is to ask for sampling.
+  if (defaults.sampling.temperature == 0 && (options.top_k || options.top_p || options.min_p))
+    defaults.sampling.temperature = defaults.temperature.value_or(1);
+  options.ApplyTo(defaults.sampling);
+  if (options.temperature) defaults.temperature = options.temperature;
+  if (options.seed) defaults.seed = options.seed;
+  if (options.stops) {
+    if (!tokenizer) FailArgument("option 'stop': the model has no tokenizer");
+    defaults.stops = *options.stops;
+  }
+  if (options.max_tokens) {
+    defaults.max_tokens = options.max_tokens;
+    defaults.max_length.reset();
+    defaults.limit_is_option = true;
+  }
+}
+
 // It asks about every part, so that each is watched.
 bool Conventions::BroughtBy(ModelSource& adapter, const Network& base) {
   // PEFT reads none of an adapter's generation settings, so a cache that it filled says nothing of them.

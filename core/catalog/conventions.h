@@ -10,6 +10,7 @@
 #include "core/catalog/sentence_pooling.h"
 #include "core/chat/chat_format.h"
 #include "core/formats/model_source.h"
+#include "core/formats/request_defaults.h"
 #include "core/nn/network.h"
 #include "core/text/tokenizer_source.h"
 
@@ -30,6 +31,10 @@ struct Conventions {
   static Conventions Read(const Subject& subject, Reservation& charge, MemoryManager& memory);
   // Whether an adapter has any of its own.
   static bool BroughtBy(ModelSource& adapter, const Network& base);
+
+  // Puts a generator's options over what its files say. Grows `charge` by the text of both. Throws
+  // kInvalidArgument.
+  void Follow(const RequestDefaults& options, Reservation& charge);
 
   std::optional<TokenizerSource> tokenizer;
   std::string tokenizer_problem;  // Why there is none, if the model may have one.

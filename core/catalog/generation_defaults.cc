@@ -1,7 +1,6 @@
 #include "core/catalog/generation_defaults.h"
 
 #include <array>
-#include <cmath>
 #include <utility>
 
 #include "core/base/error.h"
@@ -12,19 +11,6 @@ namespace {
 constexpr int64_t kUsualTopK = 50;  // transformers'.
 
 }  // namespace
-
-void Sampling::Check() const {
-  const auto require = [](bool valid, std::string_view name, double value, std::string_view range) {
-    if (!valid || !std::isfinite(value)) FailArgument("{} is {}, but it must be {}", name, value, range);
-  };
-  require(temperature >= 0, "temperature", temperature, "0 or more");
-  require(top_k >= -1, "top_k", static_cast<double>(top_k), "a number of tokens, or 0 for all");
-  require(top_p > 0 && top_p <= 1, "top_p", top_p, "above 0 and at most 1");
-  require(min_p >= 0 && min_p <= 1, "min_p", min_p, "from 0 to 1");
-  require(repetition_penalty > 0, "repetition_penalty", repetition_penalty, "above 0");
-  require(std::abs(frequency_penalty) <= 2, "frequency_penalty", frequency_penalty, "from -2 to 2");
-  require(std::abs(presence_penalty) <= 2, "presence_penalty", presence_penalty, "from -2 to 2");
-}
 
 GenerationDefaults GenerationDefaults::Read(const JsonValue& config, const JsonValue& file) {
   const JsonValue& generation = file.missing() ? config : file;

@@ -6,25 +6,10 @@
 #include <vector>
 
 #include "core/formats/json_value.h"
+#include "core/formats/sampling.h"
 #include "core/text/vocabulary.h"
 
 namespace ballast {
-
-struct Sampling {
-  double temperature = 0;  // 0 is greedy.
-  int64_t top_k = 0;       // 0 is off.
-  double top_p = 1;
-  double min_p = 0;
-  double repetition_penalty = 1;
-  double frequency_penalty = 0;  // These two are of the new tokens only.
-  double presence_penalty = 0;
-  // If it is above 0, all three penalties are of the last so many tokens instead, the prompt's included.
-  int64_t penalty_window = 0;
-  bool temperature_last = false;  // After top_p and min_p, as in llama.cpp.
-
-  // Throws kInvalidArgument, naming the parameter that is out of range.
-  void Check() const;
-};
 
 // What a request gets where it says nothing.
 struct GenerationDefaults {
@@ -37,6 +22,7 @@ struct GenerationDefaults {
   Sampling sampling;
   std::optional<double> temperature;  // The one that the files name, even if they ask for no sampling.
   std::optional<int64_t> max_tokens;
+  bool limit_is_option = false;       // `max_tokens` is the operator's, and not from the model's own files.
   std::optional<int64_t> max_length;  // With the prompt. It is unset if `max_tokens` is set.
   std::vector<TokenId> end_tokens;
   std::vector<std::string> stops;

@@ -4,14 +4,72 @@
 #include <system_error>
 
 #include "core/base/error.h"
+#include "core/base/log.h"
 
 namespace ballast {
+namespace {
+
+// A key has several spellings.
+Settings Overlaid(Settings under, const Settings& over) {
+  for (const auto& [key, values] : over)
+    std::erase_if(under, [&](const auto& entry) { return FoldedKey(entry.first) == FoldedKey(key); });
+  under.insert(over.begin(), over.end());
+  return under;
+}
+
+}  // namespace
+
+void ModelCatalog::CheckSettings() const {
+  const auto note_if_absent = [this](const std::string& name) {
+    if (!Find(name))
+      Log(LogLevel::kWarning, "{} names the model {}, which is not there yet", settings_->file.native(),
+          Quoted(name));
+  };
+  for (const auto& [alias, model] : aliases()) {
+    if (const std::string clash = ClashOf(alias); !clash.empty()) FailFile("{}", clash);
+    note_if_absent(model);
+  }
+  for (const auto& [name, options] : settings_->options) {
+    OptionsOf(OwnName(name), {});
+    note_if_absent(name);
+  }
+}
+
+// A registration is never deleted, so to unload a model is the way to free its name.
+std::string ModelCatalog::ClashOf(const std::string& name) const {
+  if (!aliases().contains(name) || RegistrationOf(name).unloaded) return "";
+  const std::optional<ModelFolder> folder = FindOwn(name);
+  if (!folder) return "";
+  return Format("{}: in 'aliases', {} is also the name of the model at {}; choose another alias",
+                settings_->file.native(), Quoted(name), Printable(folder->path.native()));
+}
+
+std::string ModelCatalog::Unaliased(const std::string& name) const {
+  return aliases().contains(name) && ClashOf(name).empty() ? aliases().at(name) : name;
+}
+
+Settings ModelCatalog::OptionsOf(const std::string& name, const Settings& loaded) const {
+  const std::string* found = nullptr;
+  for (const auto& [written, options] : settings_->options) {
+    if (written != name && OwnName(written) != name) continue;
+    if (found != nullptr) {
+      FailFile("{}: in 'models', {} and {} are the same model; put its options in one entry",
+               settings_->file.native(), Quoted(*found), Quoted(written));
+    }
+    found = &written;
+  }
+  return found == nullptr ? loaded : Overlaid(settings_->options.at(*found), loaded);
+}
 
 Registration ModelCatalog::RegistrationOf(const std::string& name) const {
   return RegistryStore::Find(*registrations_, name);
 }
 
 std::optional<ModelFolder> ModelCatalog::Find(const std::string& name) const {
+  return FindOwn(Unaliased(name));
+}
+
+std::optional<ModelFolder> ModelCatalog::FindOwn(const std::string& name) const {
   const Path path = RegistrationOf(name).path;
   if (!path.empty()) return ResolveModelFolder(path);
   const std::optional<FoundModel> found = FindModel(roots_, name);
@@ -20,9 +78,11 @@ std::optional<ModelFolder> ModelCatalog::Find(const std::string& name) const {
 
 // A name that has been loaded or unloaded stays its own, even when its folder gains a second GGUF.
 std::string ModelCatalog::OwnName(const std::string& name) const {
-  if (registrations_->contains(name)) return name;
-  const std::optional<FoundModel> found = FindModel(roots_, name);
-  return found ? found->name : name;
+  std::string meant = Unaliased(name);
+  // An alias that is left clashes with a model, and keeps its name so that Read() refuses it.
+  if (registrations_->contains(meant) || aliases().contains(meant)) return meant;
+  const std::optional<FoundModel> found = FindModel(roots_, meant);
+  return found ? found->name : meant;
 }
 
 ModelFolder ModelCatalog::Locate(const std::string& name, const Registration& registration) const {
@@ -34,7 +94,7 @@ ModelFolder ModelCatalog::Locate(const std::string& name, const Registration& re
 std::map<std::string, ModelFolder> ModelCatalog::Folders() const {
   std::map<std::string, ModelFolder> folders = ListModels(roots_);
   for (const auto& [name, registration] : *registrations_) {
-    if (const std::optional<ModelFolder> folder = Find(name)) folders[name] = *folder;
+    if (const std::optional<ModelFolder> folder = FindOwn(name)) folders[name] = *folder;
   }
   return folders;
 }
@@ -84,7 +144,11 @@ std::string ModelCatalog::BaseOf(const ModelDescription& adapter) const {
 
 std::shared_ptr<ModelDescription> ModelCatalog::Read(const std::string& name, const Path& folder,
                                                      const Settings& options, MemoryManager& memory) const {
-  auto description = std::make_shared<ModelDescription>(folder, options, memory);
+  if (aliases().contains(name)) {
+    FailFile("{} is an alias of {} in {}, so no model can have that name; rename one of them", Quoted(name),
+             Quoted(aliases().at(name)), settings_->file.native());
+  }
+  auto description = std::make_shared<ModelDescription>(folder, OptionsOf(name, options), memory);
   if (description->script() != nullptr && !trust_.torchscript) {
     FailFile(
         "{} is TorchScript, which runs as code with all the daemon's rights; export the model with "
@@ -99,7 +163,7 @@ std::shared_ptr<ModelDescription> ModelCatalog::Read(const std::string& name, co
   const Registration registration = RegistrationOf(base_name);
   std::optional<ModelDescription> base;
   try {
-    base.emplace(Locate(base_name, registration).path, registration.options, memory);
+    base.emplace(Locate(base_name, registration).path, OptionsOf(base_name, registration.options), memory);
   } catch (const Error& error) {
     FailOfBase(name, error);
   }
@@ -110,9 +174,9 @@ std::shared_ptr<ModelDescription> ModelCatalog::Read(const std::string& name, co
 ModelDescription ModelCatalog::Inspect(const std::string& name, const Settings& options,
                                        MemoryManager& memory) const {
   const auto read = [&](const std::string& model, const Settings& more) {
-    Registration registration = RegistrationOf(model);
-    for (const auto& [key, values] : more) registration.options[key] = values;
-    return ModelDescription(Locate(model, registration).path, registration.options, memory);
+    const Registration registration = RegistrationOf(model);
+    return ModelDescription(Locate(model, registration).path,
+                            OptionsOf(model, Overlaid(registration.options, more)), memory);
   };
   ModelDescription own = read(OwnName(name), options);
   return own.adapter() != nullptr ? read(BaseOf(own), {}) : std::move(own);

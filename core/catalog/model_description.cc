@@ -40,6 +40,10 @@ void RefuseOption(bool set, std::string_view option, std::string_view reason) {
   if (set) FailArgument("option '{}': {}", option, reason);
 }
 
+void RefuseRequestDefaults(const ModelOptions& options) {
+  RefuseOption(!options.requests.empty(), options.requests.first_key, "it is for models that generate");
+}
+
 // People publish merged weights beside the adapter that went into them. Asked for such a repository,
 // transformers applies the adapter to the base that it names, and not a second time to those weights.
 bool NamesAnotherRepository(const Path& folder, MemoryManager& memory) {
@@ -110,6 +114,7 @@ ModelDescription::ModelDescription(Path model_path, const Settings& overrides, M
                "dtype", "a program runs as it was exported");
   RefuseOption(!options.chat_template.empty() && (network().layers.empty() || !network().generates()),
                "chat_template", "it is for models that generate, and an adapter has its own or its base's");
+  if (kind() != ModelKind::kGenerator) RefuseRequestDefaults(options);
 }
 
 void ModelDescription::ReadFolder(bool lone, MemoryManager& memory) {
@@ -210,7 +215,8 @@ void ModelDescription::Adapt(const ModelDescription& base, const std::string& ba
   model.base_folder = base.path;
 
   FolderSource own(folder, watched_, memory);
-  if (!Conventions::BroughtBy(own, base.network())) return;
+  if (!base.network().generates()) RefuseRequestDefaults(options);
+  if (!Conventions::BroughtBy(own, base.network()) && options.requests.empty()) return;
   watched_.Watch(base.folder / kOptionsFile);
   const auto read_over = [&](ModelSource&& of_base) {
     const JsonValue config = of_base.ReadJson(kConfigFile);
@@ -221,17 +227,20 @@ void ModelDescription::Adapt(const ModelDescription& base, const std::string& ba
       model.conventions.emplace(gguf.empty() ? read_over(FolderSource(base.folder, watched_, memory))
                                              : read_over(GgufSource(gguf, watched_, memory)));
 
-  // Ollama's layers and the option chat_template are in no source.
+  // Ollama's layers and the base's options are in no source.
   const bool layered = !gguf.empty() && gguf != base.path;
-  if (!layered && base.options.chat_template.empty()) return;
-  watched_.Add(base.watched_);
-  charge_.Grow(base.watched_.bytes());
-  if (layered && !own.Has(kGenerationFile)) conventions.defaults = base.conventions().defaults;
-  if (const ChatFormat chat = ChatFormat::Open(own, {}, {}, memory);
-      chat.source.empty() && chat.problem.empty()) {
-    charge_.Grow(base.conventions().chat.bytes());
-    conventions.chat = base.conventions().chat;
+  if (layered || !base.options.chat_template.empty()) {
+    watched_.Add(base.watched_);
+    charge_.Grow(base.watched_.bytes());
+    if (layered && !own.Has(kGenerationFile)) conventions.defaults = base.conventions().defaults;
+    if (const ChatFormat chat = ChatFormat::Open(own, {}, {}, memory);
+        chat.source.empty() && chat.problem.empty()) {
+      charge_.Grow(base.conventions().chat.bytes());
+      conventions.chat = base.conventions().chat;
+    }
   }
+  conventions.Follow(base.options.requests, charge_);
+  conventions.Follow(options.requests, charge_);
 }
 
 KvType ModelDescription::kv_dtype() const {
@@ -267,6 +276,7 @@ NetworkModel& ModelDescription::ReadNetwork(ModelSource& source, const OllamaMod
   if (network.generates()) {
     FollowTemplateOption(options.chat_template, source, folder, model.conventions.chat, watched_, charge_);
     model.conventions.chat.ChooseDialects();
+    model.conventions.Follow(options.requests, charge_);
   }
   return model;
 }

@@ -29,6 +29,7 @@ struct ModelListing {
   std::optional<Task> task;            // While it is loaded, unless it is a program.
   std::optional<double> converted;     // The share that is done, while its weights are being converted.
   std::string dtype;                   // Of most of its weights, while it is loaded.
+  std::string alias_of;  // Set for an alias, which is never kLoaded: its model's listing has what that holds.
 };
 
 }  // namespace ballast

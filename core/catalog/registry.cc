@@ -21,7 +21,7 @@ constexpr int kLoaders = 4;  // So that reading a large pinned model does not ke
 }  // namespace
 
 Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager,
-                   Gpus& gpus, Hooks hooks, ModelTrust trust)
+                   Gpus& gpus, Hooks hooks, ModelTrust trust, ModelSettings settings)
     : roots_(std::move(roots)),
       store_(state_folder),
       memory_(memory),
@@ -29,10 +29,13 @@ Registry::Registry(std::vector<Path> roots, const Path& state_folder, MemoryMana
       gpus_(gpus),
       hooks_(std::move(hooks)),
       trust_(trust),
+      settings_(std::make_shared<ModelSettings>(std::move(settings))),
       tokenizers_(memory),
       derived_(state_folder / kDerivedFolder, memory),
       survey_(memory, tokenizers_, hooks_.wake),
-      loader_(kLoaders, hooks_.wake, "open") {}
+      loader_(kLoaders, hooks_.wake, "open") {
+  Catalog().CheckSettings();
+}
 
 bool Registry::IsCurrent(const Model& model, const ModelFolder& folder) const {
   if (model.folder().path != folder.path || model.Stale()) return false;
@@ -92,7 +95,10 @@ void Registry::Install(const std::string& name, Opening& opening) {
   try {
     const Lease model = std::exchange(opening.future, {}).get();
     model->Attach(memory_, hooks_.bind);
-    if (opening.registration) Register(name, *opening.registration);
+    if (opening.registration) {
+      Register(name, *opening.registration);
+      CloseAdaptersOf(name);
+    }
     Entry& entry = EntryOf(name);
     Close(entry, "it has been replaced");
     entry.open = model;
@@ -149,6 +155,14 @@ void Registry::Close(Entry& entry, std::string_view reason) {
     entry.closing.emplace_back(std::exchange(entry.open, nullptr));
   }
   std::erase_if(entry.closing, [](const auto& model) { return model.expired(); });
+}
+
+void Registry::CloseAdaptersOf(const std::string& base) {
+  for (Entry* entry : std::vector(open_)) {
+    const AdapterModel* adapter = entry->open->description().as_adapter();
+    if (adapter != nullptr && adapter->conventions && adapter->base_name == base)
+      Close(*entry, "its base has been loaded again");
+  }
 }
 
 Lease Registry::Complete(Lease model, Pending& pending) {

@@ -53,7 +53,7 @@ class Registry final : public Reclaimer {
   };
 
   Registry(std::vector<Path> roots, const Path& state_folder, MemoryManager& memory, Pager& pager, Gpus& gpus,
-           Hooks hooks, ModelTrust trust = {});
+           Hooks hooks, ModelTrust trust = {}, ModelSettings settings = {});
 
   // Throws kNotFound, or kFailedPrecondition if it is unloaded or its files are bad.
   Lease Acquire(const std::string& name, Pending& pending);
@@ -67,7 +67,7 @@ class Registry final : public Reclaimer {
   std::optional<Closing> Evict(const std::string& asked);
 
   // These two read no folder, and give what another thread needs to do that.
-  ModelCatalog Catalog() const { return {roots_, store_.all(), trust_}; }
+  ModelCatalog Catalog() const { return {roots_, store_.all(), trust_, settings_}; }
   RegistryView View(bool with_layers) const;
   // Starts to validate the files of the models that are not open.
   std::future<ModelSurvey::Problems> Survey();
@@ -143,6 +143,8 @@ class Registry final : public Reclaimer {
   Lease Claim(OpeningPtr& pending);
   Lease Use(Entry& entry);
   void Close(Entry& entry, std::string_view reason);
+  // Closes the adapters that keep a copy of what their base's options said.
+  void CloseAdaptersOf(const std::string& base);
 
   const std::vector<Path> roots_;
   RegistryStore store_;
@@ -151,6 +153,7 @@ class Registry final : public Reclaimer {
   Gpus& gpus_;
   const Hooks hooks_;
   const ModelTrust trust_;
+  const std::shared_ptr<const ModelSettings> settings_;
   TokenizerPool tokenizers_;
   DerivedFiles derived_;
   std::map<std::string, Entry, std::less<>> entries_;

@@ -24,12 +24,9 @@ struct ChatFormat {
   static ChatFormat Open(ModelSource& model, const JsonValue& config, const TokenizerConvention& convention,
                          MemoryManager& memory);
 
-  // The prompt, as transformers' apply_chat_template or Ollama gives it, followed by ReplyStart(). Throws
-  // kInvalidArgument for a chat that the template refuses, and kFailedPrecondition if there is none or it is
-  // not supported.
+  // The prompt, as transformers' apply_chat_template or Ollama gives it. Throws kInvalidArgument for a chat
+  // that the template refuses, and kFailedPrecondition if there is none or it is not supported.
   std::pmr::string Render(const Chat& chat, std::pmr::memory_resource* heap) const;
-  // What is written for the model, to begin a forced call.
-  std::string ReplyStart(const Chat& chat) const;
   // Whether the reply goes on from text that the prompt has.
   bool ContinuesReply(const Chat& chat) const;
 

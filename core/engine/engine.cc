@@ -184,7 +184,8 @@ struct Engine::Parts {
        .bind = [this](const ModelDescription& description, WeightStore& weights,
                       MemoryManager& /*memory*/) { return torch.Bind(description, weights); },
        .idle = idle},
-      ModelTrust{.torchscript = options.trust_torchscript}};
+      ModelTrust{.torchscript = options.trust_torchscript},
+      options.model_settings};
   SpillFolder spills{options.state_folder / "spill", memory, wake};
   ActivationCache cache{memory};
   StateCache states{memory, spills};

@@ -10,6 +10,7 @@
 #include "core/base/device_choice.h"
 #include "core/base/units.h"
 #include "core/device/accelerator.h"
+#include "core/formats/model_settings.h"
 #include "core/os/mapped_file.h"
 #include "core/os/process.h"
 
@@ -19,6 +20,7 @@ namespace ballast {
 struct EngineOptions {
   std::vector<Path> model_folders;
   std::vector<Path> load_folders;  // Beside those, where a load call may point.
+  ModelSettings model_settings;
   Path state_folder;
   int64_t disk = 10 * kGiB;
   DeviceChoice device;

@@ -12,9 +12,30 @@
 namespace ballast {
 namespace {
 
-constexpr auto kKeys = std::to_array<std::string_view>(
-    {"max_batch", "offload", "resident", "pinned", "idle_timeout", "max_context", "state_dtype", "dtype",
-     "device", "quantize", "base", "truncate", "chat_template"});
+constexpr auto kKeys = std::to_array<std::string_view>({"max_batch",
+                                                        "offload",
+                                                        "resident",
+                                                        "pinned",
+                                                        "idle_timeout",
+                                                        "max_context",
+                                                        "state_dtype",
+                                                        "dtype",
+                                                        "device",
+                                                        "quantize",
+                                                        "base",
+                                                        "truncate",
+                                                        "chat_template",
+                                                        "system",
+                                                        "temperature",
+                                                        "top_k",
+                                                        "top_p",
+                                                        "min_p",
+                                                        "repetition_penalty",
+                                                        "frequency_penalty",
+                                                        "presence_penalty",
+                                                        "seed",
+                                                        "max_tokens",
+                                                        "stop"});
 
 std::optional<DType> ReadDType(const std::string& value) {
   if (Lowercase(value) == "auto") return std::nullopt;
@@ -41,6 +62,7 @@ Quantization ReadQuantization(const std::string& value) {
 }
 
 void Set(ModelOptions& options, std::string_view key, const std::vector<std::string>& values) {
+  if (options.requests.Set(key, values)) return;
   if (key == "resident") {
     options.resident = values;
     return;
@@ -102,6 +124,13 @@ ModelOptions ModelOptions::Read(const Path& folder, const Settings& overrides) {
   Apply(overrides, ErrorCode::kInvalidArgument, "", options);
   return options;
 }
+
+void ModelOptions::Check(const Settings& settings) {
+  ModelOptions options;
+  Apply(settings, ErrorCode::kInvalidArgument, "", options);
+}
+
+std::span<const std::string_view> ModelOptions::Keys() { return kKeys; }
 
 bool MatchesWeight(const std::string& pattern, const std::string& weight) {
   return fnmatch(pattern.c_str(), weight.c_str(), 0) == 0 || weight.find(pattern) != std::string::npos;

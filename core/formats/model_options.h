@@ -11,6 +11,7 @@
 #include "core/base/dtype.h"
 #include "core/base/kv_type.h"
 #include "core/formats/quantized.h"
+#include "core/formats/request_defaults.h"
 #include "core/formats/settings_file.h"
 
 namespace ballast {
@@ -30,10 +31,14 @@ struct ModelOptions {
   std::string base;
   bool truncate = false;
   std::string chat_template;
+  RequestDefaults requests;
 
-  // The folder's ballast.yaml, if any, under the options of a load call. Faults in the file throw
+  // The folder's ballast.yaml, if any, under `overrides`. Faults in the file throw
   // kFailedPrecondition, and those in `overrides` kInvalidArgument.
   static ModelOptions Read(const Path& folder, const Settings& overrides);
+  // Throws kInvalidArgument if these would suit no model.
+  static void Check(const Settings& settings);
+  static std::span<const std::string_view> Keys();
 };
 
 // Whether a `resident` pattern covers a weight: as a glob of its whole name, or else as a part of it.

@@ -9,6 +9,7 @@
 
 #include "core/base/error.h"
 #include "core/base/units.h"
+#include "core/formats/settings_walk.h"
 
 namespace ballast {
 namespace {
@@ -77,28 +78,44 @@ int64_t SettingsParseBytes(const Path& path) {
   return file ? kExpansion * std::min(file->size, kLongestFile) : 0;
 }
 
-Settings ReadSettingsFile(const Path& path, std::span<const std::string_view> known) {
+void SettingsWalk::OverFile(const Path& path, const Visit& visit) {
   const File file(path);
   if (file.size() > kLongestFile) FailFile("{} is larger than {}", path.native(), FormatBytes(kLongestFile));
-  Settings settings;
-  int line = 0;
   try {
     for (const YAML::Node& document : DocumentsOf(file.Read(0, file.size()))) {
       if (document.IsNull()) continue;
-      line = document.Mark().line;
+      line_ = document.Mark().line;
       if (!document.IsMap()) FailArgument("expected lines of the form `key: value`");
-      for (const auto& entry : document) {
-        line = entry.first.Mark().line;
-        const std::string key = KnownKey(entry.first.Scalar(), known);
-        if (settings.contains(key)) FailArgument("'{}' is set twice", key);
-        if (!entry.second.IsNull()) settings[key] = ValuesOf(entry.second, key);
-      }
+      OverMapping(document, visit);
     }
   } catch (const YAML::Exception& error) {
     FailFile("{}, line {}: not valid YAML: {}", path.native(), error.mark.line + 1, error.msg);
   } catch (const Error& error) {
-    FailFile("{}, line {}: {}", path.native(), line + 1, error.what());
+    FailFile("{}, line {}: {}", path.native(), line_ + 1, error.what());
   }
+}
+
+void SettingsWalk::OverMapping(const YAML::Node& mapping, const Visit& visit) {
+  const int outer = line_;
+  for (const auto& entry : mapping) {
+    line_ = entry.first.Mark().line;
+    visit(entry.first.Scalar(), entry.second);
+  }
+  line_ = outer;
+}
+
+void AddSetting(std::string_view key, const YAML::Node& value, std::span<const std::string_view> known,
+                Settings& settings) {
+  const std::string name = KnownKey(key, known);
+  if (settings.contains(name)) FailArgument("'{}' is set twice", name);
+  if (!value.IsNull()) settings[name] = ValuesOf(value, name);
+}
+
+Settings ReadSettingsFile(const Path& path, std::span<const std::string_view> known) {
+  Settings settings;
+  SettingsWalk().OverFile(path, [&](const std::string& key, const YAML::Node& value) {
+    AddSetting(key, value, known, settings);
+  });
   return settings;
 }
 

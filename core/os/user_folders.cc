@@ -66,4 +66,9 @@ std::optional<Path> DefaultStateFolder() {
   return std::nullopt;
 }
 
+Path WithHomeExpanded(const std::string& written) {
+  const std::optional<std::string> home = Environment("HOME");
+  return written.starts_with("~/") && home ? *home + written.substr(1) : written;
+}
+
 }  // namespace ballast

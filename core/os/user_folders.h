@@ -21,4 +21,7 @@ Path HubCacheFolder();
 // A daemon's, unless it is given another. Nothing if neither XDG_STATE_HOME nor HOME is set.
 std::optional<Path> DefaultStateFolder();
 
+// A path as people write it, where ~/ is the home folder.
+Path WithHomeExpanded(const std::string& written);
+
 }  // namespace ballast

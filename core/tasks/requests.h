@@ -67,8 +67,9 @@ struct GenerateRequest {
   bool keeps_pieces = false;  // The caller keeps pieces past the job's end, so each comes with a charge.
   bool keeps_text =
       false;  // The caller keeps all of a stream's text, so that is charged as a whole reply is.
-  bool open_ended = false;  // `max_tokens` is only a ceiling, so memory is taken as the answer grows.
-  bool echo = false;        // The text begins with the prompt's.
+  bool open_ended = false;     // `max_tokens` is only a ceiling, so memory is taken as the answer grows.
+  bool implied_limit = false;  // `max_tokens` is the API's default, so the model's option overrides it.
+  bool echo = false;           // The text begins with the prompt's.
   bool want_logits = false;
   bool want_prompt_ids = false;
   std::optional<int64_t> logprobs;         // Of each new token, and of this many of the likeliest.

@@ -5,15 +5,12 @@
 #include <random>
 #include <ranges>
 
-#include "core/base/utf8.h"
 #include "core/estimate/footprint.h"
 #include "core/tasks/generate/prompt_scores.h"
 
 namespace ballast {
 namespace {
 
-constexpr size_t kMostStops = 32;
-constexpr size_t kLongestStop = 256;
 constexpr int64_t kWireIdBytes = 8;
 constexpr int64_t kMostLogprobs = 20;
 constexpr int64_t kLogprobBytes = 48;
@@ -26,13 +23,7 @@ constexpr int64_t kRoomForRuntime = 4 * kMiB;
 std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& model) {
   if (request.stops.empty()) return model.defaults().stops;
   TokenizerOf(model);
-  if (request.stops.size() > kMostStops)
-    FailArgument("there are {} stop strings; the most is {}", request.stops.size(), kMostStops);
-  for (const std::string& stop : request.stops) {
-    if (stop.empty() || stop.size() > kLongestStop || ValidUtf8Prefix(stop) != stop.size()) {
-      FailArgument("stop string {} is not UTF-8 of 1 to {} bytes", Quoted(stop), kLongestStop);
-    }
-  }
+  CheckStops(request.stops);
   return request.stops;
 }
 
@@ -64,6 +55,7 @@ void CheckTokenRules(const GenerateRequest& request, int64_t vocabulary) {
 std::optional<int64_t> NewTokensOf(const GenerateRequest& request, const GenerationDefaults& defaults,
                                    int64_t prompt_tokens) {
   if (request.max_tokens == kNoTokenLimit) return std::nullopt;
+  if (request.implied_limit && defaults.limit_is_option) return defaults.max_tokens;
   if (request.max_tokens) return request.max_tokens;
   const std::optional<int64_t> length = request.max_length ? request.max_length : defaults.max_length;
   if (!length) return defaults.max_tokens;

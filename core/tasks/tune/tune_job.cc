@@ -114,6 +114,8 @@ class TuneJob final : public Job {
     if (request_.stop_after.value_or(1) < 1)
       FailArgument("stop_after is {}, but it must be 1 or more", *request_.stop_after);
     if (!IdentifyFile(claim_->lines)) FailArgument("there is no data: upload it first");
+    if (const ModelCatalog catalog = services_.registry.Catalog(); catalog.aliases().contains(output))
+      FailArgument("{} is an alias in the daemon's configuration; choose another output", Quoted(output));
     const std::optional<ModelFolder> existing = services_.registry.Find(output);
     if (existing && existing->path != claim_->adapter)
       FailArgument("{} is the name of another model; choose another output", Quoted(output));

@@ -42,6 +42,7 @@ void Fill(const ModelListing& listing, v1::Model& out) {
   out.set_resident_bytes(listing.resident_bytes);
   out.set_device(listing.device);
   out.set_dtype(listing.dtype);
+  out.set_alias_of(listing.alias_of);
   if (listing.state == ModelListing::State::kLoaded)
     out.set_task(listing.task ? ToProto(*listing.task) : v1::MODEL_TASK_INFER);
   if (listing.converted) out.set_converted(*listing.converted);
@@ -105,8 +106,10 @@ void List(Engine& engine, v1::ListModelsRequest& in, const ExchangePtr& exchange
   if (in.inspect() && in.layers()) FailArgument("inspect does not go with layers; make a call for each");
   const auto send = [&engine, exchange, inspect = in.inspect()](const std::vector<ModelListing>& listings) {
     v1::ListModelsResponse reply = ListReplyOf(listings);
-    for (int i = 0; inspect && i < reply.models_size(); ++i)
-      reply.mutable_models(i)->set_disk_bytes(DiskBytesOfModel(listings[i].path, engine.memory()));
+    for (int i = 0; inspect && i < reply.models_size(); ++i) {
+      if (listings[i].alias_of.empty() && !listings[i].path.empty())
+        reply.mutable_models(i)->set_disk_bytes(DiskBytesOfModel(listings[i].path, engine.memory()));
+    }
     exchange->Send(reply);
   };
   if (in.inspect()) {

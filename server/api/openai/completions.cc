@@ -100,8 +100,10 @@ void CompleteText(Engine& engine, const Field& body, const HttpExchangePtr& exch
   GenerateRequest request = ReadGeneration(body, RequestKind::kTextCompletion);
   // An explicit null asks for no limit, as does -1.
   if (!request.max_tokens && !request.max_length && !body.json().contains("max_tokens") &&
-      !body["n_predict"].present())
+      !body["n_predict"].present()) {
     request.max_tokens = kDefaultTextTokens;
+    request.implied_limit = true;
+  }
   request.logprobs = body["logprobs"].Integer();
   request.echo = body["echo"].BoolOr(false);
   if (request.echo) request.prompt_logprobs = request.logprobs;
