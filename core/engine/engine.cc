@@ -8,15 +8,9 @@
 
 #include "core/base/log.h"
 #include "core/catalog/template_option.h"
-#include "core/cpu/cpu_backend.h"
-#include "core/housekeeping/housekeeping.h"
-#include "core/kernels/instruction_sets.h"
+#include "core/engine/engine_parts.h"
 #include "core/loader/torch_loader.h"
-#include "core/memory/allowances.h"
-#include "core/memory/heap/heap_meter.h"
-#include "core/memory/heap/team.h"
 #include "core/os/process.h"
-#include "core/scheduler/scheduler.h"
 #include "core/tasks/control_jobs.h"
 #include "core/tasks/embed/embed_job.h"
 #include "core/tasks/embed/span_job.h"
@@ -29,44 +23,6 @@
 
 namespace ballast {
 namespace {
-
-// Unlimited, until the runtime has been measured.
-std::vector<DeviceBudget> BudgetsFor(const std::vector<std::unique_ptr<Accelerator>>& gpus,
-                                     const Path& state_folder) {
-  std::vector<DeviceBudget> budgets = {{"cpu", kSaturated}, {"disk", kSaturated, IsInMemory(state_folder)}};
-  for (const auto& gpu : gpus) budgets.push_back({gpu->traits().name, kSaturated});
-  return budgets;
-}
-
-CpuSetup CpuSetupFor(const EngineOptions& options) {
-  return {options.threads, options.bf16.value_or(BestBf16Products())};
-}
-
-HousekeepingOptions HousekeepingOptionsFor(const EngineOptions& options, std::function<bool(DeviceId)> idle) {
-  return {.disk = options.disk,
-          .activation_cache = options.activation_cache,
-          .state_cache = options.state_cache,
-          .gc_threshold = options.gc_threshold,
-          .pressure_threshold = options.pressure_threshold,
-          .system_root = options.system_root,
-          .resident_bytes = options.resident_bytes,
-          .trim_libraries = TrimTorch,
-          .idle = std::move(idle)};
-}
-
-std::vector<Path> ModelRoots(const EngineOptions& options) {
-  std::vector<Path> roots = options.model_folders;
-  roots.push_back(TuningFolder::AdaptersIn(options.state_folder));
-  return roots;
-}
-
-Backends MakeBackends(MemoryManager& memory, const Gpus& gpus, const EngineOptions& options) {
-  Backends backends;
-  backends[kHost] = std::make_unique<CpuBackend>(memory, CpuSetupFor(options));
-  for (const auto& gpu : gpus.all())
-    backends[gpu->device->id()] = LoadTorch().MakeGpuBackend(memory, *gpu, options.tf32);
-  return backends;
-}
 
 class BlockingCaller final : public Caller {
  public:
@@ -81,143 +37,6 @@ class BlockingCaller final : public Caller {
 };
 
 }  // namespace
-
-struct Engine::Parts {
-  explicit Parts(EngineOptions given) : options(std::move(given)) {
-    memory.SetBudget(options.disk, kDisk);  // Only now, so that a lower quota loses no conversation.
-    scheduler.Execute([this] {
-      for (Reclaimer* reclaimer :
-           std::initializer_list<Reclaimer*>{&states, &registry.derived_files(), &registry})
-        memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, kDisk);
-      memory.Shed(kDisk);
-      for (const auto& [device, backend] : backends) {
-        for (Reclaimer* reclaimer : std::initializer_list<Reclaimer*>{&registry, &cache, &states, &pool})
-          memory.AddReclaimer(*reclaimer, MemoryManager::Holding::kCommitted, device);
-      }
-    });
-  }
-
-  // Drops what a name has in the caches, except what the `weights` given computed.
-  void Forget(const Digest& name, const std::optional<Digest>& weights) {
-    cache.DropModel(name, weights);
-    states.DropModel(name, weights);
-    grammars.DropModel(name, weights);
-  }
-
-  void WarmUp() {
-    if (!HeapIsMetered())
-      Log(LogLevel::kWarning,
-          "this build is sanitized, so what operators allocate beside tensors is not metered");
-    if (!gpus.all().empty()) scheduler.RunOnWorker(kHost, [this] { torch.LoadBeforeMeasuring(); });
-    for (const auto& [device, backend] : backends) {
-      scheduler.RunOnWorker(device, [&backend] {
-        // The compute threads start here, and LibTorch's operators will allocate on them.
-        const Recruitment recruitment;
-        backend->WarmUp();
-      });
-    }
-    scheduler.StartWorkClock();
-  }
-
-  void StartGpu(const DeviceTraits& gpu) {
-    const int64_t runtime = housekeeping.MeasureRuntime(gpu.id);
-    const int64_t budget = std::min(ParseBytes(options.vram, gpu.capacity), gpu.capacity);
-    if (const int64_t least = housekeeping.Floor(gpu.id); budget < least) {
-      Fail(ErrorCode::kResourceExhausted,
-           "a budget of {} on {} is under the floor measured here, for the context, the weight window and "
-           "one request; use --vram {}MiB or more, or --device cpu",
-           FormatBytes(budget), gpu.name, CeilDiv(least + Allowances::kFloorNoise, kMiB));
-    }
-    housekeeping.SetGpuBudget(budget, gpu.id);
-    Log(LogLevel::kInfo, "using {} ({}, {}) with a budget of {}; the runtime is charged {} there", gpu.name,
-        gpu.product, FormatBytes(gpu.capacity), FormatBytes(budget), FormatBytes(runtime));
-  }
-
-  // For any thread.
-  Deployment DeploymentOf(const ModelDescription& description, int64_t torch_bytes) {
-    const DeviceMemory host = memory.Snapshot();
-    const CpuSetup cpu = CpuSetupFor(options);
-    Deployment deployment{
-        .threads = cpu.threads,
-        .bf16 = cpu.bf16,
-        .runtime_bytes = host.ledger.of(Purpose::kRuntime).used() - Allowances(host.budget.bytes).headroom,
-        .torch_bytes = torch_bytes,
-        .memory = host.budget.bytes,
-        .disk = spills.on_disk() ? options.disk : 0};
-    if (const std::shared_ptr<Gpu> gpu = gpus.Place(description.options.device, 0)) {
-      const DeviceMemory on_gpu = memory.Snapshot(gpu->device->id());
-      deployment.vram = on_gpu.budget.bytes;
-      deployment.gpu_runtime_bytes = on_gpu.committed_for(Lifetime::kStanding);
-    }
-    return deployment;
-  }
-
-  // Whether other threads hold memory that will be free again.
-  bool Loading() const {
-    return registry.loading() || preparers.busy() || grammars.busy() || inspector.taken;
-  }
-
-  void Act(const CallerPtr& caller, std::function<void()> action) {
-    scheduler.Submit(MakeActionJob(std::move(action)), caller);
-  }
-
-  const EngineOptions options;
-  const std::function<void()> wake = [this] { scheduler.Wake(); };
-  const std::function<bool(DeviceId)> idle = [this](DeviceId device) { return scheduler.Idle(device); };
-  std::vector<std::unique_ptr<Accelerator>> opened =
-      (options.open_gpus ? options.open_gpus : OpenGpus)(options.device);
-  MemoryManager memory{BudgetsFor(opened, options.state_folder)};
-  // Before the pager, so that page-locked copies leave RAM before the weights of models on the CPU.
-  Gpus gpus{std::move(opened), memory, options.threads, options.page_cache};
-  Pager pager{memory, options.page_cache};
-  TorchLoader torch{memory, options.threads, [this] { return registry.StayingBytes(kHost); },
-                    [this](const std::function<void()>& action) { scheduler.RunOnWorker(kHost, action); }};
-  // It locks the state folder, so it comes before all else that uses that.
-  Registry registry{
-      ModelRoots(options),
-      options.state_folder,
-      memory,
-      pager,
-      gpus,
-      {.wake = wake,
-       .opened = [this](const Model& model) { Forget(model.identity().name, model.identity().weights); },
-       .bind = [this](const ModelDescription& description, WeightStore& weights,
-                      MemoryManager& /*memory*/) { return torch.Bind(description, weights); },
-       .idle = idle},
-      ModelTrust{.torchscript = options.trust_torchscript},
-      options.model_settings};
-  SpillFolder spills{options.state_folder / "spill", memory, wake};
-  ActivationCache cache{memory};
-  StateCache states{memory, spills};
-  StatePool pool{memory, spills};
-  Conversations conversations{options.state_folder / "conversations", options.conversation_lifetime, memory,
-                              states, wake};
-  Backends backends = MakeBackends(memory, gpus, options);
-  ProgramRunner programs{memory, options.threads};
-  Lanes lanes{memory, backends, programs};
-  WaitingInputs waiting{memory};
-  Preparers preparers{wake};
-  GrammarCache grammars{memory, registry, wake};
-  PagingAdvisor advisor{
-      [this](const ModelDescription& description) { return DeploymentOf(description, /*torch_bytes=*/0); },
-      [this] {
-        return cache.stats(CacheKind::kPrefix).bytes + cache.stats(CacheKind::kResult).bytes +
-               states.stats().bytes;
-      }};
-  JobServices services{memory,        registry, lanes,     pool,     cache,  states,
-                       conversations, waiting,  preparers, grammars, advisor};
-  TuningServices tuning{
-      {options.state_folder, memory}, CpuSetupFor(options), wake, [this] { return idle(kHost); }};
-  ErrandThread lister{wake, "list"};
-  ErrandThread inspector{wake, "inspect"};
-  Housekeeping housekeeping{services, gpus, HousekeepingOptionsFor(options, idle)};
-
-  mutable std::mutex baseline_mutex;
-  MemoryReport baseline;  // When the counters were last reset.
-
-  Scheduler scheduler{
-      memory, {.upkeep = [this] { return housekeeping.Run(); }, .loading = [this] { return Loading(); }}};
-};
 
 void Engine::PrepareProcess() {
   ConfigureHeap();
