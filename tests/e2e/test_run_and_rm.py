@@ -124,7 +124,9 @@ def test_a_daemon_with_no_folder_serves_what_is_pulled_later(ballast, settings, 
     assert not cache.exists()
 
     def reply(command, *arguments, **options):
-        return json.loads(output(ballast(command, "org/name", *arguments, "--json", **options)))
+        return json.loads(output(ballast(command, "org/name", *arguments, "--json", **options))) | {
+            "timings": None
+        }
 
     of_chat = ["--system", "Be kind", "-n", "1"]
     assert reply("run", "Ahoy", *of_chat) == reply("chat", *of_chat, stdin="Ahoy")

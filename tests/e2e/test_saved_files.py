@@ -37,8 +37,11 @@ def test_configuration_options_and_model_files(start, zoo, tmp_path, way):
         (root / "réglages.yaml").write_bytes(save_settings(CONFIGURATION).encode())
         daemon = start("--config", root / "réglages.yaml", memory=None, key=KEY, state=root / "état du démon")
         messages = {"messages": [{"role": "user", "content": "Ahoy"}]}
-        replies = daemon.api.Generate(model="Åre 1", chat=messages, max_tokens=5, return_prompt_ids=True)
-        return daemon.budget, daemon.api.ShowModel(model="Åre 1").details, list(replies)
+        replies = list(
+            daemon.api.Generate(model="Åre 1", chat=messages, max_tokens=5, return_prompt_ids=True)
+        )
+        replies[-1].ClearField("timings")
+        return daemon.budget, daemon.api.ShowModel(model="Åre 1").details, replies
 
     expected = answers(tmp_path / "plain", str, str)
     assert (expected[0], expected[1].max_context) == (400 << 20, 77)
