@@ -79,7 +79,7 @@ void Rerank(Engine& engine, RerankVersion version, const Field& body, const Http
 // One score, and what comes before or after it if it is the first or the last of its text's.
 std::string ScoreText(const Embeddings& result, int64_t at) {
   const int64_t labels = std::ssize(result.labels);
-  const std::string score = Format("{}{}", result.scores[at], (at + 1) % labels == 0 ? "]}" : "");
+  std::string score = Format("{}{}", result.scores[at], (at + 1) % labels == 0 ? "]}" : "");
   if (at % labels != 0) return score;
   const std::span logits = std::span(result.logits).subspan(at, labels);
   const std::string& label = result.labels[std::ranges::max_element(logits) - logits.begin()];
