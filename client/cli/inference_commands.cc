@@ -150,6 +150,8 @@ std::string ReadText(const std::string& argument) {
 void ExplainEnd(const v1::GenerateResponse& reply) {
   if (reply.finish_reason() == v1::FINISH_REASON_CONTEXT)
     std::cerr << "stopped: the model's context is full\n";
+  if (reply.finish_reason() == v1::FINISH_REASON_LENGTH && reply.text().empty() && !reply.reasoning().empty())
+    std::cerr << "stopped: the model was still reasoning; raise --max-tokens\n";
 }
 
 void SetPrompt(std::string text, v1::GenerateRequest& request) {

@@ -22,6 +22,13 @@ def test_each_line_of_a_pipe_is_a_turn_that_remembers_the_others(shared, serve, 
     assert "no chat template" in shared.cli("chat", "llama", stdin="a\n").stderr
 
 
+def test_an_answer_that_is_cut_off_while_it_reasons_says_so(shared, serve, tmp_path):
+    name = serve(chat.reciting(tmp_path, ["<think>hm", "</think>Aye"]))
+    cut = shared.cli("chat", name, "--max-tokens", 1, stdin="one\n")
+    assert (cut.stdout, cut.stderr) == ("\n", "stopped: the model was still reasoning; raise --max-tokens\n")
+    assert shared.cli("chat", name, stdin="one\n").stderr == ""
+
+
 def test_on_a_terminal_lines_are_edited_and_ctrl_c_stops_only_the_reply(start, zoo, tmp_path):
     template = (
         "{% if messages[-1].content != 'go' %}"
