@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -87,10 +88,23 @@ bool IsUncached(const File& file, int64_t offset) {
   return preadv2(file.fd(), &into, 1, offset, RWF_NOWAIT) < 0 && errno == EAGAIN;
 }
 
+// By the kernel's counts for this thread.
+struct Faults {
+  static Faults SoFar() {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return {usage.ru_minflt + usage.ru_majflt, usage.ru_majflt + usage.ru_inblock};
+  }
+
+  int64_t all = 0;
+  int64_t disk_activity = 0;
+};
+
 }  // namespace
 
 MappedFile::MappedFile(std::shared_ptr<const File> file, PageCache page_cache)
     : file_(std::move(file)), page_cache_(page_cache), bytes_(AnonymousBuffer::Footprint(file_->size())) {
+  in_small_pages_.resize(page_count());
   data_ = MapAligned(*file_, bytes_);
   guard_ = Guard(data_, bytes_);
   if (guard_ == nullptr) {
@@ -118,7 +132,43 @@ int64_t MappedFile::page_count() const { return CeilDiv(bytes_, kPageBytes); }
 
 int64_t MappedFile::PageBytes(int64_t page) const { return std::min(kPageBytes, bytes_ - page * kPageBytes); }
 
-void MappedFile::Load(int64_t page) const {
+bool MappedFile::Load(int64_t page) {
+  constexpr int kMostFailures = 8;  // Then the file system has no large pages, or the machine has none free.
+  const bool came_back_small =
+      page_cache_ == PageCache::kKeep && in_small_pages_[page] != 0 && recaching_failures_ < kMostFailures;
+  const bool recaches = came_back_small && recaching_credit_ > 0;
+  const Clock::time_point began = Clock::now();
+  const Faults before = Faults::SoFar();
+  if (recaches) Recache(page);
+  Populate(page);
+  const Faults after = Faults::SoFar();
+  const Clock::rep time = (Clock::now() - began).count();
+
+  const bool from_disk = after.disk_activity > before.disk_activity;
+  const bool small = after.all - before.all > 1;
+  in_small_pages_[page] = small && !from_disk && PageBytes(page) == kPageBytes ? 1 : 0;
+  if (recaches) {
+    recaching_credit_ -= time;
+    recaching_failures_ = small ? recaching_failures_ + 1 : 0;
+  } else if (came_back_small && !from_disk) {
+    recaching_credit_ += time;
+  }
+  return from_disk && !recaches;
+}
+
+void MappedFile::Recache(int64_t page) const {
+  // Dirty pages cannot be dropped.
+  sync_file_range(file_->fd(), page * kPageBytes, kPageBytes,
+                  SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+  posix_fadvise(file_->fd(), page * kPageBytes, kPageBytes, POSIX_FADV_DONTNEED);
+  // Before Linux 6.14 the table of its small pages stays until it is unmapped, and keeps a large page out.
+  std::byte* begin = data_ + page * kPageBytes;
+  if (mmap(begin, kPageBytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, file_->fd(), page * kPageBytes) !=
+      MAP_FAILED)
+    madvise(begin, kPageBytes, MADV_HUGEPAGE);
+}
+
+void MappedFile::Populate(int64_t page) const {
   std::byte* begin = data_ + page * kPageBytes;
   if (madvise(begin, PageBytes(page), kPopulateRead) == 0) return;
   // Linux before 5.14 lacks the call, and a cut file fails it. Touching serves for the one and marks the
@@ -128,11 +178,11 @@ void MappedFile::Load(int64_t page) const {
   }
 }
 
-void MappedFile::Evict(int64_t page) const {
-  madvise(data_ + page * kPageBytes, PageBytes(page), MADV_DONTNEED);
-  if (page_cache_ == PageCache::kDrop) {
-    posix_fadvise(file_->fd(), page * kPageBytes, PageBytes(page), POSIX_FADV_DONTNEED);
-  }
+void MappedFile::Evict(int64_t page, int64_t count) const {
+  const int64_t bytes = (count - 1) * kPageBytes + PageBytes(page + count - 1);
+  madvise(data_ + page * kPageBytes, bytes, MADV_DONTNEED);
+  if (page_cache_ == PageCache::kDrop)
+    posix_fadvise(file_->fd(), page * kPageBytes, bytes, POSIX_FADV_DONTNEED);
 }
 
 // A cut inside the last small page, or an overwrite in place, raises no signal.

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "core/base/units.h"
 #include "core/os/file.h"
@@ -35,19 +37,31 @@ class MappedFile {
   // What the page adds to the resident size. Only the last is short.
   int64_t PageBytes(int64_t page) const;
 
-  void Load(int64_t page) const;
-  void Evict(int64_t page) const;
+  // True if it has had to wait for the disk. One thread loads a page at a time.
+  bool Load(int64_t page);
+  // Several at once interrupt the other cores only once, to flush their TLBs.
+  void Evict(int64_t page, int64_t count = 1) const;
 
   // False if anything read from the mapping so far may be wrong.
   bool Intact() const;
   void Verify() const;
 
  private:
+  void Populate(int64_t page) const;
+  // Has the kernel read the page again, which gives it a large page where the file system has them.
+  void Recache(int64_t page) const;
+
   std::shared_ptr<const File> file_;
   PageCache page_cache_;
   int64_t bytes_;
   std::byte* data_ = nullptr;
   GuardedRange* guard_ = nullptr;
+
+  // A file that has just been written is cached in small pages, which take many times as long to map. A page
+  // that comes back is therefore read again, for as much time as mapping such pages has taken so far.
+  std::vector<uint8_t> in_small_pages_;
+  std::atomic<Clock::rep> recaching_credit_ = 0;
+  std::atomic<int> recaching_failures_ = 0;  // In a row.
 };
 
 // Held while a few bytes are read from a file that will be mapped. If they had to come from the disk, their

@@ -11,6 +11,9 @@ namespace ballast {
 namespace {
 
 constexpr int kPrefetchThreads = 2;  // One read in flight does not keep a disk busy.
+// After this many pages in a row from the kernel's cache, nothing is read ahead until one comes from the
+// disk.
+constexpr int64_t kLoadsToTrustCache = 256;
 
 bool InTransit(const Page& page) {
   return page.state == Page::State::kLoading || page.state == Page::State::kEvicting;
@@ -65,28 +68,33 @@ void PagePool::Load(Lock& lock, Page& page, Reservation charge, const CountersPt
   resident_bytes_ += page.bytes();
   ++in_transit_;
   lock.unlock();
-  page.file->mapping.Load(page.index);
+  const bool from_disk = page.file->mapping.Load(page.index);
   lock.lock();
+  loads_since_disk_ = from_disk ? 0 : loads_since_disk_ + 1;
   --in_transit_;
   page.state = Page::State::kResident;
   Relist(page);
   settled_.notify_all();
 }
 
-void PagePool::Evict(Lock& lock, Page& page) {
+void PagePool::Evict(Lock& lock, std::span<Page> run) {
   const StepClock::Interval paging(StepClock::Use::kPaging);
-  page.state = Page::State::kEvicting;
-  if (std::exchange(page.prefetched, false)) std::erase(prefetched_, &page);
-  Relist(page);
+  for (Page& page : run) {
+    page.state = Page::State::kEvicting;
+    if (std::exchange(page.prefetched, false)) std::erase(prefetched_, &page);
+    Relist(page);
+  }
   ++in_transit_;
   lock.unlock();
-  page.file->mapping.Evict(page.index);
+  run[0].file->mapping.Evict(run[0].index, std::ssize(run));
   lock.lock();
   --in_transit_;
-  page.charge = {};
-  std::exchange(page.counters, nullptr)->evicted += page.bytes();
-  resident_bytes_ -= page.bytes();
-  page.state = Page::State::kAbsent;
+  for (Page& page : run) {
+    page.charge = {};
+    std::exchange(page.counters, nullptr)->evicted += page.bytes();
+    resident_bytes_ -= page.bytes();
+    page.state = Page::State::kAbsent;
+  }
   settled_.notify_all();
 }
 
@@ -145,6 +153,13 @@ void PagePool::PinOne(Lock& lock, Page& page, const CountersPtr& counters) {
   }
 }
 
+void PagePool::MakeRoom(Lock& lock, Pages pages) {
+  int64_t absent = 0;
+  for (const Page* page : pages) absent += page->state == Page::State::kAbsent ? page->bytes() : 0;
+  if (absent <= kPageBytes || spare_.empty()) return;
+  EvictSpare(lock, absent - memory_.Snapshot().free());
+}
+
 void PagePool::Pin(Pages pages, const CountersPtr& counters) {
   Lock lock(mutex_);
   // All are marked first, so that making room for one does not evict the next.
@@ -153,6 +168,7 @@ void PagePool::Pin(Pages pages, const CountersPtr& counters) {
     if (std::exchange(page->prefetched, false)) std::erase(prefetched_, page);
     Relist(*page);
   }
+  MakeRoom(lock, pages);
   try {
     for (Page* page : pages) PinOne(lock, *page, counters);
   } catch (...) {
@@ -198,6 +214,7 @@ void PagePool::Prefetch(Pages upcoming, const CountersPtr& counters) {
   const size_t most = Allowances(memory_.Snapshot().budget.bytes).read_ahead / kPageBytes;
   const Lock lock(mutex_);
   to_prefetch_.clear();
+  if (loads_since_disk_ >= kLoadsToTrustCache) return;
   for (Page* page : upcoming) {
     if (to_prefetch_.size() + prefetched_.size() >= most) break;
     if (page->state == Page::State::kAbsent) to_prefetch_.push_back(page);
@@ -273,10 +290,16 @@ bool PagePool::EvictSpare(Lock& lock, int64_t bytes) {
     return true;
   }
   while (bytes > 0 && !spare_.empty()) {
-    const auto used = std::ranges::find_if(spare_, [](const Page* spare) { return !spare->prefetched; });
-    Page& victim = used == spare_.end() ? *spare_.back() : **used;
-    bytes -= victim.bytes();
-    Evict(lock, victim);
+    auto next = std::ranges::find_if(spare_, [](const Page* spare) { return !spare->prefetched; });
+    if (next == spare_.end()) --next;
+    Page* const first = *next;
+    size_t count = 0;
+    do {
+      bytes -= (*next++)->bytes();
+      ++count;
+    } while (bytes > 0 && next != spare_.end() && (*next)->file == first->file && *next == first + count &&
+             !(*next)->prefetched);
+    Evict(lock, {first, count});
   }
   return true;
 }

@@ -85,7 +85,8 @@ class PagePool {
   void Return(Pages pages);
 
   // Starts to load the first few absent pages of `upcoming`, in place of any asked for before, as far as
-  // there is room or spare pages to take it from.
+  // there is room or spare pages to take it from. It does nothing while pages are coming from the kernel's
+  // cache, since mapping one takes less time than waking a thread for it takes from the cores that compute.
   void Prefetch(Pages upcoming, const CountersPtr& counters);
   void CancelPrefetch();
 
@@ -107,7 +108,11 @@ class PagePool {
 
   void Relist(Page& page);
   void Load(Lock& lock, Page& page, Reservation charge, const CountersPtr& counters);
-  void Evict(Lock& lock, Page& page);
+  // Takes adjacent pages of one file.
+  void Evict(Lock& lock, std::span<Page> run);
+  void Evict(Lock& lock, Page& page) { Evict(lock, {&page, 1}); }
+  // Evicts spare pages for all those of `pages` that are absent, at once.
+  void MakeRoom(Lock& lock, Pages pages);
   bool EvictSpare(Lock& lock, int64_t bytes);
   void PinOne(Lock& lock, Page& page, const CountersPtr& counters);
   void UnpinOne(Page& page);
@@ -125,6 +130,7 @@ class PagePool {
   std::deque<Page*> to_prefetch_;
   std::vector<Page*> prefetched_;
   CountersPtr prefetch_payer_;
+  int64_t loads_since_disk_ = 0;
   int in_transit_ = 0;
   int loans_ = 0;
   int recalls_ = 0;

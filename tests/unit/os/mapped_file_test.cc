@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -20,8 +21,8 @@ int64_t MappedResidentBytes() {
 
 TEST(MappedFile, TheKernelCountsTheLoadedPagesAndNoOthers) {
   const Scratch folder;
-  const MappedFile file(std::make_shared<File>(folder.Write("weights", std::string(32 * kPageBytes, 'x'))),
-                        PageCache::kKeep);
+  MappedFile file(std::make_shared<File>(folder.Write("weights", std::string(32 * kPageBytes, 'x'))),
+                  PageCache::kKeep);
   const int64_t before = MappedResidentBytes();
   for (int64_t page = 0; page < 32; page += 2) file.Load(page);
   // The kernel's counters lag a little.
@@ -30,10 +31,47 @@ TEST(MappedFile, TheKernelCountsTheLoadedPagesAndNoOthers) {
   EXPECT_NEAR(MappedResidentBytes() - before, 0, kPageBytes);
 }
 
+// Loads and evicts each page, and returns how many came from the disk and how many faults all that took.
+std::pair<int64_t, int64_t> StreamOnce(MappedFile& file) {
+  const auto faults = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt + usage.ru_majflt;
+  };
+  const int64_t before = faults();
+  int64_t from_disk = 0;
+  for (int64_t page = 0; page < file.page_count(); ++page) {
+    from_disk += file.Load(page) ? 1 : 0;
+    EXPECT_EQ(file.data()[page * kPageBytes], std::byte{'x'});
+    file.Evict(page);
+  }
+  return {from_disk, faults() - before};
+}
+
+TEST(MappedFile, AFileThatWasWrittenInSmallPiecesComesToStreamInLargePages) {
+  constexpr int64_t kPages = 4;
+  const Scratch folder;
+  const std::string piece(4 * kKiB, 'x');
+  for (const char* name : {"written", "read"}) {
+    std::ofstream out(folder.path() / name);
+    for (int64_t at = 0; at < kPages * kPageBytes; at += std::ssize(piece)) out << piece << std::flush;
+  }
+  MappedFile read(std::make_shared<File>(folder.path() / "read"), PageCache::kDrop);
+  const auto [from_disk, faults] = StreamOnce(read);
+  if (from_disk == 0 || faults > 4 * kPages) GTEST_SKIP() << "this file system has no disk or no large pages";
+
+  MappedFile written(std::make_shared<File>(folder.path() / "written"), PageCache::kKeep);
+  EXPECT_THAT(StreamOnce(written), testing::Pair(0, testing::Gt(16 * kPages)));
+  // How soon depends on the disk's speed.
+  int64_t passes = 0;
+  while (passes < 100'000 && StreamOnce(written).second > 16 * kPages) ++passes;
+  EXPECT_THAT(StreamOnce(written), testing::Pair(0, testing::Le(16 * kPages)));
+}
+
 TEST(MappedFile, ACutFileReadsAsZerosAndFailsItsCheck) {
   const Scratch folder;
   const Path path = folder.Write("weights", std::string(3 * kPageBytes, 'x'));
-  const MappedFile file(std::make_shared<File>(path), PageCache::kKeep);
+  MappedFile file(std::make_shared<File>(path), PageCache::kKeep);
   std::filesystem::resize_file(path, 100);
   file.Load(2);
   EXPECT_EQ(file.data()[2 * kPageBytes], std::byte{0});
