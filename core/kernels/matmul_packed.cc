@@ -65,8 +65,9 @@ struct Lookahead {
 
 // A tile whose tokens fit one vector leaves out the other.
 template <bool kInputMajor, int64_t kVectors>
-HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_RESTRICT x, int64_t inputs,
-                             bool first, float* HWY_RESTRICT tile, Lookahead& weights, const float*& next_x) {
+HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, int64_t output_step,
+                             const float* HWY_RESTRICT x, int64_t inputs, bool first,
+                             float* HWY_RESTRICT tile, Lookahead& weights, const float*& next_x) {
   const auto place = [&](int64_t i) { return tile + i / kVectors * kTileTokens + i % kVectors * kLanes; };
   std::array<Vector, kVectors * kTileOutputs> sums;
 #pragma GCC unroll 24
@@ -77,7 +78,7 @@ HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_R
     for (int64_t v = 0; v < kVectors; ++v) tokens[v] = hn::Load(kTag, x + k * kTileTokens + v * kLanes);
 #pragma GCC unroll 12
     for (int64_t n = 0; n < kTileOutputs; ++n) {
-      const Vector weight = hn::Set(kTag, panel[n * kOutputStep<kInputMajor> + k * kInputStep<kInputMajor>]);
+      const Vector weight = hn::Set(kTag, panel[n * output_step + k * kInputStep<kInputMajor>]);
 #pragma GCC unroll 2
       for (int64_t v = 0; v < kVectors; ++v)
         sums[kVectors * n + v] = hn::MulAdd(weight, tokens[v], sums[kVectors * n + v]);
@@ -102,6 +103,7 @@ HWY_INLINE void MultiplyTile(const float* HWY_RESTRICT panel, const float* HWY_R
 // panel's.
 struct PanelWork {
   const float* panel;
+  int64_t stride;  // Of the weights' own rows.
   int64_t outputs;
   int64_t inputs;
   const float* x;
@@ -112,11 +114,14 @@ struct PanelWork {
   float* sums;
 };
 
-template <bool kInputMajor>
+// With `kReadsInPlace`, the panel is not a copy but the output-major f32 weights themselves.
+template <bool kInputMajor, bool kReadsInPlace = false>
 struct OnVectors {
+  static constexpr bool kInPlace = kReadsInPlace;
   static constexpr int64_t kInputFloats = kTileTokens;
 
   static HWY_INLINE void Multiply(const PanelWork& w, Lookahead& weights) {
+    const int64_t output_step = kInPlace ? w.stride : kOutputStep<kInputMajor>;
     const int64_t tiles = CeilDiv(w.tokens, kTileTokens);
     weights.SpreadOver(tiles * CeilDiv(w.outputs, kTileOutputs) * CeilDiv(w.inputs, kInputsInRun));
     for (int64_t tile = 0; tile < tiles; ++tile) {
@@ -125,7 +130,7 @@ struct OnVectors {
       WithCount<2>(CeilDiv(w.tokens - tile * kTileTokens, kLanes), [&](auto vectors) HWY_ATTR {
         for (int64_t n = 0; n < w.outputs; n += kTileOutputs) {
           MultiplyTile<kInputMajor, decltype(vectors)::value>(
-              w.panel + n * kOutputStep<kInputMajor>, tokens, w.inputs, w.first,
+              w.panel + n * output_step, output_step, tokens, w.inputs, w.first,
               w.sums + (tile * kPanelOutputs + n) * kTileTokens, weights, next_x);
         }
       });
@@ -137,6 +142,7 @@ struct OnVectors {
 // For split inputs, where an input of a panel is a pair of weights. Registers 0 to 2 hold the sums of one
 // vector of tokens, 3 to 5 a run of the panel, and 6 and 7 both parts of that run of the tokens.
 struct OnAmx : amx::Registers {
+  static constexpr bool kInPlace = false;
   static constexpr int64_t kInputFloats = 2 * kTileTokens;
   static_assert(kPanelOutputs == 3 * amx::kRows && kInputsInRun == amx::kRows);
   static constexpr int64_t kTokenBytes = kTileTokens * sizeof(float);
@@ -234,15 +240,19 @@ HWY_FLATTEN void MultiplyPanels(const Product& p, const float* x, int64_t tile_s
     const int64_t outputs = std::min(kPanelOutputs, end - output);
     for (int64_t input = 0; input < p.x.width; input += kPanelInputs) {
       const int64_t inputs = std::min(kPanelInputs, p.x.width - input);
-      WidenPanel(corner(output, input), p.dtype, stride, kInputMajor ? inputs : outputs,
-                 kInputMajor ? outputs : inputs, panel.data(), kInputMajor ? kPanelOutputs : kPanelInputs);
+      if constexpr (!Unit::kInPlace) {
+        WidenPanel(corner(output, input), p.dtype, stride, kInputMajor ? inputs : outputs,
+                   kInputMajor ? outputs : inputs, panel.data(), kInputMajor ? kPanelOutputs : kPanelInputs);
+      }
+      const float* weights =
+          Unit::kInPlace ? reinterpret_cast<const float*>(corner(output, input)) : panel.data();
       const bool more = input + inputs < p.x.width;
       const int64_t next_inputs = std::min(kPanelInputs, p.x.width - (more ? input + inputs : 0));
       const int64_t runs = more || output + outputs < end ? (kInputMajor ? next_inputs : outputs) : 0;
       Lookahead next{more ? corner(output, input + inputs) : corner(output + outputs, 0),
                      CeilDiv((kInputMajor ? outputs : next_inputs) * element, 64) + 1, stride * element,
                      runs};
-      unit.Multiply({panel.data(), outputs, inputs, x + input * Unit::kInputFloats,
+      unit.Multiply({weights, stride, outputs, inputs, x + input * Unit::kInputFloats,
                      x + (more ? input + inputs : 0) * Unit::kInputFloats, tile_stride, y.count, input == 0,
                      sums.data()},
                     next);
@@ -261,6 +271,10 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   const int64_t tile_stride = packed.inputs * kTileTokens;
   auto multiply =
       p.input_major ? MultiplyPanels<true, OnVectors<true>> : MultiplyPanels<false, OnVectors<false>>;
+  // A copy that is used only a few times costs more than it saves. Taller tiles always take one, since
+  // their rows could compete for one set of the L1 cache.
+  const bool in_place = kTileOutputs <= 6 && !p.input_major && !packed.split && p.dtype == DType::kF32 &&
+                        p.y.count <= 64 && reinterpret_cast<uintptr_t>(p.weights) % alignof(float) == 0;
 #if HWY_ARCH_X86_64 && HWY_TARGET == HWY_AVX3_DL
   if (packed.split) multiply = MultiplyPanels<false, OnAmx>;
 #endif
@@ -269,9 +283,12 @@ void Packed(const Product& p, const PackedInput& packed, int64_t first_input) {
   ParallelFor(parts * CeilDiv(p.y.count, kPanelTokens), [&](int64_t task) HWY_ATTR {
     const int64_t output = task % parts * outputs;
     const int64_t token = task / parts * kPanelTokens;
-    multiply(p, packed.data + token / kTileTokens * tile_stride + first_input * kTileTokens, tile_stride,
-             output, std::min(output + outputs, p.y.width),
-             p.y.Slice(token, std::min(kPanelTokens, p.y.count - token)));
+    const int64_t end = std::min(output + outputs, p.y.width);
+    // A last tile that is not whole would read past the weights.
+    const bool whole = (end - output) % kTileOutputs == 0;
+    const auto own = in_place && whole ? MultiplyPanels<false, OnVectors<false, true>> : multiply;
+    own(p, packed.data + token / kTileTokens * tile_stride + first_input * kTileTokens, tile_stride, output,
+        end, p.y.Slice(token, std::min(kPanelTokens, p.y.count - token)));
   });
 }
 

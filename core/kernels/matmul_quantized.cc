@@ -22,8 +22,9 @@ namespace {
 
 // A strip is the outputs of one vector.
 constexpr int64_t kStripsInTile = kOutputsInTile / kLanes;
-// With few tokens, four strips of far-apart tiles keep several streams of memory going. With more, two strips
-// leave the registers to the tokens.
+// With one token, four far-apart tiles keep as many streams of memory going. Two tokens have registers for
+// four strips. With more, two strips leave the registers to the tokens.
+constexpr int64_t kLoneTiles = std::max<int64_t>(std::min<int64_t>(8 / kStripsInTile, 4), 1);
 constexpr int64_t kStreamedTiles = std::max<int64_t>(4 / kStripsInTile, 1);
 constexpr int64_t kSharedTiles = std::max<int64_t>(2 / kStripsInTile, 1);
 constexpr int64_t kMostStreamedTokens = 2;
@@ -75,7 +76,7 @@ struct Int8 {
 #pragma GCC unroll 2
     for (int64_t step = 0; step < kInputsInBlock / 2; ++step) {
       std::array<Shorts, kStrips> weights;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int64_t s = 0; s < kStrips; ++s) {
         const std::byte* from = blocks[s / kStripsInTile] + kScalesBytes +
                                 2 * (step * kOutputsInTile + s % kStripsInTile * kLanes);
@@ -86,12 +87,12 @@ struct Int8 {
       for (int64_t t = 0; t < kCount; ++t) {
         const Shorts pair =
             hn::BitCast(kShorts, hn::Set(kInts, ReadUnaligned<int32_t>(x + t * stride + 4 * step)));
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int64_t s = 0; s < kStrips; ++s)
           sums[t * kStrips + s] = Settled(AddPairs(weights[s], pair, sums[t * kStrips + s]));
       }
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int64_t s = 0; s < kStrips; ++s) {
       const Vector scales = LoadScales(blocks[s / kStripsInTile], s % kStripsInTile);
 #pragma GCC unroll 6
@@ -131,7 +132,7 @@ struct Int4 {
 #pragma GCC unroll 8
     for (int64_t quad = 0; quad < kInputsInBlock / 4; ++quad) {
       std::array<Bytes, kStrips> weights;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int64_t s = 0; s < kStrips; ++s) {
         const std::byte* from = blocks[s / kStripsInTile] + kScalesBytes +
                                 4 * (quad / 2 * kOutputsInTile + s % kStripsInTile * kLanes);
@@ -141,12 +142,12 @@ struct Int4 {
 #pragma GCC unroll 6
       for (int64_t t = 0; t < kCount; ++t) {
         const Ints four = hn::Set(kInts, ReadUnaligned<int32_t>(&input(t)->values[4 * quad]));
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int64_t s = 0; s < kStrips; ++s)
           sums[t * kStrips + s] = Settled(AddQuads(weights[s], four, sums[t * kStrips + s]));
       }
     }
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int64_t s = 0; s < kStrips; ++s) {
       const Vector scales = LoadScales(blocks[s / kStripsInTile], s % kStripsInTile);
       const auto* bits =
@@ -183,8 +184,9 @@ HWY_NOINLINE void MultiplyTiles(const Work& w, int64_t tile, int64_t gap, int64_
     blocks[i] = w.tiles + std::min(tile + i * gap, end - 1) * w.x.blocks * kBlockBytes;
   std::array<Vector, kCount * kStrips> totals;
   totals.fill(hn::Zero(kTag));
+  const bool prefetches = token == 0 && (w.y.count > kMostStreamedTokens || StreamsWantPrefetch());
   for (int64_t block = 0; block < w.x.blocks; ++block) {
-    for (int64_t i = 0; token == 0 && i < kTiles; ++i) {
+    for (int64_t i = 0; prefetches && i < kTiles; ++i) {
       for (int64_t line = 0; line < kBlockBytes; line += 64) PrefetchStream(blocks[i] + line);
     }
     Format::template AddBlock<kTiles, kCount>(blocks, x + kTokenHeader, w.x.stride, block, totals.data());
@@ -221,10 +223,12 @@ void MultiplyAll(const Work& w) {
   const int64_t bytes = tiles * w.x.blocks * BlockBytes(Format::kFormat);
   // With many tokens, a task's weights stay in the L2 cache while they pass.
   const int64_t parts = ShareCount(bytes, w.y.count, streams ? 512 * kKiB : 160 * kKiB);
-  const int64_t share = RoundUp(CeilDiv(tiles, parts), streams ? kStreamedTiles : kSharedTiles);
+  const int64_t share = RoundUp(CeilDiv(tiles, parts), streams ? kLoneTiles : kSharedTiles);
   ParallelFor(CeilDiv(tiles, share), [&](int64_t task) HWY_ATTR {
     const int64_t end = std::min((task + 1) * share, tiles);
-    if (streams) {
+    if (w.y.count == 1) {
+      MultiplyRange<Format, kLoneTiles, 1>(w, task * share, end);
+    } else if (streams) {
       MultiplyRange<Format, kStreamedTiles, kMostStreamedTokens>(w, task * share, end);
     } else {
       MultiplyRange<Format, kSharedTiles, Format::kTokens>(w, task * share, end);

@@ -45,9 +45,10 @@ HWY_INLINE void DotTile(const Product& p, const T* weights, int64_t row, int64_t
     }
   };
   constexpr int64_t kLine = std::max<int64_t>(64 / sizeof(T), kLanes);
+  const bool prefetches = StreamsWantPrefetch();
   int64_t at = 0;
   for (; at + kLine <= width; at += kLine) {
-    for (int64_t r = 0; r < kRows; ++r) PrefetchStream(first + r * gap * width + at);
+    for (int64_t r = 0; prefetches && r < kRows; ++r) PrefetchStream(first + r * gap * width + at);
 #pragma GCC unroll 4
     for (int64_t lane = 0; lane < kLine; lane += kLanes) add(at + lane, kLanes);
   }

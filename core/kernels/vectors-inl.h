@@ -75,6 +75,16 @@ HWY_INLINE void PrefetchStream(const void* at) {
   __builtin_prefetch(static_cast<const std::byte*>(at) + 2048, 0, 2);
 }
 
+// Whether streams of floats or of tiles are read sooner with that. The prefetcher of AMD's Zen 3 keeps up
+// with them by itself, and asking as well costs it up to a quarter of its speed.
+HWY_INLINE bool StreamsWantPrefetch() {
+#if HWY_TARGET == HWY_AVX2
+  return __builtin_cpu_is("amd") == 0;
+#else
+  return true;
+#endif
+}
+
 // Keeps the compiler from reordering a chain of integer sums, which would take more registers than there are.
 template <typename V>
 HWY_INLINE V Settled(V value) {
