@@ -26,3 +26,18 @@ function(ballast_library folder)
   set_target_properties(ballast_${name} PROPERTIES LINKER_LANGUAGE CXX)  # A folder may have only headers.
   target_link_libraries(ballast_${name} PUBLIC ballast_options ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
 endfunction()
+
+# What a library of the sources in core/kernels is compiled with.
+function(ballast_kernel_options target)
+  # Highway includes each kernel's file again for each instruction set.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
+  # That leaves AVX-512 with and without VNNI, AVX2 and SSE2 on x86-64, and on Arm NEON with and without dot products.
+  # The others add nothing, or have vectors of no fixed size, which cannot be kept in arrays.
+  target_compile_definitions(${target} PRIVATE
+    "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE|HWY_NEON_BF16)")
+  # Vector types lose their alignment attribute as template arguments, which GCC notes.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3> -Wno-ignored-attributes -Wno-psabi)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    target_compile_options(${target} PRIVATE -fno-sanitize=fuzzer-no-link)  # They parse nothing.
+  endif()
+endfunction()

@@ -100,14 +100,4 @@ endif()
 # Programs that use the client library link only the parts of this that it calls, and only their dependencies.
 set_target_properties(ballast_base PROPERTIES UNITY_BUILD OFF)
 
-# Highway includes each kernel's file again for each instruction set.
-set_target_properties(ballast_kernels PROPERTIES UNITY_BUILD OFF)
-# That leaves AVX-512 with and without VNNI, AVX2 and SSE2 on x86-64, and NEON on Arm. The others add nothing,
-# or have vectors of no fixed size, which cannot be kept in arrays.
-target_compile_definitions(ballast_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE|HWY_NEON_BF16)")
-# Vector types lose their alignment attribute as template arguments, which GCC notes.
-target_compile_options(ballast_kernels PRIVATE $<$<CONFIG:Release>:-O3> -Wno-ignored-attributes -Wno-psabi)
-if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
-  target_compile_options(ballast_kernels PRIVATE -fno-sanitize=fuzzer-no-link)  # They parse nothing.
-endif()
+ballast_kernel_options(ballast_kernels)

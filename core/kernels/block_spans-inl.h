@@ -149,7 +149,7 @@ struct SpanFormat {
 };
 
 // Without VNNI, a product of two whole bytes would overflow its partial sum. So the codes stay signed, and
-// their signs move to the inputs.
+// their signs move to the inputs unless the CPU multiplies signed bytes.
 struct Q80Spans : SpanFormat<BlockType::kQ80, kHasVnni ? 255 : 128, kHasVnni ? 128 : 0> {
   static constexpr bool kSigned = !kHasVnni;
 
@@ -263,7 +263,7 @@ HWY_INLINE bool WithSpanFormat(BlockType type, const Visit& visit) {
 // Adds a format's products of four codes and four inputs in each lane to a partial sum.
 template <typename Format>
 HWY_INLINE Ints AddCodes(Bytes codes, Ints x, Ints sum) {
-  if constexpr (Format::kSigned) {
+  if constexpr (Format::kSigned && !kHasSignedDot) {
     const auto signs = hn::BitCast(kSignedBytes, codes);
     const auto turned = hn::IfNegativeThenNegOrUndefIfZero(signs, hn::BitCast(kSignedBytes, x));
     return AddQuads(hn::BitCast(kBytes, hn::Abs(signs)), hn::BitCast(kInts, turned), sum);

@@ -90,7 +90,8 @@ HWY_INLINE void AddPart(const UnpackedPart& part, int index, const InputSpan* x,
   });
   Unrolled<(kSet + 1) * kQuads, kInSum, kSet * kQuads>([&](auto first) HWY_ATTR {
     Tile<Ints> partial;
-    ForEachInTile([&](int t, int s) HWY_ATTR { partial[t][s] = kHasVnni ? sums[t][s] : hn::Zero(kInts); });
+    ForEachInTile([&](int t, int s)
+                      HWY_ATTR { partial[t][s] = kHasWideSums ? sums[t][s] : hn::Zero(kInts); });
     Unrolled<first + kInSum, 1, first>([&](auto quad) HWY_ATTR {
       const int at = place + InputSpan::Place(0, quad / 4) + 4 * (quad % 4);
       ForEachInTile([&](int t, int s) HWY_ATTR {
@@ -100,7 +101,7 @@ HWY_INLINE void AddPart(const UnpackedPart& part, int index, const InputSpan* x,
       });
     });
     ForEachInTile([&](int t, int s) HWY_ATTR {
-      sums[t][s] = kHasVnni ? partial[t][s] : Settled(hn::Add(sums[t][s], Total(partial[t][s])));
+      sums[t][s] = kHasWideSums ? partial[t][s] : Settled(hn::Add(sums[t][s], Total(partial[t][s])));
     });
   });
   ForEachInTile([&](int t, int s) HWY_ATTR {

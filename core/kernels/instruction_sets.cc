@@ -2,6 +2,7 @@
 
 #include <hwy/highway.h>
 #include <hwy/targets.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -12,6 +13,13 @@
 namespace ballast {
 namespace {
 
+#if HWY_ARCH_ARM_A64
+// The kernels of Highway's better NEON target use the dot-product instructions, which it does not check for.
+[[gnu::constructor]] void RequireDotProductsOfNeon() {
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) hwy::DisableTargets(HWY_NEON);
+}
+#endif
+
 const std::vector<int64_t>& Targets() {
   static const std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
   return targets;
@@ -19,6 +27,8 @@ const std::vector<int64_t>& Targets() {
 
 std::string NameOf(int64_t target) {
   if (target == HWY_AVX3_DL) return "avx512-vnni";
+  if (target == HWY_NEON) return "neon-dot";
+  if (target == HWY_NEON_WITHOUT_AES) return "neon";
   return target == HWY_AVX3 ? "avx512" : Lowercase(hwy::TargetName(target));
 }
 

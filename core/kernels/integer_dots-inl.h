@@ -51,28 +51,35 @@ HWY_INLINE Ints Round(const float* x, int64_t size, float factor, T* to) {
 }
 
 // AddQuads() adds the products of each lane's four unsigned weights and four signed inputs to a partial sum,
-// and Total() makes 32 bits of that. Without VNNI a partial sum is two halves of 16 bits, so it holds only
-// QuadsInSum() of them, for weights up to `largest`.
+// and Total() makes 32 bits of that. Without an instruction for this, a partial sum is two halves of 16 bits,
+// so it holds only QuadsInSum() of them, for weights up to `largest`.
+inline constexpr bool kHasVnni = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
+// Arm's instruction takes its weights as signed, so they must be under 128 unless that is what they are.
+inline constexpr bool kHasSignedDot = HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON;
+inline constexpr bool kHasWideSums = kHasVnni || kHasSignedDot;
+
+HWY_INLINE Ints AddQuads(Bytes weights, Ints x, Ints sum) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL
-inline constexpr bool kHasVnni = true;
-HWY_INLINE Ints AddQuads(Bytes weights, Ints x, Ints sum) {
   return hn::SumOfMulQuadAccumulate(kInts, weights, hn::BitCast(kSignedBytes, x), sum);
-}
-HWY_INLINE Ints Total(Ints sum) { return sum; }
+#elif HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON
+  // Highway has it only in a target that needs bf16 too, which Graviton 2, Apple's M1 and the Raspberry Pi 5
+  // lack. instruction_sets.cc keeps this target from CPUs that do not have it.
+  asm(".arch_extension dotprod\nsdot %0.4s, %1.16b, %2.16b" : "+w"(sum.raw) : "w"(weights.raw), "w"(x.raw));
+  return sum;
 #else
-inline constexpr bool kHasVnni = false;
-HWY_INLINE Ints AddQuads(Bytes weights, Ints x, Ints sum) {
   return hn::BitCast(kInts,
                      hn::Add(hn::BitCast(kShorts, sum),
                              hn::SatWidenMulPairwiseAdd(kShorts, weights, hn::BitCast(kSignedBytes, x))));
+#endif
 }
+
 HWY_INLINE Ints Total(Ints sum) {
+  if constexpr (kHasWideSums) return sum;
   return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(kShorts, sum), hn::Set(kShorts, 1));
 }
-#endif
 
 constexpr int64_t QuadsInSum(uint32_t largest) {
-  return kHasVnni ? 1 << 10 : std::bit_floor(32767 / (2 * 127 * largest));
+  return kHasWideSums ? 1 << 10 : std::bit_floor(32767 / (2 * 127 * largest));
 }
 
 }  // namespace ballast::HWY_NAMESPACE
