@@ -322,6 +322,15 @@ def serving() -> model.Dashboard:
                     stacked=True,
                 ),
                 panel(
+                    "Drafts",
+                    "suffix: tokens/s",
+                    "Tokens that were guessed ahead, and those that were right. Each of those saved a step.",
+                    {
+                        "{{model}} guessed": rate("ballast_draft_tokens_total", MODEL, "model"),
+                        "{{model}} right": rate("ballast_draft_accepted_total", MODEL, "model"),
+                    },
+                ),
+                panel(
                     "Running",
                     "short",
                     "Requests that have started and not ended, tuning included.",

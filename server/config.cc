@@ -209,7 +209,11 @@ constexpr auto kKeys = std::to_array<ConfigKey>({
      [](Config& config, const std::string& value) {
        config.engine.page_cache = Choose<PageCache>(value, {"keep", "drop"});
      }},
-    {"instruction-set", "auto|amx|avx512-vnni|avx512|avx2|sse2|neon",
+    {"draft", "ngram|none", "What guesses tokens ahead for a model with `draft: auto`. Default: ngram.",
+     [](Config& config, const std::string& value) {
+       config.engine.drafts_by_default = Choose<int>(value, {"ngram", "none"}) == 0;
+     }},
+    {"instruction-set", "auto|amx|avx512-vnni|avx512|avx2|sse2|neon-dot|neon",
      "What Ballast's kernels use. Default: the best that the CPU has.",
      [](Config& config, const std::string& value) {
        if (const std::string name = Lowercase(Trimmed(value)); name != "auto")

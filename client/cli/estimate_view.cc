@@ -148,6 +148,7 @@ std::string SharingVerdict(int64_t memory, const SharedBudgets& together) {
 void PrintEstimate(const v1::EstimateResponse& estimate, bool layers) {
   const v1::PlacementEstimate& place = estimate.placement();
   std::cout << Format("At {}: {}\n", BudgetsOf(place), place.verdict());
+  if (!place.draft_advice().empty()) std::cout << place.draft_advice() << '\n';
   for (const std::string& warning : place.warnings()) std::cout << "Warning: " << warning << '\n';
   std::cout << Format("\n{}: {} parameters ({} trainable, {} frozen) in {}\n", estimate.architecture(),
                       Count(estimate.parameters()), Count(estimate.trainable_parameters()),

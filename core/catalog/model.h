@@ -7,6 +7,7 @@
 #include "core/catalog/derived_files.h"
 #include "core/catalog/model_description.h"
 #include "core/catalog/runnable.h"
+#include "core/catalog/step_costs.h"
 #include "core/formats/model_folder.h"
 #include "core/state/activation_cache.h"
 #include "core/state/cache_stats.h"
@@ -82,6 +83,9 @@ class Model {
   // Says that no more steps are planned.
   void Rest();
 
+  // A generator's, for the scheduler's thread. A base shares them with its adapters.
+  StepCosts& step_costs() { return base_ ? base_->step_costs_ : step_costs_; }
+
   // A program's.
   Runnable& runnable() const { return *runnable_; }
 
@@ -120,6 +124,7 @@ class Model {
   StateLayout layout_;
   std::unique_ptr<Runnable> runnable_;
   CacheOwner identity_;
+  StepCosts step_costs_;
 };
 
 }  // namespace ballast

@@ -42,6 +42,7 @@ void RefuseOption(bool set, std::string_view option, std::string_view reason) {
 
 void RefuseRequestDefaults(const ModelOptions& options) {
   RefuseOption(!options.requests.empty(), options.requests.first_key, "it is for models that generate");
+  RefuseOption(options.draft > DraftKind::kNone, "draft", "it is for models that generate");
 }
 
 // People publish merged weights beside the adapter that went into them. Asked for such a repository,
@@ -359,6 +360,7 @@ void ModelDescription::ReadAdapter(FolderSource& source, MemoryManager& memory) 
   RefuseOption(options.max_context.has_value(), "max_context", kOfBase);
   RefuseOption(options.state_dtype.has_value(), "state_dtype", kOfBase);
   RefuseOption(options.max_batch > 1, "max_batch", kOfBase);
+  RefuseOption(options.draft != DraftKind::kAuto, "draft", kOfBase);
   if (!source.Has(kAdapterWeightsFile) && IdentifyFile(folder / kPickledAdapterFile))
     FailFile("{} is a pickle, which is not read: save the adapter as safetensors",
              (folder / kPickledAdapterFile).native());

@@ -1,6 +1,7 @@
 #include "core/cpu/cpu_backend.h"
 
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "core/base/log.h"
@@ -9,6 +10,7 @@
 #include "core/cpu/cpu_step_room.h"
 #include "core/cpu/warm_up.h"
 #include "core/kernels/instruction_sets.h"
+#include "core/kernels/matmul.h"
 #include "core/kernels/parallel.h"
 #include "core/nn/step_bracket.h"
 #include "core/weights/adapter_slices.h"
@@ -16,11 +18,14 @@
 namespace ballast {
 namespace {
 
+static_assert(kDraftedStepTokens < kLeastTokensToPack);
+
 struct CpuStep {
   CpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms)
       : bracket(memory, weights, std::move(terms)) {}
 
   StepBracket bracket;
+  std::optional<CpuOps> ops;
   ForwardResult result;
 };
 
@@ -41,11 +46,10 @@ StepResult CpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, co
                                 StepTerms{.tensors = CpuArenaBytes(placed.network, batch.shape()) +
                                                      (batch.adapted.empty() ? 0 : kAdapterStepBytes),
                                           .pass = {.looping = batch.more_to_come}});
-  step->bracket.Run([&] {
-    CpuOps ops(weights, batch, cpu_.bf16);
-    step->result = placed.network.Forward(ops);
-  });
-  return {step->result.rows.rows(), step->result.scores.rows(), step};
+  step->bracket.Run(
+      [&] { step->result = placed.network.Forward(step->ops.emplace(weights, batch, cpu_.bf16)); });
+  return {step->result.rows.rows(), step->result.scores.rows(), step,
+          [ops = &*step->ops](const Segment& segment, int64_t count) { ops->Accept(segment, count); }};
 }
 
 }  // namespace ballast

@@ -125,34 +125,44 @@ Activation CpuOps::Attend(const Activation& queries, const Activation& keys, con
 }
 
 void CpuOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
-  state_.Recur(spec.layer, 0, spec.state_floats(), [&](int64_t row, int64_t count, float* past) {
-    ballast::Convolve(x.rows().Slice(row, count),
-                      {spec.width, weights_.Vector(spec.weight), weights_.Vector(spec.bias), spec.silu},
-                      past);
-  });
+  const Convolution convolution{spec.width, weights_.Vector(spec.weight), weights_.Vector(spec.bias),
+                                spec.silu};
+  state_.Recur({spec.layer,
+                0,
+                spec.state_floats(),
+                {x.rows()},
+                [convolution](std::span<const Rows> rows, float* past) {
+                  ballast::Convolve(rows[0], convolution, past);
+                }});
 }
 
 Activation CpuOps::ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
                                   const DeltaRuleSpec& spec) {
   Activation out(qkv.rows().count, spec.sizes.value_width());
-  state_.Recur(spec.layer, spec.state_offset, spec.state_floats(),
-               [&](int64_t row, int64_t count, float* state) {
-                 const auto own = [&](const Activation& all) { return all.rows().Slice(row, count); };
-                 ballast::ApplyDeltaRule({spec.sizes, own(qkv), own(strengths), own(dt), own(out),
-                                          weights_.Vector(spec.dt_bias), weights_.Vector(spec.a), state});
-               });
+  const auto kernel = [&spec, &weights = weights_](std::span<const Rows> rows, float* state) {
+    ballast::ApplyDeltaRule({spec.sizes, rows[0], rows[1], rows[2], rows[3], weights.Vector(spec.dt_bias),
+                             weights.Vector(spec.a), state});
+  };
+  state_.Recur({spec.layer,
+                spec.state_offset,
+                spec.state_floats(),
+                {qkv.rows(), strengths.rows(), dt.rows(), out.rows()},
+                kernel});
   return out;
 }
 
 Activation CpuOps::Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
                         const SelectiveScanSpec& spec) {
   Activation out(x.rows().count, x.rows().width);
-  state_.Recur(
-      spec.layer, spec.state_offset, spec.state_floats(), [&](int64_t row, int64_t count, float* state) {
-        const auto own = [&](const Activation& all) { return all.rows().Slice(row, count); };
-        ballast::Scan({spec.sizes, own(x), own(dt), own(b), own(c), own(out), weights_.Vector(spec.dt_bias),
-                       weights_.Vector(spec.a), weights_.Vector(spec.d), state});
-      });
+  const auto kernel = [&spec, &weights = weights_](std::span<const Rows> rows, float* state) {
+    ballast::Scan({spec.sizes, rows[0], rows[1], rows[2], rows[3], rows[4], weights.Vector(spec.dt_bias),
+                   weights.Vector(spec.a), weights.Vector(spec.d), state});
+  };
+  state_.Recur({spec.layer,
+                spec.state_offset,
+                spec.state_floats(),
+                {x.rows(), dt.rows(), b.rows(), c.rows(), out.rows()},
+                kernel});
   return out;
 }
 

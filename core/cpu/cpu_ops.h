@@ -41,6 +41,9 @@ class CpuOps final : public Ops {
   void GateRows(const Activation& x, const Activation& gate) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
+  // As StepResult::accept, once the layers have run.
+  void Accept(const Segment& segment, int64_t count) { state_.Accept(segment, count); }
+
  private:
   LinearOptions OptionsFor(bool overwrite) const { return {overwrite, batch_.adapted, batch_.abandoned}; }
   void NormalizeInto(const Rows& x, const NormSpec& norm, const Rows& out) const;

@@ -40,6 +40,38 @@ void AttendWithinSegment(Attention attention, const AttentionSpec& spec, const R
   Attend({&attention, 1});
 }
 
+// Some of a segment's queries, which attend at once.
+struct QueryRun {
+  // Gives it what it sees of a run of the state's slabs. False if that is nothing.
+  bool See(int64_t block, std::span<std::byte* const> slabs) {
+    const int64_t first = std::max(block, first_block);
+    const int64_t end = std::min(block + std::ssize(slabs), CeilDiv(attention.length, kBlockTokens));
+    if (first >= end) return false;
+    attention.state.blocks = slabs.subspan(first - block, end - first);
+    attention.state.first = first;
+    attention.resumes = first > first_block;
+    return true;
+  }
+
+  Attention attention;
+  int64_t first_block = 0;
+};
+
+// With drafts each token attends by itself, since how its context is cut into spans depends on its position.
+std::vector<QueryRun> SplitQueries(const Attention& whole, const Segment& segment, const StateGroup& group) {
+  const int64_t count = segment.drafted > 0 ? 1 : segment.count;
+  std::vector<QueryRun> runs;
+  for (int64_t row = 0; row < segment.count; row += count) {
+    Attention part = whole;
+    part.queries = whole.queries.Slice(row, count);
+    part.out = whole.out.Slice(row, count);
+    if (whole.carry.data != nullptr) part.carry = whole.carry.Slice(row, count);
+    part.length = whole.length - (segment.count - row - count);
+    runs.push_back({part, group.FirstBlock(part.length - count)});
+  }
+  return runs;
+}
+
 }  // namespace
 
 CpuState::CpuState(const Batch& batch) : batch_(batch), shape_(batch.shape()) {
@@ -87,42 +119,65 @@ void CpuState::Attend(const Rows& queries, const Rows& keys, const Rows& values,
     const KvLayout layout{spec.kv_heads, spec.head_size, state.layout().kv_dtype()};
     const bool streams = batch_.spilled && state.spilled();
     if (streams && !spec.borrows_cache) Remember(state, spec.layer, layout, own(keys), own(values));
-    attention.length = state.size();
-    const int64_t first = state.layout().GroupOf(spec.layer).FirstBlock(state.size() - segment.count);
-    if (floats > 0 && segment.count == 1 && std::ranges::count(batch_.logit_rows, segment.first_row) > 0)
-      attention.span_sums = span_sums.rows()[decodes++];
     const Activation carry = streams ? Activation(segment.count, 2 * spec.heads) : Activation();
+    attention.state.layout = layout;
+    attention.length = state.size();
     attention.carry = carry.rows();
-    state.Read(
-        spec.layer, first, CeilDiv(state.size(), kBlockTokens), staging(),
-        [&](int64_t block, std::span<std::byte* const> slabs) {
-          attention.resumes = block > first;
-          if (streams) {
-            attention.state = {layout, slabs, block};
-            ballast::Attend({&attention, 1});
-          } else {
-            attention.state = {layout, their_slabs.emplace_back(slabs.begin(), slabs.end()), block};
-            together.push_back(attention);
-            if (!spec.borrows_cache)
-              their_tokens.push_back({attention.state, state.size() - segment.count, own(keys), own(values)});
-          }
-        });
+    std::vector<QueryRun> runs = SplitQueries(attention, segment, state.layout().GroupOf(spec.layer));
+    if (floats > 0 && segment.count == 1 + segment.drafted &&
+        std::ranges::count(batch_.logit_rows, segment.first_row) > 0) {
+      for (QueryRun& run : runs) run.attention.span_sums = span_sums.rows()[decodes++];
+    }
+    const auto attend = [&](int64_t block, std::span<std::byte* const> slabs) {
+      std::vector<Attention> at_once;
+      if (!streams) slabs = their_slabs.emplace_back(slabs.begin(), slabs.end());
+      for (QueryRun& run : runs) {
+        if (run.See(block, slabs)) (streams ? at_once : together).push_back(run.attention);
+      }
+      ballast::Attend(at_once);
+      if (!streams && !spec.borrows_cache)
+        their_tokens.push_back(
+            {{layout, slabs, block}, state.size() - segment.count, own(keys), own(values)});
+    };
+    state.Read(spec.layer, runs.front().first_block, CeilDiv(state.size(), kBlockTokens), staging(), attend);
   }
   StoreKv(their_tokens);
   ballast::Attend(together);
 }
 
-void CpuState::Recur(int64_t layer, int64_t offset, int64_t floats,
-                     const std::function<void(int64_t, int64_t, float*)>& advance) {
+void CpuState::WithState(SequenceState& state, const Recurrence& recurrence,
+                         const std::function<void(float*)>& visit) {
+  state.Update(recurrence.layer, 0, 1, staging(), [&](int64_t /*block*/, std::span<std::byte* const> slabs) {
+    visit(reinterpret_cast<float*>(slabs[0]) + recurrence.offset);
+  });
+}
+
+void CpuState::Recur(const Recurrence& recurrence) {
+  const Activation kept = shape_.drafted > 0 ? Activation(shape_.drafted, recurrence.width()) : Activation();
+  const Activation trial = shape_.drafted > 0 ? Activation(1, recurrence.floats) : Activation();
+  int64_t kept_rows = 0;
   for (const Segment& segment : batch_.segments) {
-    segment.state->Update(layer, 0, 1, staging(), [&](int64_t /*block*/, std::span<std::byte* const> slabs) {
-      float* state = reinterpret_cast<float*>(slabs[0]) + offset;
+    WithState(*segment.state, recurrence, [&](float* state) {
       segment.Traverse(
-          layer, [&](int64_t row, int64_t count) { advance(row, count, state); },
+          recurrence.layer, [&](int64_t row, int64_t count) { recurrence.Run(row, count, state); },
           [&](const StateBlock& copy, int64_t slab) {
-            std::memcpy(copy.slab(slab).data() + 4 * offset, state, 4 * floats);
+            std::memcpy(copy.slab(slab).data() + 4 * recurrence.offset, state, 4 * recurrence.floats);
           });
+      if (segment.drafted == 0) return;
+      const Rows place = kept.rows().Slice(kept_rows, segment.drafted);
+      kept_rows += segment.drafted;
+      replays_.push_back({&segment, kept, recurrence.CopyInto(place, segment.first_drafted_row())});
+      std::copy_n(state, recurrence.floats, trial.rows().data);
+      recurrence.Run(segment.first_drafted_row(), segment.drafted, trial.rows().data);
     });
+  }
+}
+
+void CpuState::Accept(const Segment& segment, int64_t count) {
+  for (const Replay& replay : replays_) {
+    if (replay.segment != &segment || count == 0) continue;
+    WithState(*segment.state, replay.recurrence,
+              [&](float* state) { replay.recurrence.Run(0, count, state); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "core/cpu/recurrence.h"
 #include "core/kernels/attention.h"
 #include "core/nn/activation.h"
 #include "core/nn/batch.h"
@@ -25,12 +26,22 @@ class CpuState {
   // As Ops::Attend() does. `weights` has the sinks and the bias.
   void Attend(const Rows& queries, const Rows& keys, const Rows& values, const AttentionSpec& spec,
               const WeightStore& weights, const Rows& out);
-  // Calls advance(row, count, state) for each segment's rows, with `floats` of the layer's recurrent state
-  // from `offset`. It stops for snapshots.
-  void Recur(int64_t layer, int64_t offset, int64_t floats,
-             const std::function<void(int64_t, int64_t, float*)>& advance);
+  // Runs it on each segment's rows, and stops for snapshots. A state cannot be cut back, so drafted tokens
+  // advance a copy of it, and their operands are kept.
+  void Recur(const Recurrence& recurrence);
+  // As StepResult::accept, by running the kept operands through the state itself.
+  void Accept(const Segment& segment, int64_t count);
 
  private:
+  struct Replay {
+    const Segment* segment;
+    Activation storage;
+    Recurrence recurrence;  // On that segment's drafted tokens.
+  };
+
+  // Calls visit(state) with the part of a sequence's state that the recurrence changes.
+  void WithState(SequenceState& state, const Recurrence& recurrence,
+                 const std::function<void(float*)>& visit);
   std::byte* staging() const { return reinterpret_cast<std::byte*>(staging_.rows().data); }
   void Remember(SequenceState& state, int64_t layer, const KvLayout& layout, const Rows& keys,
                 const Rows& values);
@@ -38,6 +49,7 @@ class CpuState {
   const Batch& batch_;
   const StepShape shape_;
   Activation staging_;  // Spilled state passes through it.
+  std::vector<Replay> replays_;
 };
 
 }  // namespace ballast

@@ -1,6 +1,7 @@
 #include "core/cpu/cpu_step_bytes.h"
 
 #include <algorithm>
+#include <initializer_list>
 #include <memory>
 #include <set>
 
@@ -55,6 +56,24 @@ class ArenaPeak final : public DryOps {
     return out;
   }
 
+  void Convolve(const Activation& x, const ConvolutionSpec& spec) override {
+    Recur(spec.state_floats(), {x});
+  }
+
+  Activation ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
+                            const DeltaRuleSpec& spec) override {
+    Activation out = DryOps::ApplyDeltaRule(qkv, strengths, dt, spec);
+    Recur(spec.state_floats(), {qkv, strengths, dt, out});
+    return out;
+  }
+
+  Activation Scan(const Activation& x, const Activation& dt, const Activation& b, const Activation& c,
+                  const SelectiveScanSpec& spec) override {
+    Activation out = DryOps::Scan(x, dt, b, c, spec);
+    Recur(spec.state_floats(), {x, dt, b, c, out});
+    return out;
+  }
+
   void Rotate(const Activation& /*x*/, const RotarySpec& rotary) override {
     if (rotaries_.insert(&rotary).second)
       Take(Activation::Footprint(tokens_, 2 * std::ssize(rotary.frequencies)));
@@ -76,6 +95,15 @@ class ArenaPeak final : public DryOps {
 
   void TakeBriefly(int64_t count, int64_t width) {
     peak_ = std::max(peak_, live_ + Activation::Footprint(count, width));
+  }
+
+  // Drafted tokens' operands last until the step's end, and advance a copy of the state.
+  void Recur(int64_t floats, std::initializer_list<Activation> operands) {
+    if (step_.drafted == 0) return;
+    int64_t width = 0;
+    for (const Activation& operand : operands) width += operand.rows().width;
+    Take(Activation::Footprint(step_.drafted, width));
+    TakeBriefly(1, floats);
   }
 
   Activation New(int64_t count, int64_t width) override {

@@ -27,6 +27,7 @@ struct EngineOptions {
   std::string vram = "90%";  // A size, or a share of each GPU.
   bool tf32 = true;
   bool trust_torchscript = false;
+  bool drafts_by_default = true;
   int threads = 1;
   PageCache page_cache = PageCache::kKeep;
 

@@ -81,8 +81,8 @@ struct Engine::Parts {
         return cache.stats(CacheKind::kPrefix).bytes + cache.stats(CacheKind::kResult).bytes +
                states.stats().bytes;
       }};
-  JobServices services{memory,        registry, lanes,     pool,     cache,  states,
-                       conversations, waiting,  preparers, grammars, advisor};
+  JobServices services{memory,        registry, lanes,     pool,     cache,   states,
+                       conversations, waiting,  preparers, grammars, advisor, options.drafts_by_default};
   TuningServices tuning{
       {options.state_folder, memory}, CpuSetupFor(options), wake, [this] { return idle(kHost); }};
   ErrandThread lister{wake, "list"};

@@ -23,6 +23,7 @@ constexpr auto kKeys = std::to_array<std::string_view>({"max_batch",
                                                         "device",
                                                         "quantize",
                                                         "base",
+                                                        "draft",
                                                         "truncate",
                                                         "chat_template",
                                                         "system",
@@ -61,6 +62,21 @@ Quantization ReadQuantization(const std::string& value) {
   return Quantization::kNone;
 }
 
+void SetDraft(ModelOptions& options, const std::string& value) {
+  const std::string name = Lowercase(Trimmed(value));
+  if (name == "auto") {
+    options.draft = DraftKind::kAuto;
+  } else if (name == "none") {
+    options.draft = DraftKind::kNone;
+  } else if (name == "ngram") {
+    options.draft = DraftKind::kNgram;
+  } else {
+    options.draft = DraftKind::kModel;
+    options.draft_model = Trimmed(value);
+    CheckModelName(options.draft_model);
+  }
+}
+
 void Set(ModelOptions& options, std::string_view key, const std::vector<std::string>& values) {
   if (options.requests.Set(key, values)) return;
   if (key == "resident") {
@@ -94,6 +110,8 @@ void Set(ModelOptions& options, std::string_view key, const std::vector<std::str
     options.device = DeviceChoice::Parse(value);
   } else if (key == "quantize") {
     options.quantize = ReadQuantization(value);
+  } else if (key == "draft") {
+    SetDraft(options, value);
   } else {
     CheckModelName(value);
     options.base = value;

@@ -16,6 +16,9 @@
 
 namespace ballast {
 
+// What guesses a generator's next tokens.
+enum class DraftKind : uint8_t { kAuto, kNone, kNgram, kModel };
+
 // How one model is served. docs/models.md describes each.
 struct ModelOptions {
   DeviceChoice device;
@@ -29,6 +32,8 @@ struct ModelOptions {
   std::optional<DType> dtype;
   Quantization quantize = Quantization::kNone;
   std::string base;
+  DraftKind draft = DraftKind::kAuto;
+  std::string draft_model;
   bool truncate = false;
   std::string chat_template;
   RequestDefaults requests;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -27,6 +28,9 @@ struct StepResult {
   Rows rows;
   Rows scores;
   std::shared_ptr<const void> memory;  // What holds them.
+  // Advances the recurrent states of one of the batch's segments by that many of its drafted tokens. It is
+  // for the thread that ran the step, once for each segment at most.
+  std::function<void(const Segment&, int64_t)> accept;
 };
 
 // Runs networks on one device, a step at a time, each within a StepBracket. One thread uses it at a time.

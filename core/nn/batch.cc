@@ -14,16 +14,17 @@ void Segment::Traverse(int64_t layer, const std::function<void(int64_t, int64_t)
     save(*snapshot.block, slot.slab);
     done = snapshot.after;
   }
-  if (done < count) advance(first_row + done, count - done);
+  if (done < count - drafted) advance(first_row + done, count - drafted - done);
 }
 
 StepShape Batch::shape() const {
   StepShape shape{
       .tokens = std::ssize(ids), .logit_rows = std::ssize(logit_rows), .staging_bytes = staging_bytes()};
-  shape.scored = std::max<int64_t>(shape.logit_rows - std::ssize(segments), 0);
   for (const Segment& segment : segments) {
     if (segment.state != nullptr) shape.longest = std::max(shape.longest, segment.state->size());
+    shape.drafted += segment.drafted;
   }
+  shape.scored = std::max<int64_t>(shape.logit_rows - std::ssize(segments) - shape.drafted, 0);
   return shape;
 }
 

@@ -14,8 +14,9 @@ namespace ballast {
 
 // Consecutive tokens of one sequence within a batch.
 struct Segment {
-  // Calls advance(row, count) on its rows in order. Whenever a snapshot of the layer's recurrent state falls
-  // due, it calls save(block, slab) with the place for it.
+  int64_t first_drafted_row() const { return first_row + count - drafted; }
+  // Calls advance(row, count) on its rows in order, up to the drafted ones. Whenever a snapshot of the
+  // layer's recurrent state falls due, it calls save(block, slab) with the place for it.
   void Traverse(int64_t layer, const std::function<void(int64_t, int64_t)>& advance,
                 const std::function<void(const StateBlock&, int64_t)>& save) const;
 
@@ -28,6 +29,9 @@ struct Segment {
   std::span<const uint8_t> attended;
   // A generator's: all that its sequence has so far, those of later steps included.
   int64_t known_tokens = 0;
+  // On the CPU, all its tokens but the first may be guesses. Each row then has logits, with the bits that a
+  // step of its own would give. KV caches take the guesses in; recurrent states wait for StepResult::accept.
+  int64_t drafted = 0;
 };
 
 // The tokens of one step, sequence after sequence, with no padding.

@@ -48,7 +48,12 @@ ForwardResult Network::Forward(Ops& ops) const {
 
 StepShape Network::WorstStep(const StepSize& size, const StateLayout& layout) const {
   if (!generates()) return {.tokens = size.tokens};
-  return {size.tokens, size.jobs + size.scored, size.longest, layout.staging_bytes(), size.scored};
+  return {.tokens = size.tokens,
+          .logit_rows = size.jobs + size.scored + size.drafted,
+          .longest = size.longest,
+          .staging_bytes = layout.staging_bytes(),
+          .scored = size.scored,
+          .drafted = size.drafted};
 }
 
 std::vector<StateSpec> Network::StateSpecs() const {

@@ -11,6 +11,9 @@ inline constexpr int64_t kStepTokens = 256;
 // them all. Each piece is computed as it would be alone.
 inline constexpr int64_t kLongestStepTokens = 8 * kStepTokens;
 
+// The most tokens in a step that has drafts. Up to here, the CPU's products are those of decoding.
+inline constexpr int64_t kDraftedStepTokens = 15;
+
 // Picking tokens ends a step, on up to this many threads. Each has scratch for a copy of the logits and for
 // ranking them, and a mark for each word.
 inline constexpr int64_t kMostPickers = 8;
@@ -24,18 +27,20 @@ struct StepSize {
   int64_t jobs = 1;
   int64_t longest = 0;  // Of a generator's sequences, with these tokens.
   int64_t scored = 0;   // Rows of logits beyond the one for each job, to score prompts with.
+  int64_t drafted = 0;  // Those of the tokens that are guesses. Each has a row of logits too.
 };
 
 // All that a step's memory depends on, beside its network.
 struct StepShape {
-  // The most sequences that may each be decoding a token.
+  // The most tokens that may each be decoded.
   int64_t decodes() const { return logit_rows - scored; }
 
   int64_t tokens = 0;
   int64_t logit_rows = 0;
   int64_t longest = 0;        // Of a generator's sequences, with these tokens.
   int64_t staging_bytes = 0;  // 0 if no state is spilled.
-  int64_t scored = 0;         // Those of the logit rows that are beyond one for each sequence.
+  int64_t scored = 0;         // Those of the logit rows that score prompts.
+  int64_t drafted = 0;        // As in StepSize.
 };
 
 }  // namespace ballast

@@ -30,15 +30,31 @@ class BatchLane::Step final : public PlannedStep {
   Batch& batch() { return batch_; }
   const StepResult& result() const { return result_; }
   void AddPicker(BatchedJob& job) { pickers_.push_back(&job); }
+  // For a job that has added guesses to the last segment.
+  void AddDrafter(BatchedJob& job) { drafters_.emplace_back(&job, batch_.segments.size() - 1); }
+  std::optional<StepDrafts>& drafts() { return drafts_; }
+
+  // For one that has succeeded.
+  void RecordCosts() {
+    if (!drafts_) return;
+    drafts_->costs().AddStep(std::ssize(batch_.ids), Elapsed() - drafting_time_);
+    const int64_t passes = drafts_->passes() == nullptr ? 0 : drafts_->passes()->short_passes();
+    if (passes > 0) drafts_->costs().AddDraftPass(drafting_time_ / passes);
+  }
 
  private:
   void Compute() override {
+    if (drafts_ && drafts_->passes() != nullptr) {
+      drafts_->passes()->Run(batch_);
+      drafting_time_ = Elapsed();
+    }
     std::map<WeightStore*, WeightStore::Pass> passes;
     for (const AdaptedRows& rows : batch_.adapted)
       passes.try_emplace(&rows.adapter->weights, rows.adapter->weights,
                          PassOptions{.looping = batch_.more_to_come});
     result_ = backend_.Run(placed_, weights_, batch_);
     if (!pickers_.empty()) PickTokens();
+    for (const auto& [job, segment] : drafters_) result_.accept(batch_.segments[segment], job->accepted());
   }
 
   void PickTokens() {
@@ -60,6 +76,9 @@ class BatchLane::Step final : public PlannedStep {
   WeightStore& weights_;
   Batch batch_;
   std::vector<BatchedJob*> pickers_;
+  std::optional<StepDrafts> drafts_;
+  std::vector<std::pair<BatchedJob*, size_t>> drafters_;
+  Clock::duration drafting_time_{};
   StepResult result_;
 };
 
@@ -133,6 +152,10 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const Turn& turn) {
       std::ranges::find_if(order, [](const BatchedJob* job) { return job->model_->adapter() != nullptr; });
   Model& sized = *(adapted == order.end() ? youngest : **adapted).model_;
   step_ = std::make_unique<Step>(lanes_.BackendOf(sized), lanes_.memory(), sized, turn.stopping);
+  // A GPU's libraries round differently for each size of product, so there a draft could change an answer.
+  if (sized.device() == kHost && 2 * std::ssize(order) <= kDraftedStepTokens &&
+      std::ranges::all_of(order, &BatchedJob::decodes_))
+    step_->drafts().emplace(lanes_, room_, sized, step_->batch(), std::ssize(order));
 
   bool failed = false;
   for (BatchedJob* job : order) {
@@ -195,7 +218,8 @@ void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens, bo
     const int64_t tokens = job.Offer(most, leads);
     if (tokens == 0) return;
     const int64_t scored = scored_ + (job.scores() ? tokens - 1 : 0);
-    const StepRoom room = lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest, scored});
+    const StepRoom room =
+        lanes_.RoomFor(model, {first_row + tokens, std::ssize(jobs_) + 1, longest, scored, drafted_});
     if (!room_.Cover(room)) {
       // A smaller piece would round differently.
       if (leads && !alone && tokens <= kStepTokens) return;
@@ -203,11 +227,15 @@ void BatchLane::Add(BatchedJob& job, const Model& model, int64_t step_tokens, bo
       continue;
     }
     if (!job.Join(tokens, batch)) return;
+    if (step_->drafts()) job.JoinDraft(*step_->drafts());
+    const int64_t drafted = step_->drafts() ? batch.segments.back().drafted : 0;
+    if (drafted > 0) step_->AddDrafter(job);
     if (BoundAdapter* adapter = job.model_->bound_adapter())
-      batch.adapted.push_back({first_row, tokens, adapter});
+      batch.adapted.push_back({first_row, tokens + drafted, adapter});
     step_->AddCaller(job.caller_);
     jobs_.push_back(&job);
-    longest_ = longest;
+    longest_ = std::max(longest, job.length() + drafted);
+    drafted_ += drafted;
     scored_ = scored;
     return;
   }
@@ -242,6 +270,7 @@ void BatchLane::Commit() {
 }
 
 void BatchLane::Deliver() {
+  step_->RecordCosts();
   for (BatchedJob* job : jobs_) {
     job->retries_ = false;
     try {
@@ -282,6 +311,7 @@ void BatchLane::EndStep() {
   room_.Clear();
   longest_ = 0;
   scored_ = 0;
+  drafted_ = 0;
   jobs_.clear();
 }
 

@@ -9,13 +9,14 @@
 #include "core/catalog/registry.h"
 #include "core/scheduler/lane.h"
 #include "core/scheduler/lanes.h"
+#include "core/scheduler/step_drafts.h"
 #include "core/scheduler/turns.h"
 
 namespace ballast {
 
 // A job whose work is steps of a network, which it shares with others. While a step is planned it gets
-// Offer(), Join() and Settle(). When the step is committed it gets Take(), or Rewind() if the step is to be
-// tried again, or neither if it has failed. Only Pick() is called while the step runs.
+// Offer(), Join(), perhaps JoinDraft(), and Settle(). When the step is committed it gets Take(), or Rewind()
+// if the step is to be tried again, or neither if it has failed. Only Pick() is called while the step runs.
 class BatchedJob : public Job {
  public:
   ~BatchedJob() override;
@@ -34,7 +35,7 @@ class BatchedJob : public Job {
 
   // Advance(), for a job that no step has failed.
   virtual Progress Continue() = 0;
-  // Whether it is past its prefill, and runs one token in each step.
+  // Whether it is past its prefill, and has one token to run in each step.
   virtual bool decoding() const { return false; }
   // How many tokens its sequence has, run or not.
   virtual int64_t length() const { return 0; }
@@ -47,6 +48,8 @@ class BatchedJob : public Job {
   virtual bool scores() const { return false; }
   // Adds its tokens. False, with nothing added, if it must wait for memory.
   virtual bool Join(int64_t tokens, Batch& batch) = 0;
+  // May add guessed tokens to the segment that it has just added, if it is decoding.
+  virtual void JoinDraft(StepDrafts& /*drafts*/) {}
   // The batch is complete, and the memory for it has been found.
   virtual void Settle() {}
   // Whether the step that it has joined gives it logits to pick a token from, or to score.
@@ -54,6 +57,8 @@ class BatchedJob : public Job {
   // If so, this ends that step, on the device's worker or its team, beside other jobs'. `scratch` has
   // PickerFloats(). It keeps what it finds for Take(), changes nothing else of the job's, and does not throw.
   virtual void Pick(const StepResult& /*result*/, std::span<float> /*scratch*/) {}
+  // How many of its guessed tokens Pick() has found to be right.
+  virtual int64_t accepted() const { return 0; }
   virtual void Take(const Batch& batch, const StepResult& result) = 0;
   // Undoes Join(). Returns how far it had got before that.
   virtual int64_t Rewind() = 0;
@@ -73,7 +78,7 @@ class BatchedJob : public Job {
 
 // Continuous batching for one network and the adapters over it. Each step takes a token from every job that
 // is decoding, and fills the rest of its kStepTokens with prefill, first from the job that has waited
-// longest. Keys and adapters take turns at both.
+// longest. Keys and adapters take turns at both. If all its jobs are decoding, they may add drafts.
 class BatchLane final : public LaneOf<BatchedJob> {
  public:
   explicit BatchLane(Lanes& lanes);
@@ -115,6 +120,7 @@ class BatchLane final : public LaneOf<BatchedJob> {
   std::vector<BatchedJob*> jobs_;
   int64_t longest_ = 0;  // Of their sequences.
   int64_t scored_ = 0;   // As in StepSize.
+  int64_t drafted_ = 0;
   StepMemory::Claim room_;
   std::unique_ptr<Step> step_;
 };

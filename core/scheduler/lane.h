@@ -32,12 +32,15 @@ class PlannedStep {
  protected:
   // Whether nobody wants the result any more. It reads only thread-safe flags.
   bool Abandoned() const;
+  // How long it has run so far, without its pauses for other steps.
+  Clock::duration Elapsed() const;
 
  private:
   virtual void Compute() = 0;
 
   const std::atomic<bool>& stopping_;
   std::vector<const Caller*> callers_;
+  StepClock clock_;
   bool ended_ = false;
   std::optional<Error> failure_;
 };

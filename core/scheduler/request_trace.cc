@@ -27,6 +27,12 @@ void RequestTrace::AdvancePrompt(int64_t tokens, int64_t cached) {
   state_.cached_tokens += cached;
 }
 
+void RequestTrace::AddDraft(int64_t tokens, int64_t accepted) {
+  const std::scoped_lock lock(mutex_);
+  state_.drafted_tokens += tokens;
+  state_.accepted_tokens += accepted;
+}
+
 void RequestTrace::SetTuningStep(int64_t step, int64_t steps) {
   const std::scoped_lock lock(mutex_);
   state_.step = step;

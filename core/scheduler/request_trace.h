@@ -43,7 +43,9 @@ class RequestTrace {
     int64_t prompt_tokens = 0;
     int64_t prompt_tokens_done = 0;  // With the cached ones.
     int64_t cached_tokens = 0;
-    int64_t step = 0;  // Tuning's.
+    int64_t drafted_tokens = 0;
+    int64_t accepted_tokens = 0;  // Of those.
+    int64_t step = 0;             // Tuning's.
     int64_t steps = 0;
     Timings timings;
   };
@@ -53,6 +55,8 @@ class RequestTrace {
   void AddPrompt(int64_t tokens);
   // That many more of its tokens are done, of which some were `cached`.
   void AdvancePrompt(int64_t tokens, int64_t cached);
+  // A step has checked that many guessed tokens, of which some were right.
+  void AddDraft(int64_t tokens, int64_t accepted);
   void SetTuningStep(int64_t step, int64_t steps);
   void SetAdvice(std::optional<PagingAdvice> advice);
 

@@ -35,7 +35,7 @@ StepMemory::Hold StepMemory::Keep(const StepRoom& room) {
   return hold;
 }
 
-bool StepMemory::Claim::Cover(const StepRoom& room) {
+bool StepMemory::Claim::Cover(const StepRoom& room, bool displace) {
   for (const auto& [device, bytes] : room) {
     const int64_t lacking = bytes - covered_[device];
     if (lacking <= 0) continue;
@@ -43,7 +43,7 @@ bool StepMemory::Claim::Cover(const StepRoom& room) {
     const int64_t taken = std::min(lacking, shared.commitment.bytes() - shared.claimed);
     // Spilling a little state costs less than another pass over the weights.
     std::optional<Commitment> more =
-        owner_.memory_.TryCommit(Lifetime::kReclaimable, lacking - taken, /*displace=*/true, device);
+        owner_.memory_.TryCommit(Lifetime::kReclaimable, lacking - taken, displace, device);
     if (!more) return false;
     beyond_.push_back(std::move(*more));
     shared.claimed += taken;

@@ -42,8 +42,9 @@ class StepMemory {
     Claim& operator=(const Claim&) = delete;
     ~Claim() { Clear(); }
 
-    // Whether it has that room, or can be given it: from the holds' commitment, and then beyond that.
-    bool Cover(const StepRoom& room);
+    // Whether it has that room, or can be given it: from the holds' commitment, and then beyond that. Unless
+    // it may `displace`, nothing is spilled or evicted from a cache for it.
+    bool Cover(const StepRoom& room, bool displace = true);
     void Clear();
 
    private:

@@ -153,6 +153,12 @@ int64_t PrefixReuse::ProgressDue(int64_t count) const {
   return tokens > prompt_tokens_ + kBlockTokens ? blocks : 0;
 }
 
+int64_t PrefixReuse::TokensBeforeSnapshot() const {
+  if (std::ranges::none_of(groups(), &StateGroup::recurrent)) return kSaturated;
+  const int64_t next = member_.state.size() + 1;
+  return RoundUp(next, kCheapBlocks * kBlockTokens) - next;
+}
+
 void PrefixReuse::Prepare(const PlannedSnapshot& planned, MemoryManager& memory) {
   const bool guess = planned.use == SnapshotUse::kGuess;
   for (size_t group = 0; group < groups().size(); ++group) {
@@ -161,9 +167,7 @@ void PrefixReuse::Prepare(const PlannedSnapshot& planned, MemoryManager& memory)
     const BlockShape& shape = groups()[group].shape;
     if (!guess) cache_.KeepSnapshot(key, planned.use);
     if (cache_.FindBlock(key) || (guess && !cache_.HasRoomForGuess(shape))) continue;
-    std::optional<Reservation> charge =
-        memory.TryReserve(Purpose::kState, shape.block_charge(), /*displace=*/false, shape.home());
-    BlockPtr block = charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr;
+    BlockPtr block = SpareBlock(memory, shape);
     if (!block) continue;
     snapshots_.push_back(
         {planned.blocks * kBlockTokens - member_.state.size(), group, std::move(block), planned});

@@ -43,6 +43,10 @@ class PrefixReuse {
   // are in order, and last until the step's end.
   std::span<const Snapshot> PrepareSnapshots(std::span<const int32_t> tokens, int64_t count,
                                              MemoryManager& memory);
+  // How many tokens may follow the state's last before another snapshot could fall due.
+  int64_t TokensBeforeSnapshot() const;
+  // Tells it of tokens that have been added since then.
+  void ExtendKeys(std::span<const int32_t> tokens);
   // Ends a step: leaves its snapshots, and the blocks that are full. The sequence may reach `most_tokens`.
   void Publish(int64_t most_tokens);
   // Ends a step that has failed.
@@ -57,7 +61,6 @@ class PrefixReuse {
   std::span<const StateGroup> groups() const { return member_.state.layout().groups(); }
   int64_t capacity() const { return cache_.capacity(member_.state.layout().home()); }
 
-  void ExtendKeys(std::span<const int32_t> tokens);
   // Of a KV cache's block, or of the snapshot at that block's end.
   Digest KeyOf(size_t group, int64_t index) const { return keys_[index].WithNumbers(group); }
   // In blocks, of up to `most`. It is 0 unless it is longer than the state.

@@ -38,6 +38,12 @@ bool SequenceState::Retract(int64_t size) {
   return true;
 }
 
+void SequenceState::Reject(int64_t tokens) {
+  size_ -= tokens;
+  for (size_t group = 0; group < tables_.size(); ++group)
+    tables_[group].resize(layout_.groups()[group].EndBlock(size_));
+}
+
 void SequenceState::SetBlock(size_t group, int64_t index, BlockPtr block) {
   std::vector<BlockPtr>& table = tables_[group];
   if (index >= std::ssize(table)) table.resize(index + 1);

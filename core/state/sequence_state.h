@@ -47,6 +47,9 @@ class SequenceState {
   // Takes back an Extend() whose step has failed. False, with nothing changed, if that step may have advanced
   // a recurrent state, which cannot be undone.
   bool Retract(int64_t size);
+  // Takes back the last tokens of a step, which no recurrent state has taken in, with the blocks that only
+  // they needed.
+  void Reject(int64_t tokens);
 
   // To skip ahead: give each KV cache the full blocks that it will read, restore each recurrent state, which
   // must have its block, from a resident snapshot, and then skip.

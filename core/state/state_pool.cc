@@ -24,13 +24,25 @@ int64_t StayingBytes(const DeviceMemory& memory, DeviceId device, const Reclaime
 
 }  // namespace
 
+BlockPtr SpareBlock(MemoryManager& memory, const BlockShape& shape) {
+  std::optional<Reservation> charge =
+      memory.TryReserve(Purpose::kState, shape.block_charge(), /*displace=*/false, shape.home());
+  return charge ? StateBlock::Make(shape, std::move(*charge)) : nullptr;
+}
+
 StatePool::Member::Member(StatePool& pool, const StateLayout& layout, int64_t peak_bytes,
                           int64_t expected_bytes)
     : state(layout), pool_(pool), peak_bytes_(peak_bytes), expected_bytes_(expected_bytes) {
   pool_.members_.push_back(this);
 }
 
+StatePool::Member::Member(StatePool& pool, const StateLayout& layout)
+    : state(layout), pool_(pool), peak_bytes_(0), expected_bytes_(0), expendable_(true) {
+  pool_.expendables_.push_back(this);
+}
+
 StatePool::Member::~Member() {
+  pool_.expendables_.remove(this);
   pool_.members_.remove(this);
   if (started_) ++pool_.departures_;  // Else it was turned away, and has made no room.
 }
@@ -74,10 +86,20 @@ BlockPtr StatePool::Member::NewBlock(const BlockShape& shape) {
 bool StatePool::Member::Grow(int64_t tokens) {
   // Until someone has left, it would only be dropped again.
   if (dropped_at_ == pool_.departures_ && !oldest()) return false;
-  started_ = true;
   state.Slide();
+  if (expendable_) return GrowIfRoom(tokens);
+  started_ = true;
   while (const std::optional<size_t> group = state.GroupLackingBlock(tokens)) {
     BlockPtr block = NewBlock(state.layout().groups()[*group].shape);
+    if (!block) return false;
+    state.AddBlock(*group, std::move(block));
+  }
+  return true;
+}
+
+bool StatePool::Member::GrowIfRoom(int64_t tokens) {
+  while (const std::optional<size_t> group = state.GroupLackingBlock(tokens)) {
+    BlockPtr block = SpareBlock(pool_.memory_, state.layout().groups()[*group].shape);
     if (!block) return false;
     state.AddBlock(*group, std::move(block));
   }
@@ -214,17 +236,30 @@ bool StatePool::Sustainable(const Reclaimer* idle) const {
 
 int64_t StatePool::Reclaimable(DeviceId device) const {
   int64_t bytes = 0;
-  int64_t fetching = 0;
+  int64_t freed_at_once = 0;
+  for (const Member* member : expendables_)
+    freed_at_once += member->stepping ? 0 : member->state.bytes_on(device);
   for (const Member* member : members_ | std::views::reverse) {
     if (member == asker_) break;
-    if (device == kHost && member->fetching_) fetching += member->fetching_->bytes();
+    if (device == kHost && member->fetching_) freed_at_once += member->fetching_->bytes();
     for (const BlockPtr& block : member->state.blocks())
       bytes += CanLeave(*block, device) ? block->shape().block_charge(device) : 0;
   }
-  return fetching + (bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable(device)));
+  return freed_at_once + (bytes == 0 ? 0 : std::min(bytes, spills_.Obtainable(device)));
+}
+
+bool StatePool::DropExpendable(DeviceId device) {
+  for (Member* member : expendables_ | std::views::reverse) {
+    if (member->stepping || member->state.bytes_on(device) == 0) continue;
+    member->state.Clear();
+    member->dropped_at_ = departures_;
+    return true;
+  }
+  return false;
 }
 
 bool StatePool::Reclaim(int64_t bytes, DeviceId device) {
+  if (DropExpendable(device)) return true;
   // What is still on disk costs nothing to give up.
   for (Member* member : members_ | std::views::reverse) {
     if (member == asker_ || device != kHost) break;

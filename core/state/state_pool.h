@@ -27,6 +27,9 @@ bool FindsRoom(const Action& action) {
   }
 }
 
+// A block from memory that nobody has been promised, or null.
+BlockPtr SpareBlock(MemoryManager& memory, const BlockShape& shape);
+
 // Gives running sequences their blocks, the oldest first. When memory is short the youngest are spilled, and
 // go on from RAM or disk; when the disk is short too, they are dropped and wait to be recomputed. So the
 // oldest always grows, and there is no deadlock. Only the scheduler's thread uses it.
@@ -38,12 +41,17 @@ class StatePool final : public Reclaimer {
     // It will hold at most `peak_bytes`, and is likely to hold `expected_bytes`, both as the layout counts
     // them.
     Member(StatePool& pool, const StateLayout& layout, int64_t peak_bytes, int64_t expected_bytes);
+    // One that can be done without, such as a draft model's. It takes only memory that nobody has been
+    // promised, is never spilled, and is dropped before any other gives way.
+    Member(StatePool& pool, const StateLayout& layout);
     Member(const Member&) = delete;
     Member& operator=(const Member&) = delete;
     ~Member();
 
     // Gets the blocks for `tokens` more. False if it must wait for an older sequence to finish.
     bool Grow(int64_t tokens);
+    // The same within a step, for tokens that it can do without: it takes nothing from anybody.
+    bool GrowIfRoom(int64_t tokens);
     // For a sequence that goes on past what it was admitted for. It makes `peak_bytes` its most, and calls
     // `commit`, which may throw kNoRoom; younger sequences are dropped to make room for that. If a member
     // could then not finish, it calls `undo`, becomes the youngest, and returns false: ask again later.
@@ -71,6 +79,7 @@ class StatePool final : public Reclaimer {
     StatePool& pool_;
     int64_t peak_bytes_;  // 0 while it waits to extend.
     const int64_t expected_bytes_;
+    const bool expendable_ = false;
     bool started_ = false;
     std::optional<int64_t> dropped_at_;  // The pool's departures then.
     bool fetched_ = false;
@@ -96,12 +105,15 @@ class StatePool final : public Reclaimer {
  private:
   bool EachCouldFinish(const Reclaimer* idle) const;
   bool InStalemate();
+  // False if none has a block on that device, outside a step.
+  bool DropExpendable(DeviceId device);
   bool DropYoungerThan(const Member& member);
 
   MemoryManager& memory_;
   SpillFolder& spills_;
-  std::list<Member*> members_;     // The oldest first.
-  const Member* asker_ = nullptr;  // Only those younger than it give way.
+  std::list<Member*> members_;      // The oldest first.
+  std::list<Member*> expendables_;  // They are not among those.
+  const Member* asker_ = nullptr;   // Only those younger than it give way.
 
   int64_t departures_ = 0;
   std::optional<Clock::time_point> all_waiting_since_;

@@ -25,6 +25,7 @@ struct JobServices {
   Preparers& preparers;
   GrammarCache& grammars;
   PagingAdvisor& advisor;
+  bool drafts_by_default = true;  // Whether `draft: auto` uses n-grams.
 };
 
 }  // namespace ballast

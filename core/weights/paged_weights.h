@@ -98,6 +98,7 @@ class PagedWeights {
   // been pinned to its end or the pass is over.
   void Want(std::vector<size_t> extents);
 
+  void BeginDrafting() { share_->BeginDrafting(); }
   void Rest() { share_->Rest(); }
   // Evicts all that can be, apart from pages that another model keeps.
   void Release() { share_->Release(); }

@@ -44,6 +44,11 @@ void Pager::Share::BeginPass(bool looping) {
   GrowTo(pager_.shares_.BeginPass(*this, looping, capacity));
 }
 
+void Pager::Share::BeginDrafting() {
+  const std::scoped_lock lock(pager_.mutex_);
+  pager_.shares_.BeginDrafting(*this);
+}
+
 void Pager::Share::Rest() {
   const std::scoped_lock lock(pager_.mutex_);
   pager_.shares_.Rest(*this);

@@ -37,6 +37,8 @@ class Pager final : public Reclaimer {
     // Says that the model is about to read its weights, and whether it will do so again right after.
     void BeginPass(bool looping);
 
+    // As ShareTable::BeginDrafting().
+    void BeginDrafting();
     // Says that no more passes are planned.
     void Rest();
     // Gives up its share, and evicts it.

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdlib>
 #include <numeric>
+#include <tuple>
 #include <utility>
 
 namespace ballast {
@@ -14,7 +15,7 @@ std::vector<size_t> EvictionOrder(std::span<const Residency> models, int64_t now
   const auto distance = [&](size_t index) {
     const Residency& model = models[index];
     const int64_t age = now - model.last_pass;
-    return std::pair(age > 0 && !model.looping, age == 0 ? 0 : std::abs(age - model.absence));
+    return std::tuple(!model.drafts, age > 0 && !model.looping, age == 0 ? 0 : std::abs(age - model.absence));
   };
   std::vector<size_t> order(models.size());
   std::iota(order.begin(), order.end(), 0);
@@ -41,7 +42,8 @@ void AssignShares(std::span<Residency> models, size_t active, bool looping, int6
     // Taking a page pays only if this model reads it again before its owner would have.
     Residency& other = models[index];
     const bool idle = other.last_pass < previous_pass || (looping && !other.looping);
-    if (index != active && idle) take(other, self.wanted - self.share - free);
+    if (index != active && (idle || (self.drafts && !other.drafts)))
+      take(other, self.wanted - self.share - free);
   }
   for (const size_t index : order) take(models[index], -free);
   self.share += std::min(free, self.wanted - self.share);

@@ -12,7 +12,8 @@ namespace ballast {
 //
 // A model reads its weights in a loop, so LRU hits nothing once it is a byte too large, and nothing when
 // models take turns. Here each model has a share that stays, and streams the rest. A share grows only at the
-// cost of models that are idle, so models in rotation keep theirs.
+// cost of models that are idle, so models in rotation keep theirs. One that drafts comes before those that do
+// not.
 
 struct Residency {
   int64_t wanted = 0;     // The most that may stay.
@@ -20,6 +21,7 @@ struct Residency {
   int64_t last_pass = 0;  // 0 before its first.
   int64_t absence = 0;    // How long it was away, the last time it came back.
   bool looping = false;   // Its last pass said that more would follow.
+  bool drafts = false;    // It is guessing for another model, with several passes for each of that one's.
 };
 
 // Records that models[active] starts pass number `now`, and sets the shares to fit `capacity`.

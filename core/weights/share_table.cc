@@ -36,7 +36,13 @@ int64_t ShareTable::BeginPass(const Holder& holder, bool looping, int64_t capaci
   return residencies_[active].share;
 }
 
-void ShareTable::Rest(const Holder& holder) { residencies_[IndexOf(holder)].looping = false; }
+void ShareTable::BeginDrafting(const Holder& holder) { residencies_[IndexOf(holder)].drafts = true; }
+
+void ShareTable::Rest(const Holder& holder) {
+  Residency& residency = residencies_[IndexOf(holder)];
+  residency.looping = false;
+  residency.drafts = false;
+}
 
 void ShareTable::Release(Holder& holder) {
   holder.ShrinkTo(0);

@@ -42,6 +42,8 @@ class ShareTable {
   // Divides `capacity` as a model starts a pass, and shrinks every holder to its share. Returns this one's,
   // which it may grow to.
   int64_t BeginPass(const Holder& holder, bool looping, int64_t capacity);
+  // Says that it drafts for another model, until it rests.
+  void BeginDrafting(const Holder& holder);
   // Says that it plans no more passes.
   void Rest(const Holder& holder);
   // Shrinks it to nothing.

@@ -153,6 +153,8 @@ class WeightStore {
   void LoadStaying(Commitment commitment);
   // Loads as much as would stay after a pass, ahead of the first.
   void LoadShare();
+  // Says that it drafts for another model until it rests, which keeps its weights in RAM before that one's.
+  void BeginDrafting() { paged_->BeginDrafting(); }
   // Says that no more passes are planned.
   void Rest();
   // Evicts all that can be.

@@ -205,6 +205,10 @@ void AddRequests(const RequestStats::ByModel& models, Scrape& scrape) {
            "Requests that have started and not ended, tuning included.", &ModelStats::running);
   by_model(MetricType::Counter, "ballast_prompt_tokens_total",
            "Tokens of prompts and other inputs that have been computed.", &ModelStats::prompt_tokens);
+  by_model(MetricType::Counter, "ballast_draft_tokens_total", "Guessed tokens that steps have checked.",
+           &ModelStats::drafted_tokens);
+  by_model(MetricType::Counter, "ballast_draft_accepted_total", "Guessed tokens that were right.",
+           &ModelStats::accepted_tokens);
   by_model(MetricType::Gauge, "ballast_tuning_steps_left",
            "Steps that the tuning of a model has yet to take.", &ModelStats::tuning_steps_left);
 }

@@ -11,8 +11,10 @@ namespace {
 constexpr size_t kMostCurrent = 32;
 constexpr size_t kMostFinished = 16;
 
-int64_t ComputedTokens(const RequestTrace::State& trace) {
-  return trace.prompt_tokens_done - trace.cached_tokens;
+void CountTokens(const RequestTrace::State& trace, ModelStats& stats) {
+  stats.prompt_tokens += trace.prompt_tokens_done - trace.cached_tokens;
+  stats.drafted_tokens += trace.drafted_tokens;
+  stats.accepted_tokens += trace.accepted_tokens;
 }
 
 }  // namespace
@@ -81,7 +83,7 @@ void RequestStats::Record::Finish(std::string_view code) {
   stats_.records_.erase(place_);
   stats_.finished_.push_front(summary);
   if (stats_.finished_.size() > kMostFinished) stats_.finished_.pop_back();
-  entry_->second.prompt_tokens += ComputedTokens(summary.trace);
+  CountTokens(summary.trace, entry_->second);
   if (inference_) CountEnd(code);
   lock.unlock();
   stats_.log_.Add(std::move(summary));
@@ -110,7 +112,7 @@ RequestStats::ByModel RequestStats::Snapshot() const {
     if (record->summary_.started) {
       ++stats.running;
       const RequestTrace::State trace = record->trace_.Read();
-      stats.prompt_tokens += ComputedTokens(trace);
+      CountTokens(trace, stats);
       stats.tuning_steps_left += trace.steps - trace.step;
     } else if (record->inference_) {
       ++stats.queued;

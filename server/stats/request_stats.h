@@ -45,6 +45,8 @@ struct ModelStats {
   Histogram first_token;
   int64_t generated_tokens = 0;
   int64_t prompt_tokens = 0;  // Those that have been computed.
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
   int64_t queued = 0;
   int64_t running = 0;  // With tuning.
   int64_t tuning_steps_left = 0;

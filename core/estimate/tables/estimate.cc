@@ -6,6 +6,7 @@
 #include "core/base/error.h"
 #include "core/base/utf8.h"
 #include "core/estimate/model_needs.h"
+#include "core/estimate/tables/draft_advice.h"
 #include "core/estimate/tables/formats.h"
 #include "core/estimate/tables/mixture.h"
 #include "core/estimate/tables/training.h"
@@ -76,6 +77,7 @@ void AddPlacement(const ModelDescription& model, const ModelNeeds& needs, const 
   if (model.as_network().conversion) disk += model.as_network().conversion->file_bytes();
   out.set_disk_bytes(disk);
   out.set_verdict(Verdict(needs, placement, daemon, mixture));
+  if (model.kind() == ModelKind::kGenerator && !gpu) out.set_draft_advice(AdviseOnDraft(needs, placement));
 
   const int64_t taken = std::clamp(daemon.memory, needs.LeastBudget(), needs.ResidentBudget());
   if (taken > free_bytes / 5 * 4)

@@ -1,20 +1,21 @@
 #include "core/tasks/generate/generate_job.h"
 
 #include <algorithm>
+#include <deque>
 #include <utility>
 
 #include "core/base/arithmetic.h"
 #include "core/nn/step_size.h"
 #include "core/scheduler/batch_lane.h"
+#include "core/tasks/generate/answer_drafts.h"
 #include "core/tasks/generate/answer_grammar.h"
-#include "core/tasks/generate/end_tokens.h"
 #include "core/tasks/generate/generation.h"
 #include "core/tasks/generate/message_ends.h"
 #include "core/tasks/generate/prepared_prompt.h"
 #include "core/tasks/generate/prompt_scores.h"
-#include "core/tasks/generate/sampler.h"
 #include "core/tasks/generate/sequence.h"
 #include "core/tasks/generate/token_meaning.h"
+#include "core/tasks/generate/token_picker.h"
 #include "core/tasks/input_bytes.h"
 #include "core/tasks/kept_input.h"
 #include "core/tasks/request_checks.h"
@@ -36,12 +37,13 @@ class GenerateJob final : public BatchedJob {
     if (grammar_.compiling()) return Admission::kAwaitsLoad;
     try {
       const Admission admission = TryToStart(its_turn);
-      if (grammar_.compiling()) return Admission::kAwaitsLoad;
-      if (admission == Admission::kNeedsRoom) grammar_.Release();
+      if (grammar_.compiling() || (admission == Admission::kNeedsRoom && drafts_.opening()))
+        return Admission::kAwaitsLoad;
+      if (admission == Admission::kNeedsRoom) LetGo();
       if (admission == Admission::kStarted) Enter(services_.lanes);
       return admission;
     } catch (...) {
-      grammar_.Release();
+      LetGo();
       throw;
     }
   }
@@ -49,12 +51,11 @@ class GenerateJob final : public BatchedJob {
   bool cancellable() const override { return !turn_ || !turn_->saving(); }
 
  private:
-  // What Pick() leaves for Take(), which drops it if the step's state turns out to have been damaged.
-  struct Picked {
-    std::optional<TokenId> token;
-    Logprobs logprobs;
-    std::optional<Error> failure;
-  };
+  // A request that has not started holds nothing.
+  void LetGo() {
+    grammar_.Release();
+    drafts_.ReleaseModel();
+  }
 
   Admission TryToStart(bool its_turn) {
     const auto acquire = [&] {
@@ -62,6 +63,7 @@ class GenerateJob final : public BatchedJob {
     };
     const auto plan = [&](const Model& model) { return RecipeFor(model); };
     const auto admit = [&](const Lease& model, const std::unique_ptr<PreparedPrompt>& prepared) {
+      if (prepared->terms().max_tokens > 1 && !drafts_.Open(*model, caller_.owner())) return false;
       if (const std::optional<GrammarSource>& source = prepared->grammar()) {
         Size(*model, *prepared, AnswerGrammar::LeastBytes(*model));
         if (!grammar_.Obtain(model, caller_.owner(), *source, request_, prepared->terms())) return false;
@@ -119,6 +121,7 @@ class GenerateJob final : public BatchedJob {
     margin_ = std::move(margin);
     caller_.HoldReply(charge_);
     generation_.emplace(*model, request_, *terms_, prompt, *charge_, services_.memory);
+    picker_.emplace(*model, request_, *terms_, grammar_);
     if (request_.prompt_logprobs) scores_.emplace(*model, request_, prompt, *charge_);
     caller_.trace().AddPrompt(terms_->prompt_tokens);
 
@@ -200,7 +203,13 @@ class GenerateJob final : public BatchedJob {
         throw;
       }
     };
-    const bool extended = sequence_ ? sequence_->Extend(most_tokens, commit, undo) : FindsRoom(commit);
+    const auto commit_before_draft = [&] {
+      if (FindsRoom(commit)) return;
+      drafts_.ReleaseModel();
+      commit();
+    };
+    const bool extended = sequence_ ? sequence_->Extend(most_tokens, commit_before_draft, undo)
+                                    : FindsRoom(commit_before_draft);
     if (!extended) return false;
     hold_ = std::move(hold);
     own_bytes_ = need.own;
@@ -210,23 +219,35 @@ class GenerateJob final : public BatchedJob {
 
   // The reply grows into the margin, so this cannot fail for want of memory. If the margin cannot be made
   // good afterwards, Provide() waits for it. No token ends an answer whose grammar is complete.
-  void AddToken(std::optional<TokenId> token) {
-    if (token) {
-      generation_->AddToken(*token, margin_);
+  void AddToken(const PickedToken& picked) {
+    if (picked.failure) throw Error(*picked.failure);
+    if (!picked.scores.empty()) generation_->AddLogprobs(picked.scores);
+    if (picked.token) {
+      generation_->AddToken(*picked.token, margin_);
     } else {
       generation_->Stop();
     }
     const int64_t lacking = (generation_->finished() ? 0 : WantedMargin()) - margin_.bytes();
     if (lacking < 0) margin_.Shrink(-lacking);
     if (lacking > 0) FindsRoom([&] { margin_.Grow(lacking); });
+    if (!generation_->finished()) SendPiece();
+  }
+
+  // The next of those that a step has picked, or else that the cache had.
+  PickedToken TakeKnownToken() {
+    if (!sequence_) {
+      const int64_t next = generation_->generated_tokens();
+      return {next < std::ssize(replay_) ? std::optional(replay_[next]) : std::nullopt};
+    }
+    PickedToken picked = std::move(unsent_.front());
+    unsent_.pop_front();
+    return picked;
   }
 
   Progress Continue() override {
-    while (!sequence_ && !generation_->finished()) {
+    while (!generation_->finished() && (!sequence_ || !unsent_.empty())) {
       if (caller_.Backlogged() || !Provide()) return Progress::kAwaitsOthers;
-      const int64_t next = generation_->generated_tokens();
-      AddToken(next < std::ssize(replay_) ? std::optional(replay_[next]) : std::nullopt);
-      if (!generation_->finished()) SendPiece();
+      AddToken(TakeKnownToken());
     }
     if (!generation_->finished())
       return sequence_->Fetch() && Provide() ? Progress::kWantsStep : Progress::kAwaitsOthers;
@@ -235,8 +256,10 @@ class GenerateJob final : public BatchedJob {
     // So that states too large for the cache come no faster than the disk takes them.
     if (turn_ && services_.states.IsLeaving(turn_->name())) return Progress::kAwaitsOthers;
     if (key_ && sequence_) {
-      services_.cache.AddResult(*key_, model_->identity(), sequence_->tokens().subspan(terms_->prompt_tokens),
-                                logits_, ActivationCache::Entry::kMayEvict);
+      services_.cache.AddResult(
+          *key_, model_->identity(),
+          sequence_->tokens().subspan(terms_->prompt_tokens, generation_->generated_tokens()), logits_,
+          ActivationCache::Entry::kMayEvict);
     }
     SendPiece();
     return Progress::kDone;
@@ -277,7 +300,10 @@ class GenerateJob final : public BatchedJob {
   }
 
   bool Join(int64_t tokens, Batch& batch) override {
-    if (!sequence_->Join(tokens, batch)) return false;
+    if (!sequence_->Join(tokens, batch)) {
+      drafts_.ReleaseModel();
+      return false;
+    }
     if (scores_) scores_->Join(batch);
     logit_row_ = std::ssize(batch.logit_rows);
     const bool reaches_end = sequence_->pending() == 0;
@@ -287,56 +313,67 @@ class GenerateJob final : public BatchedJob {
     return true;
   }
 
+  void JoinDraft(StepDrafts& drafts) override {
+    // A stop string is found only after the step, when a conversation's state could not be cut back to it.
+    const int64_t generated = generation_->generated_tokens();
+    if (generated == 0 || (turn_ && !terms_->stops.empty())) return;
+    const int64_t most = std::min(drafts.most(), terms_->provided_tokens - generated - 1);
+    // An answer is taken to go on for about as long again, and a young one for a paragraph.
+    constexpr int64_t kParagraphTokens = 128;
+    const int64_t expected = std::min(terms_->max_tokens - generated, std::max(generated, kParagraphTokens));
+    drafts_.Join(*sequence_, *picker_, drafts, most, expected);
+  }
+
   void Settle() override { sequence_->Restore(); }
 
   bool WantsToken() const { return sequence_->pending() == 0 && terms_->max_tokens > 0; }
   bool picks() const override { return scores_ || WantsToken(); }
 
   void Pick(const StepResult& result, std::span<float> scratch) override {
+    if (sequence_->state().damaged()) return;
     try {
       if (scores_) scores_->Score(sequence_->tokens(), result.rows);
       if (!WantsToken()) return;
-      std::span logits(result.rows[logit_row_], result.rows.width);
-      if (request_.logprobs) picked_.logprobs = FindLogprobs(logits, *request_.logprobs);
-      if (request_.logprobs || (request_.want_logits && generation_->generated_tokens() == 0)) {
-        // Take() reports the logits as the model gave them.
-        std::ranges::copy(logits, scratch.begin());
-        logits = scratch.first(logits.size());
-        scratch = scratch.subspan(logits.size());
-      }
-      ApplyTokenRules(request_, logits);
-      const std::span answer = sequence_->tokens().subspan(terms_->prompt_tokens);
-      if (terms_->grammar && !grammar_.Apply(answer, generation_->nothing_decoded(), logits)) return;
-      if (generation_->generated_tokens() < request_.min_tokens)
-        PostponeEnd(terms_->end_tokens, request_.stop_ids, logits, scratch);
-      picked_.token = PickToken(logits, sequence_->tokens(), terms_->prompt_tokens, terms_->sampling,
-                                terms_->seed, scratch);
+      const Rows logits = result.rows.Slice(logit_row_, 1 + std::ssize(sequence_->draft()));
+      picked_ = picker_->Pick(*sequence_, generation_->nothing_decoded(), logits, scratch);
     } catch (...) {
-      picked_.failure = CurrentError();
+      picked_ = {{.failure = CurrentError()}};
     }
   }
 
-  void Take(const Batch& /*batch*/, const StepResult& result) override {
-    const Picked picked = std::exchange(picked_, {});
-    sequence_->EndStep();
-    if (sequence_->state().size() == 0) return;  // It was damaged, and starts over.
+  int64_t accepted() const override { return std::max<int64_t>(std::ssize(picked_) - 1, 0); }
+
+  // Leaves the sequence with all the tokens that the step has picked.
+  void EndSequenceStep() {
+    const int64_t before = length();
+    const int64_t drafted = std::ssize(sequence_->draft());
+    sequence_->EndStep(accepted());
     TracePrompt(sequence_->state().size(), sequence_->cached_tokens());
+    if (!picked_.empty() && picked_.back().token) sequence_->Append(*picked_.back().token);
+    drafts_.EndStep(drafted, accepted(), sequence_->tokens().subspan(before));
+    if (drafted > 0) caller_.trace().AddDraft(drafted, accepted());
+  }
+
+  void Take(const Batch& /*batch*/, const StepResult& result) override {
+    const bool damaged = picked_.empty() && sequence_->state().damaged();
+    const bool reached_end = sequence_->pending() == 0;
+    const int64_t cached_tokens = sequence_->cached_tokens();
+    EndSequenceStep();
+    std::ranges::move(std::exchange(picked_, {}), std::back_inserter(unsent_));
+    if (damaged) return;  // It starts over.
     services_.advisor.Review(caller_, *model_, {.length = length()});
-    if (picked.failure) throw Error(*picked.failure);
+    if (!unsent_.empty() && unsent_.front().failure) throw Error(*unsent_.front().failure);
     if (scores_) scores_->Keep();
-    if (sequence_->pending() > 0) return;
+    if (!reached_end) return;
     if (scores_) prompt_logprobs_ = scores_->Finish();
     scores_.reset();
-    const std::span logits(result.rows[logit_row_], result.rows.width);
     if (generation_->generated_tokens() == 0) {
+      const std::span logits(result.rows[logit_row_], result.rows.width);
       if (key_ && request_.want_logits) logits_.assign(logits.begin(), logits.end());
-      generation_->Begin(logits, sequence_->cached_tokens());
+      generation_->Begin(logits, cached_tokens);
     }
-    if (generation_->finished()) return;
-    if (picked.token) sequence_->Append(*picked.token);
-    if (picked.token && request_.logprobs) generation_->AddLogprobs(*picked.token, logits, picked.logprobs);
-    AddToken(picked.token);
-    if (!generation_->finished()) SendPiece();
+    // Provide() has been called for this one. The others follow in Continue().
+    if (!generation_->finished()) AddToken(TakeKnownToken());
   }
 
   JobServices services_;
@@ -346,6 +383,7 @@ class GenerateJob final : public BatchedJob {
   KeptInput<PreparedPrompt> prepared_{services_, caller_};
   std::optional<GenerationTerms> terms_;
   AnswerGrammar grammar_{services_};
+  AnswerDrafts drafts_{services_};
 
   std::shared_ptr<Reservation> charge_;
   int64_t own_bytes_ = 0;  // The GenerationNeed::own that it has been charged.
@@ -359,8 +397,10 @@ class GenerateJob final : public BatchedJob {
   std::optional<PromptScores> scores_;                     // Until the prompt has been run.
   std::shared_ptr<const PromptLogprobs> prompt_logprobs_;  // From then until the first piece is sent.
   int64_t logit_row_ = 0;
-  Picked picked_;
-  int64_t traced_tokens_ = 0;  // Of the prompt.
+  std::optional<TokenPicker> picker_;
+  std::vector<PickedToken> picked_;  // From Pick() until Take().
+  std::deque<PickedToken> unsent_;   // The sequence has them, and the generation has not.
+  int64_t traced_tokens_ = 0;        // Of the prompt.
   int64_t traced_cached_ = 0;
 
   std::optional<Digest> key_;  // Of its result.

@@ -102,17 +102,18 @@ std::string Generation::BytesOf(TokenId token) const {
   return marks ? std::string(tokenizer.Spelling(token)) : tokenizer.Decode(token, nothing_decoded_);
 }
 
-void Generation::AddLogprobs(TokenId token, std::span<const float> logits, const Logprobs& logprobs) {
+void Generation::AddLogprobs(std::span<const ScoredToken> scores) {
   const Tokenizer* tokenizer = model_.tokenizer();
-  const auto entry = [&](TokenId id) {
-    return TokenLogprob{id, logits[id] - logprobs.shift,
+  const auto entry = [&](const ScoredToken& token) {
+    const TokenId id = token.id;
+    return TokenLogprob{id, token.logprob,
                         tokenizer == nullptr       ? ""
                         : tokenizer->IsSpecial(id) ? std::string(tokenizer->Spelling(id))
                                                    : BytesOf(id)};
   };
-  PositionLogprobs& position = piece_.logprobs.emplace_back(PositionLogprobs{entry(token)});
-  position.likeliest.reserve(logprobs.likeliest.size());
-  for (const TokenId id : logprobs.likeliest) position.likeliest.push_back(entry(id));
+  PositionLogprobs& position = piece_.logprobs.emplace_back(PositionLogprobs{entry(scores[0])});
+  position.likeliest.reserve(scores.size() - 1);
+  for (const ScoredToken& token : scores.subspan(1)) position.likeliest.push_back(entry(token));
 }
 
 void Generation::Begin(std::span<const float> logits, int64_t cached_tokens) {

@@ -29,8 +29,8 @@ class Generation {
   // If the reply must grow past what was foreseen, `margin` is given up first, to make room for that. It is
   // the same for every token.
   void AddToken(TokenId token, Commitment& margin);
-  // Call it before that token's AddToken().
-  void AddLogprobs(TokenId token, std::span<const float> logits, const Logprobs& logprobs);
+  // Takes a token and then the likeliest at its position. Call it before that token's AddToken().
+  void AddLogprobs(std::span<const ScoredToken> scores);
   // Ends it with no further token, where its grammar is complete.
   void Stop() { Finish(FinishReason::kStop); }
   // What there is to send, if anything. The piece that says it has finished is the last.

@@ -30,7 +30,7 @@ int64_t ScoredStepTokens(const Model& model) {
 int64_t PromptScores::Bytes(const GenerateRequest& request, int64_t prompt_tokens) {
   constexpr int64_t kEachPosition = sizeof(PositionLogprobs) + sizeof(int64_t) + kAllocationBytes;
   constexpr int64_t kEachScore = sizeof(TokenLogprob) + kTextBytesPerToken;
-  constexpr int64_t kEachInStep = sizeof(Scored);
+  constexpr int64_t kEachInStep = sizeof(ScoredToken);
   return kKiB + prompt_tokens * kEachPosition + ScoresIn(request, prompt_tokens) * kEachScore +
          ScoresIn(request, std::min(prompt_tokens, kStepTokens)) * kEachInStep;
 }
@@ -48,7 +48,7 @@ PromptScores::PromptScores(const Model& model, const GenerateRequest& request,
   result_->text_offsets.reserve(prompt_tokens_ + 1);
   found_.reserve(ScoresIn(request, std::min(prompt_tokens_, kStepTokens)));
   if (request.text) unread_ = *request.text;
-  const Scored first{prompt[0]};
+  const ScoredToken first{prompt[0]};
   Add({&first, 1});
 }
 
@@ -80,15 +80,15 @@ void PromptScores::Keep() {
     Add(rest.first(likeliest_ + 1));
 }
 
-void PromptScores::Add(std::span<const Scored> position) {
+void PromptScores::Add(std::span<const ScoredToken> position) {
   PositionLogprobs& added = result_->positions.emplace_back(PositionLogprobs{WithText(position[0])});
   added.likeliest.reserve(position.size() - 1);
-  for (const Scored& token : position.subspan(1)) added.likeliest.push_back(WithText(token));
+  for (const ScoredToken& token : position.subspan(1)) added.likeliest.push_back(WithText(token));
   result_->text_offsets.push_back(characters_);
   if (tokenizer_ != nullptr) PassText(added.chosen);
 }
 
-TokenLogprob PromptScores::WithText(const Scored& token) {
+TokenLogprob PromptScores::WithText(const ScoredToken& token) {
   if (tokenizer_ == nullptr) return {token.id, token.logprob};
   std::string bytes = tokenizer_->IsSpecial(token.id) ? std::string(tokenizer_->Spelling(token.id))
                                                       : tokenizer_->Decode(token.id, nothing_decoded_);

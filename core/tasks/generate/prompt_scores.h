@@ -6,6 +6,7 @@
 
 #include "core/catalog/model.h"
 #include "core/nn/batch.h"
+#include "core/tasks/generate/sampler.h"
 #include "core/tasks/requests.h"
 
 namespace ballast {
@@ -36,14 +37,9 @@ class PromptScores {
   std::shared_ptr<const PromptLogprobs> Finish();
 
  private:
-  struct Scored {
-    TokenId id = 0;
-    float logprob = 0;
-  };
-
   // `position` is a token of the prompt, followed by the likeliest in its place.
-  void Add(std::span<const Scored> position);
-  TokenLogprob WithText(const Scored& token);
+  void Add(std::span<const ScoredToken> position);
+  TokenLogprob WithText(const ScoredToken& token);
   // Moves past a token of the prompt, in the text that is echoed.
   void PassText(const TokenLogprob& token);
 
@@ -60,7 +56,7 @@ class PromptScores {
   // These are of the step.
   int64_t first_row_ = 0;  // Among its logits.
   int64_t rows_ = 0;
-  std::vector<Scored> found_;
+  std::vector<ScoredToken> found_;
 };
 
 }  // namespace ballast

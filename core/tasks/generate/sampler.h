@@ -15,6 +15,11 @@ namespace ballast {
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
                   const Sampling& sampling, uint64_t seed, std::span<float> scratch);
 
+struct ScoredToken {
+  TokenId id = 0;
+  float logprob = 0;
+};
+
 struct Logprobs {
   float shift = 0;  // A token's log-probability is its logit less this.
   std::vector<TokenId> likeliest;

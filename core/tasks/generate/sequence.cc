@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/arithmetic.h"
 #include "core/base/log.h"
 #include "core/base/units.h"
 #include "core/nn/step_size.h"
@@ -13,6 +14,14 @@ namespace {
 constexpr int kMostDamages = 3;
 // Admission expects an answer of this length, and preemption deals with those that go on.
 constexpr int64_t kLikelyNewTokens = 256;
+
+StatePool::Member MemberFor(StatePool& pool, const Sequence::Setup& setup, int64_t prompt_tokens,
+                            int64_t most_tokens) {
+  const StateLayout& layout = setup.layout;
+  if (setup.expendable) return {pool, layout};
+  return {pool, layout, layout.PeakBytes(most_tokens, kStepTokens),
+          layout.PeakBytes(std::min(most_tokens, prompt_tokens + kLikelyNewTokens), kStepTokens)};
+}
 
 }  // namespace
 
@@ -26,9 +35,9 @@ Sequence::Sequence(const Services& services, const Setup& setup, std::span<const
       prompt_tokens_(std::ssize(prompt)),
       messages_(messages),
       most_tokens_(most_tokens),
-      member_(services.pool, setup.layout, setup.layout.PeakBytes(most_tokens, kStepTokens),
-              setup.layout.PeakBytes(std::min(most_tokens, prompt_tokens_ + kLikelyNewTokens), kStepTokens)),
-      prefixes_(NewPrefixReuse(prompt_tokens_)) {
+      member_(MemberFor(services.pool, setup, prompt_tokens_, most_tokens)),
+      prefixes_(NewPrefixReuse(prompt_tokens_)),
+      counted_(setup.expendable) {
   tokens_.reserve(most_tokens);
   tokens_.assign(prompt.begin(), prompt.end());
 }
@@ -55,6 +64,11 @@ void Sequence::Append(TokenId token) {
   if (IsLong(length) == IsLong(length - 1)) return;
   StartOver();
   prefixes_ = NewPrefixReuse(length);
+}
+
+int64_t Sequence::TokensBeforeLong() const {
+  const int64_t length = std::ssize(tokens());
+  return short_context_ && !IsLong(length) ? *short_context_ - length : kSaturated;
 }
 
 std::unique_ptr<PrefixReuse> Sequence::NewPrefixReuse(int64_t tokens) {
@@ -91,8 +105,31 @@ bool Sequence::Join(int64_t count, Batch& batch) {
   return true;
 }
 
-void Sequence::EndStep() {
+int64_t Sequence::MakeRoomForDraft(int64_t count) {
+  count = std::min({count, TokensBeforeLong(), prefixes_->TokensBeforeSnapshot()});
+  const int64_t size = member_.state.size();
+  return member_.GrowIfRoom(count) ? count : RoundUp(size, kBlockTokens) - size;
+}
+
+void Sequence::JoinDraft(std::span<const TokenId> draft, Batch& batch) {
+  for (const TokenId token : draft) {
+    batch.logit_rows.push_back(static_cast<int32_t>(batch.ids.size()));
+    batch.ids.push_back(token);
+    batch.positions.push_back(static_cast<int32_t>(tokens_.size()));
+    tokens_.push_back(token);
+  }
+  drafted_ = std::ssize(draft);
+  batch.segments.back().count += drafted_;
+  batch.segments.back().drafted = drafted_;
+  member_.state.Extend(drafted_);
+}
+
+void Sequence::EndStep(int64_t accepted) {
   member_.stepping = false;
+  const int64_t rejected = std::exchange(drafted_, 0) - accepted;
+  tokens_.resize(tokens_.size() - rejected);
+  member_.state.Reject(rejected);
+  prefixes_->ExtendKeys(tokens_);
   if (!member_.state.damaged()) {
     prefixes_->Publish(most_tokens_);
     member_.state.Slide();

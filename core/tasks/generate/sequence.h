@@ -34,6 +34,7 @@ class Sequence {
     CacheOwner owner;
     Digest root;                           // Its cache keys start from this.
     std::optional<int64_t> short_context;  // As its network has it.
+    bool expendable = false;               // As a StatePool::Member may be.
   };
 
   // It grows to at most `most_tokens`.
@@ -47,12 +48,15 @@ class Sequence {
   // As StatePool::Member::Fetch().
   bool Fetch() { return member_.Fetch(); }
 
-  std::span<const TokenId> tokens() const { return tokens_; }
+  // Without a draft.
+  std::span<const TokenId> tokens() const { return TokensWithDraft(0); }
   // The token that takes it past the model's short context makes every token pending again.
   void Append(TokenId token);
   const SequenceState& state() const { return member_.state; }
   // The tokens that its state does not cover.
   int64_t pending() const { return std::ssize(tokens_) - member_.state.size(); }
+  // The most tokens that it could gain with its state so far still of use.
+  int64_t TokensBeforeLong() const;
   // Those of the prompt that it has not had to compute.
   int64_t cached_tokens() const { return cached_tokens_; }
 
@@ -60,11 +64,24 @@ class Sequence {
   void Reuse();
   // Adds the next `count` tokens to a step. False if it must wait for memory.
   bool Join(int64_t count, Batch& batch);
+
+  // After Join() of its last token, these add guesses of what follows to that step. The first gets the blocks
+  // for as many of `count` as it can without taking from others, and says how many those are.
+  int64_t MakeRoomForDraft(int64_t count);
+  void JoinDraft(std::span<const TokenId> draft, Batch& batch);
+  // Until the step's end. A draft model's pass may still change them.
+  std::span<TokenId> draft() { return std::span(tokens_).last(drafted_); }
+  std::span<const TokenId> TokensWithDraft(int64_t count) const {
+    return std::span(tokens_).first(tokens_.size() - drafted_ + count);
+  }
+  // As StatePool::Member::GrowIfRoom().
+  bool GrowIfRoom(int64_t tokens) { return member_.GrowIfRoom(tokens); }
+
   // Brings spilled state back, as far as there is room to spare.
   void Restore() { member_.Restore(); }
-  // Ends its part in a step that has succeeded. If its spilled state was damaged it starts over, with every
-  // token pending again.
-  void EndStep();
+  // Ends its part in a step that has succeeded, and keeps that many of its drafted tokens. If its spilled
+  // state was damaged it starts over, with every token pending again.
+  void EndStep(int64_t accepted = 0);
   // Ends its part in a step that is to be tried again. Returns where that step began.
   int64_t Rewind();
 
@@ -85,11 +102,12 @@ class Sequence {
   const MessageEnds messages_;
   int64_t most_tokens_;
   std::vector<TokenId> tokens_;
+  int64_t drafted_ = 0;  // The last of those.
   StatePool::Member member_;
   std::unique_ptr<PrefixReuse> prefixes_;
 
   int64_t cached_tokens_ = 0;
-  bool counted_ = false;  // As a hit or a miss.
+  bool counted_;  // As a hit or a miss, which a draft model's is not.
   int64_t step_start_ = 0;
   int damages_ = 0;
 };

@@ -212,5 +212,32 @@ TEST_F(Sequences, SpilledStateGoesOnAndStartsOverIfItIsDamaged) {
   while (sequence->pending() > 0) Step(*sequence);
 }
 
+TEST_F(Sequences, OnlyTheAcceptedPartOfADraftIsKeptOrCached) {
+  const auto sequence = Begin(Counting(0, 60));
+  Batch batch;
+  ASSERT_TRUE(sequence->Join(60, batch));
+  ASSERT_EQ(sequence->MakeRoomForDraft(10), 10);
+  sequence->JoinDraft(Counting(60, 10), batch);
+  for (int64_t layer = 0; layer < 3; ++layer)
+    Attend(sequence->TokensWithDraft(10), batch.segments[0], layer, 0);
+  sequence->EndStep(/*accepted=*/2);
+  EXPECT_THAT(sequence->tokens(), testing::ElementsAreArray(Counting(0, 62)));
+  EXPECT_EQ(sequence->state().table(0).size(), 2);
+  EXPECT_EQ(Prefill(Counting(0, 70)), kBlockTokens);
+}
+
+TEST_F(Sequences, ADraftModelsStateIsDroppedBeforeAnotherIsSpilled) {
+  cache.SetCapacity(0);
+  Sequence draft({memory, pool, cache}, {.model = "d", .layout = {specs, KvType::kF32}, .expendable = true},
+                 Counting(0, 100), 200);
+  Step(draft);
+  const auto answer = Begin(Counting(0, 100));
+  Step(*answer);
+  EXPECT_TRUE(pool.Reclaim(1, kHost));
+  EXPECT_EQ(draft.state().size(), 0);
+  EXPECT_FALSE(answer->state().spilled());
+  EXPECT_EQ(pool.preemptions(), 0);
+}
+
 }  // namespace
 }  // namespace ballast

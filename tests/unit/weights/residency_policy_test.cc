@@ -89,6 +89,17 @@ TEST(ResidencyPolicy, IsNearOptimalForBursts) {
   }
 }
 
+TEST(ResidencyPolicy, AModelThatDraftsStaysAheadOfTheOtherUntilItIsIdle) {
+  std::vector<Residency> models = {{.wanted = 100}, {.wanted = 10, .drafts = true}};
+  int64_t now = 0;
+  for (const size_t model : {0, 0, 1, 0, 1, 0}) AssignShares(models, model, true, ++now, 30);
+  EXPECT_EQ(models[1].share, 10);
+  EXPECT_EQ(models[0].share, 20);
+  EXPECT_EQ(EvictionOrder(models, now)[0], 0);
+  AssignShares(models, 0, true, ++now, 30);
+  EXPECT_EQ(models[0].share, 30);
+}
+
 TEST(SpreadOrder, EveryPrefixIsSpreadOverTheWhole) {
   const std::vector<size_t> order = SpreadOrder(100);
   EXPECT_EQ(std::set(order.begin(), order.end()).size(), 100);
