@@ -45,6 +45,8 @@ endif
 TEST_ENV := $(call environment,test,tests/environment.yml)
 BENCH_ENV := $(call environment,bench,tests/bench/environment.yml)
 FUZZ_ENV := $(call environment,fuzz,tests/fuzz/environment.yml)
+ARM_ENV := $(call environment,arm,tests/arm/environment.yml)
+ARM_LIBRARIES := $(call environment,arm-libraries,tests/arm/libraries.yml)
 MANUAL_ENV := $(TEST_ENV)-manual-$(call digest,tests/manual/requirements.txt)
 XGRAMMAR := $(CACHE)/xgrammar-$(call digest,scripts/xgrammar.sh)
 
@@ -67,7 +69,7 @@ CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)"
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo check test kernel-test manual-test install-test stress fuzz sanitize lint format bench package \
+.PHONY: build demo check test kernel-test arm-test manual-test install-test stress fuzz sanitize lint format bench package \
   install gpu-kit gpu-check clean quiet-build build-environment test-environment sanitized-configuration
 .NOTPARALLEL:
 
@@ -91,6 +93,11 @@ test: build test-environment
 
 kernel-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0
+
+arm-test: build-environment
+	@scripts/environment.sh tests/arm/environment.yml "$(ARM_ENV)"
+	@CONDA_SUBDIR=linux-aarch64 scripts/environment.sh tests/arm/libraries.yml "$(ARM_LIBRARIES)"
+	@$(IN_BUILD_ENV) JOBS=$(JOBS) scripts/arm-test.sh "$(ARM_ENV)" "$(ARM_LIBRARIES)"
 
 manual-test: build $(MANUAL_ENV)/.complete
 	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pytest tests/manual/examples.py --show-capture=no -k "$(ONLY)"
@@ -117,10 +124,9 @@ format: test-environment
 	$(IN_TEST_ENV) python scripts/lint.py --format
 
 bench: build test-environment
-	@$(if $(filter-out mixture-answers mixture experts hybrid gguf perplexity large-mixture latency mixed,$(or $(ONLY),all)),scripts/environment.sh tests/bench/environment.yml "$(BENCH_ENV)")
+	@$(if $(filter all bf16 int8 int4 turns,$(or $(ONLY),all)),scripts/environment.sh tests/bench/environment.yml "$(BENCH_ENV)")
 	@PATH="$(BUILD_ENV)/bin:$(TEST_ENV)/bin:$$PATH" JOBS=$(JOBS) scripts/llama-cpp.sh "$(CACHE)/llama-cpp"
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target kernel_bench bandwidth_bench sampler_bench tokenizer_bench
-	$(if $(ONLY),,build/bin/kernel_bench)
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target bandwidth_bench sampler_bench tokenizer_bench
 	$(IN_TEST_ENV) python -m tests.bench --ollama "$(BENCH_ENV)/bin/ollama" --llama-cpp "$(CACHE)/llama-cpp" \
 	  --work "$(CACHE)/bench" $(if $(PUBLISH),--publish) $(ONLY)
 

@@ -39,11 +39,6 @@ cd "$folder"
 find . -mindepth 1 -maxdepth 1 ! -name llama.cpp ! -name "$release-source" -exec rm -rf {} +
 {
   cmake -S llama.cpp -B . "${options[@]}" -DGGML_NATIVE=ON &&
-    cmake --build . -j "$jobs" --target llama-server llama-quantize llama-perplexity &&
-    if grep -q avx512f /proc/cpuinfo; then
-      # Its kernels again, to put in their place when AVX2 is measured.
-      cmake -S llama.cpp -B avx2 "${options[@]}" -DGGML_NATIVE=OFF -DGGML_AVX2=ON -DGGML_FMA=ON -DGGML_F16C=ON &&
-        cmake --build avx2 -j "$jobs" --target ggml-cpu
-    fi
+    cmake --build . -j "$jobs" --target llama-server llama-quantize llama-perplexity
 } >log 2>&1 || { tail -n 20 log >&2; exit 1; }
 touch "$stamp"

@@ -1,15 +1,14 @@
 """Measures the daemon from outside, beside its peers. docs/performance.md gives the method."""
 
 import argparse
-import dataclasses
 import functools
-import json
 import sys
 import unittest
 from pathlib import Path
 
 from tests.bench import (
     constraints,
+    drafts,
     generation,
     gguf_files,
     large_mixture,
@@ -24,19 +23,29 @@ from tests.bench import (
     text,
     tuning,
 )
-from tests.bench.workshop import GGUF_TYPES, Workshop
+from tests.bench.workshop import Workshop
 from tests.support.programs import ROOT
 
-BENCHMARKS = {
-    "small": functools.partial(generation.every_precision, shape="135M"),
+# The table of docs/performance.md, which is always measured in one run.
+TABLE = {
     **{
-        f"large-{precision}": functools.partial(generation.resident, shape="1.7B", precision=precision)
-        for precision in GGUF_TYPES
+        precision: functools.partial(generation.resident, precision=precision)
+        for precision in generation.FORMATS
     },
-    "avx2": functools.partial(generation.every_precision, shape="135M", avx2=True),
-    "turns": paging.models_in_turn,
+    "drafts": drafts.resident,
     "streaming": paging.from_the_page_cache,
+    "disk-drafts": drafts.from_the_disk,
     "disk": paging.from_the_disk,
+    "turns": paging.models_in_turn,
+    "schema": constraints.under_a_schema,
+    "embedding": text.embedding,
+    "tokenizing": text.tokenizing,
+    "programs": programs.exported_programs,
+    "estimate": programs.estimator,
+}
+# These run only when they are named.
+OTHERS = {
+    "load": generation.under_load,
     "mixture-answers": mixtures.answers,
     "mixture": mixtures.resident,
     "experts": mixtures.paged,
@@ -46,47 +55,35 @@ BENCHMARKS = {
     "large-mixture": large_mixture.in_a_small_budget,
     "latency": latency.beside_large_jobs,
     "mixed": mixed.beside_the_router,
-    "embedding": text.embedding,
-    "tokenizing": text.tokenizing,
     "sampling": sampling.top_p,
-    "schema": constraints.under_a_schema,
-    "programs": programs.exported_programs,
-    "estimate": programs.estimator,
     "quality": tuning.quality,
     "training": tuning.training,
     "scaling": paging.scaling,
 }
-# It writes a file of 20 GB.
-ONLY_WHEN_NAMED = {"large-mixture"}
+BENCHMARKS = TABLE | OTHERS
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ollama", type=Path, required=True)
     parser.add_argument("--llama-cpp", type=Path, required=True, help="the folder that it is built in")
-    parser.add_argument(
-        "--work", type=Path, required=True, help="where models and results are kept between runs"
-    )
-    parser.add_argument(
-        "--publish", action="store_true", help="write the latest results into docs/performance.md"
-    )
-    parser.add_argument("only", nargs="*", choices=BENCHMARKS, help="default: all but large-mixture")
+    parser.add_argument("--work", type=Path, required=True, help="where models are kept between runs")
+    parser.add_argument("--publish", action="store_true", help="write the table into docs/performance.md")
+    parser.add_argument("only", nargs="*", choices=BENCHMARKS, help="default: the parts of that table")
     arguments = parser.parse_args()
+    if arguments.publish and arguments.only:
+        parser.error("the table is published only from one whole run, so name no parts")
     shop = Workshop(arguments.work.absolute(), arguments.ollama, arguments.llama_cpp.absolute())
     (shop.folder / "models").mkdir(parents=True, exist_ok=True)
-    kept = shop.folder / "results.json"
-    results = json.loads(kept.read_text()) if kept.exists() else {}
     print(report.table([]))
-    for name in arguments.only or [name for name in BENCHMARKS if name not in ONLY_WHEN_NAMED]:
-        results[name] = []
+    rows = []
+    for name in arguments.only or TABLE:
         try:
             for row in BENCHMARKS[name](shop):
                 print(row.markdown(), flush=True)
-                results[name].append(dataclasses.asdict(row))
+                rows.append(row)
         except unittest.SkipTest as reason:
             print(f"The rest of {name} is left out: {reason}", file=sys.stderr)
-        kept.write_text(json.dumps(results))
-    rows = [report.Row(**row) for name in BENCHMARKS for row in results.get(name, [])]
     (shop.folder / "performance.svg").write_text(report.chart(rows))
     if arguments.publish:
         report.publish(rows, ROOT / "docs/performance.md")

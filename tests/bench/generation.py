@@ -7,10 +7,14 @@ import functools
 from tests.bench.report import Row, against
 from tests.bench.servers import CONTEXT, STREAMS, LlamaServer
 from tests.bench.timing import THREADS, medians, timed
-from tests.bench.workshop import GGUF_TYPES, prompt
+from tests.bench.workshop import SMOLLM2, prompt, published
 from tests.support.programs import run
 
-NEW_TOKENS = {"135M": 96, "1.7B": 16}
+# For each of Ballast's precisions, the peers' formats of that size.
+FORMATS = {"bf16": ("F16", "BF16"), "int8": ("Q8_0",), "int4": ("Q4_0", "Q4_K_M")}
+PREFILL_GOALS = {"bf16": 1.1, "int8": 1.6, "int4": 1.6}
+NEW_TOKENS = 16
+PROMPT_TOKENS = 256
 
 
 def decode_rate(server, name, tokens, context=""):
@@ -50,57 +54,64 @@ def compare(work, servers, measure, target, warm=False):
     )
 
 
-def prefill(work, servers, name):
-    """A round is long, so a peer that the warm-up shows to be far behind the other drops out."""
-    ours, *peers = servers
-    prefill_rate(ours, name)
-    rates = {peer: prefill_rate(peer, name) for peer in peers}
-    close = [peer for peer in peers if rates[peer] > 0.85 * max(rates.values())]
-    return compare(work, [ours, *close], functools.partial(prefill_rate, name=name), 1.2, warm=True)
+@contextlib.contextmanager
+def serving(shop, peer, file):
+    """That peer, with the file as its "model"."""
+    if peer == "Ollama":
+        started = shop.ollama()
+    else:
+        started = LlamaServer(shop.llama_cpp, "--model", file, "--parallel", 1, "--ctx-size", CONTEXT)
+    with started as server:
+        if peer == "Ollama":
+            server.create(file.stem.lower(), file)
+            server.call("api/copy", source=file.stem.lower(), destination="model")
+        server.label = f"{peer} {file.stem.rpartition('-')[2]}"
+        server.generate("model", prompt(4), 2)
+        yield server
 
 
-def resident(shop, shape, precision, avx2=False):
-    """Ollama cannot be held to AVX2."""
-    folder = shop.model(shape)
-    gguf = shop.gguf(folder, precision)
-    name, tokens, label = gguf.stem, NEW_TOKENS[shape], f"{shape} {precision}{', AVX2' if avx2 else ''}"
-    flags = ["--instruction-set", "avx2"] if avx2 else []
-    llama = functools.partial(LlamaServer, shop.llama_cpp, "--model", gguf, avx2=avx2)
-    with contextlib.ExitStack() as stack:
-        ours = stack.enter_context(shop.ballast(*flags, memory="7GiB", state=shop.folder / "state"))
-        ours.load(name, folder, quantize="none" if precision == "bf16" else precision)
-        servers = [ours, stack.enter_context(llama("--parallel", 1, "--ctx-size", CONTEXT))]
-        servers += [] if avx2 else [stack.enter_context(shop.ollama())]
-        decode = functools.partial(decode_rate, name=name, tokens=tokens)
-        yield compare(f"Decode, {label}", servers, decode, 1.15 if precision == "bf16" else 1.1)
-        if (shape, precision, avx2) == ("1.7B", "bf16", False):
-            size = (folder / "model.safetensors").stat().st_size / 1e9
-            read, most = medians(
-                lambda subject: subject(), [lambda: size * decode(ours), bandwidth], warm=True
-            )
-            yield Row(f"Weights read in decode, {label}", "GB/s", read, "memory's bandwidth", most, 0.85)
-        yield prefill(f"Prefill of 512, {label}", servers, name)
-        if precision == "bf16" and not avx2:
+def fastest_peers(shop, files, trials):
+    """For each trial, the peer and the file that do best in it."""
+    rates = {}
+    for candidate in [(peer, file) for peer in ("llama.cpp", "Ollama") for file in files]:
+        with serving(shop, *candidate) as server:
+            rates[candidate] = [max(trial(server) for _ in range(2)) for trial in trials]
+    return [max(rates, key=lambda candidate: rates[candidate][i]) for i in range(len(trials))]
+
+
+def resident(shop, precision):
+    folder = published(SMOLLM2)
+    every = [kind for kinds in FORMATS.values() for kind in kinds]
+    made = dict(zip(every, shop.published_gguf(SMOLLM2, *every), strict=True))
+    decode = functools.partial(decode_rate, name="model", tokens=NEW_TOKENS)
+    prefill = functools.partial(prefill_rate, name="model", tokens=PROMPT_TOKENS)
+    trials = [functools.partial(decode, tokens=8), functools.partial(prefill, tokens=64)]
+    decoder, reader = fastest_peers(shop, [made[kind] for kind in FORMATS[precision]], trials)
+    with shop.ballast(memory="5GiB", state=shop.folder / "state") as ours:
+        ours.load("model", folder, quantize="none" if precision == "bf16" else precision)
+        with serving(shop, *decoder) as peer:
+            yield compare(f"Decode, {precision}", [ours, peer], decode, 1.3)
+        size = ours.metric("ballast_model_resident_bytes", model="model") / 1e9
+        read, most = medians(lambda subject: subject(), [lambda: size * decode(ours), bandwidth], warm=True)
+        yield Row(f"Weights read in decode, {precision}", "GB/s", read, "memory's bandwidth", most, 0.85)
+        with serving(shop, *reader) as peer:
+            work = f"Prefill of {PROMPT_TOKENS}, {precision}"
+            yield compare(work, [ours, peer], prefill, PREFILL_GOALS[precision], warm=True)
+
+
+def under_load(shop):
+    """Long contexts, and several streams at once."""
+    (file,) = shop.published_gguf(SMOLLM2, "F16")
+    with shop.ballast(memory="6GiB") as ours:
+        ours.load("model", published(SMOLLM2))
+        with serving(shop, "llama.cpp", file) as peer:
             # Each keeps the context from the round that warms up.
-            yield compare(
-                f"Decode after 2,000 tokens, {label}",
-                servers,
-                functools.partial(decode, context=prompt(2016)),
-                1,
-            )
-            slots = stack.enter_context(llama("--parallel", STREAMS, "--ctx-size", 256 * STREAMS))
-            yield compare(
-                f"{STREAMS} streams, {label}",
-                [ours, slots],
-                functools.partial(streams_rate, name=name, tokens=tokens),
-                1.2,
-            )
-
-
-def every_precision(shop, shape, avx2=False):
-    if not avx2 or (shop.llama_cpp / "avx2").exists():
-        for precision in GGUF_TYPES:
-            yield from resident(shop, shape, precision, avx2)
+            decode = functools.partial(decode_rate, name="model", tokens=NEW_TOKENS, context=prompt(2016))
+            yield compare("Decode after 2,000 tokens, bf16", [ours, peer], decode, 1)
+        flags = ["--model", file, "--parallel", STREAMS, "--ctx-size", 256 * STREAMS]
+        with LlamaServer(shop.llama_cpp, *flags) as peer:
+            streams = functools.partial(streams_rate, name="model", tokens=NEW_TOKENS)
+            yield compare(f"{STREAMS} streams, bf16", [ours, peer], streams, 1.2)
 
 
 def hybrid(shop):

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,21 +17,29 @@ from tests.bench.generation import decode_rate, streams_rate
 from tests.bench.report import Row, against
 from tests.bench.servers import LlamaServer
 from tests.bench.timing import THREADS, medians, timed
-from tests.bench.workshop import drop_from_cache, prompt
+from tests.bench.workshop import SMALL_SMOLLM2, SMOLLM2, drop_from_cache, prompt, published
 from tests.gpu import peers
 from tests.support.daemon import MIB
 from tests.support.programs import run
 
 
+def distinct_copy(file, copy, number):
+    """It differs in its last weight, so that no server takes two copies for one."""
+    copy.write_bytes(file.read_bytes()[:-2] + bytes([number, 0]))
+    drop_from_cache(copy)
+    return copy
+
+
 def models_in_turn(shop):
-    folders = [shop.model("135M", copy) for copy in range(1, 5)]
-    files = [shop.gguf(folder, "bf16") for folder in folders]
-    # Each server reads its own files back in the round that warms up, whoever read them last.
-    for file in [*files, *(folder / "model.safetensors" for folder in folders)]:
-        drop_from_cache(file)
-    with tempfile.TemporaryDirectory(dir=shop.folder) as routed:
-        for file in files:
-            Path(routed, file.name).hardlink_to(file)
+    source, (gguf,) = published(SMALL_SMOLLM2), shop.published_gguf(SMALL_SMOLLM2, "F16")
+    with (
+        tempfile.TemporaryDirectory(dir=shop.folder) as routed,
+        tempfile.TemporaryDirectory(dir=shop.folder) as own,
+    ):
+        files = [distinct_copy(gguf, Path(routed, f"turn-{number}.gguf"), number) for number in range(4)]
+        folders = [shutil.copytree(source, Path(own, file.stem)) for file in files]
+        for number, folder in enumerate(folders):
+            distinct_copy(source / "model.safetensors", folder / "model.safetensors", number)
         flags = ["--models-dir", routed, "--models-max", 2, "--parallel", 1, "--ctx-size", 512]
         with (
             shop.ballast(memory="600MiB") as ours,
@@ -39,6 +48,7 @@ def models_in_turn(shop):
         ):
             for folder, file in zip(folders, files, strict=True):
                 ours.load(file.stem, folder)
+                ollama.create(file.stem, file)
             peaks = {server.label: 0 for server in (ours, llama, ollama)}
 
             def first_token(server):
@@ -47,24 +57,45 @@ def models_in_turn(shop):
                 return 1e3 * seconds / len(files)
 
             times = dict(zip(peaks, medians(first_token, [ours, llama, ollama]), strict=True))
-    yield against("First token, 4 models in turn with room for 2", "ms", times, 10)
+    yield against("First token, four 135M models in turn with room for two", "ms", times, 15)
     yield against("Peak memory of that", "MiB", peaks, 1)
 
 
+def just_written(folder, copy):
+    """In the pieces that a download comes in, so that the kernel caches it in small pages."""
+
+    def write(source, target):
+        with Path(source).open("rb") as reader, Path(target).open("wb", buffering=0) as writer:
+            shutil.copyfileobj(reader, writer, 16 << 10)
+
+    return shutil.copytree(folder, copy, copy_function=write, dirs_exist_ok=True)
+
+
 def from_the_page_cache(shop):
-    folder = shop.model("1.7B")
+    folder = published(SMOLLM2)
+    drop_from_cache(folder / "model.safetensors")
     torch.set_num_threads(THREADS)
     with (
+        tempfile.TemporaryDirectory(dir=shop.folder) as scratch,
         shop.ballast(memory="384MiB") as small,
-        shop.ballast(memory="4GiB") as large,
-        peers.opened(folder, "cpu", 384 * MIB) as peer,
+        shop.ballast(memory="6GiB", state=shop.folder / "state") as large,
     ):
-        subjects = [functools.partial(decode_rate, server, "1.7B", 10) for server in (small, large)]
-        ours, resident, theirs = medians(
-            lambda subject: subject(), [*subjects, lambda: peer.decode_rate([5] * 4, 3)]
-        )
-    yield Row("Decode, 1.7B in 384 MiB", "tokens/s", ours, "itself, resident", resident, 0.7)
-    yield Row("The same, beside offloading", "tokens/s", ours, "accelerate", theirs, 4)
+
+        def rates(name, path, *others, **options):
+            small.load(name, path, **options)
+            large.load(name, folder, **options)
+            subjects = [functools.partial(decode_rate, server, name, 16) for server in (small, large)]
+            return medians(lambda subject: subject(), [*subjects, *others])
+
+        def row(work, ours, resident):
+            return Row(f"Decode in 384 MiB, {work}", "tokens/s", ours, "itself, resident", resident, 0.85)
+
+        with peers.opened(folder, "cpu", 384 * MIB) as peer:
+            ours, resident, theirs = rates("bf16", folder, lambda: peer.decode_rate([5] * 4, 3))
+        yield row("bf16", ours, resident)
+        yield Row("The same, beside offloading", "tokens/s", ours, "accelerate", theirs, 4)
+        yield row("bf16, a file just written", *rates("written", just_written(folder, scratch)))
+        yield row("int4", *rates("int4", folder, quantize="int4"))
 
 
 def disk_rate(path, readers=4, piece=8 * MIB):
@@ -95,27 +126,29 @@ def read_in_decode(server, tokens):
 
 
 def from_the_disk(shop):
-    folder = shop.model("1.7B")
+    folder = published(SMOLLM2)
     weights = folder / "model.safetensors"
     size = weights.stat().st_size
     drop_from_cache(weights)
     with shop.ballast("--page-cache", "drop", memory="384MiB") as server:
+        server.load("1.7B", folder)
 
         def ours():
             read, seconds = read_in_decode(server, 2)
             return read / seconds / 1e9
 
         rate, disk = medians(lambda subject: subject(), [ours, lambda: disk_rate(weights)])
-        yield Row("Reading, 1.7B in 384 MiB, page cache dropped", "GB/s", rate, "the disk", disk, 0.8)
+        yield Row("Reading from disk in 384 MiB, bf16", "GB/s", rate, "the disk", disk, 0.8)
         eight, one = medians(functools.partial(streams_rate, server, "1.7B", 2), [8, 1])
         yield Row("8 streams of that", "tokens/s", eight, "1 stream", one)
     least = json.loads(run("ballast", "estimate", folder, "--json", "--seq-len", 16).stdout)[
         "min_budget_bytes"
     ]
     with shop.ballast("--page-cache", "drop", memory=str(int(least) + size * 8 // 10)) as server:
+        server.load("1.7B", folder)
         (read,) = medians(lambda tokens: read_in_decode(server, tokens)[0], [4])
     yield Row(
-        "Read for each token, with room for 80% of 1.7B", "GB", read / 1e9, "its weights", size / 1e9, 4
+        "Read for each token, with room for 80% of bf16", "GB", read / 1e9, "its weights", size / 1e9, 4
     )
 
 

@@ -35,10 +35,13 @@ def beside_eager(repository, batch, scratch):
 
 def exported_programs(_):
     torch.set_num_threads(THREADS)
-    for repository in ("microsoft/resnet-50", "google/vit-base-patch16-224"):
-        for batch in (1, 8):
-            with tempfile.TemporaryDirectory() as scratch:
-                yield beside_eager(repository, batch, Path(scratch))
+    for repository, batch in [
+        ("microsoft/resnet-50", 1),
+        ("microsoft/resnet-50", 8),
+        ("google/vit-base-patch16-224", 1),
+    ]:
+        with tempfile.TemporaryDirectory() as scratch:
+            yield beside_eager(repository, batch, Path(scratch))
 
 
 def estimator(_):

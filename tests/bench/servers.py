@@ -25,16 +25,26 @@ def call_http(address, path, **body):
     data = json.dumps(body).encode() if body else None
     request = urllib.request.Request(f"http://{address}/{path}", data, {"Content-Type": "application/json"})
     with DIRECT.open(request) as response:
-        return json.loads(response.read().decode(errors="replace"))
+        return json.loads(response.read().decode(errors="replace") or "{}")
 
 
 class Ballast(Daemon):
     label = "Ballast"
 
-    def __init__(self, work, *flags, memory, state=None):
-        """With no `state`, it has an empty one."""
+    def __init__(self, work, *flags, memory, state=None, draft="none"):
+        """With no `state`, it has an empty one. Like its peers, it drafts only if it is told to."""
         self.scratch = tempfile.TemporaryDirectory(dir=work)
-        flags = ("--models", work / "models", "--threads", THREADS, "--disk", "20GiB", *flags)
+        flags = (
+            "--models",
+            work / "models",
+            "--threads",
+            THREADS,
+            "--disk",
+            "20GiB",
+            "--draft",
+            draft,
+            *flags,
+        )
         super().__init__(*flags, state=state or self.scratch.name, memory=memory)
 
     def close(self):
@@ -93,10 +103,10 @@ class Peer:
 class LlamaServer(Peer):
     label = "llama.cpp"
 
-    def __init__(self, build, *flags, avx2=False, spins=True):
+    def __init__(self, build, *flags, spins=True):
         """Where several share the cores, a thread that `spins` as it waits holds up the others."""
         super().__init__(build / "server.log")
-        env = os.environ | ({"LD_PRELOAD": str(build / "avx2/bin/libggml-cpu.so")} if avx2 else {})
+        env = dict(os.environ)
         if not spins:
             env, flags = env | {"OMP_WAIT_POLICY": "passive"}, (*flags, "--poll", 0)
         command = [
@@ -145,12 +155,11 @@ class Ollama(Peer):
         return any(model["name"] == f"{name}:latest" for model in self.call("api/tags")["models"])
 
     def create(self, name, source):
-        """From a model folder or a GGUF file. Returns its own GGUF."""
+        """From a GGUF file."""
         if not self.has(name):
             (self.home / "Modelfile").write_text(f"FROM {source}\n")
             command = [self.program, "create", name, "-f", self.home / "Modelfile"]
             subprocess.run(command, env=self.env, capture_output=True, check=True)
-        return Path(re.search(r"^FROM (.+)", self.call("api/show", model=name)["modelfile"], re.MULTILINE)[1])
 
     def generate(self, name, prompt, max_tokens):
         options = {

@@ -19,7 +19,6 @@ from tests.support import models
 from tests.support.programs import ROOT, run
 
 SHAPES = {"135M": "SmolLM2-135M-Instruct", "1.7B": "SmolLM2-1.7B", "hybrid": "Qwen3.5-0.8B"}
-GGUF_TYPES = {"bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0"}
 SMOLLM2 = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 SMALL_SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -28,7 +27,7 @@ GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 def published(repository):
     models.download(repository, weights=False)  # It skips the benchmark if the hub cannot be reached.
-    return snapshot_download(repository, allow_patterns=["*.json", "*.safetensors"])
+    return Path(snapshot_download(repository, allow_patterns=["*.json", "*.safetensors"]))
 
 
 def prompt(tokens):
@@ -60,34 +59,14 @@ class Workshop:
     def ollama(self, **options):
         return Ollama(self.ollama_program, self.folder / "ollama", **options)
 
-    def model(self, shape, copy=None):
-        """Each copy differs in a weight, so that no server takes them for one."""
-        folder = self.folder / "models" / (shape if copy is None else f"{shape}-{copy}")
+    def model(self, shape):
+        """With random weights."""
+        folder = self.folder / "models" / shape
         if not (folder / "config.json").exists():
             run(
                 "ballast-synth", ROOT / f"client/synth/shapes/{SHAPES[shape]}.json", folder
             ).check_returncode()
-            with (folder / "model.safetensors").open("r+b") as file:
-                file.seek(-2, os.SEEK_END)
-                file.write(bytes([copy or 0]))
-            drop_from_cache(folder / "model.safetensors")
         return folder
-
-    def gguf(self, model, precision):
-        """The same weights for both peers. Ollama knows it by its file's stem."""
-        path = self.folder / "gguf" / f"{model.name.lower()}-{precision}.gguf"
-        if not path.exists():
-            path.parent.mkdir(exist_ok=True)
-            draft = path.with_suffix(".draft")
-            with self.ollama() as ollama:
-                source = ollama.create(model.name.lower(), model)
-                command = [self.llama_cpp / "bin/llama-quantize", source, draft, GGUF_TYPES[precision]]
-                run_quietly(*command)
-                blob = ollama.create(path.stem, draft)
-            draft.unlink()
-            drop_from_cache(blob)
-            path.hardlink_to(blob)
-        return path
 
     def converted(self, name, model, *types, synthetic=False):
         """A GGUF file of each of llama.cpp's types, made by its own tools and not by Ollama."""
