@@ -144,7 +144,8 @@ bool MappedFile::Load(int64_t page) {
   const Faults after = Faults::SoFar();
   const Clock::rep time = (Clock::now() - began).count();
 
-  const bool from_disk = after.disk_activity > before.disk_activity;
+  // A sandbox's kernel may count nothing, and then it could have been the disk.
+  const bool from_disk = after.disk_activity > before.disk_activity || after.all == before.all;
   const bool small = after.all - before.all > 1;
   in_small_pages_[page] = small && !from_disk && PageBytes(page) == kPageBytes ? 1 : 0;
   if (recaches) {

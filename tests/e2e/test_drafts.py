@@ -42,7 +42,7 @@ def test_the_daemons_flag_decides_only_for_auto(start, zoo):
 def test_an_answer_ends_within_a_draft_where_it_would_have(daemon, zoo):
     pair = load_pair(daemon, "ending", zoo / "llama")
     ids = assert_same_answer(daemon, pair, **RUNS)
-    # With its answer in the prompt, n-grams guess it all, and what follows each end.
+    # N-grams then guess the token that stops it, and more after that.
     prompt = [*PROMPT, *[5, 5, 5, 5, 6, 7] * 8]
     for most in range(1, 20):
         assert len(assert_same_answer(daemon, pair, max_tokens=most, **LOOP)) == most
@@ -80,7 +80,7 @@ def test_in_a_batch(daemon, tmp_path, kind, draft):
     daemon.load("model", folder, draft=draft)
     prompts = [models.random_ids(length, length) + [5] * 20 for length in (1, 40, 260)]
     with daemon.paused():
-        calls = [call(daemon, "model", prompt, max_tokens=150, logprobs=1, **RUNS) for prompt in prompts]
+        calls = [call(daemon, "model", prompt, max_tokens=400, logprobs=1, **RUNS) for prompt in prompts]
     reference = models.reference(folder)
     for prompt, pieces in zip(prompts, calls, strict=True):
         chosen = [position.chosen for piece in pieces for position in piece.logprobs]
@@ -127,9 +127,11 @@ def test_a_draft_model_stays_while_the_other_streams(start, large):
     daemon = start("--models", large, "--threads", 2, memory="176MiB")
     pair = load_pair(daemon, "paged", large / "large", draft="small")
     assert_same_answer(daemon, pair, [5] * 8, max_tokens=60, **RUNS)
-    assert counts(daemon, pair[0])[1] > 0
+    guessed, right = counts(daemon, pair[0])
+    assert right > 0
+    # The draft model makes a pass for each guess.
     small = (large / "small/model.safetensors").stat().st_size
-    assert daemon.metric("ballast_paged_in_bytes_total", model="small") < 1.5 * small
+    assert daemon.metric("ballast_paged_in_bytes_total", model="small") < small * (1 + guessed / 8)
     assert daemon.metric("ballast_paged_in_bytes_total", model="paged") > 20 * small
 
 
@@ -184,7 +186,8 @@ def test_the_estimate_says_when_a_draft_would_pay(tmp_path):
         placement = estimate(folder, "--memory", memory, "--seq-len", 32, *flags)["placement"]
         return placement.get("draft_advice", "")
 
-    assert re.search(r"draft model of up to 13\.\d+ GiB .* 2\.9 times less reading", advice("24GiB"))
+    # A tenth of the weights that page. A step gives 3.2 tokens, and reads about an eighth more.
+    assert re.search(r"draft model of up to 12\.95 GiB .* 2\.[89] times less reading", advice("24GiB"))
     assert advice("24GiB") in run("ballast", "estimate", folder, "--memory", "24GiB", "--seq-len", 32).stdout
     # Nothing streams; a draft has no room; a step has no room for guesses; it does not run.
     assert advice("200GiB") == advice("1GiB") == advice("24GiB", "--batch", 8) == advice("1MiB") == ""

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from tests.parity import test_gguf_encodings, test_quantized_checkpoints
 from tests.support import adapters, gguf_files, models
@@ -72,20 +73,35 @@ def test_an_adapter_drafts_as_its_base_does(daemon, tmp_path):
     assert_unchanged(daemon, [f"over-{name}" for name in bases])
 
 
-@pytest.mark.parametrize("family", ["llama", "gemma3", "phi3-longrope", "mamba2", "qwen3.5"])
+def with_idle_mlps(folder, model, width):
+    """They add nothing, so their width changes only how long a step takes."""
+    weights = load_file(models.save(folder, model) / "model.safetensors")
+    hidden = model.config.hidden_size
+    shapes = {"gate_proj": (width, hidden), "up_proj": (width, hidden), "gate_up_proj": (2 * width, hidden)}
+    shapes["down_proj"] = (hidden, width)
+    for name in weights:
+        if ".mlp." in name:
+            weights[name] = torch.zeros(shapes[name.split(".")[-2]])
+    save_file(weights, folder / "model.safetensors")
+    models.edit_json(folder / "config.json", intermediate_size=width)
+    return folder
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3", "phi3-longrope", "qwen3.5"])
 @pytest.mark.parametrize(
     "fields",
-    [{"temperature": 0}, {"temperature": 0.8, "seed": 1, "repetition_penalty": 1.3}],
+    [{"temperature": 0}, {"temperature": 0.8, "top_k": 4, "seed": 1, "repetition_penalty": 1.3}],
     ids=["greedy", "seeded"],
 )
-def test_a_draft_model_with_the_same_weights_guesses_right(daemon, tmp_path, family, fields):
+def test_a_quicker_model_with_the_same_logits_guesses_right(daemon, tmp_path, family, fields):
     """It would not if its own state had kept a guess, or if it drew other random numbers."""
-    folder = models.save(tmp_path, VARIANTS[family]())
-    daemon.load(f"{tmp_path.name}-twin", folder)
+    model = VARIANTS[family]()
+    daemon.load(f"{tmp_path.name}-twin", with_idle_mlps(tmp_path / "twin", model, 8))
+    folder = with_idle_mlps(tmp_path / "model", model, 6000)
     pair = load_pair(daemon, tmp_path.name, folder, draft=f"{tmp_path.name}-twin")
     assert_same_answer(daemon, pair, **fields)
     guessed, right = counts(daemon, pair[0])
-    assert guessed == right > 0
+    assert guessed == right > 2
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from tests.support.models import random_ids
 
 # Whatever the model, about four tokens in five are 5, so n-grams guess long runs and are often cut short.
+# With this seed the fifth token is not, so the first draft is partly right however long steps take.
 RUNS = {
     "allowed_token_ids": [5, 6, 7],
     "logit_bias": [{"id": 5, "bias": 100}],
