@@ -312,8 +312,7 @@ HWY_INLINE void Split(std::array<Vector, kLanes>& square) {
 }
 
 void Pack(const Rows& x, float* storage, bool split) {
-  ParallelFor(CeilDiv(x.count, kLanes), [&](int64_t group) HWY_ATTR {
-    const int64_t token = group * kLanes;
+  const auto pack_vector = [&](int64_t token) HWY_ATTR {
     float* to = storage + token / kTileTokens * x.width * kTileTokens + token % kTileTokens;
     ForEachVector(x.width, [&](int64_t at, int64_t count) HWY_ATTR {
       std::array<Vector, kLanes> square;
@@ -327,6 +326,11 @@ void Pack(const Rows& x, float* storage, bool split) {
         if (k < count) hn::Store(square[k], kTag, to + (at + k) * kTileTokens);
       }
     });
+  };
+  constexpr int64_t kTokensInTask = 16;  // So that threads share no cache line.
+  ParallelFor(CeilDiv(x.count, kTokensInTask), [&](int64_t task) HWY_ATTR {
+    const int64_t end = std::min((task + 1) * kTokensInTask, x.count);
+    for (int64_t token = task * kTokensInTask; token < end; token += kLanes) pack_vector(token);
   });
 }
 
