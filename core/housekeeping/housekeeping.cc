@@ -119,8 +119,10 @@ void Housekeeping::ShareOutState() {
   const int64_t spare =
       std::max<int64_t>(budget - Floor(kHost) + std::max<int64_t>(StoredBytes() - in_floor, 0), 0);
   const int64_t at_floor = in_floor * 3 / 8;
-  services_.conversations.SetCapacity(std::min(budget / kBudgetPerIndexByte, at_floor + spare / 4));
-  if (!memory.Snapshot(kDisk).budget.in_memory) return;
+  const bool files_take_memory = memory.Snapshot(kDisk).budget.in_memory;
+  const int64_t for_index = at_floor + spare / (files_take_memory ? 4 : 2);
+  services_.conversations.SetCapacity(std::min(budget / kBudgetPerIndexByte, for_index));
+  if (!files_take_memory) return;
   memory.SetBudget(std::min(options_.disk, at_floor + spare / 2), kDisk);
   memory.Shed(kDisk);
 }
