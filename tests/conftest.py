@@ -22,10 +22,16 @@ def amount(request):
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts daemons that end with the test, and checks that each kept its promises."""
+    """Starts daemons that end with the test, and checks that each kept its promises.
+
+    Many of these tests count steps, or need one answer to last as long as another. Drafts make both depend on
+    timing, so these daemons have them only if a test asks for `drafts`. The shared daemon always has them.
+    """
     daemons = []
 
-    def start_daemon(*flags, **options):
+    def start_daemon(*flags, drafts=False, **options):
+        if not drafts:
+            options["env"] = {"BALLAST_DRAFT": "none"} | (options.get("env") or {})
         options.setdefault("state", tmp_path / f"state-{len(daemons)}")
         daemons.append(Daemon(*flags, **options))
         return daemons[-1]

@@ -20,7 +20,7 @@ LOOP = {"allowed_token_ids": [5]}
 
 @pytest.fixture
 def daemon(start, zoo):
-    return start("--models", zoo)
+    return start("--models", zoo, drafts=True)
 
 
 def test_n_grams_are_the_default_and_save_steps(daemon):
@@ -31,7 +31,7 @@ def test_n_grams_are_the_default_and_save_steps(daemon):
 
 
 def test_the_daemons_flag_decides_only_for_auto(start, zoo):
-    daemon = start("--models", zoo, "--draft", "none")
+    daemon = start("--models", zoo, "--draft", "none", drafts=True)
     daemon.load("asked", zoo / "llama", draft="ngram")
     for model in ("llama", "asked"):
         answer(daemon, model, **LOOP)

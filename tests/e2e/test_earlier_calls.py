@@ -4,6 +4,7 @@ import functools
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 from transformers.utils.chat_template_utils import render_jinja_template
@@ -188,7 +189,9 @@ def test_a_template_with_no_place_for_calls_has_them_in_the_content(prompt, temp
 
 @pytest.mark.parametrize("sent", ["Dry", "<tool_response>\nDry\n</tool_response>"])
 def test_smollm3_sees_why_it_called_and_that_the_answer_is_a_result(prompt, sent):
-    template = "HuggingFaceTB-SmolLM3-3B"
+    # llama.cpp's copy is from before the template took tools.
+    folder = models.download("HuggingFaceTB/SmolLM3-3B", weights=False)
+    template = Path(folder, "chat_template.jinja").read_text()
     call = json.dumps({"name": "weather", "arguments": BERN})
     expected = by_transformers(
         template,

@@ -160,8 +160,8 @@ def test_a_model_that_is_all_markup_is_used_by_keyboard_and_shown_as_text(keyles
     page.tab_to("Reasoning")
     page.press(Keys.ENTER)
     assert page.texts(".reasoning") == [THOUGHT]
-    page.await_text("#requests .state", "Done")
-    assert page.texts("#requests .name")[0] == MARKUP
+    page.until(lambda: page.texts("#requests .name")[:1] == [MARKUP])
+    page.until(lambda: "Done" in page.texts("#requests .state")[0])
     assert "decode" in page.texts("#requests .legend")[0]
     assert page.run("return document.querySelectorAll('main :is(img, script, b, i)').length") == 0
 

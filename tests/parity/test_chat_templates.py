@@ -78,7 +78,7 @@ TEMPLATES = [
     "{{ messages | rejectattr('tool_calls', 'undefined') | list | length }}"
     "{{ [0, 1, 2] | select | list }}{{ ['a', 'b'] | reject('==', 'a') | map('upper') | first }}"
     "{{ tools | map(attribute='function.name') | list }}"
-    "{{ 'lazy' if [] | select else 'no' }}{{ messages | map(attribute='name', default='-') | join }}"
+    "{{ 'lazy' if [] | select else 'no' }}{{ messages | map(attribute='tool_call_id', default='-') | join }}"
     "{{ none | select | list }}{# <tool_call> #}",
     "{{ missing | default('d') }}{{ '' | default('e', true) }}{{ none | d('f') }}"
     "{{ odd | items | list | length }}{{ odd | dictsort }}{{ messages | last }}"

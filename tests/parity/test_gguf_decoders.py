@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers
 
+from tests.parity.test_gguf_encodings import round_activations
 from tests.support import adapters, gguf_files, models, tokenizer_kinds
 from tests.support.attention_variants import gpt_oss, multimodal_gemma3
 from tests.support.daemon import ids_of
@@ -186,8 +187,10 @@ def test_quantized_files_match_transformers_on_the_decoded_weights(shared, serve
 @pytest.mark.parametrize("case", ROUNDED)
 def test_the_usual_quantizations_match_within_their_rounding(shared, serve, tmp_path, case):
     build, encoding = ROUNDED[case]
-    name = serve(gguf_files.quantized(tmp_path / "source", build(), tmp_path / "m.gguf", encoding))
-    model = reference(tmp_path / "source")
+    file = gguf_files.quantized(tmp_path / "source", build(), tmp_path / "m.gguf", encoding)
+    name, model = serve(file, state_dtype="f32"), reference(tmp_path / "source")
+    if case == "llama":
+        round_activations(model)  # That alone moves transformers' own logits by nearly the whole tolerance.
     assert_matches(shared, name, model, torch.float16)
     new = ids_of(shared.generate(name, PROMPTS[0], max_tokens=8, ignore_eos=True))
     models.assert_greedy(model, PROMPTS[0], new, 8, torch.float16)

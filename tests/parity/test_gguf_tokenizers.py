@@ -89,16 +89,20 @@ def test_a_published_generator_has_its_ids_text_and_chats(shared, serve, tmp_pat
             prompt_ids(shared, name, MESSAGES[:2], [], {})
         return
     template = transformers.PreTrainedTokenizerFast.from_pretrained(tmp_path / "m")
+    # These templates leave earlier calls out, so Ballast writes them in. test_earlier_calls.py covers that.
+    messages = [
+        {"role": each["role"], "content": each["content"]} for each in MESSAGES if each["role"] != "tool"
+    ]
 
     def expected(tools):
         text = template.apply_chat_template(
-            MESSAGES, tools or None, add_generation_prompt=True, tokenize=False
+            messages, tools or None, add_generation_prompt=True, tokenize=False
         )
         return original.encode(text).ids
 
     for tools in ([], [chat.WEATHER]) if "tools" in template.chat_template else ([],):
         before = expected(tools)  # SmolLM3's has the date.
-        assert prompt_ids(shared, name, MESSAGES, tools, {}) in (before, expected(tools))
+        assert prompt_ids(shared, name, messages, tools, {}) in (before, expected(tools))
 
 
 ENCODERS = {

@@ -30,9 +30,11 @@ def daemon(start, zoo, tmp_path):
         *("--models", zoo, "--threads", 1, "--device", "cpu"),
         memory=BUDGETS[0],
         program="ballastd-tsan",
+        drafts=True,
         env={"TSAN_OPTIONS": f"suppressions={SUPPRESSIONS}"},
     )
     started.load("talker", with_template(shutil.copytree(zoo / "llama", tmp_path / "talker")))
+    started.load("drafted", zoo / "llama", draft="ids-only")
     yield started
     started.close()
     assert "ThreadSanitizer" not in started.log, started.log
@@ -76,6 +78,11 @@ class Clients:
 
     def generate_over_grpc(self, number):
         assert generate(self.daemon, number) == self.ids[number]
+
+    def generate_with_a_draft_model(self, number):
+        # It has the same weights, and serves requests of its own meanwhile.
+        for model in ("drafted", "ids-only"):
+            assert generate(self.daemon, number, model) == self.ids[number]
 
     def stream_as_triton(self, number):
         with Stream(self.daemon.address) as stream:

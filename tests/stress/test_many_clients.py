@@ -103,7 +103,7 @@ def test_all_are_answered_as_they_would_be_alone_within_the_budget(start, folder
 
 
 def test_the_same_with_the_caches_on_and_loads_unloads_and_evictions_mixed_in(start, folder, check):
-    daemon = start("--models", folder, memory=BUDGET)
+    daemon = start("--models", folder, memory=BUDGET, drafts=True)
     daemon.unloads = True
     done, rng = threading.Event(), random.Random(0)
 

@@ -127,7 +127,7 @@ def at_rest(daemon):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 def test_it_stays_flat(start, folder, amount):
-    daemon = start("--models", folder, "--trust-torchscript", memory="384MiB")
+    daemon = start("--models", folder, "--trust-torchscript", memory="384MiB", drafts=True)
     end, samples = time.monotonic() + amount(0, 1800), []
     while len(samples) < 3 or time.monotonic() < end:
         churn(daemon, amount(5, 100), len(samples))
