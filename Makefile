@@ -97,7 +97,7 @@ kernel-test: package test-environment
 arm-test: build-environment
 	@scripts/environment.sh tests/arm/environment.yml "$(ARM_ENV)"
 	@CONDA_SUBDIR=linux-aarch64 scripts/environment.sh tests/arm/libraries.yml "$(ARM_LIBRARIES)"
-	@$(IN_BUILD_ENV) JOBS=$(JOBS) scripts/arm-test.sh "$(ARM_ENV)" "$(ARM_LIBRARIES)"
+	@$(IN_BUILD_ENV) JOBS=$(JOBS) scripts/arm-test.sh "$(BUILD_ENV)" "$(ARM_ENV)" "$(ARM_LIBRARIES)"
 
 manual-test: build $(MANUAL_ENV)/.complete
 	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pytest tests/manual/examples.py --show-capture=no -k "$(ONLY)"

@@ -35,6 +35,12 @@ function(ballast_kernel_options target)
   # The others add nothing, or have vectors of no fixed size, which cannot be kept in arrays.
   target_compile_definitions(${target} PRIVATE
     "HWY_DISABLED_TARGETS=(HWY_AVX10_2|HWY_AVX3_SPR|HWY_AVX3_ZEN4|HWY_SSE4|HWY_SSSE3|HWY_ALL_SVE|HWY_NEON_BF16)")
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+    # Highway's better NEON target adds AES, which no kernel uses. A std::array of its vectors compiles only if
+    # the whole file has that too.
+    target_compile_options(${target} PRIVATE -march=armv8-a+crypto)
+    target_compile_definitions(${target} PRIVATE HWY_BASELINE_TARGETS=HWY_NEON_WITHOUT_AES)
+  endif()
   # Vector types lose their alignment attribute as template arguments, which GCC notes.
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3> -Wno-ignored-attributes -Wno-psabi)
   if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")

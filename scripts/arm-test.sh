@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Builds the kernels' tests for aarch64 and runs them under QEMU, as a CPU with dot products and as one without.
-# Usage: arm-test.sh TOOLS_ENVIRONMENT LIBRARIES_ENVIRONMENT
+# Usage: arm-test.sh BUILD_ENVIRONMENT TOOLS_ENVIRONMENT LIBRARIES_ENVIRONMENT
 set -euo pipefail
 
-tools=$1
-libraries=$2
+host=$1
+tools=$2
+libraries=$3
 googletest=${GOOGLETEST_SOURCE:-/usr/src/googletest}
 if [ ! -e "$googletest/CMakeLists.txt" ]; then
   echo "There is no source of GoogleTest in $googletest. Install the package googletest, or set GOOGLETEST_SOURCE." >&2
@@ -12,13 +13,13 @@ if [ ! -e "$googletest/CMakeLists.txt" ]; then
 fi
 
 prefix=$tools/bin/aarch64-conda-linux-gnu-
-cmake -S tests/arm -B build/arm -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
+cmake -S tests/arm -B build/arm -G Ninja --log-level=WARNING -Wno-author -DCMAKE_SKIP_RPATH=ON -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
   -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_C_COMPILER="${prefix}gcc" -DCMAKE_CXX_COMPILER="${prefix}g++" \
-  -DCMAKE_PREFIX_PATH="$libraries" -DGOOGLETEST_SOURCE="$googletest"
+  -DCMAKE_PREFIX_PATH="$libraries" -DGOOGLETEST_SOURCE="$googletest" -DHOST_INCLUDES="$host/include"
 cmake --build build/arm -j "${JOBS:-$(nproc)}"
 
 run() {
-  "$tools/bin/qemu-aarch64" -cpu "$1" -L "$tools/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$libraries/lib" \
+  "$tools/bin/qemu-execve-aarch64" -cpu "$1" -L "$tools/aarch64-conda-linux-gnu/sysroot" -E LD_LIBRARY_PATH="$libraries/lib" \
     build/arm/kernel_tests "${@:2}"
 }
 # The tests have a case for each instruction set that the CPU has.

@@ -20,6 +20,8 @@ ballast_kernel_options(kernels)
 
 file(GLOB test_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/unit/kernels/*.cc)
 add_executable(kernel_tests ${test_sources} ${core}/base/dtype.cc ${core}/base/error.cc ${core}/base/format.cc
-  ${core}/base/utf8.cc ${core}/formats/quantized.cc ${core}/os/anonymous_buffer.cc)
+  ${core}/base/digest.cc ${core}/base/utf8.cc ${core}/formats/quantized.cc ${core}/os/anonymous_buffer.cc)
 set_source_files_properties(${core}/formats/quantized.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
+# xxHash's header is the whole library if it is asked to be, so the build machine's serves.
+set_source_files_properties(${core}/base/digest.cc PROPERTIES COMPILE_OPTIONS "-DXXH_INLINE_ALL;-idirafter;${HOST_INCLUDES}")
 target_link_libraries(kernel_tests PRIVATE kernels ${UTF8PROC} GTest::gmock_main)
