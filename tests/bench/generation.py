@@ -54,49 +54,44 @@ def compare(work, servers, measure, target, warm=False):
     )
 
 
+def llama_cpp_with(shop, file):
+    return LlamaServer(shop.llama_cpp, "--model", file, "--parallel", 1, "--ctx-size", CONTEXT)
+
+
 @contextlib.contextmanager
-def serving(shop, peer, file):
-    """That peer, with the file as its "model"."""
-    if peer == "Ollama":
-        started = shop.ollama()
-    else:
-        started = LlamaServer(shop.llama_cpp, "--model", file, "--parallel", 1, "--ctx-size", CONTEXT)
-    with started as server:
-        if peer == "Ollama":
-            server.create(file.stem.lower(), file)
-            server.call("api/copy", source=file.stem.lower(), destination="model")
-        server.label = f"{peer} {file.stem.rpartition('-')[2]}"
-        server.generate("model", prompt(4), 2)
-        yield server
-
-
-def fastest_peers(shop, files, trials):
-    """For each trial, the peer and the file that do best in it."""
-    rates = {}
-    for candidate in [(peer, file) for peer in ("llama.cpp", "Ollama") for file in files]:
-        with serving(shop, *candidate) as server:
-            rates[candidate] = [max(trial(server) for _ in range(2)) for trial in trials]
-    return [max(rates, key=lambda candidate: rates[candidate][i]) for i in range(len(trials))]
+def every_peer(shop, files):
+    """Both servers with each format, all at once, since the machine's speed changes by the minute."""
+    with contextlib.ExitStack() as stack:
+        peers = []
+        for kind, file in files.items():
+            llama = stack.enter_context(llama_cpp_with(shop, file))
+            ollama = stack.enter_context(shop.ollama())
+            ollama.serve_only(file)
+            for peer in (llama, ollama):
+                peer.label += f" {kind}"
+                peers.append(peer)
+        yield peers
 
 
 def resident(shop, precision):
-    folder = published(SMOLLM2)
     every = [kind for kinds in FORMATS.values() for kind in kinds]
     made = dict(zip(every, shop.published_gguf(SMOLLM2, *every), strict=True))
     decode = functools.partial(decode_rate, name="model", tokens=NEW_TOKENS)
     prefill = functools.partial(prefill_rate, name="model", tokens=PROMPT_TOKENS)
-    trials = [functools.partial(decode, tokens=8), functools.partial(prefill, tokens=64)]
-    decoder, reader = fastest_peers(shop, [made[kind] for kind in FORMATS[precision]], trials)
-    with shop.ballast(memory="5GiB", state=shop.folder / "state") as ours:
-        ours.load("model", folder, quantize="none" if precision == "bf16" else precision)
-        with serving(shop, *decoder) as peer:
-            yield compare(f"Decode, {precision}", [ours, peer], decode, 1.3)
+    with (
+        shop.ballast(memory="5GiB", state=shop.folder / "state") as ours,
+        every_peer(shop, {kind: made[kind] for kind in FORMATS[precision]}) as peers,
+    ):
+        ours.load("model", published(SMOLLM2), quantize="none" if precision == "bf16" else precision)
+        yield compare(f"Decode, {precision}", [ours, *peers], decode, 1.3)
         size = ours.metric("ballast_model_resident_bytes", model="model") / 1e9
         read, most = medians(lambda subject: subject(), [lambda: size * decode(ours), bandwidth], warm=True)
         yield Row(f"Weights read in decode, {precision}", "GB/s", read, "memory's bandwidth", most, 0.85)
-        with serving(shop, *reader) as peer:
-            work = f"Prefill of {PROMPT_TOKENS}, {precision}"
-            yield compare(work, [ours, peer], prefill, PREFILL_GOALS[precision], warm=True)
+        # A round is long, so a peer that is far behind another on short prompts sits out.
+        rates = medians(functools.partial(prefill, tokens=64), peers, rounds=2, warm=True)
+        close = [peer for peer, rate in zip(peers, rates, strict=True) if rate > 0.85 * max(rates)]
+        work = f"Prefill of {PROMPT_TOKENS}, {precision}"
+        yield compare(work, [ours, *close], prefill, PREFILL_GOALS[precision], warm=True)
 
 
 def under_load(shop):
@@ -104,7 +99,7 @@ def under_load(shop):
     (file,) = shop.published_gguf(SMOLLM2, "F16")
     with shop.ballast(memory="6GiB") as ours:
         ours.load("model", published(SMOLLM2))
-        with serving(shop, "llama.cpp", file) as peer:
+        with llama_cpp_with(shop, file) as peer:
             # Each keeps the context from the round that warms up.
             decode = functools.partial(decode_rate, name="model", tokens=NEW_TOKENS, context=prompt(2016))
             yield compare("Decode after 2,000 tokens, bf16", [ours, peer], decode, 1)

@@ -90,6 +90,9 @@ def from_the_page_cache(shop):
         def row(work, ours, resident):
             return Row(f"Decode in 384 MiB, {work}", "tokens/s", ours, "itself, resident", resident, 0.85)
 
+        # Ballast reads the file back first. The peer would cache it in small pages, and keep those mapped.
+        large.load("bf16", folder)
+        large.generate("bf16", prompt(4), 1)
         with peers.opened(folder, "cpu", 384 * MIB) as peer:
             ours, resident, theirs = rates("bf16", folder, lambda: peer.decode_rate([5] * 4, 3))
         yield row("bf16", ours, resident)

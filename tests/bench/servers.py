@@ -140,7 +140,7 @@ class Ollama(Peer):
     def __init__(self, program, home, most_loaded=1):
         home.mkdir(parents=True, exist_ok=True)
         super().__init__(home / "log")
-        self.program, self.home = program, home
+        self.program, self.home, self.only = program, home, None
         self.env = os.environ | {
             "HOME": str(home),
             "OLLAMA_HOST": f"127.0.0.1:{self.port}",
@@ -161,7 +161,13 @@ class Ollama(Peer):
             command = [self.program, "create", name, "-f", self.home / "Modelfile"]
             subprocess.run(command, env=self.env, capture_output=True, check=True)
 
+    def serve_only(self, file):
+        """It then answers to any name, as llama.cpp's server does."""
+        self.only = file.stem.lower()
+        self.create(self.only, file)
+
     def generate(self, name, prompt, max_tokens):
+        name = self.only or name
         options = {
             "num_predict": max_tokens, "temperature": 1, "top_k": 40, "top_p": 1, "repeat_penalty": 1,
             "num_thread": THREADS, "num_gpu": 0, "num_ctx": CONTEXT,
