@@ -173,7 +173,7 @@ def test_published_templates_give_transformers_ids(shared, serve, tmp_path, repo
         source,
         tmp_path,
         dirs_exist_ok=True,
-        ignore=shutil.ignore_patterns("config.json", "model.*", "generation*"),
+        ignore=shutil.ignore_patterns("config.json", "model*", "generation*"),
     )
     name = serve(tmp_path)
     for messages in (MESSAGES, MESSAGES[1:2], MESSAGES[:2]):
