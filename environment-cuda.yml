@@ -11,7 +11,7 @@ dependencies:
   - pkg-config
   - libtorch=2.10.*=cuda130_mkl*
   - cuda-cudart-dev=13.0
-  - cuda-crt-dev_linux-64=13.0
+  - cuda-nvcc=13.0
   - libgrpc>=1.78
   - libprotobuf
   - spdlog=1.17

@@ -59,6 +59,7 @@ ballast_library(engine PUBLIC ballast_memory_heap ballast_loader ballast_houseke
 # No folder above this line includes LibTorch or CUDA.
 if(BALLAST_TORCH)
   ballast_library(torch OBJECT)
+  ballast_library(torch/kernels OBJECT)
   ballast_library(torch/gpu OBJECT)
   ballast_library(torch/program OBJECT)
   ballast_library(torch/tune OBJECT)

@@ -40,7 +40,7 @@ def faults_of(root: Path) -> Iterator[str]:
         path.relative_to(root): path.read_text()
         for top in TOPS
         for path in sorted((root / top).rglob("*"))
-        if path.suffix in (".h", ".cc", ".inc")
+        if path.suffix in (".h", ".cc", ".cu", ".inc")
     }
     homes: dict[str, set[str]] = {}
     for path, text in sources.items():

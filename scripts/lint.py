@@ -40,10 +40,10 @@ def main() -> int:
     parser.add_argument("--cache", type=Path, default=ROOT / "build/linted")
     arguments = parser.parse_args()
     if arguments.format:
-        results = [passes("clang-format", "-i", *sources(".h", ".cc")), passes("ruff", "format")]
+        results = [passes("clang-format", "-i", *sources(".h", ".cc", ".cu")), passes("ruff", "format")]
     else:
         results = [
-            passes("clang-format", "--dry-run", "--Werror", *sources(".h", ".cc")),
+            passes("clang-format", "--dry-run", "--Werror", *sources(".h", ".cc", ".cu")),
             passes("ruff", "format", "--check"),
             passes("ruff", "check"),
             is_layered(),

@@ -51,11 +51,16 @@ class Signals {
   sigset_t signals_{};
 };
 
-// Returns when it is told to stop. It counts its own waits and not the clock's time, so a daemon that has
-// been paused is not taken for stuck.
+// Returns when it is told to stop, or has lost a GPU. It counts its own waits and not the clock's time, so a
+// daemon that has been paused is not taken for stuck.
 void WatchScheduler(const Config& config, const Engine& engine, Health& health, const Signals& signals) {
   std::chrono::nanoseconds worked = engine.WorkTime();
   for (std::chrono::milliseconds still{}; !signals.Stops(kWatchInterval);) {
+    if (const std::optional<std::string> loss = engine.LostGpu()) {
+      LogLine(LogLevel::kError, *loss);
+      health.SetStuck(true);
+      return;
+    }
     const std::chrono::nanoseconds before = std::exchange(worked, engine.WorkTime());
     still = worked == before ? still + kWatchInterval : std::chrono::milliseconds();
     const bool stuck = still >= config.hang_timeout;
@@ -177,6 +182,7 @@ void RunDaemon(Config config) {
   shutdown.EndWatches();
   Drain(config, grpc, http, signals);
   engine.Stop();  // While the HTTP server can still tell its clients.
+  if (const std::optional<std::string> loss = engine.LostGpu()) throw Error(ErrorCode::kUnavailable, *loss);
 }
 
 }  // namespace

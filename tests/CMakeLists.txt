@@ -5,8 +5,13 @@ set_source_files_properties(unit/chat/reply_parser_test.cc unit/weights/expert_h
   COMPILE_DEFINITIONS BALLAST_UNIT_TESTS="${CMAKE_CURRENT_SOURCE_DIR}/unit")
 add_library(simulated_device OBJECT support/simulated_device.cc)
 target_link_libraries(simulated_device PUBLIC ballast_device)
+add_library(host_kernels STATIC support/host_kernels.cc support/host_threads.cc)
+target_link_libraries(host_kernels PUBLIC ballast_device)
+# Kernels read floats as words. A sanitizer would lose its way among the fibers.
+target_compile_options(host_kernels PRIVATE -fno-strict-aliasing -fno-sanitize=all)
+set_target_properties(host_kernels PROPERTIES UNITY_BUILD OFF)
 add_executable(ballastd-simulated support/simulated_daemon.cc)
-target_link_libraries(ballastd-simulated PRIVATE simulated_device ballast_server ballast_aten)
+target_link_libraries(ballastd-simulated PRIVATE simulated_device host_kernels ballast_server ballast_aten)
 add_executable(decode_blocks support/decode_blocks.cc)
 target_link_libraries(decode_blocks PRIVATE ballast_kernels)
 

@@ -46,7 +46,8 @@ Model::Model(std::shared_ptr<Model> base, std::shared_ptr<Model> adapter)
       layout_(base_->layout_),
       identity_(adapter_->identity_) {
   bound_.emplace(adapter_->weights(), adapter_->factors_,
-                 adapter_->description().adapter()->Bind(network(), base_->name_));
+                 adapter_->description().adapter()->Bind(network(), base_->name_),
+                 adapter_->weights().MirrorBeside(*weights_));
   if (adapter_ == base_->embedded_) {
     identity_ = base_->identity_;  // Its sources include the adapter's.
   } else {

@@ -118,8 +118,8 @@ void MultiplyOnCpu(WeightStore& weights, std::span<const LinearSpec> linears, co
   for (size_t i = 0; i < linears.size(); ++i) {
     const Rows& y = ys[i];
     ForEachAdapted(options.adapted, linears[i],
-                   [&](int64_t row, int64_t count, WeightStore& adapter, const AdapterFactors& factors) {
-                     AddAdapter(adapter, factors, x.Slice(row, count), y.Slice(row, count));
+                   [&](int64_t row, int64_t count, BoundAdapter& adapter, const AdapterFactors& factors) {
+                     AddAdapter(adapter.weights, factors, x.Slice(row, count), y.Slice(row, count));
                    });
     if (const float* bias = weights.Vector(linears[i].bias))
       Add(y, {const_cast<float*>(bias), y.count, y.width, 0});

@@ -3,12 +3,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "core/base/dtype.h"
+#include "core/device/kernel_launcher.h"
 #include "core/memory/reservation.h"
 #include "core/os/system_limits.h"
 
@@ -101,6 +103,10 @@ class Accelerator {
 
   // Queues a copy on the copy stream. `from` is page-locked, and must stay as it is until the copy has ended.
   virtual void Upload(std::span<const std::byte> from, const Buffer& to, int64_t offset) = 0;
+  // These queue a copy on the compute stream, to or from any address on the device. The host's side is
+  // page-locked, and belongs to the copy until it has ended.
+  virtual void Send(std::span<const std::byte> from, std::byte* to) = 0;
+  virtual void Fetch(const std::byte* from, std::span<std::byte> to) = 0;
   // These follow what the compute stream has queued, and return when they are done.
   virtual void Write(std::span<const std::byte> from, const Buffer& to, int64_t offset) = 0;
   virtual void Read(const Buffer& from, int64_t offset, std::span<std::byte> to) = 0;
@@ -109,7 +115,11 @@ class Accelerator {
   // What is queued on `stream` from now on runs after `event`.
   virtual void Wait(Stream stream, const DeviceEvent& event) = 0;
 
-  // These bracket a step's tensors. The second returns the most that they took at once.
+  // Null if the device cannot run Ballast's own kernels.
+  virtual KernelLauncher* kernels() = 0;
+
+  // These bracket a step's tensors, on the thread that runs it. The second returns the most that they took at
+  // once.
   virtual void BeginStep() = 0;
   virtual int64_t EndStep() = 0;
 
@@ -120,6 +130,8 @@ class Accelerator {
   virtual AllocatorUsage ReadAllocator() = 0;
   // Call it first after a warm-up: a driver that cannot tell processes apart is measured only then.
   virtual DriverUsage ReadDriver() = 0;
+  // The driver's words for an error that only a new process can clear, if there has been one.
+  virtual std::optional<std::string> ReadLastingError() = 0;
 
  protected:
   explicit Accelerator(DeviceTraits traits) : traits_(std::move(traits)) {}

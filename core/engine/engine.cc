@@ -73,6 +73,13 @@ void Engine::Start(const BudgetRule& rule) {
 
 std::chrono::nanoseconds Engine::WorkTime() const { return parts_->scheduler.WorkTime(); }
 
+std::optional<std::string> Engine::LostGpu() const {
+  for (const auto& gpu : parts_->gpus.all()) {
+    if (std::optional<std::string> loss = gpu->lost()) return loss;
+  }
+  return std::nullopt;
+}
+
 void Engine::Generate(GenerateRequest request, const CallerPtr& caller,
                       std::function<void(GeneratedPiece)> send) {
   caller->trace().SetKind(RequestTrace::Kind::kGenerate);

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,8 @@ class Engine {
   // The processor time that the scheduler and the workers have had. It stands still only if one of them is
   // stuck: an idle scheduler still watches memory.
   std::chrono::nanoseconds WorkTime() const;
+  // What has ended a GPU, if an error has that only a new process can clear.
+  std::optional<std::string> LostGpu() const;
 
   void Generate(GenerateRequest request, const CallerPtr& caller, std::function<void(GeneratedPiece)> send);
   void Embed(EmbedRequest request, const CallerPtr& caller, std::function<void(Embeddings)> send);

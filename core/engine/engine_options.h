@@ -26,6 +26,7 @@ struct EngineOptions {
   DeviceChoice device;
   std::string vram = "90%";  // A size, or a share of each GPU.
   bool tf32 = true;
+  bool gpu_kernels = true;  // Whether a GPU may run Ballast's own kernels.
   bool trust_torchscript = false;
   bool drafts_by_default = true;
   int threads = 1;

@@ -46,7 +46,8 @@ Backends MakeBackends(MemoryManager& memory, const Gpus& gpus, const EngineOptio
   Backends backends;
   backends[kHost] = std::make_unique<CpuBackend>(memory, CpuSetupFor(options));
   for (const auto& gpu : gpus.all())
-    backends[gpu->device->id()] = LoadTorch().MakeGpuBackend(memory, *gpu, options.tf32);
+    backends[gpu->device->id()] =
+        LoadTorch().MakeGpuBackend(memory, *gpu, {options.tf32, options.gpu_kernels});
   return backends;
 }
 

@@ -6,6 +6,7 @@
 #include "core/base/units.h"
 #include "core/estimate/gpu_mix_bytes.h"
 #include "core/estimate/gpu_recurrence_bytes.h"
+#include "core/kernels/gpu_spans.h"
 #include "core/kernels/kv_layout.h"
 #include "core/nn/dry_ops.h"
 
@@ -19,7 +20,8 @@ class GpuLayerBytes final : public DryOps {
       : DryOps(step.tokens, 0),
         has_state_(network.generates()),
         precision_(precision),
-        longest_(step.longest) {}
+        longest_(step.longest),
+        sequences_(step.sequences) {}
 
   int64_t Of(const Layer& layer, int64_t hidden) {
     const Activation x = Stream(hidden);
@@ -35,6 +37,8 @@ class GpuLayerBytes final : public DryOps {
   int64_t gathered_floats() const { return gathered_floats_; }
   int64_t kept_floats() const { return kept_floats_; }
   int64_t mixing_on_host() const { return mixing_on_host_; }
+  // What decoded tokens' spans take, which the layers share.
+  int64_t spans_bytes() const { return spans_bytes_; }
 
   Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override {
     gathered_floats_ = std::max(gathered_floats_, width);
@@ -67,7 +71,12 @@ class GpuLayerBytes final : public DryOps {
     // The bias is a mask for each head, which is made from two tables of distances.
     if (spec.bias) bytes_ += (size * spec.heads + 8) * tokens_ * seen;
     // An encoder keeps a mask for its windowed layers beside that of the others.
-    if (tokens_ > 1) bytes_ += (!has_state_ && spec.window > 0 ? 4 : 2) * size * tokens_ * seen;
+    const int64_t at_once = has_state_ ? std::min(tokens_, kStepTokens) : tokens_;
+    if (tokens_ > 1) bytes_ += (!has_state_ && spec.window > 0 ? 4 : 2) * size * at_once * seen;
+    if (has_state_) {
+      spans_bytes_ = std::max(
+          spans_bytes_, 4 * sequences_ * spec.heads * GpuSpansFor(seen) * GpuSpanFloats(spec.head_size));
+    }
     return DryOps::Attend(queries, keys, values, spec);
   }
 
@@ -109,11 +118,13 @@ class GpuLayerBytes final : public DryOps {
   const bool has_state_;
   const GpuPrecision precision_;
   const int64_t longest_;
+  const int64_t sequences_;
   int64_t bytes_ = 0;
   int64_t angle_floats_ = 0;
   int64_t gathered_floats_ = 0;
   int64_t kept_floats_ = 0;
   int64_t mixing_on_host_ = 0;
+  int64_t spans_bytes_ = 0;
 };
 
 }  // namespace
@@ -121,13 +132,15 @@ class GpuLayerBytes final : public DryOps {
 GpuStepBytes::GpuStepBytes(const Network& network, const GpuPrecision& precision, const StepShape& step) {
   GpuLayerBytes ops(network, precision, step);
   for (const Layer& layer : network.layers) on_gpu = std::max(on_gpu, ops.Of(layer, network.hidden));
-  on_gpu += SizeOf(precision.attention) * step.tokens * ops.kept_floats();
+  on_gpu += SizeOf(precision.attention) * step.tokens * ops.kept_floats() + ops.spans_bytes();
   // The embeddings and the results travel as f32.
   const int64_t travelling =
       step.tokens * (network.hidden + network.labels()) + step.logit_rows * network.vocabulary;
   on_gpu += 8 * travelling + 10 * precision.expanded_weights;
+  // A shortlist's named tokens, in the batch and again in a table.
+  const int64_t named = 8 * step.logit_rows * network.vocabulary / Shortlist::kVocabularyPerNamed;
   on_host = 4 * (travelling + step.tokens * (2 * ops.angle_floats() + ops.gathered_floats())) +
-            ops.mixing_on_host() + step.staging_bytes + 128 * kKiB;
+            ops.mixing_on_host() + named + step.staging_bytes + 128 * kKiB;
 }
 
 }  // namespace ballast

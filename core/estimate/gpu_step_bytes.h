@@ -9,7 +9,8 @@
 
 namespace ballast {
 
-// What a step on AtenOps takes. It needs no LibTorch, so the estimator can ask too.
+// What a step on a GPU takes, whichever of Ballast's own kernels are in use. It needs no LibTorch, so the
+// estimator can ask too.
 
 struct GpuPrecision {
   DType attention = DType::kF32;  // What attention computes in, which is at least as wide as the rest.

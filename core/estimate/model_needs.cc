@@ -60,8 +60,8 @@ class PageCount {
 
 int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
   constexpr int64_t kLibraries = 28 * kMiB;
-  // The CUDA build of LibTorch, its driver, and the page-locked ring.
-  constexpr int64_t kWithGpu = 884 * kMiB;
+  // The CUDA build of LibTorch, its driver, and the page-locked rings.
+  constexpr int64_t kWithGpu = 892 * kMiB;
   return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 128 * kKiB, kMiB);
 }
 

@@ -67,6 +67,7 @@ class GpuWatch final : public DeviceWatch {
   void Read() override {
     Accelerator& device = *gpu_.device;
     sheds_ = gpu_.pager.sheds();
+    if (gpu_.CheckForLoss()) return;
     const DriverUsage usage = device.ReadDriver();
     Update({&usage.pool, 1}, usage.context + device.ReadAllocator().reserved);
     // Whatever the ledger believes, the allocator stops short of the budget. A lower budget takes hold as

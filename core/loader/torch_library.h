@@ -15,6 +15,12 @@
 
 namespace ballast {
 
+// It is the same for every GPU.
+struct GpuSetup {
+  bool tf32 = true;         // Products in f32 may round their inputs to TF32.
+  bool own_kernels = true;  // Without Ballast's own, LibTorch's do everything.
+};
+
 // All that Ballast asks of LibTorch. The shared library made of core/torch implements it, and takes the rest
 // of core's code from the program that has loaded it, so both see the same statics and exception types.
 class TorchLibrary {
@@ -35,8 +41,7 @@ class TorchLibrary {
 
   // Opens the GPUs that `choice` admits, with ids from kFirstGpu on.
   virtual OpenedGpus OpenGpus(const DeviceChoice& choice) = 0;
-  // `tf32` says whether f32 products may use TF32, which is one setting for every GPU.
-  virtual std::unique_ptr<Backend> MakeGpuBackend(MemoryManager& memory, Gpu& gpu, bool tf32) = 0;
+  virtual std::unique_ptr<Backend> MakeGpuBackend(MemoryManager& memory, Gpu& gpu, const GpuSetup& setup) = 0;
 };
 
 // The shared library's entry, which sets LibTorch's allocators up at its first call.

@@ -22,9 +22,9 @@ struct LinearOptions {
   std::function<bool()> abandoned;  // If there is one, it is asked before each slice.
 };
 
-// Calls visit(first, count, weights, factors) for each run of tokens whose adapter changes `linear`. If an
+// Calls visit(first, count, adapter, factors) for each run of tokens whose adapter changes `linear`. If an
 // adapter's file fails, that is noted for its own request, and the rest go on.
 void ForEachAdapted(std::span<const AdaptedRows> adapted, const LinearSpec& linear,
-                    const std::function<void(int64_t, int64_t, WeightStore&, const AdapterFactors&)>& visit);
+                    const std::function<void(int64_t, int64_t, BoundAdapter&, const AdapterFactors&)>& visit);
 
 }  // namespace ballast

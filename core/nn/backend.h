@@ -42,6 +42,9 @@ class Backend {
   virtual void WarmUp() = 0;
   // The most that a step of that size charges, with sampling and without adapters.
   virtual StepRoom RoomFor(const PlacedNetwork& placed, const StepSize& size) const = 0;
+  // The most tokens of one generator's prompt that are worth running in one step. Each kStepTokens of them
+  // have the bits that a step of their own would give.
+  virtual int64_t LongestStep(const WeightStore& weights) const = 0;
   // The caller has committed RoomFor(). If it throws kDeviceFull, it has shed what it could, and the step is
   // worth one more try once its sequences have been rewound.
   virtual StepResult Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) = 0;

@@ -18,8 +18,10 @@ void Segment::Traverse(int64_t layer, const std::function<void(int64_t, int64_t)
 }
 
 StepShape Batch::shape() const {
-  StepShape shape{
-      .tokens = std::ssize(ids), .logit_rows = std::ssize(logit_rows), .staging_bytes = staging_bytes()};
+  StepShape shape{.tokens = std::ssize(ids),
+                  .logit_rows = std::ssize(logit_rows),
+                  .staging_bytes = staging_bytes(),
+                  .sequences = std::ssize(segments)};
   for (const Segment& segment : segments) {
     if (segment.state != nullptr) shape.longest = std::max(shape.longest, segment.state->size());
     shape.drafted += segment.drafted;

@@ -34,6 +34,17 @@ struct Segment {
   int64_t drafted = 0;
 };
 
+// The only logits of one row that a pick can depend on. A GPU may keep the rest, and give -infinity for them.
+struct Shortlist {
+  static constexpr int64_t kMostHighest = 256;
+  // Past one in so many of the vocabulary, naming tokens saves too little.
+  static constexpr int64_t kVocabularyPerNamed = 16;
+
+  int64_t row = 0;             // Among the batch's logit_rows.
+  std::vector<int32_t> named;  // These tokens', which may repeat,
+  int64_t highest = 1;         // and so many of the highest of the others.
+};
+
 // The tokens of one step, sequence after sequence, with no padding.
 struct Batch {
   // The buffer that spilled state passes through; 0 if none is spilled.
@@ -45,9 +56,10 @@ struct Batch {
   std::vector<int32_t> types;
   std::vector<Segment> segments;
   std::vector<AdaptedRows> adapted;
-  std::vector<int32_t> logit_rows;  // The tokens whose logits a generator wants.
-  bool spilled = false;             // Some of the segments' state is not where the model runs.
-  bool more_to_come = false;        // Another step on this model will follow.
+  std::vector<int32_t> logit_rows;    // The tokens whose logits a generator wants.
+  std::vector<Shortlist> shortlists;  // For some of those, in order.
+  bool spilled = false;               // Some of the segments' state is not where the model runs.
+  bool more_to_come = false;          // Another step on this model will follow.
   // Asked between slices of weights. Once it is true, the step throws kCancelled.
   std::function<bool()> abandoned = [] { return false; };
 };

@@ -1,17 +1,11 @@
 #include "core/nn/mlp.h"
 
-#include <array>
-
 #include "core/nn/ops.h"
 
 namespace ballast {
 
 Activation Mlp::Run(Ops& ops, Activation x) const {
-  if (gate) {
-    const std::vector<Activation> both = ops.Linears(x, std::array{*gate, up});
-    ops.Activate(both[0], activation, &both[1]);
-    return both[0];
-  }
+  if (gate) return ops.GatedLinears(x, *gate, up, activation);
   const int64_t width = down.inputs;
   Activation inner = ops.Linear(x, up);
   std::optional<Activation> factor;

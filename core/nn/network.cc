@@ -53,7 +53,8 @@ StepShape Network::WorstStep(const StepSize& size, const StateLayout& layout) co
           .longest = size.longest,
           .staging_bytes = layout.staging_bytes(),
           .scored = size.scored,
-          .drafted = size.drafted};
+          .drafted = size.drafted,
+          .sequences = size.jobs};
 }
 
 std::vector<StateSpec> Network::StateSpecs() const {

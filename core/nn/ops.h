@@ -17,7 +17,7 @@ namespace ballast {
 // kernels and the device are handled once, for every family. Operations run at once, in the order of the
 // calls.
 //
-// CpuOps and AtenOps serve, Tape trains, and DryOps only follows the sizes.
+// CpuOps, AtenOps and KernelOps serve, Tape trains, and DryOps only follows the sizes.
 class Ops {
  public:
   virtual ~Ops() = default;
@@ -33,13 +33,6 @@ class Ops {
   // For each segment, the mean of its tokens that are attended to.
   virtual Activation Average(const Activation& x) = 0;
   virtual Activation Linear(const Activation& x, const LinearSpec& linear) = 0;
-  // Several layers of one input, which a device may run together.
-  virtual std::vector<Activation> Linears(const Activation& x, std::span<const LinearSpec> linears) {
-    std::vector<Activation> results;
-    results.reserve(linears.size());
-    for (const LinearSpec& linear : linears) results.push_back(Linear(x, linear));
-    return results;
-  }
   virtual Activation Normalize(const Activation& x, const NormSpec& norm) = 0;
   // Adds the keys and values to the layer's KV cache, and attends over it. A segment without state attends
   // within itself. If the cache is borrowed, the keys and values are empty.
@@ -68,6 +61,18 @@ class Ops {
   virtual void GateRows(const Activation& x, const Activation& gate) = 0;
   // x = function(x), times `factor` if that is not null.
   virtual void Activate(const Activation& x, ActivationFunction function, const Activation* factor) = 0;
+
+  // Each of these is made of the operations above, unless a device can do better by running them together.
+  //
+  // Several layers of one input.
+  virtual std::vector<Activation> Linears(const Activation& x, std::span<const LinearSpec> linears);
+  // function(gate(x)) times up(x).
+  virtual Activation GatedLinears(const Activation& x, const LinearSpec& gate, const LinearSpec& up,
+                                  ActivationFunction function);
+  // Changes the queries and the keys as `heads` says, and attends.
+  virtual Activation PrepareAndAttend(const Activation& queries, const Activation& keys,
+                                      const Activation& values, const HeadsSpec& heads,
+                                      const AttentionSpec& spec);
 
   // What some networks give their layers beside the stream: `width` columns for each layer, side by side.
   virtual void KeepLayerInputs(Activation inputs) { layer_inputs_ = std::move(inputs); }

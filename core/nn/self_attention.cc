@@ -34,13 +34,11 @@ Activation SelfAttention::Run(Ops& ops, Activation x) const {
     queries = both.Columns(0, width);
     gates = both.Columns(width, width);
   }
-  if (query_norm) ops.NormalizeInPlace(queries, *query_norm);
-  if (key_norm) ops.NormalizeInPlace(keys, *key_norm);
-  if (rotary) {
-    ops.Rotate(queries, query_rotary ? *query_rotary : *rotary);
-    if (!spec.borrows_cache) ops.Rotate(keys, *rotary);
-  }
-  Activation mixed = ops.Attend(queries, keys, values, spec);
+  const HeadsSpec heads{.query_norm = query_norm ? &*query_norm : nullptr,
+                        .key_norm = key_norm ? &*key_norm : nullptr,
+                        .query_rotary = rotary && query_rotary ? query_rotary.get() : rotary.get(),
+                        .key_rotary = spec.borrows_cache ? nullptr : rotary.get()};
+  Activation mixed = ops.PrepareAndAttend(queries, keys, values, heads, spec);
   if (!gated) return mixed;
   ops.Activate(gates, ActivationFunction::kSigmoid, &mixed);
   return gates;

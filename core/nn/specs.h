@@ -56,6 +56,14 @@ struct RelativeBias {
   std::vector<int32_t> buckets;
 };
 
+// What is done to queries and keys before they attend: a norm, and then RoPE. Each may be null.
+struct HeadsSpec {
+  const NormSpec* query_norm = nullptr;
+  const NormSpec* key_norm = nullptr;
+  const RotarySpec* query_rotary = nullptr;
+  const RotarySpec* key_rotary = nullptr;
+};
+
 struct AttentionSpec {
   int64_t layer = 0;  // Whose KV cache it uses.
   int64_t heads = 0;

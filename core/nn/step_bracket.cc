@@ -57,6 +57,7 @@ int64_t StepBracket::RunOnGpu(const std::function<void()>& work) {
     try {
       return TryOnGpu(work);
     } catch (const Error& error) {
+      weights_.RequireLiveGpu();
       if (error.code() != ErrorCode::kDeviceFull) throw;
       weights_.ShedGpu();
       if (tries_left == 0) throw;

@@ -30,7 +30,7 @@ class StepBracket {
   StepBracket(MemoryManager& memory, WeightStore& weights, StepTerms terms);
 
   // Returns once the weights are known not to have changed meanwhile. Before it throws kDeviceFull, it sheds
-  // what it can from the GPU.
+  // what it can from the GPU. It throws kUnavailable if the GPU is lost.
   void Run(const std::function<void()>& work);
 
  private:

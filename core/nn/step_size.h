@@ -10,6 +10,9 @@ inline constexpr int64_t kStepTokens = 256;
 // A mixture on the CPU may run several such pieces of one prompt in a step, and read each expert once for
 // them all. Each piece is computed as it would be alone.
 inline constexpr int64_t kLongestStepTokens = 8 * kStepTokens;
+// So may any generator on a GPU, which then uploads or expands each weight once for them all. It has fewer,
+// since no other step can pass there.
+inline constexpr int64_t kLongestGpuStepTokens = 4 * kStepTokens;
 
 // The most tokens in a step that has drafts. Up to here, the CPU's products are those of decoding.
 inline constexpr int64_t kDraftedStepTokens = 15;
@@ -41,6 +44,7 @@ struct StepShape {
   int64_t staging_bytes = 0;  // 0 if no state is spilled.
   int64_t scored = 0;         // Those of the logit rows that score prompts.
   int64_t drafted = 0;        // As in StepSize.
+  int64_t sequences = 1;
 };
 
 }  // namespace ballast

@@ -186,22 +186,22 @@ Lane::Planned BatchLane::Plan(std::span<Job* const> ready, const Turn& turn) {
   return {.step = step_.get(), .failed_jobs = failed, .cost = CostOf(std::ssize(step_->batch().ids))};
 }
 
-// A step of a mixture's prefill reads nearly all its absent experts, however many tokens it has. A longer one
-// takes only memory that nobody has been promised, and leaves half of that for snapshots and newcomers. It is
-// for the CPU alone, since a GPU's libraries round differently for each size of product.
+// A longer step takes only memory that nobody has been promised, and leaves half of that for snapshots and
+// newcomers.
 int64_t BatchLane::LongestStep(BatchedJob& job, const Model& model) const {
-  if (job.decoding() || model.device() != kHost || !model.network().generates() ||
-      !model.weights().lacks_experts())
-    return kStepTokens;
-  const int64_t offered = job.Offer(kLongestStepTokens, /*leads=*/true);
+  const int64_t longest = lanes_.BackendOf(model).LongestStep(model.weights());
+  if (job.decoding() || !model.network().generates() || longest == kStepTokens) return kStepTokens;
+  const DeviceId device = model.device();
+  const int64_t offered = job.Offer(longest, /*leads=*/true);
   // A last piece of a few tokens has other kernels, and so a step of its own.
   int64_t tokens = offered % kStepTokens < kLeastTokensToPack ? offered - offered % kStepTokens : offered;
   const auto bytes_for = [&](int64_t count) {
-    return lanes_.RoomFor(model, {count, 1, job.length()}).at(kHost) + model.layout().PeakBytes(count, count);
+    return lanes_.RoomFor(model, {count, 1, job.length()}).at(device) +
+           model.layout().PeakBytes(count, count);
   };
-  const int64_t spare = lanes_.memory().Snapshot().uncommitted() / 2;
+  const int64_t spare = lanes_.memory().Snapshot(device).uncommitted() / 2;
   for (; tokens > kStepTokens; tokens = RoundUp(tokens, kStepTokens) - kStepTokens) {
-    if (bytes_for(tokens) - lanes_.RoomFor(model, {kStepTokens, 1, job.length()}).at(kHost) <= spare)
+    if (bytes_for(tokens) - lanes_.RoomFor(model, {kStepTokens, 1, job.length()}).at(device) <= spare)
       return tokens;
   }
   return kStepTokens;

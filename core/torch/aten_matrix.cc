@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/mul.h>
 
+#include "core/nn/step_size.h"
 #include "core/torch/aten_blocks.h"
 #include "core/torch/aten_planar.h"
 #include "core/torch/aten_reordering.h"
@@ -53,24 +54,12 @@ at::Tensor LinesOf(const Encoding& encoding, int64_t width, const WeightSlice& r
   return DecodePlanarOnGpu(encoding, width, rows, device);
 }
 
-// out = kept * out + scale * in * factor. An adapter is paged on the host, so each slice is copied up.
-void MultiplyByFactor(WeightStore& adapter, WeightId factor, const at::Tensor& in, const at::Tensor& out,
-                      int kept, float scale) {
-  const Matrix& matrix = adapter.MatrixOf(factor);
-  adapter.ForEachSlice(factor, [&](const WeightSlice& slice) {
-    const at::Tensor bytes = ViewOf(std::span(slice.data, slice.rows * matrix.row_bytes()))
-                                 .to(in.device(), at::kByte, /*non_blocking=*/false, /*copy=*/true);
-    const at::Tensor lines =
-        bytes.view(ScalarTypeOf(*matrix.encoding->plain())).view({slice.rows, -1}).to(in.scalar_type());
-    out.narrow(1, slice.first_row, slice.rows).addmm_(in, lines.t(), kept, scale);
-  });
-}
-
 }  // namespace
 
 void MultiplyByGpuSlices(const WeightStore& weights, const LinearSpec& linear, const at::Tensor& x,
                          const at::Tensor& y, bool overwrite,
-                         const std::function<void(const SliceVisitor&)>& for_each_slice) {
+                         const std::function<void(const SliceVisitor&)>& for_each_slice,
+                         const PieceWalk& walk) {
   const bool input_major = weights.InputMajor(linear);
   const Matrix& matrix = weights.MatrixOf(linear.weight);
   const ProductOrders orders = weights.OrdersOf(linear);
@@ -80,38 +69,29 @@ void MultiplyByGpuSlices(const WeightStore& weights, const LinearSpec& linear, c
   const bool converts = type != y.scalar_type() || !orders.outputs.empty();
   const at::Tensor input = InStoredOrder(x, orders.inputs, type);
   const at::Tensor output = converts ? at::empty(y.sizes(), y.options().dtype(type)) : y;
-  const auto add = [&](int64_t first, const at::Tensor& lines) {
+  const auto add_to = [&](const at::Tensor& in, const at::Tensor& out, int64_t first,
+                          const at::Tensor& lines) {
     const bool fresh = overwrite || converts;
     if (!input_major) {
-      output.narrow(1, first, lines.size(0)).addmm_(input, lines.t(), fresh ? 0 : 1);
+      out.narrow(1, first, lines.size(0)).addmm_(in, lines.t(), fresh ? 0 : 1);
       return;
     }
     // It may be several matrices, one after another, each with an equal run of the outputs.
     const int64_t first_input = first % linear.inputs;
-    output.narrow(1, first / linear.inputs * matrix.width, matrix.width)
-        .addmm_(input.narrow(1, first_input, lines.size(0)), lines, fresh && first_input == 0 ? 0 : 1);
+    out.narrow(1, first / linear.inputs * matrix.width, matrix.width)
+        .addmm_(in.narrow(1, first_input, lines.size(0)), lines, fresh && first_input == 0 ? 0 : 1);
+  };
+  const auto add = [&](int64_t first, const at::Tensor& lines) {
+    for (int64_t row = 0; row < x.size(0); row += kStepTokens)
+      add_to(input.slice(0, row, row + kStepTokens), output.slice(0, row, row + kStepTokens), first, lines);
   };
   const int64_t line_count = linear.inputs * linear.outputs / matrix.width;
-  for_each_slice(
-      [&](const WeightSlice& slice) { ForEachGpuPiece(matrix, line_count, slice, y.device(), type, add); });
+  for_each_slice([&](const WeightSlice& slice) { walk(matrix, line_count, slice, y.device(), type, add); });
   if (converts) RestoreColumns(output, orders.outputs, y, overwrite);
 }
 
-void MultiplyOnGpu(WeightStore& weights, const LinearSpec& linear, const at::Tensor& x, const at::Tensor& y,
-                   const LinearOptions& options) {
-  MultiplyByGpuSlices(weights, linear, x, y, options.overwrite, [&](const SliceVisitor& visit) {
-    weights.ForEachSlice(linear.weight, visit, options.abandoned);
-  });
-  const auto adapt = [&](int64_t row, int64_t count, WeightStore& adapter, const AdapterFactors& factors) {
-    const at::Tensor narrow = at::empty({count, factors.rank()}, x.options());
-    MultiplyByFactor(adapter, factors.down.weight, x.narrow(0, row, count), narrow, 0, 1);
-    MultiplyByFactor(adapter, factors.up.weight, narrow, y.narrow(0, row, count), 1, factors.scale);
-  };
-  ForEachAdapted(options.adapted, linear, adapt);
-  if (linear.bias != kNoWeight) y.add_(VectorOnGpu(weights, linear.bias, y.device()));
-}
-
 at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device device) {
+  if (id == kNoWeight) return {};
   const Matrix& matrix = weights.MatrixOf(id);
   const WeightSlice place = weights.SmallOnGpu(id);
   return ViewOf(*place.buffer, device, place.offset, {matrix.lines * matrix.width},
@@ -119,7 +99,7 @@ at::Tensor VectorOnGpu(const WeightStore& weights, WeightId id, c10::Device devi
 }
 
 void ForEachGpuPiece(const Matrix& matrix, int64_t lines, const WeightSlice& slice, c10::Device device,
-                     at::ScalarType type, const std::function<void(int64_t, const at::Tensor&)>& visit) {
+                     at::ScalarType type, const PieceVisitor& visit) {
   const Encoding& encoding = *matrix.encoding;
   // Decoding with planes takes four times the temporaries.
   const int64_t values =

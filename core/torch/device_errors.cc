@@ -14,7 +14,8 @@ void RethrowFromDevice() {
     // The allocator has a type for it. Loading a kernel and making a cuBLAS handle have only words.
     const bool full = dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr ||
                       message.find("out of memory") != std::string_view::npos ||
-                      message.find("ALLOC_FAILED") != std::string_view::npos;
+                      message.find("ALLOC_FAILED") != std::string_view::npos ||
+                      message.find("CUBLAS_STATUS_NOT_INITIALIZED") != std::string_view::npos;
     if (full)
       Fail(ErrorCode::kDeviceFull,
            "the GPU's driver is out of memory; stop what else uses the GPU, or lower --vram to what it "

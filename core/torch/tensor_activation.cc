@@ -6,25 +6,29 @@
 namespace ballast {
 namespace {
 
-struct TensorStorage final : Activation::Storage {
-  explicit TensorStorage(at::Tensor held) : tensor(std::move(held)) {}
+class GivenTensor final : public TensorStorage {
+ public:
+  explicit GivenTensor(at::Tensor tensor) : tensor_(std::move(tensor)) {}
 
-  std::shared_ptr<const Storage> Columns(int64_t first, int64_t columns) const override {
-    return std::make_shared<const TensorStorage>(tensor.narrow(1, first, columns));
-  }
+  const at::Tensor& tensor() const override { return tensor_; }
 
-  const at::Tensor tensor;
+ private:
+  const at::Tensor tensor_;
 };
 
 }  // namespace
 
+std::shared_ptr<const Activation::Storage> TensorStorage::Columns(int64_t first, int64_t columns) const {
+  return std::make_shared<const GivenTensor>(tensor().narrow(1, first, columns));
+}
+
 Activation AsActivation(at::Tensor tensor) {
   const Rows sizes{nullptr, tensor.size(0), tensor.size(1), tensor.size(1)};
-  return {std::make_shared<const TensorStorage>(std::move(tensor)), sizes};
+  return {std::make_shared<const GivenTensor>(std::move(tensor)), sizes};
 }
 
 const at::Tensor& TensorOf(const Activation& activation) {
-  return dynamic_cast<const TensorStorage&>(*activation.storage()).tensor;
+  return dynamic_cast<const TensorStorage&>(*activation.storage()).tensor();
 }
 
 }  // namespace ballast

@@ -1,6 +1,6 @@
 #pragma once
 
-// Tensors over memory that they do not own. Only core/tensor's sources include this.
+// Tensors over memory that they do not own. Only core/torch's sources include this.
 
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/from_blob.h>
@@ -15,6 +15,21 @@ namespace ballast {
 inline at::ScalarType ScalarTypeOf(DType dtype) {
   if (dtype == DType::kF32) return at::kFloat;
   return dtype == DType::kF16 ? at::kHalf : at::kBFloat16;
+}
+
+inline DType DTypeOf(const at::Tensor& x) {
+  if (x.scalar_type() == at::kFloat) return DType::kF32;
+  return x.scalar_type() == at::kHalf ? DType::kF16 : DType::kBF16;
+}
+
+inline std::byte* DataOf(const at::Tensor& x) { return static_cast<std::byte*>(x.data_ptr()); }
+
+// Of any address on a device.
+inline at::Tensor BytesAt(const std::byte* data, int64_t bytes, c10::Device device) {
+  return at::for_blob(const_cast<std::byte*>(data), {bytes})
+      .options(at::TensorOptions(device).dtype(at::kByte))
+      .target_device(device)
+      .make_tensor();
 }
 
 // `offset` is in bytes, and a whole number of elements.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -34,7 +35,8 @@ struct BoundAdapter {
 
   WeightStore& weights;
   std::span<const AdapterFactors> modules;
-  std::vector<int32_t> module_of;  // For each of the base's weights; -1 for none.
+  std::vector<int32_t> module_of;         // For each of the base's weights; -1 for none.
+  std::shared_ptr<AdapterMirror> mirror;  // Null if the base runs on the CPU.
   // Set when a step cannot read it. The step goes on, for the other requests in it.
   std::optional<Error> failure;
 };

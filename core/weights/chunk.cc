@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "core/base/error.h"
+#include "core/base/log.h"
+
 namespace ballast {
 
 void HostCopy::Allow(Reservation charge) {
@@ -14,7 +17,12 @@ void HostCopy::Allow(Reservation charge) {
 
 int64_t HostCopy::Drop() {
   const std::scoped_lock lock(mutex_);
-  if (last_read_) std::exchange(last_read_, nullptr)->Await();
+  try {
+    if (last_read_) std::exchange(last_read_, nullptr)->Await();
+  } catch (const Error& error) {
+    // Only a device that is lost fails here, and it reads nothing more. Destructors call this.
+    Log(LogLevel::kDebug, "a transfer did not end: {}", error.what());
+  }
   buffer_ = nullptr;
   charge_ = {};
   return bytes_.exchange(0);

@@ -161,6 +161,11 @@ void DevicePager::Share::Fill() {
   EndPass();
 }
 
+void DevicePager::Share::Keep(bool looping) {
+  SettleDevice(looping);
+  if (std::ranges::any_of(chunks_, [](const Chunk* chunk) { return chunk->kept && !chunk->filled; })) Fill();
+}
+
 void DevicePager::Share::EndPass() {
   for (const Chunk* chunk : pager_.uploader_.End()) {
     counters_->paged_in += chunk->bytes;

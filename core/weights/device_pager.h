@@ -39,6 +39,8 @@ class DevicePager final : public Reclaimer {
     void EndPass();
     // Uploads the chunks that have buffers, and no others.
     void Fill();
+    // Takes its share of the device and fills it, for weights that are read outside any pass.
+    void Keep(bool looping);
     // Says that no more passes are planned.
     void Rest();
     // Gives up both its shares.

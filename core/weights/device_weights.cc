@@ -39,10 +39,12 @@ DeviceWeights::Pass::~Pass() {
 DeviceWeights::DeviceWeights(DevicePager& pager, const std::string& model,
                              std::span<const DeviceMatrix> matrices, double offload, int64_t vector_bytes,
                              ExpertCache* experts)
-    : pager_(pager),
-      vectors_charge_(pager.memory().Reserve(Purpose::kWeights, Lifetime::kModel,
-                                             device().Footprint(vector_bytes), device().id())),
-      vectors_(pager.Allocate(vector_bytes)) {
+    : pager_(pager) {
+  if (vector_bytes > 0) {
+    vectors_charge_ = pager.memory().Reserve(Purpose::kWeights, Lifetime::kModel,
+                                             device().Footprint(vector_bytes), device().id());
+    vectors_ = pager.Allocate(vector_bytes);
+  }
   for (const DeviceMatrix& matrix : matrices) Cut(matrix);
   share_.emplace(pager, model, order_, offload, vector_bytes, experts);
 }

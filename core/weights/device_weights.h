@@ -47,8 +47,8 @@ class DeviceWeights {
     size_t first_chunk_ = 0;
   };
 
-  // `matrices` are in the order of use. It takes a buffer of `vector_bytes`, which stays, for the caller to
-  // fill. A mixture's `experts` take part in its share.
+  // `matrices` are in the order of use. It takes a buffer of `vector_bytes`, if any, which stays, for the
+  // caller to fill. A mixture's `experts` take part in its share.
   DeviceWeights(DevicePager& pager, const std::string& model, std::span<const DeviceMatrix> matrices,
                 double offload, int64_t vector_bytes, ExpertCache* experts = nullptr);
 
@@ -62,6 +62,10 @@ class DeviceWeights {
     if (chunks_[slice.chunk].filled) return device().id();
     return chunks_[slice.chunk].copy.bytes() > 0 ? kHost : kDisk;
   }
+  // Null unless the device keeps it.
+  const Buffer* KeptBufferOf(const Slice& slice) const {
+    return chunks_[slice.chunk].filled ? chunks_[slice.chunk].kept.get() : nullptr;
+  }
   const Buffer& vectors() const { return *vectors_; }
   // What it commits on the device while it is open, apart from matrices that stay.
   int64_t held_bytes() const { return vectors_charge_.bytes(); }
@@ -74,6 +78,8 @@ class DeviceWeights {
 
   // Takes its share for the passes that follow.
   void Settle(bool looping) { share_->Settle(looping); }
+  // Takes its share and uploads it, for a reader that has no passes.
+  void Keep(bool looping) { share_->Keep(looping); }
   void Rest() { share_->Rest(); }
   void Release() { share_->Release(); }
   int64_t ResidentBytes() const {

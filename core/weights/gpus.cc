@@ -10,6 +10,18 @@ void Gpu::Shed() {
   pager.Shed();
 }
 
+std::optional<std::string> Gpu::CheckForLoss() {
+  const std::optional<std::string> error = lost() ? std::nullopt : device->ReadLastingError();
+  const std::scoped_lock lock(mutex_);
+  if (error) lost_ = Format("{} has failed until the daemon is restarted: {}", device->traits().name, *error);
+  return lost_;
+}
+
+std::optional<std::string> Gpu::lost() const {
+  const std::scoped_lock lock(mutex_);
+  return lost_;
+}
+
 Gpus::Gpus(std::vector<std::unique_ptr<Accelerator>> devices, MemoryManager& memory, int threads,
            PageCache page_cache)
     : memory_(memory) {

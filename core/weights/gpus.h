@@ -1,5 +1,8 @@
 #pragma once
 
+#include <optional>
+#include <string>
+
 #include "core/base/device_choice.h"
 #include "core/weights/device_pager.h"
 
@@ -11,10 +14,18 @@ struct Gpu {
 
   // Answers a step that has failed with kDeviceFull.
   void Shed();
+  // Asks the device whether it has an error that only a new process can clear. Returns lost().
+  std::optional<std::string> CheckForLoss();
+  // What ended it, as of the last check.
+  std::optional<std::string> lost() const;
 
   const std::unique_ptr<Accelerator> device;
   DevicePager pager;
   std::atomic<int64_t> placed_bytes = 0;  // The weights of the models that are open on it.
+
+ private:
+  mutable std::mutex mutex_;  // Guards what follows.
+  std::optional<std::string> lost_;
 };
 
 // The GPUs in use, and which models are on each. Thread-safe.

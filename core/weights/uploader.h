@@ -32,6 +32,8 @@ class Uploader {
   // The buffer of chunks[index], for what is queued on the compute stream until the next call. Indexes do not
   // go back.
   const Buffer& Use(size_t index);
+  // Whether this pass has nothing to bring, so that each buffer lasts until it ends.
+  bool idle() const { return transfers_.empty(); }
   // Drops the transfers that have not begun, and waits for both streams. Returns the chunks that arrived.
   std::vector<Chunk*> End();
 

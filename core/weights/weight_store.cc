@@ -133,6 +133,20 @@ void WeightStore::AttachToGpu() {
   small_.Upload(*gpu(), on_gpu_->vectors(), gpu_->pager.memory());
 }
 
+std::shared_ptr<AdapterMirror> WeightStore::MirrorBeside(const WeightStore& base) {
+  if (!base.gpu_) {
+    mirror_ = nullptr;
+  } else if (!mirror_ || &mirror_->device() != base.gpu()) {
+    mirror_ = std::make_shared<AdapterMirror>(layout_, base.gpu_->pager);
+  }
+  return mirror_;
+}
+
+void WeightStore::RequireLiveGpu() {
+  if (const std::optional<std::string> loss = gpu_->CheckForLoss())
+    throw Error(ErrorCode::kUnavailable, *loss);
+}
+
 void WeightStore::ForEachSlice(WeightId id, const SliceVisitor& visit,
                                const std::function<bool()>& abandoned) {
   if (places_[id].tier == Tier::kGpu) {
@@ -313,11 +327,18 @@ void WeightStore::LoadShare() {
 void WeightStore::Rest() {
   paged_->Rest();
   if (on_gpu_) on_gpu_->Rest();
+  if (mirror_) mirror_->Rest();
 }
 
 void WeightStore::Release() {
   paged_->Release();
   if (on_gpu_) on_gpu_->Release();
+  if (mirror_) mirror_->Release();
+}
+
+int64_t WeightStore::ResidentBytes() const {
+  return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0) +
+         (mirror_ ? mirror_->ResidentBytes() : 0);
 }
 
 void WeightStore::Locate(WeightId id, LayerResidency& sum) const {

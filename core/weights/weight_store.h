@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base/error.h"
+#include "core/weights/adapter_mirror.h"
 #include "core/weights/device_weights.h"
 #include "core/weights/expert_cache.h"
 #include "core/weights/gpus.h"
@@ -87,6 +88,8 @@ class WeightStore {
 
   // Takes its place on its GPU, which it does not touch before.
   void AttachToGpu();
+  // An adapter's copy on the GPU of its `base`, or null if that runs on the CPU. For the scheduler's thread.
+  std::shared_ptr<AdapterMirror> MirrorBeside(const WeightStore& base);
   // Null for the CPU.
   Accelerator* gpu() const { return gpu_ ? gpu_->device.get() : nullptr; }
   DType gpu_dtype() const { return layout_.gpu_dtype; }
@@ -112,6 +115,8 @@ class WeightStore {
   // Visits its slices in order, each in memory only during its visit. Throws kCancelled before the first
   // slice at which `abandoned`, if there is one, says true.
   void ForEachSlice(WeightId id, const SliceVisitor& visit, const std::function<bool()>& abandoned = {});
+  // Within a pass on a GPU: whether all its slices are there already, so that each outlasts its visit.
+  bool rests_on_gpu() const { return on_gpu_->pass() != nullptr && gpu_->pager.uploader().idle(); }
   // Nothing unless they are all in memory, on the host. No commitment is needed, since whoever needs that
   // memory waits for it. So only compute while it lives: charge nothing, wait for nobody, and be brief.
   std::optional<Borrowed> Borrow(std::span<const WeightId> ids);
@@ -163,9 +168,11 @@ class WeightStore {
   [[nodiscard]] DevicePager::Step DriveGpu() { return DevicePager::Step(gpu_->pager); }
   // Answers a step that has failed with kDeviceFull.
   void ShedGpu() { gpu_->Shed(); }
+  // Answers one that has failed otherwise. Throws kUnavailable if that has ended the GPU.
+  void RequireLiveGpu();
 
   // In RAM and on a GPU together.
-  int64_t ResidentBytes() const { return paged_->ResidentBytes() + (on_gpu_ ? on_gpu_->ResidentBytes() : 0); }
+  int64_t ResidentBytes() const;
   // What the small weights take on the host.
   int64_t copied_bytes() const { return small_.bytes(); }
   // Those, the buffer for planes and the windows for experts, on the host and on the GPU.
@@ -201,6 +208,7 @@ class WeightStore {
   std::unique_ptr<PagedWeights> paged_;
   std::unique_ptr<DeviceExperts> gpu_experts_;
   std::unique_ptr<DeviceWeights> on_gpu_;
+  std::shared_ptr<AdapterMirror> mirror_;
 };
 
 }  // namespace ballast

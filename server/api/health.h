@@ -20,7 +20,8 @@ class Health {
 
   // Tells the watchers, and at kStopping ends their calls.
   void Enter(Phase phase);
-  // A scheduler that is stuck fails every check, so that the daemon is restarted. It tells the watchers.
+  // A scheduler that is stuck, or a GPU that is lost, fails every check, so that the daemon is restarted. It
+  // tells the watchers.
   void SetStuck(bool stuck);
   bool live() const { return !stuck_; }
   bool ready() const { return phase_ == Phase::kReady && live(); }

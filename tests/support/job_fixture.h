@@ -24,6 +24,8 @@ class FakeBackend final : public Backend {
     return {{kHost, size.tokens * kBytesPerToken}};
   }
 
+  int64_t LongestStep(const WeightStore& /*weights*/) const override { return kStepTokens; }
+
   StepResult Run(const PlacedNetwork& /*placed*/, WeightStore& /*weights*/, const Batch& batch) override {
     during_step(batch);
     const auto values = std::make_shared<std::vector<float>>(batch.ids.begin(), batch.ids.end());

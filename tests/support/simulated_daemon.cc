@@ -1,5 +1,5 @@
-// ballastd with simulated GPUs, on which ATen's CPU kernels compute. The folder SIMULATED_GPUS has a folder
-// for each, named 0, 1 and so on, whose files steer it:
+// ballastd with simulated GPUs, on which ATen's CPU kernels and the host's run of Ballast's own compute. The
+// folder SIMULATED_GPUS has a folder for each, named 0, 1 and so on, whose files steer it:
 //
 //   capacity    its size in bytes
 //   slice       the device's slice, in bytes
@@ -8,6 +8,8 @@
 //   failures    how many allocations pass and how many then fail; taken, and deleted, at the next step
 //   most-tensor a larger tensor than this many bytes always fails
 //   hold        while this is there, a step that has begun waits, and the file `held` says so
+//   broken      the KernelKind, as a number, whose barriers are taken out; read at each step
+//   lost        if this is there, the device has an error that lasts
 
 #include <c10/core/CPUAllocator.h>
 
@@ -22,6 +24,7 @@
 #include "core/engine/engine.h"
 #include "core/os/process.h"
 #include "server/daemon.h"
+#include "tests/support/host_kernels.h"
 #include "tests/support/simulated_device.h"
 
 namespace ballast {
@@ -73,6 +76,11 @@ class SteeredDevice final : public SimulatedDevice, public c10::Allocator {
       std::filesystem::remove(folder_ / "failures");
     }
     most_tensor_ = Setting(folder_ / "most-tensor", traits().capacity);
+    kernels_.barrier_holds = nullptr;
+    if (const int64_t broken = Setting(folder_ / "broken", -1); broken >= 0)
+      kernels_.barrier_holds = [broken](uint32_t kernel, const auto& /*site*/) {
+        return kernel >> 16 != broken;
+      };
     RoutingAllocator::RouteThisThread(this);
     if (!IdentifyFile(folder_ / "hold")) return;
     std::ofstream(folder_ / "held").close();
@@ -88,6 +96,18 @@ class SteeredDevice final : public SimulatedDevice, public c10::Allocator {
   DriverUsage ReadDriver() override {
     SetOthersUse(Setting(folder_ / "others", 0));
     return SimulatedDevice::ReadDriver();
+  }
+
+  KernelLauncher* kernels() override { return &kernels_; }
+
+  EventPtr Record(Stream stream) override {
+    if (const std::optional<std::string> error = ReadLastingError())
+      throw Error(ErrorCode::kInternal, *error);
+    return SimulatedDevice::Record(stream);
+  }
+
+  std::optional<std::string> ReadLastingError() override {
+    return IdentifyFile(folder_ / "lost") ? std::optional("a simulated assertion") : std::nullopt;
   }
 
  private:
@@ -119,6 +139,7 @@ class SteeredDevice final : public SimulatedDevice, public c10::Allocator {
 
   const Path folder_;
   int64_t most_tensor_ = 0;
+  HostKernels kernels_{1};
 };
 
 void Simulate(EngineOptions& options) {

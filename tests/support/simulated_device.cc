@@ -97,6 +97,19 @@ void SimulatedDevice::Upload(std::span<const std::byte> from, const Buffer& to, 
   if (dice_() % 8 == 0) RunTo(Stream::kCopy, queue.queued());
 }
 
+void SimulatedDevice::CopyInTurn(const std::byte* from, std::span<std::byte> to) {
+  const std::scoped_lock lock(mutex_);
+  Queue& queue = QueueOf(Stream::kCompute);
+  queue.work.push_back({[from, to] { std::copy_n(from, to.size(), to.begin()); }, {from, to.data()}});
+  if (!queues_compute_ || dice_() % 8 == 0) RunTo(Stream::kCompute, queue.queued());
+}
+
+void SimulatedDevice::Send(std::span<const std::byte> from, std::byte* to) {
+  CopyInTurn(from.data(), {to, from.size()});
+}
+
+void SimulatedDevice::Fetch(const std::byte* from, std::span<std::byte> to) { CopyInTurn(from, to); }
+
 void SimulatedDevice::Write(std::span<const std::byte> from, const Buffer& to, int64_t offset) {
   Record(Stream::kCompute)->Await();
   std::ranges::copy(from, to.data() + offset);

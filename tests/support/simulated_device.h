@@ -33,16 +33,20 @@ class SimulatedDevice : public Accelerator {
   BufferPtr Allocate(int64_t bytes, BufferUse use) override;
   BufferPtr AllocatePageLocked(int64_t bytes) override;
   void Upload(std::span<const std::byte> from, const Buffer& to, int64_t offset) override;
+  void Send(std::span<const std::byte> from, std::byte* to) override;
+  void Fetch(const std::byte* from, std::span<std::byte> to) override;
   void Write(std::span<const std::byte> from, const Buffer& to, int64_t offset) override;
   void Read(const Buffer& from, int64_t offset, std::span<std::byte> to) override;
   EventPtr Record(Stream stream) override;
   void Wait(Stream stream, const DeviceEvent& event) override;
+  KernelLauncher* kernels() override { return nullptr; }
   void BeginStep() override;
   int64_t EndStep() override;
   void LimitAllocator(int64_t bytes) override;
   void Trim() override;
   AllocatorUsage ReadAllocator() override;
   DriverUsage ReadDriver() override;
+  std::optional<std::string> ReadLastingError() override { return std::nullopt; }
 
   static constexpr int64_t kContextBytes = 4 << 20;
 
@@ -67,6 +71,7 @@ class SimulatedDevice : public Accelerator {
   };
 
   Queue& QueueOf(Stream stream) { return queues_[static_cast<size_t>(stream)]; }
+  void CopyInTurn(const std::byte* from, std::span<std::byte> to);
   void RunTo(Stream stream, int64_t position);
 
   const bool queues_compute_;

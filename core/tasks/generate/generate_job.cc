@@ -308,6 +308,7 @@ class GenerateJob final : public BatchedJob {
     logit_row_ = std::ssize(batch.logit_rows);
     const bool reaches_end = sequence_->pending() == 0;
     if (reaches_end) batch.logit_rows.push_back(static_cast<int32_t>(batch.ids.size() - 1));
+    if (reaches_end && model_->device() != kHost) picker_->AddShortlist(sequence_->tokens(), batch);
     batch.more_to_come =
         batch.more_to_come || !reaches_end || generation_->generated_tokens() + 1 < terms_->max_tokens;
     return true;

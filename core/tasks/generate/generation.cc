@@ -94,8 +94,6 @@ void Generation::Echo(std::span<const TokenId> prompt) {
   add(text.Finish());
 }
 
-bool Generation::Ends(TokenId token) const { return std::ranges::count(terms_.end_tokens, token) > 0; }
-
 std::string Generation::BytesOf(TokenId token) const {
   const Tokenizer& tokenizer = *model_.tokenizer();
   const bool marks = parser_ && terms_.reply.dialect.IsMark(tokenizer.Spelling(token));
@@ -126,11 +124,10 @@ void Generation::AddToken(TokenId token, Commitment& margin) {
   margin_ = &margin;
   piece_.ids.push_back(token);
   if (++piece_.generated_tokens == 1) piece_.first_token_time = Clock::now();
-  const bool stops = std::ranges::count(request_.stop_ids, token) > 0;
-  if (stops || (!request_.ignore_eos && Ends(token))) {
+  if (const std::optional<FinishReason> reason = terms_.EndAt(request_, token)) {
     // It has no text. But whoever scores a prompt takes the last position to be the new token's.
     if (request_.logprobs && !request_.prompt_logprobs) piece_.logprobs.pop_back();
-    Finish(stops ? FinishReason::kStop : FinishReason::kEos);
+    Finish(*reason);
     return;
   }
   if (const Tokenizer* tokenizer = model_.tokenizer()) {

@@ -54,7 +54,6 @@ class Generation {
   // For more of a reply than was foreseen.
   void CoverMore(int64_t bytes);
   void Echo(std::span<const TokenId> prompt);
-  bool Ends(TokenId token) const;
   std::string BytesOf(TokenId token) const;
   void AddText(const std::string& text, bool last = false);
   // `read` is how many bytes of text the parser has just been given.

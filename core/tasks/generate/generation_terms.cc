@@ -207,6 +207,12 @@ GenerationNeed GenerationTerms::RequireFit(const JobServices& services, const Mo
       model.layout().home());
 }
 
+std::optional<FinishReason> GenerationTerms::EndAt(const GenerateRequest& request, TokenId token) const {
+  if (std::ranges::count(request.stop_ids, token) > 0) return FinishReason::kStop;
+  if (!request.ignore_eos && std::ranges::count(end_tokens, token) > 0) return FinishReason::kEos;
+  return std::nullopt;
+}
+
 std::optional<Digest> GenerationTerms::ResultKey(const Digest& root, const GenerateRequest& request,
                                                  std::span<const TokenId> prompt) const {
   const bool greedy = sampling.temperature == 0 || max_tokens == 0;

@@ -39,6 +39,9 @@ struct GenerationTerms {
   GenerationNeed RequireFit(const JobServices& services, const Model& model, const GenerateRequest& request,
                             int64_t held, int64_t new_tokens) const;
 
+  // Why the answer ends with that token, if it does.
+  std::optional<FinishReason> EndAt(const GenerateRequest& request, TokenId token) const;
+
   // What the answer depends on, or nothing if it is left to chance.
   std::optional<Digest> ResultKey(const Digest& root, const GenerateRequest& request,
                                   std::span<const TokenId> prompt) const;

@@ -68,10 +68,7 @@ void PromptScores::Score(std::span<const TokenId> prompt, const Rows& logits) {
   found_.clear();
   for (int64_t row = 0; row < rows_; ++row) {
     const std::span<const float> values(logits[first_row_ + row], logits.width);
-    const Logprobs logprobs = FindLogprobs(values, likeliest_);
-    const TokenId next = prompt[result_->positions.size() + row];
-    found_.push_back({next, values[next] - logprobs.shift});
-    for (const TokenId id : logprobs.likeliest) found_.push_back({id, values[id] - logprobs.shift});
+    FindLogprobs(values, likeliest_).AddScores(values, prompt[result_->positions.size() + row], found_);
   }
 }
 

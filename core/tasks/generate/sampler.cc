@@ -38,6 +38,21 @@ void PenalizeNew(std::span<float> logits, std::span<const TokenId> generated, co
   }
 }
 
+// The tokens that each kind of penalty counts.
+struct Penalized {
+  Penalized(std::span<const TokenId> history, int64_t prompt_tokens, const Sampling& sampling) {
+    const bool windowed = sampling.penalty_window > 0;
+    const std::span recent =
+        windowed ? history.last(std::min(sampling.penalty_window, std::ssize(history))) : history;
+    if (sampling.repetition_penalty != 1) repeated = recent;
+    if (sampling.frequency_penalty != 0 || sampling.presence_penalty != 0)
+      generated = windowed ? recent : history.subspan(prompt_tokens);
+  }
+
+  std::span<const TokenId> repeated;
+  std::span<const TokenId> generated;  // They are among those, if there are any.
+};
+
 void RequireNumber(float highest) {
   if (!std::isfinite(highest))
     FailFile("the model's logits are not numbers: its weights are damaged, or it needs `state_dtype: f32`");
@@ -63,6 +78,22 @@ int64_t DrawIndex(std::span<float> values, float highest, const Sampling& sampli
 
 }  // namespace
 
+std::optional<Shortlist> ShortlistFor(int64_t vocabulary, std::span<const TokenId> history,
+                                      int64_t prompt_tokens, const Sampling& sampling) {
+  const int64_t highest = sampling.temperature == 0 ? 1 : sampling.top_k;
+  if (highest < 1 || highest > Shortlist::kMostHighest || highest >= vocabulary) return std::nullopt;
+  const Penalized penalized(history, prompt_tokens, sampling);
+  const std::span named = penalized.repeated.empty() ? penalized.generated : penalized.repeated;
+  if (std::ssize(named) > vocabulary / Shortlist::kVocabularyPerNamed) return std::nullopt;
+  return Shortlist{.named = {named.begin(), named.end()}, .highest = highest};
+}
+
+void Logprobs::AddScores(std::span<const float> logits, TokenId chosen,
+                         std::vector<ScoredToken>& scores) const {
+  scores.push_back({chosen, logits[chosen] - shift});
+  for (const TokenId id : likeliest) scores.push_back({id, logits[id] - shift});
+}
+
 Logprobs FindLogprobs(std::span<const float> logits, int64_t count) {
   const float highest = Highest(logits);
   RequireNumber(highest);
@@ -71,12 +102,9 @@ Logprobs FindLogprobs(std::span<const float> logits, int64_t count) {
 
 TokenId PickToken(std::span<float> logits, std::span<const TokenId> history, int64_t prompt_tokens,
                   const Sampling& sampling, uint64_t seed, std::span<float> scratch) {
-  const bool windowed = sampling.penalty_window > 0;
-  const std::span recent =
-      windowed ? history.last(std::min(sampling.penalty_window, std::ssize(history))) : history;
-  if (sampling.repetition_penalty != 1) Penalize(logits, recent, sampling.repetition_penalty);
-  if (sampling.frequency_penalty != 0 || sampling.presence_penalty != 0)
-    PenalizeNew(logits, windowed ? recent : history.subspan(prompt_tokens), sampling);
+  const Penalized penalized(history, prompt_tokens, sampling);
+  if (!penalized.repeated.empty()) Penalize(logits, penalized.repeated, sampling.repetition_penalty);
+  if (!penalized.generated.empty()) PenalizeNew(logits, penalized.generated, sampling);
   const float highest = Highest(logits);
   RequireNumber(highest);
   if (sampling.temperature == 0) return static_cast<TokenId>(IndexOf(logits, {highest}));

@@ -18,7 +18,8 @@ std::vector<PickedToken> TokenPicker::Pick(Sequence& sequence, bool first, const
     } catch (...) {
       picks.push_back({.failure = CurrentError()});
     }
-    if (at == std::ssize(draft) || picks.back().token != draft[at] || EndsAnswer(draft[at])) return picks;
+    if (at == std::ssize(draft) || picks.back().token != draft[at] || terms_.EndAt(request_, draft[at]))
+      return picks;
     first = first && (model_.tokenizer() == nullptr || model_.tokenizer()->IsSpecial(draft[at]));
   }
 }
@@ -27,7 +28,7 @@ PickedToken TokenPicker::PickOne(std::span<const TokenId> history, bool first, s
                                  std::span<float> scratch) {
   const std::span answer = history.subspan(terms_.prompt_tokens);
   const std::span<const float> given = logits;
-  if (request_.logprobs || (request_.want_logits && answer.empty())) {
+  if (NeedsGivenLogits(std::ssize(answer))) {
     // Replies have the logits as the model gave them.
     std::ranges::copy(given, scratch.begin());
     logits = scratch.first(given.size());
@@ -42,15 +43,26 @@ PickedToken TokenPicker::PickOne(std::span<const TokenId> history, bool first, s
       PickToken(logits, history, terms_.prompt_tokens, terms_.sampling, terms_.seed, scratch);
 
   PickedToken picked{token};
-  if (!request_.logprobs) return picked;
-  picked.scores.push_back({token, given[token] - logprobs.shift});
-  for (const TokenId id : logprobs.likeliest) picked.scores.push_back({id, given[id] - logprobs.shift});
+  if (request_.logprobs) logprobs.AddScores(given, token, picked.scores);
   return picked;
 }
 
-bool TokenPicker::EndsAnswer(TokenId token) const {
-  return std::ranges::count(request_.stop_ids, token) > 0 ||
-         (!request_.ignore_eos && std::ranges::count(terms_.end_tokens, token) > 0);
+void TokenPicker::AddShortlist(std::span<const TokenId> history, Batch& batch) const {
+  const int64_t generated = std::ssize(history) - terms_.prompt_tokens;
+  if (NeedsGivenLogits(generated) || terms_.grammar || !request_.allowed_ids.empty()) return;
+  const int64_t vocabulary = model_.network().vocabulary;
+  std::optional<Shortlist> shortlist =
+      ShortlistFor(vocabulary, history, terms_.prompt_tokens, terms_.sampling);
+  if (!shortlist) return;
+  std::vector<TokenId>& named = shortlist->named;
+  for (const auto& [id, bias] : request_.logit_bias) named.push_back(id);
+  if (generated < request_.min_tokens) {
+    named.insert(named.end(), terms_.end_tokens.begin(), terms_.end_tokens.end());
+    named.insert(named.end(), request_.stop_ids.begin(), request_.stop_ids.end());
+  }
+  if (std::ssize(named) > vocabulary / Shortlist::kVocabularyPerNamed) return;
+  shortlist->row = std::ssize(batch.logit_rows) - 1;
+  batch.shortlists.push_back(std::move(*shortlist));
 }
 
 // It uses the draw that the pick will use, so the two agree as far as their chances do.

@@ -30,6 +30,9 @@ class TokenPicker {
   // Tokenizer::Decode(), and `scratch` has PickerFloats().
   std::vector<PickedToken> Pick(Sequence& sequence, bool first, const Rows& logits, std::span<float> scratch);
 
+  // If the pick after `history` depends on few of the logits of the batch's last row, it says which.
+  void AddShortlist(std::span<const TokenId> history, Batch& batch) const;
+
   // What it would pick after `history` if a draft model's logits were right, but for the grammar.
   TokenId Guess(std::span<const TokenId> history, std::span<const float> logits,
                 std::span<float> scratch) const;
@@ -37,7 +40,10 @@ class TokenPicker {
  private:
   PickedToken PickOne(std::span<const TokenId> history, bool first, std::span<float> logits,
                       std::span<float> scratch);
-  bool EndsAnswer(TokenId token) const;
+  // Whether the reply has something of all the logits that follow so many tokens of the answer.
+  bool NeedsGivenLogits(int64_t generated) const {
+    return request_.logprobs || (request_.want_logits && generated == 0);
+  }
 
   const Model& model_;
   const GenerateRequest& request_;

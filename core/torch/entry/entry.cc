@@ -42,9 +42,9 @@ class LoadedTorch final : public TorchLibrary {
 
   OpenedGpus OpenGpus(const DeviceChoice& choice) override { return OpenAccelerators(choice); }
 
-  std::unique_ptr<Backend> MakeGpuBackend(MemoryManager& memory, Gpu& gpu, bool tf32) override {
-    ConfigureGpuKernels(tf32);
-    return std::make_unique<GpuBackend>(memory, gpu);
+  std::unique_ptr<Backend> MakeGpuBackend(MemoryManager& memory, Gpu& gpu, const GpuSetup& setup) override {
+    ConfigureGpuKernels(setup.tf32);
+    return std::make_unique<GpuBackend>(memory, gpu, setup);
   }
 };
 

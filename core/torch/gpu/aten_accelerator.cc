@@ -4,8 +4,8 @@
 #include <ATen/DeviceAccelerator.h>
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/Event.h>
-#include <c10/core/InferenceMode.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <sys/mman.h>
@@ -25,6 +25,16 @@
 namespace ballast {
 namespace {
 
+// CUDA makes a context on a thread's current device at almost any call, and every thread starts on the first
+// GPU. So whatever may call the driver goes through here.
+template <typename Work>
+auto On(c10::Device device, const Work& work) {
+  return OnDevice([&] {
+    const c10::DeviceGuard current(device);
+    return work();
+  });
+}
+
 class TensorBuffer final : public Buffer {
  public:
   explicit TensorBuffer(at::Tensor tensor)
@@ -36,25 +46,32 @@ class TensorBuffer final : public Buffer {
 
 class PageLockedBuffer final : public Buffer {
  public:
-  PageLockedBuffer(GpuDriver& driver, AnonymousBuffer memory)
-      : Buffer(memory.data(), memory.size()), driver_(driver), memory_(std::move(memory)) {
+  PageLockedBuffer(GpuDriver& driver, c10::Device device, AnonymousBuffer memory)
+      : Buffer(memory.data(), memory.size()), driver_(driver), device_(device), memory_(std::move(memory)) {
     madvise(data(), size(), MADV_HUGEPAGE);  // Fewer pages to fault and to pin.
     if (!driver_.LockPages(bytes()))
       Fail(ErrorCode::kDeviceFull, "the system refused to pin {} of memory", FormatBytes(size()));
   }
-  ~PageLockedBuffer() override { driver_.UnlockPages(bytes()); }
+  ~PageLockedBuffer() override {
+    try {
+      On(device_, [this] { driver_.UnlockPages(bytes()); });
+    } catch (const Error& error) {
+      Log(LogLevel::kDebug, "pages stay locked: {}", error.what());  // The device is lost.
+    }
+  }
 
  private:
   std::span<std::byte> bytes() const { return {data(), static_cast<size_t>(size())}; }
 
   GpuDriver& driver_;
+  const c10::Device device_;
   AnonymousBuffer memory_;
 };
 
 struct StreamEvent final : DeviceEvent {
   explicit StreamEvent(const c10::Stream& stream) : event(stream.device_type()) { event.record(stream); }
   void Await() const override {
-    OnDevice([this] { event.synchronize(); });
+    On(event.device(), [this] { event.synchronize(); });
   }
 
   c10::Event event;
@@ -73,6 +90,7 @@ class AtenAccelerator final : public Accelerator {
         state_pool_(NewStream()) {
     // It fails here, and not in a request, if LibTorch has no kernels for this GPU.
     at::empty({1}, at::TensorOptions(device_)).fill_(1).item();
+    driver_->FindOwnProcess();
   }
 
   // The allocator's rule: small requests share segments of 2 MiB, middling ones of 20, and large ones have
@@ -84,7 +102,7 @@ class AtenAccelerator final : public Accelerator {
   }
 
   BufferPtr Allocate(int64_t bytes, BufferUse use) override {
-    return OnDevice([&] {
+    return On(device_, [&] {
       at::Tensor tensor;
       {
         const c10::StreamGuard pool(use == BufferUse::kWeights ? copy_ : state_pool_);
@@ -96,33 +114,47 @@ class AtenAccelerator final : public Accelerator {
   }
 
   BufferPtr AllocatePageLocked(int64_t bytes) override {
-    return OnDevice([&] { return std::make_unique<PageLockedBuffer>(*driver_, AnonymousBuffer(bytes)); });
+    return On(device_,
+              [&] { return std::make_unique<PageLockedBuffer>(*driver_, device_, AnonymousBuffer(bytes)); });
   }
 
   void Upload(std::span<const std::byte> from, const Buffer& to, int64_t offset) override {
-    OnDevice([&] {
+    On(device_, [&] {
       const c10::StreamGuard stream(copy_);
       ViewOf(to, device_, offset, {std::ssize(from)}, at::kByte).copy_(ViewOf(from), /*non_blocking=*/true);
     });
   }
 
+  void Send(std::span<const std::byte> from, std::byte* to) override {
+    On(device_, [&] { BytesAt(to, std::ssize(from), device_).copy_(ViewOf(from), /*non_blocking=*/true); });
+  }
+
+  void Fetch(const std::byte* from, std::span<std::byte> to) override {
+    On(device_, [&] { ViewOf(to).copy_(BytesAt(from, std::ssize(to), device_), /*non_blocking=*/true); });
+  }
+
   void Write(std::span<const std::byte> from, const Buffer& to, int64_t offset) override {
-    OnDevice([&] { ViewOf(to, device_, offset, {std::ssize(from)}, at::kByte).copy_(ViewOf(from)); });
+    On(device_, [&] { ViewOf(to, device_, offset, {std::ssize(from)}, at::kByte).copy_(ViewOf(from)); });
   }
 
   void Read(const Buffer& from, int64_t offset, std::span<std::byte> to) override {
-    OnDevice([&] { ViewOf(to).copy_(ViewOf(from, device_, offset, {std::ssize(to)}, at::kByte)); });
+    On(device_, [&] { ViewOf(to).copy_(ViewOf(from, device_, offset, {std::ssize(to)}, at::kByte)); });
   }
 
   EventPtr Record(Stream stream) override {
-    return OnDevice([&] { return std::make_shared<StreamEvent>(Of(stream)); });
+    return On(device_, [&] { return std::make_shared<StreamEvent>(Of(stream)); });
   }
 
   void Wait(Stream stream, const DeviceEvent& event) override {
-    OnDevice([&] { static_cast<const StreamEvent&>(event).event.block(Of(stream)); });
+    On(device_, [&] { static_cast<const StreamEvent&>(event).event.block(Of(stream)); });
   }
 
+  KernelLauncher* kernels() override { return driver_->kernels(); }
+
+  // The thread is this device's own. ATen chooses attention's kernel by the current device, not by its
+  // tensors'.
   void BeginStep() override {
+    OnDevice([this] { at::accelerator::setDeviceIndex(device_.index()); });
     allocated_before_step_ = ReadAllocator().allocated;
     at::accelerator::resetPeakStats(device_.index());
   }
@@ -132,13 +164,13 @@ class AtenAccelerator final : public Accelerator {
   }
 
   void LimitAllocator(int64_t bytes) override {
-    driver_->SetMemoryFraction(
-        std::clamp(static_cast<double>(bytes) / static_cast<double>(traits().capacity), 0.0, 1.0));
+    const double fraction = static_cast<double>(bytes) / static_cast<double>(traits().capacity);
+    On(device_, [&] { driver_->SetMemoryFraction(std::clamp(fraction, 0.0, 1.0)); });
   }
 
   void Trim() override {
     try {
-      OnDevice([this] {
+      On(device_, [this] {
         at::accelerator::emptyCache();
         if (at::HostAllocator* host = at::getHostAllocator(device_.type())) host->empty_cache();
       });
@@ -159,14 +191,32 @@ class AtenAccelerator final : public Accelerator {
   }
 
   DriverUsage ReadDriver() override {
-    const auto [free, total] = OnDevice([this] { return at::accelerator::getMemoryInfo(device_.index()); });
-    const MemoryPool pool{static_cast<int64_t>(total), static_cast<int64_t>(total - free)};
     const int64_t reserved = ReadAllocator().reserved;
+    const auto [free, total] =
+        On(device_, [this] { return at::accelerator::getMemoryInfo(device_.index()); });
+    const MemoryPool pool{static_cast<int64_t>(total), static_cast<int64_t>(total - free)};
     const std::optional<int64_t> own = driver_->ReadOwnBytes();
+    const bool steady = ReadAllocator().reserved == reserved;  // A step may be running.
     const std::scoped_lock lock(mutex_);
-    if (own || !context_)
-      context_ = std::max<int64_t>((own ? *own : driver_->ReadGrowth().value_or(pool.used)) - reserved, 0);
+    if (context_ && !steady) return {pool, *context_};
+    if (own) {
+      context_ = std::max<int64_t>(*own - reserved, 0);
+      return {pool, *context_};
+    }
+    // Others' use may have changed during the start too. But the context is never more than all that is in
+    // use.
+    if (!context_) context_ = driver_->ReadGrowth().value_or(pool.used) - reserved;
+    context_ =
+        std::min(std::max(*context_, driver_->least_context()), std::max<int64_t>(pool.used - reserved, 0));
     return {pool, *context_};
+  }
+
+  std::optional<std::string> ReadLastingError() override {
+    try {
+      return On(device_, [this] { return driver_->ReadLastingError(); });
+    } catch (const Error& error) {
+      return error.what();  // It cannot even be made the current device.
+    }
   }
 
  private:
@@ -191,6 +241,7 @@ std::unique_ptr<Accelerator> Open(c10::Device device, DeviceId id) {
   std::unique_ptr<GpuDriver> driver = device.is_cuda() ? OpenCudaDriver(device.index()) : nullptr;
   if (!driver) FailFile("this build has no driver for it");
   at::globalContext().lazyInitDevice(device.type());
+  const c10::DeviceGuard current(device);
   constexpr int64_t kLeastFree = 320 * kMiB;  // For the window, the libraries and a step.
   const auto [free, total] = at::accelerator::getMemoryInfo(device.index());
   if (std::cmp_less(free, kLeastFree))

@@ -1,5 +1,6 @@
 #include "core/torch/gpu/aten_attention.h"
 
+#include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
@@ -64,7 +65,9 @@ at::Tensor BiasOfScores(const AttentionSpec& spec, const at::Tensor& table, int6
       .view({spec.kv_heads, -1, tokens, places.size(0)});
 }
 
-at::Tensor BytesOf(const at::Tensor& dense) { return dense.view(-1).view(at::kByte); }
+at::Tensor Unpadded(const at::Tensor& mixed, const AttentionSpec& spec) {
+  return mixed.narrow(3, 0, spec.head_size).reshape({mixed.size(0), -1});
+}
 
 int64_t PaddedHeadSize(const AttentionSpec& spec) {
   return KvLayout{spec.kv_heads, spec.head_size}.gpu_head_size();
@@ -124,6 +127,18 @@ at::Tensor AttendCausally(const at::Tensor& queries, const at::Tensor& state, co
       .permute({2, 0, 1, 3});
 }
 
+// Flash attention needs no mask where there are more keys than queries, and takes heads that share their
+// keys. But scaled_dot_product_attention() would align the first query with the first key, so it is called
+// directly.
+at::Tensor AttendInFlash(const at::Tensor& queries, const at::Tensor& state, const AttentionSpec& spec) {
+  const auto results = at::_flash_attention_forward(
+      queries.unsqueeze(0), state.select(1, 0).unsqueeze(0), state.select(1, 1).unsqueeze(0), {}, {},
+      queries.size(0), state.size(0), /*dropout_p=*/0, /*is_causal=*/true, /*return_debug_mask=*/false,
+      spec.scale,
+      /*window_size_left=*/spec.window - 1, /*window_size_right=*/0);
+  return std::get<0>(results).squeeze(0).unflatten(1, {spec.kv_heads, -1});
+}
+
 // The fused kernels have no sinks. So each head gets another column, which is the sink in the queries and 0
 // in the keys, and the state gets a token before its first, which has only a 1 in that column of its key.
 at::Tensor AttendWithSinks(const at::Tensor& queries, const at::Tensor& state, const at::Tensor& sinks,
@@ -141,7 +156,7 @@ at::Tensor AttendWithSinks(const at::Tensor& queries, const at::Tensor& state, c
 at::Tensor AtenAttention::Rotated(const at::Tensor& heads, const AttentionSpec& spec) {
   const int64_t run = KvLayout{spec.kv_heads, spec.head_size}.rotated_run();
   at::Tensor& rotation = rotations_[run];
-  if (!rotation.defined()) rotation = HadamardMatrix(run, device_);
+  if (!rotation.defined()) rotation = HadamardMatrix(run, step_.device());
   return heads.to(at::kFloat).reshape({-1, run}).mm(rotation).view(heads.sizes());
 }
 
@@ -168,35 +183,26 @@ at::Tensor AtenAttention::Heads(const at::Tensor& x, const AttentionSpec& spec) 
 
 at::Tensor AtenAttention::SlabOf(const SequenceState& state, const AttentionSpec& spec, int64_t block) const {
   const StateBlock& resident = state.BlockOf(spec.layer, block);
-  return ViewOf(resident.on_gpu(), device_,
-                state.layout().SlotOf(spec.layer).slab * resident.shape().slab_bytes,
+  return ViewOf(resident.on_gpu(), step_.device(), SlabOffset(state.layout(), spec.layer),
                 {kBlockTokens, 2, spec.kv_heads, HeadElements(state, spec)}, ElementTypeOf(state));
 }
 
 at::Tensor AtenAttention::GatherState(SequenceState& state, const AttentionSpec& spec, int64_t first) {
-  const StateGroup& group = state.layout().GroupOf(spec.layer);
   const int64_t end = CeilDiv(state.size(), kBlockTokens);
-  const int64_t slab_bytes = group.shape.slab_bytes;
   const at::Tensor gathered =
       at::empty({(end - first) * kBlockTokens, 2, spec.kv_heads, HeadElements(state, spec)},
-                at::TensorOptions(device_).dtype(ElementTypeOf(state)));
-  // Each run of resident blocks takes one kernel, and each run of spilled ones one copy.
+                at::TensorOptions(step_.device()).dtype(ElementTypeOf(state)));
   for (int64_t begin = first, next = first; begin < end; begin = next) {
     const bool resident = state.BlockOf(spec.layer, begin).resident();
-    const int64_t most = resident ? end : std::min(end, begin + group.staged_slabs());
-    while (next < most && state.BlockOf(spec.layer, next).resident() == resident) ++next;
+    while (next < end && state.BlockOf(spec.layer, next).resident() == resident) ++next;
     at::Tensor run = gathered.narrow(0, (begin - first) * kBlockTokens, (next - begin) * kBlockTokens);
-    if (resident) {
-      std::vector<at::Tensor> slabs;
-      for (int64_t i = begin; i < next; ++i) slabs.push_back(SlabOf(state, spec, i));
-      at::cat_out(run, slabs);
+    if (!resident) {
+      transfers_.Bring(state, spec.layer, begin, next, DataOf(run));
       continue;
     }
-    staging_.resize(batch_.staging_bytes());
-    const std::span staged = std::span(staging_).first((next - begin) * slab_bytes);
-    for (int64_t i = begin; i < next; ++i)
-      state.ReadSlab(i, spec.layer, staged.subspan((i - begin) * slab_bytes, slab_bytes));
-    BytesOf(run).copy_(ViewOf(staged));
+    std::vector<at::Tensor> slabs;
+    for (int64_t i = begin; i < next; ++i) slabs.push_back(SlabOf(state, spec, i));
+    at::cat_out(run, slabs);
   }
   return gathered;
 }
@@ -207,16 +213,14 @@ void AtenAttention::StoreState(SequenceState& state, const AttentionSpec& spec, 
     const at::Tensor slab = gathered.narrow(0, (i - first) * kBlockTokens, kBlockTokens);
     if (state.BlockOf(spec.layer, i).resident()) {
       SlabOf(state, spec, i).copy_(slab);
-      continue;
+    } else {
+      transfers_.Return(state, spec.layer, i, DataOf(slab));
     }
-    const std::span staged = std::span(staging_).first(slab.nbytes());
-    ViewOf(staged).copy_(BytesOf(slab));
-    state.WriteSlab(i, spec.layer, staged);
   }
 }
 
 // All of a batch's sequences attend at once, each seeing only its own tokens that are attended to.
-at::Tensor AtenAttention::AttendWithinSegments(const Operands& operands, const AttentionSpec& spec) {
+at::Tensor AtenAttention::AttendWithinSegments(const AttentionOperands& operands, const AttentionSpec& spec) {
   const at::Tensor queries = Heads(operands.queries, spec);
   const bool whole = batch_.segments.size() == 1 && std::ranges::count(batch_.segments[0].attended, 0) == 0 &&
                      spec.window == 0 && !spec.bias;
@@ -237,36 +241,52 @@ at::Tensor AtenAttention::AttendWithinSegments(const Operands& operands, const A
       .permute({2, 0, 1, 3});
 }
 
-at::Tensor AtenAttention::Run(const Operands& operands, const AttentionSpec& spec) {
-  const auto unpadded = [&](const at::Tensor& mixed) {
-    return mixed.narrow(3, 0, spec.head_size).reshape({mixed.size(0), -1});
+at::Tensor AtenAttention::AttendOverState(const at::Tensor& queries, const at::Tensor& seen,
+                                          const at::Tensor& sinks, const AttentionSpec& spec) const {
+  constexpr int64_t kLargestFlashHead = 256;
+  if (sinks.defined()) return AttendWithSinks(queries, seen, sinks, spec);
+  const bool flash = step_.trusted().flash && type_ != at::kFloat && queries.size(2) <= kLargestFlashHead;
+  return flash ? AttendInFlash(queries.contiguous(), seen, spec) : AttendCausally(queries, seen, spec);
+}
+
+// A long step attends kStepTokens at a time, and so has the bits of short ones.
+at::Tensor AtenAttention::RunSegment(const Segment& segment, const AttentionOperands& operands,
+                                     const AttentionSpec& spec) {
+  SequenceState& state = *segment.state;
+  const bool rotates = state.layout().kv_dtype() == KvType::kInt8;
+  const auto first_seen = [&](int64_t position) {
+    return spec.window == 0 ? 0 : std::max<int64_t>(position + 1 - spec.window, 0);
   };
-  if (batch_.segments.front().state == nullptr) return unpadded(AttendWithinSegments(operands, spec));
-  const bool rotates = batch_.segments.front().state->layout().kv_dtype() == KvType::kInt8;
-  const at::Tensor asking = Heads(rotates ? Rotated(operands.queries, spec) : operands.queries, spec);
+  const int64_t start = state.size() - segment.count;
+  const int64_t first_block = first_seen(start) / kBlockTokens;
+  const at::Tensor gathered = GatherState(state, spec, first_block);
+  const auto between = [&](int64_t begin, int64_t end) {
+    return gathered.narrow(0, begin - first_block * kBlockTokens, end - begin);
+  };
 
   std::vector<at::Tensor> results;
-  for (const Segment& segment : batch_.segments) {
-    const auto own = [&](const at::Tensor& x) { return x.narrow(0, segment.first_row, segment.count); };
-    SequenceState& state = *segment.state;
-    const int64_t start = state.size() - segment.count;
-    const int64_t visible = spec.window == 0 ? 0 : std::max<int64_t>(start + 1 - spec.window, 0);
-    const int64_t first = visible / kBlockTokens;
-
-    const at::Tensor gathered = GatherState(state, spec, first);
-    if (!spec.borrows_cache) {
-      WriteTokens(own(operands.keys), own(operands.values), spec,
-                  gathered.narrow(0, start - first * kBlockTokens, segment.count));
-      StoreState(state, spec, first, start / kBlockTokens, gathered);
-    }
-    const at::Tensor seen =
-        Widened(gathered.narrow(0, visible - first * kBlockTokens, state.size() - visible), spec, type_);
-    results.push_back(unpadded(spec.sinks == kNoWeight
-                                   ? AttendCausally(own(asking), seen, spec)
-                                   : AttendWithSinks(own(asking), seen, operands.sinks, spec)));
+  for (int64_t begin = start; begin < state.size(); begin += kStepTokens) {
+    const int64_t end = std::min(begin + kStepTokens, state.size());
+    const auto own = [&](const at::Tensor& x) {
+      return x.narrow(0, segment.first_row + begin - start, end - begin);
+    };
+    if (!spec.borrows_cache) WriteTokens(own(operands.keys), own(operands.values), spec, between(begin, end));
+    const at::Tensor asking =
+        Heads(rotates ? Rotated(own(operands.queries), spec) : own(operands.queries), spec);
+    const at::Tensor seen = Widened(between(first_seen(begin), end), spec, type_);
+    const at::Tensor mixed = Unpadded(AttendOverState(asking, seen, operands.sinks, spec), spec);
+    results.push_back(rotates ? Rotated(mixed, spec).to(type_) : mixed);
   }
-  const at::Tensor mixed = results.size() == 1 ? results[0] : at::cat(results);
-  return rotates ? Rotated(mixed, spec).to(type_) : mixed;
+  if (!spec.borrows_cache) StoreState(state, spec, first_block, start / kBlockTokens, gathered);
+  return results.size() == 1 ? results[0] : at::cat(results);
+}
+
+at::Tensor AtenAttention::Run(const AttentionOperands& operands, const AttentionSpec& spec) {
+  if (batch_.segments.front().state == nullptr) return Unpadded(AttendWithinSegments(operands, spec), spec);
+  std::vector<at::Tensor> results;
+  results.reserve(batch_.segments.size());
+  for (const Segment& segment : batch_.segments) results.push_back(RunSegment(segment, operands, spec));
+  return results.size() == 1 ? results[0] : at::cat(results);
 }
 
 }  // namespace ballast

@@ -3,29 +3,31 @@
 #include <ATen/core/Tensor.h>
 
 #include <map>
-#include <vector>
 
 #include "core/nn/batch.h"
 #include "core/nn/specs.h"
-#include "core/torch/views.h"
+#include "core/torch/gpu/state_transfers.h"
 
 namespace ballast {
 
-// One step's attention, through ATen's fused kernels. Queries, keys and values are [token, head * size].
+// Queries, keys and values are [token, head * size]. Those that the layer's spec does not call for are
+// undefined.
+struct AttentionOperands {
+  at::Tensor queries, keys, values;
+  at::Tensor sinks;
+  at::Tensor bias;  // Its table.
+};
+
+// One step's attention, through ATen's fused kernels.
 class AtenAttention {
  public:
-  // Those that the layer's spec does not call for are undefined.
-  struct Operands {
-    at::Tensor queries, keys, values;
-    at::Tensor sinks;
-    at::Tensor bias;  // Its table.
-  };
+  // It computes in `dtype`, and its results are of that type.
+  AtenAttention(const Batch& batch, const GpuStep& step, StateTransfers& transfers, DType dtype)
+      : batch_(batch), step_(step), transfers_(transfers), type_(ScalarTypeOf(dtype)) {}
 
-  // The result is of type `dtype`.
-  AtenAttention(const Batch& batch, c10::Device device, DType dtype)
-      : batch_(batch), device_(device), type_(ScalarTypeOf(dtype)) {}
-
-  at::Tensor Run(const Operands& operands, const AttentionSpec& spec);
+  at::Tensor Run(const AttentionOperands& operands, const AttentionSpec& spec);
+  // For the rows of one of a generator's segments.
+  at::Tensor RunSegment(const Segment& segment, const AttentionOperands& operands, const AttentionSpec& spec);
 
  private:
   // Heads, side by side or not, in f32 and in the rotation that an int8 state is kept in. It is its own
@@ -42,12 +44,15 @@ class AtenAttention {
   void StoreState(SequenceState& state, const AttentionSpec& spec, int64_t first, int64_t changed,
                   const at::Tensor& gathered);
   at::Tensor SlabOf(const SequenceState& state, const AttentionSpec& spec, int64_t block) const;
-  at::Tensor AttendWithinSegments(const Operands& operands, const AttentionSpec& spec);
+  at::Tensor AttendWithinSegments(const AttentionOperands& operands, const AttentionSpec& spec);
+  // The queries are those of the last tokens of `seen`.
+  at::Tensor AttendOverState(const at::Tensor& queries, const at::Tensor& seen, const at::Tensor& sinks,
+                             const AttentionSpec& spec) const;
 
   const Batch& batch_;
-  const c10::Device device_;
+  const GpuStep& step_;
+  StateTransfers& transfers_;
   const at::ScalarType type_;
-  std::vector<std::byte> staging_;               // Spilled slabs pass through it.
   std::map<int64_t, at::Tensor> encoder_masks_;  // By window.
   std::map<int64_t, at::Tensor> rotations_;      // By their size.
 };

@@ -47,27 +47,12 @@ class GpuMixer {
       const at::Tensor own = rows.narrow(0, first, count);
       const at::Tensor both = inner.narrow(0, 0, count);
       Multiply(index, ExpertMatrix::kUp, own, both);
-      Multiply(index, ExpertMatrix::kDown, Activate(both), own);
+      Multiply(index, ExpertMatrix::kDown, ActivateExperts(spec_, both), own);
       first += count;
     }
   }
 
  private:
-  at::Tensor Activate(const at::Tensor& both) const {
-    const int64_t width = spec_.down.inputs;
-    if (spec_.clamp) {
-      const auto half = [&](int64_t which) {
-        return spec_.interleaved ? both.slice(1, which, 2 * width, 2) : both.narrow(1, which * width, width);
-      };
-      const at::Tensor gate = half(0).clamp_max(*spec_.clamp);
-      ActivateInPlace(gate, ActivationFunction::kQuickGelu);
-      return gate.mul_(half(1).clamp_(-*spec_.clamp, *spec_.clamp).add_(1));
-    }
-    const at::Tensor gate = both.narrow(1, 0, width);
-    ActivateInPlace(gate, spec_.activation);
-    return gate.mul_(both.narrow(1, width, width));
-  }
-
   void Multiply(size_t index, ExpertMatrix matrix, const at::Tensor& x, const at::Tensor& y) {
     StopIfAbandoned(abandoned_);
     const LinearSpec& linear = matrix == ExpertMatrix::kUp ? spec_.up : spec_.down;
@@ -75,9 +60,7 @@ class GpuMixer {
                         [&](const SliceVisitor& visit) { routed_->ForEachSlice(index, matrix, visit); });
     if (linear.bias == kNoWeight) return;
     std::vector<float> bias(linear.outputs);
-    const bool gate_apart = matrix == ExpertMatrix::kUp && spec_.gate_bias != kNoWeight;
-    if (gate_apart) weights_.ReadRow(spec_.gate_bias, routing_.experts[index], bias.data());
-    weights_.ReadRow(linear.bias, routing_.experts[index], &bias[gate_apart ? spec_.down.inputs : 0]);
+    ReadExpertBias(weights_, spec_, matrix, routing_.experts[index], bias.data());
     y.add_(CopyUp(bias, y.device()).to(y.scalar_type()));
   }
 
@@ -89,6 +72,29 @@ class GpuMixer {
 };
 
 }  // namespace
+
+at::Tensor ActivateExperts(const ExpertsSpec& spec, const at::Tensor& both) {
+  const int64_t width = spec.down.inputs;
+  if (spec.clamp) {
+    const auto half = [&](int64_t which) {
+      return spec.interleaved ? both.slice(1, which, 2 * width, 2) : both.narrow(1, which * width, width);
+    };
+    const at::Tensor gate = half(0).clamp_max(*spec.clamp);
+    ActivateInPlace(gate, ActivationFunction::kQuickGelu);
+    return gate.mul_(half(1).clamp_(-*spec.clamp, *spec.clamp).add_(1));
+  }
+  const at::Tensor gate = both.narrow(1, 0, width);
+  ActivateInPlace(gate, spec.activation);
+  return gate.mul_(both.narrow(1, width, width));
+}
+
+void ReadExpertBias(WeightStore& weights, const ExpertsSpec& spec, ExpertMatrix matrix, int32_t expert,
+                    float* bias) {
+  const bool gate_apart = matrix == ExpertMatrix::kUp && spec.gate_bias != kNoWeight;
+  if (gate_apart) weights.ReadRow(spec.gate_bias, expert, bias);
+  weights.ReadRow((matrix == ExpertMatrix::kUp ? spec.up : spec.down).bias, expert,
+                  bias + (gate_apart ? spec.down.inputs : 0));
+}
 
 at::Tensor MixOnGpu(WeightStore& weights, const ExpertsSpec& spec, const at::Tensor& x,
                     const at::Tensor& scores, const std::function<bool()>& abandoned) {

@@ -3,24 +3,23 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <functional>
-#include <memory>
-#include <vector>
+#include <map>
 
 #include "core/nn/ops.h"
+#include "core/torch/aten_matrix.h"
+#include "core/torch/gpu/aten_attention.h"
+#include "core/torch/gpu/aten_recurrence.h"
 #include "core/weights/weight_store.h"
 
 namespace ballast {
 
 // Runs layers on a GPU through ATen, in the model's own precision, within a pass over their weights. Work is
-// queued on the compute stream, and only Download(), and state that is spilled, wait for it. A GPU that is
-// out of memory shows as LibTorch's exception.
-class AtenOps final : public Ops {
+// queued on the compute stream, and only a mixture's routing, and state that is spilled, wait for it. A GPU
+// that is out of memory shows as LibTorch's exception.
+class AtenOps : public Ops {
  public:
-  AtenOps(WeightStore& weights, const Batch& batch);
-  ~AtenOps() override;
-
-  std::vector<float> Download(const Activation& x) const;
+  // `walk` decodes the weights that cuBLAS cannot read as they are.
+  AtenOps(WeightStore& weights, const Batch& batch, GpuStep& step, PieceWalk walk);
 
   const Batch& batch() const override { return batch_; }
   Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
@@ -47,16 +46,30 @@ class AtenOps final : public Ops {
   void GateRows(const Activation& x, const Activation& gate) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
- private:
-  struct Tensors;
-
-  // Undefined for kNoWeight.
-  at::Tensor VectorOf(WeightId id) const;
-  LinearOptions OptionsFor(bool overwrite) const { return {overwrite, batch_.adapted, batch_.abandoned}; }
+ protected:
+  at::Tensor VectorOf(WeightId id) const { return VectorOnGpu(weights_, id, step_.device()); }
+  // Its RotationTable(), in f32, which is made at the first call.
+  const at::Tensor& AnglesOf(const RotarySpec& rotary);
+  AttentionOperands OperandsOf(const Activation& queries, const Activation& keys, const Activation& values,
+                               const AttentionSpec& spec) const;
 
   WeightStore& weights_;
   const Batch& batch_;
-  const std::unique_ptr<Tensors> tensors_;
+  GpuStep& step_;
+  StateTransfers transfers_{step_};
+  AtenAttention attention_;
+
+ private:
+  void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
+
+  const PieceWalk walk_;
+  const AtenRecurrence recurrence_{batch_, step_, transfers_, [this](WeightId id) { return VectorOf(id); }};
+  std::map<const RotarySpec*, at::Tensor> angles_;
 };
+
+// Two of its operations, on tensors. Those that the norm lacks are undefined.
+at::Tensor NormalizeTensor(const at::Tensor& x, const NormSpec& norm, const at::Tensor& weight,
+                           const at::Tensor& bias);
+at::Tensor DeinterleaveTensor(const at::Tensor& x, std::span<const int64_t> parts);
 
 }  // namespace ballast

@@ -9,45 +9,36 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
-#include <vector>
 
 #include "core/estimate/gpu_recurrence_bytes.h"
-#include "core/torch/aten_matrix.h"
 #include "core/torch/gpu/aten_delta_rule.h"
 #include "core/torch/views.h"
 
 namespace ballast {
-
-at::Tensor AtenRecurrence::VectorOf(WeightId id) const { return VectorOnGpu(weights_, id, device_); }
 
 void AtenRecurrence::Recur(int64_t layer, int64_t offset, int64_t floats, const Advance& advance) const {
   for (const Segment& segment : batch_.segments) {
     const StateBlock& block = segment.state->BlockOf(layer, 0);
     const int64_t slab_floats = block.shape().slab_bytes / 4;
     const auto slab_of = [&](const StateBlock& resident, int64_t slab) {
-      return ViewOf(resident.on_gpu(), device_, 4 * slab * slab_floats, {slab_floats}, at::kFloat);
+      return ViewOf(resident.on_gpu(), step_.device(), 4 * slab * slab_floats, {slab_floats}, at::kFloat);
     };
-    std::vector<float> staged(block.resident() ? 0 : slab_floats);
-    if (!block.resident()) segment.state->ReadSlab(0, layer, std::as_writable_bytes(std::span(staged)));
-    const at::Tensor slab =
-        block.resident()
-            ? slab_of(block, segment.state->layout().SlotOf(layer).slab)
-            : ViewOf(std::span(staged)).to(device_, at::kFloat, /*non_blocking=*/false, /*copy=*/true);
+    const at::Tensor slab = block.resident() ? slab_of(block, segment.state->layout().SlotOf(layer).slab)
+                                             : step_.New({slab_floats}, at::kFloat);
+    if (!block.resident()) transfers_.Bring(*segment.state, layer, 0, 1, DataOf(slab));
     const at::Tensor state = slab.narrow(0, offset, floats);
     segment.Traverse(
         layer, [&](int64_t row, int64_t count) { advance(segment, row, count, state); },
         [&](const StateBlock& copy, int64_t place) {
           slab_of(copy, place).narrow(0, offset, floats).copy_(state);
         });
-    if (block.resident()) continue;
-    ViewOf(std::span(staged)).copy_(slab);
-    segment.state->WriteSlab(0, layer, std::as_bytes(std::span(staged)));
+    if (!block.resident()) transfers_.Return(*segment.state, layer, 0, DataOf(slab));
   }
 }
 
 void AtenRecurrence::Convolve(const at::Tensor& x, const ConvolutionSpec& spec) const {
   const int64_t width = spec.width;
-  const at::Tensor taps = VectorOf(spec.weight).to(at::kFloat).view({width, -1});
+  const at::Tensor taps = vectors_(spec.weight).to(at::kFloat).view({width, -1});
   at::Tensor wide = x.to(at::kFloat);  // It is `x` itself if that is f32.
   Recur(spec.layer, 0, spec.state_floats(),
         [&](const Segment& /*segment*/, int64_t row, int64_t count, const at::Tensor& state) {
@@ -58,7 +49,7 @@ void AtenRecurrence::Convolve(const at::Tensor& x, const ConvolutionSpec& spec) 
           own.mul_(taps[width - 1]);
           for (int64_t k = 0; k + 1 < width; ++k) own.addcmul_(inputs.narrow(0, k, count), taps[k]);
         });
-  if (spec.bias != kNoWeight) wide.add_(VectorOf(spec.bias));
+  if (spec.bias != kNoWeight) wide.add_(vectors_(spec.bias));
   if (spec.silu) at::silu_(wide);
   x.copy_(wide);
 }
@@ -72,14 +63,14 @@ at::Tensor AtenRecurrence::Scan(const at::Tensor& x, const at::Tensor& dt, const
   const int64_t heads = (has_heads ? sizes.heads : sizes.channels) / sizes.groups;
   const at::Tensor inputs = x.to(at::kFloat).unflatten(1, {sizes.groups, heads, -1, 1});
   const at::Tensor wide_dt = dt.to(at::kFloat);
-  const at::Tensor steps = at::softplus(has_heads ? wide_dt.add(VectorOf(spec.dt_bias)) : wide_dt)
+  const at::Tensor steps = at::softplus(has_heads ? wide_dt.add(vectors_(spec.dt_bias)) : wide_dt)
                                .clamp_(sizes.least_dt, sizes.most_dt)
                                .unflatten(1, {sizes.groups, heads, 1, 1});
   const at::Tensor decay =
-      VectorOf(spec.a).to(at::kFloat).view({-1, sizes.groups, heads, 1}).permute({1, 2, 3, 0}).contiguous();
+      vectors_(spec.a).to(at::kFloat).view({-1, sizes.groups, heads, 1}).permute({1, 2, 3, 0}).contiguous();
   const at::Tensor writes = b.to(at::kFloat).unflatten(1, {sizes.groups, 1, 1, -1});
   const at::Tensor reads = c.to(at::kFloat).unflatten(1, {sizes.groups, 1, 1, -1});
-  const at::Tensor out = inputs.mul(VectorOf(spec.d).view({sizes.groups, heads, 1, 1})).contiguous();
+  const at::Tensor out = inputs.mul(vectors_(spec.d).view({sizes.groups, heads, 1, 1})).contiguous();
 
   Recur(spec.layer, spec.state_offset, spec.state_floats(),
         [&](const Segment& /*segment*/, int64_t row, int64_t count, const at::Tensor& flat) {
@@ -118,7 +109,7 @@ at::Tensor AtenRecurrence::ApplyDeltaRule(const at::Tensor& qkv, const at::Tenso
                     .unflatten(1, {sizes.heads, -1}),
       .strengths = strengths.to(at::kFloat).sigmoid().unsqueeze(2),
       .log_decays =
-          at::softplus(dt.to(at::kFloat).add(VectorOf(spec.dt_bias))).mul_(VectorOf(spec.a)).unsqueeze(2)};
+          at::softplus(dt.to(at::kFloat).add(vectors_(spec.dt_bias))).mul_(vectors_(spec.a)).unsqueeze(2)};
   const at::Tensor out = at::empty_like(tokens.values, at::MemoryFormat::Contiguous);
 
   std::optional<DeltaSpan> span;

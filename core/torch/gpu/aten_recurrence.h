@@ -3,20 +3,23 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
+#include <utility>
 
 #include "core/nn/batch.h"
 #include "core/nn/specs.h"
+#include "core/torch/gpu/state_transfers.h"
 
 namespace ballast {
 
-class WeightStore;
+// Gives a norm or a bias as VectorOnGpu() does.
+using VectorSource = std::function<at::Tensor(WeightId)>;
 
 // The operations of one step that have a recurrent state, as Ops describes them. Tensors are [token, column].
 // The state and the arithmetic are f32, and each result has the type of its input.
 class AtenRecurrence {
  public:
-  AtenRecurrence(const WeightStore& weights, const Batch& batch, c10::Device device)
-      : weights_(weights), batch_(batch), device_(device) {}
+  AtenRecurrence(const Batch& batch, GpuStep& step, StateTransfers& transfers, VectorSource vectors)
+      : batch_(batch), step_(step), transfers_(transfers), vectors_(std::move(vectors)) {}
 
   void Convolve(const at::Tensor& x, const ConvolutionSpec& spec) const;
   at::Tensor Scan(const at::Tensor& x, const at::Tensor& dt, const at::Tensor& b, const at::Tensor& c,
@@ -27,14 +30,14 @@ class AtenRecurrence {
  private:
   using Advance = std::function<void(const Segment&, int64_t row, int64_t count, const at::Tensor& state)>;
 
-  at::Tensor VectorOf(WeightId id) const;
   // Advances over each segment's rows, with `floats` of the layer's recurrent state from `offset`. It stops
   // for snapshots.
   void Recur(int64_t layer, int64_t offset, int64_t floats, const Advance& advance) const;
 
-  const WeightStore& weights_;
   const Batch& batch_;
-  const c10::Device device_;
+  GpuStep& step_;
+  StateTransfers& transfers_;
+  const VectorSource vectors_;
 };
 
 }  // namespace ballast

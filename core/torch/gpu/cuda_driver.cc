@@ -1,17 +1,20 @@
-// All of the project's code that is for CUDA alone.
+// All of the project's code that is for CUDA alone, but for the launcher of its kernels.
 
 #include "core/torch/gpu/gpu_driver.h"
 
 #ifdef BALLAST_CUDA
 
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAException.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
-#include <unistd.h>
 
 #include <array>
+#include <map>
 #include <vector>
+
+#include "core/base/units.h"
+#include "core/torch/kernels/cuda_launcher.h"
 
 namespace ballast {
 namespace {
@@ -32,7 +35,8 @@ class Nvml {
     return memory.used;
   }
 
-  std::optional<int64_t> UsedBy(pid_t pid) const {
+  // By the ids that the host knows processes by, which in a container are not their own.
+  std::map<uint32_t, int64_t> UsedByEach() const {
     struct Process {
       uint32_t pid;
       int64_t used;  // -1 if it is not known.
@@ -42,11 +46,12 @@ class Nvml {
     uint32_t count = processes.size();
     if (device_ == nullptr ||
         !Call("nvmlDeviceGetComputeRunningProcesses_v3", device_, &count, processes.data()))
-      return std::nullopt;
+      return {};
+    std::map<uint32_t, int64_t> used;
     for (const Process& process : std::span(processes).first(count)) {
-      if (std::cmp_equal(process.pid, pid) && process.used > 0) return process.used;
+      if (process.used > 0) used[process.pid] = process.used;
     }
-    return std::nullopt;
+    return used;
   }
 
  private:
@@ -83,18 +88,55 @@ class CudaDriver final : public GpuDriver {
   }
 
   bool LockPages(std::span<std::byte> memory) override {
-    const c10::cuda::CUDAGuard guard(index_);
     if (cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterPortable) == cudaSuccess) return true;
     cudaGetLastError();  // Else the next launch would report it.
     return false;
   }
 
   void UnlockPages(std::span<std::byte> memory) override {
-    const c10::cuda::CUDAGuard guard(index_);
     C10_CUDA_CHECK_WARN(cudaHostUnregister(memory.data()));
   }
 
-  std::optional<int64_t> ReadOwnBytes() const override { return nvml_.UsedBy(getpid()); }
+  KernelLauncher* kernels() override { return launcher_.get(); }
+
+  // Reading the last error clears it, unless it is one that lasts.
+  std::optional<std::string> ReadLastingError() const override {
+    cudaError_t state = cudaSuccess;
+    for (int reading = 0; reading < 2; ++reading) {
+      state = cudaStreamQuery(cudaStreamLegacy);
+      cudaGetLastError();
+      if (state == cudaSuccess || state == cudaErrorNotReady) return std::nullopt;
+    }
+    return cudaGetErrorString(state);
+  }
+
+  // It is the one whose use follows an allocation up and down again.
+  void FindOwnProcess() override {
+    constexpr int64_t kProbeBytes = 14 * kMiB;
+    std::map<uint32_t, int64_t> before = nvml_.UsedByEach();
+    void* probe = nullptr;
+    C10_CUDA_CHECK(cudaMalloc(&probe, kProbeBytes));
+    const std::map<uint32_t, int64_t> during = nvml_.UsedByEach();
+    C10_CUDA_CHECK(cudaFree(probe));
+    std::map<uint32_t, int64_t> after = nvml_.UsedByEach();
+    std::vector<uint32_t> followers;
+    for (const auto& [id, used] : during) {
+      if (used - before[id] >= kProbeBytes && used - after[id] == kProbeBytes) followers.push_back(id);
+    }
+    if (followers.size() == 1) own_id_ = followers[0];
+  }
+
+  std::optional<int64_t> ReadOwnBytes() const override {
+    if (!own_id_) return std::nullopt;
+    const std::map<uint32_t, int64_t> used = nvml_.UsedByEach();
+    const auto own = used.find(*own_id_);
+    return own == used.end() ? std::nullopt : std::optional(own->second);
+  }
+
+  // The driver keeps a stack for each thread that can be resident.
+  int64_t least_context() const override {
+    return kKiB * properties_.multiProcessorCount * properties_.maxThreadsPerMultiProcessor;
+  }
 
   std::optional<int64_t> ReadGrowth() const override {
     const std::optional<int64_t> used = nvml_.Used();
@@ -105,7 +147,10 @@ class CudaDriver final : public GpuDriver {
   const c10::DeviceIndex index_;
   const Nvml nvml_;
   const std::optional<int64_t> used_before_;
+  const std::unique_ptr<KernelLauncher> launcher_ =
+      MakeCudaLauncher([](int error) { C10_CUDA_CHECK(static_cast<cudaError_t>(error)); });
   cudaDeviceProp properties_{};
+  std::optional<uint32_t> own_id_;
 };
 
 }  // namespace

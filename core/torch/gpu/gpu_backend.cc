@@ -1,5 +1,7 @@
 #include "core/torch/gpu/gpu_backend.h"
 
+#include <c10/core/InferenceMode.h>
+
 #include <memory>
 #include <utility>
 #include <vector>
@@ -7,15 +9,19 @@
 #include "core/estimate/gpu_step_room.h"
 #include "core/nn/step_bracket.h"
 #include "core/torch/device_errors.h"
-#include "core/torch/gpu/aten_ops.h"
 #include "core/torch/gpu/gpu_warm_up.h"
+#include "core/torch/gpu/kernel_checks.h"
+#include "core/torch/gpu/kernel_ops.h"
+#include "core/torch/gpu/kernel_shortlists.h"
+#include "core/torch/tensor_activation.h"
 #include "core/weights/adapter_slices.h"
 
 namespace ballast {
 namespace {
 
-struct GpuStep {
-  GpuStep(MemoryManager& memory, WeightStore& weights, StepTerms terms)
+// What a StepResult points into.
+struct StepOutput {
+  StepOutput(MemoryManager& memory, WeightStore& weights, StepTerms terms)
       : bracket(memory, weights, std::move(terms)) {}
 
   StepBracket bracket;
@@ -23,14 +29,44 @@ struct GpuStep {
   std::vector<float> scores;
 };
 
+void QueueDownload(GpuStep& step, const Activation& x, std::span<const Shortlist> shortlists,
+                   std::vector<float>& to) {
+  to.resize(x.rows().count * x.rows().width);
+  if (to.empty()) return;
+  if (!step.trusted().Has(gpu::KernelKind::kShortlist)) shortlists = {};
+  DownloadShortlisted(step, TensorOf(x), shortlists, to.data());
+}
+
 }  // namespace
 
-GpuBackend::GpuBackend(MemoryManager& memory, Gpu& gpu)
+GpuBackend::GpuBackend(MemoryManager& memory, Gpu& gpu, const GpuSetup& setup)
     : memory_(memory),
       gpu_(gpu),
-      scratch_(memory.Commit(Lifetime::kStanding, gpu.device->traits().scratch_bytes, gpu.device->id())) {}
+      setup_(setup),
+      scratch_(memory.Commit(Lifetime::kStanding, gpu.device->traits().scratch_bytes, gpu.device->id())),
+      tools_(*gpu.device, memory) {}
 
-void GpuBackend::WarmUp() { ballast::WarmUp(*gpu_.device); }
+void GpuBackend::WarmUp() {
+  OnDevice([this] {
+    int64_t peak = 0;
+    const StepScope scope(*gpu_.device, peak);
+    const c10::InferenceMode inference;
+    ballast::WarmUp(*gpu_.device);
+    if (setup_.own_kernels && tools_.queue) CheckKernels(tools_, memory_);
+  });
+}
+
+// ATen's own norms and elementwise kernels may round a row differently in a larger tensor.
+int64_t GpuBackend::LongestStep(const WeightStore& /*weights*/) const {
+  return tools_.trusted.all ? kLongestGpuStepTokens : kStepTokens;
+}
+
+// Streaming orders each product among its uploads, and a mixture waits for the host in each layer.
+bool GpuBackend::Defers(const WeightStore& weights, const Batch& batch) const {
+  const bool decodes = batch.segments.front().state != nullptr && batch.ids.size() == batch.segments.size();
+  return tools_.trusted.graphs && decodes && batch.ids.size() <= gpu::kMostProductTokens && !batch.spilled &&
+         weights.rests_on_gpu() && weights.layout().mixtures.empty();
+}
 
 GpuStepBytes GpuBackend::BytesOf(const PlacedNetwork& placed, const StepShape& step) const {
   return {placed.network,
@@ -46,25 +82,33 @@ StepRoom GpuBackend::RoomFor(const PlacedNetwork& placed, const StepSize& size) 
 StepResult GpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, const Batch& batch) {
   const Network& network = placed.network;
   const GpuStepBytes bytes = BytesOf(placed, batch.shape());
-  const auto step = std::make_shared<GpuStep>(
+  for (const AdaptedRows& rows : batch.adapted) {
+    const DevicePager::Step driving = weights.DriveGpu();
+    rows.adapter->mirror->Fill(batch.more_to_come);
+  }
+  const auto output = std::make_shared<StepOutput>(
       memory_, weights,
       StepTerms{.tensors = bytes.on_gpu + (batch.adapted.empty() ? 0 : kAdapterStepBytes),
                 .beside = bytes.on_host,
                 .pass = {.looping = batch.more_to_come,
                          .skips_head = network.generates() && batch.logit_rows.empty()}});
-  step->bracket.Run([&] {
+  output->bracket.Run([&] {
     OnDevice([&] {
-      AtenOps ops(weights, batch);
+      const c10::InferenceMode inference;
+      GpuStep step(tools_, weights.gpu_dtype(), Defers(weights, batch));
+      KernelOps ops(weights, batch, step);
       const ForwardResult result = network.Forward(ops);
-      step->rows = ops.Download(result.rows);
-      step->scores = ops.Download(result.scores);
+      QueueDownload(step, result.rows, batch.shortlists, output->rows);
+      QueueDownload(step, result.scores, {}, output->scores);
+      step.Flush();
+      step.ring().Await();
     });
   });
   const int64_t scored = ScoresTokens(network.task) ? std::ssize(batch.ids) : std::ssize(batch.segments);
   const int64_t width = network.generates() ? network.vocabulary : network.hidden;
-  return {{step->rows.data(), std::ssize(step->rows) / width, width, width},
-          {step->scores.data(), scored, network.labels(), network.labels()},
-          step};
+  return {{output->rows.data(), std::ssize(output->rows) / width, width, width},
+          {output->scores.data(), scored, network.labels(), network.labels()},
+          output};
 }
 
 }  // namespace ballast

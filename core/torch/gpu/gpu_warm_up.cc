@@ -10,10 +10,10 @@
 #include <ATen/ops/silu.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/zeros.h>
-#include <c10/core/InferenceMode.h>
 
-#include "core/torch/device_errors.h"
-#include "core/torch/gpu/aten_attention.h"
+#include <algorithm>
+
+#include "core/torch/views.h"
 
 namespace ballast {
 namespace {
@@ -53,22 +53,20 @@ void RunElementwise(const at::TensorOptions& options) {
 
 void ConfigureGpuKernels(bool tf32) {
   at::globalContext().setAllowTF32CuBLAS(tf32);
-  at::globalContext().setAllowTF32CuDNN(tf32);
-  // It compiles, and keeps, a network for each length of sequence.
+  // cuDNN loads hundreds of MiB of its parts at the first convolution, and keeps a plan for each shape, all
+  // outside any budget. Without it convolutions are products, which follow that one setting.
+  at::globalContext().setUserEnabledCuDNN(false);
   at::globalContext().setSDPUseCuDNN(false);
 }
 
 void WarmUp(Accelerator& gpu) {
-  OnDevice([&] {
-    const c10::InferenceMode inference;
-    const at::TensorOptions options{c10::Device(gpu.traits().torch_device)};
-    const int64_t side = std::clamp<int64_t>(gpu.traits().slice_bytes / 32768, 32, 1024);
-    for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
-      RunProducts(options.dtype(ScalarTypeOf(dtype)), side);
-      RunAttention(options.dtype(ScalarTypeOf(gpu.traits().AttentionType(dtype))), 2 * side);
-      RunElementwise(options.dtype(ScalarTypeOf(dtype)));
-    }
-  });
+  const at::TensorOptions options{c10::Device(gpu.traits().torch_device)};
+  const int64_t side = std::clamp<int64_t>(gpu.traits().slice_bytes / 32768, 32, 1024);
+  for (const DType dtype : {DType::kF32, DType::kF16, DType::kBF16}) {
+    RunProducts(options.dtype(ScalarTypeOf(dtype)), side);
+    RunAttention(options.dtype(ScalarTypeOf(gpu.traits().AttentionType(dtype))), 2 * side);
+    RunElementwise(options.dtype(ScalarTypeOf(dtype)));
+  }
 }
 
 }  // namespace ballast

@@ -43,9 +43,10 @@ c10::IValue Convert(c10::IValue value, const c10::TypePtr& type, int64_t repeats
 
 }  // namespace
 
-BoundOperator::BoundOperator(const Node& node, const Path& file)
+BoundOperator::BoundOperator(const Node& node, const Path& file, bool on_gpu)
     : handle_(Find(node, file)), cushioned_(NeedsCushion(handle_)) {
   const c10::FunctionSchema& schema = handle_.schema();
+  if (on_gpu) check_ = CheckBeforeGpu(schema);
   for (const std::string& name : node.names) {
     const std::optional<int> position = schema.argumentIndexWithName(name);
     if (!position)
@@ -65,6 +66,7 @@ BoundOperator::BoundOperator(const Node& node, const Path& file)
 }
 
 void BoundOperator::Call(c10::Stack& stack) const {
+  if (check_) check_(stack);
   WatchHeap([&] {
     const HeapCushion cushion(cushioned_ ? CushionFor(stack) : 0);
     const KeptLibraryBuffers buffers;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/catalog/exported/program.h"
+#include "core/torch/program/device_asserts.h"
 
 namespace ballast {
 
@@ -12,7 +13,7 @@ namespace ballast {
 class BoundOperator {
  public:
   // Throws kFailedPrecondition, naming it, if this LibTorch has no such operator or it takes other arguments.
-  BoundOperator(const Node& node, const Path& file);
+  BoundOperator(const Node& node, const Path& file, bool on_gpu);
 
   // With the defaults in place.
   c10::Stack NewStack() const;
@@ -30,6 +31,7 @@ class BoundOperator {
   std::optional<size_t> training_;  // The flag under which it updates running statistics.
   std::vector<size_t> statistics_;
   bool cushioned_;
+  OperandCheck check_;  // Empty unless it could end a GPU.
 };
 
 }  // namespace ballast

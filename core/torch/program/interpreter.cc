@@ -162,7 +162,7 @@ class Interpreter final : public MeteredRunnable {
       std::optional<BoundOperator>& bound = operators_.emplace_back();
       // That check is of the device and the strides at export, which need not be these.
       if (node.kind == Node::Kind::kOperator && BaseName(node.target) != "_assert_tensor_metadata")
-        bound.emplace(node, program.file->path());
+        bound.emplace(node, program.file->path(), weights.gpu() != nullptr);
     }
     for (ValueId value = 0; value < std::ssize(program.values); ++value)
       freed_[program.values[value].last_use].push_back(value);

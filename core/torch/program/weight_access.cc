@@ -13,6 +13,7 @@
 #include "core/cpu/cpu_product.h"
 #include "core/memory/heap/heap_meter.h"
 #include "core/torch/program/tensor_transfer.h"
+#include "core/torch/views.h"
 
 namespace ballast {
 namespace {
@@ -32,13 +33,6 @@ Rows RowsOf(const at::Tensor& matrix) {
 
 }  // namespace
 
-at::Tensor WeightAccess::BytesAt(const std::byte* data, int64_t bytes) const {
-  return at::for_blob(const_cast<std::byte*>(data), {bytes})
-      .options(at::TensorOptions(device_).dtype(at::kByte))
-      .target_device(device_)
-      .make_tensor();
-}
-
 c10::Storage WeightAccess::Fetch(const Operand::Weight& operand) {
   const int32_t index = program_.weights[operand.index].storage;
   const auto [offset, bytes] = program_.storages[index];
@@ -57,7 +51,7 @@ c10::Storage WeightAccess::Fetch(const Operand::Weight& operand) {
 
   const at::Tensor copy = at::empty({bytes}, at::TensorOptions(device_).dtype(at::kByte));
   const auto copy_slice = [&](const WeightSlice& slice) {
-    copy.narrow(0, slice.first_row, slice.rows).copy_(BytesAt(slice.data, slice.rows));
+    copy.narrow(0, slice.first_row, slice.rows).copy_(BytesAt(slice.data, slice.rows, device_));
   };
   weights_.ForEachSlice(id, copy_slice, call_.abandoned);
   return copy.storage();
@@ -82,9 +76,9 @@ void WeightAccess::Unshare(const at::Tensor& tensor) {
   const auto shared = shared_.extract(tensor.storage().unsafeGetStorageImpl());
   if (!shared) return;
   const c10::Storage& storage = held_[shared.mapped()].own = tensor.storage();
-  const at::Tensor copy =
-      BytesAt(static_cast<std::byte*>(storage.mutable_data()), static_cast<int64_t>(storage.nbytes()))
-          .clone();
+  const at::Tensor copy = BytesAt(static_cast<std::byte*>(storage.mutable_data()),
+                                  static_cast<int64_t>(storage.nbytes()), device_)
+                              .clone();
   // In place, so that the views that exist already follow it.
   storage.set_data_ptr_noswap(copy.storage().set_data_ptr({nullptr, device_}));
 }
@@ -127,7 +121,8 @@ at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& op
     weights_.ForEachSlice(operand.use, add_slice, call_.abandoned);
   } else {
     const auto add_slice = [&](const WeightSlice& slice) {
-      const at::Tensor bytes = BytesAt(slice.data, slice.rows * program_.uses[operand.use].row_bytes);
+      const at::Tensor bytes =
+          BytesAt(slice.data, slice.rows * program_.uses[operand.use].row_bytes, device_);
       add(slice.first_row, (Aligned(slice.data, SizeOf(weight.type)) ? bytes : bytes.clone())
                                .view(type)
                                .view({slice.rows, -1}));
@@ -138,8 +133,19 @@ at::Tensor WeightAccess::Multiply(const at::Tensor& x, const Operand::Weight& op
 }
 
 at::Tensor WeightAccess::LookUp(const at::Tensor& indices, const Operand::Weight& operand) {
-  if (Written(operand)) return at::embedding(Whole(operand), indices);
   const ProgramWeight& weight = program_.weights[operand.index];
+  const auto require_row = [&](int64_t index) {
+    if (index < 0 || index >= weight.sizes[0])
+      FailArgument("index {} is outside {}, which has rows 0 to {}", index, Quoted(weight.name),
+                   weight.sizes[0] - 1);
+  };
+  if (Written(operand)) {
+    if (indices.numel() > 0) {
+      require_row(indices.min().item<int64_t>());
+      require_row(indices.max().item<int64_t>());
+    }
+    return at::embedding(Whole(operand), indices);
+  }
   const WeightReading& table = program_.uses[operand.use];
   std::vector<int64_t> sizes = indices.sizes().vec();
   sizes.push_back(weight.sizes[1]);
@@ -156,9 +162,7 @@ at::Tensor WeightAccess::LookUp(const at::Tensor& indices, const Operand::Weight
     staged.resize(rows.size() * table.row_bytes);
     at::from_blob(rows.data(), {std::ssize(rows)}, at::kLong).copy_(all.narrow(0, first, std::ssize(rows)));
     for (int64_t i = 0; i < std::ssize(rows); ++i) {
-      if (rows[i] < 0 || rows[i] >= table.rows)
-        FailArgument("index {} is outside {}, which has rows 0 to {}", rows[i], Quoted(weight.name),
-                     table.rows - 1);
+      require_row(rows[i]);
       weights_.ReadStoredRow(operand.use, rows[i], &staged[i * table.row_bytes]);
     }
     out.narrow(0, first * table.row_bytes, std::ssize(staged))

@@ -34,7 +34,6 @@ class WeightAccess {
     c10::Storage own;  // Once it has been written.
   };
   c10::Storage Fetch(const Operand::Weight& operand);
-  at::Tensor BytesAt(const std::byte* data, int64_t bytes) const;
   bool Written(const Operand::Weight& operand) const {
     return static_cast<bool>(held_[program_.weights[operand.index].storage].own);
   }

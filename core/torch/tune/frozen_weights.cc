@@ -21,11 +21,6 @@ namespace {
 
 Rows RowsOf(const at::Tensor& x) { return {x.data_ptr<float>(), x.size(0), x.size(1), x.stride(0)}; }
 
-DType DTypeOf(const at::Tensor& x) {
-  if (x.scalar_type() == at::kFloat) return DType::kF32;
-  return x.scalar_type() == at::kHalf ? DType::kF16 : DType::kBF16;
-}
-
 // Writes all the lines of some rows as f32.
 void DecodeRows(const Matrix& matrix, const WeightSlice& rows, float* to) {
   const Encoding& encoding = *matrix.encoding;
