@@ -54,6 +54,13 @@ else
   mapfile -t -O ${#libraries[@]} libraries < <(libraries_of build/bin/libballast_torch.so)
   # MKL opens its kernels for each kind of CPU by name, so no list of dependencies has them.
   libraries+=("$prefix"/lib/libmkl_{def,mc3,avx2,avx512,vml_def,vml_cmpt,vml_mc3,vml_avx2,vml_avx512}.so.*)
+  # The CUDA build of LibTorch opens these by name. It asks cuDNN only for its version, which that one part has.
+  by_name=("$prefix"/lib/lib{torch_cuda_linalg,caffe2_nvrtc}.s[o] "$prefix"/lib/lib{cudnn_graph.so.[0-9],nvrtc.so.[0-9][0-9]}
+    "$prefix"/lib/libnvrtc-builtins.so.[0-9][0-9].[0-9])
+  if [ ${#by_name[@]} -gt 0 ]; then
+    libraries+=("${by_name[@]}")
+    mapfile -t -O ${#libraries[@]} libraries < <(libraries_of "${by_name[@]}")
+  fi
   install -D -m 644 LICENSE "$root/share/licenses/libballast_torch/LICENSE"
 fi
 for name in "${built[@]}"; do cmake -DPROGRAM="$root/bin/$name" -P cmake/relocate.cmake >/dev/null; done

@@ -85,6 +85,8 @@ def units_of(sources: list[Path]) -> list[Unit]:
             text = member.read_text()
             checks = [name for name, sign in MAIN_FILE_CHECKS.items() if re.search(sign, text, re.MULTILINE)]
             units += [Unit(member, flags, compiler, ",".join(["-*", *checks]))] if checks else []
+    # Only the CUDA build has their headers.
+    unchecked -= set((ROOT / "tests/cuda").glob("*.cc"))
     if unchecked:
         sys.exit(f"no target builds {', '.join(map(str, sorted(unchecked)))}")
     return units

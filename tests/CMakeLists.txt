@@ -21,6 +21,13 @@ target_link_libraries(unit_tests PRIVATE simulated_device ballast_server ballast
 target_compile_options(unit_tests PRIVATE -O1)
 add_test(NAME unit COMMAND unit_tests)
 
+file(GLOB kernel_test_sources CONFIGURE_DEPENDS gpu_kernels/*.cc)
+add_executable(gpu_kernel_tests ${kernel_test_sources})
+target_link_libraries(gpu_kernel_tests PRIVATE host_kernels ballast_formats GTest::gmock_main)
+target_compile_definitions(gpu_kernel_tests PRIVATE BALLAST_KERNELS="${PROJECT_SOURCE_DIR}/core/torch/kernels")
+target_compile_options(gpu_kernel_tests PRIVATE -O1)
+add_test(NAME gpu_kernels COMMAND gpu_kernel_tests)
+
 include(races/thread_sanitizer.cmake)
 
 add_executable(kernel_bench bench/kernel_bench.cc)

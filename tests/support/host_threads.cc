@@ -11,14 +11,13 @@
 #include <cstdio>
 #include <cstdlib>
 #include <deque>
+#include <memory>
 #include <vector>
-
-#include "core/os/anonymous_buffer.h"
 
 namespace ballast {
 namespace {
 
-constexpr int64_t kFiberStackBytes = 60 << 10;
+using FiberStack = std::array<std::byte, 48 << 10>;
 
 [[noreturn]] void Die(const char* fault) {
   std::fputs(fault, stderr);
@@ -26,7 +25,7 @@ constexpr int64_t kFiberStackBytes = 60 << 10;
 }
 
 struct Fiber {
-  AnonymousBuffer stack{kFiberStackBytes};
+  std::unique_ptr<FiberStack> stack = std::make_unique_for_overwrite<FiberStack>();  // Most is never touched.
   std::jmp_buf place{};
 };
 
@@ -47,6 +46,7 @@ class Block {
     while (std::ssize(fibers_) < threads) AddFiber();
     threads_ = unfinished_ = threads;
     at_barrier_ = 0;
+    unpublished = threads;
     body_ = &body;
     dice_ = &dice;
     holds_ = &holds;
@@ -80,6 +80,7 @@ class Block {
   }
 
   int current = 0;
+  int unpublished = 0;  // Threads that have yet to call Publish().
   gpu::BlockPlace place{};
 
  private:
@@ -103,7 +104,7 @@ class Block {
     const Fiber& fiber = fibers_.emplace_back();
     ucontext_t start;
     getcontext(&start);
-    start.uc_stack = {.ss_sp = fiber.stack.data(), .ss_flags = 0, .ss_size = kFiberStackBytes};
+    start.uc_stack = {.ss_sp = fiber.stack->data(), .ss_flags = 0, .ss_size = fiber.stack->size()};
     start.uc_link = nullptr;
     makecontext(&start, [] { OfThisThread().Serve(); }, 0);
     if (_setjmp(caller_) == 0) setcontext(&start);
@@ -146,10 +147,13 @@ BlockPlace BlockIndex() { return Block::OfThisThread().place; }
 void Barrier(std::source_location site) { Block::OfThisThread().Barrier(site); }
 float ShuffleXor(float value, int lanes) { return Block::OfThisThread().Shuffle(value, lanes); }
 int Increment(int& shared_count) { return shared_count++; }
-void Publish() {}
+void Publish() { --Block::OfThisThread().unpublished; }
 float ReadPublished(const float* at) { return *at; }
 
+// Blocks run one after another here, so the last would see even what another has written too late.
 bool ArrivesLast(uint32_t* arrivals, int blocks) {
+  if (Block::OfThisThread().unpublished > 0)
+    Die("a block has arrived before all its threads have published\n");
   *arrivals = (*arrivals + 1) % blocks;
   return *arrivals == 0;
 }

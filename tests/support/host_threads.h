@@ -16,7 +16,8 @@ namespace ballast {
 // Says whether a barrier in the source holds, or is to be taken out.
 using BarrierRule = std::function<bool(const std::source_location&)>;
 
-// Runs `body` on each thread. It aborts if threads wait for each other for ever, or an access is misaligned.
+// Runs `body` on each thread. It aborts if threads wait for each other for ever, an access is misaligned, or
+// the block tells others that it has arrived too soon.
 void RunBlock(int threads, gpu::BlockPlace place, const std::function<void()>& body, std::minstd_rand& dice,
               const BarrierRule& holds);
 

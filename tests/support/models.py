@@ -141,20 +141,30 @@ def synthesized(root, shapes, more_than):
 
 
 def hollow_70b(folder):
-    """Llama 3 70B's shapes in 30 sparse shards, which take no room."""
+    sizes = {"hidden_size": 8192, "intermediate_size": 28_672, "num_attention_heads": 64}
+    return hollow_llama3(folder, 80, **sizes)
+
+
+def hollow_llama3(folder, layers, dtype=torch.bfloat16, **sizes):
+    """Llama 3's shapes, by default those of the 8B, in 30 sparse shards, which take no room."""
+    sizes = {"hidden_size": 4096, "intermediate_size": 14_336, "num_attention_heads": 32} | sizes
     config = transformers.LlamaConfig(
-        vocab_size=128_256, hidden_size=8192, intermediate_size=28_672, num_hidden_layers=80,
-        num_attention_heads=64, num_key_value_heads=8, max_position_embeddings=8192,
-    )  # fmt: skip
+        vocab_size=128_256,
+        num_hidden_layers=layers,
+        num_key_value_heads=8,
+        max_position_embeddings=8192,
+        **sizes,
+    )
     config.save_pretrained(folder)
+    stored = {torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}[dtype]
     with torch.device("meta"):
         weights = list(transformers.LlamaForCausalLM(config).state_dict().items())
     index = {}
     for shard in range(30):
         header, end = {}, 0
         for name, weight in weights[shard * len(weights) // 30 : (shard + 1) * len(weights) // 30]:
-            begin, end = end, end + 2 * weight.numel()
-            header[name] = {"dtype": "BF16", "shape": weight.shape, "data_offsets": [begin, end]}
+            begin, end = end, end + dtype.itemsize * weight.numel()
+            header[name] = {"dtype": stored, "shape": weight.shape, "data_offsets": [begin, end]}
             index[name] = f"model-{shard}.safetensors"
         with open(folder / f"model-{shard}.safetensors", "wb") as file:
             text = json.dumps(header).encode()

@@ -1,6 +1,7 @@
 """Steers the GPUs of ballastd-simulated; tests/support/simulated_daemon.cc describes the files."""
 
 import contextlib
+import os
 
 from tests.support.daemon import MIB, Daemon
 
@@ -30,9 +31,15 @@ class SimulatedGpu:
 
 
 class GpuDaemon(Daemon):
-    """Its GPUs' memory is in its resident size, so what they have held at most is allowed for."""
+    """Its GPUs' memory is in its resident size, so what they have held at most is allowed for.
 
-    def __init__(self, *flags, state, gpus=({},), **options):
+    The host runs Ballast's own kernels some twenty times slower than ATen's. So they are used only with
+    `kernels`, or if the variable BALLAST_ALL_GPU_KERNELS is set."""
+
+    def __init__(self, *flags, state, gpus=({},), kernels=None, **options):
+        if kernels is None:
+            kernels = "BALLAST_ALL_GPU_KERNELS" in os.environ
+        flags = [*flags, "--gpu-kernels", str(kernels).lower()]
         root = state / "gpus"
         self.gpus = [SimulatedGpu(root / str(index), **settings) for index, settings in enumerate(gpus)]
         super().__init__(

@@ -9,9 +9,15 @@
 
 namespace ballast {
 
-// Two blocks must fit on a multiprocessor, so that one reads while the other waits at a barrier.
+// Two blocks should fit on a multiprocessor, so that one reads while the other waits at a barrier. Plain
+// weights for eight tokens would then spill registers.
 template <typename Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, 2)
+constexpr int kLeastBlocks = 2;
+template <DType kType>
+constexpr int kLeastBlocks<gpu::Product<gpu::PlainFormat<kType>, gpu::kMostProductTokens>> = 1;
+
+template <typename Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, kLeastBlocks<Kernel>)
     RunKernel(const __grid_constant__ typename Kernel::Arguments arguments) {
   __shared__ typename Kernel::Shared shared;
   Kernel::Run(arguments, shared);

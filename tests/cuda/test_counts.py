@@ -1,0 +1,157 @@
+"""The work that the host gives the GPU for each token, with Llama-3-8B's layers."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+
+from tests.cuda.null_gpus import GIB, counts_of, kernels_of
+from tests.support import adapters, gguf_files, models
+from tests.support.daemon import MIB, Stream, prompt_tensors
+
+LAYERS = 2
+FLAGS = ["--activation-cache", 0]
+
+
+def hollow_gguf(path, usual, wider):
+    """As in Q4_K_M, the values, the MLP's last matrix and the head are of the `wider` type."""
+    gguf = gguf_files.gguf
+    writer = gguf.GGUFWriter(path, "llama")
+    sizes = {"block_count": LAYERS, "context_length": 8192, "embedding_length": 4096, "vocab_size": 128_256}
+    sizes |= {"feed_forward_length": 14_336, "attention.head_count": 32, "attention.head_count_kv": 8}
+    for key, size in sizes.items():
+        writer.add_uint32(f"llama.{key}", size)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_tokenizer_model("none")
+    layer = {
+        "attn_norm": ("F32", 4096), "attn_q": (usual, 4096, 4096), "attn_k": (usual, 1024, 4096),
+        "attn_v": (wider, 1024, 4096), "attn_output": (usual, 4096, 4096), "ffn_norm": ("F32", 4096),
+        "ffn_gate": (usual, 14_336, 4096), "ffn_up": (usual, 14_336, 4096), "ffn_down": (wider, 4096, 14_336),
+    }  # fmt: skip
+    tensors = {
+        "token_embd": (usual, 128_256, 4096),
+        "output_norm": ("F32", 4096),
+        "output": (wider, 128_256, 4096),
+    }
+    tensors |= {f"blk.{index}.{name}": form for index in range(LAYERS) for name, form in layer.items()}
+    total = 0
+    for name, (encoding, *shape) in tensors.items():
+        kind = gguf.GGMLQuantizationType[encoding]
+        stored = gguf.quant_shape_to_byte_shape(shape, kind)
+        writer.add_tensor_info(f"{name}.weight", stored, np.dtype(np.uint8), int(np.prod(stored)), kind)
+        total += int(np.prod(stored))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.close()
+    with path.open("r+b") as file:
+        file.truncate(-(-path.stat().st_size // 32) * 32 + total)
+    return path
+
+
+def load(daemon, folder, precision):
+    if precision in ("int8", "int4"):
+        daemon.load("model", models.hollow_llama3(folder / "model", LAYERS), quantize=precision)
+    elif isinstance(precision, torch.dtype):
+        daemon.load("model", models.hollow_llama3(folder / "model", LAYERS, precision))
+    else:
+        daemon.load("model", hollow_gguf(folder / "model.gguf", *precision))
+
+
+def decoding_steps(daemon, sequences, model="model", prompt=(5, 6, 7), **parameters):
+    """The events of some steps in the middle, in which all the sequences decode, each up to its result."""
+
+    def generate():
+        with Stream(daemon.address) as stream:
+            for _ in range(sequences):
+                stream.send(model, prompt_tensors(prompt), max_tokens=200, ignore_eos=True, **parameters)
+            for _ in range(sequences):
+                stream.until_final()
+
+    events = daemon.events_of(generate)
+    ends = [
+        at + 1 for at, event in enumerate(events) if event.kind == "wait" and events[at - 1].kind == "down"
+    ]
+    steps = [events[begin:end] for begin, end in itertools.pairwise(ends)]
+    steps = steps[len(steps) // 2 :][:40]
+    # A step that begins a block of state clears it, which is the scheduler's work.
+    return [[event for event in step if "FillFunctor" not in event.detail] for step in steps]
+
+
+PRECISIONS = [
+    *models.TOLERANCE,
+    "int8",
+    "int4",
+    ("Q4_K", "Q6_K"),
+    ("Q5_K", "Q6_K"),
+    ("Q4_0", "Q8_0"),
+    ("MXFP4", "Q8_0"),
+]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS, ids=str)
+def test_a_decoded_token_takes_ten_launches_a_layer_and_one_wait(start, tmp_path, precision):
+    daemon = start(*FLAGS, capacity=8 * GIB)
+    load(daemon, tmp_path, precision)
+    daemon.answer("model")
+    for sequences in range(1, 9):
+        for step in decoding_steps(daemon, sequences):
+            kernels = kernels_of(step)
+            assert len(kernels) <= 10 * LAYERS  # With the head's and the sampler's.
+            assert sum("9Attention" in name for name in kernels) == LAYERS
+            assert counts_of(step)["wait"] == 1
+            assert [int(event.detail) for event in step if event.kind == "down"] == [8 * sequences]
+
+
+def test_all_32_layers_go_as_a_few_graphs(start, tmp_path):
+    daemon = start(*FLAGS, capacity=24 * GIB)
+    daemon.load("model", models.hollow_llama3(tmp_path / "model", 32))
+    daemon.answer("model")
+    steps = decoding_steps(daemon, 1, temperature="0.7", top_k=40, repetition_penalty="1.1")
+    assert {len(kernels_of(step)) for step in steps} == {7 * 32 + 4}
+    calls = [counts["launch"] + counts["graph"] for counts in map(counts_of, steps)]
+    assert np.median(calls) == 5
+    assert all(int(event.detail) < 2048 for step in steps for event in step if event.kind == "down")
+
+
+def test_attention_takes_one_launch_for_32_sequences(start, tmp_path):
+    daemon = start(*FLAGS)
+    load(daemon, tmp_path, torch.bfloat16)
+    daemon.answer("model")
+    for step in decoding_steps(daemon, 32):
+        assert [int(event.detail) for event in step if event.kind == "down"] == [8 * 32]
+        assert sum("9Attention" in name for name in kernels_of(step)) == LAYERS
+        assert not any("CatArray" in name for name in kernels_of(step))
+        assert counts_of(step)["wait"] == 1
+
+
+def test_a_long_prompt_has_flash_attention_and_expands_each_weight_once_for_1024_tokens(start, tmp_path):
+    daemon = start(*FLAGS)
+    load(daemon, tmp_path, ("Q4_K", "Q6_K"))
+    daemon.answer("model")
+    short, long = (
+        kernels_of(daemon.events_of(lambda length=length: daemon.answer("model", range(length), 1)))
+        for length in (256, 2048)
+    )
+    assert sum("9Expansion" in name for name in long) == 2 * sum("9Expansion" in name for name in short) > 0
+    assert sum("flash_fwd" in name and "combine" not in name for name in long) == 8 * LAYERS
+    assert not any("fmha" in name or "triu" in name for name in long)
+
+
+def test_an_adapter_stays_on_the_gpu(start, zoo, tmp_path):
+    daemon = start(*FLAGS, "--models", zoo)
+    daemon.load("adapted", adapters.save(tmp_path / "adapter", zoo / "llama"), base="llama")
+    plain, adapted = (counts_of(decoding_steps(daemon, 1, model)[0]) for model in ["llama", "adapted"])
+    assert (adapted["up"], adapted["wait"]) == (plain["up"], 1)
+    assert daemon.metric("ballast_model_resident_bytes", model="adapted", device="cuda:0") > 0
+
+
+def test_spilled_state_passes_through_the_ring_with_a_wait_for_each_4_mib(start, tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 8, "head_dim": 128}
+    daemon = start(*FLAGS, "--vram", "560MiB")
+    daemon.load("model", models.hollow_llama3(tmp_path / "model", 16, **sizes), pinned=True)
+    for step in decoding_steps(daemon, 1, prompt=range(2000)):
+        sent = sum(int(event.detail) for event in step if event.kind == "up")
+        assert sent > 32 * MIB
+        assert counts_of(step)["wait"] <= sent / (3 * MIB) + 1
