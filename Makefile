@@ -12,6 +12,12 @@ QUICK_TESTS := $(addprefix tests/parity/test_,$(addsuffix .py,generators encoder
   $(addprefix tests/e2e/test_,$(addsuffix .py,budget programs adapters access activation_cache openai parameters \
     encoder_inputs model_folders registry cli bad_models bad_requests protocols replies stored_state))
 
+# The PyTorch from pip that `make gpu-check` will find on the machine with the GPU.
+PYTORCH ?= 2.11.0
+ifneq ($(filter cuda-test gpu-kit,$(MAKECMDGOALS)),)
+CUDA := 1
+endif
+
 # Where `make install` puts the programs. TORCH=1 installs the add-on too, and an install that has it keeps it.
 PREFIX ?= $(HOME)/.local
 DESTINATION := $(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))
@@ -48,6 +54,7 @@ FUZZ_ENV := $(call environment,fuzz,tests/fuzz/environment.yml)
 ARM_ENV := $(call environment,arm,tests/arm/environment.yml)
 ARM_LIBRARIES := $(call environment,arm-libraries,tests/arm/libraries.yml)
 MANUAL_ENV := $(TEST_ENV)-manual-$(call digest,tests/manual/requirements.txt)
+PYTORCH_ENV := $(CACHE)/envs/pytorch-$(PYTORCH)
 XGRAMMAR := $(CACHE)/xgrammar-$(call digest,scripts/xgrammar.sh)
 
 export BALLAST_CACHE := $(CACHE)
@@ -69,8 +76,9 @@ CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)"
 SANITIZERS := -O1 -gline-tables-only -w -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
   -D_GLIBCXX_ASSERTIONS -DNDEBUG_SANITIZER -fclang-abi-compat=17 -fno-sanitize=vptr,function
 
-.PHONY: build demo check test kernel-test arm-test manual-test install-test stress fuzz sanitize lint format bench package \
-  install gpu-kit gpu-check clean quiet-build build-environment test-environment sanitized-configuration
+.PHONY: build demo check test kernel-test gpu-kernel-test cuda-test arm-test manual-test install-test stress fuzz \
+  sanitize lint format bench package install gpu-kit gpu-check clean quiet-build \
+  build-environment test-environment sanitized-configuration
 .NOTPARALLEL:
 
 build: $(CONFIGURED)
@@ -86,13 +94,26 @@ check: build test-environment
 	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile $(QUICK_TESTS)
 
 test: build test-environment
-	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan ballastd-simulated ballastd-tsan fuzz_parsers decode_blocks
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan gpu_kernel_tests ballastd-simulated \
+	  ballastd-tsan fuzz_parsers decode_blocks
 	build/bin/unit_tests --gtest_brief=1
+	build/bin/gpu_kernel_tests --gtest_brief=1
 	build/bin/unit_tests_tsan --gtest_brief=1
 	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile
 
 kernel-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0
+
+gpu-kernel-test: build test-environment
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target ballastd-simulated
+	$(IN_TEST_ENV) BALLAST_ALL_GPU_KERNELS=1 python -m pytest -n $(TEST_JOBS) --dist loadfile \
+	  $$(grep -rl --include='test_*.py' GpuDaemon tests/e2e tests/parity)
+
+cuda-test: build test-environment
+	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target null_cuda
+	@rm -rf build/cuda-test
+	@for part in programs torch; do $(IN_BUILD_ENV) scripts/stage.sh "$(BUILD_ENV)" build/cuda-test $$part || exit; done
+	$(IN_TEST_ENV) python -m pytest tests/cuda
 
 arm-test: build-environment
 	@scripts/environment.sh tests/arm/environment.yml "$(ARM_ENV)"
@@ -136,14 +157,16 @@ package: build
 install: quiet-build
 	@$(IN_BUILD_ENV) scripts/install.sh "$(BUILD_ENV)" "$(DESTINATION)" programs $(if $(filter 1,$(TORCH)),torch)
 
-gpu-kit: build-environment
-	@scripts/gpu-kit.sh "$(BUILD_ENV)" "$(XGRAMMAR)" build/gpu-kit
+gpu-kit: build-environment $(PYTORCH_ENV)/.complete
+	@$(IN_BUILD_ENV) JOBS=$(JOBS) scripts/gpu-kit.sh "$(BUILD_ENV)" "$(PYTORCH_ENV)" $(CMAKE_OPTIONS) \
+	  -DCMAKE_CXX_COMPILER="$(BUILD_ENV)/bin/g++"
 
 gpu-check:
-	@JOBS=$(JOBS) scripts/gpu-check.sh --device $(or $(DEVICE),cuda:0)
+	@PYTHON="$(or $(PYTHON),$(wildcard $(PYTORCH_ENV)/bin/python))" scripts/gpu-check.sh --device $(or $(DEVICE),cuda:0) \
+	  $(if $(ONLY),--only $(ONLY))
 
 clean:
-	rm -rf build
+	rm -rf build build-gpu-kit
 
 quiet-build:
 	@scripts/progress.sh "Setting up the compiler and libraries" build/setup.log $(MAKE) build-environment LIGHT=$(LIGHT)
@@ -163,6 +186,11 @@ test-environment:
 $(MANUAL_ENV)/.complete: | test-environment
 	$(IN_TEST_ENV) python -m venv --clear --system-site-packages "$(MANUAL_ENV)"
 	$(IN_TEST_ENV) "$(MANUAL_ENV)/bin/python" -m pip install --quiet -r tests/manual/requirements.txt
+	@touch $@
+
+$(PYTORCH_ENV)/.complete: | test-environment
+	$(IN_TEST_ENV) python -m venv --clear "$(PYTORCH_ENV)"
+	$(IN_TEST_ENV) "$(PYTORCH_ENV)/bin/python" -m pip install --quiet torch==$(PYTORCH) transformers accelerate
 	@touch $@
 
 sanitized-configuration: build-environment

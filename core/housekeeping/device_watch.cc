@@ -58,7 +58,7 @@ class GpuWatch final : public DeviceWatch {
   GpuWatch(MemoryManager& memory, Gpu& gpu, const HousekeepingOptions& options)
       : DeviceWatch(memory,
                     {gpu.device->id(), gpu.device->traits().headroom, [this] { return HeldBytes(); },
-                     [this] { return Trim(); }},
+                     [this] { return Trim(); }, [this] { return Overcounted(); }},
                     options),
         gpu_(gpu) {}
 
@@ -77,6 +77,7 @@ class GpuWatch final : public DeviceWatch {
     device.LimitAllocator(std::max(memory.budget.bytes, memory.committed_firmly()) - usage.context -
                           device.traits().headroom / 2);
     const std::scoped_lock lock(mutex_);
+    if (!driver_) first_context_ = usage.context;
     driver_ = usage;
   }
 
@@ -103,6 +104,11 @@ class GpuWatch final : public DeviceWatch {
     return driver_.value_or(DriverUsage()).context + allocator.allocated + allocator.stranded;
   }
 
+  // A driver that cannot tell processes apart may have counted others' memory in the context at first.
+  int64_t Overcounted() const {
+    return std::max<int64_t>(first_context_ - driver_.value_or(DriverUsage()).context, 0);
+  }
+
   int64_t Trim() {
     const int64_t before = gpu_.device->ReadAllocator().reserved;
     gpu_.device->Trim();
@@ -111,6 +117,7 @@ class GpuWatch final : public DeviceWatch {
 
   Gpu& gpu_;
   int64_t sheds_ = 0;
+  int64_t first_context_ = 0;
   std::optional<DriverUsage> driver_;
 };
 

@@ -47,7 +47,9 @@ int64_t RuntimeCharge::Unowned() const {
 }
 
 void RuntimeCharge::Reconcile() {
-  const auto wanted = [this] { return std::max(at_start_, RoundUp(Unowned(), kMiB)) + gauge_.headroom; };
+  const auto wanted = [this] {
+    return std::max(at_start_ - gauge_.overcounted(), RoundUp(Unowned(), kMiB)) + gauge_.headroom;
+  };
   // The charge moves only when the measurement has drifted this far, so what fits seldom changes.
   const int64_t slack = std::min(gauge_.headroom / 4, 4 * kMiB);
   const int64_t drift = wanted() - bytes();

@@ -17,6 +17,8 @@ class RuntimeCharge {
     int64_t headroom = 0;
     std::function<int64_t()> held_bytes;
     std::function<int64_t()> trim;  // Returns the bytes that it gave back.
+    // How much too high the first reading has proved to be.
+    std::function<int64_t()> overcounted = [] { return 0; };
   };
 
   // Measures at once, so construct it after a warm-up. Throws kNoRoom if the budget is too small.

@@ -16,6 +16,9 @@ BlockPtr StateBlock::Make(const BlockShape& shape, Reservation charge) {
   try {
     return std::make_shared<StateBlock>(shape, std::move(charge));
   } catch (const Error& error) {
+    // Its request is worth sending again, to a daemon that has been restarted.
+    if (shape.gpu != nullptr && shape.gpu->ReadLastingError())
+      throw Error(ErrorCode::kUnavailable, error.what());
     if (error.code() != ErrorCode::kDeviceFull) throw;
     return nullptr;
   }

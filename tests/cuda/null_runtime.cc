@@ -47,8 +47,9 @@ bool IsValid(const dim3& blocks, const dim3& threads) {
          count <= 1024;
 }
 
-cudaError_t Launch(const void* kernel, const dim3& blocks, const dim3& threads, cudaStream_t stream) {
-  return Runtime("cudaLaunchKernel", [&](Devices& devices) {
+cudaError_t Launch(std::string_view function, const void* kernel, const dim3& blocks, const dim3& threads,
+                   cudaStream_t stream) {
+  return Runtime(function, [&](Devices& devices) {
     if (!IsValid(blocks, threads)) return cudaErrorInvalidConfiguration;
     devices.RunKernel("launch", devices.kernel_names.at(kernel), stream);
     return cudaSuccess;
@@ -120,7 +121,7 @@ cudaError_t __cudaGetKernel(const void** kernel, const void* function) {
 
 cudaError_t __cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** /*arguments*/,
                                size_t /*shared_bytes*/, cudaStream_t stream) {
-  return Launch(kernel, blocks, threads, stream);
+  return Launch(__func__, kernel, blocks, threads, stream);
 }
 
 // These make no context.
@@ -332,11 +333,11 @@ cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 blocks, dim3 threads, void** /*arguments*/,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
-  return Launch(kernel, blocks, threads, stream);
+  return Launch(__func__, kernel, blocks, threads, stream);
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel, void** /*arguments*/) {
-  return Launch(kernel, launch->gridDim, launch->blockDim, launch->stream);
+  return Launch(__func__, kernel, launch->gridDim, launch->blockDim, launch->stream);
 }
 
 cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*attribute*/, int /*value*/) {

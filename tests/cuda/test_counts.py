@@ -1,5 +1,6 @@
 """The work that the host gives the GPU for each token, with Llama-3-8B's layers."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -7,47 +8,11 @@ import pytest
 import torch
 
 from tests.cuda.null_gpus import GIB, counts_of, kernels_of
-from tests.support import adapters, gguf_files, models
-from tests.support.daemon import MIB, Stream, prompt_tensors
+from tests.support import adapters, hollow_gguf, models
+from tests.support.daemon import MIB
 
 LAYERS = 2
 FLAGS = ["--activation-cache", 0]
-
-
-def hollow_gguf(path, usual, wider):
-    """As in Q4_K_M, the values, the MLP's last matrix and the head are of the `wider` type."""
-    gguf = gguf_files.gguf
-    writer = gguf.GGUFWriter(path, "llama")
-    sizes = {"block_count": LAYERS, "context_length": 8192, "embedding_length": 4096, "vocab_size": 128_256}
-    sizes |= {"feed_forward_length": 14_336, "attention.head_count": 32, "attention.head_count_kv": 8}
-    for key, size in sizes.items():
-        writer.add_uint32(f"llama.{key}", size)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_tokenizer_model("none")
-    layer = {
-        "attn_norm": ("F32", 4096), "attn_q": (usual, 4096, 4096), "attn_k": (usual, 1024, 4096),
-        "attn_v": (wider, 1024, 4096), "attn_output": (usual, 4096, 4096), "ffn_norm": ("F32", 4096),
-        "ffn_gate": (usual, 14_336, 4096), "ffn_up": (usual, 14_336, 4096), "ffn_down": (wider, 4096, 14_336),
-    }  # fmt: skip
-    tensors = {
-        "token_embd": (usual, 128_256, 4096),
-        "output_norm": ("F32", 4096),
-        "output": (wider, 128_256, 4096),
-    }
-    tensors |= {f"blk.{index}.{name}": form for index in range(LAYERS) for name, form in layer.items()}
-    total = 0
-    for name, (encoding, *shape) in tensors.items():
-        kind = gguf.GGMLQuantizationType[encoding]
-        stored = gguf.quant_shape_to_byte_shape(shape, kind)
-        writer.add_tensor_info(f"{name}.weight", stored, np.dtype(np.uint8), int(np.prod(stored)), kind)
-        total += int(np.prod(stored))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_ti_data_to_file()
-    writer.close()
-    with path.open("r+b") as file:
-        file.truncate(-(-path.stat().st_size // 32) * 32 + total)
-    return path
 
 
 def load(daemon, folder, precision):
@@ -56,18 +21,23 @@ def load(daemon, folder, precision):
     elif isinstance(precision, torch.dtype):
         daemon.load("model", models.hollow_llama3(folder / "model", LAYERS, precision))
     else:
-        daemon.load("model", hollow_gguf(folder / "model.gguf", *precision))
+        daemon.load("model", hollow_gguf.write(folder / "model.gguf", LAYERS, *precision))
 
 
 def decoding_steps(daemon, sequences, model="model", prompt=(5, 6, 7), **parameters):
     """The events of some steps in the middle, in which all the sequences decode, each up to its result."""
 
     def generate():
-        with Stream(daemon.address) as stream:
-            for _ in range(sequences):
-                stream.send(model, prompt_tensors(prompt), max_tokens=200, ignore_eos=True, **parameters)
-            for _ in range(sequences):
-                stream.until_final()
+        request = {
+            "model": model,
+            "tokens": {"ids": prompt},
+            "max_tokens": 200,
+            "ignore_eos": True,
+        } | parameters
+        with daemon.paused():
+            calls = [daemon.api.Generate(**request) for _ in range(sequences)]
+        for call in calls:
+            collections.deque(call, 0)
 
     events = daemon.events_of(generate)
     ends = [
@@ -75,6 +45,7 @@ def decoding_steps(daemon, sequences, model="model", prompt=(5, 6, 7), **paramet
     ]
     steps = [events[begin:end] for begin, end in itertools.pairwise(ends)]
     steps = steps[len(steps) // 2 :][:40]
+    assert len(steps) == 40
     # A step that begins a block of state clears it, which is the scheduler's work.
     return [[event for event in step if "FillFunctor" not in event.detail] for step in steps]
 
@@ -108,7 +79,7 @@ def test_all_32_layers_go_as_a_few_graphs(start, tmp_path):
     daemon = start(*FLAGS, capacity=24 * GIB)
     daemon.load("model", models.hollow_llama3(tmp_path / "model", 32))
     daemon.answer("model")
-    steps = decoding_steps(daemon, 1, temperature="0.7", top_k=40, repetition_penalty="1.1")
+    steps = decoding_steps(daemon, 1, temperature=0.7, top_k=40, repetition_penalty=1.1)
     assert {len(kernels_of(step)) for step in steps} == {7 * 32 + 4}
     calls = [counts["launch"] + counts["graph"] for counts in map(counts_of, steps)]
     assert np.median(calls) == 5

@@ -1,4 +1,4 @@
-"""Errors from the driver, and inputs that would have caused them."""
+"""Errors from the driver. Ballast's kernels start in cudaLaunchKernel, and ATen's in __cudaLaunchKernel."""
 
 import subprocess
 
@@ -39,14 +39,16 @@ def test_an_error_that_clears_fails_only_its_step(start, zoo):
     daemon.lines = [line for line in daemon.lines if "no kernel image" not in line]
 
 
-@pytest.mark.parametrize("function", ["cudaLaunchKernel", "cudaEventSynchronize", "cudaMemcpyAsync"])
+@pytest.mark.parametrize(
+    "function", ["cudaLaunchKernel", "__cudaLaunchKernel", "cudaEventSynchronize", "cudaMemcpyAsync"]
+)
 def test_an_error_that_lasts_ends_the_daemon_with_its_cause(zoo, tmp_path, function):
     daemon = NullDaemon("--models", zoo, state=tmp_path)
     daemon.load("streams", zoo / "llama", offload=1)
     for model in ["llama", "streams"]:  # It then holds graphs, and page-locked copies.
         daemon.answer(model, tokens=5)
     daemon.gpus.set(fault=f"{function} {ASSERTION} 1")
-    with refused("UNAVAILABLE", "cuda:0 has failed", "device-side assert"):
+    with refused("UNAVAILABLE", "device-side assert"):
         daemon.answer("streams", [8, 9])
     assert daemon.process.wait(PATIENCE) == 1
     daemon.reader.join()

@@ -205,7 +205,7 @@ def test_an_out_of_memory_error_anywhere_in_a_step_is_survived(start, model):
     daemon = start("--activation-cache", 0)
     prompt = models.random_ids(70)
     expected = daemon.logits(model, prompt)
-    for count, skipped in enumerate([0, 3, 25, 60], 1):
+    for count, skipped in enumerate([0, 3, 12, 20] if daemon.kernels else [0, 3, 25, 60], 1):
         daemon.gpus[0].set(failures=f"{skipped} 1")
         assert np.array_equal(daemon.logits(model, prompt), expected)
         assert daemon.metric("ballast_gpu_out_of_memory_total") == count

@@ -58,15 +58,18 @@ def generators(rig):
         tolerance = models.gpu_tolerance(folder, dtype, PROMPTS)
         for prompt in PROMPTS:
             expected = models.logits_of(reference, prompt)[-1]
-            models.assert_close(engine.generate(prompt)["logits"], expected, tolerance)
+            found = engine.generate(prompt)["logits"]
+            with rig.values():
+                models.assert_close(found, expected, tolerance)
         # These share steps, and go on from cached prefixes. They stay within LongRoPE's trained context,
         # where only another short prompt's state is of use to them.
         engine.generate(PROMPTS[-1][:90])
         prompts = [PROMPTS[-1][:length] for length in (20, 70, 75)]
-        replies = engine.generate_all(prompts, 24)
+        replies = engine.generate_all(prompts, 24, logits=False)
         assert replies[-1]["cached_tokens"] > 0
         for prompt, reply in zip(prompts, replies, strict=True):
-            models.assert_greedy(reference, prompt, reply["ids"], 24, tolerance)
+            with rig.values():
+                models.assert_greedy(reference, prompt, reply["ids"], 24, tolerance)
 
     # Every variant runs in f32, and the first of each family in the 16-bit types too.
     cases, families = {}, set()
@@ -90,7 +93,8 @@ def encoders(rig):
         for ids, mask, found in zip(sequences, masks, engine.hidden_states(sequences, masks), strict=True):
             with torch.no_grad():
                 expected = reference(torch.tensor([ids]), torch.tensor([mask])).last_hidden_state[0]
-            models.assert_close(found[: len(ids)], expected, dtype)
+            with rig.values():
+                models.assert_close(found[: len(ids)], expected, dtype)
 
     cases = {f"{name} in {dtype}": (name, dtype) for name in ENCODERS for dtype in models.TOLERANCE}
     rig.check_each(check, cases)
@@ -127,7 +131,8 @@ def programs(rig):
         (port,) = engine.load(folder)["inputs"]
         error = relative_error(engine.infer(port, x.numpy()), expected)
         rig.note(f"the {name} program", error=error)
-        assert error <= 2e-5
+        with rig.values():
+            assert error <= 2e-5
 
     # With a GPU, LibTorch is loaded already, and is part of the floor.
     room = (64 if rig.on_gpu else 512) * MIB
@@ -145,10 +150,11 @@ def tf32(rig):
             engine.load(folder)
             errors[allowed] = relative_error(engine.generate(prompt)["logits"], expected)
     rig.note("f32", error=errors[False], error_with_tf32=errors[True])
-    assert errors[False] <= models.TOLERANCE[torch.float32]
-    assert errors[True] <= models.TOLERANCE[torch.float16]
-    if rig.on_gpu and torch.cuda.get_device_capability(rig.device)[0] >= 8:
-        assert errors[True] > 4 * errors[False]
+    with rig.values():
+        assert errors[False] <= models.TOLERANCE[torch.float32]
+        assert errors[True] <= models.TOLERANCE[torch.float16]
+        if rig.on_gpu and torch.cuda.get_device_capability(rig.device)[0] >= 8:
+            assert errors[True] > 4 * errors[False]
 
 
 def tuning(rig):
@@ -167,7 +173,8 @@ def tuning(rig):
             results.append((losses, side.generate(PROMPT, model="tuned")["logits"]))
         tolerance = torch.bfloat16 if quantize == "int4" or precision == "bf16" else torch.float32
         for found, expected in zip(*results, strict=True):
-            models.assert_close(found, expected, tolerance)
+            with rig.values():
+                models.assert_close(found, expected, tolerance)
 
     cases = {
         f"tuning {name} in {precision}, with quantize {quantize}": (name, quantize, precision)

@@ -48,6 +48,32 @@ def loading(rig):
         engine.tune(["Keel"], 1, "f32")
 
 
+def headroom(rig):
+    """How far the context and the host's runtime grow past the start's, beside what is set aside for that."""
+    folder = rig.folder("SmolLM2-135M-Instruct")
+    with rig.engine() as engine:
+        report = engine.report()
+        for options in [
+            {},
+            {"dtype": "f16"},
+            {"quantize": "int8", "state_dtype": "int8"},
+            {"quantize": "int4"},
+        ]:
+            engine.load(folder, **options)
+            for sequences in (1, 2, 5, 8, 32):
+                engine.generate_all([PROMPT] * sequences, 8, logits=False)
+            engine.generate(models.random_ids(1500), 2)
+            engine.measure_runtime(f"generating with {options}")
+        engine.tune(["7" * 255] * 2, 2, "bf16")
+        engine.measure_runtime("tuning")
+    readings = list(engine.record["runtime_mib"].values())
+    for part, device in [("context", rig.device), ("host", "cpu")]:
+        growth = max(reading[part] for reading in readings) - readings[0][part]
+        allowed = report[device]["used"]["runtime"] / MIB - readings[0][part]
+        rig.note(f"the {part}'s growth", growth_mib=growth, set_aside_mib=allowed)
+        assert growth <= allowed
+
+
 def dense(rig):
     folder = rig.folder("large")
     size = weight_bytes(folder)
@@ -87,7 +113,7 @@ def mixture(rig):
     def rates(engine):
         fresh = (models.random_ids(16, seed) for seed in seeds)
         decode, prefill = medians(
-            lambda: engine.decode_rate(next(fresh), 16), lambda: engine.prefill_rate(prompts[1])
+            rig, lambda: engine.decode_rate(next(fresh), 16), lambda: engine.prefill_rate(prompts[1])
         )
         return {"decode_tokens_per_s": decode, "prefill_tokens_per_s": prefill}
 

@@ -1,6 +1,8 @@
-"""Checks the engine on a real GPU, or rehearses that on the CPU. scripts/gpu-check.sh builds what it needs.
+"""Checks the engine on a real GPU, with the programs of `make gpu-kit`.
 
-Wrong answers and broken budgets fail it. Speeds are recorded beside their peers'.
+Wrong answers and broken budgets fail it. Speeds are recorded beside their peers'. It can be rehearsed.
+On the CPU, all that needs no GPU runs in earnest. Under the null runtime every step runs, but no value is
+judged.
 """
 
 import argparse
@@ -17,29 +19,34 @@ from typing import NamedTuple
 import torch
 import transformers
 
-from tests.gpu import answers, budgets, speeds
+from tests.gpu import answers, budgets, kernels, speeds
 from tests.gpu.rig import Rig
 
 
 class Step(NamedTuple):
     run: Callable
+    limit: int  # In seconds.
     models: tuple = ()  # These are written while earlier steps run.
     needs_gpu: bool = False
 
 
+# The cheapest come first, so that a stay which is cut short has learned the most.
 STEPS = {
-    "generators": Step(answers.generators),
-    "encoders": Step(answers.encoders),
-    "programs": Step(answers.programs),
-    "tf32": Step(answers.tf32),
-    "tuning": Step(answers.tuning),
-    "loading": Step(budgets.loading),
-    "dense": Step(budgets.dense, ("large",)),
-    "mixture": Step(budgets.mixture, ("mixture",)),
-    "training": Step(budgets.training, ("SmolLM2-1.7B",), needs_gpu=True),
-    "pressure": Step(budgets.pressure, ("SmolLM2-1.7B",), needs_gpu=True),
-    "streaming": Step(speeds.streaming, ("large",)),
-    "resident": Step(speeds.resident, ("SmolLM2-135M-Instruct",)),
+    "kernels": Step(kernels.first_contact, 60, needs_gpu=True),
+    "tf32": Step(answers.tf32, 60),
+    "encoders": Step(answers.encoders, 90),
+    "programs": Step(answers.programs, 90),
+    "loading": Step(budgets.loading, 90),
+    "tuning": Step(answers.tuning, 120),
+    "headroom": Step(budgets.headroom, 120, ("SmolLM2-135M-Instruct",), needs_gpu=True),
+    "pressure": Step(budgets.pressure, 180, ("SmolLM2-1.7B",), needs_gpu=True),
+    "training": Step(budgets.training, 180, ("SmolLM2-1.7B",), needs_gpu=True),
+    "resident": Step(speeds.resident, 300, ("resident",)),
+    "generators": Step(answers.generators, 300),
+    "sanitizer": Step(kernels.sanitizer, 300, needs_gpu=True),
+    "dense": Step(budgets.dense, 300, ("large",)),
+    "mixture": Step(budgets.mixture, 300, ("mixture",)),
+    "streaming": Step(speeds.streaming, 300, ("large",)),
 }
 
 
@@ -53,7 +60,7 @@ def interrupt(*_):
 
 def versions(device):
     found = {"device": device, "pytorch": torch.__version__, "transformers": transformers.__version__}
-    if device != "cpu":
+    if device.startswith("cuda"):
         query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
         found["driver"] = subprocess.check_output(query, text=True).split()[0]
         found["product"] = torch.cuda.get_device_name(device)
@@ -62,11 +69,11 @@ def versions(device):
 
 def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bin", type=Path, required=True)
+    parser.add_argument("--kit", type=Path, required=True)
     parser.add_argument("--results", type=Path, required=True, help="a JSON file, written after every step")
-    parser.add_argument("--device", default="cuda:0")
+    parser.add_argument("--device", default="cuda:0", help="or, to rehearse, cpu or null")
     parser.add_argument("--only", nargs="+", choices=STEPS, default=list(STEPS), help="these steps, in order")
-    parser.add_argument("--limit", type=int, default=900, help="seconds for each step")
+    parser.add_argument("--limit", type=int, help="seconds for each step, in place of its own")
     return parser.parse_args()
 
 
@@ -74,22 +81,21 @@ def main():
     arguments = parse_arguments()
     device = arguments.device
     if device != "cpu" and not torch.cuda.is_available():
-        sys.exit("PyTorch sees no GPU here; `make gpu-check DEVICE=cpu` rehearses the checks on the CPU")
+        sys.exit("PyTorch sees no GPU here; `make gpu-check DEVICE=null` rehearses the checks without one")
+    if (built_for := (arguments.kit / "pytorch").read_text().strip()) != torch.__version__:
+        wanted = torch.__version__.split("+")[0]
+        sys.exit(f"the kit is for PyTorch {built_for}; run `make gpu-kit PYTORCH={wanted}`")
     results = {"versions": versions(device), "seconds": {}}
     print(*results["versions"].values(), sep=", ")
     steps = {name: STEPS[name] for name in arguments.only if device != "cpu" or not STEPS[name].needs_gpu}
     signal.signal(signal.SIGALRM, interrupt)
     with tempfile.TemporaryDirectory() as work:
-        signal.alarm(arguments.limit)
-        rig = Rig(arguments.bin, device, Path(work))
+        rig = Rig(arguments.kit, device, Path(work))
         try:
-            for step in steps.values():
-                for model in step.models:
-                    rig.start_writing(model)
-            for name, step in steps.items():
+            for name, step in {"start": Step(lambda rig: rig.start(steps.values()), 60), **steps}.items():
                 print(f"\n== {name}")
                 start = time.monotonic()
-                signal.alarm(arguments.limit)
+                signal.alarm(arguments.limit or step.limit)
                 try:
                     step.run(rig)
                 except (Exception, OutOfTime):
@@ -98,6 +104,8 @@ def main():
                 results["seconds"][name] = round(time.monotonic() - start)
                 print(f"({results['seconds'][name]} s)")
                 arguments.results.write_text(json.dumps(results | rig.record, indent=1))
+                if "start" in rig.record["failures"]:
+                    break
         finally:
             rig.close()
     failures = rig.record["failures"]

@@ -3,6 +3,7 @@
 import base64
 import json
 import mmap
+import os
 import subprocess
 import tempfile
 import threading
@@ -15,15 +16,26 @@ import torch
 MIB = 1 << 20
 
 
+def environment():
+    """The kit has no LibTorch and no CUDA of its own, so it takes this PyTorch's."""
+    package = Path(torch.__file__).parent
+    folders = [
+        os.environ.get("LD_LIBRARY_PATH"),
+        package / "lib",
+        *package.parent.glob("nvidia/cu[0-9]*/lib"),
+    ]
+    return os.environ | {"LD_LIBRARY_PATH": ":".join(str(folder) for folder in folders if folder)}
+
+
 class Engine:
     """Checks, when it ends, what must hold after any use. If it is `watched`, the driver's count is read
     every few milliseconds, which may slow it."""
 
     def __init__(
         self, bin_folder, device, memory_above_floor=2048 * MIB, vram="90%", tf32=False, caches=False,
-        watched=False,
+        watched=False, wrapper=(),
     ):  # fmt: skip
-        self.device, self.program, self.watched = device, bin_folder / "engine_driver", watched
+        self.device, self.command, self.watched = device, [*wrapper, bin_folder / "engine_driver"], watched
         self.options = {
             "device": device,
             "memory_above_floor": memory_above_floor,
@@ -42,7 +54,12 @@ class Engine:
         start = time.monotonic()
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                self.program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
+                self.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=environment(),
             )
         self.watcher = threading.Thread(target=self._watch, daemon=True)
         self.watcher.start()

@@ -65,16 +65,19 @@ Json Report(const MemoryReport& report) {
                 {"resident", report.resident_bytes},
                 {"torch_bytes", TorchBytes()}};
   for (const DeviceMemory& device : report.devices) {
-    Json& out = reply[device.budget.name] = {
-        {"limit", device.limit()}, {"standing", device.committed_for(Lifetime::kStanding)}, {"paged_in", 0}};
+    Json& out = reply[device.budget.name] = {{"limit", device.limit()},
+                                             {"standing", device.committed_for(Lifetime::kStanding)},
+                                             {"paged_in", 0},
+                                             {"resident", 0}};
     for (size_t i = 0; i < kPurposeNames.size(); ++i) {
       out["used"][kPurposeNames[i]] = device.ledger.accounts()[i].used();
       out["peak"][kPurposeNames[i]] = device.ledger.accounts()[i].peak;
     }
   }
   for (const ModelPaging& model : report.models) {
-    Json& sum = reply[report.devices[model.device].budget.name]["paged_in"];
-    sum = sum.get<int64_t>() + model.paged_in;
+    Json& sums = reply[report.devices[model.device].budget.name];
+    sums["paged_in"] = sums["paged_in"].get<int64_t>() + model.paged_in;
+    sums["resident"] = sums["resident"].get<int64_t>() + model.resident;
   }
   for (const GpuReport& gpu : report.gpus)
     reply[report.devices[gpu.device].budget.name].update(

@@ -24,6 +24,22 @@ def copy_rate(device):
     return max(rates)
 
 
+def read_rate(device):
+    """Bytes a second at which the device reads its own memory: that of a copy, which reads and writes."""
+    source = torch.ones(256 * MIB, dtype=torch.uint8, device=device)
+    target = torch.empty_like(source)
+    rates = []
+    for _ in range(5):
+        start = time.perf_counter()
+        for _ in range(16):
+            target.copy_(source)
+        target[0].item()
+        rates.append(2 * 16 * source.numel() / (time.perf_counter() - start))
+    del source, target
+    torch.cuda.empty_cache()
+    return max(rates)
+
+
 class Timer(transformers.generation.BaseStreamer):
     """Notes when the prompt, and then each token, comes."""
 

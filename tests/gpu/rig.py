@@ -6,6 +6,8 @@ import subprocess
 import sys
 import traceback
 
+import torch
+
 from tests.gpu.engine import MIB, Engine
 from tests.support import models
 from tests.support.programs import ROOT
@@ -25,16 +27,29 @@ MIXTURE = {
     "tie_word_embeddings": True, "max_position_embeddings": 32768,
 }  # fmt: skip
 MIXTURE_LAYER_BYTES = 1188 * MIB
+# Its layers are Llama-3-8B's.
+RESIDENT = LARGE | {
+    "vocab_size": 128_256,
+    "hidden_size": 4096,
+    "intermediate_size": 14_336,
+    "num_attention_heads": 32,
+}
+RESIDENT_LAYER_BYTES = 416 * MIB
 
 
 class Rig:
-    def __init__(self, bin_folder, device, work):
-        self.bin, self.device, self.work = bin_folder, device, work
+    def __init__(self, kit, device, work):
+        self.bin, self.work = kit / "bin", work
+        self.computes = device != "null"
+        self.device = device if self.computes else "cuda:0"
         self.on_gpu = device != "cpu"
         self.record = {"figures": {}, "failures": {}, "engines": []}
         self.writers = {}
+
+    def start(self, steps):
+        """Measures the floors, which decide the sizes of the models that the steps need."""
         with self.engine() as engine:
-            floor = engine.report()[device]["standing"] + 16 * MIB
+            floor = engine.report()[self.device]["standing"] + 16 * MIB
             self.context = engine.context()
         self.note(
             "floors", host_mib=engine.floor / MIB, device_mib=floor / MIB, context_mib=self.context / MIB
@@ -42,6 +57,16 @@ class Rig:
         self.room = (512 if self.on_gpu else 128) * MIB
         self.budget = floor + self.room
         self.layers = 4 * self.budget // LARGE_LAYER_BYTES + 1
+        # In bf16 they take at most a third of the GPU, since transformers has them too.
+        free = torch.cuda.mem_get_info(self.device)[0] if self.on_gpu else 0
+        self.resident_layers = min(max((free // 3 - 1024 * MIB) // RESIDENT_LAYER_BYTES, 1), 16)
+        for step in steps:
+            for model in step.models:
+                self.start_writing(model)
+
+    def values(self):
+        """What is asserted within it depends on what the device has computed."""
+        return contextlib.nullcontext() if self.computes else contextlib.suppress(AssertionError)
 
     def note(self, subject, **figures):
         figures = {name: float(f"{value:.5g}") for name, value in figures.items()}
@@ -89,6 +114,8 @@ class Rig:
             return
         if name == "large":
             shape = LARGE | {"num_hidden_layers": self.layers}
+        elif name == "resident":
+            shape = RESIDENT | {"num_hidden_layers": self.resident_layers}
         elif name == "mixture":
             shape = MIXTURE | {"num_hidden_layers": 3 * self.budget // MIXTURE_LAYER_BYTES + 1}
         else:

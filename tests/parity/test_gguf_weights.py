@@ -74,13 +74,19 @@ def test_gradients_over_every_encoding_match_peft(daemon, every_encoding, device
     assert_gradients(daemon, "m", folder, models.reference(folder))
 
 
-def test_reordered_heads_and_a_tied_quantized_table_on_a_gpu(daemon, tmp_path):
+@pytest.fixture(scope="module")
+def reordered_hybrid(tmp_path_factory):
+    """The same for a hybrid whose converter reorders its heads, with a tied table that is quantized."""
+    root = tmp_path_factory.mktemp("reordered")
     heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 8, "linear_value_head_dim": 32}
     layers = {"layer_types": ["linear_attention", "full_attention"], "full_attention_interval": 2}
     model = hybrid("qwen3_5_text", **DELTA | SIZES | heads | layers, tie_word_embeddings=True)
     choose = in_turn([*gguf_files.SCALES, "MXFP4"])
-    folder = tmp_path / "m"
-    file = gguf_files.quantized(folder, model, tmp_path / "m.gguf", choose, "--no-mtp")
+    return gguf_files.quantized(root / "m", model, root / "m.gguf", choose, "--no-mtp"), root / "m"
+
+
+def test_reordered_heads_and_a_tied_quantized_table_on_a_gpu(daemon, reordered_hybrid, tmp_path):
+    file, folder = reordered_hybrid
     daemon.load("m", file, device="cuda:0")
     assert_logits(daemon, folder, models.gpu_tolerance(folder, torch.bfloat16, PROMPTS))
     daemon.load("m", gguf_files.convert(folder, tmp_path / "f32.gguf", "--no-mtp"), device="cuda:0")

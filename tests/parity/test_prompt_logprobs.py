@@ -19,6 +19,7 @@ PROMPTS = [models.random_ids(count, seed=count) for count in (300, 257, 40, 2, 1
 FAMILIES = {"llama": models.llama, "hybrid": HYBRIDS["qwen3.5"], "mixture": MIXTURES["mixtral-window"]}
 # Allocations before the one that fails, in the first step and in the second.
 SKIPPED = (3, 150)
+SKIPPED_WITH_KERNELS = (3, 30)  # They make fewer tensors.
 
 
 def complete(daemon, model, prompt, **changes):
@@ -139,7 +140,7 @@ def test_a_gpu_gives_them_too_and_again_after_it_runs_out_of_memory(zoo, tmp_pat
         for name in ("llama", "mamba2"):
             expected = scores_over_grpc(daemon, name, ids)
             assert_scores(expected, logprobs_of(models.reference(zoo / name), ids), ids)
-            for skipped in SKIPPED:
+            for skipped in SKIPPED_WITH_KERNELS if daemon.kernels else SKIPPED:
                 daemon.gpus[0].set(failures=f"{skipped} 1")
                 assert scores_over_grpc(daemon, name, ids) == expected
                 failures += 1

@@ -39,6 +39,7 @@ class GpuDaemon(Daemon):
     def __init__(self, *flags, state, gpus=({},), kernels=None, **options):
         if kernels is None:
             kernels = "BALLAST_ALL_GPU_KERNELS" in os.environ
+        self.kernels = kernels
         flags = [*flags, "--gpu-kernels", str(kernels).lower()]
         root = state / "gpus"
         self.gpus = [SimulatedGpu(root / str(index), **settings) for index, settings in enumerate(gpus)]

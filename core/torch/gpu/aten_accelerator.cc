@@ -35,6 +35,16 @@ auto On(c10::Device device, const Work& work) {
   });
 }
 
+// For a destructor. Only a device that is lost fails to free something, and the watch reports that.
+template <typename Work>
+void FreeOn(c10::Device device, const Work& work) noexcept {
+  try {
+    On(device, work);
+  } catch (const Error& error) {
+    Log(LogLevel::kDebug, "{} has failed: {}", device.str(), error.what());
+  }
+}
+
 class TensorBuffer final : public Buffer {
  public:
   explicit TensorBuffer(at::Tensor tensor)
@@ -53,11 +63,7 @@ class PageLockedBuffer final : public Buffer {
       Fail(ErrorCode::kDeviceFull, "the system refused to pin {} of memory", FormatBytes(size()));
   }
   ~PageLockedBuffer() override {
-    try {
-      On(device_, [this] { driver_.UnlockPages(bytes()); });
-    } catch (const Error& error) {
-      Log(LogLevel::kDebug, "pages stay locked: {}", error.what());  // The device is lost.
-    }
+    FreeOn(device_, [this] { driver_.UnlockPages(bytes()); });
   }
 
  private:
@@ -70,6 +76,9 @@ class PageLockedBuffer final : public Buffer {
 
 struct StreamEvent final : DeviceEvent {
   explicit StreamEvent(const c10::Stream& stream) : event(stream.device_type()) { event.record(stream); }
+  ~StreamEvent() override {
+    FreeOn(event.device(), [this] { const c10::Event ending = std::move(event); });
+  }
   void Await() const override {
     On(event.device(), [this] { event.synchronize(); });
   }
@@ -169,14 +178,10 @@ class AtenAccelerator final : public Accelerator {
   }
 
   void Trim() override {
-    try {
-      On(device_, [this] {
-        at::accelerator::emptyCache();
-        if (at::HostAllocator* host = at::getHostAllocator(device_.type())) host->empty_cache();
-      });
-    } catch (const Error& error) {
-      Log(LogLevel::kError, "{} has failed: {}", traits().name, error.what());  // Destructors call this.
-    }
+    FreeOn(device_, [this] {
+      at::accelerator::emptyCache();
+      if (at::HostAllocator* host = at::getHostAllocator(device_.type())) host->empty_cache();
+    });
   }
 
   AllocatorUsage ReadAllocator() override {

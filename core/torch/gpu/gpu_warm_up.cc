@@ -1,13 +1,17 @@
 #include "core/torch/gpu/gpu_warm_up.h"
 
 #include <ATen/Context.h>
+#include <ATen/ops/_softmax_backward_data.h>
 #include <ATen/ops/cat.h>
 #include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/gelu.h>
+#include <ATen/ops/gelu_backward.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/maximum.h>
 #include <ATen/ops/rms_norm.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/silu.h>
+#include <ATen/ops/silu_backward.h>
 #include <ATen/ops/softplus.h>
 #include <ATen/ops/zeros.h>
 
@@ -49,6 +53,33 @@ void RunElementwise(const at::TensorOptions& options) {
   x.add_(row).mul_(row).addcmul_(row, row).masked_fill_(x.ne(row), 0).to(at::kFloat).cpu();
 }
 
+// What a Tape and its loss launch, beside that. Products are in f32 or bf16, and all else is in f32.
+void RunTuning(const at::TensorOptions& options) {
+  const at::Tensor x = at::zeros({32, 64}, options);
+  const at::Tensor column = x.mean(1, true).rsqrt_().log();
+  at::maximum(column, column);
+  x.narrow(1, 0, 8).mul(2);
+  x.add_(x.to(at::kBFloat16));
+  at::silu_backward(x, x);
+  at::gelu_backward(x, x);
+  at::gelu_backward(x, x, "tanh");
+  // There are kernels for few indexes and for many,
+  for (const int64_t count : {2, 32}) {
+    const at::Tensor indexes = at::zeros({count}, options.dtype(at::kLong));
+    for (const at::Tensor& rows : {x, x.narrow(1, 0, 7), x.view(-1)}) {
+      const at::Tensor chosen = rows.index_select(0, indexes);
+      rows.index_add_(0, indexes, chosen).index_copy_(0, indexes, chosen).index_fill_(0, indexes, 0);
+    }
+    for (const int64_t width : {7, 64})
+      at::zeros({4, width}, options.dtype(at::kBFloat16)).index_select(0, indexes);
+  }
+  // and for each power of two of keys.
+  for (int64_t keys = 1; keys <= 4096; keys *= 2) {
+    const at::Tensor weights = at::zeros({2, keys}, options).softmax(1);
+    at::_softmax_backward_data(weights, weights, 1, at::kFloat);
+  }
+}
+
 }  // namespace
 
 void ConfigureGpuKernels(bool tf32) {
@@ -67,6 +98,7 @@ void WarmUp(Accelerator& gpu) {
     RunAttention(options.dtype(ScalarTypeOf(gpu.traits().AttentionType(dtype))), 2 * side);
     RunElementwise(options.dtype(ScalarTypeOf(dtype)));
   }
+  RunTuning(options);
 }
 
 }  // namespace ballast
