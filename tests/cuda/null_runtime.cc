@@ -393,12 +393,12 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
 
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   delete reinterpret_cast<Graph*>(graph);
-  return cudaSuccess;
+  return Ignore(__func__);
 }
 
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
   delete reinterpret_cast<Graph*>(graph);
-  return cudaSuccess;
+  return Ignore(__func__);
 }
 
 }  // extern "C"

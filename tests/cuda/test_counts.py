@@ -10,6 +10,7 @@ import torch
 from tests.cuda.null_gpus import GIB, counts_of, kernels_of
 from tests.support import adapters, hollow_gguf, models
 from tests.support.daemon import MIB
+from tests.support.variants import VARIANTS
 
 LAYERS = 2
 FLAGS = ["--activation-cache", 0]
@@ -108,6 +109,19 @@ def test_a_long_prompt_has_flash_attention_and_expands_each_weight_once_for_1024
     assert sum("9Expansion" in name for name in long) == 2 * sum("9Expansion" in name for name in short) > 0
     assert sum("flash_fwd" in name and "combine" not in name for name in long) == 8 * LAYERS
     assert not any("fmha" in name or "triu" in name for name in long)
+
+
+def test_launches_grow_neither_with_the_experts_that_are_chosen_nor_with_a_prompts_tokens(start, tmp_path):
+    daemon = start(*FLAGS)
+    for variant in ["mamba", "granite4", "qwen3-next"]:
+        counts = set()
+        for chosen, length in [(1, 100), (3, 200)]:
+            model = VARIANTS[variant]()
+            model.config.num_experts_per_tok = chosen
+            daemon.load("model", models.save(tmp_path / f"{variant}-{chosen}", model), pinned=True)
+            events = daemon.events_of(lambda length=length: daemon.answer("model", range(3, length), 3))
+            counts.add(sum("FillFunctor" not in name for name in kernels_of(events)))
+        assert len(counts) == 1, variant
 
 
 def test_an_adapter_stays_on_the_gpu(start, zoo, tmp_path):

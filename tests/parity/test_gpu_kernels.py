@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from tests.e2e.test_expert_paging import UNCACHED, offload_keeping_one, paging
+from tests.parity import test_int8_state as int8_state
 from tests.parity.test_gguf_weights import every_encoding, reordered_hybrid  # noqa: F401
 from tests.support import adapters, derived, models
 from tests.support.daemon import MIB, Stream, ids_of, parameter_of, prompt_tensors, refused
@@ -27,7 +28,6 @@ def gpu(tmp_path_factory):
     state = tmp_path_factory.mktemp("state")
     with GpuDaemon(*UNCACHED, state=state, gpus=[small_slices()], kernels=True) as daemon:
         assert "48 of 48 kernels have passed their checks" in daemon.log
-        daemon.state = state
         yield daemon
 
 
@@ -59,31 +59,38 @@ def test_generators_match_transformers(gpu, tmp_path, variant):
     assert_matches(gpu, "model", models.reference(tmp_path))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "state"), [(torch.float16, "f16"), (torch.bfloat16, "bf16"), (torch.float32, "int8")]
-)
-def test_narrow_types(gpu, tmp_path, dtype, state):
-    gpu.load("model", models.save(tmp_path, models.llama(head_dim=32), dtype), state_dtype=state)
-    tolerance = torch.bfloat16 if state == "int8" else models.gpu_tolerance(tmp_path, dtype, PROMPTS)
-    assert_matches(gpu, "model", models.reference(tmp_path), tolerance)
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_half_precision(gpu, tmp_path, dtype):
+    gpu.load("model", models.save(tmp_path, models.llama(head_dim=32), dtype))
+    assert_matches(gpu, "model", models.reference(tmp_path), models.gpu_tolerance(tmp_path, dtype, PROMPTS))
+
+
+def test_decoding_over_int8_state(gpu, tmp_path):
+    exact, tolerance = int8_state.expected_logits(models.save(tmp_path, int8_state.KINDS["window"]()))
+    gpu.load("model", tmp_path, state_dtype="int8")
+    for begin, end in [(0, 62), (62, 63), (63, 64), (64, 65)]:
+        sequence = {"sequence_id": "int8", "sequence_start": begin == 0}
+        turn = prompt_tensors(int8_state.PROMPT[begin:end])
+        result = gpu.infer("model", turn, ["logits"], sequence, max_tokens=0)
+        assert parameter_of(result, "cached_tokens") == begin
+        models.assert_close(result.as_numpy("logits")[0], exact[end - 1], tolerance)
 
 
 @pytest.mark.parametrize("bits", [8, 4])
-def test_quantized_weights_and_an_adapter_give_the_same_bits_whether_they_stay_or_stream(gpu, tmp_path, bits):
+def test_quantized_weights_and_an_adapter_give_the_same_bits_whether_they_stay_or_stream(tmp_path, bits):
     folder = models.save(tmp_path / "model", models.llama())
     adapter = adapters.save(tmp_path / "adapter", folder)
     found = []
-    for offload in [1, 0]:
-        gpu.api.Trim(aggressive=True)
-        gpu.load("model", folder, quantize=f"int{bits}", offload=offload)
-        gpu.load("adapted", adapter, base="model", offload=offload)
-        found.append([bits_of(gpu, name, ids) for name in ["model", "adapted"] for ids in PROMPTS[1:]])
-        assert (gpu.metric("ballast_model_resident_bytes", model="adapted", device="cuda:0") > 0) == (
-            offload == 0
-        )
-    assert found[0] == found[1]
-    reference = derived.reference(folder, gpu.state, bits, on_cpu=False)
-    assert_matches(gpu, "adapted", adapters.reference(adapter, reference))
+    with GpuDaemon(*UNCACHED, state=tmp_path / "state", gpus=[small_slices()], kernels=True) as gpu:
+        for offload in [1, 0]:
+            gpu.load("model", folder, quantize=f"int{bits}", offload=offload)
+            gpu.load("adapted", adapter, base="model", offload=offload)
+            found.append([bits_of(gpu, name, ids) for name in ["model", "adapted"] for ids in PROMPTS[1:]])
+            kept = gpu.metric("ballast_model_resident_bytes", model="adapted", device="cuda:0")
+            assert (kept > 0) == (offload == 0)
+        assert found[0] == found[1]
+        reference = derived.reference(folder, tmp_path / "state", bits, on_cpu=False)
+        assert_matches(gpu, "adapted", adapters.reference(adapter, reference))
 
 
 @pytest.mark.parametrize("files", ["every_encoding", "reordered_hybrid"])

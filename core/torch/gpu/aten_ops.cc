@@ -104,7 +104,7 @@ Activation AtenOps::Normalize(const Activation& x, const NormSpec& norm) {
 }
 
 void AtenOps::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
-  TensorOf(x).copy_(TensorOf(AtenOps::Normalize(x, norm)));
+  TensorOf(x).copy_(TensorOf(Normalize(x, norm)));
 }
 
 void AtenOps::Add(const Activation& sum, const Activation& x) { TensorOf(sum).add_(TensorOf(x)); }

@@ -16,7 +16,7 @@ namespace ballast {
 // Runs layers on a GPU through ATen, in the model's own precision, within a pass over their weights. Work is
 // queued on the compute stream, and only a mixture's routing, and state that is spilled, wait for it. A GPU
 // that is out of memory shows as LibTorch's exception.
-class AtenOps : public Ops {
+class AtenOps final : public Ops {
  public:
   // `walk` decodes the weights that cuBLAS cannot read as they are.
   AtenOps(WeightStore& weights, const Batch& batch, GpuStep& step, PieceWalk walk);
@@ -46,22 +46,23 @@ class AtenOps : public Ops {
   void GateRows(const Activation& x, const Activation& gate) override;
   void Activate(const Activation& x, ActivationFunction function, const Activation* factor) override;
 
- protected:
+  // What the kernels share with it.
+  StateTransfers& transfers() { return transfers_; }
+  AtenAttention& attention() { return attention_; }
   at::Tensor VectorOf(WeightId id) const { return VectorOnGpu(weights_, id, step_.device()); }
   // Its RotationTable(), in f32, which is made at the first call.
   const at::Tensor& AnglesOf(const RotarySpec& rotary);
   AttentionOperands OperandsOf(const Activation& queries, const Activation& keys, const Activation& values,
                                const AttentionSpec& spec) const;
 
+ private:
+  void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
+
   WeightStore& weights_;
   const Batch& batch_;
   GpuStep& step_;
   StateTransfers transfers_{step_};
   AtenAttention attention_;
-
- private:
-  void Multiply(const at::Tensor& x, const LinearSpec& linear, const at::Tensor& y, bool overwrite);
-
   const PieceWalk walk_;
   const AtenRecurrence recurrence_{batch_, step_, transfers_, [this](WeightId id) { return VectorOf(id); }};
   std::map<const RotarySpec*, at::Tensor> angles_;

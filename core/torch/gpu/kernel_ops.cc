@@ -55,7 +55,7 @@ class KernelOps::PendingNorm final : public TensorStorage {
 };
 
 KernelOps::KernelOps(WeightStore& weights, const Batch& batch, GpuStep& step)
-    : AtenOps(weights, batch, step, WalkFor(step)) {}
+    : weights_(weights), batch_(batch), step_(step), aten_(weights, batch, step, WalkFor(step)) {}
 
 template <typename Operation>
 auto KernelOps::ThroughAten(const Operation& operation) {
@@ -79,7 +79,7 @@ const at::Tensor& KernelOps::Changing(const Activation& x) {
 }
 
 Activation KernelOps::Normalize(const Activation& x, const NormSpec& norm) {
-  if (!Trusts(KernelKind::kNorm)) return ThroughAten([&] { return AtenOps::Normalize(x, norm); });
+  if (!Trusts(KernelKind::kNorm)) return ThroughAten([&] { return aten_.Normalize(x, norm); });
   const Rows& sizes = x.rows();
   if (sizes.count <= gpu::kMostProductTokens && IsRmsNormOf(norm, sizes.width)) {
     auto pending = std::make_shared<const PendingNorm>(
@@ -94,7 +94,7 @@ Activation KernelOps::Normalize(const Activation& x, const NormSpec& norm) {
 
 void KernelOps::NormalizeInPlace(const Activation& x, const NormSpec& norm) {
   const at::Tensor& tensor = Changing(x);
-  if (!Trusts(KernelKind::kNorm)) return ThroughAten([&] { AtenOps::NormalizeInPlace(x, norm); });
+  if (!Trusts(KernelKind::kNorm)) return ThroughAten([&] { aten_.NormalizeInPlace(x, norm); });
   LaunchNorm(step_, tensor, tensor, norm, VectorOf(norm.weight), VectorOf(norm.bias));
 }
 
@@ -146,7 +146,7 @@ void KernelOps::Adapt(const ProductInput& input, const LinearSpec& linear, const
 }
 
 Activation KernelOps::Linear(const Activation& x, const LinearSpec& linear) {
-  if (!Multiplies(x, linear)) return ThroughAten([&] { return AtenOps::Linear(x, linear); });
+  if (!Multiplies(x, linear)) return ThroughAten([&] { return aten_.Linear(x, linear); });
   return Linears(x, {&linear, 1}).front();
 }
 
@@ -167,7 +167,7 @@ std::vector<Activation> KernelOps::Linears(const Activation& x, std::span<const 
 
 void KernelOps::AddLinear(const Activation& sum, const Activation& x, const LinearSpec& linear) {
   const at::Tensor& y = Changing(sum);
-  if (!Multiplies(x, linear)) return ThroughAten([&] { AtenOps::AddLinear(sum, x, linear); });
+  if (!Multiplies(x, linear)) return ThroughAten([&] { aten_.AddLinear(sum, x, linear); });
   Multiply(x, {&linear, 1}, {&y, 1}, {.outcome = gpu::Outcome::kAdd});
 }
 
@@ -182,23 +182,28 @@ Activation KernelOps::GatedLinears(const Activation& x, const LinearSpec& gate, 
 
 Activation KernelOps::Mix(const Activation& x, const Activation& scores, const ExpertsSpec& spec) {
   if (!HasExpertKernels(step_, weights_, spec))
-    return ThroughAten([&] { return AtenOps::Mix(x, scores, spec); });
+    return ThroughAten([&] { return aten_.Mix(x, scores, spec); });
   return AsActivation(MixInKernels(step_, weights_, spec, TensorOf(x), TensorOf(scores), batch_.abandoned));
 }
 
+// It only uploads.
+Activation KernelOps::Gather(WeightId table, int64_t width, std::span<const int32_t> rows) {
+  return aten_.Gather(table, width, rows);
+}
+
 Activation KernelOps::Select(const Activation& x, std::span<const int32_t> rows) {
-  if (!Trusts(KernelKind::kSelection)) return ThroughAten([&] { return AtenOps::Select(x, rows); });
+  if (!Trusts(KernelKind::kSelection)) return ThroughAten([&] { return aten_.Select(x, rows); });
   return AsActivation(LaunchSelect(step_, TensorOf(x), rows));
 }
 
 Activation KernelOps::Deinterleave(const Activation& x, std::span<const int64_t> parts) {
   if (!Trusts(KernelKind::kSelection) || parts.size() > kMostInterleavedParts)
-    return ThroughAten([&] { return AtenOps::Deinterleave(x, parts); });
+    return ThroughAten([&] { return aten_.Deinterleave(x, parts); });
   return AsActivation(LaunchDeinterleave(step_, TensorOf(x), parts));
 }
 
 Activation KernelOps::Average(const Activation& x) {
-  return ThroughAten([&] { return AtenOps::Average(x); });
+  return ThroughAten([&] { return aten_.Average(x); });
 }
 
 bool KernelOps::TryElementwise(const Activation& x, const ElementwiseWork& work) {
@@ -210,38 +215,38 @@ bool KernelOps::TryElementwise(const Activation& x, const ElementwiseWork& work)
 
 void KernelOps::Add(const Activation& sum, const Activation& x) {
   if (!TryElementwise(sum, {.role = gpu::Operand::kTerm, .other = TensorOf(x)}))
-    ThroughAten([&] { AtenOps::Add(sum, x); });
+    ThroughAten([&] { aten_.Add(sum, x); });
 }
 
 void KernelOps::Scale(const Activation& x, float factor) {
-  if (!TryElementwise(x, {.scale = factor})) ThroughAten([&] { AtenOps::Scale(x, factor); });
+  if (!TryElementwise(x, {.scale = factor})) ThroughAten([&] { aten_.Scale(x, factor); });
 }
 
 void KernelOps::ScaleByWeight(const Activation& x, WeightId factor) {
   if (!TryElementwise(x, {.role = gpu::Operand::kFactorOfRow, .other = VectorOf(factor)}))
-    ThroughAten([&] { AtenOps::ScaleByWeight(x, factor); });
+    ThroughAten([&] { aten_.ScaleByWeight(x, factor); });
 }
 
 void KernelOps::GateRows(const Activation& x, const Activation& gate) {
   if (!TryElementwise(x, {.role = gpu::Operand::kGateOfRow, .other = TensorOf(gate)}))
-    ThroughAten([&] { AtenOps::GateRows(x, gate); });
+    ThroughAten([&] { aten_.GateRows(x, gate); });
 }
 
 void KernelOps::Activate(const Activation& x, ActivationFunction function, const Activation* factor) {
   ElementwiseWork work{.function = function};
   if (factor != nullptr)
     work = {.function = function, .role = gpu::Operand::kFactor, .other = TensorOf(*factor)};
-  if (!TryElementwise(x, work)) ThroughAten([&] { AtenOps::Activate(x, function, factor); });
+  if (!TryElementwise(x, work)) ThroughAten([&] { aten_.Activate(x, function, factor); });
 }
 
 void KernelOps::Rotate(const Activation& x, const RotarySpec& rotary) {
   Changing(x);
-  ThroughAten([&] { AtenOps::Rotate(x, rotary); });
+  ThroughAten([&] { aten_.Rotate(x, rotary); });
 }
 
 Activation KernelOps::Attend(const Activation& queries, const Activation& keys, const Activation& values,
                              const AttentionSpec& spec) {
-  return ThroughAten([&] { return AtenOps::Attend(queries, keys, values, spec); });
+  return ThroughAten([&] { return aten_.Attend(queries, keys, values, spec); });
 }
 
 gpu::HeadRule KernelOps::RuleFor(const Activation& x, const NormSpec* norm, const RotarySpec* rotary,
@@ -254,7 +259,7 @@ gpu::HeadRule KernelOps::RuleFor(const Activation& x, const NormSpec* norm, cons
     NormalizeInPlace(x, *norm);
   }
   if (rotary != nullptr) {
-    rule.angles = ElementsOf<float>(AnglesOf(*rotary));
+    rule.angles = ElementsOf<float>(aten_.AnglesOf(*rotary));
     rule.pairs = Count(std::ssize(rotary->frequencies));
   }
   return rule;
@@ -265,7 +270,7 @@ Activation KernelOps::PrepareAndAttend(const Activation& queries, const Activati
                                        const AttentionSpec& spec) {
   if (!Trusts(KernelKind::kHeads) || spec.head_size > gpu::kLargestHead)
     return Ops::PrepareAndAttend(queries, keys, values, heads, spec);
-  const AttentionOperands operands = OperandsOf(queries, keys, values, spec);
+  const AttentionOperands operands = aten_.OperandsOf(queries, keys, values, spec);
   const HeadRules rules{RuleFor(queries, heads.query_norm, heads.query_rotary, spec.head_size),
                         RuleFor(keys, heads.key_norm, heads.key_rotary, spec.head_size)};
   const SequenceState* state = batch_.segments.front().state;
@@ -277,21 +282,21 @@ Activation KernelOps::PrepareAndAttend(const Activation& queries, const Activati
 
 void KernelOps::Convolve(const Activation& x, const ConvolutionSpec& spec) {
   const at::Tensor& tensor = Changing(x);
-  if (!Trusts(KernelKind::kConvolution)) return ThroughAten([&] { AtenOps::Convolve(x, spec); });
+  if (!Trusts(KernelKind::kConvolution)) return ThroughAten([&] { aten_.Convolve(x, spec); });
   recurring_.Convolve(tensor, spec);
 }
 
 Activation KernelOps::Scan(const Activation& x, const Activation& dt, const Activation& b,
                            const Activation& c, const SelectiveScanSpec& spec) {
   if (!Trusts(KernelKind::kScan) || spec.sizes.state_size > gpu::kLongestStateColumn)
-    return ThroughAten([&] { return AtenOps::Scan(x, dt, b, c, spec); });
+    return ThroughAten([&] { return aten_.Scan(x, dt, b, c, spec); });
   return AsActivation(recurring_.Scan(TensorOf(x), TensorOf(dt), TensorOf(b), TensorOf(c), spec));
 }
 
 Activation KernelOps::ApplyDeltaRule(const Activation& qkv, const Activation& strengths, const Activation& dt,
                                      const DeltaRuleSpec& spec) {
   if (!Trusts(KernelKind::kDeltaRule) || spec.sizes.key_size > gpu::kLongestStateColumn)
-    return ThroughAten([&] { return AtenOps::ApplyDeltaRule(qkv, strengths, dt, spec); });
+    return ThroughAten([&] { return aten_.ApplyDeltaRule(qkv, strengths, dt, spec); });
   return AsActivation(recurring_.ApplyDeltaRule(TensorOf(qkv), TensorOf(strengths), TensorOf(dt), spec));
 }
 

@@ -17,10 +17,12 @@ namespace ballast {
 //
 // With few tokens, an RMS norm is put off, so that the products which read it can apply it themselves. It is
 // computed only if anything else reads it, or is about to change its input.
-class KernelOps final : public AtenOps {
+class KernelOps final : public Ops {
  public:
   KernelOps(WeightStore& weights, const Batch& batch, GpuStep& step);
 
+  const Batch& batch() const override { return batch_; }
+  Activation Gather(WeightId table, int64_t width, std::span<const int32_t> rows) override;
   Activation Select(const Activation& x, std::span<const int32_t> rows) override;
   Activation Deinterleave(const Activation& x, std::span<const int64_t> parts) override;
   Activation Average(const Activation& x) override;
@@ -53,6 +55,7 @@ class KernelOps final : public AtenOps {
  private:
   class PendingNorm;
 
+  at::Tensor VectorOf(WeightId id) const { return aten_.VectorOf(id); }
   bool Trusts(gpu::KernelKind kind, uint8_t form = 0) const { return step_.trusted().Has(kind, form); }
   // Runs an operation through ATen, in its turn, and holds its result if it has one.
   template <typename Operation>
@@ -72,8 +75,12 @@ class KernelOps final : public AtenOps {
   gpu::HeadRule RuleFor(const Activation& x, const NormSpec* norm, const RotarySpec* rotary,
                         int64_t head_size);
 
-  KernelAttention decoding_{batch_, step_, transfers_, attention_};
-  KernelRecurrence recurring_{batch_, step_, transfers_, [this](WeightId id) { return VectorOf(id); }};
+  WeightStore& weights_;
+  const Batch& batch_;
+  GpuStep& step_;
+  AtenOps aten_;
+  KernelAttention decoding_{batch_, step_, aten_.transfers(), aten_.attention()};
+  KernelRecurrence recurring_{batch_, step_, aten_.transfers(), [this](WeightId id) { return VectorOf(id); }};
   std::vector<std::weak_ptr<const PendingNorm>> pending_;
 };
 

@@ -67,15 +67,21 @@ class CudaLauncher final : public KernelLauncher {
 
   class Graph final : public KernelGraph {
    public:
-    Graph(const CudaLauncher& owner, cudaGraphExec_t graph) : owner_(owner), graph_(graph) {}
-    // The driver lets one that is running finish.
-    ~Graph() override { cudaGraphExecDestroy(graph_); }
+    Graph(const CudaLauncher& owner, cudaGraphExec_t graph) : owner_(owner), graph_(graph) {
+      cudaGetDevice(&device_);
+    }
+    // Any thread may end it. The driver lets one that is running finish.
+    ~Graph() override {
+      cudaSetDevice(device_);
+      cudaGraphExecDestroy(graph_);
+    }
 
     void Launch() override { owner_.Check(cudaGraphLaunch(graph_, cudaStreamLegacy)); }
 
    private:
     const CudaLauncher& owner_;
     const cudaGraphExec_t graph_;
+    int device_ = 0;
   };
 
   // The result points to `arguments`, which it sets.
