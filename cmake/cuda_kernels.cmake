@@ -13,6 +13,6 @@ add_custom_command(OUTPUT cuda_launcher.o DEPENDS ${source} DEPFILE cuda_launche
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 --expt-relaxed-constexpr
           --threads 2 ${codes} -gencode=arch=compute_${oldest},code=compute_${oldest} -Xcompiler -fPIC
           -Xptxas -warn-spills,-warn-lmem-usage -Werror all-warnings -I${PROJECT_SOURCE_DIR}
-          -MD -MF cuda_launcher.d -c ${source} -o ${CMAKE_CURRENT_BINARY_DIR}/cuda_launcher.o)
+          -MD -MF cuda_launcher.d -c ${source} -o cuda_launcher.o)
 target_sources(ballast_torch_shared PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/cuda_launcher.o)
 target_link_libraries(ballast_torch_shared PRIVATE ${CUDART_LIBRARY})

@@ -28,5 +28,6 @@ ldd "$work"/bin/{engine_driver,ballast-synth} | awk '$2 == "=>" { print $3 }' | 
   [[ $(realpath "$library") != "$prefix"/* ]] || "$strip" "$library" -o "$kit/lib/$(basename "$library")"
 done
 cp -a "$work/null-cuda" "$kit"
+"$strip" "$kit/null-cuda/libcuda.so.1"
 echo "$version" >"$kit/pytorch"
 echo "$kit has $(du -sm "$kit" | cut -f1) MiB, for PyTorch $version"

@@ -6,7 +6,6 @@ import json
 import unittest
 from pathlib import Path
 
-import httpx
 import numpy as np
 import torch
 import transformers
@@ -181,6 +180,8 @@ def edit_json(path, *dropped, **changes):
 
 def hub_is_out_of_reach(error):
     """A full disk, a missing repository or a refusal is a failure, and not this."""
+    import httpx  # `make gpu-check` uses this module without it.
+
     unreachable = (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, OfflineModeIsEnabled)
     return error is not None and (isinstance(error, unreachable) or hub_is_out_of_reach(error.__cause__))
 
