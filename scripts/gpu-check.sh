@@ -15,5 +15,5 @@ if [[ " $* " == *" --device null "* ]]; then
   mkdir "$results/null"
   null=(NULL_CUDA="$results/null" LD_PRELOAD="$kit/null-cuda/libcuda.so.1" LD_LIBRARY_PATH="$kit/null-cuda")
 fi
-env "${null[@]}" PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1 "${PYTHON:-python3}" -m tests.gpu.check --kit "$kit" \
-  --results "$results/results.json" "$@" 2>&1 | tee "$results/check.log"
+env "${null[@]}" PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1 USE_HUB_KERNELS=0 "${PYTHON:-python3}" -m tests.gpu.check \
+  --kit "$kit" --results "$results/results.json" "$@" 2>&1 | tee "$results/check.log"

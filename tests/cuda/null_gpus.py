@@ -4,7 +4,7 @@ import collections
 from typing import NamedTuple
 
 from tests.support.daemon import Daemon
-from tests.support.programs import ROOT
+from tests.support.programs import ROOT, run
 from tests.support.simulated_gpus import SimulatedGpu
 
 PACKAGE = ROOT / "build/cuda-test"
@@ -48,11 +48,28 @@ class NullGpus(SimulatedGpu):
         ]
 
 
+def failed_start(state, *flags, **settings):
+    """Returns the last line of its log."""
+    gpus = NullGpus(state / "gpus", **settings)
+    ports = ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    result = run(
+        PACKAGE / "bin/ballastd", "--state-dir", state, *ports, *flags, env=environment_for(gpus.folder)
+    )
+    assert result.returncode == 1
+    return result.stderr.splitlines()[-1]
+
+
 class NullDaemon(Daemon):
     def __init__(self, *flags, state, memory="3GiB", **settings):
         self.gpus = NullGpus(state / "gpus", **settings)
         env = environment_for(self.gpus.folder)
         super().__init__(*flags, state=state, memory=memory, program=PACKAGE / "bin/ballastd", env=env)
+
+    def close(self):
+        if self.process.poll() is None:
+            for device in self.api.GetMemory().devices[2:]:
+                assert device.gpu.context_bytes + device.gpu.peak_reserved_bytes <= device.budget_bytes
+        super().close()
 
     def gpu(self):
         return self.api.GetMemory().devices[2].gpu

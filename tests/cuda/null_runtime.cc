@@ -348,7 +348,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* /*
   const cudaDeviceProp properties = PropertiesOfAny();
   *attributes = {};
   attributes->maxThreadsPerBlock = properties.maxThreadsPerBlock;
-  attributes->ptxVersion = attributes->binaryVersion = 10 * properties.major + properties.minor;
+  attributes->ptxVersion = attributes->binaryVersion = properties.major == 7 ? 75 : 10 * properties.major;
   return Ignore(__func__);
 }
 

@@ -1,13 +1,11 @@
 """Errors from the driver. Ballast's kernels start in cudaLaunchKernel, and ATen's in __cudaLaunchKernel."""
 
-import subprocess
 
 import pytest
 
-from tests.cuda.null_gpus import PACKAGE, NullDaemon, NullGpus, environment_for
+from tests.cuda.null_gpus import NullDaemon, failed_start
 from tests.support import models
 from tests.support.daemon import PATIENCE, ids_of, refused
-from tests.support.programs import environment
 
 OUT_OF_MEMORY, NO_KERNEL_IMAGE, ILLEGAL_ADDRESS, ASSERTION = 2, 209, 700, 710
 CUBLAS_NOT_INITIALIZED, CUBLAS_ALLOC_FAILED = 1, 3
@@ -56,18 +54,6 @@ def test_an_error_that_lasts_ends_the_daemon_with_its_cause(zoo, tmp_path, funct
 
 
 def test_a_kernel_that_ends_the_gpu_at_the_start_is_named_with_the_way_out(tmp_path):
-    gpus = NullGpus(tmp_path / "gpus", fault=f"cudaGraphLaunch {ILLEGAL_ADDRESS} 1")
-    command = [
-        PACKAGE / "bin/ballastd",
-        "--state-dir",
-        tmp_path,
-        "--listen",
-        "127.0.0.1:0",
-        "--http",
-        "127.0.0.1:0",
-    ]
-    env = environment(**environment_for(gpus.folder))
-    result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
-    assert result.returncode == 1
-    assert "kernel for graphs: an illegal memory access" in result.stderr.splitlines()[-1]
-    assert "--gpu-kernels false" in result.stderr.splitlines()[-1]
+    message = failed_start(tmp_path, fault=f"cudaGraphLaunch {ILLEGAL_ADDRESS} 1")
+    assert "kernel for graphs: an illegal memory access" in message
+    assert "--gpu-kernels false" in message

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.cuda.null_gpus import GIB, PACKAGE, RUNTIME, kernels_of
+from tests.cuda.null_gpus import GIB, PACKAGE, RUNTIME, failed_start, kernels_of
 from tests.support import adapters, exported, models
 from tests.support.daemon import MIB, eventually
 from tests.support.variants import VARIANTS
@@ -83,6 +83,11 @@ def test_the_second_gpu_alone_never_touches_the_first(start, zoo, tmp_path):
     events = daemon.gpus.take_events()
     assert [event.device for event in events if event.kind == "context"] == [1]
     assert {event.device for event in events} == {1}
+
+
+def test_the_start_and_a_request_fit_in_the_floor_that_is_named(start, zoo, tmp_path):
+    floor = re.search(r"use --vram (\d+MiB)", failed_start(tmp_path / "refused", "--vram", "8MiB"))[1]
+    start("--models", zoo, "--vram", floor).answer("llama", models.random_ids(600))
 
 
 def test_each_of_two_gpus_runs_its_own_models(start, zoo):

@@ -152,14 +152,18 @@ def pressure(rig):
         engine.load(rig.folder("SmolLM2-1.7B"))
         expected = engine.generate(PROMPT, 4)["ids"]
         before = engine.held()
-        free = torch.cuda.mem_get_info(rig.device)[0]
+        free, total = torch.cuda.mem_get_info(rig.device)
         taken = torch.empty(free - 8 * MIB, dtype=torch.uint8, device=rig.device)
         try:
             engine.others += taken.numel()
             # This needs more of the driver at once, most likely before the watcher has looked.
             engine.generate(models.random_ids(600), 2)
             deadline = time.monotonic() + 10
-            while engine.report()[rig.device]["used"]["weights"] > before / 4:
+            # On a small GPU, it need give back only what lies past its budget of 90%.
+            while (
+                engine.report()[rig.device]["used"]["weights"] > before / 4
+                and torch.cuda.mem_get_info(rig.device)[0] < 0.08 * total
+            ):
                 assert time.monotonic() < deadline, "it has not shed"
                 time.sleep(0.05)
             assert engine.generate(PROMPT, 4)["ids"] == expected

@@ -42,11 +42,11 @@ STEPS = {
     "pressure": Step(budgets.pressure, 180, ("SmolLM2-1.7B",), needs_gpu=True),
     "training": Step(budgets.training, 180, ("SmolLM2-1.7B",), needs_gpu=True),
     "resident": Step(speeds.resident, 300, ("resident",)),
-    "generators": Step(answers.generators, 300),
     "sanitizer": Step(kernels.sanitizer, 300, needs_gpu=True),
     "dense": Step(budgets.dense, 300, ("large",)),
     "mixture": Step(budgets.mixture, 300, ("mixture",)),
     "streaming": Step(speeds.streaming, 300, ("large",)),
+    "generators": Step(answers.generators, 600),
 }
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from tests.support import exported
-from tests.support.daemon import MIB
+from tests.support.daemon import MIB, refused
 from tests.support.exported import (
     CASES,
     answer,
@@ -53,6 +53,27 @@ def test_a_decomposed_program_matches_too(shared, serve, tmp_path, case):
 def test_an_archive_that_was_packed_again_is_served(shared, serve, tmp_path, case):
     exported.repack(export_case(tmp_path, case, name="any name.pt2") / "any name.pt2")
     assert_case(shared, serve(tmp_path), case)
+
+
+def test_a_view_that_needed_the_strides_of_its_export_is_copied_unless_that_would_show(
+    shared, serve, tmp_path
+):
+    """The example is transposed, as no request's tensor is. A GPU's attention does the like to its result."""
+
+    def reads(self, x):
+        return (x + 1).t().view(-1).mul_(2)
+
+    def writes(self, x):
+        y = x + 1
+        y.t().view(-1).mul_(2)
+        return y
+
+    request = {"x": noise(4, 3).t()}
+    name = serve(export(tmp_path / "reads", exported.Function(reads), request))
+    assert_same(answer(shared, name, request), expected_of(exported.Function(reads), request))
+    name = serve(export(tmp_path / "writes", exported.Function(writes), request))
+    with refused("FAILED_PRECONDITION", "writes through a view"):
+        answer(shared, name, request)
 
 
 def test_autocast_is_followed(shared, serve, tmp_path):

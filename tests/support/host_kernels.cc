@@ -70,6 +70,7 @@ void HostKernels::Launch(const KernelLaunch& launch) {
     throw std::invalid_argument("a GPU would refuse this launch");
 
   std::vector<gpu::BlockPlace> places;
+  places.reserve(size_t{across} * down * deep);
   for (uint32_t i = 0; i < across * down * deep; ++i) {
     places.push_back({static_cast<int>(i % across), static_cast<int>(i / across % down),
                       static_cast<int>(i / across / down)});

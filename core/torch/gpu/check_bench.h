@@ -16,6 +16,7 @@ namespace ballast {
 // One round of one kernel's check, with activations of one type: its inputs, and its results beside ATen's.
 class CheckBench {
  public:
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): every start makes the same checks.
   CheckBench(GpuTools& tools, MemoryManager& memory, DType dtype, bool defers)
       : tools_(tools), memory_(memory), step_(tools, dtype, defers) {}
   CheckBench(const CheckBench&) = delete;
@@ -50,7 +51,6 @@ class CheckBench {
   std::vector<BufferPtr> buffers_;
   std::vector<BlockPtr> blocks_;
   GpuStep step_;
-  // NOLINTNEXTLINE(bugprone-random-generator-seed): every start makes the same checks.
   std::minstd_rand dice_;
   at::Tensor agree_;
 };

@@ -4,10 +4,10 @@
 
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include "core/estimate/gpu_step_room.h"
 #include "core/nn/step_bracket.h"
+#include "core/os/anonymous_buffer.h"
 #include "core/torch/device_errors.h"
 #include "core/torch/gpu/gpu_warm_up.h"
 #include "core/torch/gpu/kernel_checks.h"
@@ -25,16 +25,19 @@ struct StepOutput {
       : bracket(memory, weights, std::move(terms)) {}
 
   StepBracket bracket;
-  std::vector<float> rows;
-  std::vector<float> scores;
+  AnonymousBuffer rows;
+  AnonymousBuffer scores;
 };
 
-void QueueDownload(GpuStep& step, const Activation& x, std::span<const Shortlist> shortlists,
-                   std::vector<float>& to) {
-  to.resize(x.rows().count * x.rows().width);
-  if (to.empty()) return;
+// The rows have their values after the ring's next Await(), in `memory`, which it makes.
+Rows QueueDownload(GpuStep& step, const Activation& x, std::span<const Shortlist> shortlists,
+                   AnonymousBuffer& memory) {
+  const Rows& sizes = x.rows();
+  memory = AnonymousBuffer(sizes.count * sizes.width * int64_t{sizeof(float)});
+  const Rows rows{reinterpret_cast<float*>(memory.data()), sizes.count, sizes.width, sizes.width};
   if (!step.trusted().Has(gpu::KernelKind::kShortlist)) shortlists = {};
-  DownloadShortlisted(step, TensorOf(x), shortlists, to.data());
+  if (rows.data != nullptr) DownloadShortlisted(step, TensorOf(x), shortlists, rows.data);
+  return rows;
 }
 
 }  // namespace
@@ -92,23 +95,20 @@ StepResult GpuBackend::Run(const PlacedNetwork& placed, WeightStore& weights, co
                 .beside = bytes.on_host,
                 .pass = {.looping = batch.more_to_come,
                          .skips_head = network.generates() && batch.logit_rows.empty()}});
+  StepResult downloaded{.memory = output};
   output->bracket.Run([&] {
     OnDevice([&] {
       const c10::InferenceMode inference;
       GpuStep step(tools_, weights.gpu_dtype(), Defers(weights, batch));
       KernelOps ops(weights, batch, step);
       const ForwardResult result = network.Forward(ops);
-      QueueDownload(step, result.rows, batch.shortlists, output->rows);
-      QueueDownload(step, result.scores, {}, output->scores);
+      downloaded.rows = QueueDownload(step, result.rows, batch.shortlists, output->rows);
+      downloaded.scores = QueueDownload(step, result.scores, {}, output->scores);
       step.Flush();
       step.ring().Await();
     });
   });
-  const int64_t scored = ScoresTokens(network.task) ? std::ssize(batch.ids) : std::ssize(batch.segments);
-  const int64_t width = network.generates() ? network.vocabulary : network.hidden;
-  return {{output->rows.data(), std::ssize(output->rows) / width, width, width},
-          {output->scores.data(), scored, network.labels(), network.labels()},
-          output};
+  return downloaded;
 }
 
 }  // namespace ballast

@@ -7,7 +7,9 @@
 
 #include "core/base/error.h"
 #include "core/catalog/exported/operator_rules.h"
+#include "core/memory/heap/heap_meter.h"
 #include "core/torch/program/bound_operator.h"
+#include "core/torch/program/reshaped_views.h"
 #include "core/torch/program/tensor_transfer.h"
 #include "core/torch/program/weight_access.h"
 #include "core/torch/thread_limit.h"
@@ -115,7 +117,15 @@ class Frame {
     c10::Stack stack = bound.NewStack();
     // In the graph's order, which is the order in which weights arrive.
     for (size_t i = 0; i < node.operands.size(); ++i) bound.Place(i, Load(node.operands[i]), stack);
-    for (const at::Tensor& tensor : bound.Written(stack)) weights_.Unshare(tensor);
+    if (node.target == "aten.view.default" || node.target == "aten._unsafe_view.default") {
+      WatchHeap([&] { stack[0] = views_.View(stack[0].toTensor(), stack[1].toIntVector()); });
+      Store(node.results.at(0), std::move(stack[0]));
+      return;
+    }
+    for (const at::Tensor& tensor : bound.Written(stack)) {
+      views_.RequireWritable(tensor);
+      weights_.Unshare(tensor);
+    }
     std::optional<Autocast> autocast;
     if (node.autocast != ElementType::kUnknown) autocast.emplace(device_.type(), node.autocast);
     bound.Call(stack);
@@ -149,6 +159,7 @@ class Frame {
   const Program& program_;
   const c10::Device device_;
   WeightAccess weights_;
+  ReshapedViews views_;
   std::vector<c10::IValue> values_;
 };
 
