@@ -1,6 +1,5 @@
 """Errors from the driver. Ballast's kernels start in cudaLaunchKernel, and ATen's in __cudaLaunchKernel."""
 
-
 import pytest
 
 from tests.cuda.null_gpus import NullDaemon, failed_start

@@ -40,19 +40,6 @@ def read_rate(device):
     return max(rates)
 
 
-class Timer(transformers.generation.BaseStreamer):
-    """Notes when the prompt, and then each token, comes."""
-
-    def __init__(self):
-        self.times = []
-
-    def put(self, _):
-        self.times.append(time.perf_counter())
-
-    def end(self):
-        pass
-
-
 class Transformers:
     def __init__(self, model, device):
         self.model, self.device = model.eval(), device
@@ -62,12 +49,15 @@ class Transformers:
             return self.model(torch.tensor([prompt], device=self.device)).logits[0, -1].float().cpu().numpy()
 
     def token_times(self, prompts, tokens):
-        ids, timer = torch.tensor(prompts, device=self.device), Timer()
-        lengths = {"min_new_tokens": tokens, "max_new_tokens": tokens}
-        self.model.generate(
-            ids, attention_mask=torch.ones_like(ids), do_sample=False, streamer=timer, **lengths
-        )
-        return timer.times
+        """When it starts, and when each greedy token reaches the host."""
+        ids, cache, times = torch.tensor(prompts, device=self.device), None, [time.perf_counter()]
+        for _ in range(tokens):
+            with torch.no_grad():
+                result = self.model(ids, past_key_values=cache, use_cache=True, logits_to_keep=1)
+            ids, cache = result.logits.argmax(-1), result.past_key_values
+            ids.tolist()
+            times.append(time.perf_counter())
+        return times
 
     def decode_rate(self, prompt, tokens):
         return self.batch_rate([prompt], tokens)
