@@ -19,8 +19,7 @@ void ReshapedViews::RequireWritable(const at::Tensor& tensor) const {
     if (written._unsafe_get_target() != tensor.storage().unsafeGetStorageImpl() || other.expired()) continue;
     FailFile(
         "the program writes through a view of a tensor whose strides are not those of its export; export it "
-        "on this "
-        "kind of device with contiguous inputs, or after run_decompositions()");
+        "on this kind of device with contiguous inputs, or after run_decompositions()");
   }
 }
 
