@@ -203,11 +203,10 @@ void Conventions::Follow(const RequestDefaults& options, Reservation& charge) {
     chat.system.reset();
     if (!options.system->empty()) chat.system = ChatMessage{"system", *options.system};
   }
-  // As in a request, to choose how to sample is to ask for sampling.
-  if (defaults.sampling.temperature == 0 && (options.top_k || options.top_p || options.min_p))
+  if (defaults.sampling.temperature == 0 && options.sampling.narrows())
     defaults.sampling.temperature = defaults.temperature.value_or(1);
-  options.ApplyTo(defaults.sampling);
-  if (options.temperature) defaults.temperature = options.temperature;
+  options.sampling.ApplyTo(defaults.sampling);
+  if (options.sampling.temperature) defaults.temperature = options.sampling.temperature;
   if (options.seed) defaults.seed = options.seed;
   if (options.stops) {
     if (!tokenizer) FailArgument("option 'stop': the model has no tokenizer");

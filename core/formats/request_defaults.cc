@@ -15,17 +15,16 @@ constexpr int64_t kLongestSystemMessage = 64 * kKiB;
 
 struct RealParameter {
   std::string_view key;
-  std::optional<double> RequestDefaults::* option;
-  double Sampling::* setting;
+  std::optional<double> SamplingChoices::* choice;
 };
 
 constexpr auto kRealParameters = std::to_array<RealParameter>({
-    {"temperature", &RequestDefaults::temperature, &Sampling::temperature},
-    {"top_p", &RequestDefaults::top_p, &Sampling::top_p},
-    {"min_p", &RequestDefaults::min_p, &Sampling::min_p},
-    {"repetition_penalty", &RequestDefaults::repetition_penalty, &Sampling::repetition_penalty},
-    {"frequency_penalty", &RequestDefaults::frequency_penalty, &Sampling::frequency_penalty},
-    {"presence_penalty", &RequestDefaults::presence_penalty, &Sampling::presence_penalty},
+    {"temperature", &SamplingChoices::temperature},
+    {"top_p", &SamplingChoices::top_p},
+    {"min_p", &SamplingChoices::min_p},
+    {"repetition_penalty", &SamplingChoices::repetition_penalty},
+    {"frequency_penalty", &SamplingChoices::frequency_penalty},
+    {"presence_penalty", &SamplingChoices::presence_penalty},
 });
 
 double OnlyNumber(const std::vector<std::string>& values) {
@@ -46,9 +45,9 @@ int64_t OnlyInteger(const std::vector<std::string>& values, int64_t least) {
 bool RequestDefaults::Set(std::string_view key, const std::vector<std::string>& values) {
   if (const auto* real = std::ranges::find(kRealParameters, key, &RealParameter::key);
       real != kRealParameters.end()) {
-    this->*real->option = OnlyNumber(values);
+    sampling.*real->choice = OnlyNumber(values);
   } else if (key == "top_k") {
-    top_k = OnlyInteger(values, -1);
+    sampling.top_k = OnlyInteger(values, -1);
   } else if (key == "seed") {
     seed = OnlyInteger(values, 0);
   } else if (key == "max_tokens") {
@@ -64,17 +63,11 @@ bool RequestDefaults::Set(std::string_view key, const std::vector<std::string>& 
   } else {
     return false;
   }
-  Sampling sampling;
-  ApplyTo(sampling);
-  sampling.Check();
+  Sampling chosen;
+  sampling.ApplyTo(chosen);
+  chosen.Check();
   if (empty()) first_key = key;
   return true;
-}
-
-void RequestDefaults::ApplyTo(Sampling& sampling) const {
-  for (const RealParameter& real : kRealParameters)
-    sampling.*real.setting = (this->*real.option).value_or(sampling.*real.setting);
-  sampling.top_k = top_k.value_or(sampling.top_k);
 }
 
 int64_t RequestDefaults::bytes() const {

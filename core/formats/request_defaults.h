@@ -14,21 +14,13 @@ namespace ballast {
 struct RequestDefaults {
   // False if the key is not one of them. Throws kInvalidArgument for a bad value.
   bool Set(std::string_view key, const std::vector<std::string>& values);
-  // Puts the parameters that are set into `sampling`.
-  void ApplyTo(Sampling& sampling) const;
 
   bool empty() const { return first_key.empty(); }
   int64_t bytes() const;
 
   std::string first_key;              // For a message that refuses them all.
   std::optional<std::string> system;  // Empty for none, whatever the model brings.
-  std::optional<double> temperature;
-  std::optional<int64_t> top_k;
-  std::optional<double> top_p;
-  std::optional<double> min_p;
-  std::optional<double> repetition_penalty;
-  std::optional<double> frequency_penalty;
-  std::optional<double> presence_penalty;
+  SamplingChoices sampling;
   std::optional<uint64_t> seed;
   std::optional<int64_t> max_tokens;
   std::optional<std::vector<std::string>> stops;

@@ -26,6 +26,16 @@ void Sampling::Check() const {
   require(std::abs(presence_penalty) <= 2, "presence_penalty", presence_penalty, "from -2 to 2");
 }
 
+void SamplingChoices::ApplyTo(Sampling& sampling) const {
+  sampling.temperature = temperature.value_or(sampling.temperature);
+  sampling.top_k = top_k.value_or(sampling.top_k);
+  sampling.top_p = top_p.value_or(sampling.top_p);
+  sampling.min_p = min_p.value_or(sampling.min_p);
+  sampling.repetition_penalty = repetition_penalty.value_or(sampling.repetition_penalty);
+  sampling.frequency_penalty = frequency_penalty.value_or(sampling.frequency_penalty);
+  sampling.presence_penalty = presence_penalty.value_or(sampling.presence_penalty);
+}
+
 void CheckStops(std::span<const std::string> stops) {
   if (stops.size() > kMostStops)
     FailArgument("there are {} stop strings; the most is {}", stops.size(), kMostStops);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -20,6 +21,22 @@ struct Sampling {
 
   // Throws kInvalidArgument, naming the parameter that is out of range.
   void Check() const;
+};
+
+// Those of its parameters that a request, or a model's options, may give.
+struct SamplingChoices {
+  // Puts those that are given into `sampling`.
+  void ApplyTo(Sampling& sampling) const;
+  // To choose which tokens are drawn from is to ask for sampling.
+  bool narrows() const { return top_k || top_p || min_p; }
+
+  std::optional<double> temperature;
+  std::optional<int64_t> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
+  std::optional<double> repetition_penalty;
+  std::optional<double> frequency_penalty;
+  std::optional<double> presence_penalty;
 };
 
 // Throws kInvalidArgument if there are too many stop strings, or one is empty, too long or not UTF-8.

@@ -7,6 +7,7 @@
 #include "core/catalog/placed_network.h"
 #include "core/kernels/matmul.h"
 #include "core/kernels/parallel.h"
+#include "core/scheduler/picker_scratch.h"
 
 namespace ballast {
 namespace {
@@ -58,15 +59,11 @@ class BatchLane::Step final : public PlannedStep {
   }
 
   void PickTokens() {
-    const int64_t vocabulary = result_.rows.width;
     const int64_t tasks = std::min({std::ssize(pickers_), int64_t{ComputeThreads()}, kMostPickers});
-    const Reservation charge = memory_.Charge(Purpose::kActivations, SamplerBytes(vocabulary, tasks));
-    const int64_t floats = PickerFloats(vocabulary);
-    // It is not cleared, so the pages that a pick does not use cost nothing.
-    const auto scratch = std::make_unique_for_overwrite<float[]>(tasks * floats);  // NOLINT(*-avoid-c-arrays)
+    const PickerScratch scratch(memory_, result_.rows.width, tasks);
     ParallelFor(tasks, [&](int64_t task) {
       for (int64_t i = task; i < std::ssize(pickers_); i += tasks)
-        pickers_[i]->Pick(result_, std::span(scratch.get() + task * floats, floats));
+        pickers_[i]->Pick(result_, scratch.Of(task));
     });
   }
 

@@ -1,9 +1,9 @@
 #include "core/scheduler/draft_passes.h"
 
-#include <memory>
 #include <utility>
 
 #include "core/catalog/placed_network.h"
+#include "core/scheduler/picker_scratch.h"
 
 namespace ballast {
 namespace {
@@ -59,13 +59,10 @@ void DraftPasses::Guess(Batch& checked) {
 
 Batch DraftPasses::GuessOnce(std::span<Guesser* const> guessers, int64_t index, const Rows& logits,
                              Batch& checked) {
-  const Reservation charge = memory_.Charge(Purpose::kActivations, SamplerBytes(vocabulary_, 1));
-  const int64_t floats = PickerFloats(vocabulary_);
-  const auto scratch = std::make_unique_for_overwrite<float[]>(floats);  // NOLINT(*-avoid-c-arrays)
+  const PickerScratch scratch(memory_, vocabulary_, 1);
   Batch next{.more_to_come = true};
   for (int64_t row = 0; Guesser* guesser : guessers) {
-    const int32_t token =
-        guesser->guess(index, std::span(logits[row++], logits.width), std::span(scratch.get(), floats));
+    const int32_t token = guesser->guess(index, std::span(logits[row++], logits.width), scratch.Of(0));
     checked.ids[guesser->first_row + index] = token;
     if (index + 1 == guesser->count) continue;
 

@@ -15,6 +15,7 @@
 #include "core/chat/chat.h"
 #include "core/chat/constraint.h"
 #include "core/estimate/workload.h"
+#include "core/formats/sampling.h"
 #include "core/formats/tensor_data.h"
 #include "core/memory/reservation.h"
 
@@ -46,13 +47,7 @@ struct GenerateRequest {
   int64_t min_tokens = 0;                  // No end token, stop token or stop string ends it sooner.
   std::optional<int64_t> max_length;       // With the prompt. As in transformers, `max_tokens` overrides it.
   std::optional<bool> sample;              // False is greedy at any temperature. True needs no temperature.
-  std::optional<double> temperature;
-  std::optional<int64_t> top_k;
-  std::optional<double> top_p;
-  std::optional<double> min_p;
-  std::optional<double> repetition_penalty;
-  std::optional<double> frequency_penalty;
-  std::optional<double> presence_penalty;
+  SamplingChoices sampling;
   std::map<int32_t, float> logit_bias;
   std::vector<int32_t> allowed_ids;  // Empty for all.
   std::optional<Constraint> constraint;

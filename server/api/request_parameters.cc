@@ -47,14 +47,14 @@ void ReadLength(const Field& parameters, GenerateRequest& out) {
 
 void ReadSampling(const Field& parameters, GenerateRequest& out) {
   SetIfGiven(out.sample, OptionalFlag(parameters["do_sample"]));
-  SetIfGiven(out.temperature, parameters["temperature"].OptionalNumber());
-  SetIfGiven(out.top_k, Synonym(parameters, {"top_k", "runtime_top_k"}).Integer());
-  SetIfGiven(out.top_p, Synonym(parameters, {"top_p", "runtime_top_p"}).OptionalNumber());
-  SetIfGiven(out.min_p, parameters["min_p"].OptionalNumber());
-  SetIfGiven(out.repetition_penalty,
+  SetIfGiven(out.sampling.temperature, parameters["temperature"].OptionalNumber());
+  SetIfGiven(out.sampling.top_k, Synonym(parameters, {"top_k", "runtime_top_k"}).Integer());
+  SetIfGiven(out.sampling.top_p, Synonym(parameters, {"top_p", "runtime_top_p"}).OptionalNumber());
+  SetIfGiven(out.sampling.min_p, parameters["min_p"].OptionalNumber());
+  SetIfGiven(out.sampling.repetition_penalty,
              Synonym(parameters, {"repetition_penalty", "repeat_penalty"}).OptionalNumber());
-  SetIfGiven(out.frequency_penalty, parameters["frequency_penalty"].OptionalNumber());
-  SetIfGiven(out.presence_penalty, parameters["presence_penalty"].OptionalNumber());
+  SetIfGiven(out.sampling.frequency_penalty, parameters["frequency_penalty"].OptionalNumber());
+  SetIfGiven(out.sampling.presence_penalty, parameters["presence_penalty"].OptionalNumber());
   if (const Field seed = Synonym(parameters, {"seed", "random_seed"}); seed.present()) {
     if (seed.json().is_number_unsigned()) {
       out.seed = seed.json().get<uint64_t>();

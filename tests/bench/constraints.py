@@ -1,10 +1,9 @@
 """Decoding under a JSON Schema, beside free decoding."""
 
 import json
-import time
 
 from tests.bench.report import Row
-from tests.bench.timing import medians
+from tests.bench.timing import medians, streamed_rate
 from tests.bench.workshop import SMALL_SMOLLM2, prompt, published
 
 TOKENS = 128
@@ -29,10 +28,9 @@ def decode_rate(server, fields):
     pieces = server.api.Generate(
         model="135M", text=text, max_tokens=TOKENS, temperature=1, top_k=40, **fields
     )
-    arrivals = [(time.perf_counter(), piece.generated_tokens) for piece in pieces]
-    (began, first), (ended, last) = arrivals[0], arrivals[-1]
-    assert last == TOKENS
-    return (last - first) / (ended - began)
+    rate, tokens = streamed_rate(pieces)
+    assert tokens == TOKENS
+    return rate
 
 
 def under_a_schema(shop):

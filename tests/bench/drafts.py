@@ -2,11 +2,10 @@
 
 import functools
 import itertools
-import time
 
 from tests.bench.report import Row
 from tests.bench.servers import LlamaServer
-from tests.bench.timing import medians
+from tests.bench.timing import medians, streamed_rate
 from tests.bench.workshop import SMALL_SMOLLM2, SMOLLM2, drop_from_cache, published
 
 QUESTIONS = [
@@ -50,9 +49,7 @@ def our_rate(server, name, most, question):
     """From the first token to the last."""
     chat = {"messages": [{"role": "user", "content": question}]}
     pieces = server.api.Generate(model=name, chat=chat, max_tokens=most, temperature=0)
-    arrivals = [(time.perf_counter(), piece.generated_tokens) for piece in pieces]
-    (began, first), (ended, last) = arrivals[0], arrivals[-1]
-    return (last - first) / (ended - began)
+    return streamed_rate(pieces)[0]
 
 
 def llamas_rate(server, most, question):

@@ -16,6 +16,13 @@ def timed(action, *arguments):
     return time.perf_counter() - start, result
 
 
+def streamed_rate(pieces):
+    """Tokens a second from a stream's first token to its last, and how many it had."""
+    arrivals = [(time.perf_counter(), piece.generated_tokens) for piece in pieces]
+    (began, first), (ended, last) = arrivals[0], arrivals[-1]
+    return (last - first) / (ended - began), last
+
+
 def medians(measure, subjects, rounds=ROUNDS, warm=False):
     """Measures the subjects in turn, so that a busy moment hits them alike, after a round to warm up."""
     samples = [[measure(subject) for subject in subjects] for _ in range(rounds + (not warm))]

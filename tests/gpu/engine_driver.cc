@@ -44,7 +44,7 @@ Json Generate(Engine& engine, const Json& command) {
     engine.Generate({.model = {command["model"]},
                      .ids = prompt,
                      .max_tokens = command["max_tokens"].get<int64_t>(),
-                     .temperature = 0,
+                     .sampling = {.temperature = 0},
                      .ignore_eos = true,
                      .want_logits = command["logits"]},
                     outcomes.emplace_back(std::make_shared<Outcome>()),

@@ -28,11 +28,11 @@ bool AnswerDrafts::Open(const Model& model, std::string_view owner) {
   return true;
 }
 
-bool AnswerDrafts::ReleaseModel() {
+void AnswerDrafts::ReleaseModel() {
   released_ = true;
   opening_ = false;
   pending_ = {};
-  return std::exchange(by_model_, nullptr) != nullptr;
+  by_model_ = nullptr;
 }
 
 void AnswerDrafts::Join(Sequence& answer, const TokenPicker& picker, StepDrafts& drafts, int64_t most,

@@ -20,8 +20,8 @@ class AnswerDrafts {
   // suit.
   bool Open(const Model& model, std::string_view owner);
   bool opening() const { return opening_; }
-  // Lets go of the draft model for good. False if it had none.
-  bool ReleaseModel();
+  // Lets go of the draft model for good.
+  void ReleaseModel();
 
   // As ModelDrafter::Join().
   void Join(Sequence& answer, const TokenPicker& picker, StepDrafts& drafts, int64_t most, int64_t expected);

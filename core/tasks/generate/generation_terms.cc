@@ -29,9 +29,9 @@ std::vector<std::string> ReadStops(const GenerateRequest& request, const Model& 
 
 // A request that chooses how to sample means to sample, so it is greedy only if it or the model says so.
 double TemperatureOf(const GenerateRequest& request, const GenerationDefaults& defaults) {
-  if (request.temperature) return *request.temperature;
+  if (request.sampling.temperature) return *request.sampling.temperature;
   if (defaults.sampling.temperature > 0) return defaults.sampling.temperature;
-  const bool samples = request.sample.value_or(request.top_k || request.top_p || request.min_p);
+  const bool samples = request.sample.value_or(request.sampling.narrows());
   return samples ? defaults.temperature.value_or(1) : 0;
 }
 
@@ -118,15 +118,9 @@ void ApplyTokenRules(const GenerateRequest& request, std::span<float> logits) {
 GenerationTerms::GenerationTerms(const GenerateRequest& request, const Model& model, int64_t tokens)
     : prompt_tokens(tokens), seed(SeedOf(request, model.defaults())), stops(ReadStops(request, model)) {
   const GenerationDefaults& defaults = model.defaults();
-  sampling = {.temperature = TemperatureOf(request, defaults),
-              .top_k = request.top_k.value_or(defaults.sampling.top_k),
-              .top_p = request.top_p.value_or(defaults.sampling.top_p),
-              .min_p = request.min_p.value_or(defaults.sampling.min_p),
-              .repetition_penalty = request.repetition_penalty.value_or(defaults.sampling.repetition_penalty),
-              .frequency_penalty = request.frequency_penalty.value_or(defaults.sampling.frequency_penalty),
-              .presence_penalty = request.presence_penalty.value_or(defaults.sampling.presence_penalty),
-              .penalty_window = defaults.sampling.penalty_window,
-              .temperature_last = defaults.sampling.temperature_last};
+  sampling = defaults.sampling;
+  request.sampling.ApplyTo(sampling);
+  sampling.temperature = TemperatureOf(request, defaults);
   sampling.Check();
   if (!request.sample.value_or(true)) sampling.temperature = 0;
   CheckTokenRules(request, model.network().vocabulary);

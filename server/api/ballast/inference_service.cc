@@ -94,6 +94,16 @@ v1::GenerateResponse ToProto(const GeneratedPiece& piece) {
   return reply;
 }
 
+SamplingChoices SamplingOf(const v1::GenerateRequest& in) {
+  return {.temperature = If(in.has_temperature(), in.temperature()),
+          .top_k = If(in.has_top_k(), in.top_k()),
+          .top_p = If(in.has_top_p(), in.top_p()),
+          .min_p = If(in.has_min_p(), in.min_p()),
+          .repetition_penalty = If(in.has_repetition_penalty(), in.repetition_penalty()),
+          .frequency_penalty = If(in.has_frequency_penalty(), in.frequency_penalty()),
+          .presence_penalty = If(in.has_presence_penalty(), in.presence_penalty())};
+}
+
 void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchange) {
   exchange->Enqueue(in.model());
   GenerateRequest request{.model = {in.model()},
@@ -101,13 +111,7 @@ void Generate(Engine& engine, v1::GenerateRequest& in, const ExchangePtr& exchan
                           .add_special_tokens = If(in.has_add_special_tokens(), in.add_special_tokens()),
                           .max_tokens = If(in.has_max_tokens(), in.max_tokens()),
                           .min_tokens = in.min_tokens(),
-                          .temperature = If(in.has_temperature(), in.temperature()),
-                          .top_k = If(in.has_top_k(), in.top_k()),
-                          .top_p = If(in.has_top_p(), in.top_p()),
-                          .min_p = If(in.has_min_p(), in.min_p()),
-                          .repetition_penalty = If(in.has_repetition_penalty(), in.repetition_penalty()),
-                          .frequency_penalty = If(in.has_frequency_penalty(), in.frequency_penalty()),
-                          .presence_penalty = If(in.has_presence_penalty(), in.presence_penalty()),
+                          .sampling = SamplingOf(in),
                           .allowed_ids = {in.allowed_token_ids().begin(), in.allowed_token_ids().end()},
                           .constraint = TakeConstraint(in),
                           .seed = If(in.has_seed(), in.seed()),

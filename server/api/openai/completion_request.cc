@@ -53,7 +53,8 @@ void ReadTools(const Field& body, Chat& chat) {
 GenerateRequest ReadGeneration(const Field& body, RequestKind kind) {
   GenerateRequest request{.model = {body["model"].String()}, .stream = body["stream"].BoolOr(false)};
   ReadGenerationParameters(body, kind, request);
-  if (request.top_p == 0) request.top_p = 1e-9;  // OpenAI takes 0, for the likeliest token alone.
+  // OpenAI takes 0, for the likeliest token alone.
+  if (request.sampling.top_p == 0) request.sampling.top_p = 1e-9;
   // Greedy choices would all be the same.
   if (!request.sample && body["n"].Integer() > 1) request.sample = true;
   return request;
