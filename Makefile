@@ -98,7 +98,8 @@ test: build test-environment
 	  ballastd-tsan fuzz_parsers decode_blocks
 	build/bin/unit_tests --gtest_brief=1
 	build/bin/gpu_kernel_tests --gtest_brief=1
-	build/bin/unit_tests_tsan --gtest_brief=1
+	seq 0 $$(($(TEST_JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(TEST_JOBS) xargs -P 0 -I SHARD_NUMBER \
+	  env GTEST_SHARD_INDEX=SHARD_NUMBER build/bin/unit_tests_tsan --gtest_brief=1
 	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile
 
 kernel-test: package test-environment
