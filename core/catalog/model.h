@@ -91,6 +91,8 @@ class Model {
 
   // Its name, and all that its answers depend on: the same whenever it is opened from the same files.
   const CacheOwner& identity() const { return identity_; }
+  // What each cache key starts from, so that a caller finds only what it left itself, with these weights.
+  Digest CacheRoot(std::string_view owner) const { return identity().weights.With(owner); }
 
   // Some of its weights never leave, so it is not closed to make room.
   bool stays() const { return options().pinned || !options().resident.empty(); }

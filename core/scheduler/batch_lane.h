@@ -29,9 +29,6 @@ class BatchedJob : public Job {
 
   // Takes its place in the lane of `model_`. Call it once, as the last act of starting.
   void Enter(Lanes& lanes);
-  // What each of its cache keys starts from, so that it finds only what its own caller left with these
-  // weights.
-  Digest CacheRoot(const Model& model) const { return model.identity().weights.With(caller_.owner()); }
 
   // Advance(), for a job that no step has failed.
   virtual Progress Continue() = 0;

@@ -116,7 +116,7 @@ class EmbedJob final : public EncoderJob {
 
   Digest KeyOf(int64_t index) const {
     const EmbedInput& input = *input_;
-    return CacheRoot(*model_)
+    return model_->CacheRoot(caller_.owner())
         .With("embed")
         .WithNumbers(input.unpooled)
         .WithAll(input.PartOf(input.ids, index))

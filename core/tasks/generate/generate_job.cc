@@ -103,12 +103,13 @@ class GenerateJob final : public BatchedJob {
     grammar_.SetRoom(grammar_.wanted_room());
     if (turn_ && !request_.conversation->end) turn_->Prepare(most_tokens);
 
-    if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(CacheRoot(*model), request_, prompt);
+    const Digest root = model->CacheRoot(caller_.owner());
+    if (services_.cache.capacity() > 0) key_ = terms_->ResultKey(root, request_, prompt);
     if (!key_ || !services_.cache.HasResult(*key_)) {
       StepMemory::Hold hold = services_.lanes.step_memory().Keep(need.step);
       auto sequence = std::make_unique<Sequence>(
           Sequence::Services{services_.memory, services_.pool, services_.cache, &services_.registry},
-          Sequence::Setup{model->name(), model->layout(), model->identity(), CacheRoot(*model),
+          Sequence::Setup{model->name(), model->layout(), model->identity(), root,
                           model->network().short_context},
           prompt, most_tokens, FindMessageEnds(*model, request_, prompt));
       if (!services_.pool.Sustainable(&services_.registry)) return false;

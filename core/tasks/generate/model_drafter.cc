@@ -53,7 +53,7 @@ ModelDrafter::ModelDrafter(const JobServices& services, const Model& model, Leas
     : services_(services),
       draft_(std::move(draft)),
       // Its state is computed in pieces of any size, so the draft model's own requests must not meet it.
-      root_(draft_->identity().weights.With(owner).With("draft")),
+      root_(draft_->CacheRoot(owner).With("draft")),
       guessed_cost_(GuessPassCost(model, *draft_)) {}
 
 ModelDrafter::~ModelDrafter() { draft_->Rest(); }
