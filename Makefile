@@ -66,6 +66,8 @@ export CCACHE_NAMESPACE := $(notdir $(BUILD_ENV))
 IN_BUILD_ENV := PATH="$(BUILD_ENV)/bin:$$PATH"
 # /tmp may be a tmpfs, where the daemon spills nothing.
 IN_TEST_ENV := PATH="$(TEST_ENV)/bin:$$PATH" PYTHONNOUSERSITE=1 PYTHONPATH= TMPDIR="$${TMPDIR:-/var/tmp}"
+# Processes of tests share the cores, so a compute thread that waits must not spin.
+PYTEST_ON_ALL_CORES := KMP_BLOCKTIME=0 python -m pytest -n $(TEST_JOBS) --dist loadfile
 BINUTILS := $(BUILD_ENV)/bin/$(shell uname -m)-conda-linux-gnu-
 CONFIGURED := build/.configured-$(notdir $(BUILD_ENV))-$(notdir $(XGRAMMAR))
 CMAKE_OPTIONS := -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$(BUILD_ENV)" \
@@ -91,7 +93,7 @@ check: build test-environment
 	$(IN_TEST_ENV) python scripts/lint.py --quick
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests
 	build/bin/unit_tests --gtest_brief=1
-	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile $(QUICK_TESTS)
+	$(IN_TEST_ENV) $(PYTEST_ON_ALL_CORES) $(QUICK_TESTS)
 
 test: build test-environment
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target unit_tests unit_tests_tsan gpu_kernel_tests ballastd-simulated \
@@ -100,14 +102,14 @@ test: build test-environment
 	build/bin/gpu_kernel_tests --gtest_brief=1
 	seq 0 $$(($(TEST_JOBS) - 1)) | GTEST_TOTAL_SHARDS=$(TEST_JOBS) xargs -P 0 -I SHARD_NUMBER \
 	  env GTEST_SHARD_INDEX=SHARD_NUMBER build/bin/unit_tests_tsan --gtest_brief=1
-	$(IN_TEST_ENV) python -m pytest -n $(TEST_JOBS) --dist loadfile
+	$(IN_TEST_ENV) $(PYTEST_ON_ALL_CORES)
 
 kernel-test: package test-environment
 	$(IN_TEST_ENV) python -m pytest tests/kernel -rP -o faulthandler_timeout=0
 
 gpu-kernel-test: build test-environment
 	@$(IN_BUILD_ENV) cmake --build build -j $(JOBS) --target ballastd-simulated
-	$(IN_TEST_ENV) BALLAST_ALL_GPU_KERNELS=1 python -m pytest -n $(TEST_JOBS) --dist loadfile \
+	$(IN_TEST_ENV) BALLAST_ALL_GPU_KERNELS=1 $(PYTEST_ON_ALL_CORES) \
 	  $$(grep -rl --include='test_*.py' GpuDaemon tests/e2e tests/parity)
 
 cuda-test: build test-environment

@@ -1,4 +1,5 @@
 import pytest
+import torch
 
 from tests.support import models
 from tests.support.daemon import Daemon
@@ -7,6 +8,11 @@ from tests.support.programs import SANITIZED
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the trials of tests/stress in their long forms")
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # Other processes of tests have the other cores.
+        torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):
