@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/base/log.h"
+#include "core/estimate/model_needs.h"
 #include "core/kernels/instruction_sets.h"
 #include "core/memory/allowances.h"
 #include "core/memory/heap/heap_meter.h"
@@ -32,6 +33,7 @@ HousekeepingOptions HousekeepingOptionsFor(const EngineOptions& options, std::fu
           .pressure_threshold = options.pressure_threshold,
           .system_root = options.system_root,
           .resident_bytes = options.resident_bytes,
+          .least_runtime_bytes = ExpectedRuntimeBytes(options.threads, /*gpu=*/false),
           .trim_libraries = TrimTorch,
           .idle = std::move(idle)};
 }

@@ -59,7 +59,7 @@ class PageCount {
 }  // namespace
 
 int64_t ExpectedRuntimeBytes(int threads, bool gpu) {
-  constexpr int64_t kLibraries = 28 * kMiB;
+  constexpr int64_t kLibraries = 29 * kMiB;
   // The CUDA build of LibTorch, its driver, and the page-locked rings.
   constexpr int64_t kWithGpu = 892 * kMiB;
   return (gpu ? kWithGpu : kLibraries) + RoundUp(threads * 128 * kKiB, kMiB);

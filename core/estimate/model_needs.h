@@ -12,8 +12,8 @@
 
 namespace ballast {
 
-// What an idle daemon is charged as `runtime` beside its headroom, with a margin. A test holds it against the
-// measured figure.
+// What a daemon that has served some requests holds as `runtime`, beside its headroom. A test holds it
+// against the kernel's figure.
 int64_t ExpectedRuntimeBytes(int threads, bool gpu);
 // The context, its libraries, headroom and the weight window.
 inline constexpr int64_t kExpectedGpuRuntimeBytes = int64_t{900} << 20;

@@ -20,11 +20,11 @@ int64_t TrimAllocators(const HousekeepingOptions& options) {
 class HostWatch final : public DeviceWatch {
  public:
   HostWatch(MemoryManager& memory, const HousekeepingOptions& options)
-      : DeviceWatch(
-            memory,
-            {kHost, 0, [&memory, &options] { return options.resident_bytes() + memory.FileBytesOnHost(); },
-             [&options] { return TrimAllocators(options); }},
-            options),
+      : DeviceWatch(memory,
+                    {.held_bytes = [&] { return options.resident_bytes() + memory.FileBytesOnHost(); },
+                     .trim = [&] { return TrimAllocators(options); },
+                     .least = options.least_runtime_bytes},
+                    options),
         root_(options.system_root),
         host_{.gpus = ReadGpuNames(root_)} {}
 

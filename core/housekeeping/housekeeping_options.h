@@ -19,6 +19,9 @@ struct HousekeepingOptions {
   double pressure_threshold = 0;
   Path system_root;  // Where /proc and /sys are.
   std::function<int64_t()> resident_bytes = ResidentBytes;
+  // The first requests map a few MiB more of the process's code. That is charged from the start, or a request
+  // that has fitted once could be refused the next time.
+  int64_t least_runtime_bytes = 0;
   // Has libraries with allocators of their own give their free memory to the heap, which is trimmed next.
   std::function<void()> trim_libraries = [] {};
   // Whether that device has no step under way.

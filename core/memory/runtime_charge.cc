@@ -23,7 +23,7 @@ Reservation MakeRoomForCode(MemoryManager& memory, int64_t bytes) {
 
 RuntimeCharge::RuntimeCharge(MemoryManager& memory, Gauge gauge) : memory_(memory), gauge_(std::move(gauge)) {
   gauge_.trim();
-  at_start_ = RoundUp(std::max<int64_t>(Unowned(), 0), kMiB);
+  at_start_ = RoundUp(std::max(Unowned(), gauge_.least), kMiB);
   reservation_ =
       memory_.Reserve(Purpose::kRuntime, Lifetime::kStanding, at_start_ + gauge_.headroom, gauge_.device);
 }

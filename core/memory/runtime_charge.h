@@ -19,6 +19,7 @@ class RuntimeCharge {
     std::function<int64_t()> trim;  // Returns the bytes that it gave back.
     // How much too high the first reading has proved to be.
     std::function<int64_t()> overcounted = [] { return 0; };
+    int64_t least = 0;  // What it is known to reach, however low the first reading is.
   };
 
   // Measures at once, so construct it after a warm-up. Throws kNoRoom if the budget is too small.
@@ -36,7 +37,7 @@ class RuntimeCharge {
   MemoryManager& memory_;
   Gauge gauge_;
   Reservation reservation_;
-  int64_t at_start_ = 0;  // The first measurement, which the charge never falls under.
+  int64_t at_start_ = 0;  // The first measurement, or `least`. The charge never falls under it.
   bool warned_ = false;
 };
 

@@ -129,8 +129,12 @@ def test_a_published_model_runs_at_its_smallest_budget_with_its_tokenizer(start,
 @pytest.mark.process_size
 def test_the_runtime_figure_covers_the_daemons_closely(start, zoo, threads):
     flags = ["--threads", threads]
-    measured = start(*flags).used("runtime")
-    assert measured <= estimate(zoo / "llama", *flags)["runtime_bytes"] <= 1.12 * measured
+    daemon = start("--models", zoo, *flags)
+    daemon.generate("llama", "Hello", max_tokens=2)
+    daemon.triton.unload_model("llama")
+    # The daemon's charge starts from the same figure, so only the kernel's can show that it is too large.
+    measured = daemon.status("VmRSS") + 16 * MIB  # With the headroom.
+    assert daemon.used("runtime") <= estimate(zoo / "llama", *flags)["runtime_bytes"] <= 1.12 * measured
 
 
 @pytest.mark.parametrize("tied", [False, True])

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import http.client
 import json
+import shutil
 import ssl
 import subprocess
 from pathlib import Path
@@ -23,6 +24,22 @@ pytestmark = pytest.mark.process_size
 
 def test_with_two_threads_the_floor_is_at_most_80_mib(tmp_path):
     assert floor_of(tmp_path, "--threads", 2) <= 80 * MIB
+
+
+def test_the_first_requests_leave_later_ones_as_much_room(start, zoo, tmp_path):
+    daemon = start("--models", zoo, "--threads", 2, memory="96MiB", drafts=True)
+    at_start = daemon.used("runtime")
+    daemon.load("chat", chat.with_template(shutil.copytree(zoo / "llama", tmp_path / "chat")))
+    for model in ("llama", "mamba"):
+        daemon.generate(model, [1, 2, 3], max_tokens=20)
+    question = {"model": "chat", "messages": [{"role": "user", "content": "Hello"}], "max_tokens": 20}
+    for path, body in (
+        ("/v1/chat/completions", question),
+        ("/v1/chat/completions", question | {"response_format": {"type": "json_object"}}),
+        ("/v1/embeddings", {"model": "bert", "input": "Hello"}),
+    ):
+        assert chat.post(daemon, path, body)[0] == 200
+    assert daemon.used("runtime") == at_start
 
 
 def test_the_layers_of_a_1_7b_model_give_the_same_bits_in_112_mib(start, tmp_path):
