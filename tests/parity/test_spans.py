@@ -42,7 +42,9 @@ def gpu(tmp_path_factory):
 def with_tokenizer(folder, family, auto):
     kind, name = TOKENIZERS[family]
     labels = {"id2label": LABELS} if auto is TAGGER else {}
-    models.save(folder, encoder(family, auto, num_hidden_layers=1, **labels), tokenizer=kind)
+    # Padding has one position wherever it stands. If a letter had its id, spans would tie exactly.
+    padding = {"pad_token_id": 1} if family == "xlm-roberta" else {}
+    models.save(folder, encoder(family, auto, num_hidden_layers=1, **labels, **padding), tokenizer=kind)
     (folder / "tokenizer_config.json").write_text(
         json.dumps({"tokenizer_class": name, "model_max_length": 290})
     )
