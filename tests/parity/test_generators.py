@@ -22,6 +22,17 @@ def assert_matches(daemon, name, folder, dtype=torch.float32):
     )
 
 
+def assert_matches_in_a_batch(daemon, name, model, prompts, tokens, tolerance=torch.float32):
+    with Stream(daemon.address) as stream:
+        with daemon.paused():
+            for index, prompt in enumerate(prompts):
+                stream.send(name, prompt_tensors(prompt), str(index), max_tokens=tokens, ignore_eos=True)
+        replies = [reply for _ in prompts for reply in stream.until_final()]
+    for index, prompt in enumerate(prompts):
+        own = [token for reply in replies if reply.get_response().id == str(index) for token in ids_of(reply)]
+        models.assert_greedy(model, prompt, own, tokens, tolerance)
+
+
 def assert_matches_from_a_prefix_and_in_a_batch(daemon, name, folder):
     model, prefix = reference(folder), random_ids(140, seed=1000)
     for seed in range(3):  # A recurrent state is kept where prompts have been seen to part.
@@ -32,14 +43,7 @@ def assert_matches_from_a_prefix_and_in_a_batch(daemon, name, folder):
 
     # The short ones decode while the long one is still being read.
     prompts = [random_ids(length, seed=2000 + length) for length in (3, 40, 290)]
-    with Stream(daemon.address) as stream:
-        with daemon.paused():
-            for index, prompt in enumerate(prompts):
-                stream.send(name, prompt_tensors(prompt), str(index), max_tokens=5, ignore_eos=True)
-        replies = [reply for _ in prompts for reply in stream.until_final()]
-    for index, prompt in enumerate(prompts):
-        own = [reply for reply in replies if reply.get_response().id == str(index)]
-        models.assert_greedy(model, prompt, [token for reply in own for token in ids_of(reply)], 5)
+    assert_matches_in_a_batch(daemon, name, model, prompts, 5)
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

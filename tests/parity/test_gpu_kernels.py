@@ -9,9 +9,10 @@ import torch
 
 from tests.e2e.test_expert_paging import UNCACHED, offload_keeping_one, paging
 from tests.parity import test_int8_state as int8_state
+from tests.parity.test_generators import assert_matches_in_a_batch
 from tests.parity.test_gguf_weights import every_encoding, reordered_hybrid  # noqa: F401
 from tests.support import adapters, derived, models
-from tests.support.daemon import MIB, Stream, ids_of, parameter_of, prompt_tensors, refused
+from tests.support.daemon import MIB, parameter_of, prompt_tensors, refused
 from tests.support.simulated_gpus import GpuDaemon, small_slices
 from tests.support.variants import VARIANTS
 
@@ -35,14 +36,7 @@ def assert_matches(daemon, name, reference, tolerance=torch.float32):
     """Few tokens and many, and then a batch in which some decode beside a prompt."""
     for ids in PROMPTS:
         models.assert_close(daemon.logits(name, ids), models.logits_of(reference, ids)[-1], tolerance)
-    with Stream(daemon.address) as stream:
-        with daemon.paused():
-            for index, prompt in enumerate(PROMPTS):
-                stream.send(name, prompt_tensors(prompt), str(index), max_tokens=4, ignore_eos=True)
-        replies = [reply for _ in PROMPTS for reply in stream.until_final()]
-    for index, prompt in enumerate(PROMPTS):
-        own = [token for reply in replies if reply.get_response().id == str(index) for token in ids_of(reply)]
-        models.assert_greedy(reference, prompt, own, 4, tolerance)
+    assert_matches_in_a_batch(daemon, name, reference, PROMPTS, 4, tolerance)
 
 
 def bits_of(daemon, name, prompt, tokens=3):
